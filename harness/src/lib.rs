@@ -1,1 +1,12 @@
-//! x
+//! Checks the stack maps and code patches of JITs and compilers on ARM, ARM64 and x86-64.
+
+mod error;
+mod formats;
+mod image;
+mod input;
+mod load;
+mod number;
+mod text;
+
+pub use error::Error;
+pub use jitrig_targets::Isa;

@@ -1,1 +1,13 @@
-//! x
+//! Everything in jitrig that knows an instruction set. No emulator and no I/O.
+//!
+//! This crate is a part of `jitrig` and changes with it; the stable API is that crate's.
+
+mod arm;
+mod arm64;
+mod x86_64;
+
+mod abi;
+pub use abi::{Abi, Reg, RegSet};
+
+mod isa;
+pub use isa::{Isa, UnknownIsa};

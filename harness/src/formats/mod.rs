@@ -1,0 +1,1 @@
+//! One codec per format: bytes in, model out, and back.

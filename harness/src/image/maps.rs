@@ -1,0 +1,124 @@
+//! Stack maps and frame descriptions, whatever format they came in.
+
+use std::ops::Range;
+
+use jitrig_targets::{Abi, Isa, Reg};
+
+use crate::error::{Result, bail};
+
+/// A register or a stack word, with registers as the frame has them just after its call returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Location {
+    Register(Reg),
+    /// The word at `base + offset`.
+    Memory {
+        base: Reg,
+        offset: i32,
+    },
+}
+
+/// What a map claims about a frame that is suspended at one return address.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Safepoint {
+    /// The call's return address, without the Thumb bit.
+    pub address: u64,
+    /// `None` leaves the frame to the image's unwind table.
+    pub frame: Option<FrameRule>,
+    pub roots: Vec<Location>,
+    pub derived: Vec<Derived>,
+}
+
+/// A pointer that moves with an object. The base is also among the roots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Derived {
+    pub pointer: Location,
+    pub base: Location,
+}
+
+/// How to step from a frame to its caller's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct FrameRule {
+    /// The caller's sp (DWARF's CFA) is this register's value plus this many bytes.
+    pub caller_sp: (Reg, i64),
+    pub return_address: Saved,
+    /// Where the caller's registers are kept. The others are as this frame has them.
+    pub saved: Vec<(Reg, Saved)>,
+}
+
+/// Where a frame keeps something of its caller's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Saved {
+    At(Location),
+    /// The word this many bytes from the caller's sp; usually negative.
+    FromCallerSp(i32),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct UnwindRow {
+    pub code: Range<u64>,
+    pub rule: FrameRule,
+}
+
+/// What a map format demands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MapRules {
+    pub missing_record: MissingRecord,
+    pub forbids_duplicates: bool,
+}
+
+/// Whether a frame may be suspended where there is no record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MissingRecord {
+    Fault,
+    /// A function with no record at all is unmanaged code, which holds no references.
+    FaultInMappedFunctions,
+    /// No record means no roots.
+    Empty,
+}
+
+impl MapRules {
+    pub const STRICT: MapRules = MapRules {
+        missing_record: MissingRecord::Fault,
+        forbids_duplicates: true,
+    };
+}
+
+impl FrameRule {
+    /// A frame of `size` bytes with the return address in its top word.
+    pub fn fixed(isa: Isa, size: i64) -> Self {
+        FrameRule {
+            caller_sp: (isa.abi().sp, size),
+            return_address: Saved::FromCallerSp(-(isa.word() as i32)),
+            saved: Vec::new(),
+        }
+    }
+}
+
+impl Location {
+    /// Reads `REG`, `REG+N` or `REG-N`.
+    pub fn parse(isa: Isa, text: &str) -> Result<Self> {
+        let (name, offset) = text.split_at(text.find(['+', '-']).unwrap_or(text.len()));
+        let Some(base) = isa.abi().register(name.trim()) else {
+            bail!(
+                "`{}` is no general register of {isa}; a location is REG, REG+N or REG-N",
+                name.trim()
+            );
+        };
+        if offset.is_empty() {
+            return Ok(Location::Register(base));
+        }
+        match crate::number::parse(&offset.replace(' ', "")).map(i32::try_from) {
+            Ok(Ok(offset)) => Ok(Location::Memory { base, offset }),
+            _ => bail!("the offset in `{text}` is not a 32-bit number"),
+        }
+    }
+
+    /// The form that [`Location::parse`] reads, with `sp` for the stack pointer on every ISA.
+    pub fn text(self, abi: &Abi) -> String {
+        let name = |reg: Reg| if reg == abi.sp { "sp" } else { abi.name(reg) };
+        match self {
+            Location::Register(reg) => name(reg).to_owned(),
+            Location::Memory { base, offset } => format!("{}{offset:+}", name(base)),
+        }
+    }
+}

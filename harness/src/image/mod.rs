@@ -1,0 +1,175 @@
+//! The one model of code under test. Loaders and the JIT make it; the checks see nothing else.
+
+pub(crate) mod layout;
+mod maps;
+mod symbols;
+
+use std::ops::Range;
+
+use jitrig_targets::{Isa, Reg, RegSet};
+
+use crate::error::{Result, bail};
+pub(crate) use maps::{
+    Derived, FrameRule, Location, MapRules, MissingRecord, Safepoint, Saved, UnwindRow,
+};
+pub(crate) use symbols::{Symbol, SymbolKind, Symbols};
+
+/// Code and data at their final addresses, with all that is claimed about them.
+#[derive(Clone, Debug)]
+pub(crate) struct Image {
+    pub isa: Isa,
+    /// Disjoint. Segments that share a page share their permissions.
+    pub segments: Vec<Segment>,
+    pub symbols: Symbols,
+    /// Import n is called at [`layout::import_address`]`(n)`.
+    pub imports: Vec<String>,
+    pub safepoints: Vec<Safepoint>,
+    pub rules: MapRules,
+    /// Sorted and disjoint. Used where a safepoint has no frame rule of its own.
+    pub unwind: Vec<UnwindRow>,
+    pub convention: Convention,
+    /// Bytes that the compiler reserved for patching.
+    pub patch_sites: Vec<PatchSite>,
+    /// The value of the thread pointer, if the code has thread-local data.
+    pub thread_pointer: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Segment {
+    pub address: u64,
+    /// At least `bytes.len()`; the rest is zero.
+    pub size: u64,
+    pub bytes: Vec<u8>,
+    pub access: Access,
+}
+
+/// What the guest may do with memory, besides reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Access {
+    pub write: bool,
+    pub execute: bool,
+}
+
+impl Access {
+    pub const READ_ONLY: Access = Access {
+        write: false,
+        execute: false,
+    };
+    pub const DATA: Access = Access {
+        write: true,
+        execute: false,
+    };
+    pub const CODE: Access = Access {
+        write: false,
+        execute: true,
+    };
+    /// A JIT's buffer, where data may stand amid the code.
+    pub const WRITABLE_CODE: Access = Access {
+        write: true,
+        execute: true,
+    };
+}
+
+/// How the image's functions treat registers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Convention {
+    /// The register that frames hang from. Dart on ARM64 does not use the hardware's.
+    pub sp: Reg,
+    pub callee_saved: RegSet,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct PatchSite {
+    /// The compiler's own number for the site.
+    pub id: u64,
+    pub extent: Range<u64>,
+}
+
+impl Segment {
+    pub fn new(address: u64, bytes: Vec<u8>, access: Access) -> Self {
+        Segment {
+            address,
+            size: bytes.len() as u64,
+            bytes,
+            access,
+        }
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address + self.size
+    }
+}
+
+impl Image {
+    /// An empty image with the C convention and a case file's map rules.
+    pub fn new(isa: Isa) -> Self {
+        let abi = isa.abi();
+        Image {
+            isa,
+            segments: Vec::new(),
+            symbols: Symbols::default(),
+            imports: Vec::new(),
+            safepoints: Vec::new(),
+            rules: MapRules::STRICT,
+            unwind: Vec::new(),
+            convention: Convention {
+                sp: abi.sp,
+                callee_saved: abi.callee_saved,
+            },
+            patch_sites: Vec::new(),
+            thread_pointer: None,
+        }
+    }
+
+    /// The address at which `name` is called, adding the import if it is new.
+    pub fn import(&mut self, name: &str) -> Result<u64> {
+        if let Some(known) = self
+            .symbols
+            .named(name)
+            .filter(|s| s.kind == SymbolKind::Import)
+        {
+            return Ok(known.address);
+        }
+        if self.imports.len() == layout::MAX_IMPORTS {
+            bail!("more than {} imports", layout::MAX_IMPORTS);
+        }
+        let address = layout::import_address(self.imports.len());
+        self.imports.push(name.to_owned());
+        self.symbols.add(Symbol {
+            name: name.to_owned(),
+            address,
+            size: layout::IMPORT_STRIDE,
+            kind: SymbolKind::Import,
+        });
+        Ok(address)
+    }
+
+    /// The first page boundary past every segment, where more can be loaded.
+    pub fn free_address(&self) -> u64 {
+        let ends = self.segments.iter().map(|segment| segment.range().end);
+        ends.fold(layout::IMAGE_START, u64::max)
+            .next_multiple_of(layout::PAGE)
+    }
+
+    pub fn segment_at(&self, address: u64) -> Option<&Segment> {
+        self.segments
+            .iter()
+            .find(|segment| segment.range().contains(&address))
+    }
+
+    /// The initial bytes from `address` to the end of its segment's stored bytes.
+    pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+        let segment = self.segment_at(address)?;
+        segment.bytes.get((address - segment.address) as usize..)
+    }
+
+    /// The unwind rule for a frame that is suspended at this return address.
+    pub fn unwind_rule(&self, return_address: u64) -> Option<&FrameRule> {
+        // A call that never returns can be its function's last instruction.
+        let call = return_address.wrapping_sub(1);
+        let row = self
+            .unwind
+            .get(self.unwind.partition_point(|row| row.code.end <= call))?;
+        row.code.contains(&call).then_some(&row.rule)
+    }
+}

@@ -1,0 +1,1 @@
+//! Turns objects, assembly and hex into images.

@@ -1,0 +1,145 @@
+//! General registers and the C calling convention.
+
+/// A general register, by its DWARF number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Reg(pub u8);
+
+impl Reg {
+    /// More than any ISA's count of general registers.
+    pub const LIMIT: usize = 32;
+
+    /// The number, for indexing a register file.
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A set of general registers; bit n is DWARF register n.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RegSet(pub u32);
+
+impl RegSet {
+    /// No register.
+    pub const EMPTY: RegSet = RegSet(0);
+
+    /// The registers from `first` to `last`, both included.
+    pub const fn span(first: u8, last: u8) -> RegSet {
+        RegSet((u32::MAX >> (31 - last)) & (u32::MAX << first))
+    }
+
+    /// This set and `reg`.
+    pub const fn with(self, reg: Reg) -> RegSet {
+        RegSet(self.0 | 1 << reg.0)
+    }
+
+    /// This set without `reg`.
+    pub const fn without(self, reg: Reg) -> RegSet {
+        RegSet(self.0 & !(1 << reg.0))
+    }
+
+    /// The registers in either set.
+    pub const fn union(self, other: RegSet) -> RegSet {
+        RegSet(self.0 | other.0)
+    }
+
+    /// The registers that are not in `other`.
+    pub const fn minus(self, other: RegSet) -> RegSet {
+        RegSet(self.0 & !other.0)
+    }
+
+    /// Whether `reg` is a member.
+    pub const fn contains(self, reg: Reg) -> bool {
+        self.0 >> reg.0 & 1 != 0
+    }
+
+    /// The members, lowest number first.
+    pub fn iter(self) -> impl Iterator<Item = Reg> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let lowest = (rest != 0).then(|| Reg(rest.trailing_zeros() as u8))?;
+            rest &= rest - 1;
+            Some(lowest)
+        })
+    }
+}
+
+impl FromIterator<Reg> for RegSet {
+    fn from_iter<I: IntoIterator<Item = Reg>>(regs: I) -> Self {
+        regs.into_iter().fold(RegSet::EMPTY, RegSet::with)
+    }
+}
+
+/// An ISA's general registers and its C convention on Linux.
+#[derive(Debug)]
+pub struct Abi {
+    /// Bytes in a pointer.
+    pub word: u64,
+    /// Register names by DWARF number. The pc is not among them.
+    pub names: &'static [&'static str],
+    /// Other names that users write.
+    pub aliases: &'static [(&'static str, Reg)],
+    /// The stack pointer.
+    pub sp: Reg,
+    /// The frame pointer.
+    pub fp: Reg,
+    /// Where a call leaves its return address; `None` if it pushes it.
+    pub link: Option<Reg>,
+    /// Integer arguments, in order. Further ones go on the stack, a word each.
+    pub args: &'static [Reg],
+    /// The integer result.
+    pub result: Reg,
+    /// What a function must preserve, sp aside.
+    pub callee_saved: RegSet,
+    /// The numbers of the `d` registers that a function must preserve.
+    pub callee_saved_doubles: std::ops::Range<u8>,
+    /// The alignment of sp at a call.
+    pub stack_alignment: u64,
+    /// Whether the hardware faults on an access through a misaligned sp.
+    pub enforces_stack_alignment: bool,
+    /// The bit of a code address that selects another encoding (Thumb), or 0.
+    pub mode_bit: u64,
+}
+
+impl Abi {
+    /// Every general register, sp included.
+    pub fn registers(&self) -> RegSet {
+        RegSet::span(0, self.names.len() as u8 - 1)
+    }
+
+    /// What a C function may change.
+    pub fn caller_saved(&self) -> RegSet {
+        self.registers().minus(self.callee_saved).without(self.sp)
+    }
+
+    /// The register's usual name.
+    pub fn name(&self, reg: Reg) -> &'static str {
+        self.names[reg.index()]
+    }
+
+    /// The register of that name or alias, in any letter case.
+    pub fn register(&self, name: &str) -> Option<Reg> {
+        let numbered = (0..)
+            .map(Reg)
+            .zip(self.names)
+            .map(|(reg, name)| (*name, reg));
+        numbered
+            .chain(self.aliases.iter().copied())
+            .find_map(|(known, reg)| known.eq_ignore_ascii_case(name).then_some(reg))
+    }
+
+    /// The general register with that DWARF number, if it is one.
+    pub fn dwarf(&self, number: u16) -> Option<Reg> {
+        (usize::from(number) < self.names.len()).then_some(Reg(number as u8))
+    }
+
+    /// `value` cut to a word.
+    pub fn truncate(&self, value: u64) -> u64 {
+        value & (u64::MAX >> (64 - 8 * self.word))
+    }
+
+    /// A word read as a signed number.
+    pub fn signed(&self, value: u64) -> i64 {
+        let spare = 64 - 8 * self.word;
+        (value << spare) as i64 >> spare
+    }
+}

@@ -1,0 +1,3 @@
+//! 32-bit ARM.
+
+pub(crate) mod registers;

@@ -1,0 +1,28 @@
+//! ARM's registers and the AAPCS.
+
+use crate::{Abi, Reg, RegSet};
+
+pub(crate) static ABI: Abi = Abi {
+    word: 4,
+    names: &[
+        "r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "sp", "lr",
+    ],
+    aliases: &[
+        ("sb", Reg(9)),
+        ("sl", Reg(10)),
+        ("fp", Reg(11)),
+        ("ip", Reg(12)),
+        ("r13", Reg(13)),
+        ("r14", Reg(14)),
+    ],
+    sp: Reg(13),
+    fp: Reg(11),
+    link: Some(Reg(14)),
+    args: &[Reg(0), Reg(1), Reg(2), Reg(3)],
+    result: Reg(0),
+    callee_saved: RegSet::span(4, 11),
+    callee_saved_doubles: 8..16,
+    stack_alignment: 8,
+    enforces_stack_alignment: false,
+    mode_bit: 1,
+};

@@ -1,0 +1,22 @@
+//! x86-64's registers and the System V convention.
+
+use crate::{Abi, Reg, RegSet};
+
+pub(crate) static ABI: Abi = Abi {
+    word: 8,
+    names: &[
+        "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", "r8", "r9", "r10", "r11", "r12",
+        "r13", "r14", "r15",
+    ],
+    aliases: &[("fp", Reg(6)), ("sp", Reg(7))],
+    sp: Reg(7),
+    fp: Reg(6),
+    link: None,
+    args: &[Reg(5), Reg(4), Reg(1), Reg(2), Reg(8), Reg(9)],
+    result: Reg(0),
+    callee_saved: RegSet::span(12, 15).with(Reg(3)).with(Reg(6)),
+    callee_saved_doubles: 0..0,
+    stack_alignment: 16,
+    enforces_stack_alignment: false,
+    mode_bit: 0,
+};
