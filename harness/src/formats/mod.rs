@@ -1,1 +1,3 @@
 //! One codec per format: bytes in, model out, and back.
+
+pub(crate) mod bytes;
