@@ -1,3 +1,5 @@
 //! One codec per format: bytes in, model out, and back.
 
 pub(crate) mod bytes;
+
+pub(crate) mod llvm;

@@ -1,0 +1,148 @@
+//! How a statepoint lays out its operands, and which of them are roots.
+
+use jitrig_targets::Abi;
+use rustc_hash::FxHashSet;
+
+use super::{Operand, Record, Value};
+use crate::error::{Result, bail};
+use crate::image::{Derived, Location, Safepoint};
+
+/// The id of every statepoint that was not given one.
+const DEFAULT_ID: u64 = 0xabcd_ef00;
+const MAX_CALLING_CONVENTION: i64 = 1023;
+const KNOWN_FLAGS: i64 = 0b11;
+
+/// A record's operands, read as a statepoint's.
+#[derive(Debug)]
+pub(crate) struct Statepoint<'a> {
+    pub deopt: &'a [Operand],
+    /// Base, then derived.
+    pub pairs: &'a [[Operand; 2]],
+    /// Addresses of stack slots that hold a reference.
+    pub allocas: &'a [Operand],
+}
+
+impl Record {
+    /// The statepoint that lists `safepoint`'s roots and derived pointers.
+    pub fn for_safepoint(abi: &Abi, offset: u32, safepoint: &Safepoint) -> Record {
+        let operand = |location| Operand {
+            size: abi.word as u16,
+            value: match location {
+                Location::Register(reg) => Value::Register(reg.0.into()),
+                Location::Memory { base, offset } => Value::Indirect {
+                    base: base.0.into(),
+                    offset,
+                },
+            },
+        };
+        let zero = Operand {
+            size: 8,
+            value: Value::Constant(0),
+        };
+        let roots = safepoint.roots.iter().map(|&root| [root, root]);
+        let derived = safepoint.derived.iter().map(|d| [d.base, d.pointer]);
+        let pairs = roots.chain(derived).flatten().map(operand);
+        Record {
+            id: DEFAULT_ID,
+            offset,
+            operands: [zero; 3].into_iter().chain(pairs).collect(),
+            live_outs: Vec::new(),
+        }
+    }
+
+    /// Whether the id alone shows that this is a statepoint.
+    pub fn has_statepoint_id(&self) -> bool {
+        self.id == DEFAULT_ID
+    }
+
+    /// `None` if no statepoint has such operands. A plain stackmap can have them by chance.
+    pub fn statepoint(&self) -> Option<Statepoint<'_>> {
+        let (header, rest) = self.operands.split_first_chunk::<3>()?;
+        let [
+            Value::Constant(0..=MAX_CALLING_CONVENTION),
+            Value::Constant(0..=KNOWN_FLAGS),
+            Value::Constant(deopt_count),
+        ] = header.map(|operand| operand.value)
+        else {
+            return None;
+        };
+        let (deopt, rest) = rest.split_at_checked(deopt_count.try_into().ok()?)?;
+        let is_address = |operand: &&Operand| matches!(operand.value, Value::Direct { .. });
+        let addresses = rest.iter().rev().take_while(is_address).count();
+        // The first of the trailing addresses may be the second half of the last pair.
+        let paired = (rest.len() - addresses).next_multiple_of(2);
+        let (pairs, allocas) = rest.split_at_checked(paired)?;
+        self.live_outs.is_empty().then_some(Statepoint {
+            deopt,
+            pairs: pairs.as_chunks().0,
+            allocas,
+        })
+    }
+}
+
+impl Statepoint<'_> {
+    /// Each root and derived pointer once. The frame is left to the unwind table.
+    pub fn safepoint(&self, abi: &Abi, return_address: u64) -> Result<Safepoint> {
+        let (mut roots, mut derived) = (Vec::new(), Vec::new());
+        for [base, pointer] in self.pairs {
+            let (bases, pointers) = (references(abi, base)?, references(abi, pointer)?);
+            // A vector of pointers may share one base.
+            for (&pointer, &base) in pointers.iter().zip(bases.iter().cycle()) {
+                if pointer != base {
+                    derived.push(Derived { pointer, base });
+                }
+            }
+            roots.extend(bases);
+        }
+        for alloca in self.allocas {
+            if let Value::Direct { base, offset } = alloca.value {
+                let base = general_register(abi, base)?;
+                roots.push(Location::Memory { base, offset });
+            }
+        }
+        let mut seen = FxHashSet::default();
+        roots.retain(|&root| seen.insert(root));
+        let mut seen = FxHashSet::default();
+        derived.retain(|pair| seen.insert((pair.pointer, pair.base)));
+        Ok(Safepoint {
+            address: return_address,
+            roots,
+            derived,
+            ..Safepoint::default()
+        })
+    }
+}
+
+/// The words that hold the operand's references. Constants and stack addresses never move.
+fn references(abi: &Abi, operand: &Operand) -> Result<Vec<Location>> {
+    /// The widest vector of any supported ISA, with room to spare.
+    const MAX_BYTES: u64 = 256;
+    let size = u64::from(operand.size);
+    match operand.value {
+        Value::Constant(_) | Value::Direct { .. } => Ok(Vec::new()),
+        Value::Register(number) => Ok(vec![Location::Register(general_register(abi, number)?)]),
+        Value::Indirect { .. } if !(1..=MAX_BYTES).contains(&size) || size % abi.word != 0 => {
+            bail!(
+                "a reference of {size} bytes is not supported; references are {} bytes",
+                abi.word
+            )
+        }
+        Value::Indirect { base, offset } => {
+            let base = general_register(abi, base)?;
+            let lanes = (0..size as i32).step_by(abi.word as usize);
+            Ok(lanes
+                .map(|lane| Location::Memory {
+                    base,
+                    offset: offset.wrapping_add(lane),
+                })
+                .collect())
+        }
+    }
+}
+
+fn general_register(abi: &Abi, number: u16) -> Result<jitrig_targets::Reg> {
+    match abi.dwarf(number) {
+        Some(reg) => Ok(reg),
+        None => bail!("a root uses DWARF register {number}, which is no general register"),
+    }
+}
