@@ -11,3 +11,5 @@ pub use abi::{Abi, Reg, RegSet};
 
 mod isa;
 pub use isa::{Isa, UnknownIsa};
+
+pub mod dart;

@@ -1,3 +1,4 @@
 //! 32-bit ARM.
 
+pub(crate) mod emit;
 pub(crate) mod registers;

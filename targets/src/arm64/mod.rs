@@ -1,3 +1,4 @@
 //! 64-bit ARM.
 
+pub(crate) mod emit;
 pub(crate) mod registers;
