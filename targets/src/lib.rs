@@ -13,3 +13,5 @@ mod isa;
 pub use isa::{Isa, UnknownIsa};
 
 pub mod dart;
+mod ocaml;
+pub use ocaml::OcamlAbi;

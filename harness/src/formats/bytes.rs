@@ -162,3 +162,23 @@ impl<'a> Reader<'a> {
         }
     }
 }
+
+/// Bit `k` of a string whose bytes hold their lowest bit first.
+pub(crate) fn bit(bytes: &[u8], k: usize) -> bool {
+    bytes[k / 8] >> (k % 8) & 1 != 0
+}
+
+/// The string that [`bit`] reads, padded with zeros to a whole byte.
+pub(crate) fn pack_bits(bits: impl IntoIterator<Item = bool>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for (k, set) in bits.into_iter().enumerate() {
+        bytes.resize(k / 8 + 1, 0);
+        bytes[k / 8] |= u8::from(set) << (k % 8);
+    }
+    bytes
+}
+
+/// Appends the low `size` bytes of `value`, little-endian.
+pub(crate) fn push_uint(out: &mut Vec<u8>, value: impl Into<u64>, size: usize) {
+    out.extend_from_slice(&value.into().to_le_bytes()[..size]);
+}

@@ -2,4 +2,11 @@
 
 pub(crate) mod bytes;
 
+pub(crate) mod art;
+pub(crate) mod dart;
+pub(crate) mod hotspot;
+pub(crate) mod jvm;
 pub(crate) mod llvm;
+pub(crate) mod ocaml;
+#[cfg(test)]
+pub(crate) mod testing;

@@ -1,4 +1,5 @@
 //! 32-bit ARM.
 
 pub(crate) mod emit;
+pub(crate) mod ocaml;
 pub(crate) mod registers;

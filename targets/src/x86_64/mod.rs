@@ -1,4 +1,5 @@
 //! x86-64.
 
 pub(crate) mod emit;
+pub(crate) mod ocaml;
 pub(crate) mod registers;
