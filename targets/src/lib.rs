@@ -15,3 +15,5 @@ pub use isa::{Isa, UnknownIsa};
 pub mod dart;
 mod ocaml;
 pub use ocaml::OcamlAbi;
+
+pub mod relocation;

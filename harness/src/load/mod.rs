@@ -1,1 +1,3 @@
 //! Turns objects, assembly and hex into images.
+
+pub(crate) mod objects;

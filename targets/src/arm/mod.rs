@@ -3,3 +3,4 @@
 pub(crate) mod emit;
 pub(crate) mod ocaml;
 pub(crate) mod registers;
+pub(crate) mod relocations;

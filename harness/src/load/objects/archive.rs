@@ -1,0 +1,122 @@
+//! Chooses the objects to link: every plain file, and the archive members that they need.
+
+use goblin::archive::{Archive, MAGIC};
+use jitrig_targets::Isa;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::elf::{self, Home, Object};
+use super::{ObjectFile, foreign};
+use crate::error::{Context, Result, bail};
+use crate::image::{Image, SymbolKind};
+use crate::text;
+
+const THIN_MAGIC: &[u8] = b"!<thin>\n";
+
+pub(super) struct Inputs<'a> {
+    files: &'a [ObjectFile],
+    pub objects: Vec<Object<'a>>,
+    pub members: Vec<Object<'a>>,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn parse(files: &'a [ObjectFile]) -> Result<Self> {
+        let (mut objects, mut members) = (Vec::new(), Vec::new());
+        for ObjectFile { name, bytes } in files {
+            if bytes.starts_with(MAGIC) {
+                members.extend(parse_members(name, bytes)?);
+            } else if bytes.starts_with(THIN_MAGIC) {
+                bail!("{name}: it is a thin archive, which only names its members; pass those");
+            } else if let Some(object) = parse_object(name.clone(), bytes)? {
+                objects.push(object);
+            } else if bytes.is_empty() {
+                bail!("{name}: it is empty");
+            } else {
+                bail!("{name}: it is not an ELF file or a static archive");
+            }
+        }
+        Ok(Inputs {
+            files,
+            objects,
+            members,
+        })
+    }
+
+    pub fn isa(&self) -> Result<Isa> {
+        match self.objects.first().or(self.members.first()) {
+            Some(first) => Ok(first.isa),
+            None => bail!("{}: there is no ELF object to load", self.names()),
+        }
+    }
+
+    /// The order of files does not matter, except that the first member to define a name wins.
+    pub fn select(self, image: &Image, wanted: &[&'a str]) -> Result<Vec<Object<'a>>> {
+        let mut definers = FxHashMap::default();
+        for (index, member) in self.members.iter().enumerate() {
+            for name in definitions(member) {
+                definers.entry(name).or_insert(index);
+            }
+        }
+        let mut defined: FxHashSet<_> = self.objects.iter().flat_map(definitions).collect();
+        let mut needed: Vec<_> = self.objects.iter().flat_map(needs).collect();
+        needed.extend(wanted);
+        let in_image =
+            |name| (image.symbols.named(name)).is_some_and(|s| s.kind != SymbolKind::Import);
+        let mut taken = vec![false; self.members.len()];
+        while let Some(name) = needed.pop() {
+            if let Some(&index) = definers.get(name)
+                && !defined.contains(name)
+                && !in_image(name)
+            {
+                taken[index] = true;
+                defined.extend(definitions(&self.members[index]));
+                needed.extend(needs(&self.members[index]));
+            }
+        }
+        if let Some(name) = wanted.first()
+            && self.objects.is_empty()
+            && !taken.contains(&true)
+            && !in_image(name)
+        {
+            let nearest = text::suggestion(name, self.members.iter().flat_map(definitions));
+            bail!("{}: no member defines `{name}`{nearest}", self.names());
+        }
+        let members = self.members.into_iter().zip(taken);
+        let members = members.filter_map(|(member, taken)| taken.then_some(member));
+        Ok(self.objects.into_iter().chain(members).collect())
+    }
+
+    fn names(&self) -> String {
+        let names: Vec<_> = self.files.iter().map(|file| file.name.as_str()).collect();
+        names.join(", ")
+    }
+}
+
+fn definitions<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
+    let defined = object.globals().filter(|s| s.home != Home::Undefined);
+    defined.map(|symbol| symbol.name)
+}
+
+fn needs<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
+    let undefined = object.globals().filter(|s| s.home == Home::Undefined);
+    undefined.filter(|s| !s.is_weak()).map(|s| s.name)
+}
+
+fn parse_object(name: String, bytes: &[u8]) -> Result<Option<Object<'_>>> {
+    let isa = foreign::identify(bytes).at(&name)?;
+    isa.map(|isa| Object::parse(name.clone(), isa, bytes).at(&name))
+        .transpose()
+}
+
+/// Members that are no code at all, such as a compiler's metadata, are passed over.
+fn parse_members<'a>(name: &str, bytes: &'a [u8]) -> Result<Vec<Object<'a>>> {
+    let archive = Archive::parse(bytes).at(format_args!(
+        "{name}: the archive is truncated or malformed"
+    ))?;
+    let mut members = Vec::new();
+    for member in (0..).map_while(|index| archive.get_at(index)) {
+        let name = format!("{name}({})", member.extended_name());
+        let bytes = elf::slice(bytes, member.offset, member.size() as u64).at(&name)?;
+        members.extend(parse_object(name, bytes)?);
+    }
+    Ok(members)
+}

@@ -1,0 +1,129 @@
+//! Links ELF objects, static archives, executables and shared objects into an image.
+//!
+//! No code runs here: start-up code, constructors and `ifunc` resolvers are left alone.
+
+mod archive;
+mod elf;
+mod foreign;
+mod frame_tables;
+mod globals;
+mod names;
+mod place;
+mod relocate;
+mod stack_maps;
+mod stubs;
+mod unwind;
+
+use std::path::Path;
+
+use crate::error::{Context, Result, bail};
+use crate::formats::llvm;
+use crate::image::Image;
+use crate::input;
+use archive::Inputs;
+use elf::Object;
+use relocate::Linker;
+
+#[derive(Clone, Debug)]
+pub(crate) struct ObjectFile {
+    /// What errors call it.
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+/// What the rest of the run needs from a link, and gives to it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Options<'a> {
+    /// Names to take from archives even if no object refers to them, such as the entry.
+    pub wanted: &'a [&'a str],
+    /// Names that the runtime has. A weak reference to any other undefined name is null.
+    pub supplied: &'a [&'a str],
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Options {
+            wanted: &["entry"],
+            supplied: &[
+                "gc_alloc",
+                "gc_poll",
+                "flush_icache",
+                "__clear_cache",
+                "memcpy",
+                "memmove",
+                "memset",
+            ],
+        }
+    }
+}
+
+impl ObjectFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(ObjectFile {
+            name: path.display().to_string(),
+            bytes: input::read(path, input::MAX_BINARY_BYTES).at(path.display())?,
+        })
+    }
+}
+
+/// Links `files` into a new image. Errors name the file.
+pub(crate) fn load(files: &[ObjectFile]) -> Result<Image> {
+    let mut image = empty_image(files)?;
+    link_into(&mut image, files)?;
+    Ok(image)
+}
+
+/// An image for the ISA of `files`, in which data can be defined before they are linked.
+pub(crate) fn empty_image(files: &[ObjectFile]) -> Result<Image> {
+    let mut image = Image::new(Inputs::parse(files)?.isa()?);
+    image.rules = llvm::RULES;
+    Ok(image)
+}
+
+/// [`link_with`] the default options.
+pub(crate) fn link_into(image: &mut Image, files: &[ObjectFile]) -> Result<()> {
+    link_with(image, files, Options::default())
+}
+
+/// Adds `files` at the image's free address. A name that they leave undefined is the image's
+/// symbol of that name, or else a new import.
+pub(crate) fn link_with(image: &mut Image, files: &[ObjectFile], options: Options) -> Result<()> {
+    let objects = Inputs::parse(files)?.select(image, options.wanted)?;
+    link(image, &objects, options)
+}
+
+fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<()> {
+    if let Some(other) = objects.iter().find(|object| object.isa != image.isa) {
+        bail!(
+            "{}: it is {} code, but the rest is {}",
+            other.name,
+            other.isa,
+            image.isa
+        );
+    }
+    let layout = place::place(image, objects)?;
+    let globals = globals::resolve(objects, &layout)?;
+
+    let mut linker = Linker::new(image, objects, &layout, &globals, options.supplied);
+    linker.relocate_all()?;
+    let tables: Vec<_> = (0..objects.len()).map(|n| linker.tables(n)).collect();
+    linker.finish()?;
+
+    names::add(image, objects, &layout, &globals);
+    let mut maps = Vec::new();
+    let mut starts = Vec::new();
+    for (object, tables) in objects.iter().zip(&tables) {
+        starts.extend(unwind::read(image, tables).at(&object.name)?);
+        maps.extend(
+            stack_maps::read(image, tables)
+                .at(&object.name)?
+                .into_iter()
+                .map(|function| (object.name.as_str(), function)),
+        );
+    }
+    starts.extend(maps.iter().map(|(_, function)| function.address));
+    names::add_anonymous_functions(image, starts);
+    unwind::complete(image);
+    stack_maps::add(image, maps)?;
+    frame_tables::add(image).at(objects.first().map_or("", |object| &object.name))
+}

@@ -1,0 +1,140 @@
+//! Gives the image its symbols, and so its functions and their extents.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR};
+use goblin::elf::sym::{STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, STT_SECTION};
+
+use super::elf::{self, Home, Object};
+use super::globals::Globals;
+use super::place::{Layout, Placement};
+use crate::image::{Image, Symbol, SymbolKind};
+
+/// Where names clash, the definition that the link chose wins, then other globals, then locals.
+pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, globals: &Globals) {
+    let mut ranked = Vec::new();
+    for (object, placement) in objects.iter().zip(&layout.files) {
+        for (source, symbol) in symbols_of(object, placement) {
+            let chosen = globals.get(source.name).map(|chosen| chosen.address);
+            let is_chosen = chosen == placement.address_of(object, source);
+            ranked.push(((source.is_local(), !is_chosen), symbol));
+        }
+    }
+    for (name, range) in &layout.allocated {
+        let is_chosen = globals.get(name).is_some_and(|d| d.address == range.start);
+        let symbol = Symbol {
+            name: (*name).to_owned(),
+            address: range.start,
+            size: range.end - range.start,
+            kind: SymbolKind::Data,
+        };
+        ranked.push(((false, !is_chosen), symbol));
+    }
+    ranked.sort_by_key(|(rank, _)| *rank);
+    for (_, symbol) in ranked {
+        image.symbols.add(symbol);
+    }
+}
+
+/// Assembly often leaves out `.type` and `.size`. Outside every sized function, a global label or
+/// an unsized function is a function that runs up to the next one.
+fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a elf::Symbol<'a>, Symbol)> {
+    let table = match object.symbols.is_empty() {
+        true => &object.dynamic_symbols,
+        false => &object.symbols,
+    };
+    let mode_bit = object.isa.abi().mode_bit;
+    let mut all = Vec::new();
+    let mut sized = BTreeMap::new();
+    let mut unsized_functions = Vec::new();
+    for source in table.iter().filter(|symbol| is_named(symbol)) {
+        let (Home::Section(index), Some(value)) =
+            (source.home, placement.address_of(object, source))
+        else {
+            continue;
+        };
+        let section = &object.sections[index];
+        if !section.has(SHF_ALLOC) {
+            continue;
+        }
+        let start = placement.sections[index].unwrap_or_default();
+        let is_code = section.has(SHF_EXECINSTR) && matches!(source.kind, STT_FUNC | STT_NOTYPE);
+        let address = if is_code { value & !mode_bit } else { value };
+        let room = match address.checked_sub(start) {
+            Some(offset) => section.block.size.saturating_sub(offset),
+            None => 0,
+        };
+        let function = SymbolKind::Function {
+            thumb: address != value,
+        };
+        let kind = match source.kind {
+            _ if !is_code => SymbolKind::Data,
+            STT_FUNC if source.size > 0 && room > 0 => {
+                sized.insert(address, address + source.size.min(room));
+                function
+            }
+            _ => {
+                if room > 0 && (source.kind == STT_FUNC || !source.is_local()) {
+                    unsized_functions.push((all.len(), function, address + room));
+                }
+                SymbolKind::Label
+            }
+        };
+        let symbol = Symbol {
+            name: source.name.to_owned(),
+            address,
+            size: source.size.min(room),
+            kind,
+        };
+        all.push((source, symbol));
+    }
+
+    unsized_functions.retain(|&(index, ..)| {
+        let address = all[index].1.address;
+        let before = sized.range(..=address).next_back();
+        before.is_none_or(|(_, &end)| end <= address)
+    });
+    let starts = unsized_functions.iter().map(|&(n, ..)| all[n].1.address);
+    let starts: BTreeSet<_> = starts.chain(sized.into_keys()).collect();
+    for (index, kind, section_end) in unsized_functions {
+        let symbol = &mut all[index].1;
+        let next = starts.range(symbol.address + 1..).next();
+        symbol.size = next.map_or(section_end, |&next| next.min(section_end)) - symbol.address;
+        symbol.kind = kind;
+    }
+    all
+}
+
+/// Leaves out assemblers' private labels and ARM's mapping symbols.
+fn is_named(symbol: &elf::Symbol) -> bool {
+    let stem = symbol.name.split('.').next().unwrap_or_default();
+    let is_private = symbol.name.starts_with(".L") || matches!(stem, "$a" | "$d" | "$t" | "$x");
+    !(symbol.name.is_empty()
+        || matches!(symbol.kind, STT_SECTION | STT_FILE | STT_GNU_IFUNC)
+        || symbol.is_local() && is_private)
+}
+
+/// Names the functions that only tables know of, as in a stripped file.
+pub(super) fn add_anonymous_functions(image: &mut Image, mut starts: Vec<u64>) {
+    starts.retain(|&start| image.symbols.function_at(start).is_none());
+    let functions = image.symbols.iter().filter(|s| is_function(s));
+    let named = functions.map(|function| function.address);
+    let boundaries: BTreeSet<_> = named.chain(starts.iter().copied()).collect();
+    for start in BTreeSet::from_iter(starts) {
+        let Some(segment) = image.segment_at(start) else {
+            continue;
+        };
+        let next = boundaries.range(start + 1..).next().copied();
+        let end = segment.range().end.min(next.unwrap_or(u64::MAX));
+        image.symbols.add(Symbol {
+            name: format!("sub_{start:x}"),
+            address: start,
+            size: end - start,
+            kind: SymbolKind::FUNCTION,
+        });
+    }
+}
+
+pub(super) fn is_function(symbol: &Symbol) -> bool {
+    matches!(symbol.kind, SymbolKind::Function { .. })
+}

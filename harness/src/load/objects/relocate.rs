@@ -1,0 +1,452 @@
+//! Applies static and dynamic relocations.
+
+use std::borrow::Cow;
+
+use goblin::elf::Reloc;
+use goblin::elf::reloc::r_to_str;
+use goblin::elf::section_header::{SHF_ALLOC, SHF_COMPRESSED};
+use goblin::elf::sym::STT_GNU_IFUNC;
+use jitrig_targets::relocation::{Origin, Relocation, Slot, Target, ThreadHelper, Unfit};
+use rustc_hash::FxHashMap;
+
+use super::elf::{Home, Kind, Object, Symbol};
+use super::globals::{Definition, Globals};
+use super::place::Layout;
+use super::stubs::Stubs;
+use crate::error::{Context, Error, Result, bail};
+use crate::formats::llvm;
+use crate::image::layout::PAGE;
+use crate::image::{Image, SymbolKind};
+
+const SHT_RELR: u32 = 19;
+const ANDROID_PACKED_RELOCATIONS: [u32; 2] = [0x6000_0001, 0x6000_0002];
+
+/// The sections that describe a file's code.
+const TABLES: &[&str] = &[llvm::SECTION, ".eh_frame", ".debug_frame"];
+
+/// One of those sections, relocated.
+pub(super) struct Table<'a> {
+    pub name: &'a str,
+    pub address: u64,
+    pub bytes: Cow<'a, [u8]>,
+    /// What to add to the absolute addresses in it, which no relocation has moved.
+    pub bias: u64,
+}
+
+pub(super) struct Linker<'a, 'i> {
+    image: &'i mut Image,
+    objects: &'a [Object<'a>],
+    layout: &'a Layout<'a>,
+    globals: &'a Globals<'a>,
+    supplied: &'a [&'a str],
+    stubs: Stubs,
+    /// The relocated bytes of tables that are not loaded, by file and section.
+    unloaded: FxHashMap<(usize, usize), Vec<u8>>,
+    /// The names of `ifunc`s, by the address of their resolver.
+    indirect_functions: FxHashMap<u64, &'a str>,
+    /// Variables for an executable to copy once their shared objects are relocated.
+    copies: Vec<(u64, &'a str)>,
+}
+
+/// One relocation, and what it refers to.
+struct Site<'a> {
+    file: usize,
+    relocation: Relocation,
+    address: u64,
+    addend: i64,
+    symbol: Option<&'a Symbol<'a>>,
+    /// A table describes its own file's copy of a function, even if another file's is used.
+    in_table: bool,
+}
+
+impl<'a, 'i> Linker<'a, 'i> {
+    pub fn new(
+        image: &'i mut Image,
+        objects: &'a [Object<'a>],
+        layout: &'a Layout<'a>,
+        globals: &'a Globals<'a>,
+        supplied: &'a [&'a str],
+    ) -> Self {
+        let mut indirect_functions = FxHashMap::default();
+        for (object, placement) in objects.iter().zip(&layout.files) {
+            let symbols = object.symbols.iter().chain(&object.dynamic_symbols);
+            for symbol in symbols.filter(|symbol| symbol.kind == STT_GNU_IFUNC) {
+                let resolver = placement.address_of(object, symbol).unwrap_or_default();
+                let name = indirect_functions.entry(resolver).or_insert(symbol.name);
+                if symbol.name.len() < name.len() {
+                    *name = symbol.name;
+                }
+            }
+        }
+        Linker {
+            stubs: Stubs::new(image.isa, layout),
+            image,
+            objects,
+            layout,
+            globals,
+            supplied,
+            unloaded: FxHashMap::default(),
+            indirect_functions,
+            copies: Vec::new(),
+        }
+    }
+
+    pub fn relocate_all(&mut self) -> Result<()> {
+        for (file, object) in self.objects.iter().enumerate() {
+            match object.kind {
+                Kind::Relocatable => self.relocate_sections(file),
+                _ => self.relocate_dynamically(file),
+            }
+            .at(&object.name)?;
+        }
+        Ok(())
+    }
+
+    pub fn tables(&mut self, file: usize) -> Vec<Table<'a>> {
+        let placement = &self.layout.files[file];
+        let mut tables = Vec::new();
+        for (index, section) in self.objects[file].sections.iter().enumerate() {
+            let Some(address) = placement.sections[index] else {
+                continue;
+            };
+            if !TABLES.contains(&section.name) || section.has(SHF_COMPRESSED) {
+                continue;
+            }
+            let stored = section.block.bytes;
+            let loaded = (self.image.bytes_from(address)).and_then(|rest| rest.get(..stored.len()));
+            let (bytes, bias) = match (loaded, self.unloaded.remove(&(file, index))) {
+                (Some(loaded), _) if section.has(SHF_ALLOC) => (loaded.to_vec().into(), 0),
+                (_, Some(relocated)) => (relocated.into(), 0),
+                _ => (stored.into(), placement.bias),
+            };
+            tables.push(Table {
+                name: section.name,
+                address,
+                bytes,
+                bias,
+            });
+        }
+        tables
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        let files = self.objects.iter().zip(&self.layout.files);
+        let mut shared = FxHashMap::default();
+        for (object, placement) in files.filter(|(object, _)| object.kind == Kind::Shared) {
+            for symbol in &object.dynamic_symbols {
+                if let Some(definition) = Definition::of(object, placement, symbol) {
+                    shared.entry(symbol.name).or_insert(definition);
+                }
+            }
+        }
+        for (address, name) in std::mem::take(&mut self.copies) {
+            if let Some(source) = shared.get(name) {
+                let stored = self.image.bytes_from(source.address).unwrap_or_default();
+                let bytes = stored[..stored.len().min(source.size as usize)].to_vec();
+                let place = self.memory(address, bytes.len());
+                (place.at(format_args!("the copy of `{name}`"))?).copy_from_slice(&bytes);
+            }
+        }
+        self.stubs.add_to(self.image);
+        Ok(())
+    }
+
+    fn relocate_sections(&mut self, file: usize) -> Result<()> {
+        let object = &self.objects[file];
+        for (holder, relocations) in &object.relocations {
+            let holder = &object.sections[*holder];
+            let Some(section) = object.sections.get(holder.info) else {
+                bail!("{}: section {} does not exist", holder.name, holder.info);
+            };
+            let in_table = TABLES.contains(&section.name) && !section.has(SHF_COMPRESSED);
+            let is_loaded = section.has(SHF_ALLOC);
+            let start = self.layout.files[file].sections[holder.info];
+            let Some(start) = start.filter(|_| is_loaded || in_table) else {
+                continue;
+            };
+            let mut bytes = section.block.bytes.to_vec();
+            for entry in relocations {
+                let place = bytes.get_mut(entry.r_offset as usize..).unwrap_or_default();
+                let address = start.wrapping_add(entry.r_offset);
+                self.apply(file, &entry, &object.symbols, place, address, in_table)
+                    .at(format_args!("{}+{:#x}", section.name, entry.r_offset))?;
+            }
+            if !is_loaded {
+                self.unloaded.insert((file, holder.info), bytes);
+            } else if !bytes.is_empty() {
+                self.memory(start, bytes.len())?.copy_from_slice(&bytes);
+            }
+        }
+        Ok(())
+    }
+
+    fn relocate_dynamically(&mut self, file: usize) -> Result<()> {
+        let object = &self.objects[file];
+        let bias = self.layout.files[file].bias;
+        let word = object.isa.word() as usize;
+        for section in &object.sections {
+            if section.kind == SHT_RELR {
+                self.add_bias(section.block.bytes, bias).at(section.name)?;
+            } else if ANDROID_PACKED_RELOCATIONS.contains(&section.kind) {
+                bail!(
+                    "{}: Android's packed relocations are not supported",
+                    section.name
+                );
+            }
+        }
+        let tables = object.relocations.iter();
+        let loaded = tables.filter(|(holder, _)| object.sections[*holder].has(SHF_ALLOC));
+        for entry in loaded.flat_map(|(_, relocations)| relocations) {
+            let address = bias.wrapping_add(entry.r_offset);
+            let mut apply = || {
+                let size = match Relocation::of(object.isa, entry.r_type) {
+                    Some(known) if known.target == Target::Descriptor => 2 * word,
+                    known => known.map_or(0, Relocation::size),
+                };
+                let mut place = self.memory(address, size)?.to_vec();
+                self.apply(
+                    file,
+                    &entry,
+                    &object.dynamic_symbols,
+                    &mut place,
+                    address,
+                    false,
+                )?;
+                self.memory(address, size)
+                    .map(|old| old.copy_from_slice(&place))
+            };
+            apply().at(format_args!("address {:#x}", entry.r_offset))?;
+        }
+        let Some(template) = object.thread_data.filter(|block| !block.bytes.is_empty()) else {
+            return Ok(());
+        };
+        // Thread-local variables may start out as pointers.
+        let relocated = self
+            .memory(bias + template.address, template.bytes.len())?
+            .to_vec();
+        let block = self.memory(self.layout.files[file].module, relocated.len())?;
+        block.copy_from_slice(&relocated);
+        Ok(())
+    }
+
+    /// In a RELR table an even entry is an address, and an odd one a bitmap of the following words.
+    fn add_bias(&mut self, table: &[u8], bias: u64) -> Result<()> {
+        let word = self.image.isa.word();
+        let read = |bytes: &[u8]| bytes.iter().rfold(0, |all, &b| all << 8 | u64::from(b));
+        let mut next = 0;
+        for entry in table.chunks_exact(word as usize).map(read) {
+            let (bitmap, span) = if entry & 1 == 0 {
+                next = bias.wrapping_add(entry);
+                (1, 1)
+            } else {
+                (entry >> 1, 8 * word - 1)
+            };
+            for bit in (0..span).filter(|bit| bitmap >> bit & 1 == 1) {
+                let place = self.memory(next.wrapping_add(bit * word), word as usize)?;
+                let moved = read(place).wrapping_add(bias).to_le_bytes();
+                place.copy_from_slice(&moved[..word as usize]);
+            }
+            next = next.wrapping_add(span * word);
+        }
+        Ok(())
+    }
+
+    fn memory(&mut self, address: u64, size: usize) -> Result<&mut [u8]> {
+        if size == 0 {
+            return Ok(&mut []);
+        }
+        let end = address.saturating_add(size as u64);
+        let mut segments = self.image.segments.iter_mut();
+        let Some(segment) = segments.find(|s| s.address <= address && end <= s.range().end) else {
+            bail!("a relocation lies outside every segment");
+        };
+        let start = (address - segment.address) as usize;
+        let stored = segment.bytes.len().max(start + size);
+        segment.bytes.resize(stored, 0);
+        Ok(&mut segment.bytes[start..][..size])
+    }
+
+    fn apply(
+        &mut self,
+        file: usize,
+        entry: &Reloc,
+        symbols: &'a [Symbol<'a>],
+        place: &mut [u8],
+        address: u64,
+        in_table: bool,
+    ) -> Result<()> {
+        let object = &self.objects[file];
+        let type_name = r_to_str(entry.r_type, object.machine);
+        let Some(relocation) = Relocation::of(object.isa, entry.r_type) else {
+            bail!("unsupported relocation {type_name} (type {})", entry.r_type);
+        };
+        let symbol = symbols.get(entry.r_sym).filter(|_| entry.r_sym != 0);
+        if symbol.is_none() && entry.r_sym != 0 {
+            bail!(
+                "relocation {type_name}: symbol {} does not exist",
+                entry.r_sym
+            );
+        }
+        let mut store = || {
+            let implicit = relocation.implicit_addend(place).map_err(Error::new)?;
+            let site = Site {
+                file,
+                relocation,
+                address,
+                addend: entry.r_addend.unwrap_or(implicit),
+                symbol,
+                in_table,
+            };
+            self.store(&site, place)
+        };
+        let name = symbol.map_or("", |symbol| object.name_of(symbol));
+        store().at(format_args!("relocation {type_name} against `{name}`"))
+    }
+
+    fn store(&mut self, site: &Site<'a>, place: &mut [u8]) -> Result<()> {
+        let relocation = site.relocation;
+        if relocation.target == Target::Nothing {
+            return Ok(());
+        }
+        let definition = self.definition(site)?;
+        if relocation.branch().is_some() {
+            return self.store_branch(site, definition, place);
+        }
+        let offset = |address: u64| address.wrapping_add_signed(site.addend);
+        let bias = self.layout.files[site.file].bias;
+        let target = match relocation.target {
+            Target::Nothing | Target::Symbol => offset(definition.address),
+            Target::Size => offset(definition.size),
+            Target::Got => offset(self.layout.got),
+            Target::Bias => offset(bias),
+            Target::Module => self.module_number(definition),
+            Target::Slot(slot) => offset(self.slot(slot, definition, 0)?),
+            Target::SlotWithAddend(slot) => self.slot(slot, definition, site.addend)?,
+            Target::Resolved => match self.indirect_functions.get(&offset(bias)) {
+                Some(name) => self.image.import(name)?,
+                None => self.image.import(&format!("ifunc_{:x}", site.addend))?,
+            },
+            Target::Descriptor => {
+                let words = self.slot_words(Slot::Descriptor, definition, site.addend)?;
+                for (bytes, word) in place.chunks_mut(relocation.size()).zip(words) {
+                    (relocation.store(bytes, site.address, word as i64)).map_err(Error::new)?;
+                }
+                return Ok(());
+            }
+            Target::Copy => {
+                self.copies
+                    .extend(site.symbol.map(|s| (site.address, s.name)));
+                return Ok(());
+            }
+        };
+        let page = |address: u64| address & !(PAGE - 1);
+        let value = match relocation.origin {
+            Origin::Zero => target,
+            Origin::Place => target.wrapping_sub(site.address),
+            Origin::Page => page(target).wrapping_sub(page(site.address)),
+            Origin::Got => target.wrapping_sub(self.layout.got),
+            Origin::GotPage => target.wrapping_sub(page(self.layout.got)),
+            Origin::Thread => target.wrapping_sub(self.layout.thread_pointer),
+            Origin::Module => target.wrapping_sub(definition.module),
+        };
+        (relocation.store(place, site.address, value as i64)).map_err(Error::new)
+    }
+
+    /// A branch goes through a veneer if it cannot reach its target or switch to its mode.
+    fn store_branch(&mut self, site: &Site, to: Definition, place: &mut [u8]) -> Result<()> {
+        let Some(branch) = site.relocation.branch() else {
+            return Ok(());
+        };
+        let offset = site.addend.wrapping_add(branch.pc_ahead);
+        let target = match to.address {
+            // The ABI makes a branch to an undefined weak name do nothing.
+            0 if !to.has_mode => site.address + site.relocation.size() as u64,
+            address => address.wrapping_add_signed(offset),
+        };
+        let target = target | u64::from(branch.thumb && !to.has_mode);
+        let mut aim = |target: u64| {
+            let distance = target.wrapping_sub(site.address) as i64;
+            (site.relocation).store(place, site.address, distance.wrapping_sub(branch.pc_ahead))
+        };
+        match aim(target) {
+            Err(Unfit::OutOfReach | Unfit::WrongMode) => {
+                let name = site.symbol.map_or("", |symbol| symbol.name);
+                aim(self.stubs.veneer(name, branch.thumb, target)?)
+            }
+            done => done,
+        }
+        .map_err(Error::new)
+    }
+
+    fn definition(&mut self, site: &Site) -> Result<Definition> {
+        let (object, placement) = (&self.objects[site.file], &self.layout.files[site.file]);
+        let module = placement.module;
+        let at = |address, has_mode| Definition {
+            address,
+            size: 0,
+            module,
+            has_mode,
+        };
+        let Some(symbol) = site.symbol else {
+            let is_thread_local = site.relocation.target == Target::Descriptor
+                || matches!(site.relocation.origin, Origin::Thread | Origin::Module);
+            return Ok(at(if is_thread_local { module } else { 0 }, false));
+        };
+        let is_own = symbol.is_local() || site.in_table && symbol.home != Home::Undefined;
+        if is_own && symbol.kind != STT_GNU_IFUNC && symbol.home != Home::Undefined {
+            return Ok(Definition::of(object, placement, symbol).unwrap_or(at(0, false)));
+        }
+        if let Some(definition) = self.globals.get(symbol.name) {
+            return Ok(definition);
+        }
+        if let Some(known) = self.image.symbols.named(symbol.name) {
+            let has_mode = known.kind != SymbolKind::Data;
+            return Ok(Definition {
+                size: known.size,
+                ..at(known.entry(), has_mode)
+            });
+        }
+        let mut helper = |helper| self.stubs.thread_helper(symbol.name, helper);
+        Ok(match symbol.name {
+            "_GLOBAL_OFFSET_TABLE_" => at(self.layout.got, false),
+            "_TLS_MODULE_BASE_" => at(module, false),
+            "__aeabi_read_tp" => at(helper(ThreadHelper::ReadPointer)?, true),
+            "__tls_get_addr" => {
+                let base = self.layout.first_module as u32 - 1;
+                at(helper(ThreadHelper::GetAddress { base })?, true)
+            }
+            name if symbol.is_weak() && !self.supplied.contains(&name) => at(0, false),
+            name => at(self.image.import(name)?, true),
+        })
+    }
+
+    /// A module's number is its distance from the first, plus one. So `__tls_get_addr` only adds,
+    /// and an executable's is 1, as its linker assumed.
+    fn module_number(&self, definition: Definition) -> u64 {
+        (definition.module.wrapping_sub(self.layout.first_module)).wrapping_add(1)
+    }
+
+    fn slot(&mut self, slot: Slot, definition: Definition, addend: i64) -> Result<u64> {
+        let words = self.slot_words(slot, definition, addend)?;
+        self.stubs.slot(words)
+    }
+
+    fn slot_words(&mut self, slot: Slot, definition: Definition, addend: i64) -> Result<Vec<u64>> {
+        let address = definition.address.wrapping_add_signed(addend);
+        let from_thread = address.wrapping_sub(self.layout.thread_pointer);
+        let module = self.module_number(definition);
+        Ok(match slot {
+            Slot::Address => vec![address],
+            Slot::ThreadOffset => vec![from_thread],
+            Slot::ModuleAndOffset => vec![module, address.wrapping_sub(definition.module)],
+            Slot::Module => vec![module, 0],
+            Slot::Descriptor => {
+                let helper = ThreadHelper::Descriptor;
+                vec![
+                    self.stubs.thread_helper("_dl_tlsdesc_return", helper)?,
+                    from_thread,
+                ]
+            }
+        })
+    }
+}
