@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn u8(&mut self, what: &str) -> Decoded<u8> {
-        Ok(self.uint(1, what)? as u8)
+        Ok(self.bytes(1, what)?[0])
     }
 
     pub fn u16(&mut self, what: &str) -> Decoded<u16> {

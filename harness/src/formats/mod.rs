@@ -3,6 +3,7 @@
 pub(crate) mod bytes;
 
 pub(crate) mod art;
+pub(crate) mod class;
 pub(crate) mod dart;
 pub(crate) mod hotspot;
 pub(crate) mod jvm;

@@ -120,7 +120,8 @@ pub(crate) fn decode(bytes: &[u8], initial: &[Type]) -> Decoded<Vec<Frame>> {
     read(Reader::big_endian(bytes), initial)
 }
 
-fn read(mut reader: Reader, initial: &[Type]) -> Decoded<Vec<Frame>> {
+/// Like [`decode`], for a table inside a larger file.
+pub(crate) fn read(mut reader: Reader, initial: &[Type]) -> Decoded<Vec<Frame>> {
     let mut frames: Vec<Frame> = Vec::new();
     let mut entries = 0;
     for _ in 0..reader.u16("the frame count")? {
@@ -226,7 +227,8 @@ pub(crate) fn encode(frames: &[Frame], initial: &[Type]) -> Vec<u8> {
     out
 }
 
-fn without_trailing_tops(locals: &[Type]) -> &[Type] {
+/// The entries that say anything: slots past the last are Top already.
+pub(crate) fn without_trailing_tops(locals: &[Type]) -> &[Type] {
     let last = locals.iter().rposition(|&local| local != Type::Top);
     &locals[..last.map_or(0, |last| last + 1)]
 }
