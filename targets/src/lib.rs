@@ -9,6 +9,12 @@ mod x86_64;
 mod abi;
 pub use abi::{Abi, Reg, RegSet};
 
+mod assemble;
+pub use assemble::{AsmError, Assembly, Label, assemble};
+
+mod decode;
+pub use decode::{Flow, Instruction, decode, disassemble, unreliable_instruction};
+
 mod isa;
 pub use isa::{Isa, UnknownIsa};
 

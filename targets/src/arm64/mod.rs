@@ -2,5 +2,6 @@
 
 pub(crate) mod emit;
 pub(crate) mod ocaml;
+pub(crate) mod flow;
 pub(crate) mod registers;
 pub(crate) mod relocations;

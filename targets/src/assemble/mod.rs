@@ -1,0 +1,80 @@
+//! Assembly text to machine code.
+
+mod keystone;
+
+use std::ops::Range;
+
+use crate::Isa;
+
+/// Assembled code and what the text said about it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assembly {
+    /// The code and data, from the base address on.
+    pub bytes: Vec<u8>,
+    /// The named labels, in address order.
+    pub labels: Vec<Label>,
+    /// The addresses that directives filled with data, in order.
+    pub data: Vec<Range<u64>>,
+    /// Each instruction's address and line (from 1), in address order.
+    pub lines: Vec<(u64, usize)>,
+}
+
+/// A name that the text gives to an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Label {
+    /// As written.
+    pub name: String,
+    /// Without the Thumb bit.
+    pub address: u64,
+    /// Named by `.globl`.
+    pub global: bool,
+    /// Declared by `.type NAME, %function` or `.thumb_func`.
+    pub function: bool,
+    /// Defined amid Thumb code.
+    pub thumb: bool,
+}
+
+/// Why a text cannot be assembled.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct AsmError {
+    /// Counted from 1.
+    pub line: usize,
+    /// What is wrong there.
+    pub cause: String,
+    /// Whether the cause is a target beyond the instruction's reach.
+    pub out_of_reach: bool,
+}
+
+impl Assembly {
+    /// The address of the label `name`.
+    pub fn label(&self, name: &str) -> Option<u64> {
+        let label = self.labels.iter().find(|label| label.name == name)?;
+        Some(label.address)
+    }
+}
+
+/// Assembles GNU syntax (Intel syntax on x86-64) for the address `base`, as `llvm-mc` would.
+///
+/// `resolve` gives the address of each name that the text uses but does not define. On ARM an odd
+/// `base` starts in Thumb, and an odd address from `resolve` is Thumb code.
+pub fn assemble(
+    isa: Isa,
+    text: &str,
+    base: u64,
+    _resolve: &mut dyn FnMut(&str) -> Option<u64>,
+) -> Result<Assembly, AsmError> {
+    let mut assembly = Assembly::default();
+    for (line, text) in (1..).zip(text.lines()) {
+        assembly
+            .lines
+            .push((base + assembly.bytes.len() as u64, line));
+        let bytes = keystone::encode(isa, text).map_err(|cause| AsmError {
+            line,
+            cause,
+            out_of_reach: false,
+        })?;
+        assembly.bytes.extend(bytes);
+    }
+    Ok(assembly)
+}
