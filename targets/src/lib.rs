@@ -22,4 +22,5 @@ pub mod dart;
 mod ocaml;
 pub use ocaml::OcamlAbi;
 
+pub mod frames;
 pub mod relocation;

@@ -1,14 +1,17 @@
 //! The one model of code under test. Loaders and the JIT make it; the checks see nothing else.
 
+mod code;
 pub(crate) mod layout;
 mod maps;
 mod symbols;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use jitrig_targets::{Isa, Reg, RegSet};
 
 use crate::error::{Result, bail};
+use crate::formats::dwarf_lines::LineTable;
 pub(crate) use maps::{
     Derived, FrameRule, Location, MapRules, MissingRecord, Safepoint, Saved, UnwindRow,
 };
@@ -32,6 +35,7 @@ pub(crate) struct Image {
     pub patch_sites: Vec<PatchSite>,
     /// The value of the thread pointer, if the code has thread-local data.
     pub thread_pointer: Option<u64>,
+    pub line_tables: Vec<Arc<LineTable>>,
 }
 
 #[derive(Clone, Debug)]
@@ -118,6 +122,7 @@ impl Image {
             },
             patch_sites: Vec::new(),
             thread_pointer: None,
+            line_tables: Vec::new(),
         }
     }
 

@@ -1,7 +1,8 @@
 //! 64-bit ARM.
 
 pub(crate) mod emit;
-pub(crate) mod ocaml;
 pub(crate) mod flow;
+pub(crate) mod frames;
+pub(crate) mod ocaml;
 pub(crate) mod registers;
 pub(crate) mod relocations;

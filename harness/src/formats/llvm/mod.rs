@@ -37,6 +37,12 @@ pub(crate) struct Function {
     pub records: Vec<Record>,
 }
 
+impl Function {
+    pub fn address_of(&self, record: &Record) -> u64 {
+        self.address.wrapping_add(record.offset.into())
+    }
+}
+
 /// A statepoint, a patchpoint or a plain stackmap. The format does not say which.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Record {

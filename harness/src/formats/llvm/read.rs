@@ -1,135 +1,94 @@
 //! Bytes to records.
 
 use super::*;
-use crate::error::{Result, bail};
+use crate::formats::bytes::{Decoded, Malformed, Reader};
 
 /// Reads a whole section. A linker concatenates its inputs' maps, each with its own header.
-pub(crate) fn read(bytes: &[u8]) -> Result<Vec<Function>> {
-    let mut reader = Reader { bytes, at: 0 };
+pub(crate) fn read(bytes: &[u8]) -> Decoded<Vec<Function>> {
+    let mut reader = Reader::new(bytes);
     let mut functions = Vec::new();
-    while reader.at < bytes.len() {
-        functions.extend(reader.map()?);
+    while !reader.is_empty() {
+        functions.extend(map(&mut reader)?);
     }
     Ok(functions)
 }
 
-struct Reader<'a> {
-    bytes: &'a [u8],
-    at: usize,
+fn map(reader: &mut Reader) -> Decoded<Vec<Function>> {
+    let start = reader.offset();
+    let version = reader.u32("a header")? as u8;
+    if version != VERSION {
+        let cause = format_args!("the version is {version}; only {VERSION} is supported");
+        return Err(Malformed::at(start, cause));
+    }
+    let function_count = reader.u32("the count of functions")?;
+    let constant_count = reader.u32("the count of constants")?;
+    let record_count = reader.u32("the count of records")?;
+    let heads = reader.repeat(function_count, |reader| {
+        let mut field = || reader.u64("a function");
+        Ok((field()?, field()?, field()?))
+    })?;
+    let claimed: u128 = heads.iter().map(|head| u128::from(head.2)).sum();
+    if claimed != u128::from(record_count) {
+        let cause = format_args!(
+            "the header counts {record_count} records, but the functions claim {claimed}"
+        );
+        return Err(Malformed::at(start, cause));
+    }
+    let constants = reader.repeat(constant_count, |reader| reader.u64("a constant"))?;
+    let function = |(address, stack_size, records): (u64, u64, u64)| {
+        Ok(Function {
+            address,
+            stack_size: (stack_size != DYNAMIC_SIZE).then_some(stack_size),
+            records: reader.repeat(records, |reader| record(reader, &constants))?,
+        })
+    };
+    heads.into_iter().map(function).collect()
 }
 
-impl Reader<'_> {
-    fn map(&mut self) -> Result<Vec<Function>> {
-        let start = self.at;
-        let [version, ..] = self.take::<4>("a header")?;
-        if version != VERSION {
-            bail!("offset {start:#x}: the version is {version}; only {VERSION} is supported");
-        }
-        let function_count = self.u32("a header")?;
-        let constant_count = self.u32("a header")?;
-        let record_count = self.u32("a header")?;
-
-        let mut heads = Vec::new();
-        for _ in 0..function_count {
-            let mut field = || self.u64("the function table");
-            heads.push((field()?, field()?, field()?));
-        }
-        let claimed: u128 = heads.iter().map(|head| u128::from(head.2)).sum();
-        if claimed != record_count.into() {
-            bail!(
-                "offset {start:#x}: the header counts {record_count} records, but the functions claim {claimed}"
-            );
-        }
-        let constants = (0..constant_count)
-            .map(|_| self.u64("the constant table"))
-            .collect::<Result<Vec<_>>>()?;
-
-        let function = |(address, stack_size, records): (u64, u64, u64)| {
-            Ok(Function {
-                address,
-                stack_size: (stack_size != DYNAMIC_SIZE).then_some(stack_size),
-                records: (0..records)
-                    .map(|_| self.record(&constants))
-                    .collect::<Result<_>>()?,
-            })
-        };
-        heads.into_iter().map(function).collect()
-    }
-
-    fn record(&mut self, constants: &[u64]) -> Result<Record> {
-        let id = self.u64("a record")?;
-        let offset = self.u32("a record")?;
-        self.u16("a record")?;
-        let operands = (0..self.u16("a record")?)
-            .map(|_| self.operand(constants))
-            .collect::<Result<_>>()?;
-        self.align()?;
-        self.u16("a record")?;
-        let live_outs = (0..self.u16("a record")?)
-            .map(|_| {
-                let register = self.u16("a live-out")?;
-                let [_, size] = self.take("a live-out")?;
-                Ok(LiveOut { register, size })
-            })
-            .collect::<Result<_>>()?;
-        self.align()?;
-        Ok(Record {
-            id,
-            offset,
-            operands,
-            live_outs,
+fn record(reader: &mut Reader, constants: &[u64]) -> Decoded<Record> {
+    let id = reader.u64("a record's id")?;
+    let offset = reader.u32("a record's offset")?;
+    // Both counts follow two spare bytes.
+    let count = reader.u32("a count of locations")? >> 16;
+    let operands = reader.repeat(count, |reader| operand(reader, constants))?;
+    reader.align(8)?;
+    let count = reader.u32("a count of live-outs")? >> 16;
+    let live_outs = reader.repeat(count, |reader| {
+        Ok(LiveOut {
+            register: reader.u16("a live-out")?,
+            size: (reader.u16("a live-out")? >> 8) as u8,
         })
-    }
+    })?;
+    reader.align(8)?;
+    Ok(Record {
+        id,
+        offset,
+        operands,
+        live_outs,
+    })
+}
 
-    fn operand(&mut self, constants: &[u64]) -> Result<Operand> {
-        let start = self.at;
-        let [kind, _] = self.take("a location")?;
-        let size = self.u16("a location")?;
-        let base = self.u16("a location")?;
-        self.u16("a location")?;
-        let offset = self.u32("a location")? as i32;
-        let value = match kind {
-            REGISTER => Value::Register(base),
-            DIRECT => Value::Direct { base, offset },
-            INDIRECT => Value::Indirect { base, offset },
-            CONSTANT => Value::Constant(offset.into()),
-            CONSTANT_INDEX => match constants.get(offset as u32 as usize) {
-                Some(&constant) => Value::Constant(constant as i64),
-                None => bail!(
-                    "offset {start:#x}: a location names constant {offset}, but there are {}",
-                    constants.len()
-                ),
-            },
-            _ => bail!("offset {start:#x}: a location has the unknown kind {kind}"),
-        };
-        Ok(Operand { size, value })
-    }
-
-    /// Everything in a record is a multiple of four bytes.
-    fn align(&mut self) -> Result<()> {
-        if !self.at.is_multiple_of(8) {
-            self.u32("a record's padding")?;
+fn operand(reader: &mut Reader, constants: &[u64]) -> Decoded<Operand> {
+    let start = reader.offset();
+    let kind = reader.u16("a location")? as u8;
+    let size = reader.u16("a location")?;
+    let base = reader.u32("a location")? as u16;
+    let offset = reader.i32("a location")?;
+    let value = match kind {
+        REGISTER => Value::Register(base),
+        DIRECT => Value::Direct { base, offset },
+        INDIRECT => Value::Indirect { base, offset },
+        CONSTANT => Value::Constant(offset.into()),
+        CONSTANT_INDEX => {
+            let count = constants.len();
+            let cause = format_args!("a location names constant {offset}, but there are {count}");
+            let constant = constants.get(offset as u32 as usize);
+            Value::Constant(*constant.ok_or_else(|| Malformed::at(start, cause))? as i64)
         }
-        Ok(())
-    }
-
-    fn take<const N: usize>(&mut self, part: &str) -> Result<[u8; N]> {
-        let Some(bytes) = self.bytes[self.at..].first_chunk() else {
-            bail!("offset {:#x}: the section ends inside {part}", self.at);
-        };
-        self.at += N;
-        Ok(*bytes)
-    }
-
-    fn u16(&mut self, part: &str) -> Result<u16> {
-        self.take(part).map(u16::from_le_bytes)
-    }
-
-    fn u32(&mut self, part: &str) -> Result<u32> {
-        self.take(part).map(u32::from_le_bytes)
-    }
-
-    fn u64(&mut self, part: &str) -> Result<u64> {
-        self.take(part).map(u64::from_le_bytes)
-    }
+        _ => {
+            let cause = format_args!("a location has the unknown kind {kind}");
+            return Err(Malformed::at(start, cause));
+        }
+    };
+    Ok(Operand { size, value })
 }

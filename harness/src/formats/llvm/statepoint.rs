@@ -9,12 +9,15 @@ use crate::image::{Derived, Location, Safepoint};
 
 /// The id of every statepoint that was not given one.
 const DEFAULT_ID: u64 = 0xabcd_ef00;
+const C_CONVENTION: i64 = 0;
 const MAX_CALLING_CONVENTION: i64 = 1023;
 const KNOWN_FLAGS: i64 = 0b11;
 
 /// A record's operands, read as a statepoint's.
 #[derive(Debug)]
 pub(crate) struct Statepoint<'a> {
+    /// Whether the callee keeps just the registers that a C function keeps.
+    pub has_c_convention: bool,
     pub deopt: &'a [Operand],
     /// Base, then derived.
     pub pairs: &'a [[Operand; 2]],
@@ -59,7 +62,7 @@ impl Record {
     pub fn statepoint(&self) -> Option<Statepoint<'_>> {
         let (header, rest) = self.operands.split_first_chunk::<3>()?;
         let [
-            Value::Constant(0..=MAX_CALLING_CONVENTION),
+            Value::Constant(convention @ 0..=MAX_CALLING_CONVENTION),
             Value::Constant(0..=KNOWN_FLAGS),
             Value::Constant(deopt_count),
         ] = header.map(|operand| operand.value)
@@ -73,6 +76,7 @@ impl Record {
         let paired = (rest.len() - addresses).next_multiple_of(2);
         let (pairs, allocas) = rest.split_at_checked(paired)?;
         self.live_outs.is_empty().then_some(Statepoint {
+            has_c_convention: convention == C_CONVENTION,
             deopt,
             pairs: pairs.as_chunks().0,
             allocas,

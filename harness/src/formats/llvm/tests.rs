@@ -67,14 +67,14 @@ fn every_truncation_is_an_error_with_an_offset() {
     let bytes = write(&functions()).unwrap();
     for length in 1..bytes.len() {
         let error = read(&bytes[..length]).unwrap_err().to_string();
-        assert!(error.starts_with("offset 0x"), "{error}");
+        assert!(error.starts_with("at byte 0x"), "{error}");
     }
 }
 
 #[rstest]
 #[case(0, 2, "the version is 2")]
 #[case(12, 3, "the header counts 3 records, but the functions claim 2")]
-#[case(64, 6, "offset 0x40: a location has the unknown kind 6")]
+#[case(64, 6, "at byte 0x40: a location has the unknown kind 6")]
 #[case(84, 1, "names constant 1, but there are 1")]
 fn a_malformed_field_is_named(#[case] at: usize, #[case] byte: u8, #[case] expected: &str) {
     let mut bytes = write(&functions()).unwrap();

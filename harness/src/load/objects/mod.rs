@@ -15,14 +15,19 @@ mod stubs;
 mod unwind;
 
 use std::path::Path;
+use std::sync::Arc;
+
+use jitrig_targets::Isa;
 
 use crate::error::{Context, Result, bail};
+use crate::formats::dwarf_lines::{self, LineTable};
 use crate::formats::llvm;
 use crate::image::Image;
 use crate::input;
 use archive::Inputs;
 use elf::Object;
-use relocate::Linker;
+use relocate::{Linker, Table};
+pub(crate) use stack_maps::{MappedFunction, Meaning};
 
 #[derive(Clone, Debug)]
 pub(crate) struct ObjectFile {
@@ -89,10 +94,34 @@ pub(crate) fn link_into(image: &mut Image, files: &[ObjectFile]) -> Result<()> {
 /// symbol of that name, or else a new import.
 pub(crate) fn link_with(image: &mut Image, files: &[ObjectFile], options: Options) -> Result<()> {
     let objects = Inputs::parse(files)?.select(image, options.wanted)?;
-    link(image, &objects, options)
+    link(image, &objects, options).map(drop)
 }
 
-fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<()> {
+/// One object linked alone, with LLVM's records as they were written.
+pub(crate) struct Unit {
+    pub name: String,
+    pub image: Image,
+    pub llvm: Vec<MappedFunction>,
+}
+
+/// The file, or each member of it if it is an archive.
+pub(crate) fn units(file: &ObjectFile) -> Result<impl Iterator<Item = Result<Unit>>> {
+    let inputs = Inputs::parse(std::slice::from_ref(file))?;
+    let objects = inputs.objects.into_iter().chain(inputs.members);
+    Ok(objects.map(|object| {
+        let mut image = Image::new(object.isa);
+        image.rules = llvm::RULES;
+        let llvm = link(
+            &mut image,
+            std::slice::from_ref(&object),
+            Options::default(),
+        )?;
+        let name = object.name;
+        Ok(Unit { name, image, llvm })
+    }))
+}
+
+fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<Vec<MappedFunction>> {
     if let Some(other) = objects.iter().find(|object| object.isa != image.isa) {
         bail!(
             "{}: it is {} code, but the rest is {}",
@@ -109,21 +138,28 @@ fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<()> {
     let tables: Vec<_> = (0..objects.len()).map(|n| linker.tables(n)).collect();
     linker.finish()?;
 
+    let known_symbols = image.symbols.iter().count();
     names::add(image, objects, &layout, &globals);
     let mut maps = Vec::new();
     let mut starts = Vec::new();
     for (object, tables) in objects.iter().zip(&tables) {
-        starts.extend(unwind::read(image, tables).at(&object.name)?);
-        maps.extend(
-            stack_maps::read(image, tables)
-                .at(&object.name)?
-                .into_iter()
-                .map(|function| (object.name.as_str(), function)),
-        );
+        let file = object.name.as_str();
+        starts.extend(unwind::read(image, tables).at(file)?);
+        let functions = stack_maps::read(image, tables).at(file)?;
+        maps.extend(functions.into_iter().map(|function| (file, function)));
+        (image.line_tables).extend(line_table(image.isa, tables).map(Arc::new));
     }
     starts.extend(maps.iter().map(|(_, function)| function.address));
     names::add_anonymous_functions(image, starts);
-    unwind::complete(image);
-    stack_maps::add(image, maps)?;
-    frame_tables::add(image).at(objects.first().map_or("", |object| &object.name))
+    unwind::complete(image, known_symbols);
+    frame_tables::add(image).at(objects.first().map_or("", |object| &object.name))?;
+    stack_maps::add(image, maps)
+}
+
+fn line_table(isa: Isa, tables: &[Table]) -> Option<LineTable> {
+    let named = |name| tables.iter().find(|table| table.name == name);
+    let program = named(dwarf_lines::SECTION)?;
+    let strings = named(dwarf_lines::STRINGS_SECTION).map_or(&[][..], |table| &table.bytes);
+    let (bytes, word) = (program.bytes.to_vec(), isa.word() as u8);
+    Some(LineTable::new(bytes, strings.to_vec(), word, program.bias))
 }

@@ -14,7 +14,7 @@ use super::globals::{Definition, Globals};
 use super::place::Layout;
 use super::stubs::Stubs;
 use crate::error::{Context, Error, Result, bail};
-use crate::formats::llvm;
+use crate::formats::{dwarf_lines, llvm};
 use crate::image::layout::PAGE;
 use crate::image::{Image, SymbolKind};
 
@@ -22,7 +22,13 @@ const SHT_RELR: u32 = 19;
 const ANDROID_PACKED_RELOCATIONS: [u32; 2] = [0x6000_0001, 0x6000_0002];
 
 /// The sections that describe a file's code.
-const TABLES: &[&str] = &[llvm::SECTION, ".eh_frame", ".debug_frame"];
+const TABLES: &[&str] = &[
+    llvm::SECTION,
+    ".eh_frame",
+    ".debug_frame",
+    dwarf_lines::SECTION,
+    dwarf_lines::STRINGS_SECTION,
+];
 
 /// One of those sections, relocated.
 pub(super) struct Table<'a> {

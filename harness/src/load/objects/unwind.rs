@@ -1,11 +1,16 @@
-//! Turns DWARF call-frame information into the image's unwind rows.
+//! Makes the image's unwind rows, from DWARF call-frame information or else from the code.
+
+use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, Register,
     RegisterRule, UnwindContext, UnwindSection, UnwindTableRow, Vendor,
 };
 use jitrig_targets::Abi;
+use jitrig_targets::frames::{Frame, frames};
+use rustc_hash::FxHashSet;
 
+use super::names::is_function;
 use super::relocate::Table;
 use crate::error::{Context, Result};
 use crate::image::{FrameRule, Image, Location, Saved, UnwindRow};
@@ -113,8 +118,40 @@ fn frame_rule(abi: &Abi, row: &UnwindTableRow<usize>, link: Register) -> Option<
     })
 }
 
-/// Sorts the rows. Where two tables describe the same code, the first wins.
-pub(super) fn complete(image: &mut Image) {
+/// Puts the rows in order, and derives more from the code of the functions that no table covers.
+/// The first `known_symbols` symbols are not from this link, and are left as they are.
+pub(super) fn complete(image: &mut Image, known_symbols: usize) {
+    sort(image);
+    let mut derived = Vec::new();
+    let mut analysed = FxHashSet::default();
+    let new_symbols = image.symbols.iter().skip(known_symbols);
+    for function in new_symbols.filter(|symbol| is_function(symbol)) {
+        let is_covered = image.unwind_rule(function.address + 1).is_some();
+        if !is_covered && analysed.insert(function.address) {
+            let rows = frames(image.isa, image.code_of(function), function.entry());
+            let row = |(code, frame)| derived_row(image.isa.abi(), code, frame);
+            derived.extend(rows.into_iter().filter_map(row));
+        }
+    }
+    image.unwind.extend(derived);
+    sort(image);
+}
+
+fn derived_row(abi: &Abi, code: Range<u64>, frame: Frame) -> Option<UnwindRow> {
+    let saved = frame.saved.into_iter();
+    let rule = FrameRule {
+        caller_sp: frame.caller_sp,
+        return_address: match frame.return_address {
+            Some(slot) => Saved::FromCallerSp(slot),
+            None => Saved::At(Location::Register(abi.link?)),
+        },
+        saved: (saved.map(|(reg, slot)| (reg, Saved::FromCallerSp(slot)))).collect(),
+    };
+    Some(UnwindRow { code, rule })
+}
+
+/// Where two tables describe the same code, the first wins.
+fn sort(image: &mut Image) {
     image.unwind.sort_by_key(|row| row.code.start);
     let mut covered = 0;
     image.unwind.retain(|row| {

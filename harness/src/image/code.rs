@@ -1,0 +1,47 @@
+//! An image's functions as instructions and source lines.
+
+use std::collections::BTreeSet;
+
+use jitrig_targets::{Flow, Instruction, disassemble};
+
+use super::{Image, Symbol};
+use crate::formats::dwarf_lines::SourceLine;
+
+impl Image {
+    /// The initial bytes of a function.
+    pub fn code_of(&self, function: &Symbol) -> &[u8] {
+        let rest = self.bytes_from(function.address).unwrap_or_default();
+        &rest[..rest.len().min(function.size as usize)]
+    }
+
+    /// A function's instructions in order. The literals that it loads come as data.
+    pub fn instructions(&self, function: &Symbol) -> Vec<Instruction> {
+        let code = self.code_of(function);
+        let mut literals = BTreeSet::new();
+        let mut instructions = Vec::new();
+        let mut offset = 0;
+        while offset < code.len() {
+            let (rest, address) = (&code[offset..], function.address + offset as u64);
+            let next = match rest.first_chunk() {
+                Some(&word) if literals.contains(&address) => Some(Instruction {
+                    address,
+                    len: word.len(),
+                    text: format!(".word {:#010x}", u32::from_le_bytes(word)),
+                    flow: Flow::Undefined,
+                    literal: None,
+                }),
+                _ => disassemble(self.isa, rest, function.entry() + offset as u64).next(),
+            };
+            let Some(next) = next else { break };
+            literals.extend(next.literal);
+            offset += next.len;
+            instructions.push(next);
+        }
+        instructions
+    }
+
+    /// Where the instruction at `address` came from, if its object has DWARF line tables.
+    pub fn source_line(&self, address: u64) -> Option<SourceLine<'_>> {
+        self.line_tables.iter().find_map(|table| table.at(address))
+    }
+}
