@@ -5,6 +5,7 @@ mod formats;
 mod image;
 mod input;
 mod load;
+mod maps;
 mod number;
 mod text;
 

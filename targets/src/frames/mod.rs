@@ -14,6 +14,8 @@ use crate::{Abi, Flow, Instruction, Isa, Reg, arm, arm64, decode, x86_64};
 pub struct Frame {
     /// The caller's sp is this register's value plus this many bytes.
     pub caller_sp: (Reg, i64),
+    /// The same, from the frame pointer, if one is set up.
+    pub frame_pointer: Option<(Reg, i64)>,
     /// Its offset from the caller's sp; `None` while it is only in the link register.
     pub return_address: Option<i32>,
     /// The caller's registers, with their offsets from the caller's sp.
@@ -314,6 +316,7 @@ impl Walk<'_> {
             (state.saved.iter()).partition(|&&(reg, _)| Some(reg) == abi.link);
         Some(Frame {
             caller_sp: from_fp.filter(|_| prefers_fp).or(from_sp).or(from_fp)?,
+            frame_pointer: from_fp,
             return_address: match abi.link {
                 Some(_) => links.first().map(|&(_, slot)| slot),
                 None => Some(-(abi.word as i32)),
@@ -322,3 +325,6 @@ impl Walk<'_> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

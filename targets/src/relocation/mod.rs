@@ -268,3 +268,6 @@ pub fn elf_triple(isa: Isa) -> &'static str {
 pub(crate) fn words(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,45 @@
+//! Lists `StackMapTable`s.
+
+use super::{Function, Problem, Record, Summary};
+use crate::error::Result;
+use crate::formats::class::{self, MethodMaps};
+use crate::load::objects::ObjectFile;
+
+pub(super) fn read(
+    file: &ObjectFile,
+    verify: bool,
+    summary: &mut Summary,
+    visit: &mut dyn FnMut(Function),
+) -> Result<()> {
+    let shortest = summary.shortest.get_or_insert(0);
+    class::read(&file.bytes, verify, |method| {
+        summary.functions += u64::from(method.has_table());
+        summary.records += method.frames.len() as u64;
+        summary.problems += method.problems.len() as u64;
+        *shortest += u64::from(method.is_shortest());
+        if !verify || !method.problems.is_empty() {
+            visit(function(&file.name, method));
+        }
+    })
+}
+
+fn function(file: &str, method: &MethodMaps) -> Function {
+    let records = method.frames.iter().map(|frame| {
+        Record::new(frame.offset.into(), "frame")
+            .with("instruction", method.instruction(frame))
+            .with("locals", method.type_names(&frame.locals))
+            .with("stack", method.type_names(&frame.stack))
+    });
+    let problems = method.problems.iter().map(|problem| Problem {
+        offset: problem.offset.map(u64::from),
+        message: problem.message.clone(),
+    });
+    Function {
+        file: file.to_owned(),
+        name: method.name(),
+        maps: "jvm",
+        records: records.collect(),
+        code: Vec::new(),
+        problems: problems.collect(),
+    }
+}
