@@ -1,10 +1,24 @@
 //! Assembly text to machine code.
+//!
+//! Keystone mishandles labels, decimal numbers and most directives, often silently. So it sees only
+//! single instructions whose operands are registers and hexadecimal numbers. The text is split by
+//! `source`, read by `reader` and each ISA's `assembler`, and given its addresses by `layout`.
 
-mod keystone;
+mod directives;
+pub(crate) mod expr;
+pub(crate) mod keystone;
+mod layout;
+pub(crate) mod operands;
+pub(crate) mod piece;
+pub(crate) mod reader;
+mod source;
 
 use std::ops::Range;
 
 use crate::Isa;
+
+/// The most bytes that one text may produce.
+const MAX_BYTES: u64 = 320 << 20;
 
 /// Assembled code and what the text said about it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -62,19 +76,9 @@ pub fn assemble(
     isa: Isa,
     text: &str,
     base: u64,
-    _resolve: &mut dyn FnMut(&str) -> Option<u64>,
+    resolve: &mut dyn FnMut(&str) -> Option<u64>,
 ) -> Result<Assembly, AsmError> {
-    let mut assembly = Assembly::default();
-    for (line, text) in (1..).zip(text.lines()) {
-        assembly
-            .lines
-            .push((base + assembly.bytes.len() as u64, line));
-        let bytes = keystone::encode(isa, text).map_err(|cause| AsmError {
-            line,
-            cause,
-            out_of_reach: false,
-        })?;
-        assembly.bytes.extend(bytes);
-    }
-    Ok(assembly)
+    let thumb = isa == Isa::Arm && base & 1 == 1;
+    let program = reader::read(isa, thumb, text, resolve)?;
+    layout::lay_out(isa, program, base - u64::from(thumb))
 }
