@@ -1,5 +1,6 @@
 //! 64-bit ARM.
 
+pub(crate) mod assembler;
 pub(crate) mod emit;
 pub(crate) mod flow;
 pub(crate) mod frames;

@@ -42,7 +42,10 @@ fn open(engine: Engine) -> Open {
     let keystone = Keystone::new(arch, mode).expect("Keystone is built with these ISAs");
     // Even where it is refused, this sets the uninitialised radix, to 16.
     let _ = keystone.option(OptionType::SYNTAX, OptionValue::SYNTAX_INTEL);
-    Open { keystone, remembered: HashMap::new() }
+    Open {
+        keystone,
+        remembered: HashMap::new(),
+    }
 }
 
 /// The bytes of `text`, whose numbers are all hexadecimal.
@@ -71,8 +74,12 @@ fn ask(keystone: &Keystone, text: &str) -> Encoded {
     }
     match keystone.asm(text.to_owned(), 0) {
         Ok(done) if !done.bytes.is_empty() => Ok(done.bytes),
-        Err(Error::ASM_MNEMONICFAIL) => refuse!("unknown instruction; write it as data if it is a recent one"),
-        Err(Error::ASM_MISSINGFEATURE) => refuse!("the assembler lacks this extension; write the instruction as data"),
+        Err(Error::ASM_MNEMONICFAIL) => {
+            refuse!("unknown instruction; write it as data if it is a recent one")
+        }
+        Err(Error::ASM_MISSINGFEATURE) => {
+            refuse!("the assembler lacks this extension; write the instruction as data")
+        }
         _ => refuse!("the instruction does not take these operands"),
     }
 }

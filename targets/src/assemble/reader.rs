@@ -31,7 +31,10 @@ pub(super) struct Symbol {
 pub(super) enum Filler {
     Bytes(Vec<u8>),
     /// Each at most `longest` bytes, where the ISA has a choice.
-    Nops { thumb: bool, longest: usize },
+    Nops {
+        thumb: bool,
+        longest: usize,
+    },
 }
 
 pub(super) enum Extent {
@@ -88,7 +91,12 @@ pub(crate) struct Reader {
     has_equates: bool,
 }
 
-pub(super) fn read(isa: Isa, thumb: bool, text: &str, resolve: &mut dyn FnMut(&str) -> Option<u64>) -> Result<Program, AsmError> {
+pub(super) fn read(
+    isa: Isa,
+    thumb: bool,
+    text: &str,
+    resolve: &mut dyn FnMut(&str) -> Option<u64>,
+) -> Result<Program, AsmError> {
     let mut reader = Reader {
         isa,
         thumb,
@@ -96,7 +104,10 @@ pub(super) fn read(isa: Isa, thumb: bool, text: &str, resolve: &mut dyn FnMut(&s
         next_label_is_function: false,
         register_aliases: HashMap::new(),
         line: 1,
-        program: Program { sections: Vec::new(), symbols: Vec::new() },
+        program: Program {
+            sections: Vec::new(),
+            symbols: Vec::new(),
+        },
         section: 0,
         section_names: HashMap::new(),
         names: HashMap::new(),
@@ -108,7 +119,9 @@ pub(super) fn read(isa: Isa, thumb: bool, text: &str, resolve: &mut dyn FnMut(&s
     source::feed(text, &mut reader)?;
     for section in 0..reader.program.sections.len() {
         reader.section = section;
-        reader.place_literals().map_err(|refusal| refusal.at(reader.line))?;
+        reader
+            .place_literals()
+            .map_err(|refusal| refusal.at(reader.line))?;
     }
     for symbol in &mut reader.program.symbols {
         if symbol.used && matches!(symbol.meaning, Meaning::Undefined) {
@@ -116,7 +129,8 @@ pub(super) fn read(isa: Isa, thumb: bool, text: &str, resolve: &mut dyn FnMut(&s
             if symbol.name.is_empty() {
                 return Err(undefined("no such numeric label follows".into()));
             }
-            let address = resolve(&symbol.name).ok_or_else(|| undefined(format!("there is no label `{}`", symbol.name)))?;
+            let address = resolve(&symbol.name)
+                .ok_or_else(|| undefined(format!("there is no label `{}`", symbol.name)))?;
             symbol.meaning = Meaning::Equal(Expr::Number(address as i64));
         }
     }
@@ -135,7 +149,8 @@ impl Reader {
             self.equate(name, value)
         } else if let Some(register) = rest.strip_prefix(".req") {
             let register = self.register_name(register.trim());
-            self.register_aliases.insert(name.to_ascii_lowercase(), register);
+            self.register_aliases
+                .insert(name.to_ascii_lowercase(), register);
             Ok(())
         } else if name.starts_with('.') {
             directives::read(self, &name.to_ascii_lowercase(), rest)
@@ -178,15 +193,23 @@ impl Reader {
 
     pub(super) fn push(&mut self, content: Content) {
         let line = self.line;
-        self.program.sections[self.section].items.push(Item { line, content });
+        self.program.sections[self.section]
+            .items
+            .push(Item { line, content });
     }
 
     pub(super) fn enter_section(&mut self, name: &str, holds_code: bool) {
         let sections = &mut self.program.sections;
-        self.section = *self.section_names.entry(name.to_owned()).or_insert_with(|| {
-            sections.push(Section { holds_code, ..Section::default() });
-            sections.len() - 1
-        });
+        self.section = *self
+            .section_names
+            .entry(name.to_owned())
+            .or_insert_with(|| {
+                sections.push(Section {
+                    holds_code,
+                    ..Section::default()
+                });
+                sections.len() - 1
+            });
     }
 
     pub(super) fn in_code_section(&self) -> bool {
@@ -220,7 +243,9 @@ impl Reader {
     }
 
     fn meaning(&self, name: &str) -> &Meaning {
-        (self.names.get(name)).map_or(&Meaning::Undefined, |&index| &self.program.symbols[index].meaning)
+        (self.names.get(name)).map_or(&Meaning::Undefined, |&index| {
+            &self.program.symbols[index].meaning
+        })
     }
 
     pub fn defines(&self, name: &str) -> bool {
@@ -321,7 +346,11 @@ impl Reader {
     /// The address that a pc-relative operand names. A plain number counts from `bias` past `.`.
     pub fn target(&mut self, text: &str, bias: i64) -> Encoded<Expr> {
         match self.expression(text.trim_start_matches('#'))? {
-            Expr::Number(offset) => Expr::binary("+", self.refer_to(".")?, Expr::Number(offset.wrapping_add(bias))),
+            Expr::Number(offset) => Expr::binary(
+                "+",
+                self.refer_to(".")?,
+                Expr::Number(offset.wrapping_add(bias)),
+            ),
             address => Ok(address),
         }
     }
@@ -346,7 +375,10 @@ impl Reader {
         pool.sort_by_key(|&(_, symbol)| symbol);
         for ((value, size), symbol) in pool {
             self.line = self.program.symbols[symbol].line;
-            let align = Extent::Align { boundary: size as u64, most: u64::MAX };
+            let align = Extent::Align {
+                boundary: size as u64,
+                most: u64::MAX,
+            };
             self.push(Content::Gap(align, Filler::Bytes(vec![0])));
             self.place(symbol);
             self.push(Content::Data(Piece::integer(value, size)?));

@@ -18,12 +18,24 @@ const DISPLACEMENT_MARKER: i64 = 0x5a6b_7c1d;
 const IMMEDIATE_MARKER: i64 = 0x1e2d_3c4b_6978_4757;
 
 const CONDITIONS: [&str; 16] = [
-    "o", "no", "b c nae", "ae nb nc", "e z", "ne nz", "be na", "a nbe", "s", "ns", "p pe", "np po", "l nge", "ge nl", "le ng", "g nle",
+    "o", "no", "b c nae", "ae nb nc", "e z", "ne nz", "be na", "a nbe", "s", "ns", "p pe", "np po",
+    "l nge", "ge nl", "le ng", "g nle",
 ];
 
 const PREFIXES: &[(&str, u8)] = &[
-    ("lock", 0xf0), ("rep", 0xf3), ("repe", 0xf3), ("repz", 0xf3), ("repne", 0xf2), ("repnz", 0xf2),
-    ("notrack", 0x3e), ("data16", 0x66), ("rex64", 0x48), ("cs", 0x2e), ("ds", 0x3e), ("fs", 0x64), ("gs", 0x65),
+    ("lock", 0xf0),
+    ("rep", 0xf3),
+    ("repe", 0xf3),
+    ("repz", 0xf3),
+    ("repne", 0xf2),
+    ("repnz", 0xf2),
+    ("notrack", 0x3e),
+    ("data16", 0x66),
+    ("rex64", 0x48),
+    ("cs", 0x2e),
+    ("ds", 0x3e),
+    ("fs", 0x64),
+    ("gs", 0x65),
 ];
 
 /// The nop of `length` bytes, up to 15, that Intel recommends.
@@ -70,21 +82,38 @@ pub(crate) fn instruction(reader: &mut Reader, mut text: &str) -> Encoded<Piece>
         }
     };
     let opcodes = branch_opcodes(&mnemonic);
-    let rest = after("short", rest).filter(|_| opcodes.is_some()).unwrap_or(rest);
-    let operands = split(rest)?.into_iter().map(|text| Operand::read(reader, text));
+    let rest = after("short", rest)
+        .filter(|_| opcodes.is_some())
+        .unwrap_or(rest);
+    let operands = split(rest)?
+        .into_iter()
+        .map(|text| Operand::read(reader, text));
     let operands = operands.collect::<Encoded<Vec<_>>>()?;
     let fixed = |bytes: &[u8]| Ok([&prefixes.bytes, bytes].concat().into());
     match (mnemonic.as_str(), &operands[..], opcodes) {
-        (_, [Operand::Immediate(Expr::Number(_))], Some(_)) => refuse!("a branch needs a label, or `.+N`, and not a number"),
-        (_, [Operand::Immediate(target) | Operand::Memory(Memory { bare: true, displacement: target, .. })], Some(opcodes)) => {
-            Ok(branch(&prefixes, opcodes, target.clone()))
+        (_, [Operand::Immediate(Expr::Number(_))], Some(_)) => {
+            refuse!("a branch needs a label, or `.+N`, and not a number")
         }
+        (
+            _,
+            [
+                Operand::Immediate(target)
+                | Operand::Memory(Memory {
+                    bare: true,
+                    displacement: target,
+                    ..
+                }),
+            ],
+            Some(opcodes),
+        ) => Ok(branch(&prefixes, opcodes, target.clone())),
         ("endbr64", [], _) => fixed(&[0xf3, 0x0f, 0x1e, 0xfa]),
-        ("push", [Operand::Immediate(Expr::Number(value))], _) => match (i8::try_from(*value), i32::try_from(*value)) {
-            (Ok(byte), _) => fixed(&[0x6a, byte as u8]),
-            (_, Ok(long)) => fixed(&[&[0x68], &long.to_le_bytes()[..]].concat()),
-            _ => refuse!("the immediate does not fit in 32 signed bits"),
-        },
+        ("push", [Operand::Immediate(Expr::Number(value))], _) => {
+            match (i8::try_from(*value), i32::try_from(*value)) {
+                (Ok(byte), _) => fixed(&[0x6a, byte as u8]),
+                (_, Ok(long)) => fixed(&[&[0x68], &long.to_le_bytes()[..]].concat()),
+                _ => refuse!("the immediate does not fit in 32 signed bits"),
+            }
+        }
         _ => general(&prefixes, &mnemonic, &operands),
     }
 }
@@ -101,7 +130,10 @@ fn branch_opcodes(mnemonic: &str) -> Option<[Vec<u8>; 2]> {
         "jecxz" => [vec![0x67, 0xe3], vec![]],
         _ => {
             let condition = mnemonic.strip_prefix('j')?;
-            let code = CONDITIONS.iter().position(|names| names.split(' ').any(|name| name == condition))? as u8;
+            let code = CONDITIONS
+                .iter()
+                .position(|names| names.split(' ').any(|name| name == condition))?
+                as u8;
             [vec![0x70 + code], vec![0x0f, 0x80 + code]]
         }
     })
@@ -109,13 +141,15 @@ fn branch_opcodes(mnemonic: &str) -> Option<[Vec<u8>; 2]> {
 
 fn branch(prefixes: &Prefixes, [short, near]: [Vec<u8>; 2], target: Expr) -> Piece {
     let must_be_near = prefixes.displacement == Some(4) && !near.is_empty();
-    let forms = [(short, 1), (near, 4)].into_iter()
+    let forms = [(short, 1), (near, 4)]
+        .into_iter()
         .filter(|(opcode, width)| !opcode.is_empty() && (*width == 4 || !must_be_near))
         .map(|(opcode, width)| {
             let head = [&prefixes.bytes[..], &opcode].concat();
             let size = head.len() + width;
             Form::new(size, move |at, to| {
-                let field = signed_field(to[0].wrapping_sub(at + size as i64), 8 * width as u32, 1)?;
+                let field =
+                    signed_field(to[0].wrapping_sub(at + size as i64), 8 * width as u32, 1)?;
                 Ok([&head, &field.to_le_bytes()[..width]].concat())
             })
         });
@@ -133,7 +167,12 @@ struct Hole {
 
 impl Hole {
     fn new(marker: i64, size: usize, value: &Expr, signed: bool) -> Hole {
-        Hole { marker: marker.to_le_bytes()[..size].to_vec(), value: value.clone(), from_rip: false, signed }
+        Hole {
+            marker: marker.to_le_bytes()[..size].to_vec(),
+            value: value.clone(),
+            from_rip: false,
+            signed,
+        }
     }
 }
 
@@ -141,7 +180,10 @@ impl Hole {
 fn operand_size(operands: &[Operand]) -> usize {
     match operands.first() {
         Some(Operand::Register(name)) => general_size(name),
-        Some(Operand::Memory(memory)) => ["byte ptr ", "word ptr ", "dword ptr "].iter().position(|size| *size == memory.size).map(|log| 1 << log),
+        Some(Operand::Memory(memory)) => ["byte ptr ", "word ptr ", "dword ptr "]
+            .iter()
+            .position(|size| *size == memory.size)
+            .map(|log| 1 << log),
         _ => None,
     }
     .unwrap_or(8)
@@ -164,50 +206,83 @@ fn general(prefixes: &Prefixes, mnemonic: &str, operands: &[Operand]) -> Encoded
                 holes.push(Hole::new(IMMEDIATE_MARKER, width, value, width < size));
                 hex(IMMEDIATE_MARKER & (i64::MAX >> (64 - 8 * width)))
             }
-            Operand::Memory(memory) if mnemonic == "movabs" => return move_absolute(operands, memory),
+            Operand::Memory(memory) if mnemonic == "movabs" => {
+                return move_absolute(operands, memory);
+            }
             Operand::Memory(memory) => {
                 absolute = memory.registers.is_empty();
                 let displacement = match memory.displacement.constant() {
                     Some(known) if !absolute && prefixes.displacement != Some(4) => {
-                        i32::try_from(known).map_err(|_| "the displacement does not fit in 32 signed bits")?.into()
+                        i32::try_from(known)
+                            .map_err(|_| "the displacement does not fit in 32 signed bits")?
+                            .into()
                     }
                     known => {
-                        let from_rip = known.is_none() && memory.registers == ["rip"] && memory.displacement.addresses() != 0;
-                        holes.push(Hole { from_rip, ..Hole::new(DISPLACEMENT_MARKER, 4, &memory.displacement, true) });
+                        let from_rip = known.is_none()
+                            && memory.registers == ["rip"]
+                            && memory.displacement.addresses() != 0;
+                        holes.push(Hole {
+                            from_rip,
+                            ..Hole::new(DISPLACEMENT_MARKER, 4, &memory.displacement, true)
+                        });
                         DISPLACEMENT_MARKER
                     }
                 };
                 if displacement == 0 && prefixes.displacement == Some(1) {
                     holes.push(Hole::new(0x7b, 1, &memory.displacement, true));
                 }
-                let displacement = if displacement == 0 && prefixes.displacement == Some(1) { 0x7b } else { displacement };
+                let displacement = if displacement == 0 && prefixes.displacement == Some(1) {
+                    0x7b
+                } else {
+                    displacement
+                };
                 // Keystone would make an absolute address rip-relative; this index is taken out below.
-                let registers = if absolute { "rax*4".to_owned() } else { memory.registers.join(" + ") };
+                let registers = if absolute {
+                    "rax*4".to_owned()
+                } else {
+                    memory.registers.join(" + ")
+                };
                 let sign = if displacement < 0 { '-' } else { '+' };
                 let size = match (memory.size.as_str(), mnemonic) {
                     ("", "nop") => "dword ptr ",
                     ("", "call" | "jmp" | "push" | "pop") => "qword ptr ",
                     (size, _) => size,
                 };
-                format!("{size}{}[{registers} {sign} {:#x}]", memory.segment, displacement.abs())
+                format!(
+                    "{size}{}[{registers} {sign} {:#x}]",
+                    memory.segment,
+                    displacement.abs()
+                )
             }
         });
     }
-    let mut bytes = encode(mnemonic, &texts.join(", "), immediate.map(|value| (value, size)))?;
+    let mut bytes = encode(
+        mnemonic,
+        &texts.join(", "),
+        immediate.map(|value| (value, size)),
+    )?;
     // llvm-mc puts `lock` and `notrack` after the prefixes that operands bring.
     let late_prefix = matches!(prefixes.bytes[..], [0xf0 | 0x3e]);
-    let at = if late_prefix { legacy_prefix_count(&bytes) } else { 0 };
+    let at = if late_prefix {
+        legacy_prefix_count(&bytes)
+    } else {
+        0
+    };
     bytes.splice(at..at, prefixes.bytes.iter().copied());
     fill_holes(bytes, holes, absolute)
 }
 
 fn legacy_prefix_count(bytes: &[u8]) -> usize {
-    bytes.iter().take_while(|byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67)).count()
+    bytes
+        .iter()
+        .take_while(|byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67))
+        .count()
 }
 
 /// Keystone ends the process on these.
 fn refuse_high_byte_with_rex(operands: &[Operand]) -> Encoded<()> {
-    let is_extended = |name: &str| name.starts_with('r') && name[1..].starts_with(|c: char| c.is_ascii_digit());
+    let is_extended =
+        |name: &str| name.starts_with('r') && name[1..].starts_with(|c: char| c.is_ascii_digit());
     let high = |operand: &Operand| matches!(operand, Operand::Register(name) if name.len() == 2 && name.ends_with('h'));
     let needs_rex = |operand: &Operand| match operand {
         Operand::Register(name) => name.starts_with('r') || name.len() == 3 && name.ends_with('l'),
@@ -225,14 +300,21 @@ fn encode(mnemonic: &str, operands: &str, immediate: Option<(i64, usize)>) -> En
     if mnemonic == "nop" && !operands.is_empty() {
         // `inc` has the same ModRM byte.
         let mut bytes = encode("inc", operands, None)?;
-        let opcode = bytes.iter().position(|&byte| byte >= 0xfe).filter(|&at| bytes[at] == 0xff).ok_or("a nop has no byte form")?;
+        let opcode = bytes
+            .iter()
+            .position(|&byte| byte >= 0xfe)
+            .filter(|&at| bytes[at] == 0xff)
+            .ok_or("a nop has no byte form")?;
         bytes.splice(opcode..=opcode, [0x0f, 0x1f]);
         return Ok(bytes);
     }
     let bytes = keystone::encode(Engine::X86_64, &format!("{mnemonic} {operands}"))?;
     let confirmed = with_detail(Isa::X86_64, &bytes, 0, |insn, detail| {
         let arch = detail.arch_detail();
-        let decoded = arch.x86().and_then(|x86| x86.operands().last()).map(|last| (last.op_type, usize::from(last.size)));
+        let decoded = arch
+            .x86()
+            .and_then(|x86| x86.operands().last())
+            .map(|last| (last.op_type, usize::from(last.size)));
         let same_immediate = match (immediate, decoded) {
             (Some((wanted, size)), Some((X86OperandType::Imm(found), width))) => {
                 let width = width.clamp(1, size);
@@ -261,9 +343,13 @@ fn move_absolute(operands: &[Operand], memory: &Memory) -> Encoded<Piece> {
         "ax" if plain => vec![0x66, 0xa1 + direction],
         "eax" if plain => vec![0xa1 + direction],
         "rax" if plain => vec![0x48, 0xa1 + direction],
-        _ => refuse!("only the accumulator can use a 64-bit address; for a label's address, write `offset label`"),
+        _ => refuse!(
+            "only the accumulator can use a 64-bit address; for a label's address, write `offset label`"
+        ),
     };
-    let form = Form::new(head.len() + 8, move |_, to| Ok([&head[..], &to[0].to_le_bytes()].concat()));
+    let form = Form::new(head.len() + 8, move |_, to| {
+        Ok([&head[..], &to[0].to_le_bytes()].concat())
+    });
     Ok(Piece::late(vec![memory.displacement.clone()], vec![form]))
 }
 
@@ -277,7 +363,11 @@ fn fill_holes(mut bytes: Vec<u8>, holes: Vec<Hole>, absolute: bool) -> Encoded<P
         let is_marker = |window: &[u8]| window == hole.marker;
         // An immediate ends the instruction, and a displacement comes before it.
         let is_immediate = hole.marker[0] == IMMEDIATE_MARKER as u8;
-        let offset = if is_immediate { windows.rposition(is_marker) } else { windows.position(is_marker) };
+        let offset = if is_immediate {
+            windows.rposition(is_marker)
+        } else {
+            windows.position(is_marker)
+        };
         let offset = offset.ok_or("this operand must be a constant that is known at this point")?;
         if absolute && !is_immediate {
             bytes[offset - 1] = 0x25;
@@ -289,7 +379,11 @@ fn fill_holes(mut bytes: Vec<u8>, holes: Vec<Hole>, absolute: bool) -> Encoded<P
         let mut bytes = bytes.clone();
         for ((hole, &offset), &value) in holes.iter().zip(&offsets).zip(values) {
             let size = hole.marker.len();
-            let value = if hole.from_rip { value.wrapping_sub(at + bytes.len() as i64) } else { value };
+            let value = if hole.from_rip {
+                value.wrapping_sub(at + bytes.len() as i64)
+            } else {
+                value
+            };
             if hole.signed {
                 signed_field(value, 8 * size as u32, 1)?;
             }

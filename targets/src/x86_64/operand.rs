@@ -25,23 +25,42 @@ pub(super) struct Memory {
 /// The bytes in a general register.
 pub(super) fn general_size(name: &str) -> Option<usize> {
     const WORDS: [&str; 8] = ["ax", "cx", "dx", "bx", "sp", "bp", "si", "di"];
-    const BYTES: [&str; 12] = ["al", "cl", "dl", "bl", "ah", "ch", "dh", "bh", "spl", "bpl", "sil", "dil"];
+    const BYTES: [&str; 12] = [
+        "al", "cl", "dl", "bl", "ah", "ch", "dh", "bh", "spl", "bpl", "sil", "dil",
+    ];
     let extended = |suffix| {
-        let digits = name.strip_prefix('r').and_then(|rest| rest.strip_suffix(suffix));
+        let digits = name
+            .strip_prefix('r')
+            .and_then(|rest| rest.strip_suffix(suffix));
         matches!(digits.map(str::parse), Some(Ok(8..16u8)))
     };
-    let classic = |prefix| name.strip_prefix(prefix).is_some_and(|rest| WORDS.contains(&rest));
-    let sizes = [(8, classic("r") || extended("")), (4, classic("e") || extended("d")), (2, classic("") || extended("w")), (1, BYTES.contains(&name) || extended("b"))];
-    sizes.into_iter().find_map(|(size, matches)| matches.then_some(size))
+    let classic = |prefix| {
+        name.strip_prefix(prefix)
+            .is_some_and(|rest| WORDS.contains(&rest))
+    };
+    let sizes = [
+        (8, classic("r") || extended("")),
+        (4, classic("e") || extended("d")),
+        (2, classic("") || extended("w")),
+        (1, BYTES.contains(&name) || extended("b")),
+    ];
+    sizes
+        .into_iter()
+        .find_map(|(size, matches)| matches.then_some(size))
 }
 
 fn register(text: &str) -> Option<String> {
     let name = text.trim().to_ascii_lowercase();
-    let numbered = |family| name.strip_prefix(family).is_some_and(|digits| digits.parse::<u8>().is_ok_and(|n| n < 32));
+    let numbered = |family| {
+        name.strip_prefix(family)
+            .is_some_and(|digits| digits.parse::<u8>().is_ok_and(|n| n < 32))
+    };
     let known = general_size(&name).is_some()
         || ["rip", "cs", "ds", "es", "fs", "gs", "ss", "st"].contains(&name.as_str())
         || matches!(name.as_bytes(), [b's', b't', b'(', b'0'..=b'7', b')'])
-        || ["xmm", "ymm", "zmm", "mm", "cr", "dr"].into_iter().any(numbered);
+        || ["xmm", "ymm", "zmm", "mm", "cr", "dr"]
+            .into_iter()
+            .any(numbered);
     known.then_some(name)
 }
 
@@ -56,7 +75,9 @@ impl Operand {
         if let Some(name) = register(text) {
             return Ok(Operand::Register(name));
         }
-        if text.starts_with(['%', '$']) && text[1..].starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        if text.starts_with(['%', '$'])
+            && text[1..].starts_with(|c: char| c.is_ascii_alphanumeric())
+        {
             refuse!("this looks like AT&T syntax, and only Intel syntax is read");
         }
         if let Some(value) = after("offset", text) {
@@ -68,12 +89,21 @@ impl Operand {
             Some(rest) => (format!("{} ptr ", word.to_ascii_lowercase()), rest),
             None => (String::new(), text),
         };
-        let (segment, text) = match text.split_once(':').map(|(name, rest)| (register(name.trim_start_matches('[')), rest)) {
+        let (segment, text) = match text
+            .split_once(':')
+            .map(|(name, rest)| (register(name.trim_start_matches('[')), rest))
+        {
             Some((Some(name), rest)) => (name + ":", rest),
             _ => (String::new(), text),
         };
         let bare = size.is_empty() && segment.is_empty() && !text.contains('[');
-        let mut memory = Memory { size, segment, registers: Vec::new(), displacement: Expr::Number(0), bare };
+        let mut memory = Memory {
+            size,
+            segment,
+            registers: Vec::new(),
+            displacement: Expr::Number(0),
+            bare,
+        };
         if bare {
             memory.displacement = reader.expression(text)?;
             if memory.displacement.addresses() == 0 {
@@ -97,7 +127,11 @@ impl Memory {
                 (register(a).map(|name| (name, b))).or_else(|| Some((register(b)?, a)))
             });
             if let Some(name) = register(body) {
-                let place = self.registers.iter().take_while(|known| !known.contains('*')).count();
+                let place = self
+                    .registers
+                    .iter()
+                    .take_while(|known| !known.contains('*'))
+                    .count();
                 self.registers.insert(place, name);
             } else if let Some((name, scale)) = scaled {
                 match reader.constant(scale)? {
@@ -112,16 +146,24 @@ impl Memory {
                 displacement.extend(["+", body]);
             }
         }
-        self.displacement = Expr::binary("+", self.displacement.clone(), reader.expression(&displacement)?)?;
+        self.displacement = Expr::binary(
+            "+",
+            self.displacement.clone(),
+            reader.expression(&displacement)?,
+        )?;
         match &mut self.registers[..] {
             [] | [_] => {}
-            [base, index] if base.contains('*') || base == "rip" || index.starts_with("rip") => refuse!("this address cannot be encoded"),
+            [base, index] if base.contains('*') || base == "rip" || index.starts_with("rip") => {
+                refuse!("this address cannot be encoded")
+            }
             // The stack pointer cannot be an index.
             [base, index] if index == "rsp" => std::mem::swap(base, index),
             [_, _] => {}
             _ => refuse!("an address has at most two registers"),
         }
-        if self.registers.iter().skip(1).any(|name| name == "rsp") || self.registers.iter().any(|name| name.starts_with("rsp*")) {
+        if self.registers.iter().skip(1).any(|name| name == "rsp")
+            || self.registers.iter().any(|name| name.starts_with("rsp*"))
+        {
             refuse!("rsp cannot be an index");
         }
         Ok(())
