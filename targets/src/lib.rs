@@ -18,8 +18,10 @@ pub use decode::{Flow, Instruction, decode, disassemble, unreliable_instruction}
 mod isa;
 pub use isa::{Isa, UnknownIsa};
 
+pub mod branch;
 pub mod dart;
 mod ocaml;
+pub mod plan;
 pub use ocaml::OcamlAbi;
 
 pub mod frames;

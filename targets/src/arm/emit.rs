@@ -112,7 +112,7 @@ impl Emitter for Arm {
         Ok(through_ip("bx", target))
     }
 
-    fn lazy_deopt_call(&self, target: u64) -> Sequence {
+    fn lazy_deopt_call(&self, _address: u64, target: u64) -> Sequence {
         through_ip("blx", target)
     }
 }

@@ -1,10 +1,13 @@
 //! 32-bit ARM.
 
 pub(crate) mod assembler;
+pub(crate) mod branch;
 pub(crate) mod emit;
 pub(crate) mod flow;
 pub(crate) mod frames;
+mod lift;
 pub(crate) mod ocaml;
+mod patterns;
 pub(crate) mod registers;
 pub(crate) mod relocations;
 pub(crate) mod thumb;

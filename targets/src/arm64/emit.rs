@@ -121,7 +121,7 @@ impl Emitter for Arm64 {
         Ok(through_x16("br", target))
     }
 
-    fn lazy_deopt_call(&self, target: u64) -> Sequence {
+    fn lazy_deopt_call(&self, _address: u64, target: u64) -> Sequence {
         through_x16("blr", target)
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Conventions;
-use crate::{Isa, Reg};
+use crate::{AsmError, Isa, Reg};
 
 /// Assembly text that must come out at an exact size. It defines no labels and ends in a newline,
 /// so it can be spliced into a function any number of times.
@@ -33,6 +33,13 @@ impl Sequence {
             sequence: self.clone(),
             emitted,
         })
+    }
+
+    /// The bytes of the sequence alone at `address`, with their size checked.
+    pub fn assemble(&self, isa: Isa, address: u64) -> Result<Vec<u8>, EmitError> {
+        let bytes = crate::assemble(isa, &self.text, address, &mut |_| None)?.bytes;
+        self.check_size(bytes.len() as u64)?;
+        Ok(bytes)
     }
 
     /// This sequence followed by `next`.
@@ -127,6 +134,8 @@ pub enum EmitError {
     },
     #[error("this sequence must be {} bytes but came out as {emitted}:\n{sequence}", sequence.size)]
     WrongSize { sequence: Sequence, emitted: u64 },
+    #[error(transparent)]
+    Assembly(#[from] AsmError),
 }
 
 /// One ISA's generators, in the dialect of 2013. [`emitter`](super::emitter) gives them.
@@ -162,8 +171,8 @@ pub trait Emitter: Sync {
     /// reads it from `target_slot` of the pool in [`Conventions::entry_pool`].
     fn entry_jump(&self, target: u64, target_slot: u32) -> Result<Sequence, EmitError>;
 
-    /// The call that is written over a return address. Its size does not depend on `target`.
-    fn lazy_deopt_call(&self, target: u64) -> Sequence;
+    /// The call to `target` that is written over the return address `address`. Its size is fixed.
+    fn lazy_deopt_call(&self, address: u64, target: u64) -> Sequence;
 
     /// Loads a slot into `register` in the usual form, changing no other register.
     fn pool_load(&self, register: Reg, index: u32) -> Result<Sequence, EmitError> {

@@ -3,11 +3,40 @@
 
 mod conventions;
 mod emit;
+mod listing;
+pub(crate) mod matching;
+pub(crate) mod op;
+mod patchers;
+mod site;
+#[cfg(test)]
+mod tests;
 
 pub use conventions::{Conventions, PoolLayout};
 pub use emit::{CallKind, Counter, EmitError, Emitter, PoolForm, Sequence};
+pub use listing::{Listing, find_sites};
+pub use patchers::{Pool, lazy_deopt, swap_entry};
+pub use site::{Call, EdgeCounter, PoolLoad, Site};
 
 use crate::{Isa, arm, arm64, x86_64};
+
+/// A generation of the VM. Both are matched; only the first is generated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+pub enum Dialect {
+    /// ARM and x86-64 as of 2013, and ARM64 as of 2014.
+    #[default]
+    #[serde(rename = "dart-2013")]
+    Dart2013,
+    /// Dart 3, compiled just in time or ahead of time.
+    #[serde(rename = "dart-3")]
+    Dart3,
+}
+
+impl Dialect {
+    /// How this dialect reaches the pool on `isa`.
+    pub fn pool(self, isa: Isa) -> PoolLayout {
+        matching::patterns(isa).pool(self)
+    }
+}
 
 /// The generators for `isa`.
 pub fn emitter(isa: Isa) -> &'static dyn Emitter {

@@ -119,7 +119,10 @@ impl Emitter for X86_64 {
         Ok(load.then(Sequence::statement(3, "jmp r11")))
     }
 
-    fn lazy_deopt_call(&self, target: u64) -> Sequence {
-        Sequence::statement(5, format!("call {target:#x}"))
+    fn lazy_deopt_call(&self, address: u64, target: u64) -> Sequence {
+        Sequence::statement(
+            5,
+            format!("call .{:+}", target.wrapping_sub(address) as i64),
+        )
     }
 }
