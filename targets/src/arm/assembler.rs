@@ -183,7 +183,7 @@ fn pc_relative(
         Some(_) if stem != "ldr" => refuse!("only ldr takes `=value`"),
         Some(value) => {
             let value = reader.expression(value)?;
-            if let (Expr::Number(known), Some(0..13 | 14)) = (&value, first) {
+            if let (Expr::Number(known), Some(0..=12 | 14)) = (&value, first) {
                 let suffix = if code == ALWAYS {
                     ""
                 } else {

@@ -273,17 +273,22 @@ impl Layout {
         })
     }
 
-    /// Bytes that no whole nop fits stay zero.
+    /// Bytes that no whole nop fits are those that llvm-mc leaves.
     fn nops(&self, out: &mut [u8], thumb: bool, longest: usize) {
         match self.isa {
             Isa::Arm if thumb => repeat(out, &arm::thumb::narrow(0xbf00)),
-            Isa::Arm => repeat(out, &word(0xe320_f000)),
+            Isa::Arm => {
+                repeat(out, &word(0xe320_f000));
+                if out.len() % 4 == 3 {
+                    out[out.len() - 1] = 0xa0;
+                }
+            }
             Isa::Arm64 => {
                 let odd = out.len() % 4;
                 repeat(&mut out[odd..], &word(0xd503_201f));
             }
             Isa::X86_64 => {
-                let longest = if longest == 0 { 10 } else { longest.min(15) };
+                let longest = if longest == 0 { 15 } else { longest.min(15) };
                 let (whole, rest) = out.split_at_mut(out.len() / longest * longest);
                 repeat(whole, &x86_64::assembler::nop(longest));
                 rest.copy_from_slice(&x86_64::assembler::nop(rest.len()));

@@ -106,6 +106,18 @@ pub(crate) fn instruction(reader: &mut Reader, mut text: &str) -> Encoded<Piece>
             ],
             Some(opcodes),
         ) => Ok(branch(&prefixes, opcodes, target.clone())),
+        ("int", [Operand::Immediate(Expr::Number(3))], _) => fixed(&[0xcc]),
+        ("pushf", [], _) => fixed(&[0x9c]),
+        ("popf", [], _) => fixed(&[0x9d]),
+        ("xchg", [Operand::Register(a), Operand::Register(b)], _)
+            if !is_accumulator(a) && !is_accumulator(b) =>
+        {
+            general(
+                &prefixes,
+                "xchg",
+                &[b, a].map(|name| Operand::Register(name.clone())),
+            )
+        }
         ("endbr64", [], _) => fixed(&[0xf3, 0x0f, 0x1e, 0xfa]),
         ("push", [Operand::Immediate(Expr::Number(value))], _) => {
             match (i8::try_from(*value), i32::try_from(*value)) {
@@ -261,6 +273,13 @@ fn general(prefixes: &Prefixes, mnemonic: &str, operands: &[Operand]) -> Encoded
         &texts.join(", "),
         immediate.map(|value| (value, size)),
     )?;
+    if matches!(operands, [Operand::Register(_), Operand::Immediate(_)]) && immediate.is_none() {
+        bytes = without_accumulator_form(bytes);
+    }
+    // Keystone drops this override.
+    if texts.iter().any(|text| text.contains("ds:[")) && bytes[0] != 0x3e {
+        bytes.insert(0, 0x3e);
+    }
     // llvm-mc puts `lock` and `notrack` after the prefixes that operands bring.
     let late_prefix = matches!(prefixes.bytes[..], [0xf0 | 0x3e]);
     let at = if late_prefix {
@@ -270,6 +289,20 @@ fn general(prefixes: &Prefixes, mnemonic: &str, operands: &[Operand]) -> Encoded
     };
     bytes.splice(at..at, prefixes.bytes.iter().copied());
     fill_holes(bytes, holes, absolute)
+}
+
+fn is_accumulator(name: &str) -> bool {
+    matches!(name, "ax" | "eax" | "rax")
+}
+
+/// llvm-mc does not use the accumulator's short form for an immediate that it does not yet know.
+fn without_accumulator_form(mut bytes: Vec<u8>) -> Vec<u8> {
+    let at = usize::from(matches!(bytes[0], 0x48 | 0x66));
+    if bytes[at] & 0xc7 == 0x05 {
+        let operation = bytes[at] & 0x38;
+        bytes.splice(at..=at, [0x81, 0xc0 | operation]);
+    }
+    bytes
 }
 
 fn legacy_prefix_count(bytes: &[u8]) -> usize {

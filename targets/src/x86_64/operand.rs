@@ -56,7 +56,10 @@ fn register(text: &str) -> Option<String> {
             .is_some_and(|digits| digits.parse::<u8>().is_ok_and(|n| n < 32))
     };
     let known = general_size(&name).is_some()
-        || ["rip", "cs", "ds", "es", "fs", "gs", "ss", "st"].contains(&name.as_str())
+        || [
+            "rip", "riz", "eiz", "cs", "ds", "es", "fs", "gs", "ss", "st",
+        ]
+        .contains(&name.as_str())
         || matches!(name.as_bytes(), [b's', b't', b'(', b'0'..=b'7', b')'])
         || ["xmm", "ymm", "zmm", "mm", "cr", "dr"]
             .into_iter()
