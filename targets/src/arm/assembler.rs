@@ -150,6 +150,14 @@ fn pc_relative(
         .into_iter()
         .find_map(form_of);
     if let Some((stem, code)) = form {
+        if stem == "blx"
+            && reader
+                .expression(last.trim_start_matches('#'))?
+                .constant()
+                .is_some()
+        {
+            refuse!("blx needs a label or a register");
+        }
         let target = reader.target(last, bias)?;
         return Ok(Some(match (stem, registers.len(), first) {
             ("b" | "bl" | "blx", 0, _) if state.thumb => {

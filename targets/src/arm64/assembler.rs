@@ -138,7 +138,10 @@ fn pc_relative(reader: &mut Reader, mnemonic: &str, operands: &[&str]) -> Encode
 }
 
 fn literal(reader: &mut Reader, mnemonic: &str, into: &str, from: &str) -> Encoded<Piece> {
-    let into = reader.register_name(into);
+    let into = match into.strip_prefix('#') {
+        Some(operation) => format!("#{:#x}", reader.constant(operation)?),
+        None => reader.register_name(into),
+    };
     let target = match from.strip_prefix('=') {
         None => reader.target(from, 0)?,
         Some(value) => {

@@ -184,13 +184,19 @@ impl Layout {
         Ok(bytes)
     }
 
+    /// llvm-mc leaves a branch to a global label to the linker, in its longest form.
+    fn is_for_the_linker(&self, late: &Late) -> bool {
+        late.branch
+            && matches!(late.values[..], [Expr::Symbol(target)] if self.symbols[target].global)
+    }
+
     /// Moves each piece that does not fit on to its next form. Returns the line of one that did.
     fn grow(&self, items: &mut [Placed]) -> Option<usize> {
         let mut grown = None;
         for Placed { item, address, .. } in items {
             if let Content::Code(Piece::Late(late)) = &mut item.content
                 && late.forms.len() > 1
-                && self.encode(late, *address).is_err()
+                && (self.is_for_the_linker(late) || self.encode(late, *address).is_err())
             {
                 late.forms.remove(0);
                 grown = Some(item.line);

@@ -276,8 +276,12 @@ fn general(prefixes: &Prefixes, mnemonic: &str, operands: &[Operand]) -> Encoded
     if matches!(operands, [Operand::Register(_), Operand::Immediate(_)]) && immediate.is_none() {
         bytes = without_accumulator_form(bytes);
     }
-    // Keystone drops this override.
-    if texts.iter().any(|text| text.contains("ds:[")) && bytes[0] != 0x3e {
+    // Keystone drops this override; llvm-mc does so only for string instructions.
+    let on_strings = mnemonic.len() == 5
+        && ["movs", "cmps", "lods", "outs"]
+            .iter()
+            .any(|stem| mnemonic.starts_with(stem));
+    if texts.iter().any(|text| text.contains("ds:[")) && bytes[0] != 0x3e && !on_strings {
         bytes.insert(0, 0x3e);
     }
     // llvm-mc puts `lock` and `notrack` after the prefixes that operands bring.

@@ -61,7 +61,7 @@ fn register(text: &str) -> Option<String> {
         ]
         .contains(&name.as_str())
         || matches!(name.as_bytes(), [b's', b't', b'(', b'0'..=b'7', b')'])
-        || ["xmm", "ymm", "zmm", "mm", "cr", "dr"]
+        || ["r", "xmm", "ymm", "zmm", "mm", "cr", "dr"]
             .into_iter()
             .any(numbered);
     known.then_some(name)

@@ -1,3 +1,4 @@
+.cfi_sections .debug_frame
 .text
 .type start, @function
 start: .cfi_startproc

@@ -17,3 +17,4 @@ far: beq 1b; b 1b; ldr r0, value; bl in_arm
 .p2align 2
 .type in_arm, %function
 in_arm: bl start; blx start; bx lr
+.thumb @ llvm-mc pads with the nops of the last mode
