@@ -116,6 +116,8 @@ fn bytes_are_those_of_llvm_mc(#[case] isa: Isa, #[case] name: &str) {
 #[case(Isa::Arm, "add r0, r0, #0x101", "operands")]
 #[case(Isa::Arm, "mov r0, #0x100000001", "32 bits")]
 #[case(Isa::Arm, "mov r0, import", "operands")]
+#[case(Isa::Arm, "movt r0, import", "operands")]
+#[case(Isa::Arm, "! r0", "not an instruction")]
 #[case(Isa::Arm, "movw r0, #0x10000", "operands")]
 #[case(Isa::Arm, "ldr r0, [r1, #4096]", "operands")]
 #[case(Isa::Arm64, "ldp x0, x0, [sp]", "operands")]

@@ -3,7 +3,7 @@
 use super::thumb;
 use crate::assemble::expr::Expr;
 use crate::assemble::keystone::{self, Engine};
-use crate::assemble::operands::{CONDITIONS, Template, condition, fill, hex, split};
+use crate::assemble::operands::{CONDITIONS, Template, condition, fill, hex, opposite, split};
 use crate::assemble::piece::{Encoded, Form, Piece, refuse, signed_field, within_reach, word};
 use crate::assemble::reader::Reader;
 
@@ -69,17 +69,16 @@ impl State {
             refuse!("the immediate does not fit in 32 bits");
         }
         self.encode(&fill(text, values)).or_else(|refusal| {
-            let opposite = OPPOSITES.iter().find_map(|&(a, b, less)| {
-                let swapped = |from, to| Some(format!("{to}{}", text.strip_prefix(from)?));
-                Some((swapped(a, b).or_else(|| swapped(b, a))?, less))
-            });
-            match (opposite, values) {
-                (Some((opposite, less)), [value])
-                    if text.matches('#').count() == 1 && text.ends_with(", #%") =>
-                {
-                    self.encode(&fill(&opposite, &[(-value - less) & 0xffff_ffff]))
-                        .map_err(|_| refusal)
-                }
+            let other = OPPOSITES
+                .iter()
+                .find_map(|&(a, b, less)| Some((opposite(text, [a, b])?, less)));
+            match (other, values) {
+                (Some((other, less)), [value]) => self
+                    .encode(&fill(
+                        &other,
+                        &[value.wrapping_neg().wrapping_sub(less) & 0xffff_ffff],
+                    ))
+                    .map_err(|_| refusal),
                 _ => Err(refusal),
             }
         })

@@ -2,7 +2,7 @@
 
 use crate::assemble::expr::Expr;
 use crate::assemble::keystone::{self, Engine};
-use crate::assemble::operands::{Template, condition, fill, modifier, split};
+use crate::assemble::operands::{Template, condition, fill, modifier, opposite, split};
 use crate::assemble::piece::{Encoded, Form, Piece, refuse, signed_field, word};
 use crate::assemble::reader::Reader;
 
@@ -38,7 +38,14 @@ pub(crate) fn instruction(reader: &mut Reader, mnemonic: &str, operands: &str) -
     if let Some(bits) = recent(reader, mnemonic, &operands)? {
         return Ok(word(bits).into());
     }
-    Template::read(reader, mnemonic, &operands)?.piece(|text, values| encode(&fill(text, values)))
+    Template::read(reader, mnemonic, &operands)?.piece(|text, values| {
+        // Like llvm-mc, turns `sub sp, sp, #-4096` into `add sp, sp, #4096`.
+        let other = opposite(text, ["add", "sub"]).or_else(|| opposite(text, ["cmp", "cmn"]));
+        match (values, other) {
+            (&[value @ -0xff_f000..0], Some(other)) => encode(&fill(&other, &[-value])),
+            _ => encode(&fill(text, values)),
+        }
+    })
 }
 
 fn encode(text: &str) -> Encoded {

@@ -69,7 +69,12 @@ pub(crate) fn encode(engine: Engine, text: &str) -> Encoded {
 
 fn ask(keystone: &Keystone, text: &str) -> Encoded {
     let plain = |byte: u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
-    if text.len() > MAX_INSTRUCTION_TEXT || !text.bytes().all(plain) {
+    // Keystone loops for ever on a statement that starts with punctuation.
+    let has_mnemonic = |line: &str| line.starts_with(|c: char| c.is_ascii_alphabetic());
+    if !text.lines().all(has_mnemonic)
+        || text.len() > MAX_INSTRUCTION_TEXT
+        || !text.bytes().all(plain)
+    {
         refuse!("this is not an instruction");
     }
     match keystone.asm(text.to_owned(), 0) {

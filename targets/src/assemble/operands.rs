@@ -105,6 +105,12 @@ impl Template {
                 Ok(value) if floating || operand.contains('.') => {
                     template.text += &format!("#{}", hex_float(value))
                 }
+                // Keystone crashes on a name here.
+                _ if index > 0
+                    && (mnemonic.starts_with("movw") || mnemonic.starts_with("movt")) =>
+                {
+                    template.operand(reader, &format!("#{operand}"))?;
+                }
                 _ => template.operand(reader, operand)?,
             }
         }
@@ -149,7 +155,7 @@ impl Template {
 
     fn value(&mut self, reader: &mut Reader, text: &str) -> Encoded<()> {
         let value = match modifier(text) {
-            None if text.trim() == "-0" => {
+            None if text.trim() == "-0" && self.text.contains('[') => {
                 // ARM encodes the sign of a zero offset.
                 self.text.pop();
                 self.text += "-0x0";
@@ -211,4 +217,12 @@ pub(crate) fn fill(text: &str, values: &[i64]) -> String {
         .split('%')
         .map(|part| part.to_owned() + &values.next().map_or(String::new(), |&value| hex(value))))
     .collect()
+}
+
+/// A template's text with its mnemonic's stem swapped for the other of `pair`, if it ends in its
+/// only immediate.
+pub(crate) fn opposite(text: &str, pair: [&str; 2]) -> Option<String> {
+    let swapped = |from, to| Some(format!("{to}{}", text.strip_prefix(from)?));
+    let swapped = swapped(pair[0], pair[1]).or_else(|| swapped(pair[1], pair[0]))?;
+    (text.matches('#').count() == 1 && text.ends_with(", #%")).then_some(swapped)
 }

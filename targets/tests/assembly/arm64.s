@@ -5,7 +5,7 @@ stp x29, x30, [sp, #-32]!; ldp x19, lr, [sp], #32; mov fp, sp; stp xzr, xzr, [sp
 mov x0, #10; mov x0, 10; MOV X0, #SIZE; mov x0, SIZE; mov x0, #-1; mov w0, #-10; mov x0, #0x10000; mov x0, #0xffffffff
 mov w0, #0xffffffff; mov x0, #0x5555555555555555; mov x0, #0xffff0000ffffffff; mov x0, #1 << 40; mov w0, #0x80000000
 movz x0, #10, lsl #16; movk x0, #0xbeef, lsl 48; movn w0, #0; mov x0, xzr; mov w0, w1; mov sp, x0
-add x0, x0, #4095; add sp, sp, #1, lsl #12; sub sp, sp, #8192; add x0, x0, #-16; sub x0, x0, #-4; cmp x0, #-1; cmp w0, #10
+add x0, x0, #4095; add sp, sp, #1, lsl #12; sub sp, sp, #8192; add x0, x0, #-16; sub x0, x0, #-4; cmp x0, #-1; cmp w0, #10; sub sp, sp, #-4096
 add x0, x1, x2, lsl #3; add x0, x1, w2, sxtw #2; add x0, sp, x1; neg x0, x1; and x0, x0, #-16; and w0, w0, #~7; tst x0, #1
 orr x0, x0, #0xff00; eor x0, x0, x1; bic x0, x0, #7; lsl x0, x1, #10; asr x0, x0, #63; ubfx x0, x1, #10, #12; sxtw x0, w1
 mul x0, x1, x2; madd x0, x1, x2, x3; sdiv x0, x1, x2; csel x0, x1, x2, lt; cset w0, eq; cinc x0, x0, ne; ccmp x0, #10, #4, ne
