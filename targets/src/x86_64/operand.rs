@@ -61,10 +61,12 @@ fn register(text: &str) -> Option<String> {
         ]
         .contains(&name.as_str())
         || matches!(name.as_bytes(), [b's', b't', b'(', b'0'..=b'7', b')'])
-        || ["r", "xmm", "ymm", "zmm", "mm", "cr", "dr"]
+        || ["xmm", "ymm", "zmm", "mm", "cr", "dr"]
             .into_iter()
             .any(numbered);
-    known.then_some(name)
+    // Keystone refuses the registers that APX adds, which is better than taking them for imports.
+    let from_apx = matches!(name.strip_prefix('r').map(str::parse), Some(Ok(16..32u8)));
+    (known || from_apx).then_some(name)
 }
 
 /// What follows `keyword`, if `text` starts with it in any case.

@@ -21,7 +21,7 @@ mov eax, offset value; mov rax, offset import; movabs rax, offset value; cmp rax
 call import; call import@PLT; call start; call rax; call r11; call [rax + 8]; jmp rax; jmp import; jne import
 1: jmp 1b; jz 1f; jnae 1b; jmp short 1f; {disp32} jmp 1f; {disp32} je 1f; loop 1b; jrcxz 1f; jmp start; jmp exported
 1: {disp32} mov rax, [r15 + 7]; {disp32} mov rax, [rax]; {disp8} mov rax, [rax]
-exported:
+exported: r1: lea rax, [rip + r1]
 nop; nop dword ptr [rax]; nop dword ptr [rax + rax*1 + 0]; nop word ptr [rax + rax + 8]; nop word ptr cs:[rax + rax + 512]; {disp8} nop dword ptr [rax + rax]
 xchg ax, ax; xchg rax, rbx; xchg rcx, rbx; xchg [rax], rbx; xchg eax, eax; int3; int 3; int 0x80; ud2; hlt; pause; mfence; syscall; cpuid; endbr64
 lock cmpxchg [rdi], rsi; lock xadd dword ptr [rdi], eax; lock add word ptr [rax], 1; lock; inc qword ptr [rax]; rep stosq; rep movsb; rep ret; notrack jmp rax
