@@ -3,6 +3,8 @@
 mod class;
 mod native;
 pub(crate) mod print;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 use serde::Serialize;

@@ -12,6 +12,8 @@ mod place;
 mod relocate;
 mod stack_maps;
 mod stubs;
+#[cfg(test)]
+mod tests;
 mod unwind;
 
 use std::path::Path;

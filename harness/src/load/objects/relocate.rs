@@ -282,7 +282,8 @@ impl<'a, 'i> Linker<'a, 'i> {
         in_table: bool,
     ) -> Result<()> {
         let object = &self.objects[file];
-        let type_name = r_to_str(entry.r_type, object.machine);
+        let type_name = r_to_str(entry.r_type, object.machine).trim_start_matches("R_");
+        let type_name = format_args!("R_{type_name}");
         let Some(relocation) = Relocation::of(object.isa, entry.r_type) else {
             bail!("unsupported relocation {type_name} (type {})", entry.r_type);
         };
