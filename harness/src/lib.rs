@@ -1,12 +1,16 @@
 //! Checks the stack maps and code patches of JITs and compilers on ARM, ARM64 and x86-64.
 
+mod check;
 mod error;
 mod formats;
 mod image;
 mod input;
 mod load;
+mod machine;
 mod maps;
 mod number;
+mod report;
+mod runtime;
 mod text;
 
 pub use error::Error;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use jitrig_targets::{Isa, Reg, RegSet};
 
-use crate::error::{Result, bail};
+use crate::error::{Context, Result, bail};
 use crate::formats::dwarf_lines::LineTable;
 pub(crate) use maps::{
     Derived, FrameRule, Location, MapRules, MissingRecord, Safepoint, Saved, UnwindRow,
@@ -26,6 +26,8 @@ pub(crate) struct Image {
     pub symbols: Symbols,
     /// Import n is called at [`layout::import_address`]`(n)`.
     pub imports: Vec<String>,
+    /// Defined functions that trap like imports: the address, and the import.
+    pub overrides: Vec<(u64, usize)>,
     pub safepoints: Vec<Safepoint>,
     pub rules: MapRules,
     /// Sorted and disjoint. Used where a safepoint has no frame rule of its own.
@@ -113,6 +115,7 @@ impl Image {
             segments: Vec::new(),
             symbols: Symbols::default(),
             imports: Vec::new(),
+            overrides: Vec::new(),
             safepoints: Vec::new(),
             rules: MapRules::STRICT,
             unwind: Vec::new(),
@@ -147,6 +150,41 @@ impl Image {
             kind: SymbolKind::Import,
         });
         Ok(address)
+    }
+
+    /// Makes calls to `name`, if the image defines it, go to the runtime instead.
+    pub fn override_function(&mut self, name: &str) {
+        let defined = self
+            .symbols
+            .named(name)
+            .filter(|symbol| matches!(symbol.kind, SymbolKind::Function { .. }));
+        if let Some(function) =
+            defined.filter(|_| !self.imports.iter().any(|import| import == name))
+        {
+            self.overrides.push((function.address, self.imports.len()));
+            self.imports.push(name.to_owned());
+        }
+    }
+
+    /// The address to call for the entry `name`.
+    pub fn entry_point(&self, name: &str) -> Result<u64> {
+        let symbol = self.symbols.require(name).at("the entry")?;
+        if !self
+            .segment_at(symbol.address)
+            .is_some_and(|segment| segment.access.execute)
+        {
+            bail!("the entry `{name}` is not code that is defined here");
+        }
+        Ok(symbol.entry())
+    }
+
+    /// `value`, signed or not, as a word.
+    pub fn word_for(&self, value: i64) -> Result<u64> {
+        let (abi, word) = (self.isa.abi(), value as u64);
+        if abi.truncate(word) != word && abi.signed(word) != value {
+            bail!("{value} does not fit in a word of {}", self.isa);
+        }
+        Ok(abi.truncate(word))
     }
 
     /// The first page boundary past every segment, where more can be loaded.

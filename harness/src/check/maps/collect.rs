@@ -1,0 +1,296 @@
+//! Really moves every live object, each by a different distance, and unmaps the old pages.
+
+use std::ops::Range;
+
+use super::heap::{Object, Value, stride};
+use super::violation::Cause;
+use super::walk::Place;
+use super::{Guest, Halt};
+use crate::image::layout::PAGE;
+use crate::machine::{HEAP_BYTES, read_word, write_word};
+use crate::runtime::{Field, Runtime};
+
+const UNMARKED: u64 = 0;
+const MARKED: u64 = 1;
+/// Limits on the holes that are left for derived pointers to fall into.
+const MAX_HOLES: usize = 8;
+const MAX_HOLE_BYTES: u64 = 1 << 20;
+
+/// Its vectors are kept from move to move.
+#[derive(Default)]
+pub(super) struct Collector {
+    pub live_objects: u64,
+    pub live_bytes: u64,
+    /// By object: `UNMARKED`, `MARKED`, and then its new address.
+    forward: Vec<u64>,
+    pending: Vec<usize>,
+    /// Each word outside the heap that moves with an object, and that object.
+    outside: Vec<(Place, usize)>,
+    /// Each such word in the heap: its holder, its offset there, and its target.
+    inside: Vec<(u32, u32, u32)>,
+    copy: Vec<u8>,
+}
+
+impl Collector {
+    #[inline]
+    fn reach(&mut self, object: usize) {
+        if self.forward[object] == UNMARKED {
+            self.forward[object] = MARKED;
+            self.pending.push(object);
+        }
+    }
+
+    pub fn is_live(&self, object: usize) -> bool {
+        self.forward[object] != UNMARKED
+    }
+}
+
+impl Guest<'_> {
+    /// Finds the live objects and checks their fields. `healed` are further pointers to keep valid.
+    pub(super) fn mark(&mut self, runtime: &dyn Runtime, healed: &[Place]) -> Result<(), Halt> {
+        let mut collector = std::mem::take(&mut self.visitor.collector);
+        let marked = self.mark_with(&mut collector, runtime, healed);
+        self.visitor.collector = collector;
+        marked
+    }
+
+    fn mark_with(
+        &self,
+        gc: &mut Collector,
+        runtime: &dyn Runtime,
+        healed: &[Place],
+    ) -> Result<(), Halt> {
+        let (heap, memory) = (&self.heap, self.machine.memory());
+        gc.forward.clear();
+        gc.forward.resize(heap.objects.len(), UNMARKED);
+        gc.pending.clear();
+        gc.outside.clear();
+        gc.inside.clear();
+        let referent = |word: u64, holder: &dyn Fn() -> String| match heap.classify(memory, word) {
+            Value::Object(index) => Ok(Some(index)),
+            Value::Fixed => Ok(None),
+            _ if self.plan.tolerates_bad_roots => Ok(None),
+            value => {
+                let pc = self.machine.pc() & !self.image.isa.abi().mode_bit;
+                Err(self.violation(
+                    pc,
+                    Cause::BadField {
+                        holder: holder(),
+                        word,
+                        value,
+                    },
+                ))
+            }
+        };
+
+        for &place in healed {
+            let Some(target) = self.read(place).and_then(|word| heap.target(word)) else {
+                continue;
+            };
+            gc.reach(target);
+            match heap.containing(place.0) {
+                Some(holder) => {
+                    gc.reach(holder);
+                    gc.inside.push((
+                        holder as u32,
+                        (place.0 - heap.objects[holder].address) as u32,
+                        target as u32,
+                    ));
+                }
+                None => gc.outside.push((place, target)),
+            }
+        }
+        for entry in self
+            .visitor
+            .listed
+            .iter()
+            .filter(|entry| healed.binary_search(&entry.place).is_err())
+        {
+            let base = self.read(entry.base.unwrap_or(entry.place)).unwrap_or(0);
+            if let Value::Object(target) = heap.classify(memory, base) {
+                gc.reach(target);
+                gc.outside.push((entry.place, target));
+            }
+        }
+        let mut globals = Vec::new();
+        runtime.global_roots(memory, &mut globals);
+        for address in globals {
+            let name = || {
+                format!(
+                    "the global root {}",
+                    crate::check::show::data_place(&self.image, address)
+                )
+            };
+            if let Some(target) = referent(memory.word(address).unwrap_or(0), &name)? {
+                gc.reach(target);
+                gc.outside.push((Place::memory(address), target));
+            }
+        }
+        for &handle in &self.handles {
+            referent(handle, &|| "a reference passed to the runtime".into())?
+                .into_iter()
+                .for_each(|target| gc.reach(target));
+        }
+
+        let mut fields = Vec::new();
+        while let Some(holder) = gc.pending.pop() {
+            let object = &heap.objects[holder];
+            let bytes = memory
+                .bytes(object.address, object.size.into())
+                .unwrap_or_default();
+            runtime.fields(memory, object, &mut fields);
+            for field in fields.drain(..) {
+                let (Field::Reference(offset) | Field::Ambiguous(offset)) = field;
+                let end = offset.saturating_add(memory.word_size());
+                let Some(word) = bytes.get(offset as usize..end as usize).map(read_word) else {
+                    continue;
+                };
+                let target = match field {
+                    Field::Reference(_) => {
+                        referent(word, &|| format!("byte {offset} of object {}", object.id))?
+                    }
+                    Field::Ambiguous(_) => heap
+                        .tagging
+                        .address(word)
+                        .and_then(|address| heap.containing(address)),
+                };
+                if let Some(target) = target {
+                    gc.reach(target);
+                    gc.inside
+                        .push((holder as u32, offset as u32, target as u32));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves what the listed locations reach. `healed` is sorted.
+    pub(super) fn move_objects(
+        &mut self,
+        runtime: &dyn Runtime,
+        healed: &[Place],
+    ) -> Result<(), Halt> {
+        self.mark(runtime, healed)?;
+        self.visitor.moves += 1;
+        let mut gc = std::mem::take(&mut self.visitor.collector);
+        let (used, holes) = self.lay_out(&mut gc);
+        let (memory, objects, width) = (
+            self.machine.memory(),
+            &self.heap.objects,
+            self.image.isa.word() as usize,
+        );
+        let moved = |word: u64, object: usize| {
+            word.wrapping_add(gc.forward[object].wrapping_sub(objects[object].address))
+        };
+        let offset_of = |object: usize| (gc.forward[object] - used.start) as usize;
+        let live = || {
+            (0..objects.len())
+                .rev()
+                .filter(|&object| gc.forward[object] != UNMARKED)
+        };
+
+        gc.copy
+            .resize((used.end.next_multiple_of(PAGE) - used.start) as usize, 0);
+        self.heap.fill_gaps(&mut gc.copy);
+        for object in live() {
+            let bytes = memory
+                .bytes(objects[object].address, objects[object].size.into())
+                .unwrap_or_default();
+            gc.copy[offset_of(object)..][..bytes.len()].copy_from_slice(bytes);
+        }
+        // Every new value comes from an old one, so a word that is named twice moves once.
+        for &(holder, offset, target) in &gc.inside {
+            let word = memory
+                .word(objects[holder as usize].address + u64::from(offset))
+                .unwrap_or(0);
+            let field = &mut gc.copy[offset_of(holder as usize) + offset as usize..][..width];
+            write_word(field, moved(word, target as usize));
+        }
+        let update = |&(place, target): &(Place, usize)| {
+            self.read(place)
+                .map(|word| (place, word, moved(word, target)))
+        };
+        let updates: Vec<(Place, u64, u64)> = gc.outside.iter().filter_map(update).collect();
+        for handle in &mut self.handles {
+            if let Value::Object(target) = self.heap.classify(memory, *handle) {
+                *handle = moved(*handle, target);
+            }
+        }
+        let survivors: Vec<Object> = live()
+            .map(|object| Object {
+                address: gc.forward[object],
+                ..objects[object]
+            })
+            .collect();
+
+        (gc.live_objects, gc.live_bytes) = (survivors.len() as u64, used.end - used.start);
+        let memory = self.machine.memory_mut();
+        memory.place_heap(used.start..used.end.next_multiple_of(PAGE), holes);
+        memory.heap_bytes().copy_from_slice(&gc.copy);
+        self.heap.replace(used, survivors.into_iter());
+        for (place, old, new) in updates {
+            self.write(place, new);
+            if self.machine.calls().is_some()
+                && !(self.heap.is_heap_like(old) && self.heap.is_heap_like(new))
+            {
+                self.visitor
+                    .far_pointers
+                    .extend([old, self.image.isa.abi().truncate(new)]);
+            }
+        }
+        self.visitor.collector = gc;
+        Ok(())
+    }
+
+    /// Gives each live object its new address. Their order is reversed, so no two move equally far.
+    ///
+    /// A derived pointer that lies in another object is wrong only if it is used there. Its base
+    /// goes beside a hole, so that such a use faults whatever the neighbours hold.
+    fn lay_out(&self, gc: &mut Collector) -> (Range<u64>, Vec<Range<u64>>) {
+        let heap = &self.heap;
+        let roomy = heap.used_bytes() < HEAP_BYTES / 2;
+        let astray = self
+            .visitor
+            .listed
+            .iter()
+            .filter(|_| roomy)
+            .filter_map(|entry| {
+                let (pointer, base) = (
+                    self.read(entry.place)?,
+                    heap.target(self.read(entry.base?)?)?,
+                );
+                let other = &heap.objects[heap.target(pointer).filter(|&inside| inside != base)?];
+                let distance =
+                    other.address.abs_diff(heap.objects[base].address) + u64::from(other.size);
+                (distance < MAX_HOLE_BYTES).then_some((
+                    base,
+                    other.address > heap.objects[base].address,
+                    distance,
+                ))
+            });
+        let astray: Vec<(usize, bool, u64)> = astray.take(MAX_HOLES).collect();
+
+        let start = heap.next_start();
+        let (mut next, mut holes) = (start, Vec::new());
+        for (index, object) in heap.objects.iter().enumerate().rev() {
+            if !gc.is_live(index) {
+                continue;
+            }
+            let room = stride(object.size.into());
+            let mut address = next;
+            next += room;
+            if let Some(&(_, above, distance)) = astray.iter().find(|(base, ..)| *base == index) {
+                let edge = if above { next } else { address }.next_multiple_of(PAGE);
+                let hole = edge..edge + distance.next_multiple_of(PAGE);
+                (address, next) = if above {
+                    (edge - room, hole.end)
+                } else {
+                    (hole.end, hole.end + room)
+                };
+                holes.push(hole);
+            }
+            gc.forward[index] = address;
+        }
+        (start..next, holes)
+    }
+}

@@ -1,0 +1,467 @@
+//! Words for what the map check found.
+
+use jitrig_targets::Reg;
+
+use super::heap::Value;
+use super::suspects::{Holder, Suspect};
+use super::uses::Use;
+use super::violation::{Cause, Violation};
+use super::{Guest, Halt};
+use crate::check::show;
+use crate::error::Result;
+use crate::image::{Image, Location};
+use crate::machine::Clobber;
+use crate::report::{CodePlace, Finding, Kind};
+
+/// How the run ended, as a finding. `None` if it returned.
+pub(super) fn symptom(guest: &Guest, ending: &Result<String, Halt>) -> Result<Option<Finding>> {
+    match ending {
+        Ok(_) => Ok(None),
+        Err(Halt::Finding(finding)) => Ok(Some(*finding.clone())),
+        Err(Halt::Violation(caught)) => Ok(Some(violation(guest, caught))),
+        Err(Halt::Error(error)) => Err(error.clone()),
+    }
+}
+
+pub(super) fn wrong_result(result: &str, expected: &str) -> Finding {
+    Finding::new(
+        Kind::WrongResult,
+        format!("the result is {result}, not {expected}"),
+    )
+}
+
+/// A finding at the safepoint that returns to `pc`.
+struct AtSafepoint<'a> {
+    guest: &'a Guest<'a>,
+    pc: u64,
+    /// `function+0xN`.
+    place: String,
+}
+
+impl<'a> AtSafepoint<'a> {
+    fn new(guest: &'a Guest<'a>, pc: u64) -> Self {
+        let place = show::return_place(&guest.image, pc)
+            .map_or_else(|| format!("{pc:#x}"), |place| place.to_string());
+        AtSafepoint { guest, pc, place }
+    }
+
+    fn name(&self, location: Location) -> String {
+        show::location(&self.guest.image, location)
+    }
+
+    fn listed(&self) -> String {
+        let Some(index) = self.guest.records.at(self.pc) else {
+            return "there is no record here".into();
+        };
+        let record = &self.guest.image.safepoints[index];
+        let pairs = record.derived.iter().map(|pair| {
+            format!(
+                "{} (from {})",
+                self.name(pair.pointer),
+                self.name(pair.base)
+            )
+        });
+        let mut names: Vec<String> = record
+            .roots
+            .iter()
+            .map(|&root| self.name(root))
+            .chain(pairs)
+            .collect();
+        if names.len() > 8 {
+            let more = names.drain(6..).count();
+            names.push(format!("and {more} more"));
+        }
+        format!(
+            "the map here lists {}",
+            if names.is_empty() {
+                "nothing".into()
+            } else {
+                names.join(", ")
+            }
+        )
+    }
+
+    fn finding(
+        &self,
+        kind: Kind,
+        location: Option<String>,
+        message: String,
+        help: String,
+        more: &[(u64, &str)],
+    ) -> Finding {
+        let listed = self.listed();
+        let call =
+            show::instruction_ending_at(self.guest, self.pc).map(|call| (call, listed.as_str()));
+        let listing = show::listing(
+            self.guest,
+            &call
+                .into_iter()
+                .chain(more.iter().copied())
+                .collect::<Vec<_>>(),
+        );
+        let finding = Finding::new(kind, message)
+            .at(show::return_place(&self.guest.image, self.pc))
+            .with_help(help);
+        Finding {
+            location,
+            listing,
+            ..finding
+        }
+    }
+}
+
+fn no_object(guest: &Guest, word: u64, value: Value) -> String {
+    match value {
+        _ if word == guest.machine.memory().stack_fill() => "has not been written yet".into(),
+        Value::Interior(_) => format!(
+            "holds a pointer into the middle of an object ({})",
+            show::word(guest, word)
+        ),
+        Value::Stale => "holds an address that its object has left".into(),
+        _ => format!("holds {}, which is no object", show::word(guest, word)),
+    }
+}
+
+pub(super) fn violation(guest: &Guest, violation: &Violation) -> Finding {
+    let at = AtSafepoint::new(guest, violation.pc);
+    let place = &at.place;
+    let spot = |location: Option<Location>| {
+        location.map_or("its stated place".into(), |location| at.name(location))
+    };
+    let (kind, location, message, help) = match &violation.cause {
+        &Cause::BadRoot {
+            location,
+            word,
+            value,
+        } => {
+            let name = at.name(location);
+            let help = match value {
+                Value::Interior(_) => format!("list {name} as a derived pointer, with its base"),
+                Value::Stale => {
+                    format!("list {name} at every safepoint since it was written, or not here")
+                }
+                _ => {
+                    format!("take {name} out of this map, or store a reference or null in it first")
+                }
+            };
+            let message = format!(
+                "the map for {place} lists {name}, which {}",
+                no_object(guest, word, value)
+            );
+            (Kind::BadRoot, Some(name), message, help)
+        }
+        &Cause::RootOutsideFrame { location } => {
+            let name = at.name(location);
+            let message =
+                format!("the map for {place} lists {name}, which is not one of the frame's slots");
+            (
+                Kind::BadRoot,
+                Some(name),
+                message,
+                "check the offset, and which register it counts from".into(),
+            )
+        }
+        Cause::BadField {
+            holder,
+            word,
+            value,
+        } => {
+            let message = format!("at {place}, {holder} {}", no_object(guest, *word, *value));
+            (
+                Kind::BadRoot,
+                None,
+                message,
+                "store only references or null there, or correct the object's layout".into(),
+            )
+        }
+        &Cause::DuplicateRoot { location, first_pc } => {
+            let name = at.name(location);
+            let message = if first_pc == violation.pc {
+                format!("{name} is listed twice at {place}, so a collector would move it twice")
+            } else {
+                format!(
+                    "{name} at {place} is a word that the map for {} lists too",
+                    AtSafepoint::new(guest, first_pc).place
+                )
+            };
+            (
+                Kind::DuplicateRoot,
+                Some(name),
+                message,
+                "list each word once".into(),
+            )
+        }
+        Cause::MissingMap => {
+            let message = format!("a frame is suspended at {place}, where there is no record");
+            (
+                Kind::MissingMap,
+                None,
+                message,
+                format!("this call can reach the collector: emit a record for {place}"),
+            )
+        }
+        &Cause::FrameSize { stated, truth } => {
+            let truth = truth.map_or("that does not lead to its caller".into(), |truth| {
+                format!("it is {truth}")
+            });
+            let message =
+                format!("the frame at {place} is described as {stated} bytes, but {truth}");
+            (
+                Kind::BadFrame,
+                None,
+                message,
+                "count from this frame's sp to its caller's, return address included".into(),
+            )
+        }
+        &Cause::ReturnAddress { location, word } => {
+            let holds = word.map_or("is not mapped".into(), |word| {
+                format!("holds {}", show::word(guest, word))
+            });
+            let message = format!(
+                "the return address of the frame at {place} is not in {}, which {holds}",
+                spot(location)
+            );
+            (
+                Kind::BadFrame,
+                location.map(|location| at.name(location)),
+                message,
+                "correct the return address's place".into(),
+            )
+        }
+        &Cause::SavedRegister { register, location } => {
+            let name = at.name(Location::Register(register));
+            let message = match location {
+                Some(_) => format!(
+                    "the frame at {place} does not keep its caller's {name} in {}",
+                    spot(location)
+                ),
+                None => format!(
+                    "the frame at {place} has changed {name}, which an outer frame needs, and does not say where it saved it"
+                ),
+            };
+            let help = format!("say where the prologue saves {name}");
+            (Kind::BadFrame, Some(name), message, help)
+        }
+    };
+    Finding {
+        visit: Some(violation.visit),
+        frame: violation.frame.clone(),
+        ..at.finding(kind, location, message, help, &[])
+    }
+}
+
+/// The finding for the visit that the plan's experiment is at. `ending` is how that run fails.
+pub(super) fn cause(
+    guest: &Guest,
+    suspect: Option<&Suspect>,
+    first_use: Use,
+    ending: &Result<String, Halt>,
+    right: &str,
+) -> Finding {
+    let fault = fault_address(guest, ending);
+    let used = match (first_use, fault) {
+        (Use::Stored(pc), _) => Some((pc, "the old address is stored here")),
+        (_, Some(pc)) => Some((pc, "the old address is used here")),
+        (Use::Computed(pc), None) => Some((pc, "the old address is computed with here")),
+        (Use::Unknown, None) => None,
+    };
+    let at = AtSafepoint::new(
+        guest,
+        suspect.map_or(guest.visitor.experiment_pc, |suspect| suspect.pc),
+    );
+    let place = &at.place;
+    let function = show::return_place(&guest.image, at.pc)
+        .map_or("the code".into(), |place| format!("`{}`", place.function));
+    let omits = |what: String| {
+        format!("{function} uses a reference that the map for {place} omits: {what}")
+    };
+    let object = suspect.map_or(0, |suspect| suspect.object);
+    let (mut kind, location, message, mut help) = match suspect.map(|suspect| &suspect.holder) {
+        Some(&Holder::Omitted(location)) => {
+            let name = at.name(location);
+            let message = omits(format!(
+                "{name} points {} object {object}",
+                if suspect.is_some_and(|s| s.interior) {
+                    "into"
+                } else {
+                    "to"
+                }
+            ));
+            (
+                Kind::MissingRoot,
+                Some(name.clone()),
+                message,
+                format!("list {name} in the map for {place}"),
+            )
+        }
+        Some(&Holder::Disguised(location)) => {
+            let name = at.name(location);
+            let message = omits(format!(
+                "{name} holds a value computed from an object's address"
+            ));
+            (
+                Kind::MissingRoot,
+                Some(name),
+                message,
+                "keep the reference itself across the call, and compute the value again".into(),
+            )
+        }
+        Some(Holder::Untraced(name)) => {
+            let message = format!(
+                "{name} points to object {object} across {place}, and the collector does not know of it"
+            );
+            (
+                Kind::MissingRoot,
+                Some(name.clone()),
+                message,
+                "make it a global root or a reference field".into(),
+            )
+        }
+        Some(&Holder::Derived {
+            pointer,
+            base,
+            base_object,
+        }) => {
+            let (pointer, base) = (at.name(pointer), at.name(base));
+            let holds = base_object.map_or("no object".into(), |id| format!("object {id}"));
+            let message = format!(
+                "at {place}, {pointer} is derived from object {object} but paired with {base}, which holds {holds}"
+            );
+            (
+                Kind::WrongBase,
+                Some(pointer.clone()),
+                message,
+                format!("pair {pointer} with a root that holds object {object}"),
+            )
+        }
+        None => {
+            let message =
+                format!("the run depends on an address that changes when objects move at {place}");
+            (
+                Kind::MissingRoot,
+                None,
+                message,
+                "look for an address kept in a vector register, or in disguise in memory".into(),
+            )
+        }
+    };
+    let unmapped_code =
+        guest.image.rules.missing_record == crate::image::MissingRecord::FaultInMappedFunctions;
+    if kind == Kind::MissingRoot
+        && location.is_some()
+        && unmapped_code
+        && guest.records.at(at.pc).is_none()
+    {
+        (kind, help) = (
+            Kind::MissingMap,
+            format!("{function} has no records at all: compile it with stack maps"),
+        );
+    }
+    let mode_bit = guest.image.isa.abi().mode_bit;
+    let effect = ending
+        .as_ref()
+        .ok()
+        .map(|result| format!("the result is {result}; it is {right} if nothing moves"));
+    Finding {
+        used_at: used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !mode_bit)),
+        visit: Some(guest.plan.last_active_visit),
+        frame: suspect
+            .map(|suspect| suspect.picture.clone())
+            .unwrap_or_default(),
+        story: effect.into_iter().collect(),
+        ..at.finding(kind, location, message, help, used.as_slice())
+    }
+}
+
+/// The instruction at which the run crashed.
+fn fault_address(guest: &Guest, ending: &Result<String, Halt>) -> Option<u64> {
+    let Err(Halt::Finding(finding)) = ending else {
+        return None;
+    };
+    let in_function = |pc: &u64| {
+        let place = show::code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit);
+        place.is_some_and(|place| {
+            Some(place.offset) == finding.offset && Some(place.function) == finding.function
+        })
+    };
+    let pc = guest.machine.pc();
+    let candidates = [Some(pc), show::instruction_ending_at(guest, pc)];
+    candidates
+        .into_iter()
+        .flatten()
+        .find(in_function)
+        .filter(|_| finding.kind == Kind::Crash)
+}
+
+pub(super) fn left_stale_by(cause: &Finding) -> String {
+    let place = CodePlace {
+        function: cause.function.clone().unwrap_or_default(),
+        offset: cause.offset.unwrap_or(0),
+        source: None,
+    };
+    let location = cause.location.as_deref().unwrap_or("the reference");
+    format!("{location} did not follow its object at {place}")
+}
+
+pub(super) fn exemption(image: &Image, suspect: &Suspect) -> String {
+    let (Holder::Omitted(location) | Holder::Disguised(location)) = suspect.holder else {
+        return String::new();
+    };
+    let (name, place) = (
+        show::location(image, location),
+        image.symbols.describe(suspect.pc),
+    );
+    format!("{name} at {place} looked like a reference, but a real move showed that it is none")
+}
+
+pub(super) fn clobber(guest: &Guest, clobber: &Clobber) -> Finding {
+    let mut finding = show::clobbered_register(
+        guest,
+        clobber.at,
+        show::register(guest.image.isa.abi(), clobber.register),
+    );
+    finding
+        .story
+        .push(match clobber.register == guest.image.convention.sp {
+            true => format!(
+                "it is {} bytes from where it was at the call",
+                clobber.after.wrapping_sub(clobber.before) as i64
+            ),
+            false => format!(
+                "it held {} and now holds {}",
+                show::word(guest, clobber.before),
+                show::word(guest, clobber.after)
+            ),
+        });
+    finding
+}
+
+pub(super) fn import_clobber(
+    guest: &Guest,
+    register: Reg,
+    ending: &Result<String, Halt>,
+) -> Finding {
+    let (import, pc) = guest.last_clobbering_call;
+    let (at, import) = (AtSafepoint::new(guest, pc), &guest.image.imports[import]);
+    let name = at.name(Location::Register(register));
+    let message = format!(
+        "{name} is used after the call before {}, though `{import}` may clobber it",
+        at.place
+    );
+    let help = format!(
+        "keep the value in a callee-saved register; or, if `{import}` does preserve {name}, set its `clobbers` in a runtime file"
+    );
+    let used = fault_address(guest, ending).map(|pc| (pc, "the clobbered value is used here"));
+    Finding {
+        used_at: used.and_then(|(pc, _)| {
+            show::code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit)
+        }),
+        ..at.finding(
+            Kind::ClobberedRegister,
+            Some(name),
+            message,
+            help,
+            used.as_slice(),
+        )
+    }
+}

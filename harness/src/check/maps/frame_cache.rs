@@ -1,0 +1,136 @@
+//! Lets a visit skip the frames that have not changed since an earlier one checked them.
+//!
+//! The TLB tells which stack pages may have been written, and a copy of the stack narrows that to
+//! the word. Return addresses are left alone, since exceptions skip them and stubs read them.
+
+use jitrig_targets::RegSet;
+
+use crate::image::layout::PAGE;
+use crate::machine::Memory;
+
+/// A stack this shallow is cheaper to walk than to remember.
+const SHALLOW_BYTES: u64 = 512;
+/// How far above sp the written pages may reach before they are write-protected again.
+const WRITTEN_SLACK: u64 = 4 * PAGE;
+
+#[derive(Clone, Copy)]
+pub(super) struct CheckedFrame {
+    pub pc: u64,
+    pub sp: u64,
+    /// Registers that this frame lists; once remembered, also those of the frames outside it.
+    pub roots: RegSet,
+    pub derived: RegSet,
+    pub saves: RegSet,
+    /// Whether it keeps a caller's register in another register, which the sets cannot follow.
+    pub copies_registers: bool,
+}
+
+impl CheckedFrame {
+    pub fn new(pc: u64, sp: u64) -> Self {
+        let none = RegSet::EMPTY;
+        CheckedFrame {
+            pc,
+            sp,
+            roots: none,
+            derived: none,
+            saves: none,
+            copies_registers: false,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct FrameCache {
+    /// Outermost first.
+    frames: Vec<CheckedFrame>,
+    /// The stack as the last visit left it; its end stands for `base`.
+    copy: Vec<u8>,
+    base: u64,
+}
+
+impl FrameCache {
+    pub fn clear(&mut self) {
+        self.frames.clear();
+    }
+
+    fn offset(&self, address: u64) -> usize {
+        self.copy.len() - (self.base - address) as usize
+    }
+
+    /// An address from which the stack is as the last visit left it.
+    #[inline]
+    pub fn unchanged_from(&self, memory: &Memory, sp: u64) -> u64 {
+        let Some(innermost) = self.frames.last() else {
+            return u64::MAX;
+        };
+        let start = sp.max(innermost.sp);
+        let end = memory.stack_written_below().min(self.base).max(start);
+        let Some(now) = memory
+            .bytes(start, end - start)
+            .filter(|_| start <= self.base)
+        else {
+            return u64::MAX;
+        };
+        let then = &self.copy[self.offset(start)..self.offset(end)];
+        let (mut same_from, mut size) = (now.len(), 1024);
+        // From the top down, in ever smaller pieces.
+        while same_from > 0 && size >= 4 {
+            let piece = same_from.saturating_sub(size)..same_from;
+            if now[piece.clone()] == then[piece.clone()] {
+                same_from = piece.start;
+            } else {
+                size /= 4;
+            }
+        }
+        start + same_from as u64
+    }
+
+    /// The remembered frame at `sp`, if it is suspended at the same call. Inner ones are forgotten.
+    #[inline]
+    pub fn resume_at(&mut self, pc: u64, sp: u64) -> Option<CheckedFrame> {
+        while self.frames.pop_if(|frame| frame.sp < sp).is_some() {}
+        self.frames
+            .last()
+            .copied()
+            .filter(|frame| frame.sp == sp && frame.pc == pc && !frame.copies_registers)
+    }
+
+    /// Adds the frames that a visit walked, innermost first, which end at `end`.
+    #[inline]
+    pub fn remember(&mut self, memory: &mut Memory, walked: &[CheckedFrame], end: u64, base: u64) {
+        let Some(sp) = walked
+            .first()
+            .map(|frame| frame.sp)
+            .filter(|&sp| base - sp > SHALLOW_BYTES)
+        else {
+            return self.clear();
+        };
+        for frame in walked.iter().rev() {
+            let outer = self
+                .frames
+                .last()
+                .copied()
+                .unwrap_or(CheckedFrame::new(0, 0));
+            self.frames.push(CheckedFrame {
+                roots: outer.roots.minus(frame.saves).union(frame.roots),
+                derived: outer.derived.minus(frame.saves).union(frame.derived),
+                ..*frame
+            });
+        }
+        self.base = base;
+        let depth = (base - sp) as usize;
+        if depth > self.copy.len() {
+            let mut larger = vec![0; 2 * depth - self.copy.len()];
+            larger.append(&mut self.copy);
+            self.copy = larger;
+        }
+        let Some(now) = memory.bytes(sp, end - sp) else {
+            return self.clear();
+        };
+        let start = self.offset(sp);
+        self.copy[start..start + now.len()].copy_from_slice(now);
+        if memory.stack_written_below() > sp + WRITTEN_SLACK {
+            memory.forget_stack_writes();
+        }
+    }
+}

@@ -1,0 +1,410 @@
+//! One run of an image: the machine and the heap, as a runtime uses them.
+
+use std::borrow::Cow;
+
+use jitrig_targets::{Reg, RegSet};
+
+use super::heap::{Heap, Value};
+use super::plan::Plan;
+use super::violation::Violation;
+use super::visit::Visitor;
+use super::walk::Records;
+use crate::check::show;
+use crate::error::{Error, Result};
+use crate::image::{Image, Safepoint, Segment, Symbol};
+use crate::machine::{AccessKind, Event, Fault, Machine, Registers, STACK_BYTES};
+use crate::report::{Coverage, Finding, Kind};
+use crate::runtime::Runtime;
+
+/// Why a run ended early.
+#[derive(Clone, Debug)]
+pub(crate) enum Halt {
+    /// A symptom, which the check tries to explain by a stack map before it reports it.
+    Finding(Box<Finding>),
+    /// A map was caught being wrong.
+    Violation(Box<Violation>),
+    /// The run cannot be judged.
+    Error(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Halt::Error(error)
+    }
+}
+
+impl From<Finding> for Halt {
+    fn from(finding: Finding) -> Self {
+        Halt::Finding(Box::new(finding))
+    }
+}
+
+/// What registers hold on entry, plus their number; no program computes these.
+const CANARY: u64 = 0x0ca1_1ee5_7ca1_1e00;
+/// What an import leaves in the registers that it clobbers, plus their number.
+const JUNK: u64 = 0x0c10_bbe2_7c10_bb00;
+/// The guest work that a call to the host counts as, so that a loop of them ends in good time.
+const IMPORT_WORK: u64 = 400;
+
+pub(crate) struct Guest<'a> {
+    pub machine: Machine,
+    /// With the code and records that the runtime has installed.
+    pub image: Cow<'a, Image>,
+    pub heap: Heap,
+    /// References that the host holds. Moves update them.
+    pub handles: Vec<u64>,
+    pub(super) plan: &'a Plan,
+    pub(super) records: Records,
+    pub(super) visitor: Visitor,
+    /// The registers on entry to the call in progress, with sp as it must be after the return.
+    pub(super) entry: Registers,
+    entry_pc: u64,
+    /// Calls to imports so far, and the last one: its index and return address.
+    pub(super) import_calls: u64,
+    last_import: (usize, u64),
+    pub(super) last_clobbering_call: (usize, u64),
+}
+
+impl<'a> Guest<'a> {
+    pub fn new(image: &'a Image, runtime: &dyn Runtime, plan: &'a Plan) -> Result<Self> {
+        let abi = image.isa.abi();
+        let mut machine = Machine::new(image)?;
+        machine.limits = plan.limits;
+        let tagging = runtime.tagging();
+        let fill = tagging.tagged(machine.memory().stack_fill());
+        machine.memory_mut().set_stack_fill(fill);
+        for reg in abi.registers().without(abi.sp).iter() {
+            machine.set_reg(reg, tagging.tagged(CANARY + 8 * u64::from(reg.0)));
+        }
+        for n in abi.callee_saved_doubles.clone() {
+            machine.set_double(n, CANARY + u64::from(n));
+        }
+        Ok(Guest {
+            heap: Heap::new(image.isa, tagging, plan.shifts_heap, machine.memory_mut()),
+            machine,
+            image: Cow::Borrowed(image),
+            handles: Vec::new(),
+            plan,
+            records: Records::new(&image.safepoints),
+            visitor: Visitor::default(),
+            entry: [0; Reg::LIMIT],
+            entry_pc: 0,
+            import_calls: 0,
+            last_import: (0, 0),
+            last_clobbering_call: (0, 0),
+        })
+    }
+
+    /// Sets up the runtime's first call.
+    pub fn start(&mut self, runtime: &mut dyn Runtime) -> Result<(), Halt> {
+        runtime.start(self)?;
+        self.begin_call();
+        Ok(())
+    }
+
+    fn begin_call(&mut self) {
+        let (abi, convention) = (self.image.isa.abi(), self.image.convention);
+        (self.entry, self.entry_pc) = (*self.machine.registers(), self.machine.pc());
+        if abi.link.is_none() {
+            self.entry[abi.sp.index()] += abi.word;
+        }
+        self.visitor.forget_frames();
+        self.machine
+            .watch_calls(convention, self.plan.watched_blocks, self.plan.on_clobber);
+    }
+
+    /// Runs to the end and gives the result.
+    pub fn run(&mut self, runtime: &mut dyn Runtime) -> Result<String, Halt> {
+        loop {
+            let event = self.machine.run();
+            if let Some(result) = self.serve(runtime, event)? {
+                return Ok(result);
+            }
+        }
+    }
+
+    /// Deals with what the machine stopped for. Gives the result if the run is over.
+    pub fn serve(
+        &mut self,
+        runtime: &mut dyn Runtime,
+        event: Event,
+    ) -> Result<Option<String>, Halt> {
+        match event {
+            Event::Paused => Ok(None),
+            Event::Import(import) if import < self.image.imports.len() => {
+                self.enter_import(import)?;
+                runtime.import(self, import).map(|()| None)
+            }
+            Event::Returned => {
+                self.check_preserved_registers()?;
+                let result = runtime.returned(self)?;
+                if result.is_none() {
+                    self.begin_call();
+                }
+                Ok(result)
+            }
+            _ => Err(self.halt_for(event)),
+        }
+    }
+
+    fn enter_import(&mut self, import: usize) -> Result<(), Halt> {
+        let abi = self.image.isa.abi();
+        self.machine.charge(IMPORT_WORK);
+        let left = self.machine.leave_function();
+        self.import_calls += 1;
+        self.last_import = (import, self.machine.pc());
+        if self.import_calls == self.plan.last_clobber.0 {
+            self.last_clobbering_call = self.last_import;
+        }
+        let sp = self.machine.reg(abi.sp);
+        if left.is_none() || abi.enforces_stack_alignment && !sp.is_multiple_of(abi.stack_alignment)
+        {
+            let name = &self.image.imports[import];
+            let cause = if left.is_none() {
+                "outside the stack"
+            } else {
+                "misaligned, which faults on real hardware"
+            };
+            return Err(self.fault_in_import(
+                Kind::Crash,
+                format!("`{name}` is called with sp {cause} ({sp:#x})"),
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_preserved_registers(&self) -> Result<(), Halt> {
+        let (abi, convention) = (self.image.isa.abi(), self.image.convention);
+        let changed = |reg: &Reg| {
+            let before = self.entry[reg.index()];
+            self.machine.reg(*reg) != before && !self.heap.is_heap_like(before)
+        };
+        let follows_c = convention.callee_saved == abi.callee_saved;
+        let double = |n: &u8| follows_c && self.machine.double(*n) != CANARY + u64::from(*n);
+        let register = convention
+            .callee_saved
+            .with(abi.sp)
+            .iter()
+            .find(changed)
+            .map(|reg| show::register(abi, reg));
+        let Some(name) = register.or_else(|| {
+            abi.callee_saved_doubles
+                .clone()
+                .find(double)
+                .map(|n| format!("d{n}"))
+        }) else {
+            return Ok(());
+        };
+        Err(show::clobbered_register(self, self.entry_pc, name).into())
+    }
+
+    /// What an event means that no runtime can serve.
+    pub fn halt_for(&self, event: Event) -> Halt {
+        let pc = self.machine.pc();
+        let here = self
+            .image
+            .symbols
+            .describe(pc & !self.image.isa.abi().mode_bit);
+        let crash = |what: String| {
+            Halt::from(show::finding_at(
+                self,
+                Kind::Crash,
+                pc,
+                format!("{here} {what}"),
+            ))
+        };
+        match event {
+            Event::Fault(Fault::Access {
+                kind: AccessKind::Fetch,
+                ..
+            })
+            | Event::Import(_) => {
+                let message = format!("the code jumps to {pc:#x}, where there is no code");
+                match self
+                    .machine
+                    .last_block_watched()
+                    .and_then(|end| show::instruction_ending_at(self, end))
+                {
+                    Some(jump) => show::finding_at(self, Kind::Crash, jump, message).into(),
+                    None => Finding::new(Kind::Crash, message).into(),
+                }
+            }
+            Event::Fault(Fault::Access { kind, page, mapped }) => {
+                let stack = self.machine.memory().stack();
+                let verb = if kind == AccessKind::Read {
+                    "reads"
+                } else {
+                    "writes"
+                };
+                crash(if (stack.start - (1 << 20)..stack.start).contains(&page) {
+                    format!("overflows the stack of {} MiB", STACK_BYTES >> 20)
+                } else {
+                    let state = if mapped { "read-only" } else { "unmapped" };
+                    format!("{verb} {state} memory, in the page at {page:#x}")
+                })
+            }
+            Event::Fault(Fault::UndefinedInstruction) => {
+                crash("is an undefined instruction".into())
+            }
+            Event::Breakpoint => crash("is a breakpoint".into()),
+            Event::BudgetSpent => {
+                let message = format!(
+                    "the run is still at {here} after its budget of {} instructions",
+                    self.plan.limits.budget
+                );
+                let help = "if the run is only long, raise the budget with `--budget` or the case's `budget`";
+                show::finding_at(self, Kind::Timeout, pc, message)
+                    .with_help(help)
+                    .into()
+            }
+            Event::SystemCall => Error::new(format_args!(
+                "not checkable: there is a system call before {here}"
+            ))
+            .into(),
+            Event::Unreliable => {
+                let text = self
+                    .machine
+                    .instruction_at(pc)
+                    .map(|instruction| instruction.text)
+                    .unwrap_or_default();
+                Error::new(format_args!(
+                    "not checkable: {here} executes `{text}`, which Unicorn lacks or gets wrong; compile without that extension"
+                ))
+                .into()
+            }
+            Event::DeadlinePassed => {
+                Error::new("stopped by the wall clock, with no verdict; see --timeout").into()
+            }
+            Event::Fault(Fault::Trap) | Event::Returned | Event::Paused => {
+                crash("raises a processor exception".into())
+            }
+        }
+    }
+
+    /// A finding at the call to the import that is being served.
+    pub fn fault_in_import(&self, kind: Kind, message: String) -> Halt {
+        let call = show::instruction_ending_at(self, self.last_import.1);
+        show::finding_at(self, kind, call.unwrap_or(self.last_import.1), message).into()
+    }
+
+    /// Bytes that the guest passed to `import`. Unmapped ones are a crash, as in real code.
+    pub fn read_for(&self, import: usize, address: u64, len: u64) -> Result<&[u8], Halt> {
+        let bytes = if len == 0 {
+            Some(&[][..])
+        } else {
+            self.machine.memory().bytes(address, len)
+        };
+        bytes.ok_or_else(|| {
+            let name = &self.image.imports[import];
+            self.fault_in_import(
+                Kind::Crash,
+                format!("`{name}` is given {len} bytes at {address:#x}, which are not mapped"),
+            )
+        })
+    }
+
+    /// A zeroed object. Gives the address of its first byte. Nothing moves.
+    pub fn allocate(&mut self, size: u64, layout: u64) -> Result<u64, Halt> {
+        self.allocate_adjacent(&[(size, layout)])
+    }
+
+    /// Like [`Guest::allocate`], for objects that the guest expects one right after another.
+    pub fn allocate_adjacent(&mut self, objects: &[(u64, u64)]) -> Result<u64, Halt> {
+        let before = self.heap.allocated_bytes;
+        let address = self.heap.allocate(self.machine.memory_mut(), objects)?;
+        self.machine
+            .charge((self.heap.allocated_bytes - before) / 8);
+        Ok(address)
+    }
+
+    /// Spoils `registers` and the stack below sp, as a real callee would.
+    pub fn clobber(&mut self, registers: RegSet) {
+        // A reference that the map omitted is left as the visit left it, and so is named if used.
+        let omitted = std::mem::take(&mut self.visitor.omitted_registers);
+        for reg in self
+            .plan
+            .clobbered(self.import_calls, registers)
+            .minus(omitted)
+            .iter()
+        {
+            self.machine
+                .set_reg(reg, self.heap.tagging.tagged(JUNK + 8 * u64::from(reg.0)));
+        }
+        let sp = self.machine.reg(self.image.convention.sp);
+        self.machine.memory_mut().spoil_stack_below(sp);
+    }
+
+    /// A word as a result: a signed number, or the object's number, which no move changes.
+    pub fn result_text(&self, word: u64) -> String {
+        match self.heap.classify(self.machine.memory(), word) {
+            Value::Object(index) | Value::Interior(index) => {
+                format!("object {}", self.heap.objects[index].id)
+            }
+            _ => self.image.isa.abi().signed(word).to_string(),
+        }
+    }
+
+    /// Adds code or data, with its names and records, to the running image.
+    pub fn install(
+        &mut self,
+        segment: Segment,
+        symbols: Vec<Symbol>,
+        safepoints: Vec<Safepoint>,
+    ) -> Result<()> {
+        self.machine.load(&segment)?;
+        let image = self.image.to_mut();
+        image.segments.push(segment);
+        symbols
+            .into_iter()
+            .for_each(|symbol| image.symbols.add(symbol));
+        self.add_safepoints(safepoints);
+        Ok(())
+    }
+
+    /// Adds records. One for an address that has a record replaces it.
+    pub fn add_safepoints(&mut self, safepoints: Vec<Safepoint>) {
+        for safepoint in safepoints {
+            self.records
+                .add(&mut self.image.to_mut().safepoints, safepoint);
+        }
+    }
+
+    /// Tells the check that the host has rebuilt frames, so that watched calls no longer hold.
+    pub fn frames_rewritten(&mut self) {
+        self.machine.stop_watching_calls();
+        self.visitor.forget_frames();
+    }
+
+    /// The register that the harness gave this made-up value at the start.
+    pub fn entry_register_holding(&self, word: u64) -> Option<Reg> {
+        let abi = self.image.isa.abi();
+        abi.registers().iter().find(|reg| {
+            abi.truncate(self.heap.tagging.tagged(CANARY + 8 * u64::from(reg.0))) == word
+        })
+    }
+
+    /// Safepoint visits so far.
+    pub fn visits(&self) -> u64 {
+        self.visitor.visits
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        let records = self.image.safepoints.iter().zip(&self.records.visits);
+        let mut missed: Vec<u64> = records
+            .filter(|(_, visits)| **visits == 0)
+            .map(|(record, _)| record.address)
+            .collect();
+        missed.sort_unstable();
+        let total = self.image.safepoints.len() as u64;
+        Coverage {
+            total,
+            reached: total - missed.len() as u64,
+            visits: self.visitor.visits,
+            moved: self.visitor.moves,
+            unreached: missed
+                .into_iter()
+                .filter_map(|address| show::return_place(&self.image, address))
+                .collect(),
+        }
+    }
+}

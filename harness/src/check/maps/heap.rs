@@ -1,0 +1,244 @@
+//! The heap: one run of pages that objects fill in order, and that every move takes elsewhere.
+
+use std::ops::Range;
+
+use jitrig_targets::Isa;
+
+use crate::error::{Result, bail};
+use crate::image::layout::PAGE;
+use crate::machine::{HEAP_BYTES, Memory, fill_words};
+use crate::runtime::Tagging;
+
+const ALIGNMENT: u64 = 16;
+const MAX_OBJECTS: usize = 8 << 20;
+/// Bytes of heap for each entry of the index.
+const CARD: u64 = 64;
+/// Unmapped addresses between the heap's old pages and its new ones.
+const GUARD: u64 = 4 * PAGE;
+/// What lies between objects, so that a stray load gets neither zero nor a neighbour's value.
+const GAP_FILL: u64 = 0x0bad_6a95_7bad_6a94;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Object {
+    /// Its first byte, header included.
+    pub address: u64,
+    /// What the runtime gave when it allocated the object.
+    pub layout: u64,
+    pub size: u32,
+    /// Its place in the order of allocation, from 1. It stays through moves.
+    pub id: u32,
+}
+
+/// What a word in a root or a field is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Value {
+    /// Null, an immediate, or a pointer to data that never moves.
+    Fixed,
+    /// A reference to the object at this index.
+    Object(usize),
+    /// A pointer into the object at this index, where a reference must point at its start.
+    Interior(usize),
+    /// An address that objects have left, or a poisoned one.
+    Stale,
+    Garbage,
+}
+
+pub(crate) struct Heap {
+    pub(super) tagging: Tagging,
+    word: u64,
+    /// The addresses that the heap travels through. The oldest are reused only at the end.
+    ring: Range<u64>,
+    /// Poison adds this, which leads from the ring to a mirror of it that is never mapped.
+    mirror: u64,
+    /// The part that is filled.
+    used: Range<u64>,
+    /// In address order.
+    pub(super) objects: Vec<Object>,
+    /// For each card, how many objects start below it.
+    cards: Vec<u32>,
+    allocations: u32,
+    pub(super) allocated_bytes: u64,
+}
+
+impl Heap {
+    pub(super) fn new(isa: Isa, tagging: Tagging, shifted: bool, memory: &mut Memory) -> Self {
+        // Far from the round numbers that programs compute with, and within a NaN's payload.
+        let (start, size, mirror) = match isa.word() {
+            4 => (0x8a35_0000, 3 * HEAP_BYTES, 1 << 30),
+            _ => (0x2a00_8a35_0000, 1 << 40, 1 << 42),
+        };
+        let first = if shifted { start + 0x123 * PAGE } else { start };
+        memory.place_heap(first..first, Vec::new());
+        Heap {
+            tagging,
+            word: isa.word(),
+            ring: start..start + size,
+            mirror,
+            used: first..first,
+            objects: Vec::new(),
+            cards: Vec::new(),
+            allocations: 0,
+            allocated_bytes: 0,
+        }
+    }
+
+    pub(super) fn used_bytes(&self) -> u64 {
+        self.used.end - self.used.start
+    }
+
+    /// Zeroed objects that touch each other, each a size and a layout. Gives the first one's address.
+    pub(super) fn allocate(&mut self, memory: &mut Memory, objects: &[(u64, u64)]) -> Result<u64> {
+        let size = objects
+            .iter()
+            .fold(0, |sum: u64, (size, _)| sum.saturating_add(*size));
+        if size.saturating_add(self.used_bytes()) > HEAP_BYTES - 2 * PAGE
+            || self.objects.len() >= MAX_OBJECTS
+        {
+            bail!(
+                "allocating {size} bytes takes the heap past its limit of {} MiB and {MAX_OBJECTS} objects",
+                HEAP_BYTES >> 20
+            );
+        }
+        let (start, mapped) = (self.used.end, self.used.end.next_multiple_of(PAGE));
+        self.used.end += stride(size);
+        if self.used.end > mapped {
+            memory.extend_heap(self.used.end.next_multiple_of(PAGE));
+            self.fill_gaps(&mut memory.heap_bytes()[(mapped - self.used.start) as usize..]);
+        }
+        let offset = (start - self.used.start) as usize;
+        memory.heap_bytes()[offset..offset + size as usize].fill(0);
+        let mut address = start;
+        for &(size, layout) in objects {
+            self.allocations = self.allocations.wrapping_add(1);
+            self.index(Object {
+                address,
+                layout,
+                size: size as u32,
+                id: self.allocations,
+            });
+            address += size;
+        }
+        self.allocated_bytes += size;
+        Ok(start)
+    }
+
+    fn index(&mut self, object: Object) {
+        let cards = (object.address - self.used.start) / CARD + 1;
+        self.cards.resize(cards as usize, self.objects.len() as u32);
+        self.objects.push(object);
+    }
+
+    pub(super) fn fill_gaps(&self, bytes: &mut [u8]) {
+        fill_words(bytes, GAP_FILL >> (64 - 8 * self.word), self.word);
+    }
+
+    /// Where the next move puts the heap.
+    pub(super) fn next_start(&self) -> u64 {
+        let start = self.used.end.next_multiple_of(PAGE) + GUARD;
+        if start + HEAP_BYTES > self.ring.end {
+            self.ring.start
+        } else {
+            start
+        }
+    }
+
+    /// Replaces the contents. `objects` are in address order inside `used`.
+    pub(super) fn replace(&mut self, used: Range<u64>, objects: impl Iterator<Item = Object>) {
+        self.used = used;
+        self.objects.clear();
+        self.cards.clear();
+        objects.for_each(|object| self.index(object));
+    }
+
+    /// The index of the object that `address` points into or just past.
+    #[inline]
+    pub(super) fn containing(&self, address: u64) -> Option<usize> {
+        if !self.used.contains(&address) {
+            return None;
+        }
+        let card = ((address - self.used.start) / CARD) as usize;
+        let mut above = self
+            .cards
+            .get(card)
+            .map_or(self.objects.len(), |&below| below as usize);
+        while self
+            .objects
+            .get(above)
+            .is_some_and(|object| object.address <= address)
+        {
+            above += 1;
+        }
+        let index = above.checked_sub(1)?;
+        let object = &self.objects[index];
+        (address - object.address <= object.size.into()).then_some(index)
+    }
+
+    /// The index of the object that a word points into, tagged or not.
+    #[inline]
+    pub(super) fn target(&self, word: u64) -> Option<usize> {
+        self.containing(self.tagging.address(word).unwrap_or(word))
+    }
+
+    /// The object that a word points into, tagged or not.
+    pub fn object(&self, word: u64) -> Option<&Object> {
+        self.target(word).map(|index| &self.objects[index])
+    }
+
+    /// That object, and how far the word is from a plain reference to it.
+    pub fn object_and_offset(&self, word: u64) -> Option<(&Object, i64)> {
+        let object = self.object(word)?;
+        let address = self.tagging.address(word).unwrap_or(word);
+        Some((
+            object,
+            address.wrapping_sub(object.address + self.tagging.header) as i64,
+        ))
+    }
+
+    /// Whether a word, tagged or not, points into the heap as it is now.
+    #[inline]
+    pub(super) fn is_current(&self, word: u64) -> bool {
+        self.used
+            .contains(&self.tagging.address(word).unwrap_or(word))
+    }
+
+    /// Whether a word, tagged or not, points to where the heap is, was or is mirrored.
+    #[inline]
+    pub fn is_heap_like(&self, word: u64) -> bool {
+        let address = self.tagging.address(word).unwrap_or(word);
+        self.ring.contains(&address) || self.ring.contains(&address.wrapping_sub(self.mirror))
+    }
+
+    #[inline]
+    pub(super) fn poisoned(&self, word: u64) -> u64 {
+        word.wrapping_add(self.mirror)
+    }
+
+    #[inline]
+    pub fn classify(&self, memory: &Memory, word: u64) -> Value {
+        let Some(address) = self.tagging.address(word).filter(|&address| address != 0) else {
+            return Value::Fixed;
+        };
+        if let Some(index) = self.containing(address) {
+            let at_start = address == self.objects[index].address + self.tagging.header;
+            return if at_start || self.tagging.interior {
+                Value::Object(index)
+            } else {
+                Value::Interior(index)
+            };
+        }
+        if self.used.contains(&address) || word == memory.stack_fill() {
+            Value::Garbage
+        } else if self.is_heap_like(word) {
+            Value::Stale
+        } else if self.tagging.outside_heap || memory.image_access(address).is_some() {
+            Value::Fixed
+        } else {
+            Value::Garbage
+        }
+    }
+}
+
+/// The room for an object. There is always a gap, so a pointer just past it is not its neighbour's.
+pub(super) fn stride(size: u64) -> u64 {
+    (size + 1).next_multiple_of(ALIGNMENT)
+}

@@ -1,0 +1,78 @@
+//! What one run does at its safepoints. Replays differ from the first run only in their plan.
+
+use jitrig_targets::RegSet;
+use rustc_hash::FxHashSet;
+
+use super::Gc;
+use crate::image::Location;
+use crate::machine::{Limits, OnClobber};
+
+/// Calls are watched for this many blocks of an ordinary run, and throughout a replay that asks.
+const WATCHED_BLOCKS: u64 = 20_000;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub gc: Gc,
+    pub limits: Limits,
+    pub(super) watched_blocks: u64,
+    pub(super) on_clobber: OnClobber,
+    /// Later visits check the maps but neither poison nor move.
+    pub(super) last_active_visit: u64,
+    /// A visit that checks the heap's fields even if it moves nothing.
+    pub(super) audit_visit: Option<u64>,
+    /// What the last active visit does instead of the usual.
+    pub(super) experiment: Option<Experiment>,
+    /// Return addresses and locations where an integer looked like an address.
+    pub(super) exempt: FxHashSet<(u64, Location)>,
+    /// Leaves a root or field that holds no object alone, to see whether the program minds.
+    pub(super) tolerates_bad_roots: bool,
+    /// Starts the heap at another address.
+    pub(super) shifts_heap: bool,
+    /// The last call to an import that clobbers anything, and what that one call may clobber.
+    pub(super) last_clobber: (u64, RegSet),
+}
+
+/// A visit that does something else, to tell which word is at fault.
+#[derive(Clone, Debug)]
+pub(super) enum Experiment {
+    /// Moves, or poisons. `only` picks the suspects to treat as their map says, by their order at
+    /// that visit; the others are kept valid, as if the map were right about them.
+    Expose {
+        moves: bool,
+        only: Option<Vec<usize>>,
+    },
+    /// Moves with every suspect kept valid, and with the nth way of giving a derived pointer that
+    /// lies outside every object another base.
+    Rebase(usize),
+    /// Moves nothing. Lists the unlisted words that look like no address, and spoils one of them.
+    Spoil(Option<usize>),
+}
+
+impl Plan {
+    pub fn new(gc: Gc, limits: Limits) -> Self {
+        Plan {
+            gc,
+            limits,
+            watched_blocks: WATCHED_BLOCKS,
+            on_clobber: OnClobber::Ignore,
+            last_active_visit: if gc == Gc::Off { 0 } else { u64::MAX },
+            audit_visit: None,
+            experiment: None,
+            exempt: FxHashSet::default(),
+            tolerates_bad_roots: gc == Gc::Off,
+            shifts_heap: false,
+            last_clobber: (u64::MAX, RegSet::EMPTY),
+        }
+    }
+
+    /// Which of the registers that an import may clobber this call to it does.
+    #[inline]
+    pub(super) fn clobbered(&self, call: u64, registers: RegSet) -> RegSet {
+        let (last, only) = self.last_clobber;
+        match call.cmp(&last) {
+            std::cmp::Ordering::Less => registers,
+            std::cmp::Ordering::Equal => RegSet(registers.0 & only.0),
+            std::cmp::Ordering::Greater => RegSet::EMPTY,
+        }
+    }
+}

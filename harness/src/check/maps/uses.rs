@@ -1,0 +1,114 @@
+//! Finds the instruction that first uses a stale word, by stepping a failing and a healed run.
+
+use super::diagnose::Subject;
+use super::{Guest, Halt, Plan};
+use crate::error::Result;
+use crate::machine::{AccessKind, Registers};
+
+/// How far past the visit to step. A use beyond that is named only if it faults.
+const MAX_STEPS: usize = 20_000;
+
+/// An instruction, and the state that it left.
+struct Step {
+    pc: u64,
+    flags: u64,
+    registers: Registers,
+    /// What it stored outside the stack.
+    stored: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Use {
+    /// Stored in an object or a global.
+    Stored(u64),
+    /// Compared, or computed with.
+    Computed(u64),
+    /// The run's own fault, if it has one, is all that is known.
+    Unknown,
+}
+
+impl Subject<'_> {
+    pub(super) fn first_use(&self, failing: &Plan, healed: Option<&Plan>) -> Result<Use> {
+        let Some(healed) = healed else {
+            return Ok(Use::Unknown);
+        };
+        let (bad, good) = (
+            self.steps_after_visit(failing)?,
+            self.steps_after_visit(healed)?,
+        );
+        let abi = self.image.isa.abi();
+        let (mut distance, mut computed) = (None, None);
+        for (index, (step, twin)) in bad.iter().zip(&good).enumerate() {
+            if step.pc != twin.pc {
+                return Ok(Use::Computed(
+                    computed.unwrap_or(bad[index.saturating_sub(1)].pc),
+                ));
+            }
+            // A copy of the stale word differs from its twin by the distance that the object moved.
+            let mut is_copy = |(a, b): (&u64, &u64)| {
+                let apart = abi.truncate(a.wrapping_sub(*b));
+                *distance.get_or_insert(apart) == apart
+            };
+            let differs = |(a, b): &(&u64, &u64)| a != b;
+            if computed.is_none()
+                && step
+                    .stored
+                    .iter()
+                    .zip(&twin.stored)
+                    .filter(differs)
+                    .any(&mut is_copy)
+            {
+                return Ok(Use::Stored(step.pc));
+            }
+            if step.flags != twin.flags
+                || !step
+                    .registers
+                    .iter()
+                    .zip(&twin.registers)
+                    .filter(differs)
+                    .all(is_copy)
+            {
+                computed.get_or_insert(step.pc);
+            }
+        }
+        Ok(computed.map_or(Use::Unknown, Use::Computed))
+    }
+
+    fn steps_after_visit(&self, plan: &Plan) -> Result<Vec<Step>> {
+        let mut runtime = (self.new_runtime)();
+        let mut guest = Guest::new(self.image, &*runtime, plan)?;
+        let mut steps = Vec::new();
+        let mut record = || -> Result<(), Halt> {
+            guest.start(&mut *runtime)?;
+            while guest.visits() < plan.last_active_visit {
+                let event = guest.machine.run();
+                if guest.serve(&mut *runtime, event)?.is_some() {
+                    return Ok(());
+                }
+            }
+            guest.machine.log_accesses();
+            while steps.len() < MAX_STEPS {
+                let (pc, event) = (guest.machine.pc(), guest.machine.step());
+                let stack = guest.machine.memory().stack();
+                let accesses = guest.machine.take_accesses().into_iter();
+                let stores = accesses.filter(|access| {
+                    access.kind == AccessKind::Write && !stack.contains(&access.address)
+                });
+                let stored = stores.map(|access| access.value).collect();
+                steps.push(Step {
+                    pc,
+                    flags: guest.machine.flags(),
+                    registers: *guest.machine.registers(),
+                    stored,
+                });
+                if guest.serve(&mut *runtime, event)?.is_some() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        // How the run ends is known already.
+        let _ = record();
+        Ok(steps)
+    }
+}

@@ -1,0 +1,54 @@
+//! Ways in which a visit catches a map being wrong, with no replay needed.
+
+use jitrig_targets::Reg;
+
+use super::heap::Value;
+use crate::image::Location;
+use crate::report::Slot;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Violation {
+    /// The return address of the frame at fault.
+    pub(super) pc: u64,
+    pub(super) visit: u64,
+    pub(super) cause: Cause,
+    pub(super) frame: Vec<Slot>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Cause {
+    BadRoot {
+        location: Location,
+        word: u64,
+        value: Value,
+    },
+    /// A listed location is below sp, unmapped, or the return address.
+    RootOutsideFrame {
+        location: Location,
+    },
+    /// A heap field or a global root, which `holder` names.
+    BadField {
+        holder: String,
+        word: u64,
+        value: Value,
+    },
+    DuplicateRoot {
+        location: Location,
+        first_pc: u64,
+    },
+    MissingMap,
+    /// `truth` is known only while calls are watched.
+    FrameSize {
+        stated: i64,
+        truth: Option<i64>,
+    },
+    ReturnAddress {
+        location: Option<Location>,
+        word: Option<u64>,
+    },
+    /// `location` is `None` if the record does not say that the register is saved.
+    SavedRegister {
+        register: Reg,
+        location: Option<Location>,
+    },
+}

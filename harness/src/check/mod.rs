@@ -1,0 +1,4 @@
+//! The checks. They see an image and a runtime, and nothing of what made them.
+
+pub(crate) mod maps;
+pub(crate) mod show;

@@ -1,0 +1,205 @@
+//! Watches calls and returns, to know the true frames without trusting any description of them.
+//!
+//! A call is a transfer that leaves the address after it where the ISA keeps return addresses.
+
+use jitrig_targets::{Flow, Reg};
+
+use super::engine::Uc;
+use super::{Machine, Registers};
+use crate::image::Convention;
+
+/// A call that has not been seen to return.
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    pub return_address: u64,
+    /// The caller's sp, as it will be after the return.
+    pub sp: u64,
+    /// The callee-saved registers on entry; the others are 0.
+    pub registers: Registers,
+    /// The value of [`Machine::stops`] when the call was made.
+    pub stops: u64,
+    /// The callee's frame came and went: a tail call, an epilogue or an exception.
+    pub frame_popped: bool,
+    frame_pushed: bool,
+}
+
+/// A return with a register that the callee should have preserved and did not.
+#[derive(Clone, Debug)]
+pub(crate) struct Clobber {
+    /// The returning instruction.
+    pub at: u64,
+    pub register: Reg,
+    pub before: u64,
+    pub after: u64,
+}
+
+/// What to do about a [`Clobber`]. Only a run that moves nothing can tell one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OnClobber {
+    Ignore,
+    /// Note the first, and put the register right each time, to see whether the run then passes.
+    Repair,
+}
+
+#[derive(Clone)]
+pub(super) struct CallWatch {
+    convention: Convention,
+    on_clobber: OnClobber,
+    blocks_left: u64,
+    calls: Vec<Call>,
+    clobber: Option<Clobber>,
+    previous_block: (u64, u64),
+}
+
+impl Machine {
+    /// Watches the next `blocks` basic blocks, starting in a function that is about to be entered.
+    pub fn watch_calls(&mut self, convention: Convention, blocks: u64, on_clobber: OnClobber) {
+        let abi = self.isa.abi();
+        let pushed = if abi.link.is_none() { abi.word } else { 0 };
+        let first = Call {
+            return_address: self.return_address().unwrap_or(0) & !abi.mode_bit,
+            sp: self.reg(convention.sp).wrapping_add(pushed),
+            registers: self.registers,
+            stops: self.stops(),
+            frame_popped: false,
+            frame_pushed: false,
+        };
+        self.state_mut().calls = Some(CallWatch {
+            convention,
+            on_clobber,
+            blocks_left: blocks,
+            calls: vec![first],
+            clobber: None,
+            previous_block: (0, 0),
+        });
+        self.state_mut().distrust_blocks();
+    }
+
+    /// Ends the watch, as when the host has rewritten frames.
+    pub fn stop_watching_calls(&mut self) {
+        self.state_mut().calls = None;
+    }
+
+    /// The calls in progress, outermost first, or `None` once the watch has ended.
+    pub fn calls(&self) -> Option<&[Call]> {
+        self.state()
+            .calls
+            .as_ref()
+            .map(|watch| watch.calls.as_slice())
+    }
+
+    /// The end of the last block that ran, while calls are watched.
+    pub fn last_block_watched(&self) -> Option<u64> {
+        self.state()
+            .calls
+            .as_ref()
+            .map(|watch| watch.previous_block.1)
+    }
+
+    /// The first clobber that the watch repaired.
+    pub fn clobber(&self) -> Option<&Clobber> {
+        self.state().calls.as_ref()?.clobber.as_ref()
+    }
+}
+
+/// Follows the step from the previous block to this one.
+pub(super) fn enter_block(uc: &mut Uc, address: u64, size: u64) {
+    let Some(mut watch) = uc.get_data_mut().calls.take() else {
+        return;
+    };
+    if watch.blocks_left == 0 {
+        return;
+    }
+    watch.blocks_left -= 1;
+    watch.follow(uc, address);
+    watch.previous_block = (address, address + size);
+    uc.get_data_mut().calls = Some(watch);
+}
+
+fn read(uc: &Uc, reg: Reg) -> u64 {
+    uc.reg_read(uc.get_data().cpu.registers[reg.index()])
+        .unwrap_or(0)
+}
+
+impl CallWatch {
+    fn follow(&mut self, uc: &mut Uc, address: u64) {
+        let abi = uc.get_data().isa.abi();
+        if self.on_clobber == OnClobber::Repair {
+            self.repair(uc, address);
+        }
+        let sp = read(uc, self.convention.sp);
+        while self.calls.pop_if(|call| call.sp < sp).is_some() {}
+        if let Some(call) = self.calls.last_mut() {
+            if call.return_address == address && call.sp == sp {
+                self.calls.pop();
+                return;
+            }
+            call.frame_popped |= call.frame_pushed && sp == call.sp;
+            call.frame_pushed |= sp < call.sp;
+        }
+        let after_transfer = self.previous_block.1;
+        let (left, caller_sp) = match abi.link {
+            Some(link) => (Some(read(uc, link) & !abi.mode_bit), sp),
+            None => (uc.get_data().memory.word(sp), sp.wrapping_add(abi.word)),
+        };
+        if left == Some(after_transfer) && address != after_transfer && after_transfer != 0 {
+            let mut registers = [0; Reg::LIMIT];
+            for reg in self.convention.callee_saved.iter() {
+                registers[reg.index()] = read(uc, reg);
+            }
+            self.calls.push(Call {
+                return_address: after_transfer,
+                sp: caller_sp,
+                registers,
+                stops: uc.get_data().stops,
+                frame_popped: false,
+                frame_pushed: false,
+            });
+        }
+    }
+
+    fn repair(&mut self, uc: &mut Uc, address: u64) {
+        let Some(call) = self
+            .calls
+            .last()
+            .filter(|call| call.return_address == address)
+        else {
+            return;
+        };
+        let kept = self
+            .convention
+            .callee_saved
+            .iter()
+            .map(|reg| (reg, call.registers[reg.index()]));
+        let changed: Vec<(Reg, u64)> = kept
+            .chain([(self.convention.sp, call.sp)])
+            .filter(|&(reg, before)| read(uc, reg) != before)
+            .collect();
+        if changed.is_empty() {
+            return;
+        }
+        // In a recursive function a plain branch can lead to the return address too.
+        let Some(at) = self.previous_return(uc) else {
+            return;
+        };
+        for (register, before) in changed {
+            self.clobber.get_or_insert(Clobber {
+                at,
+                register,
+                before,
+                after: read(uc, register),
+            });
+            let _ = uc.reg_write(uc.get_data().cpu.registers[register.index()], before);
+        }
+    }
+
+    /// The last instruction of the previous block, if it is a return or an indirect jump.
+    fn previous_return(&self, uc: &Uc) -> Option<u64> {
+        let (start, end) = self.previous_block;
+        let state = uc.get_data();
+        let bytes = state.memory.bytes(start, end - start)?;
+        let last = jitrig_targets::disassemble(state.isa, bytes, start | super::engine::mode(uc))
+            .last()?;
+        matches!(last.flow, Flow::Return | Flow::Jump(None)).then_some(last.address)
+    }
+}

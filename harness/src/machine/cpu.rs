@@ -1,0 +1,113 @@
+//! Unicorn's names for each ISA's processor, registers and exceptions.
+
+use jitrig_targets::Isa;
+use unicorn_engine::{
+    Arch, Arm64CpuModel, ArmCpuModel, Mode, RegisterARM as Arm, RegisterARM64 as Arm64,
+    RegisterX86 as X86, X86CpuModel, X86Insn,
+};
+
+pub(super) struct Cpu {
+    pub arch: Arch,
+    pub mode: Mode,
+    pub model: i32,
+    /// By DWARF number.
+    pub registers: &'static [i32],
+    pub pc: i32,
+    pub flags: i32,
+    /// The bit of `flags` that says that Thumb code is running, or 0.
+    pub thumb_flag: u64,
+    /// `d0` or `xmm0`. The others follow in order.
+    pub first_double: i32,
+    pub thread_pointer: i32,
+    /// Registers to set before the first run.
+    pub setup: &'static [(i32, u64)],
+    /// An undefined instruction. It fills the imports, so that their blocks are short.
+    pub undefined: [u8; 4],
+    pub breakpoint_exception: u32,
+    /// How far past a breakpoint the pc is when its exception is reported.
+    pub breakpoint_advance: u64,
+    pub system_call: SystemCall,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SystemCall {
+    Exception(u32),
+    Instruction(X86Insn),
+}
+
+macro_rules! ids {
+    ($family:ident: $($name:ident)*) => { &[$($family::$name as i32),*] };
+}
+
+/// QEMU's `EXCP_SWI` and `EXCP_BKPT`.
+const ARM_SYSTEM_CALL: u32 = 2;
+const ARM_BREAKPOINT: u32 = 7;
+
+static ARM: Cpu = Cpu {
+    arch: Arch::ARM,
+    mode: Mode::ARM,
+    model: ArmCpuModel::MAX as i32,
+    registers: ids!(Arm: R0 R1 R2 R3 R4 R5 R6 R7 R8 R9 R10 R11 R12 SP LR),
+    pc: Arm::PC as i32,
+    flags: Arm::CPSR as i32,
+    thumb_flag: 1 << 5,
+    first_double: Arm::D0 as i32,
+    thread_pointer: Arm::C13_C0_3 as i32,
+    // VFP and NEON are off until this bit is set.
+    setup: &[(Arm::FPEXC as i32, 1 << 30)],
+    undefined: 0xe7f0_00f0_u32.to_le_bytes(),
+    breakpoint_exception: ARM_BREAKPOINT,
+    breakpoint_advance: 0,
+    system_call: SystemCall::Exception(ARM_SYSTEM_CALL),
+};
+
+static ARM64: Cpu = Cpu {
+    arch: Arch::ARM64,
+    mode: Mode::ARM,
+    // The default model has no atomics.
+    model: Arm64CpuModel::MAX as i32,
+    registers: ids!(Arm64: X0 X1 X2 X3 X4 X5 X6 X7 X8 X9 X10 X11 X12 X13 X14 X15 X16 X17 X18 X19
+        X20 X21 X22 X23 X24 X25 X26 X27 X28 X29 X30 SP),
+    pc: Arm64::PC as i32,
+    flags: Arm64::NZCV as i32,
+    thumb_flag: 0,
+    first_double: Arm64::D0 as i32,
+    thread_pointer: Arm64::TPIDR_EL0 as i32,
+    setup: &[],
+    undefined: [0; 4],
+    breakpoint_exception: ARM_BREAKPOINT,
+    breakpoint_advance: 0,
+    system_call: SystemCall::Exception(ARM_SYSTEM_CALL),
+};
+
+static X86_64: Cpu = Cpu {
+    arch: Arch::X86,
+    mode: Mode::MODE_64,
+    model: X86CpuModel::BROADWELL as i32,
+    registers: ids!(X86: RAX RDX RCX RBX RSI RDI RBP RSP R8 R9 R10 R11 R12 R13 R14 R15),
+    pc: X86::RIP as i32,
+    flags: X86::EFLAGS as i32,
+    thumb_flag: 0,
+    first_double: X86::XMM0 as i32,
+    thread_pointer: X86::FS_BASE as i32,
+    // As Linux starts a process: all exceptions masked, x87 at full precision with an empty stack.
+    setup: &[
+        (X86::MXCSR as i32, 0x1f80),
+        (X86::FPCW as i32, 0x37f),
+        (X86::FPTAG as i32, 0xffff),
+    ],
+    undefined: [0x0f, 0x0b, 0x0f, 0x0b],
+    breakpoint_exception: 3,
+    breakpoint_advance: 1,
+    system_call: SystemCall::Instruction(X86Insn::SYSCALL),
+};
+
+impl Cpu {
+    pub fn of(isa: Isa) -> &'static Cpu {
+        match isa {
+            Isa::Arm => &ARM,
+            Isa::Arm64 => &ARM64,
+            _ => &X86_64,
+        }
+    }
+}

@@ -1,0 +1,380 @@
+//! Unicorn engines, their hooks, and their reuse from run to run.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::rc::Rc;
+
+use jitrig_targets::{Isa, Reg, RegSet};
+use rustc_hash::{FxHashMap, FxHashSet};
+use unicorn_engine::{
+    Context as CpuState, ControlType, MemType, Prot, TlbEntry, TlbType, UcHookId, Unicorn, uc_error,
+};
+
+use super::arena::{Arena, Lease};
+use super::calls::{self, CallWatch};
+use super::cpu::{Cpu, SystemCall};
+use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
+use super::stepping::Stepping;
+use super::{AccessKind, Event, Fault, Registers};
+use crate::error::{Context, Result};
+use crate::image::layout::{HOST_RETURN, IMAGE_START, IMPORT_START, IMPORT_STRIDE, PAGE};
+
+pub(super) type Uc<'a> = Unicorn<'a, State>;
+
+/// Unicorn's default of 1 GiB an engine ends the process where memory is capped.
+const TRANSLATION_BUFFER_BYTES: u32 = 32 << 20;
+/// A rig that dirtied more than this gives its memory back.
+const KEEP_BYTES: u64 = 32 << 20;
+const RECENT_BLOCKS: usize = 1024;
+
+/// What the hooks and the machine share.
+pub(super) struct State {
+    pub isa: Isa,
+    pub cpu: &'static Cpu,
+    pub memory: Memory,
+    /// Why a hook stopped the run.
+    pub stop: Option<Stop>,
+    /// The last access that the TLB hook refused. Probes are refused too, so it may be old.
+    pub refused: Option<Fault>,
+    pub work: u64,
+    /// When `work` gets here the run stops, so that the host can look at the budget and the clock.
+    pub slice_end: u64,
+    pub stops: u64,
+    /// Functions of the image that trap like imports.
+    pub overrides: FxHashMap<u64, usize>,
+    pub calls: Option<CallWatch>,
+    pub stepping: Stepping,
+    /// Blocks known to hold nothing that Unicorn gets wrong, and a direct-mapped cache of them.
+    trusted: FxHashSet<u64>,
+    recent: [u64; RECENT_BLOCKS],
+}
+
+pub(super) enum Stop {
+    /// The event, and the address of the block that was about to run.
+    Before(Event, u64),
+    /// The engine's pc is exact.
+    Here(Event),
+    SliceEnded(u64),
+}
+
+impl State {
+    fn new(isa: Isa, arena: &Rc<Arena>) -> Self {
+        State {
+            isa,
+            cpu: Cpu::of(isa),
+            memory: Memory::new(Lease(arena.clone()), isa),
+            stop: None,
+            refused: None,
+            work: 0,
+            slice_end: 0,
+            stops: 0,
+            overrides: FxHashMap::default(),
+            calls: None,
+            stepping: Stepping::default(),
+            trusted: FxHashSet::default(),
+            recent: [u64::MAX; RECENT_BLOCKS],
+        }
+    }
+
+    /// Forgets what is known about blocks, after code has changed.
+    pub fn distrust_blocks(&mut self) {
+        self.trusted.clear();
+        self.recent.fill(u64::MAX);
+    }
+}
+
+pub(super) struct Engine {
+    pub uc: Uc<'static>,
+    power_on: CpuState,
+    /// Hooks that slow a run down, and so last only for the run that added them.
+    pub temporary_hooks: Vec<UcHookId>,
+}
+
+/// One arena and the engines that have run in it.
+pub(super) struct Rig {
+    idle: Vec<Engine>,
+    arena: Rc<Arena>,
+}
+
+thread_local! {
+    static RIGS: RefCell<Vec<Rig>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Rig {
+    /// A rig that no machine is using, and its engine for `isa` in the power-on state.
+    pub fn acquire(isa: Isa) -> Result<(Rig, Engine)> {
+        let mut rig = match RIGS.with_borrow_mut(Vec::pop) {
+            Some(rig) => rig,
+            None => Rig {
+                idle: Vec::new(),
+                arena: Rc::new(Arena::reserve(ARENA_BYTES)?),
+            },
+        };
+        let engine = match rig
+            .idle
+            .iter()
+            .position(|engine| engine.uc.get_data().isa == isa)
+        {
+            Some(index) => rig.idle.swap_remove(index).reset(&rig.arena),
+            None => Engine::open(isa, &rig.arena),
+        };
+        let mut engine = engine.at("cannot start Unicorn")?;
+        let undefined = Cpu::of(isa).undefined;
+        let imports = engine
+            .uc
+            .get_data_mut()
+            .memory
+            .arena
+            .bytes_mut(0..IMPORT_BYTES);
+        if imports[..4] != undefined {
+            imports.as_chunks_mut().0.fill(undefined);
+        }
+        Ok((rig, engine))
+    }
+
+    pub fn release(mut self, mut engine: Engine) {
+        let memory = &mut engine.uc.get_data_mut().memory;
+        if memory.peak + memory.regions_end <= KEEP_BYTES {
+            memory
+                .arena
+                .bytes_mut(IMPORT_BYTES..memory.regions_end)
+                .fill(0);
+            self.idle.push(engine);
+            // While the thread ends there is nowhere to keep it.
+            let _ = RIGS.try_with(|rigs| rigs.borrow_mut().push(self));
+        }
+    }
+}
+
+impl Engine {
+    fn open(isa: Isa, arena: &Rc<Arena>) -> Result<Self, uc_error> {
+        let cpu = Cpu::of(isa);
+        let mut uc = Unicorn::new_with_data(cpu.arch, cpu.mode, State::new(isa, arena))?;
+        set_translation_buffer(&uc)?;
+        uc.ctl_set_cpu_model(cpu.model)?;
+        if isa.abi().link.is_some() {
+            // Both ARMs default to 1 KiB pages, which means four times the TLB misses.
+            uc.ctl_set_page_size(PAGE as u32)?;
+        }
+        uc.ctl_set_tlb_type(TlbType::VIRTUAL)?;
+        uc.ctl_exits_enable()?;
+        map(&mut uc, arena, 0..STACK_OFFSET, Prot::ALL)?;
+        map(
+            &mut uc,
+            arena,
+            STACK_OFFSET..ARENA_BYTES,
+            Prot::READ | Prot::WRITE,
+        )?;
+        uc.add_tlb_hook(1, 0, translate)?;
+        uc.add_block_hook(1, 0, enter_block)?;
+        uc.add_intr_hook(exception)?;
+        if let SystemCall::Instruction(instruction) = cpu.system_call {
+            uc.add_insn_sys_hook(instruction, 1, 0, |uc| {
+                stop(uc, Stop::Here(Event::SystemCall))
+            })?;
+        }
+        for &(register, value) in cpu.setup {
+            uc.reg_write(register, value)?;
+        }
+        Ok(Engine {
+            power_on: uc.context_init()?,
+            uc,
+            temporary_hooks: Vec::new(),
+        })
+    }
+
+    fn reset(mut self, arena: &Rc<Arena>) -> Result<Self, uc_error> {
+        for hook in self.temporary_hooks.drain(..) {
+            self.uc.remove_hook(hook)?;
+        }
+        *self.uc.get_data_mut() = State::new(self.uc.get_data().isa, arena);
+        self.uc.context_restore(&self.power_on)?;
+        self.uc.ctl_flush_tb()?;
+        Ok(self)
+    }
+}
+
+#[expect(unsafe_code, reason = "the binding does not wrap this control")]
+fn set_translation_buffer(uc: &Uc) -> Result<(), uc_error> {
+    let control = ControlType(ControlType::TCG_BUFFER_SIZE.0 | ControlType::IO_WRITE.0);
+    // SAFETY: the handle is open, and this control takes one `uint32_t`.
+    unsafe { unicorn_engine::uc_ctl(uc.get_handle(), control, TRANSLATION_BUFFER_BYTES) }.into()
+}
+
+#[expect(
+    unsafe_code,
+    reason = "host memory lets the checks read a word in a nanosecond"
+)]
+fn map(uc: &mut Uc, arena: &Arena, range: Range<u64>, prot: Prot) -> Result<(), uc_error> {
+    // SAFETY: the range is inside the arena, which the engine's state keeps alive.
+    unsafe {
+        uc.mem_map_ptr(
+            range.start,
+            range.end - range.start,
+            prot,
+            arena.pointer(&range),
+        )
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Transfer {
+    FromEngine,
+    ToEngine,
+}
+
+/// Copies registers in one call. The binding's batch functions allocate three vectors each time.
+#[expect(unsafe_code, reason = "this runs twice at every safepoint")]
+pub(super) fn transfer(uc: &Uc, direction: Transfer, set: RegSet, registers: &mut Registers) {
+    let (mut ids, mut values) = (
+        [0; Reg::LIMIT],
+        [std::ptr::null_mut::<c_void>(); Reg::LIMIT],
+    );
+    let (known, file) = (uc.get_data().cpu.registers, registers.as_mut_ptr());
+    let mut count = 0;
+    for reg in set.iter() {
+        ids[count] = known[reg.index()];
+        values[count] = file.wrapping_add(reg.index()).cast();
+        count += 1;
+    }
+    let (handle, count) = (uc.get_handle(), count as i32);
+    // SAFETY: each id is a general register of at most 8 bytes, and each pointer is to a `u64`.
+    let status = unsafe {
+        match direction {
+            Transfer::FromEngine => {
+                unicorn_engine::uc_reg_read_batch(handle, ids.as_ptr(), values.as_mut_ptr(), count)
+            }
+            Transfer::ToEngine => {
+                unicorn_engine::uc_reg_write_batch(handle, ids.as_ptr(), values.as_ptr(), count)
+            }
+        }
+    };
+    debug_assert_eq!(status, uc_error::OK);
+}
+
+/// 1 while Thumb code runs, else 0.
+pub(super) fn mode(uc: &Uc) -> u64 {
+    let cpu = uc.get_data().cpu;
+    u64::from(cpu.thumb_flag != 0 && uc.reg_read(cpu.flags).unwrap_or(0) & cpu.thumb_flag != 0)
+}
+
+pub(super) fn stop(uc: &mut Uc, why: Stop) {
+    uc.get_data_mut().stop = Some(why);
+    let _ = uc.emu_stop();
+}
+
+fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
+    let state = uc.get_data_mut();
+    let found = state.memory.translate(page, kind == MemType::WRITE);
+    let (kind, allowed) = match kind {
+        MemType::WRITE => (
+            AccessKind::Write,
+            found.is_some_and(|(_, access)| access.write),
+        ),
+        MemType::FETCH => (
+            AccessKind::Fetch,
+            found.is_some_and(|(_, access)| access.execute),
+        ),
+        _ => (AccessKind::Read, found.is_some()),
+    };
+    if !allowed {
+        state.refused = Some(Fault::Access {
+            kind,
+            page,
+            mapped: found.is_some(),
+        });
+        return None;
+    }
+    let (paddr, access) = found?;
+    // Stores are twelve times faster on a page that cannot be executed.
+    let grant = |granted: bool, prot: Prot| if granted { prot } else { Prot::NONE };
+    let perms = Prot::READ | grant(access.write, Prot::WRITE) | grant(access.execute, Prot::EXEC);
+    Some(TlbEntry { paddr, perms })
+}
+
+fn exception(uc: &mut Uc, number: u32) {
+    let cpu = uc.get_data().cpu;
+    let event = if number == cpu.breakpoint_exception {
+        Event::Breakpoint
+    } else if cpu.system_call == SystemCall::Exception(number) {
+        Event::SystemCall
+    } else {
+        Event::Fault(Fault::Trap)
+    };
+    stop(uc, Stop::Here(event));
+}
+
+fn block_key(address: u64, size: u32) -> (usize, u64) {
+    (
+        (address ^ address >> 10) as usize % RECENT_BLOCKS,
+        address ^ u64::from(size) << 48,
+    )
+}
+
+/// About one unit an instruction, plus the cost of a branch.
+fn block_work(size: u32) -> u64 {
+    4 + u64::from(size / 4)
+}
+
+/// Runs before every basic block, so the common case is two comparisons.
+#[inline]
+fn enter_block(uc: &mut Uc, address: u64, size: u32) {
+    let state = uc.get_data_mut();
+    let (slot, key) = block_key(address, size);
+    if state.recent[slot] == key && state.work < state.slice_end {
+        state.work += block_work(size);
+    } else {
+        enter_block_slowly(uc, address, size);
+    }
+}
+
+#[inline(never)]
+fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
+    let state = uc.get_data_mut();
+    if state.stepping.resumes_at(address) {
+        return;
+    }
+    if state.work >= state.slice_end {
+        return stop(uc, Stop::SliceEnded(address));
+    }
+    state.work += block_work(size);
+    if state.calls.is_some() {
+        calls::enter_block(uc, address, size.into());
+    }
+    let state = uc.get_data_mut();
+    if let Some(event) = trap_at(state, address) {
+        return stop(uc, Stop::Before(event, address));
+    }
+    let (slot, key) = block_key(address, size);
+    if state.trusted.insert(key) {
+        let bytes = state.memory.bytes_up_to(address, size.into());
+        if let Some(instruction) = jitrig_targets::unreliable_instruction(state.isa, bytes, address)
+        {
+            return stop(uc, Stop::Before(Event::Unreliable, instruction.address));
+        }
+    }
+    if state.calls.is_none() && !state.stepping.is_on() {
+        state.recent[slot] = key;
+    }
+}
+
+fn trap_at(state: &State, address: u64) -> Option<Event> {
+    if !(IMPORT_START..IMAGE_START).contains(&address) {
+        return state
+            .overrides
+            .get(&address)
+            .map(|&import| Event::Import(import));
+    }
+    Some(if address == HOST_RETURN {
+        Event::Returned
+    } else if address.is_multiple_of(IMPORT_STRIDE) {
+        Event::Import(((address - IMPORT_START) / IMPORT_STRIDE) as usize)
+    } else {
+        Event::Fault(Fault::Access {
+            kind: AccessKind::Fetch,
+            page: address / PAGE * PAGE,
+            mapped: false,
+        })
+    })
+}

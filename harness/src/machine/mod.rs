@@ -1,0 +1,432 @@
+//! An emulated processor with an image loaded. The only user of Unicorn.
+//!
+//! The guest runs until something needs the host and the machine returns an [`Event`]; no host
+//! logic runs inside a hook. Everything but the wall clock is deterministic.
+
+mod arena;
+mod calls;
+mod cpu;
+mod engine;
+mod memory;
+mod stepping;
+
+use std::time::Instant;
+
+use jitrig_targets::{Instruction, Isa, Reg, RegSet};
+use unicorn_engine::{UcHookId, uc_error};
+
+use crate::error::Result;
+use crate::image::layout::HOST_RETURN;
+use crate::image::{Image, Segment};
+pub(crate) use calls::{Call, Clobber, OnClobber};
+use engine::{Engine, Rig, State, Stop, Transfer, Uc};
+pub(crate) use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
+pub(crate) use stepping::MemoryAccess;
+
+/// General registers by DWARF number.
+pub(crate) type Registers = [u64; Reg::LIMIT];
+
+/// The guest work after which a run counts as endless. A unit is about one instruction.
+pub(crate) const DEFAULT_BUDGET: u64 = 4_000_000_000;
+/// Work between two looks at the clock.
+const SLICE: u64 = 2_000_000;
+/// Room above the first frame, where a caller's frame would be.
+const STACK_HEADROOM: u64 = 256;
+
+/// Why the guest stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Event {
+    /// It called this import, which may be past the image's last. The return address is not yet popped.
+    Import(usize),
+    /// The function that [`Machine::call`] entered has returned.
+    Returned,
+    Fault(Fault),
+    /// The pc is at a breakpoint instruction.
+    Breakpoint,
+    /// The pc is past a system call.
+    SystemCall,
+    /// The pc is at an instruction that Unicorn gets wrong or lacks.
+    Unreliable,
+    /// A step is done, or the pc is at a stop address.
+    Paused,
+    BudgetSpent,
+    /// The wall clock ran out. That says nothing about the guest.
+    DeadlinePassed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Fault {
+    /// Unicorn tells only the page. If it is mapped, this kind of access is forbidden there.
+    Access {
+        kind: AccessKind,
+        page: u64,
+        mapped: bool,
+    },
+    UndefinedInstruction,
+    /// Any other processor exception, such as a division by zero, or a halt.
+    Trap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum AccessKind {
+    Read,
+    Write,
+    Fetch,
+}
+
+/// When to give up on a run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub budget: u64,
+    pub deadline: Option<Instant>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Limits {
+            budget: DEFAULT_BUDGET,
+            deadline: None,
+        }
+    }
+}
+
+impl Limits {
+    pub fn deadline_passed(&self) -> bool {
+        self.deadline
+            .is_some_and(|deadline| Instant::now() >= deadline)
+    }
+}
+
+/// Cheap to make: engines are pooled per thread.
+pub(crate) struct Machine {
+    isa: Isa,
+    /// `None` only while the machine is dropped.
+    parts: Option<(Rig, Engine)>,
+    /// A copy of the engine's; `changed` are written back before it runs.
+    registers: Registers,
+    changed: RegSet,
+    /// With the Thumb bit.
+    pc: u64,
+    pub limits: Limits,
+}
+
+impl Machine {
+    /// A machine with `image` loaded, an empty stack and no heap.
+    pub fn new(image: &Image) -> Result<Self> {
+        let abi = image.isa.abi();
+        let mut machine = Machine {
+            isa: image.isa,
+            parts: Some(Rig::acquire(image.isa)?),
+            registers: [0; Reg::LIMIT],
+            changed: abi.registers(),
+            pc: 0,
+            limits: Limits::default(),
+        };
+        image
+            .segments
+            .iter()
+            .try_for_each(|segment| machine.load(segment))?;
+        machine.state_mut().overrides = image.overrides.iter().copied().collect();
+        machine.set_reg(abi.sp, machine.memory().stack().end - STACK_HEADROOM);
+        if let Some(pointer) = image.thread_pointer {
+            let register = machine.state().cpu.thread_pointer;
+            machine
+                .uc_mut()
+                .reg_write(register, pointer)
+                .expect("Unicorn has a thread pointer");
+        }
+        Ok(machine)
+    }
+
+    /// Maps a segment and copies its bytes in.
+    pub fn load(&mut self, segment: &Segment) -> Result<()> {
+        self.memory_mut().map(segment.range(), segment.access)?;
+        // A page that two segments share may lie apart from the rest in the arena.
+        let mut done = 0;
+        while done < segment.bytes.len() {
+            let (address, rest) = (segment.address + done as u64, &segment.bytes[done..]);
+            let piece = &rest[..self.memory().bytes_up_to(address, rest.len() as u64).len()];
+            self.write_code(address, piece)
+                .expect("the pages were just mapped");
+            done += piece.len();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn uc(&self) -> &Uc<'static> {
+        &self.parts.as_ref().expect("the machine is alive").1.uc
+    }
+
+    #[inline]
+    fn uc_mut(&mut self) -> &mut Uc<'static> {
+        &mut self.parts.as_mut().expect("the machine is alive").1.uc
+    }
+
+    #[inline]
+    fn state(&self) -> &State {
+        self.uc().get_data()
+    }
+
+    #[inline]
+    fn state_mut(&mut self) -> &mut State {
+        self.uc_mut().get_data_mut()
+    }
+
+    /// Keeps a hook until the machine is dropped. Hooks do not fire in code translated before them.
+    fn keep_hook(&mut self, hook: UcHookId) {
+        self.parts
+            .as_mut()
+            .expect("the machine is alive")
+            .1
+            .temporary_hooks
+            .push(hook);
+        self.uc_mut()
+            .ctl_flush_tb()
+            .expect("Unicorn can drop its translations");
+        self.state_mut().distrust_blocks();
+        self.memory_mut().tlb_stale = true;
+    }
+
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    #[inline]
+    pub fn memory(&self) -> &Memory {
+        &self.state().memory
+    }
+
+    #[inline]
+    pub fn memory_mut(&mut self) -> &mut Memory {
+        &mut self.state_mut().memory
+    }
+
+    /// Writes bytes that may be code, whatever the page's permissions. `None` if they are unmapped.
+    pub fn write_code(&mut self, address: u64, bytes: &[u8]) -> Option<()> {
+        if bytes.is_empty() {
+            return Some(());
+        }
+        self.memory_mut().write(address, bytes)?;
+        if self.stops() > 0
+            && self
+                .memory()
+                .image_access(address)
+                .is_some_and(|access| access.execute)
+        {
+            self.refresh_tlb();
+            self.uc_mut()
+                .ctl_remove_cache(address, address + bytes.len() as u64)
+                .ok()?;
+            self.state_mut().distrust_blocks();
+        }
+        Some(())
+    }
+
+    /// The instruction at `address`, which is odd for Thumb.
+    pub fn instruction_at(&self, address: u64) -> Option<Instruction> {
+        let bytes = self
+            .memory()
+            .bytes_up_to(address & !self.isa.abi().mode_bit, 16);
+        jitrig_targets::decode(self.isa, bytes, address)
+    }
+
+    #[inline]
+    pub fn registers(&self) -> &Registers {
+        &self.registers
+    }
+
+    #[inline]
+    pub fn reg(&self, reg: Reg) -> u64 {
+        self.registers[reg.index()]
+    }
+
+    #[inline]
+    pub fn set_reg(&mut self, reg: Reg, value: u64) {
+        self.registers[reg.index()] = self.isa.abi().truncate(value);
+        self.changed = self.changed.with(reg);
+    }
+
+    /// The next instruction's address, odd for Thumb.
+    pub fn pc(&self) -> u64 {
+        self.pc
+    }
+
+    pub fn set_pc(&mut self, pc: u64) {
+        self.pc = pc;
+    }
+
+    /// CPSR, NZCV or RFLAGS.
+    pub fn flags(&self) -> u64 {
+        self.uc().reg_read(self.state().cpu.flags).unwrap_or(0)
+    }
+
+    /// Register `d<n>`, or the low half of `xmm<n>`.
+    pub fn double(&self, n: u8) -> u64 {
+        let bytes = self
+            .uc()
+            .reg_read_long(self.state().cpu.first_double + i32::from(n));
+        let narrow = || {
+            self.uc()
+                .reg_read(self.state().cpu.first_double + i32::from(n))
+                .unwrap_or(0)
+        };
+        bytes.map_or_else(|_| narrow(), |bytes| read_word(&bytes))
+    }
+
+    pub fn set_double(&mut self, n: u8, bits: u64) {
+        let register = self.state().cpu.first_double + i32::from(n);
+        let _ = self
+            .uc()
+            .reg_write_long(register, &u128::from(bits).to_le_bytes());
+    }
+
+    /// Prepares a call by the C convention that ends in [`Event::Returned`].
+    pub fn call(&mut self, function: u64, args: &[u64]) {
+        let abi = self.isa.abi();
+        let (in_registers, on_stack) = args.split_at(args.len().min(abi.args.len()));
+        for (&reg, &value) in abi.args.iter().zip(in_registers) {
+            self.set_reg(reg, value);
+        }
+        let room = (on_stack.len() as u64 * abi.word).next_multiple_of(abi.stack_alignment);
+        let mut sp = self.reg(abi.sp).wrapping_sub(room);
+        for (slot, &value) in (0..).zip(on_stack) {
+            self.memory_mut()
+                .set_word(sp.wrapping_add(slot * abi.word), value);
+        }
+        match abi.link {
+            Some(link) => self.set_reg(link, HOST_RETURN),
+            None => {
+                sp = sp.wrapping_sub(abi.word);
+                self.memory_mut().set_word(sp, HOST_RETURN);
+            }
+        }
+        self.set_reg(abi.sp, sp);
+        self.pc = function;
+    }
+
+    /// Where the function that was just entered will return to.
+    #[inline]
+    pub fn return_address(&self) -> Option<u64> {
+        let abi = self.isa.abi();
+        abi.link
+            .map(|link| self.reg(link))
+            .or_else(|| self.memory().word(self.reg(abi.sp)))
+    }
+
+    /// Returns from the function that was just entered. `None` if sp points nowhere.
+    #[inline]
+    pub fn leave_function(&mut self) -> Option<()> {
+        let abi = self.isa.abi();
+        self.pc = self.return_address()?;
+        if abi.link.is_none() {
+            self.set_reg(abi.sp, self.reg(abi.sp).wrapping_add(abi.word));
+        }
+        Some(())
+    }
+
+    /// Guest work so far.
+    pub fn work(&self) -> u64 {
+        self.state().work
+    }
+
+    /// Counts work that the host did for the guest.
+    #[inline]
+    pub fn charge(&mut self, work: u64) {
+        self.state_mut().work += work;
+    }
+
+    /// How many times the guest has run and stopped.
+    pub fn stops(&self) -> u64 {
+        self.state().stops
+    }
+
+    fn refresh_tlb(&mut self) {
+        if std::mem::take(&mut self.memory_mut().tlb_stale) {
+            self.uc_mut()
+                .ctl_flush_tlb()
+                .expect("Unicorn can flush its TLB");
+        }
+    }
+
+    /// Runs from the pc until the guest needs the host.
+    pub fn run(&mut self) -> Event {
+        self.refresh_tlb();
+        let (mut registers, changed) = (self.registers, std::mem::take(&mut self.changed));
+        engine::transfer(self.uc(), Transfer::ToEngine, changed, &mut registers);
+        let event = loop {
+            if let Some(event) = self.run_slice() {
+                break event;
+            }
+        };
+        self.state_mut().stops += 1;
+        engine::transfer(
+            self.uc(),
+            Transfer::FromEngine,
+            self.isa.abi().registers(),
+            &mut registers,
+        );
+        self.registers = registers;
+        event
+    }
+
+    fn run_slice(&mut self) -> Option<Event> {
+        let (limits, pc) = (self.limits, self.pc);
+        let state = self.state_mut();
+        if state.work >= state.slice_end {
+            if state.work >= limits.budget {
+                return Some(Event::BudgetSpent);
+            }
+            if limits.deadline_passed() {
+                return Some(Event::DeadlinePassed);
+            }
+            state.slice_end = limits.budget.min(state.work + SLICE);
+        }
+        let status = self.uc_mut().emu_start(pc, 0, 0, 0);
+        let (event, pc) = match self.state_mut().stop.take() {
+            Some(Stop::Before(event @ (Event::Import(_) | Event::Returned), address)) => {
+                self.pc = address;
+                return Some(event);
+            }
+            Some(Stop::Before(event, address)) => (Some(event), address),
+            Some(Stop::SliceEnded(address)) => (None, address),
+            Some(Stop::Here(Event::Breakpoint)) => (
+                Some(Event::Breakpoint),
+                self.engine_pc()
+                    .wrapping_sub(self.state().cpu.breakpoint_advance),
+            ),
+            Some(Stop::Here(event)) => (Some(event), self.engine_pc()),
+            None => (Some(self.unhooked_event(status)), self.engine_pc()),
+        };
+        self.pc = pc | engine::mode(self.uc());
+        event
+    }
+
+    fn engine_pc(&self) -> u64 {
+        self.uc().reg_read(self.state().cpu.pc).unwrap_or(0)
+    }
+
+    fn unhooked_event(&mut self, status: Result<(), uc_error>) -> Event {
+        match status {
+            Err(uc_error::EXCEPTION) => {
+                Event::Fault(self.state_mut().refused.take().unwrap_or(Fault::Trap))
+            }
+            Err(uc_error::INSN_INVALID) => {
+                match self.instruction_at(self.engine_pc() | engine::mode(self.uc())) {
+                    // Capstone knows more extensions than Unicorn; real hardware may run this.
+                    Some(known) if known.flow == jitrig_targets::Flow::Next => Event::Unreliable,
+                    _ => Event::Fault(Fault::UndefinedInstruction),
+                }
+            }
+            _ => Event::Fault(Fault::Trap),
+        }
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        if let Some((rig, engine)) = self.parts.take() {
+            rig.release(engine);
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! A fault in the code under test.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What went wrong. `docs/findings.md` has the cause, an example and the fix for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// A reference that the map omits is used after the safepoint.
+    MissingRoot,
+    /// A listed location holds no current object.
+    BadRoot,
+    /// A derived pointer is paired with another object.
+    WrongBase,
+    /// A location is listed twice, in a format that forbids it.
+    DuplicateRoot,
+    /// A frame is suspended where there is no record, in a format that needs one.
+    MissingMap,
+    /// The frame size, return address or saved registers are described wrongly.
+    BadFrame,
+    /// A typed slot holds another type of value.
+    WrongType,
+    /// The frames recovered from inline info are not the program's.
+    WrongCallStack,
+    /// A function returns with a callee-saved register or sp changed.
+    ClobberedRegister,
+    /// Written code is not flushed, or can be reached before it is.
+    MissingFlush,
+    /// A running thread can execute a mix of old and new code.
+    TornPatch,
+    /// An instruction changes under a thread, and the architecture does not allow that.
+    UnsafeSwap,
+    /// A patch writes code outside its extents.
+    PatchOverrun,
+    /// A suspended frame returns into the middle of rewritten code.
+    LiveReturn,
+    /// The target is out of the instruction's reach.
+    BranchRange,
+    /// A patcher was pointed at bytes that are not the sequence it expects.
+    PatternMismatch,
+    /// A saturating counter wrapped.
+    CounterOverflow,
+    /// The result is wrong and nothing else explains it.
+    WrongResult,
+    /// The code faulted and nothing else explains it.
+    Crash,
+    /// The budget of guest work ran out.
+    Timeout,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A place in the code.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CodePlace {
+    /// The function's name.
+    pub function: String,
+    /// Bytes from the function's start.
+    pub offset: u64,
+    /// `file:line`, where the object has line tables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+impl fmt::Display for CodePlace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}+{:#x}", self.function, self.offset)
+    }
+}
+
+/// A fault in the code under test.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What went wrong.
+    pub kind: Kind,
+    /// The function at fault.
+    pub function: Option<String>,
+    /// Bytes from its start. For a stack-map finding, the safepoint's return address.
+    pub offset: Option<u64>,
+    /// A register, or `sp+N` with sp as the frame has it just after its call returns.
+    pub location: Option<String>,
+    /// Where the fault took effect.
+    pub used_at: Option<CodePlace>,
+    /// One sentence that names the cause.
+    pub message: String,
+    /// What to do about it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub help: Option<String>,
+    /// `file:line` of `offset`, where the object has line tables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// Which safepoint visit of the run was at fault, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub visit: Option<u64>,
+    /// The code around the fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) listing: Vec<ListingLine>,
+    /// Further lines of explanation, such as a patch's schedule.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) story: Vec<String>,
+    /// The frame at fault, at that visit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) frame: Vec<Slot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ListingLine {
+    /// `function+0xN`; empty for a line that stands for skipped code.
+    pub place: String,
+    pub instruction: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub note: String,
+}
+
+/// A register or word of a frame.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Slot {
+    pub location: String,
+    pub holds: String,
+    pub state: SlotState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum SlotState {
+    Listed,
+    /// Points into the heap, and no map lists it.
+    Unlisted,
+    /// Holds an address that its object has left.
+    Stale,
+    Other,
+}
+
+impl Finding {
+    /// A finding with no place yet.
+    pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Finding {
+            kind,
+            function: None,
+            offset: None,
+            location: None,
+            used_at: None,
+            message: message.into(),
+            help: None,
+            source: None,
+            visit: None,
+            listing: Vec::new(),
+            story: Vec::new(),
+            frame: Vec::new(),
+        }
+    }
+
+    pub(crate) fn at(mut self, place: Option<CodePlace>) -> Self {
+        if let Some(place) = place {
+            (self.function, self.offset, self.source) =
+                (Some(place.function), Some(place.offset), place.source);
+        }
+        self
+    }
+
+    pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+}

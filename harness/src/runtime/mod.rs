@@ -1,0 +1,53 @@
+//! What differs between VMs: tags, object layout, and the services behind imports.
+
+mod standard;
+mod tagging;
+
+use crate::check::maps::{Guest, Halt, Object};
+use crate::machine::Memory;
+use crate::report::Outcome;
+pub(crate) use standard::StandardRuntime;
+pub(crate) use tagging::{Tag, Tagging};
+
+/// The host's side of one run. A check replays a run many times, each with a fresh runtime, so a
+/// runtime must do the same thing whenever the guest does, whatever addresses objects have.
+pub(crate) trait Runtime {
+    fn tagging(&self) -> Tagging {
+        Tagging::default()
+    }
+
+    /// Sets up the first call, with `guest.machine.call`.
+    fn start(&mut self, guest: &mut Guest) -> Result<(), Halt>;
+
+    /// Serves a call to `guest.image.imports[import]`.
+    ///
+    /// The pc and sp are already as the caller will have them after the return, and the guest goes
+    /// on from the pc. A typical service reads its arguments, calls [`Guest::safepoint`],
+    /// allocates, calls [`Guest::clobber`], and last sets its result.
+    fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt>;
+
+    /// The call has returned. Gives the run's result, or sets up another call and gives `None`.
+    fn returned(&mut self, guest: &mut Guest) -> Result<Option<String>, Halt>;
+
+    /// Adds the fields of `object` that may hold references.
+    fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>);
+
+    /// Adds the addresses of words outside the heap and the stack that may hold references.
+    /// Asked only when objects really move.
+    fn global_roots(&self, _memory: &Memory, _roots: &mut Vec<u64>) {}
+
+    /// Adds the runtime's own figures and notes to the outcome of the run that is reported.
+    fn annotate(&self, _guest: &Guest, _outcome: &mut Outcome) {}
+}
+
+/// A word of an object, by its offset from the object's first byte.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Field {
+    /// Holds a valid value, or that is a fault.
+    Reference(u64),
+    /// Counts as a reference if it points into an object, and as data otherwise.
+    Ambiguous(u64),
+}
+
+/// Makes the runtime for each run of an image.
+pub(crate) type NewRuntime<'a> = &'a dyn Fn() -> Box<dyn Runtime + 'a>;

@@ -1,0 +1,50 @@
+//! How a word says whether it is a reference.
+
+/// A word is a reference if `word & mask == value`. Its address is then `word & !mask`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tag {
+    pub mask: u64,
+    pub value: u64,
+}
+
+/// By default every word is a reference to an object's first byte, and 0 is null.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Tagging {
+    /// Not empty. A word that matches none of these is an immediate.
+    pub references: Vec<Tag>,
+    /// Bytes of an object that come before the address in a reference to it.
+    pub header: u64,
+    /// Whether a reference may point anywhere inside its object.
+    pub interior: bool,
+    /// Whether a reference may hold any address outside the heap. The image's data is always fine.
+    pub outside_heap: bool,
+}
+
+impl Default for Tagging {
+    fn default() -> Self {
+        Tagging {
+            references: vec![Tag::default()],
+            header: 0,
+            interior: false,
+            outside_heap: false,
+        }
+    }
+}
+
+impl Tagging {
+    /// The address in `word`, or `None` for an immediate.
+    #[inline]
+    pub fn address(&self, word: u64) -> Option<u64> {
+        let tag = self
+            .references
+            .iter()
+            .find(|tag| word & tag.mask == tag.value)?;
+        Some(word & !tag.mask)
+    }
+
+    /// `address` with the first reference tag.
+    pub fn tagged(&self, address: u64) -> u64 {
+        let tag = self.references[0];
+        address & !tag.mask | tag.value
+    }
+}
