@@ -2,7 +2,7 @@
 //!
 //! It follows the control flow from the entry, tracking sp, the frame pointer and the first store
 //! of each callee-saved register. That suits compiled code, which saves a register before it uses
-//! it. It assumes that a call leaves sp as it was.
+//! it. Where sp cannot be followed and there is no frame pointer, it says nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -164,9 +164,8 @@ pub fn frames(isa: Isa, code: &[u8], entry: u64) -> Vec<(Range<u64>, Frame)> {
         body: None,
         sp_varies: false,
     };
-    let pushed = if abi.link.is_some() { 0 } else { abi.word };
     let at_entry = State {
-        sp: Some(-(pushed as i64)),
+        sp: Some(sp_at_entry(abi)),
         fp: None,
         saved: Vec::new(),
         conditional: 0,
@@ -191,6 +190,10 @@ pub fn frames(isa: Isa, code: &[u8], entry: u64) -> Vec<(Range<u64>, Frame)> {
         }
     }
     rows
+}
+
+fn sp_at_entry(abi: &Abi) -> i64 {
+    abi.link.map_or(-(abi.word as i64), |_| 0)
 }
 
 impl Walk<'_> {
@@ -243,16 +246,19 @@ impl Walk<'_> {
             true => arm::frames::it_block(&instruction).max(before.conditional.saturating_sub(1)),
             false => 0,
         };
-        if !is_conditional && instruction.flow == Flow::Next {
+        if !is_conditional && matches!(instruction.flow, Flow::Next | Flow::Return) {
             for effect in self.effects(&instruction) {
                 self.apply(effect, &mut after);
             }
         }
-        self.sp_varies |= after.sp.is_none();
+        // A return that leaves something on the stack shows that a callee popped its arguments.
+        let leaves_some = after.sp < Some(sp_at_entry(self.isa.abi()));
+        let returns = instruction.flow == Flow::Return && !is_conditional;
+        self.sp_varies |= after.sp.is_none() || returns && leaves_some;
         self.literals
             .extend(instruction.literal.filter(|_| self.isa == Isa::Arm));
 
-        let has_frame = !after.saved.is_empty() || after.sp < Some(-8);
+        let has_frame = !after.saved.is_empty() || after.sp < Some(sp_at_entry(self.isa.abi()));
         match instruction.flow {
             Flow::Jump(None) | Flow::ConditionalJump(None) if has_frame => {
                 self.body = Some(after.clone());

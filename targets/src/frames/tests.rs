@@ -39,6 +39,7 @@ fn frame_here(isa: Isa, lines: &str) -> String {
     "push rbp; mov rbp, rsp; je here; sub rsp, 16; here: call f",
     "rbp+16 ra-8 rbp-16"
 )]
+#[case::a_callee_pops("push rax; call f; push rax; here: call f; pop rax; ret", "unknown")]
 #[case::no_frame_pointer("sub rsp, rax; here: call f", "unknown")]
 #[case::after_an_epilogue("push rbx; je here; pop rbx; ret; here: call f", "rsp+16 ra-8 rbx-16")]
 #[case::after_a_call_that_never_returns("je here; push rbx; call f; here: jmp f", "rsp+8 ra-8")]
