@@ -26,3 +26,5 @@ pub use ocaml::OcamlAbi;
 
 pub mod frames;
 pub mod relocation;
+
+pub mod patch_rules;

@@ -7,6 +7,7 @@ pub(crate) mod flow;
 pub(crate) mod frames;
 mod lift;
 pub(crate) mod ocaml;
+pub(crate) mod patch_rules;
 mod patterns;
 pub(crate) mod registers;
 pub(crate) mod relocations;

@@ -8,6 +8,7 @@ pub(crate) mod frames;
 mod lift;
 pub(crate) mod ocaml;
 mod operand;
+pub(crate) mod patch_rules;
 mod patterns;
 pub(crate) mod registers;
 pub(crate) mod relocations;

@@ -1,0 +1,83 @@
+//! Patching on ARM64, where user code maintains the caches itself, a line at a time.
+
+use super::registers::ABI;
+use crate::patch_rules::{
+    Fetching, Maintenance, PatchRules, SwapProfile, SystemCall, aligned_store, barrier,
+};
+use crate::{Instruction, Reg};
+
+pub(crate) static RULES: PatchRules = PatchRules {
+    fetching: Fetching::AfterFlush {
+        unit: 4,
+        may_swap: |bytes, _, profile| may_swap(bytes, profile),
+        list: |profile| match profile {
+            SwapProfile::Strict => "b, bl, nop, brk, svc, hvc and smc",
+            SwapProfile::Recent => {
+                "b, bl, nop, brk, svc, hvc, smc, isb, b.cond, cbz, cbnz, tbz and tbnz"
+            }
+        },
+    },
+    longest_instruction: 4,
+    call_number: Reg(8),
+    call_args: [Reg(0), Reg(1), Reg(2)],
+    calls: &[(226, SystemCall::Protect), (283, SystemCall::MemoryBarrier)],
+    maintenance,
+    reach: |branch| match branch.mnemonic() {
+        "b" | "bl" => 128 << 20,
+        "tbz" | "tbnz" => 32 << 10,
+        _ => 1 << 20,
+    },
+    longest_store: |address, left| aligned_store(8, address, left),
+};
+
+/// Masks and values of `b` and `bl`, `nop`, `brk`, `svc`, `hvc` and `smc`.
+const STRICT: [(u32, u32); 6] = [
+    (0x7C00_0000, 0x1400_0000),
+    (0xFFFF_FFFF, 0xD503_201F),
+    (0xFFE0_001F, 0xD420_0000),
+    (0xFFE0_001F, 0xD400_0001),
+    (0xFFE0_001F, 0xD400_0002),
+    (0xFFE0_001F, 0xD400_0003),
+];
+
+/// Those of `isb`, `b.cond`, and `cbz`, `cbnz`, `tbz` and `tbnz` together.
+const ADDED_SINCE: [(u32, u32); 3] = [
+    (0xFFFF_F0FF, 0xD503_30DF),
+    (0xFF00_0010, 0x5400_0000),
+    (0x7C00_0000, 0x3400_0000),
+];
+
+fn may_swap(bytes: &[u8], profile: SwapProfile) -> bool {
+    let Ok(word) = bytes.try_into().map(u32::from_le_bytes) else {
+        return false;
+    };
+    let listed = |list: &[(u32, u32)]| list.iter().any(|&(mask, bits)| word & mask == bits);
+    listed(&STRICT) || profile == SwapProfile::Recent && listed(&ADDED_SINCE)
+}
+
+fn maintenance(instruction: &Instruction) -> Option<Maintenance> {
+    let words = instruction.text.split([' ', ',']);
+    match words.filter(|word| !word.is_empty()).collect::<Vec<_>>()[..] {
+        ["isb", ..] => Some(Maintenance::Refetch),
+        ["dc", "cvau" | "cvac" | "cvap" | "civac", at] => {
+            ABI.register(at).map(Maintenance::CleanLine)
+        }
+        ["ic", "ivau", at] => ABI.register(at).map(Maintenance::InvalidateLine),
+        ["mrs", to, from] if from.eq_ignore_ascii_case("ctr_el0") => {
+            ABI.register(to).map(Maintenance::ReadCacheType)
+        }
+        [mnemonic, ..] if releases(mnemonic) => Some(Maintenance::Release),
+        [mnemonic, option] => barrier(mnemonic, option),
+        _ => None,
+    }
+}
+
+fn releases(mnemonic: &str) -> bool {
+    const OPERATIONS: [&str; 8] = ["add", "clr", "eor", "set", "smax", "smin", "umax", "umin"];
+    let arithmetic = (mnemonic.strip_prefix("ld"))
+        .or(mnemonic.strip_prefix("st"))
+        .and_then(|rest| OPERATIONS.iter().find_map(|name| rest.strip_prefix(name)));
+    let exchange = ["casp", "cas", "swp"].map(|name| mnemonic.strip_prefix(name));
+    let ordering = arithmetic.or(exchange.into_iter().flatten().next());
+    mnemonic.starts_with("stl") || ordering.is_some_and(|suffix| suffix.contains('l'))
+}
