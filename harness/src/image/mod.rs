@@ -1,6 +1,7 @@
 //! The one model of code under test. Loaders and the JIT make it; the checks see nothing else.
 
 mod code;
+mod edit;
 pub(crate) mod layout;
 mod maps;
 mod symbols;
@@ -37,6 +38,8 @@ pub(crate) struct Image {
     pub patch_sites: Vec<PatchSite>,
     /// The value of the thread pointer, if the code has thread-local data.
     pub thread_pointer: Option<u64>,
+    /// What registers hold on entry.
+    pub registers: Vec<(Reg, u64)>,
     pub line_tables: Vec<Arc<LineTable>>,
 }
 
@@ -125,6 +128,7 @@ impl Image {
             },
             patch_sites: Vec::new(),
             thread_pointer: None,
+            registers: Vec::new(),
             line_tables: Vec::new(),
         }
     }

@@ -18,6 +18,8 @@ pub(super) struct Cpu {
     pub thumb_flag: u64,
     /// `d0` or `xmm0`. The others follow in order.
     pub first_double: i32,
+    /// `q0` or `xmm0`, likewise.
+    pub first_vector: i32,
     pub thread_pointer: i32,
     /// Registers to set before the first run.
     pub setup: &'static [(i32, u64)],
@@ -52,6 +54,7 @@ static ARM: Cpu = Cpu {
     flags: Arm::CPSR as i32,
     thumb_flag: 1 << 5,
     first_double: Arm::D0 as i32,
+    first_vector: Arm::Q0 as i32,
     thread_pointer: Arm::C13_C0_3 as i32,
     // VFP and NEON are off until this bit is set.
     setup: &[(Arm::FPEXC as i32, 1 << 30)],
@@ -72,6 +75,7 @@ static ARM64: Cpu = Cpu {
     flags: Arm64::NZCV as i32,
     thumb_flag: 0,
     first_double: Arm64::D0 as i32,
+    first_vector: Arm64::Q0 as i32,
     thread_pointer: Arm64::TPIDR_EL0 as i32,
     setup: &[],
     undefined: [0; 4],
@@ -89,6 +93,7 @@ static X86_64: Cpu = Cpu {
     flags: X86::EFLAGS as i32,
     thumb_flag: 0,
     first_double: X86::XMM0 as i32,
+    first_vector: X86::XMM0 as i32,
     thread_pointer: X86::FS_BASE as i32,
     // As Linux starts a process: all exceptions masked, x87 at full precision with an empty stack.
     setup: &[

@@ -1,5 +1,6 @@
 //! The guest's address space: imports, the image's regions, the stack and a heap that can move.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jitrig_targets::Isa;
@@ -47,6 +48,8 @@ pub(crate) struct Memory {
     pub(super) tlb_stale: bool,
     /// The most arena that the stack and heap have dirtied.
     pub(super) peak: u64,
+    /// While snapshots are allowed, what each page of the image held before it could be written.
+    pub(super) originals: Option<BTreeMap<u64, Vec<u8>>>,
 }
 
 impl Memory {
@@ -69,6 +72,7 @@ impl Memory {
             heap_holes: Vec::new(),
             tlb_stale: true,
             peak: 0,
+            originals: None,
         }
     }
 
@@ -307,6 +311,9 @@ impl Memory {
             return Some((address - IMPORT_START, Access::CODE));
         }
         let access = self.image_access(address).unwrap_or(Access::DATA);
+        if access.write && self.originals.is_some() {
+            self.keep_originals(address..address + 1);
+        }
         Some((self.locate(address)?.0, access))
     }
 
@@ -351,6 +358,8 @@ impl Memory {
         let span = self.span(address, len)?;
         if self.stack().contains(&address) {
             self.note_stack_write(address + len);
+        } else if self.originals.is_some() {
+            self.keep_originals(address..address + len);
         }
         Some(self.arena.bytes_mut(span))
     }

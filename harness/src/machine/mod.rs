@@ -8,6 +8,7 @@ mod calls;
 mod cpu;
 mod engine;
 mod memory;
+mod snapshot;
 mod stepping;
 
 use std::time::Instant;
@@ -21,6 +22,7 @@ use crate::image::{Image, Segment};
 pub(crate) use calls::{Call, Clobber, OnClobber};
 use engine::{Engine, Rig, State, Stop, Transfer, Uc};
 pub(crate) use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
+pub(crate) use snapshot::Snapshot;
 pub(crate) use stepping::MemoryAccess;
 
 /// General registers by DWARF number.
@@ -128,6 +130,7 @@ impl Machine {
             .try_for_each(|segment| machine.load(segment))?;
         machine.state_mut().overrides = image.overrides.iter().copied().collect();
         machine.set_reg(abi.sp, machine.memory().stack().end - STACK_HEADROOM);
+        machine.set_registers(&image.registers);
         if let Some(pointer) = image.thread_pointer {
             let register = machine.state().cpu.thread_pointer;
             machine
@@ -245,6 +248,10 @@ impl Machine {
     pub fn set_reg(&mut self, reg: Reg, value: u64) {
         self.registers[reg.index()] = self.isa.abi().truncate(value);
         self.changed = self.changed.with(reg);
+    }
+
+    pub fn set_registers(&mut self, values: &[(Reg, u64)]) {
+        (values.iter()).for_each(|&(reg, value)| self.set_reg(reg, value));
     }
 
     /// The next instruction's address, odd for Thumb.

@@ -36,6 +36,11 @@ impl Stepping {
         self.hooked
     }
 
+    /// Lets the run go on from `address` as if it had paused there.
+    pub fn resume_at(&mut self, address: u64) {
+        (self.paused_at, self.mid_block) = (Some(address), false);
+    }
+
     /// Whether this block is only the rest of one that a pause cut short.
     pub fn resumes_at(&mut self, address: u64) -> bool {
         std::mem::take(&mut self.mid_block) && self.paused_at == Some(address)

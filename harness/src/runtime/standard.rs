@@ -41,6 +41,15 @@ impl StandardRuntime {
         SERVICES.iter().map(|(name, _)| *name)
     }
 
+    /// How many arguments an import takes; none if it is not one of these.
+    pub fn arity(name: &str) -> usize {
+        match SERVICES.iter().find(|(known, _)| *known == name) {
+            Some((_, Service::Copy | Service::Fill)) => 3,
+            Some((_, Service::Allocate | Service::Flush)) => 2,
+            Some((_, Service::Poll)) | None => 0,
+        }
+    }
+
     pub fn new(image: &Image, entry: &str, args: &[i64]) -> Result<Self> {
         let service = |import: &String| {
             SERVICES

@@ -79,6 +79,7 @@ impl<'a> Guest<'a> {
         for n in abi.callee_saved_doubles.clone() {
             machine.set_double(n, CANARY + u64::from(n));
         }
+        machine.set_registers(&image.registers);
         Ok(Guest {
             heap: Heap::new(image.isa, tagging, plan.shifts_heap, machine.memory_mut()),
             machine,

@@ -43,6 +43,7 @@ pub(crate) enum Value {
     Garbage,
 }
 
+#[derive(Clone)]
 pub(crate) struct Heap {
     pub(super) tagging: Tagging,
     word: u64,

@@ -23,7 +23,7 @@ use crate::machine::Limits;
 use crate::report::Outcome;
 use crate::runtime::NewRuntime;
 pub(crate) use guest::{Guest, Halt};
-pub(crate) use heap::{Object, Value};
+pub(crate) use heap::{Heap, Object, Value};
 pub(crate) use plan::Plan;
 pub(crate) use walk::{Frame, Place};
 

@@ -1,0 +1,205 @@
+//! What a running thread can fetch at one address, and whether the architecture allows that.
+
+use std::rc::Rc;
+
+use jitrig_targets::Instruction;
+use jitrig_targets::patch_rules::Fetching;
+use rustc_hash::FxHashSet;
+
+use super::byte_set::overlap;
+use super::faults::Faults;
+use super::model::{Model, span};
+use super::order::{Atom, View};
+use crate::report::Kind;
+
+/// More versions than this of one instruction or load are past the bound.
+pub(super) const MAX_VERSIONS: usize = 4096;
+
+/// One version of an instruction.
+pub(super) struct Fetch {
+    pub view: View,
+    pub instruction: Instruction,
+    pub fate: Fate,
+}
+
+pub(super) enum Fate {
+    Runs,
+    /// No step is left to end the wait.
+    WaitsForEver,
+    /// It belongs to neither the old nor the new code, for this reason. It is not run.
+    Mixed(&'static str),
+}
+
+/// Every version that a thread with `view` can go on with. Those that make it wait for another
+/// are left out, since that other is among the rest. `None` if there are too many.
+pub(super) fn versions(
+    model: &Model,
+    view: &View,
+    pc: u64,
+    faults: &mut Faults,
+) -> Option<Rc<[Fetch]>> {
+    let mut known = FxHashSet::from_iter([view.clone()]);
+    let mut pending = vec![(view.clone(), model.instruction(view, pc))];
+    let mut fetches = Vec::new();
+    while let Some((view, instruction)) = pending.pop() {
+        let unseen = model.order.unseen(&view, &span(&instruction));
+        let mut is_stale = false;
+        for &atom in &unseen {
+            let next = model.order.see(&view, atom);
+            let swap = Swap {
+                model,
+                pc,
+                atom: &model.order.atoms[atom],
+                from: (&view, &instruction),
+                to: (&next, &model.instruction(&next, pc)),
+            };
+            is_stale |= swap.judge(faults);
+            if known.insert(next.clone()) {
+                pending.push((next.clone(), swap.to.1.clone()));
+            }
+        }
+        if known.len() > MAX_VERSIONS {
+            return None;
+        }
+        let fate = match model.patch.waits_at(pc, instruction.flow) {
+            _ if is_stale => continue,
+            true if !unseen.is_empty() => continue,
+            true => Fate::WaitsForEver,
+            false => mixture(model, &view, &instruction, &unseen).map_or(Fate::Runs, Fate::Mixed),
+        };
+        fetches.push(Fetch {
+            view,
+            instruction,
+            fate,
+        });
+    }
+    Some(fetches.into())
+}
+
+fn mixture(
+    model: &Model,
+    view: &View,
+    instruction: &Instruction,
+    unseen: &[usize],
+) -> Option<&'static str> {
+    let atoms = &model.order.atoms;
+    let mut seen = model.order.unseen(&model.nothing, &span(instruction));
+    seen.retain(|&atom| view.has(atom));
+    let is_half_seen = |&a: &usize| unseen.iter().any(|&b| atoms[a].step == atoms[b].step);
+    let starts_midway = || {
+        let bytes = |view| model.bytes(view, &span(instruction));
+        model.new_instruction_around(instruction.address).is_some()
+            && model
+                .survey
+                .old
+                .instructions
+                .contains_key(&instruction.address)
+            && bytes(view) != bytes(&model.nothing)
+            && bytes(view) == bytes(&model.everything)
+    };
+    if seen.iter().any(is_half_seen) {
+        Some("fetches an instruction that is part old and part new")
+    } else {
+        (!seen.is_empty() && starts_midway())
+            .then_some("goes on in the middle of a new instruction")
+    }
+}
+
+/// One atom changes an instruction while a thread stands at it.
+struct Swap<'a> {
+    model: &'a Model<'a>,
+    pc: u64,
+    atom: &'a Atom,
+    from: (&'a View, &'a Instruction),
+    to: (&'a View, &'a Instruction),
+}
+
+impl Swap<'_> {
+    /// Reports what is wrong with it. True if a missing flush is all there is to say of `from`.
+    fn judge(&self, faults: &mut Faults) -> bool {
+        let Swap { model, atom, .. } = self;
+        let Fetching::AfterFlush { may_swap, list, .. } = model.image.isa.patch_rules().fetching
+        else {
+            self.judge_coherent(faults);
+            return false;
+        };
+        let address = self.from.1.address;
+        let is_listed = |(view, instruction): (&View, &Instruction)| {
+            let bytes = model.bytes(view, &span(instruction));
+            may_swap(&bytes, self.pc != address, model.patch.profile)
+        };
+        let is_allowed = is_listed(self.from) && is_listed(self.to);
+        let is_behind_patch = !model.survey.old.fetched.overlaps(&span(self.from.1));
+        let latest = self.from.0.since(&model.nothing).last();
+        let opener = latest.map(|atom| model.order.atoms[atom].step);
+        if let Some(opener) = opener.filter(|_| is_behind_patch)
+            && (atom.step < opener || !is_allowed)
+        {
+            faults.report(Kind::MissingFlush, address, || {
+                let message = format!(
+                    "step {} opens a path to {} before what step {} writes there is flushed",
+                    opener + 1,
+                    model.place(address),
+                    atom.step + 1
+                );
+                (
+                    message,
+                    "write and flush the new code first, and only then point at it".into(),
+                )
+            });
+            if atom.step < opener {
+                return true;
+            }
+        }
+        if !is_allowed {
+            let help = format!(
+                "only {} may change under a thread; stop the threads, or go through a data slot",
+                list(model.patch.profile)
+            );
+            self.forbid(faults, "while a thread can fetch it", &help);
+        }
+        false
+    }
+
+    fn judge_coherent(&self, faults: &mut Faults) {
+        let Swap { model, atom, .. } = self;
+        let address = self.from.1.address;
+        let before = atom.changed.start..address;
+        let both = address..self.from.1.end().max(self.to.1.end());
+        let siblings = model.order.unseen(self.from.0, &both).into_iter();
+        let mut siblings = siblings.map(|other| &model.order.atoms[other]);
+        if model.survey.old.fetched.overlaps(&before) {
+            self.forbid(
+                faults,
+                "and the instruction before it, while a thread can be between them",
+                "make the site a single instruction, such as one long nop, or stop the threads",
+            );
+        } else if siblings
+            .any(|other| other.step == atom.step && !overlap(&other.range, &atom.range))
+        {
+            self.forbid(
+                faults,
+                "by more than one store, while a thread can fetch it",
+                "keep the changed bytes within 8 bytes and one 64-byte line, or hold threads at a \
+                 jump to itself or a breakpoint meanwhile",
+            );
+        }
+    }
+
+    fn forbid(&self, faults: &mut Faults, how: &str, help: &str) {
+        let Swap { model, atom, .. } = self;
+        let address = self.from.1.address;
+        faults.report(Kind::UnsafeSwap, address, || {
+            let (step, from) = (atom.step + 1, model.text(self.from.1));
+            let into = match model.image.isa.patch_rules().fetching {
+                Fetching::Coherent => String::new(),
+                Fetching::AfterFlush { .. } => format!(" into `{}`", model.text(self.to.1)),
+            };
+            let place = model.place(address);
+            (
+                format!("step {step} changes `{from}` at {place}{into} {how}"),
+                help.to_owned(),
+            )
+        });
+    }
+}

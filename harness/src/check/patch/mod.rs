@@ -1,0 +1,258 @@
+//! Proves a code patch safe, or finds the schedule that breaks it.
+//!
+//! Invariant: whichever of the patch's stores a thread sees, whenever it sees them, it behaves as if
+//! the whole patch had landed between two passes through the site.
+//!
+//! Says nothing about paths that the entry does not take, nor about a second patcher. The thread
+//! runs its own instructions in order, so a load that hardware could hoist is not found.
+
+mod byte_set;
+mod coverage;
+mod explore;
+mod faults;
+mod fetch;
+mod model;
+mod order;
+mod passes;
+mod patcher;
+mod plan;
+mod recorded;
+mod story;
+mod survey;
+mod thread;
+
+use super::maps::{self, Gc, Plan};
+use super::show;
+use crate::error::{Context, Result, bail};
+use crate::image::{Image, MissingRecord};
+use crate::machine::Limits;
+use crate::report::{Finding, Outcome};
+use crate::runtime::NewRuntime;
+use crate::text::count;
+use byte_set::ByteSet;
+use explore::Exploration;
+use faults::Faults;
+use model::Model;
+use patcher::Recording;
+pub(crate) use patcher::{ALIAS_DISTANCE, PATCHER_LIBRARY, Patcher};
+pub(crate) use plan::{Patch, Refusal, Source, Step, Threads, Trap};
+use survey::Survey;
+use thread::{Ending, Thread};
+
+const MAX_WRITTEN_BYTES: usize = 1 << 20;
+/// The longest run whose schedules are explored, in guest work.
+const MAX_RUN: u64 = 20_000_000;
+/// A schedule counts as endless once it has taken this many times the work of the old and the new
+/// run together, and this much more.
+const PATIENCE: (u64, u64) = (16, 1_000_000);
+
+/// What the entry must return.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Expected<'a> {
+    pub before: Option<&'a str>,
+    pub after: Option<&'a str>,
+}
+
+struct Check<'a> {
+    /// With no records: schedules test the patch, and whole runs test the maps.
+    image: &'a Image,
+    patch: &'a Patch,
+    patcher: Option<(&'a Patcher, &'a Recording)>,
+}
+
+pub(crate) fn check(
+    image: &Image,
+    new_runtime: NewRuntime,
+    (patch, source): (&Patch, &Source),
+    expected: Expected,
+    mut gc: Gc,
+    limits: Limits,
+) -> Result<Outcome> {
+    let mut image = image.clone();
+    if image.safepoints.is_empty() {
+        (image.rules.missing_record, gc) = (MissingRecord::Empty, Gc::Off);
+    }
+    let run_whole =
+        |image: &Image, expected| maps::check(image, &|| new_runtime(), expected, gc, limits);
+    let mut outcome = run_whole(&image, expected.before)?;
+    let mut patch = patch.clone();
+    let recording = match source {
+        Source::Steps => None,
+        Source::Refused(Refusal {
+            kind,
+            address,
+            cause,
+        }) => {
+            let place = show::code_place(&image, *address);
+            outcome.findings.push(Finding::new(*kind, cause).at(place));
+            return Ok(outcome);
+        }
+        Source::Function(patcher) => {
+            let mut recording = patcher::record(&image, patcher, limits)?;
+            if let Some(failure) = &recording.failure {
+                outcome.findings.push(recorded::failure(&image, failure));
+                return Ok(outcome);
+            }
+            patch.steps = std::mem::take(&mut recording.steps);
+            let is_own = |run: &_| {
+                !patch
+                    .extents
+                    .iter()
+                    .any(|extent| byte_set::overlap(extent, run))
+            };
+            patch.patcher_data = recording.loaded.runs().filter(is_own).collect();
+            Some((patcher, recording))
+        }
+    };
+    if outcome.result.is_none() && !outcome.findings.is_empty() {
+        return Ok(outcome);
+    }
+    if patch
+        .writes()
+        .map(|(_, write)| write.bytes.len())
+        .sum::<usize>()
+        > MAX_WRITTEN_BYTES
+    {
+        bail!(
+            "the patch writes more than the limit of {} MiB",
+            MAX_WRITTEN_BYTES >> 20
+        );
+    }
+    let patched = patch.applied_to(&image).at("the patch's stores")?;
+    image.safepoints.clear();
+    image.rules.missing_record = MissingRecord::Empty;
+    let check = Check {
+        image: &image,
+        patch: &patch,
+        patcher: recording
+            .as_ref()
+            .map(|(patcher, recording)| (*patcher, recording)),
+    };
+    let plan = Plan::new(Gc::Off, limits);
+    let new_runtime: NewRuntime = &|| new_runtime();
+    let mut thread = check.thread(new_runtime, &plan)?;
+    let mut survey = Survey::take(&patch, &mut thread)?;
+    let (mut faults, exploration) = check.judge(&mut survey, &mut thread, &mut outcome)?;
+    drop(thread);
+
+    if let Ending::Waits { pc } = survey.new.ending {
+        faults.report_ending(pc, "with the whole patch in place", &survey.new.ending);
+    } else {
+        match run_whole(&patched, expected.after) {
+            // What a faulty patch leaves behind need not be code that can be judged.
+            Err(_) if faults.explain_any_run() => {}
+            after => add_patched_run(after.at("after the patch")?, &mut faults, &mut outcome),
+        }
+    }
+    faults.add_to(&mut outcome);
+    conclude(outcome, &survey, exploration.as_ref())
+}
+
+impl<'a> Check<'a> {
+    /// A thread that stops wherever an instruction can hold a written byte, and at each extent.
+    fn thread(&self, new_runtime: NewRuntime<'a>, plan: &'a Plan) -> Result<Thread<'a>> {
+        let written: ByteSet = self
+            .patch
+            .writes()
+            .map(|(_, write)| write.range())
+            .collect();
+        let reach = self.image.isa.patch_rules().longest_instruction - 1;
+        let mut thread = Thread::new(self.image, new_runtime, plan, written.clone())?;
+        thread.also_stop_at(
+            written
+                .runs()
+                .flat_map(|run| run.start.saturating_sub(reach)..run.end),
+        );
+        thread.also_stop_at(self.patch.extents.iter().map(|extent| extent.start));
+        thread.budget = thread.budget.min(MAX_RUN);
+        Ok(thread)
+    }
+
+    /// Starts again whenever a schedule uses data that the whole runs did not.
+    fn judge(
+        &self,
+        survey: &mut Survey,
+        thread: &mut Thread,
+        outcome: &mut Outcome,
+    ) -> Result<(Faults<'a>, Option<Exploration>)> {
+        let new_work = if survey.new.ending.is_return() {
+            survey.new.work
+        } else {
+            0
+        };
+        thread.budget = PATIENCE.0 * (survey.old.work + new_work) + PATIENCE.1;
+        loop {
+            thread.also_stop_at(survey.data.users.iter().copied());
+            thread.cost = 0;
+            let model = Model::new(self.image, self.patch, survey);
+            let mut faults = Faults::new(self.image, &self.patch.allow);
+            coverage::check(&model, &mut faults);
+            let remark = (self.patcher)
+                .and_then(|(patcher, run)| recorded::check(&model, patcher, run, &mut faults));
+            let can_explore = survey.old.ending.is_return() && survey.new.ending != Ending::Timeout;
+            let exploration = can_explore.then(|| explore::explore(&model, thread, &mut faults));
+            match exploration.transpose()? {
+                Some(found) if found.data != survey.data && found.is_complete => {
+                    survey.data = found.data
+                }
+                exploration => {
+                    outcome.notes.extend(remark);
+                    if !model.is_ever_used() {
+                        outcome
+                            .notes
+                            .push("no run fetches or loads a byte that the patch changes".into());
+                    }
+                    return Ok((faults, exploration));
+                }
+            }
+        }
+    }
+}
+
+fn add_patched_run(after: Outcome, faults: &mut Faults, outcome: &mut Outcome) {
+    outcome
+        .details
+        .insert("patched".into(), after.result.into());
+    let coverage = &mut outcome.safepoints;
+    coverage
+        .unreached
+        .retain(|place| after.safepoints.unreached.contains(place));
+    coverage.reached = coverage.total - coverage.unreached.len() as u64;
+    coverage.visits += after.safepoints.visits;
+    coverage.moved += after.safepoints.moved;
+    for mut finding in after.findings {
+        finding.message.insert_str(0, "after the patch, ");
+        faults.adopt(finding);
+    }
+}
+
+/// A search that was cut short is no pass.
+fn conclude(
+    mut outcome: Outcome,
+    survey: &Survey,
+    exploration: Option<&Exploration>,
+) -> Result<Outcome> {
+    let schedules = exploration.map_or(0, |found| found.schedules);
+    let is_complete = exploration.is_some_and(|found| found.is_complete);
+    let tried = count(schedules, "schedule");
+    if !is_complete && outcome.findings.is_empty() {
+        match (&survey.old.ending, exploration) {
+            (Ending::Unjudged(cause), _) => bail!("{cause}"),
+            (_, None) => bail!(
+                "incomplete: a run is longer than the bound of {MAX_RUN} instructions; shorten its loops"
+            ),
+            (_, Some(_)) => bail!(
+                "incomplete: the bound was reached after {tried}, none of which failed; shorten the loops"
+            ),
+        }
+    }
+    outcome.details.insert("schedules".into(), schedules.into());
+    outcome
+        .details
+        .insert("complete".into(), is_complete.into());
+    outcome.notes.push(match is_complete {
+        true => format!("explored all {tried}"),
+        false => format!("incomplete: stopped after {tried}"),
+    });
+    Ok(outcome)
+}

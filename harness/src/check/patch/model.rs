@@ -1,0 +1,91 @@
+//! The code as any view of the patch has it.
+
+use std::ops::Range;
+
+use jitrig_targets::{Flow, Instruction, decode};
+
+use super::order::{Order, View};
+use super::plan::Patch;
+use super::survey::Survey;
+use crate::check::show;
+use crate::image::Image;
+
+pub(super) struct Model<'a> {
+    pub image: &'a Image,
+    pub patch: &'a Patch,
+    pub survey: &'a Survey,
+    pub order: Order,
+    pub nothing: View,
+    pub everything: View,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(image: &'a Image, patch: &'a Patch, survey: &'a Survey) -> Self {
+        let is_code = |part: &_, write: &_| survey.is_code(image, patch, part, write);
+        let order = Order::new(image, patch, is_code);
+        Model {
+            image,
+            patch,
+            survey,
+            nothing: order.nothing(),
+            everything: order.everything(),
+            order,
+        }
+    }
+
+    pub fn bytes(&self, view: &View, range: &Range<u64>) -> Vec<u8> {
+        self.order.bytes(self.image, view, range)
+    }
+
+    /// The instruction at `pc`, which has the Thumb bit.
+    pub fn instruction(&self, view: &View, pc: u64) -> Instruction {
+        let isa = self.image.isa;
+        let address = pc & !isa.abi().mode_bit;
+        let longest = address..address + isa.patch_rules().longest_instruction;
+        let bytes = self.bytes(view, &longest);
+        decode(isa, &bytes, pc).unwrap_or_else(|| Instruction {
+            address,
+            len: bytes.len(),
+            text: "(no instruction)".to_owned(),
+            flow: Flow::Undefined,
+            literal: None,
+        })
+    }
+
+    /// The instruction of the patched run that has `address` inside it, if none starts there.
+    pub fn new_instruction_around(&self, address: u64) -> Option<u64> {
+        let instructions = &self.survey.new.instructions;
+        let (&start, &end) = instructions.range(..=address).next_back()?;
+        (start < address && address < end).then_some(start)
+    }
+
+    /// Whether the patch changes some of `range`.
+    pub fn changes(&self, range: &Range<u64>) -> bool {
+        !self.order.unseen(&self.nothing, range).is_empty()
+    }
+
+    pub fn is_ever_used(&self) -> bool {
+        let Survey { old, new, data } = self.survey;
+        let used = [&old.fetched, &new.fetched, &data.bytes];
+        used.iter()
+            .flat_map(|set| set.runs())
+            .any(|run| self.changes(&run))
+    }
+
+    pub fn place(&self, address: u64) -> String {
+        self.image.symbols.describe(address)
+    }
+
+    /// The instruction's text, with the name of its target.
+    pub fn text(&self, instruction: &Instruction) -> String {
+        show::instruction(self.image, instruction)
+    }
+
+    pub fn name(&self, address: u64) -> String {
+        show::data_place(self.image, address)
+    }
+}
+
+pub(super) fn span(instruction: &Instruction) -> Range<u64> {
+    instruction.address..instruction.end()
+}

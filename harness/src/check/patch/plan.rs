@@ -1,0 +1,121 @@
+//! A patch as a list of stores and flushes, whoever made it, and what is claimed about it.
+
+use std::ops::Range;
+
+use jitrig_targets::Flow;
+use jitrig_targets::patch_rules::SwapProfile;
+
+use super::Patcher;
+use crate::error::Result;
+use crate::image::Image;
+use crate::report::Kind;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Write(Write),
+    /// Makes code in this range visible to every thread. It is a barrier too.
+    Flush(Range<u64>),
+    /// Orders earlier stores to data before every later store.
+    Barrier,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Write {
+    pub address: u64,
+    pub bytes: Vec<u8>,
+    /// Ordered after every earlier store to data.
+    pub release: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Threads {
+    #[default]
+    Running,
+    /// All steps land while the thread is outside the code or at a safepoint.
+    Stopped,
+}
+
+/// What becomes of a thread that hits a breakpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Trap {
+    #[default]
+    Crash,
+    Retry,
+}
+
+/// One change to live code.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Patch {
+    pub steps: Vec<Step>,
+    /// The code that the patch may write.
+    pub extents: Vec<Range<u64>>,
+    pub threads: Threads,
+    pub trap: Trap,
+    pub profile: SwapProfile,
+    /// The kinds of finding that are waived.
+    pub allow: Vec<Kind>,
+    /// What the patcher keeps amid the code for itself. It is data unless a thread runs it.
+    pub patcher_data: Vec<Range<u64>>,
+}
+
+/// Where a patch's steps come from.
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    /// The patch has them.
+    Steps,
+    Function(Patcher),
+    /// A step cannot be carried out at all.
+    Refused(Refusal),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Refusal {
+    pub kind: Kind,
+    pub address: u64,
+    pub cause: String,
+}
+
+impl Step {
+    pub fn write(address: u64, bytes: Vec<u8>) -> Self {
+        Step::Write(Write {
+            address,
+            bytes,
+            release: false,
+        })
+    }
+}
+
+impl Write {
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address + self.bytes.len() as u64
+    }
+}
+
+impl Patch {
+    /// Every write, with its index among the steps.
+    pub fn writes(&self) -> impl Iterator<Item = (usize, &Write)> {
+        let steps = self.steps.iter().enumerate();
+        steps.filter_map(|(index, step)| match step {
+            Step::Write(write) => Some((index, write)),
+            _ => None,
+        })
+    }
+
+    /// `image` after every step.
+    pub fn applied_to(&self, image: &Image) -> Result<Image> {
+        let mut patched = image.clone();
+        (self.writes()).try_for_each(|(_, write)| patched.write(write.address, &write.bytes))?;
+        Ok(patched)
+    }
+
+    /// Whether a thread that fetches such an instruction at `pc` waits for the next step.
+    pub fn waits_at(&self, pc: u64, flow: Flow) -> bool {
+        flow == Flow::Jump(Some(pc)) || flow == Flow::Breakpoint && self.trap == Trap::Retry
+    }
+
+    pub fn extent_at(&self, address: u64) -> Option<&Range<u64>> {
+        self.extents.iter().find(|extent| extent.contains(&address))
+    }
+}

@@ -1,0 +1,132 @@
+//! A schedule, told as what the thread met in the patched bytes.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::model::{Model, span};
+use super::order::View;
+
+/// Later moments are counted and not kept.
+const MAX_MOMENTS: usize = 12;
+
+/// The thread runs the instruction at `pc`, having seen `view`.
+pub(super) struct Moment {
+    pc: u64,
+    view: View,
+    data: Vec<Range<u64>>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Story {
+    pub pass: u64,
+    pub len: usize,
+    moments: Vec<Rc<Moment>>,
+}
+
+impl Moment {
+    pub fn new(pc: u64, view: &View, data: &[Range<u64>]) -> Self {
+        Moment {
+            pc,
+            view: view.clone(),
+            data: data.to_vec(),
+        }
+    }
+}
+
+impl Story {
+    pub fn in_pass(pass: u64) -> Self {
+        Story {
+            pass,
+            ..Story::default()
+        }
+    }
+
+    pub fn then(&self, moment: Moment) -> Self {
+        let mut story = self.clone();
+        story.len += 1;
+        if story.len <= MAX_MOMENTS {
+            story.moments.push(Rc::new(moment));
+        }
+        story
+    }
+
+    /// Where the thread stood when it first saw some of the patch.
+    pub fn address(&self, model: &Model) -> u64 {
+        let first = self.moments.iter().find(|m| m.view != model.nothing);
+        let pc = first.or(self.moments.last()).map_or(0, |moment| moment.pc);
+        pc & !model.image.isa.abi().mode_bit
+    }
+
+    /// A table of the old, the new and what the thread got, with the steps that it saw.
+    pub fn lines(&self, model: &Model) -> Vec<String> {
+        let pass = format!("pass {}", self.pass);
+        let mut rows = vec![[&pass, "old", "new", "the thread gets", ""].map(str::to_owned)];
+        let mut seen = &model.nothing;
+        for moment in &self.moments {
+            let mut news = steps_seen(model, seen, &moment.view);
+            seen = &moment.view;
+            let views = [&model.nothing, &model.everything, seen];
+            let instruction = model.instruction(seen, moment.pc);
+            let changes = |range: &_| model.changes(range);
+            let mut row = |[old, new, got]: [String; 3]| {
+                let place = model.place(instruction.address);
+                rows.push([place, old, new, got, std::mem::take(&mut news)]);
+            };
+            if changes(&span(&instruction)) || !moment.data.iter().any(changes) {
+                let mut texts = views.map(|view| model.text(&model.instruction(view, moment.pc)));
+                if let Some(start) = model.new_instruction_around(instruction.address) {
+                    let around = model.instruction(&model.everything, start);
+                    texts[1] = format!("(inside {})", model.text(&around));
+                }
+                row(texts);
+            }
+            for range in moment.data.iter().filter(|range| changes(range)) {
+                row(views.map(|view| loaded(model, view, range)));
+            }
+        }
+        let mut lines = table(&rows);
+        if self.len > MAX_MOMENTS {
+            lines.push(format!("and {} more", self.len - MAX_MOMENTS));
+        }
+        lines
+    }
+}
+
+fn loaded(model: &Model, view: &View, range: &Range<u64>) -> String {
+    let bytes = model.bytes(view, range);
+    let value = match bytes.len() {
+        ..=8 => model.name(
+            bytes
+                .iter()
+                .rfold(0, |value, &byte| value << 8 | u64::from(byte)),
+        ),
+        _ => hex::encode(bytes),
+    };
+    format!("[{}] = {value}", model.name(range.start))
+}
+
+fn steps_seen(model: &Model, before: &View, view: &View) -> String {
+    let step = |atom: usize| model.order.atoms[atom].step;
+    let partial: BTreeSet<_> = model.everything.since(view).map(step).collect();
+    let steps: BTreeSet<_> = view.since(before).map(step).collect();
+    let name = |step: &usize| match partial.contains(step) {
+        true => format!("part of step {}", step + 1),
+        false => format!("step {}", step + 1),
+    };
+    match steps.iter().map(name).collect::<Vec<_>>().as_slice() {
+        [] => String::new(),
+        [first, _, _, .., last] => format!("sees {first} to {last}"),
+        few => format!("sees {}", few.join(", ")),
+    }
+}
+
+fn table(rows: &[[String; 5]]) -> Vec<String> {
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let line = |row: &[String; 5]| {
+        let cells = row.iter().enumerate();
+        let cells = cells.map(|(column, cell)| format!("{cell:0$}  ", width(column)));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
