@@ -1,6 +1,9 @@
 //! Checks the stack maps and code patches of JITs and compilers on ARM, ARM64 and x86-64.
 
+mod case;
 mod check;
+#[doc(hidden)]
+pub mod cli;
 mod error;
 mod formats;
 mod image;
@@ -11,6 +14,7 @@ mod maps;
 mod number;
 mod report;
 mod runtime;
+mod suite;
 mod text;
 
 pub use error::Error;

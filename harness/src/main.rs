@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `jitrig` command.
+
+fn main() -> std::process::ExitCode {
+    jitrig::cli::main()
+}

@@ -1,6 +1,7 @@
 //! What runs found, as values and in each output format.
 
 mod finding;
+pub(crate) mod text;
 
 use serde::{Deserialize, Serialize};
 

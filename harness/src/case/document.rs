@@ -1,0 +1,94 @@
+//! TOML or JSON text to one tree, and that tree to typed values with errors that name the key.
+
+use std::ops::Deref;
+
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::FORMAT;
+use crate::error::{Error, Result, bail};
+use crate::{number, text};
+
+/// Reads JSON if `name` ends in `.json`, and TOML otherwise.
+pub(crate) fn parse(name: &str, text: &str) -> Result<Value> {
+    if name.to_ascii_lowercase().ends_with(".json") {
+        return serde_json::from_str(text).map_err(Error::new);
+    }
+    toml::from_str(text).map_err(|error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
+        Error::new(format_args!("line {line}: {}", error.message().trim_end()))
+    })
+}
+
+/// A whole file's tree as `T`, unless it is in a newer format.
+pub(crate) fn deserialize<T: DeserializeOwned>(document: Value) -> Result<T> {
+    match document.get("format") {
+        _ if !document.is_object() => bail!("it must be a table of keys"),
+        Some(format) if *format != FORMAT => {
+            bail!("format: this jitrig reads format {FORMAT}, not {format}")
+        }
+        _ => {}
+    }
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        let (path, cause) = (error.path().to_string(), error.inner().to_string());
+        let cause = name_nearest(&cause).unwrap_or(cause);
+        Error::new(if path == "." {
+            cause
+        } else {
+            format!("{path}: {cause}")
+        })
+    })
+}
+
+/// Shortens serde's list of what it expected to the nearest.
+fn name_nearest(cause: &str) -> Option<String> {
+    let (unknown, expected) = cause
+        .strip_prefix("unknown ")?
+        .rsplit_once("`, expected ")?;
+    let (what, name) = unknown.split_once(" `")?;
+    let nearest = text::suggestion(name, expected.split('`').skip(1).step_by(2));
+    Some(format!(
+        "unknown {} `{name}`{nearest}",
+        if what == "field" { "key" } else { "value" }
+    ))
+}
+
+/// An integer, or a string that holds one; TOML's own stop short of 64 unsigned bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Integer(pub i64);
+
+impl<'de> Deserialize<'de> for Integer {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match Value::deserialize(deserializer)? {
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        number::parse(&text).map(Integer).map_err(D::Error::custom)
+    }
+}
+
+/// A list, or its one item alone.
+#[derive(Clone, Debug)]
+pub(crate) struct OneOrMany<T>(Vec<T>);
+
+impl<T> Deref for OneOrMany<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for OneOrMany<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let items = match Value::deserialize(deserializer)? {
+            list @ Value::Array(_) => list,
+            one => Value::Array(vec![one]),
+        };
+        serde_json::from_value(items)
+            .map(OneOrMany)
+            .map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,130 @@
+//! A case's `[expect]` table, and the verdict on a run.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Integer;
+use crate::error::{Error, Result, bail};
+use crate::image::Image;
+use crate::report::{Finding, Kind, Outcome, Run, Status};
+use crate::{Isa, number};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Expect {
+    pub result: Option<Literal>,
+    pub finding: Option<Kind>,
+    /// These three narrow `finding` down.
+    function: Option<String>,
+    offset: Option<Integer>,
+    location: Option<String>,
+    /// The run is an error if it reaches fewer safepoints.
+    #[serde(default)]
+    safepoints: u64,
+}
+
+/// A result as a case writes it: a number, a boolean or a string.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+pub(crate) struct Literal(pub String);
+
+impl TryFrom<Value> for Literal {
+    type Error = Error;
+
+    fn try_from(value: Value) -> Result<Self> {
+        match value {
+            Value::String(text) => Ok(Literal(text)),
+            Value::Number(_) | Value::Bool(_) => Ok(Literal(value.to_string())),
+            _ => bail!("a result is a number, a boolean or a string"),
+        }
+    }
+}
+
+impl Literal {
+    /// As a run reports a word of that value: signed, however the case spells it.
+    pub fn as_word(&self, image: &Image) -> Result<String> {
+        if self.0.starts_with("object ") {
+            return Ok(self.0.clone());
+        }
+        Ok(image
+            .isa
+            .abi()
+            .signed(image.word_for(number::parse(&self.0)?)?)
+            .to_string())
+    }
+}
+
+impl Expect {
+    fn is_met_by(&self, finding: &Finding) -> bool {
+        self.finding == Some(finding.kind)
+            && self
+                .function
+                .as_ref()
+                .is_none_or(|function| finding.function.as_ref() == Some(function))
+            && self
+                .offset
+                .is_none_or(|offset| finding.offset == Some(offset.0 as u64))
+            && self.location.as_ref().is_none_or(|location| {
+                finding
+                    .location
+                    .as_ref()
+                    .is_some_and(|own| own.eq_ignore_ascii_case(location))
+            })
+    }
+
+    pub fn judge(&self, name: &str, isa: Isa, outcome: Outcome) -> Run {
+        let coverage = &outcome.safepoints;
+        let (status, message) = match self.finding {
+            Some(_)
+                if outcome
+                    .findings
+                    .iter()
+                    .any(|finding| self.is_met_by(finding)) =>
+            {
+                (Status::Pass, None)
+            }
+            Some(kind) => {
+                let function = self
+                    .function
+                    .as_ref()
+                    .map(|function| format!(" in `{function}`"));
+                let offset = self
+                    .offset
+                    .map(|offset| format!(" at offset {:#x}", offset.0));
+                let location = self
+                    .location
+                    .as_ref()
+                    .map(|location| format!(" for {location}"));
+                let details: String = [function, offset, location].into_iter().flatten().collect();
+                (
+                    Status::Fail,
+                    Some(format!(
+                        "expected a finding of {kind}{details}, and there is none"
+                    )),
+                )
+            }
+            None if !outcome.findings.is_empty() => (Status::Fail, None),
+            None if coverage.reached < self.safepoints => {
+                let cause = match coverage {
+                    _ if coverage.total == 0 => {
+                        "there are no stack maps in it, so nothing was checked".into()
+                    }
+                    _ if coverage.reached == 0 => format!(
+                        "the run reached no safepoint of {}, so nothing was checked",
+                        coverage.total
+                    ),
+                    _ => format!(
+                        "the run reached {} safepoints, and must reach {}",
+                        coverage.reached, self.safepoints
+                    ),
+                };
+                (Status::Error, Some(format!("{name}: {cause}")))
+            }
+            None => (Status::Pass, None),
+        };
+        Run {
+            message,
+            ..Run::new(name, Some(isa), status, outcome)
+        }
+    }
+}

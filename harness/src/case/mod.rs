@@ -1,0 +1,219 @@
+//! Case files: what to run, and what to expect of it.
+
+pub(crate) mod document;
+mod expect;
+mod safepoints;
+mod source;
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::check::maps::{self, Gc};
+use crate::error::{Context, Error, Result, bail};
+use crate::image::Image;
+use crate::load::objects::{self, Options};
+use crate::machine::{DEFAULT_BUDGET, Limits};
+use crate::report::{Outcome, Run};
+use crate::runtime::{Runtime, StandardRuntime};
+use crate::{Isa, load};
+pub(crate) use document::{Integer, OneOrMany};
+pub(crate) use source::{Origin, Source};
+
+/// The version of the case format that this build writes, and the newest that it reads.
+pub(crate) const FORMAT: u32 = 1;
+
+/// What the command line says about every run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    /// Empty means all.
+    pub isas: Vec<Isa>,
+    pub gc: Option<Gc>,
+    pub budget: Option<u64>,
+    /// Wall-clock time for one run, replays included.
+    pub timeout: Option<Duration>,
+    pub seed: Option<u64>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Case {
+    /// Checked before the rest is read.
+    #[serde(rename = "format", default)]
+    _format: serde::de::IgnoredAny,
+    isa: Option<OneOrMany<Isa>>,
+    asm: Option<String>,
+    hex: Option<String>,
+    object: Option<OneOrMany<String>>,
+    #[serde(default = "default_entry")]
+    pub entry: String,
+    #[serde(default)]
+    pub args: Vec<Integer>,
+    gc: Option<Gc>,
+    budget: Option<u64>,
+    #[serde(default)]
+    safepoint: Vec<safepoints::Record>,
+    #[serde(default)]
+    pub expect: expect::Expect,
+}
+
+fn default_entry() -> String {
+    "entry".into()
+}
+
+/// A case on one ISA, ready to run any number of times.
+pub(crate) struct Prepared {
+    pub image: Image,
+    pub new_runtime: Box<dyn Fn() -> Box<dyn Runtime>>,
+    pub expected: Option<String>,
+    pub gc: Gc,
+    pub limits: Limits,
+}
+
+impl Prepared {
+    pub fn check(&self) -> Result<Outcome> {
+        maps::check(
+            &self.image,
+            &|| (self.new_runtime)(),
+            self.expected.as_deref(),
+            self.gc,
+            self.limits,
+        )
+    }
+}
+
+impl Settings {
+    pub fn selects(&self, isa: Isa) -> bool {
+        self.isas.is_empty() || self.isas.contains(&isa)
+    }
+}
+
+/// Every run of the case in `source` that the settings select. Errors are runs too.
+pub(crate) fn run(source: &Source, settings: &Settings) -> Vec<Run> {
+    let refuse =
+        |isa: Option<Isa>, error: Error| Run::error(&source.name, isa, &source.blame(error));
+    let read = || -> Result<(Case, Vec<Isa>)> {
+        let case = Case::from_document(source.document()?)?;
+        let isas = case.isas(source)?;
+        Ok((case, isas))
+    };
+    let (case, isas) = match read() {
+        Ok(read) => read,
+        Err(error) => return vec![refuse(None, error)],
+    };
+    let run_on = |isa: Isa| match case.outcome(isa, source, settings) {
+        Ok(outcome) => case.expect.judge(&source.name, isa, outcome),
+        Err(error) => refuse(Some(isa), error),
+    };
+    isas.into_iter()
+        .filter(|&isa| settings.selects(isa))
+        .map(run_on)
+        .collect()
+}
+
+impl Case {
+    pub fn from_document(document: serde_json::Value) -> Result<Self> {
+        let case: Case = document::deserialize(document)?;
+        let code = [
+            ("asm", case.asm.is_some()),
+            ("hex", case.hex.is_some()),
+            ("object", case.object.is_some()),
+        ];
+        match code
+            .iter()
+            .filter(|(_, present)| *present)
+            .map(|(key, _)| *key)
+            .collect::<Vec<_>>()[..]
+        {
+            [_] => Ok(case),
+            [] => bail!(
+                "there is no code: a case needs one of `{}`",
+                code.map(|(key, _)| key).join("`, `")
+            ),
+            [first, second, ..] => {
+                bail!("a case holds one kind of code, but this has both `{first}` and `{second}`")
+            }
+        }
+    }
+
+    /// The ISAs that the case runs on.
+    pub fn isas(&self, source: &Source) -> Result<Vec<Isa>> {
+        let stated = self.isa.as_deref();
+        if let Some(paths) = &self.object {
+            let isa = objects::empty_image(&source.objects(paths)?)?.isa;
+            if let Some(other) = stated.into_iter().flatten().find(|&&other| other != isa) {
+                bail!("isa: the case says {other}, but its object is for {isa}");
+            }
+            return Ok(vec![isa]);
+        }
+        match stated {
+            Some([]) | None => bail!("`isa` is missing: say arm, arm64 or x86-64"),
+            Some(isas) => Ok(isas.to_vec()),
+        }
+    }
+
+    fn outcome(&self, isa: Isa, source: &Source, settings: &Settings) -> Result<Outcome> {
+        self.prepare(isa, source, settings)?.check()
+    }
+
+    /// The code under test, with the case's own records.
+    pub fn image(&self, isa: Isa, source: &Source) -> Result<Image> {
+        let mut image = match (&self.asm, &self.hex, &self.object) {
+            (Some(text), ..) => load::asm::load(isa, text, &[&self.entry]).at("asm")?,
+            (_, Some(text), _) => load::hex::load(isa, text).at("hex")?,
+            (.., paths) => {
+                let files = source.objects(paths.as_deref().unwrap_or_default())?;
+                let supplied: Vec<&str> = StandardRuntime::names().collect();
+                let mut image = objects::empty_image(&files)?;
+                objects::link_with(
+                    &mut image,
+                    &files,
+                    Options {
+                        wanted: &[&self.entry],
+                        supplied: &supplied,
+                    },
+                )?;
+                // A linked program brings its own collector, which ours stands in for.
+                supplied
+                    .iter()
+                    .for_each(|name| image.override_function(name));
+                image
+            }
+        };
+        safepoints::add(&mut image, &self.safepoint)?;
+        Ok(image)
+    }
+
+    pub fn limits(&self, settings: &Settings) -> Limits {
+        Limits {
+            budget: settings.budget.or(self.budget).unwrap_or(DEFAULT_BUDGET),
+            deadline: settings
+                .timeout
+                .and_then(|timeout| Instant::now().checked_add(timeout)),
+        }
+    }
+
+    pub fn gc(&self, settings: &Settings) -> Gc {
+        settings.gc.or(self.gc).unwrap_or_default()
+    }
+
+    pub fn prepare(&self, isa: Isa, source: &Source, settings: &Settings) -> Result<Prepared> {
+        let limits = self.limits(settings);
+        let image = self.image(isa, source)?;
+        let args: Vec<i64> = self.args.iter().map(|arg| arg.0).collect();
+        let runtime = StandardRuntime::new(&image, &self.entry, &args)?;
+        Ok(Prepared {
+            expected: self
+                .expect
+                .result
+                .as_ref()
+                .map(|result| result.as_word(&image))
+                .transpose()
+                .at("expect.result")?,
+            image,
+            new_runtime: Box::new(move || Box::new(runtime.clone())),
+            gc: self.gc(settings),
+            limits,
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! A case's `[[safepoint]]` tables.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::error::{Context, Result, bail};
+use crate::image::{Derived, FrameRule, Image, Location, Safepoint, Saved};
+use crate::{Isa, number};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Record {
+    at: String,
+    /// A size, or `"REG+N"` for the caller's sp.
+    frame: Option<Value>,
+    return_address: Option<String>,
+    #[serde(default)]
+    saved: BTreeMap<String, String>,
+    #[serde(default)]
+    roots: Vec<String>,
+    #[serde(default)]
+    derived: BTreeMap<String, String>,
+}
+
+/// Adds the records to the image. They replace those that an object has for the same addresses.
+pub(super) fn add(image: &mut Image, records: &[Record]) -> Result<()> {
+    let mut stated = FxHashMap::default();
+    let mut safepoints = Vec::new();
+    for (index, record) in records.iter().enumerate() {
+        let place = format!("safepoint[{index}] (at `{}`)", record.at);
+        let safepoint = record.resolve(image).at(&place)?;
+        if let Some(first) = stated.insert(safepoint.address, index) {
+            bail!("{place}: safepoint[{first}] is at the same address");
+        }
+        safepoints.push(safepoint);
+    }
+    image
+        .safepoints
+        .retain(|own| !stated.contains_key(&own.address));
+    image.safepoints.append(&mut safepoints);
+    Ok(())
+}
+
+fn location(isa: Isa, text: &str) -> Result<Location> {
+    match Location::parse(isa, text)? {
+        Location::Register(reg) if reg == isa.abi().sp => {
+            bail!("`{text}` is the stack pointer itself; its word is `sp+0`")
+        }
+        location => Ok(location),
+    }
+}
+
+impl Record {
+    fn resolve(&self, image: &Image) -> Result<Safepoint> {
+        let isa = image.isa;
+        let address = image.symbols.place(&self.at)?;
+        if !image
+            .segment_at(address.wrapping_sub(1))
+            .is_some_and(|segment| segment.access.execute)
+        {
+            bail!("no call can return there; `at` is the place just after the call");
+        }
+        let roots: Vec<Location> = self
+            .roots
+            .iter()
+            .map(|root| location(isa, root))
+            .collect::<Result<_>>()
+            .at("roots")?;
+        let pair = |(pointer, base): (&String, &String)| -> Result<Derived> {
+            let pair = Derived {
+                pointer: location(isa, pointer)?,
+                base: location(isa, base)?,
+            };
+            if !roots.contains(&pair.base) {
+                bail!("the base of {pointer}, {base}, is not among the roots");
+            }
+            Ok(pair)
+        };
+        let derived = self
+            .derived
+            .iter()
+            .map(pair)
+            .collect::<Result<_>>()
+            .at("derived")?;
+        let unwinds = image.unwind_rule(address).is_some()
+            && self.return_address.is_none()
+            && self.saved.is_empty();
+        let frame = match &self.frame {
+            Some(frame) => Some(self.rule(isa, frame)?),
+            None if unwinds => None,
+            None => {
+                bail!("`frame` is missing: give the bytes from this frame's sp up to its caller's")
+            }
+        };
+        Ok(Safepoint {
+            address,
+            frame,
+            roots,
+            derived,
+        })
+    }
+
+    fn rule(&self, isa: Isa, frame: &Value) -> Result<FrameRule> {
+        let text = frame
+            .as_str()
+            .map_or_else(|| frame.to_string(), str::to_owned);
+        let mut rule = FrameRule::fixed(isa, 0);
+        rule.caller_sp = match (number::parse(&text), Location::parse(isa, &text)) {
+            (Ok(size @ 0..=0x7fff_ffff), _) => (isa.abi().sp, size),
+            (_, Ok(Location::Memory { base, offset })) => (base, offset.into()),
+            _ => bail!("frame: {text} is neither a size in bytes nor REG+N"),
+        };
+        if let Some(text) = &self.return_address {
+            rule.return_address = Saved::At(location(isa, text).at("return_address")?);
+        }
+        for (register, place) in &self.saved {
+            let Location::Register(register) = location(isa, register).at("saved")? else {
+                bail!("saved: `{register}` is not a register");
+            };
+            rule.saved
+                .push((register, Saved::At(location(isa, place).at("saved")?)));
+        }
+        Ok(rule)
+    }
+}

@@ -1,0 +1,86 @@
+//! Flags that several commands share.
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use crate::case::Settings;
+use crate::check::maps::Gc;
+use crate::error::{Error, Result, bail};
+use crate::suite::objects::Call;
+use crate::{Isa, number};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(super) enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// How each run is done.
+#[derive(Args, Clone, Debug)]
+pub(super) struct RunFlags {
+    /// Run only on this ISA: arm, arm64 or x86-64 (repeatable)
+    #[arg(long = "isa", value_name = "ISA", value_delimiter = ',')]
+    pub isas: Vec<Isa>,
+    /// What the collector does at a safepoint [default: auto]
+    #[arg(long, ignore_case = true)]
+    pub gc: Option<Gc>,
+    /// Instructions after which a run is a `timeout` finding [default: 4000000000]
+    #[arg(long, value_name = "N")]
+    pub budget: Option<u64>,
+    /// Wall-clock time after which a run is an error
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
+    pub timeout: Duration,
+    /// The seed of every random choice
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    match text.parse().map(Duration::try_from_secs_f64) {
+        Ok(Ok(duration)) if !duration.is_zero() => Ok(duration),
+        _ => bail!("it must be a positive number of seconds"),
+    }
+}
+
+impl RunFlags {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            isas: self.isas.clone(),
+            gc: self.gc,
+            budget: self.budget,
+            timeout: Some(self.timeout),
+            seed: self.seed,
+        }
+    }
+}
+
+/// How to call a compiler's output that has no case file.
+#[derive(Args, Clone, Debug)]
+pub(super) struct CallFlags {
+    /// The function to call
+    #[arg(long, value_name = "NAME", default_value = "entry")]
+    pub entry: String,
+    /// An integer argument (repeatable)
+    #[arg(long = "arg", value_name = "N", allow_hyphen_values = true, value_parser = number::parse)]
+    pub args: Vec<i64>,
+    /// The result that it must return [default: what it returns when nothing moves]
+    #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = number::parse)]
+    pub expect: Option<i64>,
+}
+
+impl CallFlags {
+    pub fn call(&self) -> Call {
+        Call {
+            entry: self.entry.clone(),
+            args: self.args.clone(),
+            expect: self.expect,
+        }
+    }
+}
+
+/// For `map_err` on writes to standard output.
+pub(super) fn output_error(error: std::io::Error) -> Error {
+    Error::new(format_args!("cannot write the report: {error}"))
+}

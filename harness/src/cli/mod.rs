@@ -1,0 +1,43 @@
+//! The command line: one file for each command.
+
+mod flags;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::Result;
+use crate::text::printable;
+
+/// Checks the stack maps and code patches of JITs and compilers on ARM, ARM64 and x86-64.
+#[derive(Parser)]
+#[command(name = "jitrig", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Check(run::Check),
+}
+
+impl Command {
+    /// Gives the exit code.
+    fn execute(self) -> Result<u8> {
+        match self {
+            Command::Run(command) => command.execute(),
+            Command::Check(command) => command.execute(),
+        }
+    }
+}
+
+/// The `jitrig` command.
+pub fn main() -> ExitCode {
+    ExitCode::from(Cli::parse().command.execute().unwrap_or_else(|error| {
+        anstream::eprintln!("error: {}", printable(&error.to_string()));
+        2
+    }))
+}

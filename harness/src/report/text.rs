@@ -1,0 +1,161 @@
+//! Reports for people.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+
+use super::{Finding, Run, Status};
+use crate::text::{count, printable};
+
+const BOLD: Style = Style::new().bold();
+const RED: Style = AnsiColor::Red.on_default().bold();
+const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+const GREEN: Style = AnsiColor::Green.on_default();
+const NOTE: Style = AnsiColor::Cyan.on_default();
+/// Unreached safepoints named in text. JSON has them all.
+const MAX_UNREACHED: usize = 12;
+
+impl Status {
+    pub fn style(self) -> Style {
+        match self {
+            Status::Pass => GREEN,
+            Status::Fail => RED,
+            Status::Error | Status::Skip => YELLOW,
+        }
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Status::Pass => "pass",
+            Status::Fail => "FAIL",
+            Status::Error => "ERROR",
+            Status::Skip => "skip",
+        }
+    }
+}
+
+/// One line for a run, and under it all that needs attention.
+pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
+    let (outcome, style) = (&run.outcome, run.status.style());
+    let coverage = &outcome.safepoints;
+    let isa = run.isa.map_or("", |isa| isa.name());
+    let mut facts: Vec<String> = outcome
+        .result
+        .iter()
+        .map(|result| format!("result {result}"))
+        .collect();
+    if run.status == Status::Pass {
+        facts.extend(
+            outcome
+                .findings
+                .iter()
+                .map(|finding| format!("{} as expected", finding.kind)),
+        );
+    }
+    if coverage.total > 0 {
+        let (reached, total, visits) = (
+            coverage.reached,
+            coverage.total,
+            count(coverage.visits, "visit"),
+        );
+        facts.push(format!(
+            "{reached} of {total} safepoints, {visits}, {} moved",
+            coverage.moved
+        ));
+    }
+    let facts = if facts.is_empty() {
+        String::new()
+    } else {
+        format!("  ({})", facts.join("; "))
+    };
+    writeln!(
+        out,
+        "{style}{:<5}{style:#} {isa:<6} {}",
+        run.status.word(),
+        printable(&format!("{}{facts}", run.case)).replace('\n', "\\n")
+    )?;
+
+    if run.status == Status::Fail {
+        outcome
+            .findings
+            .iter()
+            .try_for_each(|finding| write_finding(out, finding, isa))?;
+    }
+    match (&run.message, run.status) {
+        (Some(message), Status::Fail | Status::Error) => {
+            writeln!(out, "{RED}error{RED:#}: {}", printable(message))?
+        }
+        (Some(message), _) => writeln!(out, "  note: {}", printable(message))?,
+        (None, _) => {}
+    }
+    for note in &outcome.notes {
+        writeln!(out, "  note: {}", printable(note))?;
+    }
+    // A run that stopped at a fault had no chance to reach the rest.
+    if outcome.findings.is_empty() && !coverage.unreached.is_empty() {
+        let mut places: Vec<String> = coverage
+            .unreached
+            .iter()
+            .take(MAX_UNREACHED)
+            .map(ToString::to_string)
+            .collect();
+        if coverage.unreached.len() > MAX_UNREACHED {
+            places.push(format!(
+                "and {} more",
+                coverage.unreached.len() - MAX_UNREACHED
+            ));
+        }
+        writeln!(out, "  not reached: {}", printable(&places.join(", ")))?;
+    }
+    if let Some(replay) = &run.replay {
+        writeln!(out, "  replay: {}", printable(replay))?;
+    }
+    if run.status == Status::Fail {
+        writeln!(out)
+    } else {
+        Ok(())
+    }
+}
+
+pub(crate) fn write_finding(out: &mut dyn Write, finding: &Finding, isa: &str) -> io::Result<()> {
+    writeln!(
+        out,
+        "{RED}error[{}]{RED:#}{BOLD}: {} ({isa}){BOLD:#}",
+        finding.kind,
+        printable(&finding.message)
+    )?;
+    if let Some(source) = &finding.source {
+        writeln!(out, "  --> {}", printable(source))?;
+    }
+    let widest = |width: fn(&super::ListingLine) -> usize| {
+        finding.listing.iter().map(width).max().unwrap_or(0).min(60)
+    };
+    let (places, instructions) = (
+        widest(|line| line.place.len()),
+        widest(|line| line.instruction.len()),
+    );
+    for line in &finding.listing {
+        let code = printable(&format!(
+            "   {:places$}  {:instructions$}",
+            line.place, line.instruction
+        ));
+        match line.note.as_str() {
+            "" => writeln!(out, "{}", code.trim_end())?,
+            note => writeln!(out, "{code}  {NOTE}{}{NOTE:#}", printable(note))?,
+        }
+    }
+    if let Some(source) = finding
+        .used_at
+        .as_ref()
+        .and_then(|used| used.source.as_ref())
+    {
+        writeln!(out, "  used at {}", printable(source))?;
+    }
+    for line in &finding.story {
+        writeln!(out, "  {}", printable(line))?;
+    }
+    finding
+        .help
+        .iter()
+        .try_for_each(|help| writeln!(out, "  {BOLD}help{BOLD:#}: {}", printable(help)))
+}

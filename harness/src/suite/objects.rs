@@ -1,0 +1,79 @@
+//! Makes cases of the files given to `jitrig check`.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::Isa;
+use crate::case::Source;
+use crate::image::SymbolKind;
+use crate::load::objects::{self, ObjectFile};
+
+/// What `check`'s flags say of the call.
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    pub entry: String,
+    pub args: Vec<i64>,
+    pub expect: Option<i64>,
+}
+
+/// One program for each file that defines the entry, linked with the files of its ISA that do not.
+pub(crate) fn cases(paths: &[PathBuf], call: &Call) -> Vec<Source> {
+    let names = paths.iter().map(|path| path.display().to_string());
+    let survey = |path: &PathBuf| {
+        if paths.len() > 1 {
+            survey(path, &call.entry)
+        } else {
+            None
+        }
+    };
+    let files: Vec<(String, Option<(Isa, bool)>)> = names.zip(paths.iter().map(survey)).collect();
+    let with = |isa: Isa, defines: bool| {
+        files
+            .iter()
+            .filter(move |(_, file)| *file == Some((isa, defines)))
+            .map(|(name, _)| name)
+    };
+    let program = |(name, file): &(String, Option<(Isa, bool)>)| {
+        let linked: Vec<&String> = match *file {
+            // Alone, so that its own error is reported.
+            None => vec![name],
+            Some((isa, true)) => [vec![name], with(isa, false).collect()].concat(),
+            Some((isa, false))
+                if with(isa, true).next().is_none() && with(isa, false).next() == Some(name) =>
+            {
+                with(isa, false).collect()
+            }
+            Some(_) => return None,
+        };
+        Some(Source::from_document(name, document(&linked, call)))
+    };
+    files.iter().filter_map(program).collect()
+}
+
+/// The file's ISA, and whether it defines the entry.
+fn survey(path: &Path, entry: &str) -> Option<(Isa, bool)> {
+    let file = [ObjectFile::read(path).ok()?];
+    let isa = objects::empty_image(&file).ok()?.isa;
+    let defines = objects::load(&file).is_ok_and(|image| {
+        image
+            .symbols
+            .named(entry)
+            .is_some_and(|symbol| symbol.kind != SymbolKind::Import)
+    });
+    Some((isa, defines))
+}
+
+fn document(objects: &[&String], call: &Call) -> Value {
+    let mut document = json!({
+        "format": crate::case::FORMAT,
+        "object": objects,
+        "entry": call.entry,
+        "args": call.args,
+        "expect": { "safepoints": 1 },
+    });
+    if let Some(result) = call.expect {
+        document["expect"]["result"] = result.into();
+    }
+    document
+}

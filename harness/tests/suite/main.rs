@@ -1,0 +1,5 @@
+//! End-to-end tests of the `jitrig` command, in one binary so that they link once.
+
+mod support;
+
+mod corpus;
