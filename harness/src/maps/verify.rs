@@ -156,6 +156,10 @@ impl<'a> Verifier<'a> {
     /// LLVM's frame size omits pushed arguments. They show as sp falling twice with nothing saved,
     /// which no prologue does.
     fn pushes_arguments(&self) -> bool {
+        if self.frames.is_empty() {
+            // The analysis gave up, as it does where a callee pops them.
+            return true;
+        }
         let falls = |[(_, from), (_, to)]: &[(Range<u64>, Frame); 2]| {
             let saves_nothing = from.saved.len() == to.saved.len();
             Some(to.caller_sp.1 - from.caller_sp.1).filter(|&step| step > 0 && saves_nothing)
