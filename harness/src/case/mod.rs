@@ -51,6 +51,7 @@ pub(crate) struct Case {
     pub args: Vec<Integer>,
     gc: Option<Gc>,
     budget: Option<u64>,
+    callee_saved: Option<Vec<String>>,
     #[serde(default)]
     safepoint: Vec<safepoints::Record>,
     #[serde(default)]
@@ -180,6 +181,10 @@ impl Case {
                 image
             }
         };
+        image.convention.binds_every_function = self.object.is_none();
+        if let Some(names) = &self.callee_saved {
+            image.convention.callee_saved = safepoints::registers(isa, names).at("callee_saved")?;
+        }
         safepoints::add(&mut image, &self.safepoint)?;
         Ok(image)
     }

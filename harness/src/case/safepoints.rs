@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_targets::{Reg, RegSet};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;
@@ -51,6 +52,17 @@ fn location(isa: Isa, text: &str) -> Result<Location> {
         }
         location => Ok(location),
     }
+}
+
+fn register(isa: Isa, name: &str) -> Result<Reg> {
+    match location(isa, name)? {
+        Location::Register(register) => Ok(register),
+        Location::Memory { .. } => bail!("`{name}` is not a register"),
+    }
+}
+
+pub(super) fn registers(isa: Isa, names: &[String]) -> Result<RegSet> {
+    names.iter().map(|name| register(isa, name)).collect()
 }
 
 impl Record {
@@ -116,10 +128,8 @@ impl Record {
         if let Some(text) = &self.return_address {
             rule.return_address = Saved::At(location(isa, text).at("return_address")?);
         }
-        for (register, place) in &self.saved {
-            let Location::Register(register) = location(isa, register).at("saved")? else {
-                bail!("saved: `{register}` is not a register");
-            };
+        for (name, place) in &self.saved {
+            let register = register(isa, name).at("saved")?;
             rule.saved
                 .push((register, Saved::At(location(isa, place).at("saved")?)));
         }

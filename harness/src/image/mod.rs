@@ -85,6 +85,8 @@ pub(crate) struct Convention {
     /// The register that frames hang from. Dart on ARM64 does not use the hardware's.
     pub sp: Reg,
     pub callee_saved: RegSet,
+    /// Whether inner functions must keep to it too. Compilers give theirs private conventions.
+    pub binds_every_function: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -125,6 +127,7 @@ impl Image {
             convention: Convention {
                 sp: abi.sp,
                 callee_saved: abi.callee_saved,
+                binds_every_function: false,
             },
             patch_sites: Vec::new(),
             thread_pointer: None,

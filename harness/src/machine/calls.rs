@@ -7,6 +7,10 @@ use jitrig_targets::{Flow, Reg};
 use super::engine::Uc;
 use super::{Machine, Registers};
 use crate::image::Convention;
+use crate::image::layout::{IMAGE_START, IMPORT_START};
+
+/// The watch ends on a stack deeper than this, which would cost it 300 bytes a frame.
+const MAX_DEPTH: usize = 200_000;
 
 /// A call that has not been seen to return.
 #[derive(Clone, Debug)]
@@ -33,10 +37,12 @@ pub(crate) struct Clobber {
     pub after: u64,
 }
 
-/// What to do about a [`Clobber`]. Only a run that moves nothing can tell one.
+/// What to do about a [`Clobber`]. A reference that has moved looks like one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OnClobber {
     Ignore,
+    /// Note the first.
+    Note,
     /// Note the first, and put the register right each time, to see whether the run then passes.
     Repair,
 }
@@ -47,7 +53,6 @@ pub(super) struct CallWatch {
     on_clobber: OnClobber,
     blocks_left: u64,
     calls: Vec<Call>,
-    clobber: Option<Clobber>,
     previous_block: (u64, u64),
 }
 
@@ -69,7 +74,6 @@ impl Machine {
             on_clobber,
             blocks_left: blocks,
             calls: vec![first],
-            clobber: None,
             previous_block: (0, 0),
         });
         self.state_mut().distrust_blocks();
@@ -96,9 +100,9 @@ impl Machine {
             .map(|watch| watch.previous_block.1)
     }
 
-    /// The first clobber that the watch repaired.
+    /// The first clobber that the watch noted.
     pub fn clobber(&self) -> Option<&Clobber> {
-        self.state().calls.as_ref()?.clobber.as_ref()
+        self.state().clobber.as_ref()
     }
 }
 
@@ -107,7 +111,7 @@ pub(super) fn enter_block(uc: &mut Uc, address: u64, size: u64) {
     let Some(mut watch) = uc.get_data_mut().calls.take() else {
         return;
     };
-    if watch.blocks_left == 0 {
+    if watch.blocks_left == 0 || watch.calls.len() > MAX_DEPTH {
         return;
     }
     watch.blocks_left -= 1;
@@ -124,8 +128,10 @@ fn read(uc: &Uc, reg: Reg) -> u64 {
 impl CallWatch {
     fn follow(&mut self, uc: &mut Uc, address: u64) {
         let abi = uc.get_data().isa.abi();
-        if self.on_clobber == OnClobber::Repair {
-            self.repair(uc, address);
+        if self.on_clobber == OnClobber::Repair
+            || self.on_clobber == OnClobber::Note && uc.get_data().clobber.is_none()
+        {
+            self.check_return(uc, address);
         }
         let sp = read(uc, self.convention.sp);
         while self.calls.pop_if(|call| call.sp < sp).is_some() {}
@@ -158,7 +164,10 @@ impl CallWatch {
         }
     }
 
-    fn repair(&mut self, uc: &mut Uc, address: u64) {
+    fn check_return(&mut self, uc: &mut Uc, address: u64) {
+        if (IMPORT_START..IMAGE_START).contains(&self.previous_block.0) {
+            return;
+        }
         let Some(call) = self
             .calls
             .last()
@@ -183,13 +192,16 @@ impl CallWatch {
             return;
         };
         for (register, before) in changed {
-            self.clobber.get_or_insert(Clobber {
+            let after = read(uc, register);
+            uc.get_data_mut().clobber.get_or_insert(Clobber {
                 at,
                 register,
                 before,
-                after: read(uc, register),
+                after,
             });
-            let _ = uc.reg_write(uc.get_data().cpu.registers[register.index()], before);
+            if self.on_clobber == OnClobber::Repair {
+                let _ = uc.reg_write(uc.get_data().cpu.registers[register.index()], before);
+            }
         }
     }
 

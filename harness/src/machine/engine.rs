@@ -12,7 +12,7 @@ use unicorn_engine::{
 };
 
 use super::arena::{Arena, Lease};
-use super::calls::{self, CallWatch};
+use super::calls::{self, CallWatch, Clobber};
 use super::cpu::{Cpu, SystemCall};
 use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
 use super::stepping::Stepping;
@@ -44,6 +44,7 @@ pub(super) struct State {
     /// Functions of the image that trap like imports.
     pub overrides: FxHashMap<u64, usize>,
     pub calls: Option<CallWatch>,
+    pub clobber: Option<Clobber>,
     pub stepping: Stepping,
     /// Blocks known to hold nothing that Unicorn gets wrong, and a direct-mapped cache of them.
     trusted: FxHashSet<u64>,
@@ -71,6 +72,7 @@ impl State {
             stops: 0,
             overrides: FxHashMap::default(),
             calls: None,
+            clobber: None,
             stepping: Stepping::default(),
             trusted: FxHashSet::default(),
             recent: [u64::MAX; RECENT_BLOCKS],

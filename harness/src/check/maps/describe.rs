@@ -23,7 +23,8 @@ pub(super) fn symptom(guest: &Guest, ending: &Result<String, Halt>) -> Result<Op
     }
 }
 
-pub(super) fn wrong_result(result: &str, expected: &str) -> Finding {
+pub(super) fn wrong_result(result: &str, expected: Option<&str>) -> Finding {
+    let expected = expected.unwrap_or_default();
     Finding::new(
         Kind::WrongResult,
         format!("the result is {result}, not {expected}"),
@@ -256,7 +257,7 @@ pub(super) fn cause(
     suspect: Option<&Suspect>,
     first_use: Use,
     ending: &Result<String, Halt>,
-    right: &str,
+    right: Option<&str>,
 ) -> Finding {
     let fault = fault_address(guest, ending);
     let used = match (first_use, fault) {
@@ -358,10 +359,9 @@ pub(super) fn cause(
         );
     }
     let mode_bit = guest.image.isa.abi().mode_bit;
-    let effect = ending
-        .as_ref()
-        .ok()
-        .map(|result| format!("the result is {result}; it is {right} if nothing moves"));
+    let effect = ending.as_ref().ok().zip(right);
+    let effect = effect
+        .map(|(result, right)| format!("the result is {result}; it is {right} if nothing moves"));
     Finding {
         used_at: used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !mode_bit)),
         visit: Some(guest.plan.last_active_visit),

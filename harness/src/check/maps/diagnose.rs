@@ -11,7 +11,7 @@ use super::plan::Experiment;
 use super::suspects::Suspect;
 use super::violation::{Cause, Violation};
 use super::{Gc, Guest, Halt, Plan, describe};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::image::Image;
 use crate::machine::OnClobber;
 use crate::report::{Finding, Kind, Outcome};
@@ -21,6 +21,8 @@ use crate::runtime::{NewRuntime, Runtime};
 const MAX_EXEMPTIONS: usize = 16;
 /// Words to try one at a time, where no search is possible.
 const MAX_TRIALS: usize = 32;
+/// Blocks for which a replay watches calls. That is some twenty times slower than a plain run.
+const EXPLAINING_BLOCKS: u64 = 20_000_000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Subject<'a> {
@@ -28,6 +30,8 @@ pub(super) struct Subject<'a> {
     pub new_runtime: NewRuntime<'a>,
 }
 
+/// The findings; or the integers that poison spoilt, to be left alone in another run.
+type Explanation = Result<Vec<Finding>, Vec<Suspect>>;
 type Ending = Result<String, Halt>;
 
 /// What is kept of a run.
@@ -36,12 +40,23 @@ struct Ran {
     work: u64,
     visits: u64,
     import_calls: u64,
+    out_of_heap: bool,
+    /// Whether a function that had to preserve a register seemed not to.
+    noted_clobber: bool,
     suspects: Vec<Suspect>,
 }
 
 impl Ran {
-    fn gives(&self, result: &str) -> bool {
-        self.ending.as_deref().is_ok_and(|own| own == result)
+    /// Whether it returned `result`, or anything if that is unknown. A replay that has stopped
+    /// collecting may fill the heap first, and then it has not gone wrong either.
+    fn gives(&self, result: Option<&str>) -> bool {
+        self.out_of_heap
+            || (self.ending.as_deref()).is_ok_and(|own| result.is_none_or(|result| own == result))
+    }
+
+    /// A replay of this run that loops for ever need not use the whole budget to show it.
+    fn replay_budget(&self, plan: &Plan) -> u64 {
+        plan.limits.budget.min(4 * self.work + 1_000_000)
     }
 
     fn violation(&self) -> Option<&Violation> {
@@ -87,44 +102,14 @@ impl Subject<'_> {
                 let mut outcome = Outcome {
                     result: ending.as_ref().ok().cloned(),
                     safepoints: guest.coverage(),
+                    notes: notes.clone(),
                     ..Outcome::default()
                 };
                 runtime.annotate(guest, &mut outcome);
                 let symptom = describe::symptom(guest, &ending);
                 (summarise(guest, ending), outcome, symptom)
             })?;
-            outcome.notes.extend(notes.clone());
-            let acted = plan.gc != Gc::Off && first.visits > 0;
-            if expected.map_or(first.ending.is_ok() && !acted, |expected| {
-                first.gives(expected)
-            }) {
-                return Ok(outcome);
-            }
-            let still = Plan::new(Gc::Off, plan.limits);
-            let unmoved = if acted { Some(self.run(&still)?) } else { None };
-            let unmoved = unmoved.as_ref().unwrap_or(&first);
-            let right = expected
-                .or(unmoved.ending.as_deref().ok())
-                .filter(|right| unmoved.gives(right));
-
-            if first.ending.is_ok()
-                && expected.is_none()
-                && (right.is_none() || right.is_some_and(|right| first.gives(right)))
-            {
-                if right.is_none() {
-                    outcome.notes.push("the run does not finish with --gc off, so its result was compared with nothing".into());
-                }
-                return Ok(outcome);
-            }
-            let Some(right) = right else {
-                outcome.findings =
-                    self.explain_unmoved(&plan, &first, unmoved, expected, symptom)?;
-                return Ok(outcome);
-            };
-            // A replay that loops for ever need not use the whole budget to show it.
-            let mut replay = plan.clone();
-            replay.limits.budget = plan.limits.budget.min(4 * unmoved.work + 1_000_000);
-            match self.explain_moved(&replay, &first, right, symptom)? {
+            match self.explain(&plan, &first, expected, symptom, &mut outcome.notes)? {
                 Ok(findings) => {
                     return Ok(Outcome {
                         findings,
@@ -132,28 +117,73 @@ impl Subject<'_> {
                     });
                 }
                 Err(integers) if plan.exempt.len() < MAX_EXEMPTIONS && !integers.is_empty() => {
-                    notes.extend(
-                        integers
-                            .iter()
-                            .map(|suspect| describe::exemption(self.image, suspect)),
-                    );
-                    plan.exempt
-                        .extend(integers.iter().filter_map(|suspect| suspect.exemption));
+                    for suspect in integers {
+                        notes.push(describe::exemption(self.image, &suspect));
+                        plan.exempt.extend(suspect.exemption);
+                    }
+                }
+                Err(_) if plan.gc == Gc::Move => {
+                    bail!("the run does not repeat, so its failure has no one cause")
                 }
                 Err(_) => {
-                    notes
-                        .push("too many integers look like addresses, so every visit moved".into());
+                    notes.push("many integers look like addresses, so every visit moved".into());
                     plan.gc = Gc::Move;
                 }
             }
         }
     }
 
+    fn explain(
+        &self,
+        plan: &Plan,
+        first: &Ran,
+        expected: Option<&str>,
+        symptom: Result<Option<Finding>>,
+        notes: &mut Vec<String>,
+    ) -> Result<Explanation> {
+        let still = Plan::new(Gc::Off, plan.limits);
+        let went_right = |first: &Ran| {
+            let strict = first
+                .noted_clobber
+                .then(|| self.clobber_by_function(&still, &|_| true));
+            Ok(Ok(Vec::from_iter(strict.transpose()?.flatten())))
+        };
+        let acted = plan.gc != Gc::Off && first.visits > 0;
+        if first.ending.is_ok() && first.gives(expected) && (expected.is_some() || !acted) {
+            return went_right(first);
+        }
+        let unmoved = acted.then(|| self.run(&still)).transpose()?;
+        let Some(unmoved) = unmoved
+            .as_ref()
+            .filter(|ran| ran.gives(expected) && !first.out_of_heap)
+        else {
+            let unmoved = unmoved.as_ref().unwrap_or(first);
+            return self
+                .explain_unmoved(plan, first, unmoved, expected, symptom)
+                .map(Ok);
+        };
+        let right = expected.or(unmoved.ending.as_deref().ok());
+        if first.gives(right) {
+            if right.is_none() {
+                notes.push(
+                    "the heap overflows if nothing moves, so the result was compared with nothing"
+                        .into(),
+                );
+            }
+            return went_right(first);
+        }
+        let mut replay = plan.clone();
+        if !unmoved.out_of_heap {
+            replay.limits.budget = unmoved.replay_budget(plan);
+        }
+        self.explain_moved(&replay, first, right, symptom)
+    }
+
     /// A violation as seen with every call watched, which tells a wrong frame from its effects.
     fn confirmed(&self, plan: &Plan) -> Result<Option<(Violation, Finding)>> {
         self.inspect(
             &Plan {
-                watched_blocks: u64::MAX,
+                watched_blocks: EXPLAINING_BLOCKS,
                 ..plan.clone()
             },
             |guest, _, ending| match ending {
@@ -174,20 +204,27 @@ impl Subject<'_> {
         expected: Option<&str>,
         symptom: Result<Option<Finding>>,
     ) -> Result<Vec<Finding>> {
-        let timed_out =
-            matches!(&unmoved.ending, Err(Halt::Finding(finding)) if finding.kind == Kind::Timeout);
+        let ended_in = |kind: Kind| matches!(&unmoved.ending, Err(Halt::Finding(finding)) if finding.kind == kind);
         let mut replay = Plan::new(Gc::Off, plan.limits);
-        // Watching calls is slow, and what starts an endless loop comes early.
-        replay.limits.budget = plan.limits.budget.min(if timed_out {
-            2_000_000
+        replay.limits.budget = match ended_in(Kind::Timeout) {
+            // Watching calls is slow, and what starts an endless loop comes early.
+            true => plan.limits.budget.min(2_000_000),
+            false => unmoved.replay_budget(plan),
+        };
+        let mended = |ran: &Ran| ran.gives(expected);
+        let forbidden =
+            self.image.convention.binds_every_function || ended_in(Kind::ClobberedRegister);
+        let clobber = if matches!(unmoved.ending, Err(Halt::Error(_))) {
+            None
         } else {
-            4 * unmoved.work + 1_000_000
-        });
-        let mended =
-            |ran: &Ran| expected.map_or(ran.ending.is_ok(), |expected| ran.gives(expected));
-        let clobber = match self.clobber_by_function(&replay, unmoved, &mended)? {
-            None => self.clobber_by_import(&replay, unmoved, &mended)?,
-            found => found,
+            let watched = Plan {
+                watched_blocks: EXPLAINING_BLOCKS,
+                ..replay.clone()
+            };
+            match self.clobber_by_function(&watched, &|ran| forbidden || mended(ran))? {
+                None => self.clobber_by_import(&replay, unmoved, &mended)?,
+                found => found,
+            }
         };
         let caught = first
             .violation()
@@ -208,7 +245,7 @@ impl Subject<'_> {
             Some((_, finding)) => findings.push(finding),
             None if findings.is_empty() => {
                 let watched = Plan {
-                    watched_blocks: u64::MAX,
+                    watched_blocks: EXPLAINING_BLOCKS,
                     ..replay
                 };
                 let unplaced = matches!(&symptom, Ok(Some(finding)) if finding.function.is_none());
@@ -219,10 +256,7 @@ impl Subject<'_> {
                 });
                 let better = better.transpose()?.and_then(|better| better.ok().flatten());
                 let wrong = || {
-                    describe::wrong_result(
-                        first.ending.as_deref().unwrap_or_default(),
-                        expected.unwrap_or_default(),
-                    )
+                    describe::wrong_result(first.ending.as_deref().unwrap_or_default(), expected)
                 };
                 findings.push(better.or(symptom?).unwrap_or_else(wrong));
             }
@@ -231,17 +265,14 @@ impl Subject<'_> {
         Ok(findings)
     }
 
-    /// A function that does not preserve a register, if putting that right mends the run. A private
-    /// convention between two functions breaks nothing, and so is no finding.
+    /// A function that does not preserve a register, if the run `counts` once that is put right. A
+    /// compiler's private convention between two functions breaks nothing, and so is no finding.
     fn clobber_by_function(
         &self,
         plan: &Plan,
-        unmoved: &Ran,
-        mended: &dyn Fn(&Ran) -> bool,
+        counts: &dyn Fn(&Ran) -> bool,
     ) -> Result<Option<Finding>> {
-        let at_exit = matches!(&unmoved.ending, Err(Halt::Finding(finding)) if finding.kind == Kind::ClobberedRegister);
         let repairing = Plan {
-            watched_blocks: u64::MAX,
             on_clobber: OnClobber::Repair,
             ..plan.clone()
         };
@@ -250,7 +281,7 @@ impl Subject<'_> {
                 .machine
                 .clobber()
                 .map(|clobber| describe::clobber(guest, clobber));
-            finding.filter(|_| at_exit || mended(&summarise(guest, ending)))
+            finding.filter(|_| counts(&summarise(guest, ending)))
         })
     }
 
@@ -289,9 +320,9 @@ impl Subject<'_> {
         &self,
         plan: &Plan,
         first: &Ran,
-        right: &str,
+        right: Option<&str>,
         symptom: Result<Option<Finding>>,
-    ) -> Result<Result<Vec<Finding>, Vec<Suspect>>> {
+    ) -> Result<Explanation> {
         let caught = first
             .violation()
             .is_some()
@@ -362,7 +393,7 @@ impl Subject<'_> {
     }
 
     /// `None` if the run fails without any poison or move.
-    fn search(&self, plan: &Plan, visits: u64, right: &str) -> Result<Option<Diagnosis>> {
+    fn search(&self, plan: &Plan, visits: u64, right: Option<&str>) -> Result<Option<Diagnosis>> {
         let until = |visit: u64| Plan {
             last_active_visit: visit,
             ..plan.clone()
@@ -440,7 +471,7 @@ impl Subject<'_> {
     fn hidden_cause(
         &self,
         trying: &dyn Fn(Experiment) -> Plan,
-        right: &str,
+        right: Option<&str>,
     ) -> Result<Option<Suspect>> {
         for choice in 0..MAX_TRIALS {
             let mut ran = self.run(&trying(Experiment::Rebase(choice)))?;
@@ -477,6 +508,8 @@ fn summarise(guest: &mut Guest, ending: Ending) -> Ran {
         work: guest.machine.work(),
         visits: guest.visits(),
         import_calls: guest.import_calls,
+        out_of_heap: guest.heap.overflowed,
+        noted_clobber: guest.machine.clobber().is_some(),
         suspects: std::mem::take(&mut guest.visitor.suspects),
     }
 }

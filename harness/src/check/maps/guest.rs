@@ -12,7 +12,7 @@ use super::walk::Records;
 use crate::check::show;
 use crate::error::{Error, Result};
 use crate::image::{Image, Safepoint, Segment, Symbol};
-use crate::machine::{AccessKind, Event, Fault, Machine, Registers, STACK_BYTES};
+use crate::machine::{AccessKind, Event, Fault, Machine, OnClobber, Registers, STACK_BYTES};
 use crate::report::{Coverage, Finding, Kind};
 use crate::runtime::Runtime;
 
@@ -110,8 +110,12 @@ impl<'a> Guest<'a> {
             self.entry[abi.sp.index()] += abi.word;
         }
         self.visitor.forget_frames();
+        let on_clobber = match self.plan.on_clobber {
+            OnClobber::Ignore if convention.binds_every_function => OnClobber::Note,
+            asked => asked,
+        };
         self.machine
-            .watch_calls(convention, self.plan.watched_blocks, self.plan.on_clobber);
+            .watch_calls(convention, self.plan.watched_blocks, on_clobber);
     }
 
     /// Runs to the end and gives the result.

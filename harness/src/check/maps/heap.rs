@@ -59,6 +59,7 @@ pub(crate) struct Heap {
     cards: Vec<u32>,
     allocations: u32,
     pub(super) allocated_bytes: u64,
+    pub(super) overflowed: bool,
 }
 
 impl Heap {
@@ -80,6 +81,7 @@ impl Heap {
             cards: Vec::new(),
             allocations: 0,
             allocated_bytes: 0,
+            overflowed: false,
         }
     }
 
@@ -95,6 +97,7 @@ impl Heap {
         if size.saturating_add(self.used_bytes()) > HEAP_BYTES - 2 * PAGE
             || self.objects.len() >= MAX_OBJECTS
         {
+            self.overflowed = true;
             bail!(
                 "allocating {size} bytes takes the heap past its limit of {} MiB and {MAX_OBJECTS} objects",
                 HEAP_BYTES >> 20
