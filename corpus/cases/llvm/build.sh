@@ -77,4 +77,4 @@ gcroot gcroot_tree tree32.ll 5 57 $a32 -O2
 gcroot gcroot_tree_thumb tree32.ll 5 57 -mtriple=thumbv7-linux-gnueabihf -O2
 gcroot gcroot_no_reload no_reload32.ll 5 missing-root $a32 -O2
 # A fault in LLVM 19 itself: a root at r11-4 is written as -4 among offsets from sp.
-gcroot gcroot_tree_O0 tree32.ll 5 missing-root $a32 -O0
+gcroot gcroot_tree_O0 tree32.ll 5 bad-root $a32 -O0

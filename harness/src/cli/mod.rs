@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod flags;
+mod maps;
 mod run;
 
 use std::process::ExitCode;
@@ -22,6 +23,7 @@ struct Cli {
 enum Command {
     Run(run::Run),
     Check(run::Check),
+    Maps(maps::Maps),
 }
 
 impl Command {
@@ -30,6 +32,7 @@ impl Command {
         match self {
             Command::Run(command) => command.execute(),
             Command::Check(command) => command.execute(),
+            Command::Maps(command) => command.execute(),
         }
     }
 }

@@ -14,6 +14,9 @@ use crate::error::{Context, Result, bail};
 use crate::image::layout::{IMAGE_END, IMPORT_START, MAX_IMAGE_BYTES, PAGE};
 use crate::image::{Access, Image, Segment};
 
+/// The linker's own name for the start of a file's thread-local block.
+pub(super) const MODULE_BASE: &str = "_TLS_MODULE_BASE_";
+
 const MAX_VENEERS: u64 = 1 << 15;
 /// Room for the helpers of thread-local data.
 const HELPER_BYTES: u64 = 128;
@@ -171,8 +174,11 @@ fn variables<'a>(objects: &'a [Object<'a>], image: &Image) -> Result<Vec<Piece<'
         .filter(|symbol| symbol.is_thread_local() && symbol.home != Home::Undefined)
         .map(|symbol| symbol.name)
         .collect();
-    let is_missing =
-        |name| !defined_thread_locals.contains(name) && image.symbols.named(name).is_none();
+    let is_missing = |name| {
+        name != MODULE_BASE
+            && !defined_thread_locals.contains(name)
+            && image.symbols.named(name).is_none()
+    };
     let mut pieces: Vec<Piece> = Vec::new();
     let mut indices = FxHashMap::default();
     for object in objects {

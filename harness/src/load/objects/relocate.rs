@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::elf::{Home, Kind, Object, Symbol};
 use super::globals::{Definition, Globals};
-use super::place::Layout;
+use super::place::{Layout, MODULE_BASE};
 use super::stubs::Stubs;
 use crate::error::{Context, Error, Result, bail};
 use crate::formats::{dwarf_lines, llvm};
@@ -416,7 +416,7 @@ impl<'a, 'i> Linker<'a, 'i> {
         let mut helper = |helper| self.stubs.thread_helper(symbol.name, helper);
         Ok(match symbol.name {
             "_GLOBAL_OFFSET_TABLE_" => at(self.layout.got, false),
-            "_TLS_MODULE_BASE_" => at(module, false),
+            MODULE_BASE => at(module, false),
             "__aeabi_read_tp" => at(helper(ThreadHelper::ReadPointer)?, true),
             "__tls_get_addr" => {
                 let base = self.layout.first_module as u32 - 1;

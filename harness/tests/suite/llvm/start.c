@@ -12,7 +12,12 @@ static long ten = 10;
 static __thread long *volatile pointer = &ten;
 static __thread volatile long zeroed[40] __attribute__((aligned(64)));
 
+/* A shared object's definition would not replace this one. */
+#ifdef DYNAMIC
+long replaced(void);
+#else
 __attribute__((weak, noinline)) long replaced(void) { return -1; }
+#endif
 
 static long (*volatile const table[])(long) = {bump, entry};
 

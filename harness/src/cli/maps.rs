@@ -1,0 +1,71 @@
+//! `jitrig maps`.
+
+use std::io::{self, BufWriter};
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::flags::{Format, output_error};
+use crate::error::{Error, Result};
+use crate::load::objects::ObjectFile;
+use crate::maps::print::{Json, Printer, Text};
+use crate::maps::{self, Summary};
+use crate::text::printable;
+
+/// Print the stack maps in objects, archives, linked files, class files, jars and jmods
+#[derive(Args)]
+pub(super) struct Maps {
+    /// The files to read
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Check the maps against the code without running it, and print only problems
+    #[arg(long)]
+    verify: bool,
+    /// The form of the output
+    #[arg(long, ignore_case = true, default_value = "text")]
+    format: Format,
+}
+
+impl Maps {
+    pub fn execute(self) -> Result<u8> {
+        let out = BufWriter::new(io::stdout().lock());
+        let mut printer: Box<dyn Printer> = match self.format {
+            Format::Text => Box::new(Text(out)),
+            Format::Json => Box::new(Json::new(out)),
+        };
+        let (mut summary, mut errors, mut written) = (Summary::default(), Vec::new(), Ok(()));
+        let mut print = |function| {
+            if written.is_ok() {
+                written = printer.function(&function);
+            }
+        };
+        for path in &self.files {
+            errors.extend(match ObjectFile::read(path) {
+                Ok(file) => maps::read(&file, self.verify, &mut summary, &mut print),
+                Err(error) => vec![error],
+            });
+        }
+        let has_classes = summary.shortest.is_some();
+        if self.verify && summary.records == 0 && errors.is_empty() && !has_classes {
+            let names = Vec::from_iter(self.files.iter().map(|path| path.display().to_string()));
+            errors.push(Error::new(format_args!(
+                "{}: there are no stack maps to verify",
+                names.join(", ")
+            )));
+        }
+        match written.and_then(|()| printer.finish(&summary, &errors)) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                return Err(output_error(error));
+            }
+            _ => {}
+        }
+        for error in &errors {
+            anstream::eprintln!("error: {}", printable(&error.to_string()));
+        }
+        Ok(match (summary.problems, errors.len()) {
+            (0, 0) => 0,
+            (0, _) => 2,
+            _ => 1,
+        })
+    }
+}
