@@ -4,6 +4,7 @@ mod case;
 mod check;
 #[doc(hidden)]
 pub mod cli;
+pub mod conformance;
 mod error;
 mod formats;
 mod image;

@@ -32,6 +32,8 @@ pub(crate) struct Branches {
     pub max_len: u64,
     /// What an instruction's address is a multiple of.
     pub alignment: u64,
+    /// See [`examples`].
+    pub examples: &'static [&'static str],
     pub decode: fn(&[u8], u64) -> Option<Branch>,
     /// Code for the given address that jumps to the given target, wherever that is.
     pub veneer: fn(u64, u64) -> Vec<u8>,
@@ -43,6 +45,12 @@ fn branches(isa: Isa) -> &'static Branches {
         Isa::Arm64 => &arm64::branch::BRANCHES,
         Isa::X86_64 => &x86_64::branch::BRANCHES,
     }
+}
+
+/// A branch of each encoding, as assembly text. Each is taken if the overflow flag is clear, the
+/// result register holds 1 and the other argument registers hold 0.
+pub fn examples(isa: Isa) -> &'static [&'static str] {
+    branches(isa).examples
 }
 
 /// Replaces `width` bits of a four-byte instruction, from bit `low` up.
@@ -65,6 +73,16 @@ impl Branch {
         (rules.decode)(&bytes, address).ok_or_else(|| {
             Mismatch::at(isa, &bytes, address, "a direct branch or call".to_owned()).into()
         })
+    }
+
+    /// Bytes in the instruction.
+    pub fn size(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
+    /// The distance between two neighbouring targets.
+    pub fn step(&self) -> i64 {
+        self.alignment as i64
     }
 
     /// The least and the greatest distance from the instruction to a target that it can hold.

@@ -6,6 +6,7 @@ use crate::plan::Threads;
 pub(crate) static BRANCHES: Branches = Branches {
     max_len: 4,
     alignment: 4,
+    examples: &["b .+4", "bl .+4", "bvc .+4", "blvc .+4"],
     decode,
     veneer,
 };

@@ -6,6 +6,15 @@ use crate::plan::Threads;
 pub(crate) static BRANCHES: Branches = Branches {
     max_len: 4,
     alignment: 4,
+    examples: &[
+        "b .+4",
+        "bl .+4",
+        "b.vc .+4",
+        "cbz x1, .+4",
+        "cbnz w0, .+4",
+        "tbz x0, #63, .+4",
+        "tbnz w0, #0, .+4",
+    ],
     decode,
     veneer,
 };

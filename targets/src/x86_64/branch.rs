@@ -7,6 +7,15 @@ use crate::{Isa, decode as decode_instruction};
 pub(crate) static BRANCHES: Branches = Branches {
     max_len: 15,
     alignment: 1,
+    examples: &[
+        "call .+5",
+        "{disp32} jmp .+5",
+        "{disp32} jno .+6",
+        "jmp .+2",
+        "jno .+2",
+        "jrcxz .+2",
+        "loop .+2",
+    ],
     decode,
     veneer,
 };

@@ -179,7 +179,7 @@ fn branch_reaches_exactly_its_limits(
         assert_eq!(new.mnemonic(), old.mnemonic());
         assert_eq!(new.flow.target(), Some(SITE.wrapping_add_signed(distance)));
     }
-    let step = Branch::read(isa, &memory, SITE).unwrap().alignment as i64;
+    let step = Branch::read(isa, &memory, SITE).unwrap().step();
     for distance in [least - step, greatest + step] {
         assert!(matches!(
             towards(distance),
