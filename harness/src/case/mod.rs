@@ -3,6 +3,7 @@
 pub(crate) mod document;
 mod expect;
 mod safepoints;
+mod sequence;
 mod source;
 
 use std::time::{Duration, Instant};
@@ -54,6 +55,7 @@ pub(crate) struct Case {
     callee_saved: Option<Vec<String>>,
     #[serde(default)]
     safepoint: Vec<safepoints::Record>,
+    sequence: Option<sequence::Table>,
     #[serde(default)]
     pub expect: expect::Expect,
 }
@@ -115,6 +117,12 @@ pub(crate) fn run(source: &Source, settings: &Settings) -> Vec<Run> {
 impl Case {
     pub fn from_document(document: serde_json::Value) -> Result<Self> {
         let case: Case = document::deserialize(document)?;
+        if let Some(sequence) = &case.sequence {
+            sequence.validate(&case)?;
+            if !case.has_code() {
+                return Ok(case);
+            }
+        }
         let code = [
             ("asm", case.asm.is_some()),
             ("hex", case.hex.is_some()),
@@ -148,12 +156,18 @@ impl Case {
             return Ok(vec![isa]);
         }
         match stated {
+            None if (self.sequence.as_ref()).is_some_and(sequence::Table::suits_every_isa) => {
+                Ok(Isa::ALL.to_vec())
+            }
             Some([]) | None => bail!("`isa` is missing: say arm, arm64 or x86-64"),
             Some(isas) => Ok(isas.to_vec()),
         }
     }
 
     fn outcome(&self, isa: Isa, source: &Source, settings: &Settings) -> Result<Outcome> {
+        if let Some(sequence) = &self.sequence {
+            return sequence.outcome(self, isa, source, settings);
+        }
         self.prepare(isa, source, settings)?.check()
     }
 
@@ -203,6 +217,9 @@ impl Case {
     }
 
     pub fn prepare(&self, isa: Isa, source: &Source, settings: &Settings) -> Result<Prepared> {
+        if self.sequence.is_some() {
+            bail!("a [sequence] case is many small runs, and only `jitrig run` takes it");
+        }
         let limits = self.limits(settings);
         let image = self.image(isa, source)?;
         let args: Vec<i64> = self.args.iter().map(|arg| arg.0).collect();

@@ -3,6 +3,7 @@
 mod flags;
 mod maps;
 mod run;
+mod sites;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,7 @@ enum Command {
     Run(run::Run),
     Check(run::Check),
     Maps(maps::Maps),
+    Sites(sites::Sites),
 }
 
 impl Command {
@@ -33,6 +35,7 @@ impl Command {
             Command::Run(command) => command.execute(),
             Command::Check(command) => command.execute(),
             Command::Maps(command) => command.execute(),
+            Command::Sites(command) => command.execute(),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use jitrig_targets::dart::{self, Conventions, EmitError};
+use jitrig_targets::patch_rules::Fetching;
 use jitrig_targets::{Isa, Reg};
 
 use super::{Guest, Refusal};
@@ -197,7 +198,7 @@ impl Bench {
     ) -> Tried {
         self.guest.written.clear();
         patch(&mut self.guest)?;
-        let needs_flush = self.roles.isa.abi().link.is_some();
+        let needs_flush = !matches!(self.roles.isa.patch_rules().fetching, Fetching::Coherent);
         let code = (self.guest.written.iter()).filter(|(at, _)| CODE_PAGES.contains(at));
         for &(at, flushed) in code {
             let offset = at.wrapping_sub(START) as i64;
