@@ -7,6 +7,11 @@ use capstone::{Insn, InsnDetail, RegId};
 use crate::Reg;
 use crate::dart::op::{Addition, Field, Op};
 
+/// No other instruction's operands are read: the binding is unsafe on system operands.
+const MNEMONICS: &[&str] = &[
+    "ldr", "str", "add", "adds", "movw", "movt", "mvnvs", "blx", "bx",
+];
+
 fn register(id: RegId) -> Option<Reg> {
     match u32::from(id.0) {
         id @ ArmReg::ARM_REG_R0..=ArmReg::ARM_REG_R12 => Some(Reg((id - ArmReg::ARM_REG_R0) as u8)),
@@ -26,13 +31,13 @@ fn field(memory: &ArmOpMem) -> Option<Field> {
 /// The mnemonic carries the condition and the `s`, so matching it whole checks both.
 pub(crate) fn lift(insn: &Insn, detail: &InsnDetail) -> Option<Op> {
     use ArmOperandType::{Imm, Mem, Reg as R};
+    let mnemonic = insn.mnemonic().filter(|name| MNEMONICS.contains(name))?;
     let arch = detail.arch_detail();
     let arm = arch.arm().filter(|arm| !arm.writeback())?;
     let plain = arm.operands().map(|operand| {
         (operand.shift == ArmShift::Invalid && !operand.subtracted).then_some(operand.op_type)
     });
     let operands: Vec<_> = plain.collect::<Option<_>>()?;
-    let mnemonic = insn.mnemonic()?;
     let add = |to: &RegId, from: &RegId, value: u32| {
         Some(Op::Add(Addition {
             to: register(*to)?,

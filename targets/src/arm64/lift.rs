@@ -9,6 +9,12 @@ use capstone::{Insn, InsnDetail, RegId};
 use crate::Reg;
 use crate::dart::op::{Addition, Field, Op};
 
+/// No other instruction's operands are read: the binding aborts on some system operands.
+const MNEMONICS: &[&str] = &[
+    "ldr", "ldur", "ldrsw", "ldursw", "ldp", "str", "stur", "add", "adds", "mov", "movz", "movk",
+    "orr", "csel", "blr", "br",
+];
+
 /// A general register other than sp and the zero register, and its width.
 fn sized(id: RegId) -> Option<(Reg, u8)> {
     use Arm64Reg::{ARM64_REG_W0, ARM64_REG_W30, ARM64_REG_X0, ARM64_REG_X28};
@@ -35,6 +41,7 @@ fn field(memory: &Arm64OpMem, width: u8) -> Option<Field> {
 
 pub(crate) fn lift(insn: &Insn, detail: &InsnDetail) -> Option<Op> {
     use Arm64OperandType::{Imm, Mem, Reg as R};
+    let mnemonic = insn.mnemonic().filter(|name| MNEMONICS.contains(name))?;
     let arch = detail.arch_detail();
     let arm64 = arch.arm64().filter(|arm64| !arm64.writeback())?;
     // Only an immediate may be shifted, and no instruction here has two.
@@ -48,7 +55,6 @@ pub(crate) fn lift(insn: &Insn, detail: &InsnDetail) -> Option<Op> {
         (operand.ext == Arm64Extender::ARM64_EXT_INVALID).then_some(operand.op_type)
     });
     let operands: Vec<_> = plain.collect::<Option<_>>()?;
-    let mnemonic = insn.mnemonic()?;
     Some(match (mnemonic, operands.as_slice()) {
         ("ldr", [R(to), Mem(memory)]) if memory.index() != RegId::INVALID_REG => Op::LoadIndexed {
             to: whole(*to)?,

@@ -169,3 +169,12 @@ fn long_code_loses_no_site() {
     let starts: Vec<_> = sites.iter().map(|site| site.range().start).collect();
     assert_eq!(starts, (0..500).map(|n| 28 * n).collect::<Vec<_>>());
 }
+
+#[test]
+fn system_registers_without_names_are_passed_over() {
+    let moves = (0..0x1_0000)
+        .step_by(7)
+        .map(|register: u32| 0xd530_0000 | register << 5);
+    let bytes: Vec<u8> = moves.flat_map(u32::to_le_bytes).collect();
+    assert_eq!(find_sites(Arm64, Dart3, &bytes), []);
+}
