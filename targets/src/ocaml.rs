@@ -7,6 +7,25 @@ use crate::{Isa, Reg, arm, arm64, x86_64};
 pub struct OcamlAbi {
     /// The registers by the numbers that frame tables use.
     pub numbered: &'static [Reg],
+    /// How many of those pass arguments. Further ones go on the stack.
+    pub arguments: usize,
+    /// Points to the runtime's state, whose first word is the allocation limit.
+    pub domain_state: Reg,
+    /// Points to the newest block's header, and moves down.
+    pub allocation_pointer: Reg,
+    /// Points to the innermost exception handler, unless the domain state does.
+    pub trap_pointer: Option<Reg>,
+    /// The function that `caml_c_call` is to call.
+    pub c_function: Reg,
+    /// The bytes that `caml_allocN` is to take, unless its caller takes them.
+    pub allocation_size: Option<Reg>,
+}
+
+impl OcamlAbi {
+    /// Holds a function's result, or the exception that is raised.
+    pub fn result(&self) -> Reg {
+        self.numbered[0]
+    }
 }
 
 impl Isa {

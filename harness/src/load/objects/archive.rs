@@ -91,12 +91,12 @@ impl<'a> Inputs<'a> {
     }
 }
 
-fn definitions<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
+pub(super) fn definitions<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
     let defined = object.globals().filter(|s| s.home != Home::Undefined);
     defined.map(|symbol| symbol.name)
 }
 
-fn needs<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
+pub(super) fn needs<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
     let undefined = object.globals().filter(|s| s.home == Home::Undefined);
     undefined.filter(|s| !s.is_weak()).map(|s| s.name)
 }

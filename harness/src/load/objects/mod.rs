@@ -8,6 +8,7 @@ mod foreign;
 mod frame_tables;
 mod globals;
 mod names;
+mod ocaml_modules;
 mod place;
 mod relocate;
 mod stack_maps;
@@ -28,6 +29,7 @@ use crate::image::Image;
 use crate::input;
 use archive::Inputs;
 use elf::Object;
+pub(crate) use ocaml_modules::ocaml_modules;
 use relocate::{Linker, Table};
 pub(crate) use stack_maps::{MappedFunction, Meaning};
 

@@ -1,0 +1,305 @@
+//! One call from OCaml code to the runtime: allocation, exceptions and C primitives.
+
+use std::rc::Rc;
+
+use jitrig_targets::{Abi, OcamlAbi, Reg, RegSet};
+
+use super::apply::Application;
+use super::values::{int, tag};
+use super::{OcamlRuntime, Program, arrays, compare, entry, numbers, objects, strings, system};
+use crate::check::maps::{Guest, Halt};
+use crate::check::show;
+use crate::error::Error;
+use crate::image::layout::{HOST_RETURN, IMPORT_START, IMPORT_STRIDE};
+use crate::report::Kind;
+
+/// The handler outside all others.
+pub(super) const UNCAUGHT: &str = "caml_uncaught_exception";
+/// The offset in the domain state of the innermost handler, where no register holds that.
+const EXCEPTION_POINTER: u64 = 16;
+/// The allocation pointer between allocations. It points nowhere, so no check takes it for a root.
+const IDLE_YOUNG: u64 = 0x0bad_0000;
+
+/// Why a service does not return.
+pub(super) enum Exit {
+    Raise(u64),
+    Halt(Halt),
+}
+
+impl From<Halt> for Exit {
+    fn from(halt: Halt) -> Self {
+        Exit::Halt(halt)
+    }
+}
+
+pub(super) type Served<T = u64> = Result<T, Exit>;
+
+/// A C function: how many of its first arguments are values, and what it does with those.
+pub(super) type Primitive = (usize, fn(&mut Call, &[u64]) -> Served);
+
+#[derive(Clone, Copy)]
+pub(super) enum Service {
+    /// `caml_call_gc`, or `caml_allocN`, which first takes this many words itself.
+    Allocate(Option<u64>),
+    AllocateAsked,
+    CallC,
+    Raise,
+    Uncaught,
+    Application(Application),
+    Primitive(Primitive),
+    /// A C function with no safepoint that returns its result itself.
+    Unboxed(numbers::Unboxed),
+}
+
+impl Service {
+    pub fn named(name: &str) -> Option<Service> {
+        if let Some(unboxed) = numbers::Unboxed::named(name) {
+            return Some(Service::Unboxed(unboxed));
+        }
+        let tables = [arrays::named, compare::named, numbers::named, objects::named, strings::named, system::named];
+        Some(match name.strip_prefix("caml_")? {
+            _ if name == UNCAUGHT => Service::Uncaught,
+            "call_gc" => Service::Allocate(None),
+            "alloc1" => Service::Allocate(Some(2)),
+            "alloc2" => Service::Allocate(Some(3)),
+            "alloc3" => Service::Allocate(Some(4)),
+            "allocN" => Service::AllocateAsked,
+            "c_call" => Service::CallC,
+            "raise_exn" => Service::Raise,
+            name => match Application::named(name) {
+                Some(application) => Service::Application(application),
+                None => Service::Primitive(tables.iter().find_map(|named| named(name))?),
+            },
+        })
+    }
+}
+
+pub(super) struct Call<'c, 'i> {
+    pub guest: &'c mut Guest<'i>,
+    pub runtime: &'c mut OcamlRuntime,
+    pub program: Rc<Program>,
+    pub abi: &'static Abi,
+    pub ocaml: &'static OcamlAbi,
+    pub word: u64,
+    /// The import that is being served.
+    pub import: usize,
+}
+
+impl<'c, 'i> Call<'c, 'i> {
+    pub fn new(guest: &'c mut Guest<'i>, runtime: &'c mut OcamlRuntime) -> Self {
+        let (isa, program) = (guest.image.isa, Rc::clone(&runtime.program));
+        Call { guest, runtime, program, abi: isa.abi(), ocaml: isa.ocaml(), word: isa.word(), import: 0 }
+    }
+
+    pub fn reg(&self, reg: Reg) -> u64 {
+        self.guest.machine.reg(reg)
+    }
+
+    pub fn set_reg(&mut self, reg: Reg, value: u64) {
+        self.guest.machine.set_reg(reg, value);
+    }
+
+    /// Sets up a call from the host, under a handler that catches everything.
+    pub fn enter(&mut self, code: u64, args: &[u64]) -> Result<(), Halt> {
+        let trap = self.runtime.state.base - self.abi.stack_alignment;
+        let (in_registers, on_stack) = args.split_at(args.len().min(self.ocaml.arguments));
+        let room = (on_stack.len() as u64 * self.word).next_multiple_of(self.abi.stack_alignment);
+        self.set_reg(self.ocaml.domain_state, self.program.statics.domain_state);
+        self.set_young(IDLE_YOUNG);
+        self.store_all(trap, &[0, self.program.uncaught_handler])?;
+        self.set_trap(trap)?;
+        self.store_all(trap - room, on_stack)?;
+        self.set_reg(self.abi.sp, trap - room);
+        self.guest.machine.call(code, &[]);
+        self.set_arguments(in_registers);
+        Ok(())
+    }
+
+    pub fn serve(&mut self, import: usize) -> Result<(), Halt> {
+        match self.dispatch(import, false) {
+            Ok(()) => Ok(()),
+            Err(Exit::Halt(halt)) => Err(halt),
+            Err(Exit::Raise(exception)) => self.unwind(exception),
+        }
+    }
+
+    fn dispatch(&mut self, import: usize, may_collect: bool) -> Served<()> {
+        self.import = import;
+        let Some(service) = self.program.services[import] else {
+            return Err(self.unknown_import().into());
+        };
+        match service {
+            Service::Allocate(words) => self.allocate(words.unwrap_or(0) * self.word)?,
+            Service::AllocateAsked => self.allocate(self.ocaml.allocation_size.map_or(0, |reg| self.reg(reg)))?,
+            Service::CallC => {
+                let function = self.reg(self.ocaml.c_function);
+                match self.import_at(function).filter(|&target| target != import) {
+                    Some(target) => self.dispatch(target, true)?,
+                    None => self.jump(function)?,
+                }
+            }
+            Service::Raise => return Err(Exit::Raise(self.reg(self.ocaml.result()))),
+            Service::Uncaught => return Err(self.uncaught().into()),
+            Service::Application(application) => self.application(application)?,
+            Service::Primitive((count, primitive)) => {
+                let mut args = self.arguments(self.abi.args, count)?;
+                if may_collect {
+                    self.safepoint(&mut args)?;
+                }
+                let result = primitive(self, &args)?;
+                self.guest.clobber(self.abi.caller_saved());
+                self.set_reg(self.abi.result, result);
+            }
+            Service::Unboxed(function) => self.unboxed(function)?,
+        }
+        Ok(())
+    }
+
+    fn import_at(&self, address: u64) -> Option<usize> {
+        let address = address & !self.abi.mode_bit;
+        let overridden = self.guest.image.overrides.iter().find(|(function, _)| *function == address);
+        let direct = || usize::try_from(address.checked_sub(IMPORT_START)? / IMPORT_STRIDE).ok();
+        let import = overridden.map(|&(_, import)| import).or_else(direct);
+        import.filter(|&import| import < self.program.services.len())
+    }
+
+    fn unknown_import(&self) -> Halt {
+        let name = &self.guest.image.imports[self.import];
+        if entry::is_from_module(name) {
+            return Error::new(entry::missing_module(name)).into();
+        }
+        let caller = self.guest.image.symbols.describe(self.guest.machine.pc() & !self.abi.mode_bit);
+        Error::new(format_args!("the call before {caller} is to `{name}`, which jitrig's OCaml runtime lacks")).into()
+    }
+
+    /// The first `count` arguments of a convention that starts with `registers`.
+    pub fn arguments(&self, registers: &[Reg], count: usize) -> Result<Vec<u64>, Halt> {
+        let argument = |index: usize| match registers.get(index) {
+            Some(&reg) => Ok(self.reg(reg)),
+            None => self.field(self.reg(self.abi.sp), (index - registers.len()) as u64),
+        };
+        (0..count).map(argument).collect()
+    }
+
+    pub fn set_arguments(&mut self, args: &[u64]) {
+        for (&reg, &value) in self.ocaml.numbered.iter().zip(args) {
+            self.set_reg(reg, value);
+        }
+    }
+
+    /// Goes on at `code` as if the caller had called that instead.
+    pub fn jump(&mut self, code: u64) -> Result<(), Halt> {
+        let return_address = self.guest.machine.pc();
+        match self.abi.link {
+            Some(link) => self.set_reg(link, return_address),
+            None => {
+                let sp = self.reg(self.abi.sp).wrapping_sub(self.word);
+                self.set_field(sp, 0, return_address)?;
+                self.set_reg(self.abi.sp, sp);
+            }
+        }
+        self.guest.machine.set_pc(code);
+        Ok(())
+    }
+
+    /// Lets every object move, keeping `values` valid.
+    pub fn safepoint(&mut self, values: &mut Vec<u64>) -> Result<(), Halt> {
+        self.set_young(IDLE_YOUNG);
+        self.guest.handles = std::mem::take(values);
+        self.guest.safepoint(self.runtime)?;
+        *values = std::mem::take(&mut self.guest.handles);
+        Ok(())
+    }
+
+    fn set_young(&mut self, pointer: u64) {
+        self.runtime.state.young = pointer;
+        self.set_reg(self.ocaml.allocation_pointer, pointer);
+    }
+
+    /// The code has lowered the allocation pointer by all that it wants but `more` bytes. A
+    /// collector learns that amount from the frame table alone, so the two must agree.
+    fn allocate(&mut self, more: u64) -> Result<(), Halt> {
+        let taken = self.runtime.state.young.wrapping_sub(self.reg(self.ocaml.allocation_pointer));
+        let wanted = self.abi.truncate(taken.wrapping_add(more));
+        let site = self.guest.machine.pc() & !self.abi.mode_bit;
+        self.safepoint(&mut Vec::new())?;
+        let blocks: Vec<(u64, u64)> = match self.program.allocations.get(&site) {
+            Some(sizes) => sizes.iter().map(|&words| (u64::from(words) * self.word, 0)).collect(),
+            // Only a run with the collector off gets past a safepoint that has no descriptor.
+            None if !self.guest.image.safepoints.iter().any(|record| record.address == site) => vec![(wanted, 0)],
+            None => Vec::new(),
+        };
+        let stated: u64 = blocks.iter().map(|(size, _)| size).sum();
+        if stated != wanted {
+            let place = self.guest.image.symbols.describe(site);
+            let message = format!("the code allocates {wanted} bytes, and its descriptor at {place} says {stated}");
+            return Err(show::finding_at(self.guest, Kind::BadFrame, site, message).into());
+        }
+        if !blocks.is_empty() {
+            let first = self.guest.allocate_adjacent(&blocks)?;
+            self.set_young(first);
+        }
+        self.guest.clobber(RegSet::EMPTY);
+        Ok(())
+    }
+
+    fn set_trap(&mut self, trap: u64) -> Result<(), Halt> {
+        match self.ocaml.trap_pointer {
+            Some(reg) => self.set_reg(reg, trap),
+            None => self.set_field(self.program.statics.domain_state + EXCEPTION_POINTER, 0, trap)?,
+        }
+        Ok(())
+    }
+
+    /// A trap is the one outside it and then its handler, on the stack.
+    fn unwind(&mut self, exception: u64) -> Result<(), Halt> {
+        let trap = match self.ocaml.trap_pointer {
+            Some(reg) => self.reg(reg),
+            None => self.field(self.program.statics.domain_state + EXCEPTION_POINTER, 0)?,
+        };
+        let (outer, handler) = (self.field(trap, 0)?, self.field(trap, 1)?);
+        self.set_trap(outer)?;
+        self.set_reg(self.abi.sp, trap + 2 * self.word);
+        self.set_reg(self.ocaml.result(), exception);
+        if handler == self.program.uncaught_handler {
+            return Err(self.uncaught());
+        }
+        self.guest.machine.set_pc(handler);
+        Ok(())
+    }
+
+    fn uncaught(&self) -> Halt {
+        let name = || {
+            let exception = self.reg(self.ocaml.result());
+            let has_arguments = self.header(exception)?.tag() != tag::OBJECT;
+            let constructor = if has_arguments { self.field(exception, 0)? } else { exception };
+            Ok(String::from_utf8_lossy(self.string(self.field(constructor, 0)?)?).into_owned())
+        };
+        match name() {
+            Ok(name) => crate::report::Finding::new(Kind::Crash, format!("the exception {name} is not caught")).into(),
+            Err(halt) => halt,
+        }
+    }
+
+    /// A predefined exception, with its message if it takes one.
+    pub fn raise<T>(&mut self, name: &str, message: Option<&str>) -> Served<T> {
+        let constructor = self.program.statics.exception(name);
+        let Some(message) = message else { return Err(Exit::Raise(constructor)) };
+        let message = self.new_string(message.as_bytes())?;
+        Err(Exit::Raise(self.new_block(0, &[constructor, message])?))
+    }
+
+    pub fn invalid_argument<T>(&mut self, message: &str) -> Served<T> {
+        self.raise("Invalid_argument", Some(message))
+    }
+
+    /// Ends the run, with the status as its result.
+    pub fn exit(&mut self, status: i64) -> Served {
+        if self.guest.machine.pc() != HOST_RETURN {
+            self.set_reg(self.abi.sp, self.runtime.state.base - self.abi.stack_alignment);
+            self.guest.machine.set_pc(HOST_RETURN);
+        }
+        self.runtime.state.calls = usize::MAX;
+        Ok(int(status))
+    }
+}

@@ -1,0 +1,215 @@
+//! The runtime of OCaml 4.13's native code, served from the host.
+//!
+//! The allocation limit is kept at its highest, so every allocation calls the collector and is a
+//! safepoint. So is every C call that may allocate, and every partial application.
+
+mod apply;
+mod arrays;
+mod call;
+mod compare;
+mod entry;
+mod number_text;
+mod numbers;
+mod objects;
+mod statics;
+mod strings;
+mod system;
+mod values;
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::check::maps::{Guest, Halt, Object};
+use crate::error::{Context, Result, bail};
+use crate::formats::ocaml;
+use crate::image::{Image, SymbolKind};
+use crate::load::objects::{self as elf, ObjectFile};
+use crate::machine::Memory;
+use crate::runtime::{Field, Runtime, Tag, Tagging};
+use apply::Continuations;
+use call::{Call, Service};
+use entry::Entry;
+use statics::Statics;
+use values::{Header, tag};
+
+/// What every run of a program shares.
+struct Program {
+    /// By import.
+    services: Vec<Option<Service>>,
+    statics: Statics,
+    continuations: Continuations,
+    uncaught_handler: u64,
+    /// The words of each block that an allocation site asks for, by its return address.
+    allocations: FxHashMap<u64, Vec<u16>>,
+    initialisers: Vec<u64>,
+    /// The fields of the modules' blocks.
+    globals: Vec<u64>,
+    entry: Entry,
+}
+
+/// What the services remember.
+#[derive(Clone, Default)]
+struct State {
+    /// The allocation pointer, as the host last set it.
+    young: u64,
+    /// sp outside every call.
+    base: u64,
+    last_object_id: i64,
+    /// Calls made so far: the initialisers, then the entry.
+    calls: usize,
+    has_own_frames: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct OcamlRuntime {
+    program: Rc<Program>,
+    state: State,
+}
+
+impl OcamlRuntime {
+    /// Links `files` against the runtime, or gives `None` if `ocamlopt` made none of them.
+    pub fn load(files: &[ObjectFile], entry: &str, args: &[i64]) -> Result<Option<(Image, Self)>> {
+        let wanted = entry::symbol_to_link(entry);
+        let modules = elf::ocaml_modules(files, &wanted)?;
+        if modules.is_empty() {
+            return Ok(None);
+        }
+        let mut image = elf::empty_image(files)?;
+        statics::define(&mut image);
+        let options = elf::Options { wanted: &[&wanted], supplied: &[] };
+        elf::link_with(&mut image, files, options)?;
+        let program = Program::new(&mut image, &modules, entry, args).at(&files[0].name)?;
+        let (program, state) = (Rc::new(program), State::default());
+        Ok(Some((image, OcamlRuntime { program, state })))
+    }
+
+    fn call<'c, 'i>(&'c mut self, guest: &'c mut Guest<'i>) -> Call<'c, 'i> {
+        Call::new(guest, self)
+    }
+
+    /// Begins the next initialiser or else the entry. False if there is nothing left to call.
+    fn begin_next(&mut self, guest: &mut Guest) -> Result<bool, Halt> {
+        let program = Rc::clone(&self.program);
+        let next = match self.state.calls.checked_sub(program.initialisers.len()) {
+            None => Some((program.initialisers[self.state.calls], Vec::new())),
+            Some(0) => program.entry.resolve(guest, &program.globals)?,
+            Some(_) => None,
+        };
+        let Some((code, args)) = next else { return Ok(false) };
+        self.state.calls += 1;
+        self.call(guest).enter(code, &args)?;
+        Ok(true)
+    }
+}
+
+impl Program {
+    fn new(image: &mut Image, modules: &[String], entry: &str, args: &[i64]) -> Result<Self> {
+        if let Some(data) = image.imports.iter().find(|name| entry::is_module_data(name)) {
+            bail!("{}", entry::missing_module(data));
+        }
+        replace_linked_runtime(image)?;
+        let continuations = Continuations::import(image)?;
+        let uncaught_handler = image.import(call::UNCAUGHT)?;
+        let symbol = |module: &str, part| image.symbols.require(&format!("caml{module}__{part}"));
+        let (mut initialisers, mut globals) = (Vec::new(), Vec::new());
+        for module in modules {
+            initialisers.push(symbol(module, "entry")?.entry());
+            let roots = symbol(module, "gc_roots")?;
+            if add_globals(image, roots.address, &mut globals).is_none() {
+                bail!("{} lists something that is no block of the file's data", roots.name);
+            }
+        }
+        let sites = ocaml::descriptors(image)?.into_iter();
+        Ok(Program {
+            services: image.imports.iter().map(|name| Service::named(name)).collect(),
+            statics: Statics::find(image),
+            continuations,
+            uncaught_handler,
+            allocations: sites.filter_map(|site| Some((site.return_address, site.allocations?))).collect(),
+            initialisers,
+            globals,
+            entry: Entry::find(image, modules, entry, args)?,
+        })
+    }
+}
+
+/// An executable brings OCaml's own runtime. Only what the compiler generated for it is kept.
+fn replace_linked_runtime(image: &mut Image) -> Result<()> {
+    let functions = image.symbols.iter().filter(|s| matches!(s.kind, SymbolKind::Function { .. }));
+    let names: Vec<String> = functions
+        .map(|function| function.name.clone())
+        .filter(|name| name.starts_with("caml_") && !apply::is_generated(name))
+        .collect();
+    if names.iter().any(|name| name == "caml_call_gc") {
+        for name in names.iter().filter(|name| !name.contains("__code_")) {
+            image.override_function(name)?;
+        }
+    }
+    Ok(())
+}
+
+/// `list` holds the addresses of blocks, and ends in zero.
+fn add_globals(image: &Image, list: u64, globals: &mut Vec<u64>) -> Option<()> {
+    let word = image.isa.word();
+    let read = |address| Some(crate::machine::read_word(image.bytes_from(address)?.get(..word as usize)?));
+    for slot in (list..).step_by(word as usize) {
+        let block = read(slot)?;
+        if block == 0 {
+            break;
+        }
+        let fields = Header(read(block.checked_sub(word)?)?).words();
+        let room = image.bytes_from(block - word)?.len() as u64 / word - 1;
+        (fields <= room).then(|| globals.extend((0..fields).map(|field| block + field * word)))?;
+    }
+    Some(())
+}
+
+impl Runtime for OcamlRuntime {
+    fn tagging(&self) -> Tagging {
+        Tagging {
+            references: vec![Tag { mask: 1, value: 0 }],
+            header: self.program.statics.word,
+            // Functions that are defined together share one block.
+            interior: true,
+            outside_heap: false,
+        }
+    }
+
+    fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
+        self.state.base = guest.machine.reg(guest.image.isa.abi().sp);
+        self.begin_next(guest).map(drop)
+    }
+
+    fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
+        self.call(guest).serve(import)
+    }
+
+    fn returned(&mut self, guest: &mut Guest) -> Result<Option<String>, Halt> {
+        let isa = guest.image.isa;
+        let result = guest.machine.reg(isa.ocaml().result());
+        if self.begin_next(guest)? {
+            return Ok(None);
+        }
+        Ok(Some(match result & 1 {
+            1 => (isa.abi().signed(result) >> 1).to_string(),
+            _ => guest.result_text(result),
+        }))
+    }
+
+    fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>) {
+        let word = self.program.statics.word;
+        let read = |index: u64| memory.word(object.address + index * word).unwrap_or(0);
+        let first = match Header(read(0)).tag() {
+            tag::NO_SCAN.. => return,
+            tag::CLOSURE => apply::environment_start(read(2), word),
+            _ => 0,
+        };
+        let words = u64::from(object.size) / word;
+        fields.extend((1 + first..words).map(|index| Field::Reference(index * word)));
+    }
+
+    fn global_roots(&self, _memory: &Memory, roots: &mut Vec<u64>) {
+        roots.extend(&self.program.globals);
+    }
+}
