@@ -1,11 +1,13 @@
 //! What differs between VMs: tags, object layout, and the services behind imports.
 
+mod ocaml;
 mod standard;
 mod tagging;
 
 use crate::check::maps::{Guest, Halt, Object};
 use crate::machine::Memory;
 use crate::report::Outcome;
+pub(crate) use ocaml::OcamlRuntime;
 pub(crate) use standard::StandardRuntime;
 pub(crate) use tagging::{Tag, Tagging};
 

@@ -56,7 +56,14 @@ impl Service {
         if let Some(unboxed) = numbers::Unboxed::named(name) {
             return Some(Service::Unboxed(unboxed));
         }
-        let tables = [arrays::named, compare::named, numbers::named, objects::named, strings::named, system::named];
+        let tables = [
+            arrays::named,
+            compare::named,
+            numbers::named,
+            objects::named,
+            strings::named,
+            system::named,
+        ];
         Some(match name.strip_prefix("caml_")? {
             _ if name == UNCAUGHT => Service::Uncaught,
             "call_gc" => Service::Allocate(None),
@@ -88,7 +95,15 @@ pub(super) struct Call<'c, 'i> {
 impl<'c, 'i> Call<'c, 'i> {
     pub fn new(guest: &'c mut Guest<'i>, runtime: &'c mut OcamlRuntime) -> Self {
         let (isa, program) = (guest.image.isa, Rc::clone(&runtime.program));
-        Call { guest, runtime, program, abi: isa.abi(), ocaml: isa.ocaml(), word: isa.word(), import: 0 }
+        Call {
+            guest,
+            runtime,
+            program,
+            abi: isa.abi(),
+            ocaml: isa.ocaml(),
+            word: isa.word(),
+            import: 0,
+        }
     }
 
     pub fn reg(&self, reg: Reg) -> u64 {
@@ -130,7 +145,9 @@ impl<'c, 'i> Call<'c, 'i> {
         };
         match service {
             Service::Allocate(words) => self.allocate(words.unwrap_or(0) * self.word)?,
-            Service::AllocateAsked => self.allocate(self.ocaml.allocation_size.map_or(0, |reg| self.reg(reg)))?,
+            Service::AllocateAsked => {
+                self.allocate(self.ocaml.allocation_size.map_or(0, |reg| self.reg(reg)))?
+            }
             Service::CallC => {
                 let function = self.reg(self.ocaml.c_function);
                 match self.import_at(function).filter(|&target| target != import) {
@@ -157,7 +174,12 @@ impl<'c, 'i> Call<'c, 'i> {
 
     fn import_at(&self, address: u64) -> Option<usize> {
         let address = address & !self.abi.mode_bit;
-        let overridden = self.guest.image.overrides.iter().find(|(function, _)| *function == address);
+        let overridden = self
+            .guest
+            .image
+            .overrides
+            .iter()
+            .find(|(function, _)| *function == address);
         let direct = || usize::try_from(address.checked_sub(IMPORT_START)? / IMPORT_STRIDE).ok();
         let import = overridden.map(|&(_, import)| import).or_else(direct);
         import.filter(|&import| import < self.program.services.len())
@@ -168,8 +190,15 @@ impl<'c, 'i> Call<'c, 'i> {
         if entry::is_from_module(name) {
             return Error::new(entry::missing_module(name)).into();
         }
-        let caller = self.guest.image.symbols.describe(self.guest.machine.pc() & !self.abi.mode_bit);
-        Error::new(format_args!("the call before {caller} is to `{name}`, which jitrig's OCaml runtime lacks")).into()
+        let caller = self
+            .guest
+            .image
+            .symbols
+            .describe(self.guest.machine.pc() & !self.abi.mode_bit);
+        Error::new(format_args!(
+            "the call before {caller} is to `{name}`, which jitrig's OCaml runtime lacks"
+        ))
+        .into()
     }
 
     /// The first `count` arguments of a convention that starts with `registers`.
@@ -219,20 +248,37 @@ impl<'c, 'i> Call<'c, 'i> {
     /// The code has lowered the allocation pointer by all that it wants but `more` bytes. A
     /// collector learns that amount from the frame table alone, so the two must agree.
     fn allocate(&mut self, more: u64) -> Result<(), Halt> {
-        let taken = self.runtime.state.young.wrapping_sub(self.reg(self.ocaml.allocation_pointer));
+        let taken = self
+            .runtime
+            .state
+            .young
+            .wrapping_sub(self.reg(self.ocaml.allocation_pointer));
         let wanted = self.abi.truncate(taken.wrapping_add(more));
         let site = self.guest.machine.pc() & !self.abi.mode_bit;
         self.safepoint(&mut Vec::new())?;
         let blocks: Vec<(u64, u64)> = match self.program.allocations.get(&site) {
-            Some(sizes) => sizes.iter().map(|&words| (u64::from(words) * self.word, 0)).collect(),
+            Some(sizes) => sizes
+                .iter()
+                .map(|&words| (u64::from(words) * self.word, 0))
+                .collect(),
             // Only a run with the collector off gets past a safepoint that has no descriptor.
-            None if !self.guest.image.safepoints.iter().any(|record| record.address == site) => vec![(wanted, 0)],
+            None if !self
+                .guest
+                .image
+                .safepoints
+                .iter()
+                .any(|record| record.address == site) =>
+            {
+                vec![(wanted, 0)]
+            }
             None => Vec::new(),
         };
         let stated: u64 = blocks.iter().map(|(size, _)| size).sum();
         if stated != wanted {
             let place = self.guest.image.symbols.describe(site);
-            let message = format!("the code allocates {wanted} bytes, and its descriptor at {place} says {stated}");
+            let message = format!(
+                "the code allocates {wanted} bytes, and its descriptor at {place} says {stated}"
+            );
             return Err(show::finding_at(self.guest, Kind::BadFrame, site, message).into());
         }
         if !blocks.is_empty() {
@@ -246,7 +292,11 @@ impl<'c, 'i> Call<'c, 'i> {
     fn set_trap(&mut self, trap: u64) -> Result<(), Halt> {
         match self.ocaml.trap_pointer {
             Some(reg) => self.set_reg(reg, trap),
-            None => self.set_field(self.program.statics.domain_state + EXCEPTION_POINTER, 0, trap)?,
+            None => self.set_field(
+                self.program.statics.domain_state + EXCEPTION_POINTER,
+                0,
+                trap,
+            )?,
         }
         Ok(())
     }
@@ -272,11 +322,19 @@ impl<'c, 'i> Call<'c, 'i> {
         let name = || {
             let exception = self.reg(self.ocaml.result());
             let has_arguments = self.header(exception)?.tag() != tag::OBJECT;
-            let constructor = if has_arguments { self.field(exception, 0)? } else { exception };
+            let constructor = if has_arguments {
+                self.field(exception, 0)?
+            } else {
+                exception
+            };
             Ok(String::from_utf8_lossy(self.string(self.field(constructor, 0)?)?).into_owned())
         };
         match name() {
-            Ok(name) => crate::report::Finding::new(Kind::Crash, format!("the exception {name} is not caught")).into(),
+            Ok(name) => crate::report::Finding::new(
+                Kind::Crash,
+                format!("the exception {name} is not caught"),
+            )
+            .into(),
             Err(halt) => halt,
         }
     }
@@ -284,7 +342,9 @@ impl<'c, 'i> Call<'c, 'i> {
     /// A predefined exception, with its message if it takes one.
     pub fn raise<T>(&mut self, name: &str, message: Option<&str>) -> Served<T> {
         let constructor = self.program.statics.exception(name);
-        let Some(message) = message else { return Err(Exit::Raise(constructor)) };
+        let Some(message) = message else {
+            return Err(Exit::Raise(constructor));
+        };
         let message = self.new_string(message.as_bytes())?;
         Err(Exit::Raise(self.new_block(0, &[constructor, message])?))
     }
@@ -296,7 +356,10 @@ impl<'c, 'i> Call<'c, 'i> {
     /// Ends the run, with the status as its result.
     pub fn exit(&mut self, status: i64) -> Served {
         if self.guest.machine.pc() != HOST_RETURN {
-            self.set_reg(self.abi.sp, self.runtime.state.base - self.abi.stack_alignment);
+            self.set_reg(
+                self.abi.sp,
+                self.runtime.state.base - self.abi.stack_alignment,
+            );
             self.guest.machine.set_pc(HOST_RETURN);
         }
         self.runtime.state.calls = usize::MAX;

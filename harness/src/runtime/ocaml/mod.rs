@@ -77,7 +77,10 @@ impl OcamlRuntime {
         }
         let mut image = elf::empty_image(files)?;
         statics::define(&mut image);
-        let options = elf::Options { wanted: &[&wanted], supplied: &[] };
+        let options = elf::Options {
+            wanted: &[&wanted],
+            supplied: &[],
+        };
         elf::link_with(&mut image, files, options)?;
         let program = Program::new(&mut image, &modules, entry, args).at(&files[0].name)?;
         let (program, state) = (Rc::new(program), State::default());
@@ -96,7 +99,9 @@ impl OcamlRuntime {
             Some(0) => program.entry.resolve(guest, &program.globals)?,
             Some(_) => None,
         };
-        let Some((code, args)) = next else { return Ok(false) };
+        let Some((code, args)) = next else {
+            return Ok(false);
+        };
         self.state.calls += 1;
         self.call(guest).enter(code, &args)?;
         Ok(true)
@@ -105,10 +110,14 @@ impl OcamlRuntime {
 
 impl Program {
     fn new(image: &mut Image, modules: &[String], entry: &str, args: &[i64]) -> Result<Self> {
-        if let Some(data) = image.imports.iter().find(|name| entry::is_module_data(name)) {
+        if let Some(data) = image
+            .imports
+            .iter()
+            .find(|name| entry::is_module_data(name))
+        {
             bail!("{}", entry::missing_module(data));
         }
-        replace_linked_runtime(image)?;
+        replace_linked_runtime(image);
         let continuations = Continuations::import(image)?;
         let uncaught_handler = image.import(call::UNCAUGHT)?;
         let symbol = |module: &str, part| image.symbols.require(&format!("caml{module}__{part}"));
@@ -117,16 +126,25 @@ impl Program {
             initialisers.push(symbol(module, "entry")?.entry());
             let roots = symbol(module, "gc_roots")?;
             if add_globals(image, roots.address, &mut globals).is_none() {
-                bail!("{} lists something that is no block of the file's data", roots.name);
+                bail!(
+                    "{} lists something that is no block of the file's data",
+                    roots.name
+                );
             }
         }
         let sites = ocaml::descriptors(image)?.into_iter();
         Ok(Program {
-            services: image.imports.iter().map(|name| Service::named(name)).collect(),
+            services: image
+                .imports
+                .iter()
+                .map(|name| Service::named(name))
+                .collect(),
             statics: Statics::find(image),
             continuations,
             uncaught_handler,
-            allocations: sites.filter_map(|site| Some((site.return_address, site.allocations?))).collect(),
+            allocations: sites
+                .filter_map(|site| Some((site.return_address, site.allocations?)))
+                .collect(),
             initialisers,
             globals,
             entry: Entry::find(image, modules, entry, args)?,
@@ -135,24 +153,30 @@ impl Program {
 }
 
 /// An executable brings OCaml's own runtime. Only what the compiler generated for it is kept.
-fn replace_linked_runtime(image: &mut Image) -> Result<()> {
-    let functions = image.symbols.iter().filter(|s| matches!(s.kind, SymbolKind::Function { .. }));
+fn replace_linked_runtime(image: &mut Image) {
+    let functions = image
+        .symbols
+        .iter()
+        .filter(|s| matches!(s.kind, SymbolKind::Function { .. }));
     let names: Vec<String> = functions
         .map(|function| function.name.clone())
         .filter(|name| name.starts_with("caml_") && !apply::is_generated(name))
         .collect();
     if names.iter().any(|name| name == "caml_call_gc") {
         for name in names.iter().filter(|name| !name.contains("__code_")) {
-            image.override_function(name)?;
+            image.override_function(name);
         }
     }
-    Ok(())
 }
 
 /// `list` holds the addresses of blocks, and ends in zero.
 fn add_globals(image: &Image, list: u64, globals: &mut Vec<u64>) -> Option<()> {
     let word = image.isa.word();
-    let read = |address| Some(crate::machine::read_word(image.bytes_from(address)?.get(..word as usize)?));
+    let read = |address| {
+        Some(crate::machine::read_word(
+            image.bytes_from(address)?.get(..word as usize)?,
+        ))
+    };
     for slot in (list..).step_by(word as usize) {
         let block = read(slot)?;
         if block == 0 {

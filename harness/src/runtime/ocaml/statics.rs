@@ -6,8 +6,17 @@ use crate::image::{Access, Image, Segment, Symbol, SymbolKind};
 
 /// In the order that gives each its id.
 const EXCEPTIONS: [&str; 12] = [
-    "Out_of_memory", "Sys_error", "Failure", "Invalid_argument", "End_of_file", "Division_by_zero",
-    "Not_found", "Match_failure", "Stack_overflow", "Sys_blocked_io", "Assert_failure",
+    "Out_of_memory",
+    "Sys_error",
+    "Failure",
+    "Invalid_argument",
+    "End_of_file",
+    "Division_by_zero",
+    "Not_found",
+    "Match_failure",
+    "Stack_overflow",
+    "Sys_blocked_io",
+    "Assert_failure",
     "Undefined_recursive_module",
 ];
 const DOMAIN_STATE: &str = "jitrig_caml_state";
@@ -45,7 +54,12 @@ pub(super) fn define(image: &mut Image) {
     let mut bytes = Vec::new();
     let mut label = |bytes: &Vec<u8>, name: &str| {
         let address = start + bytes.len() as u64;
-        image.symbols.add(Symbol { name: name.to_owned(), address, size: word, kind: SymbolKind::Data });
+        image.symbols.add(Symbol {
+            name: name.to_owned(),
+            address,
+            size: word,
+            kind: SymbolKind::Data,
+        });
     };
     let push = |bytes: &mut Vec<u8>, value: u64| push_uint(bytes, value, word as usize);
 
@@ -53,7 +67,10 @@ pub(super) fn define(image: &mut Image) {
     label(&bytes, DOMAIN_STATE);
     push(&mut bytes, u64::MAX);
     bytes.resize(DOMAIN_STATE_BYTES, 0);
-    for (name, halves) in [("caml_negf_mask", [1 << 63, 0]), ("caml_absf_mask", [u64::MAX >> 1, u64::MAX])] {
+    for (name, halves) in [
+        ("caml_negf_mask", [1 << 63, 0]),
+        ("caml_absf_mask", [u64::MAX >> 1, u64::MAX]),
+    ] {
         label(&bytes, name);
         bytes.extend(halves.into_iter().flat_map(u64::to_le_bytes));
     }
@@ -69,7 +86,10 @@ pub(super) fn define(image: &mut Image) {
     }
     for (name, id) in EXCEPTIONS.into_iter().zip(1..) {
         let text = padded(name.as_bytes(), word);
-        push(&mut bytes, Header::new(text.len() as u64 / word, tag::STRING).0);
+        push(
+            &mut bytes,
+            Header::new(text.len() as u64 / word, tag::STRING).0,
+        );
         let string = start + bytes.len() as u64;
         bytes.extend(text);
         push(&mut bytes, Header::new(2, tag::OBJECT).0);
@@ -77,14 +97,20 @@ pub(super) fn define(image: &mut Image) {
         push(&mut bytes, string);
         push(&mut bytes, int(-id));
     }
-    image.segments.push(Segment::new(start, bytes, Access::DATA));
+    image
+        .segments
+        .push(Segment::new(start, bytes, Access::DATA));
 }
 
 impl Statics {
     /// A definition in the program itself comes after ours, and is the one that its code uses.
     pub fn find(image: &Image) -> Self {
         let address = |name: &str| {
-            let last = image.symbols.iter().filter(|symbol| symbol.name == name).last();
+            let last = image
+                .symbols
+                .iter()
+                .filter(|symbol| symbol.name == name)
+                .last();
             last.expect("it was defined before the link").address
         };
         Statics {

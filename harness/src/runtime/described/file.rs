@@ -1,0 +1,161 @@
+//! A runtime file as it is written. `docs/runtimes.md` explains each key.
+
+use std::collections::BTreeMap;
+
+use serde::de::{Error as _, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::case::{Integer, OneOrMany};
+use crate::error::{Result, bail};
+use crate::image::layout::MAX_IMAGE_BYTES;
+use crate::image::{Access, Image, Segment, Symbol, SymbolKind};
+
+const DATA_ALIGNMENT: u64 = 16;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Description {
+    /// Checked before the rest is read.
+    #[serde(rename = "format", default)]
+    _format: IgnoredAny,
+    pub(super) tags: Option<OneOrMany<Tag>>,
+    #[serde(default)]
+    pub(super) header: u16,
+    #[serde(default)]
+    pub(super) interior: bool,
+    #[serde(default)]
+    pub(super) outside_heap: bool,
+    #[serde(default)]
+    pub(super) roots: Vec<Roots>,
+    #[serde(default)]
+    pub(super) init: Vec<String>,
+    #[serde(default)]
+    pub(super) data: BTreeMap<String, u32>,
+    #[serde(default)]
+    pub(super) set: BTreeMap<String, Formula>,
+    #[serde(default)]
+    pub(super) functions: BTreeMap<String, Function>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Tag {
+    pub mask: Integer,
+    pub value: Integer,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Roots {
+    pub at: Formula,
+    pub count: Option<Formula>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Function {
+    pub does: Action,
+    pub size: Option<Formula>,
+    pub layout: Option<Layout>,
+    pub result: Option<Formula>,
+    #[serde(default)]
+    pub set: BTreeMap<String, Formula>,
+    pub clobbers: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Action {
+    Allocate,
+    Poll,
+    Return,
+    Fail,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Layout {
+    Conservative,
+    Parts(Vec<Part>),
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Part {
+    pub from: Option<Formula>,
+    pub count: Option<Formula>,
+    pub stride: Option<Formula>,
+    pub bitmap: Option<Formula>,
+    pub offsets: Option<Formula>,
+    pub width: Option<String>,
+}
+
+/// An integer, or an expression in a string.
+#[derive(Clone, Debug)]
+pub(super) struct Formula(pub String);
+
+impl<'de> Deserialize<'de> for Formula {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Formula(text)),
+            Value::Number(number) if !number.is_f64() => Ok(Formula(number.to_string())),
+            other => Err(D::Error::custom(format_args!("{other} is no integer, and no expression in a string"))),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Layout {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => match text.as_str() {
+                "conservative" => Ok(Layout::Conservative),
+                "none" => Ok(Layout::Parts(Vec::new())),
+                _ => Err(D::Error::custom(format_args!("unknown variant `{text}`, expected `conservative` or `none`"))),
+            },
+            parts => OneOrMany::deserialize(parts).map(|parts| Layout::Parts(parts.to_vec())).map_err(D::Error::custom),
+        }
+    }
+}
+
+impl Description {
+    /// The functions that it stands in for.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.functions.keys().map(String::as_str)
+    }
+
+    /// The functions that it calls.
+    pub fn initialisers(&self) -> impl Iterator<Item = &str> {
+        self.init.iter().map(String::as_str)
+    }
+
+    /// Adds the blocks of `[data]`. Objects that are linked later can refer to them.
+    pub fn define_data(&self, image: &mut Image) -> Result<()> {
+        let start = image.free_address();
+        let mut address = start;
+        for (name, &size) in &self.data {
+            let (name, size) = (name.clone(), u64::from(size));
+            image.symbols.add(Symbol { name, address, size, kind: SymbolKind::Data });
+            address += size.max(1).next_multiple_of(DATA_ALIGNMENT);
+        }
+        if address - start > MAX_IMAGE_BYTES {
+            bail!("runtime: data: the blocks exceed the limit of {} MiB", MAX_IMAGE_BYTES >> 20);
+        }
+        if address > start {
+            image.segments.push(Segment { size: address - start, ..Segment::new(start, Vec::new(), Access::DATA) });
+        }
+        Ok(())
+    }
+}
+
+/// The lines of a runtime file that would describe `import`, going by its name.
+pub(crate) fn lines_for(import: &str) -> String {
+    let is_like = |words: &[&str]| words.iter().any(|word| import.to_lowercase().contains(word));
+    let body = if is_like(&["alloc", "new"]) {
+        "does = \"allocate\"        # or \"poll\", \"return\", \"fail\"\nsize = \"arg0\"            # in bytes\nlayout = \"conservative\"  # or which words are references"
+    } else if is_like(&["poll", "safepoint", "collect", "yield"]) {
+        "does = \"poll\"    # or \"allocate\", \"return\", \"fail\""
+    } else {
+        "does = \"return\"  # or \"allocate\", \"poll\", \"fail\"\nresult = 0"
+    };
+    format!("[functions.{}]\n{body}", toml_edit::Key::new(import))
+}

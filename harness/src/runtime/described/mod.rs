@@ -1,0 +1,267 @@
+//! A runtime that a file describes, on top of the default one.
+
+mod expression;
+mod file;
+mod function;
+mod layout;
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::check::maps::{Guest, Halt, Object, Value};
+use crate::error::{Context, Error, Result, bail};
+use crate::image::Image;
+use crate::machine::Memory;
+use crate::report::Kind;
+use crate::runtime::{Field, Runtime, StandardRuntime, Tag, Tagging};
+use expression::{Expression, Input, Scope, Unmapped, Values};
+use file::Action;
+pub(crate) use file::{Description, lines_for};
+use function::{Allocation, Assignment, Function, Target};
+
+/// The default runtime's safepoints, which must know of the file's tags, header and roots.
+const DEFAULTS: &str = r#"
+gc_alloc = { does = "allocate", size = "arg0 * word + arg1", layout = { count = "arg0" } }
+gc_poll = { does = "poll" }
+"#;
+
+/// What every run shares.
+struct Model {
+    tagging: Tagging,
+    /// By import.
+    functions: Vec<Option<Function>>,
+    start: Vec<Assignment>,
+    initialisers: Vec<u64>,
+    /// The address and count of each run of global roots.
+    roots: Vec<[Expression; 2]>,
+}
+
+/// The allocator that made an object, and the inputs that its layout uses.
+type Origin = (usize, Vec<u64>);
+
+#[derive(Clone)]
+pub(crate) struct DescribedRuntime {
+    model: Rc<Model>,
+    standard: StandardRuntime,
+    /// An object's `layout` is an index into these.
+    origins: Vec<Origin>,
+    origin_indices: FxHashMap<Origin, u64>,
+    calls: usize,
+    /// What a move could not read, and where: the run ends there.
+    unreadable: Cell<Option<(Option<usize>, u64)>>,
+}
+
+impl DescribedRuntime {
+    /// `image` has had [`Description::define_data`]. Its functions that are described are overridden.
+    pub fn new(image: &mut Image, description: &Description, entry: &str, args: &[i64]) -> Result<Self> {
+        description.names().for_each(|name| image.override_function(name));
+        Ok(DescribedRuntime {
+            model: Rc::new(Model::new(image, description).at("runtime")?),
+            standard: StandardRuntime::new(image, entry, args)?,
+            origins: Vec::new(),
+            origin_indices: FxHashMap::default(),
+            calls: 0,
+            unreadable: Cell::new(None),
+        })
+    }
+
+    /// Calls the next initialiser, or else the entry.
+    fn call_next(&mut self, guest: &mut Guest) -> Result<(), Halt> {
+        self.calls += 1;
+        match self.model.initialisers.get(self.calls - 1) {
+            Some(&initialiser) => guest.machine.call(initialiser, &[]),
+            None => self.standard.start(guest)?,
+        }
+        Ok(())
+    }
+
+    /// Lets every object move, keeping the references among `inputs` valid.
+    fn safepoint(&self, guest: &mut Guest, inputs: &mut [u64]) -> Result<(), Halt> {
+        let is_reference = |word: u64| matches!(guest.heap.classify(guest.machine.memory(), word), Value::Object(_));
+        let references: Vec<&mut u64> = inputs.iter_mut().filter(|word| is_reference(**word)).collect();
+        guest.handles = references.iter().map(|word| **word).collect();
+        guest.safepoint(self)?;
+        references.into_iter().zip(guest.handles.drain(..)).for_each(|(word, moved)| *word = moved);
+        let Some((import, address)) = self.unreadable.get() else { return Ok(()) };
+        let key = import.map_or("roots".into(), |import| format!("functions.{}: layout", guest.image.imports[import]));
+        Err(Error::new(format_args!("runtime: {key}: it reads {address:#x}, which is not mapped")).into())
+    }
+
+    fn serve(&mut self, guest: &mut Guest, import: usize, function: &Function) -> Result<(), Halt> {
+        let mut inputs = read(guest, &function.inputs);
+        let mut object = 0;
+        match (&function.allocation, function.action) {
+            (Some(allocation), _) => object = self.allocate(guest, import, allocation, &mut inputs)?,
+            (_, Action::Poll) => self.safepoint(guest, &mut inputs)?,
+            (_, Action::Fail) => {
+                let message = format!("the code calls `{}`", guest.image.imports[import]);
+                return Err(guest.fault_in_import(Kind::Crash, message));
+            }
+            _ => {}
+        }
+        guest.clobber(function.clobbers);
+        assign(guest, &function.assignments, &inputs, object).map_err(|unmapped| crash(guest, import, unmapped))
+    }
+
+    /// Gives the new object's address, which is past its header.
+    fn allocate(&mut self, guest: &mut Guest, import: usize, allocation: &Allocation, inputs: &mut [u64]) -> Result<u64, Halt> {
+        let values = Values { memory: guest.machine.memory(), inputs: &read(guest, &allocation.inputs), object: 0 };
+        let size = values.of(&allocation.size).map_err(|unmapped| crash(guest, import, unmapped))?;
+        let origin = (import, read(guest, &allocation.layout.inputs));
+        self.safepoint(guest, inputs)?;
+        let layout = *self.origin_indices.entry(origin).or_insert_with_key(|origin| {
+            self.origins.push(origin.clone());
+            self.origins.len() as u64 - 1
+        });
+        let header = self.model.tagging.header;
+        Ok(guest.allocate(size.saturating_add(header), layout)? + header)
+    }
+}
+
+impl Model {
+    fn new(image: &Image, description: &Description) -> Result<Model> {
+        let abi = image.isa.abi();
+        let is_taken = |name: &&String| image.symbols.iter().filter(|symbol| symbol.name == **name).count() > 1;
+        if let Some(name) = description.data.keys().find(is_taken) {
+            bail!("data: the code has its own `{name}`");
+        }
+        let tagging = tagging(image, description).at("tags")?;
+        let mut scope = Scope { image, inputs: None, has_object: false };
+        let start = function::assignments(&mut scope, &description.set).at("set")?;
+        let run = |roots: &file::Roots| {
+            let count = roots.count.as_ref().map_or("1", |count| &count.0);
+            Ok([scope.parse(&roots.at.0)?, scope.parse(count)?])
+        };
+        let roots = description.roots.iter().map(run).collect::<Result<_>>().at("roots")?;
+
+        // A register that holds the thread's state is reserved for that.
+        let clobbers = start.iter().fold(abi.caller_saved(), |set, assignment| match assignment.target {
+            Target::Register(reg) => set.without(reg),
+            Target::Memory(..) => set,
+        });
+        let reference = format!("object | {}", tagging.references[0].value);
+        let defaults: FxHashMap<String, file::Function> = toml::from_str(DEFAULTS).expect("valid descriptions");
+        // One file may serve many programs, so what this one never imports is left unread.
+        let function = |name: &String| {
+            let written = description.functions.get(name).or(defaults.get(name));
+            let function = written.map(|written| Function::new(image, written, &reference, clobbers));
+            function.transpose().at(format_args!("functions.{name}"))
+        };
+        let initialiser = |name: &str| Ok(image.symbols.require(name)?.entry());
+        Ok(Model {
+            functions: image.imports.iter().map(function).collect::<Result<_>>()?,
+            initialisers: description.initialisers().map(initialiser).collect::<Result<_>>().at("init")?,
+            tagging,
+            start,
+            roots,
+        })
+    }
+}
+
+fn tagging(image: &Image, description: &Description) -> Result<Tagging> {
+    let tag = |written: &file::Tag| {
+        let (mask, value) = (image.word_for(written.mask.0)?, image.word_for(written.value.0)?);
+        // Objects are aligned to 16 bytes, and lie below 2^47.
+        let addresses = image.isa.abi().truncate(0x7fff_ffff_fff0) | u64::from(description.header) & 0xf;
+        if value & !mask != 0 {
+            bail!("the value {value:#x} has bits outside its mask {mask:#x}");
+        } else if mask & addresses != 0 {
+            bail!("the mask {mask:#x} covers bits that addresses need: {addresses:#x}");
+        }
+        Ok(Tag { mask, value })
+    };
+    Ok(Tagging {
+        references: match description.tags.as_deref() {
+            None | Some([]) => vec![Tag::default()],
+            Some(tags) => tags.iter().map(tag).collect::<Result<_>>()?,
+        },
+        header: description.header.into(),
+        interior: description.interior,
+        outside_heap: description.outside_heap,
+    })
+}
+
+fn read(guest: &Guest, inputs: &[Input]) -> Vec<u64> {
+    let (machine, abi) = (&guest.machine, guest.image.isa.abi());
+    let value = |input: &Input| match *input {
+        Input::Register(reg) => machine.reg(reg),
+        Input::Stack(index) => machine.memory().word(machine.reg(abi.sp).wrapping_add(index * abi.word)).unwrap_or(0),
+    };
+    inputs.iter().map(value).collect()
+}
+
+/// Works out every value and address before it changes anything, since TOML's keys have no order.
+fn assign(guest: &mut Guest, assignments: &[Assignment], inputs: &[u64], object: u64) -> Result<(), Unmapped> {
+    let values = Values { memory: guest.machine.memory(), inputs, object };
+    let (mut registers, mut stores) = (Vec::new(), Vec::new());
+    for Assignment { target, value } in assignments {
+        match target {
+            Target::Register(reg) => registers.push((*reg, values.of(value)?)),
+            Target::Memory(size, address) => stores.push((values.of(address)?, *size as usize, values.of(value)?)),
+        }
+    }
+    registers.into_iter().for_each(|(reg, value)| guest.machine.set_reg(reg, value));
+    stores.into_iter().try_for_each(|(address, size, value)| {
+        guest.machine.memory_mut().write(address, &value.to_le_bytes()[..size]).ok_or(Unmapped(address))
+    })
+}
+
+fn crash(guest: &Guest, import: usize, Unmapped(address): Unmapped) -> Halt {
+    let name = &guest.image.imports[import];
+    guest.fault_in_import(Kind::Crash, format!("`{name}`, as described, uses {address:#x}, which is not mapped"))
+}
+
+impl Runtime for DescribedRuntime {
+    fn tagging(&self) -> Tagging {
+        self.model.tagging.clone()
+    }
+
+    fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
+        self.call_next(guest)?;
+        assign(guest, &self.model.start, &[], 0)
+            .map_err(|Unmapped(address)| Error::new(format_args!("runtime: set: {address:#x} is not mapped")).into())
+    }
+
+    fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
+        match &Rc::clone(&self.model).functions[import] {
+            Some(function) => self.serve(guest, import, function),
+            None => self.standard.import(guest, import),
+        }
+    }
+
+    fn returned(&mut self, guest: &mut Guest) -> Result<Option<String>, Halt> {
+        if self.calls > self.model.initialisers.len() {
+            return self.standard.returned(guest);
+        }
+        self.call_next(guest).map(|()| None)
+    }
+
+    fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>) {
+        let (import, inputs) = &self.origins[object.layout as usize];
+        let function = self.model.functions[*import].as_ref();
+        let Some(allocation) = function.and_then(|function| function.allocation.as_ref()) else { return };
+        let header = self.model.tagging.header;
+        let values = Values { memory, inputs, object: object.address + header };
+        // A load through null is of a header that the code has yet to write.
+        if let Err(Unmapped(address @ crate::image::layout::PAGE..)) = allocation.layout.fields(&values, header, object.size.into(), fields) {
+            self.unreadable.set(Some((Some(*import), address)));
+        }
+    }
+
+    fn global_roots(&self, memory: &Memory, roots: &mut Vec<u64>) {
+        let (values, word) = (Values { memory, inputs: &[], object: 0 }, memory.word_size());
+        let added = self.model.roots.iter().try_for_each(|[address, count]| {
+            let (address, size) = (values.of(address)?, values.of(count)?.saturating_mul(word));
+            if size > 0 {
+                memory.bytes(address, size).ok_or(Unmapped(address))?;
+            }
+            roots.extend((address..address + size).step_by(word as usize));
+            Ok(())
+        });
+        if let Err(Unmapped(address)) = added {
+            self.unreadable.set(Some((None, address)));
+        }
+    }
+}
