@@ -2,6 +2,7 @@
 
 pub(crate) mod document;
 mod expect;
+mod runtime;
 mod safepoints;
 mod sequence;
 mod source;
@@ -13,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use crate::check::maps::{self, Gc};
 use crate::error::{Context, Error, Result, bail};
 use crate::image::Image;
-use crate::load::objects::{self, Options};
+use crate::load::objects;
 use crate::machine::{DEFAULT_BUDGET, Limits};
 use crate::report::{Outcome, Run};
-use crate::runtime::{Runtime, StandardRuntime};
+use crate::runtime::Runtime;
 use crate::{Isa, load};
 pub(crate) use document::{Integer, OneOrMany};
 pub(crate) use source::{Origin, Source};
@@ -52,6 +53,8 @@ pub(crate) struct Case {
     pub args: Vec<Integer>,
     gc: Option<Gc>,
     budget: Option<u64>,
+    /// A path, or the table that such a file holds.
+    runtime: Option<serde_json::Value>,
     callee_saved: Option<Vec<String>>,
     #[serde(default)]
     safepoint: Vec<safepoints::Record>,
@@ -173,28 +176,18 @@ impl Case {
 
     /// The code under test, with the case's own records.
     pub fn image(&self, isa: Isa, source: &Source) -> Result<Image> {
+        let description = self.description(source)?;
         let mut image = match (&self.asm, &self.hex, &self.object) {
             (Some(text), ..) => load::asm::load(isa, text, &[&self.entry]).at("asm")?,
             (_, Some(text), _) => load::hex::load(isa, text).at("hex")?,
             (.., paths) => {
                 let files = source.objects(paths.as_deref().unwrap_or_default())?;
-                let supplied: Vec<&str> = StandardRuntime::names().collect();
-                let mut image = objects::empty_image(&files)?;
-                objects::link_with(
-                    &mut image,
-                    &files,
-                    Options {
-                        wanted: &[&self.entry],
-                        supplied: &supplied,
-                    },
-                )?;
-                // A linked program brings its own collector, which ours stands in for.
-                supplied
-                    .iter()
-                    .for_each(|name| image.override_function(name));
-                image
+                self.link(&files, description.as_ref())?
             }
         };
+        if let Some(description) = description.filter(|_| self.object.is_none()) {
+            description.define_data(&mut image)?;
+        }
         image.convention.binds_every_function = self.object.is_none();
         if let Some(names) = &self.callee_saved {
             image.convention.callee_saved = safepoints::registers(isa, names).at("callee_saved")?;
@@ -221,9 +214,8 @@ impl Case {
             bail!("a [sequence] case is many small runs, and only `jitrig run` takes it");
         }
         let limits = self.limits(settings);
-        let image = self.image(isa, source)?;
-        let args: Vec<i64> = self.args.iter().map(|arg| arg.0).collect();
-        let runtime = StandardRuntime::new(&image, &self.entry, &args)?;
+        let mut image = self.image(isa, source)?;
+        let new_runtime = self.new_runtime(&mut image, source)?;
         Ok(Prepared {
             expected: self
                 .expect
@@ -233,7 +225,7 @@ impl Case {
                 .transpose()
                 .at("expect.result")?,
             image,
-            new_runtime: Box::new(move || Box::new(runtime.clone())),
+            new_runtime,
             gc: self.gc(settings),
             limits,
         })

@@ -68,6 +68,9 @@ pub(super) struct CallFlags {
     /// The result that it must return [default: what it returns when nothing moves]
     #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = number::parse)]
     pub expect: Option<i64>,
+    /// A file that describes the runtime's functions, tags and roots
+    #[arg(long, value_name = "FILE")]
+    pub runtime: Option<std::path::PathBuf>,
 }
 
 impl CallFlags {
@@ -76,6 +79,7 @@ impl CallFlags {
             entry: self.entry.clone(),
             args: self.args.clone(),
             expect: self.expect,
+            runtime: self.runtime.clone(),
         }
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct Image {
     pub imports: Vec<String>,
     /// Defined functions that trap like imports: the address, and the import.
     pub overrides: Vec<(u64, usize)>,
+    /// The modules from `ocamlopt`, in the order of their initialisation.
+    pub ocaml_modules: Vec<String>,
     pub safepoints: Vec<Safepoint>,
     pub rules: MapRules,
     /// Sorted and disjoint. Used where a safepoint has no frame rule of its own.
@@ -121,6 +123,7 @@ impl Image {
             symbols: Symbols::default(),
             imports: Vec::new(),
             overrides: Vec::new(),
+            ocaml_modules: Vec::new(),
             safepoints: Vec::new(),
             rules: MapRules::STRICT,
             unwind: Vec::new(),

@@ -1,5 +1,6 @@
 //! What differs between VMs: tags, object layout, and the services behind imports.
 
+mod described;
 mod ocaml;
 mod standard;
 mod tagging;
@@ -7,6 +8,7 @@ mod tagging;
 use crate::check::maps::{Guest, Halt, Object};
 use crate::machine::Memory;
 use crate::report::Outcome;
+pub(crate) use described::{DescribedRuntime, Description};
 pub(crate) use ocaml::OcamlRuntime;
 pub(crate) use standard::StandardRuntime;
 pub(crate) use tagging::{Tag, Tagging};

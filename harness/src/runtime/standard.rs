@@ -6,7 +6,6 @@ use crate::image::Image;
 use crate::machine::Memory;
 use crate::report::Kind;
 use crate::runtime::{Field, Runtime};
-use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Service {
@@ -111,9 +110,10 @@ impl Runtime for StandardRuntime {
                     name(guest),
                     guest.image.symbols.describe(guest.machine.pc()),
                 );
-                let hint = text::suggestion(&name, Self::names());
+                let lines = super::described::lines_for(&name);
                 return Err(Error::new(format_args!(
-                    "the call before {caller} is to the unknown import `{name}`{hint}"
+                    "the call before {caller} is to the unknown import `{name}`. Add the file that defines it, \
+                     or describe it in a runtime file (`--runtime FILE`, or `runtime = \"FILE\"` in a case):\n\n{lines}"
                 ))
                 .into());
             }

@@ -8,6 +8,7 @@ use crate::Isa;
 use crate::case::Source;
 use crate::image::SymbolKind;
 use crate::load::objects::{self, ObjectFile};
+use crate::runtime::OcamlRuntime;
 
 /// What `check`'s flags say of the call.
 #[derive(Clone, Debug)]
@@ -15,6 +16,7 @@ pub(crate) struct Call {
     pub entry: String,
     pub args: Vec<i64>,
     pub expect: Option<i64>,
+    pub runtime: Option<PathBuf>,
 }
 
 /// One program for each file that defines the entry, linked with the files of its ISA that do not.
@@ -60,6 +62,7 @@ fn survey(path: &Path, entry: &str) -> Option<(Isa, bool)> {
             .symbols
             .named(entry)
             .is_some_and(|symbol| symbol.kind != SymbolKind::Import)
+            || OcamlRuntime::defines(&image, entry)
     });
     Some((isa, defines))
 }
@@ -72,6 +75,9 @@ fn document(objects: &[&String], call: &Call) -> Value {
         "args": call.args,
         "expect": { "safepoints": 1 },
     });
+    if let Some(path) = &call.runtime {
+        document["runtime"] = path.display().to_string().into();
+    }
     if let Some(result) = call.expect {
         document["expect"]["result"] = result.into();
     }

@@ -18,7 +18,8 @@ use crate::report::Kind;
 use crate::runtime::{Field, Runtime, StandardRuntime, Tag, Tagging};
 use expression::{Expression, Input, Scope, Unmapped, Values};
 use file::Action;
-pub(crate) use file::{Description, lines_for};
+pub(crate) use file::Description;
+pub(super) use file::lines_for;
 use function::{Allocation, Assignment, Function, Target};
 
 /// The default runtime's safepoints, which must know of the file's tags, header and roots.
@@ -55,8 +56,15 @@ pub(crate) struct DescribedRuntime {
 
 impl DescribedRuntime {
     /// `image` has had [`Description::define_data`]. Its functions that are described are overridden.
-    pub fn new(image: &mut Image, description: &Description, entry: &str, args: &[i64]) -> Result<Self> {
-        description.names().for_each(|name| image.override_function(name));
+    pub fn new(
+        image: &mut Image,
+        description: &Description,
+        entry: &str,
+        args: &[i64],
+    ) -> Result<Self> {
+        description
+            .names()
+            .for_each(|name| image.override_function(name));
         Ok(DescribedRuntime {
             model: Rc::new(Model::new(image, description).at("runtime")?),
             standard: StandardRuntime::new(image, entry, args)?,
@@ -79,21 +87,41 @@ impl DescribedRuntime {
 
     /// Lets every object move, keeping the references among `inputs` valid.
     fn safepoint(&self, guest: &mut Guest, inputs: &mut [u64]) -> Result<(), Halt> {
-        let is_reference = |word: u64| matches!(guest.heap.classify(guest.machine.memory(), word), Value::Object(_));
-        let references: Vec<&mut u64> = inputs.iter_mut().filter(|word| is_reference(**word)).collect();
+        let is_reference = |word: u64| {
+            matches!(
+                guest.heap.classify(guest.machine.memory(), word),
+                Value::Object(_)
+            )
+        };
+        let references: Vec<&mut u64> = inputs
+            .iter_mut()
+            .filter(|word| is_reference(**word))
+            .collect();
         guest.handles = references.iter().map(|word| **word).collect();
         guest.safepoint(self)?;
-        references.into_iter().zip(guest.handles.drain(..)).for_each(|(word, moved)| *word = moved);
-        let Some((import, address)) = self.unreadable.get() else { return Ok(()) };
-        let key = import.map_or("roots".into(), |import| format!("functions.{}: layout", guest.image.imports[import]));
-        Err(Error::new(format_args!("runtime: {key}: it reads {address:#x}, which is not mapped")).into())
+        references
+            .into_iter()
+            .zip(guest.handles.drain(..))
+            .for_each(|(word, moved)| *word = moved);
+        let Some((import, address)) = self.unreadable.get() else {
+            return Ok(());
+        };
+        let key = import.map_or("roots".into(), |import| {
+            format!("functions.{}: layout", guest.image.imports[import])
+        });
+        Err(Error::new(format_args!(
+            "runtime: {key}: it reads {address:#x}, which is not mapped"
+        ))
+        .into())
     }
 
     fn serve(&mut self, guest: &mut Guest, import: usize, function: &Function) -> Result<(), Halt> {
         let mut inputs = read(guest, &function.inputs);
         let mut object = 0;
         match (&function.allocation, function.action) {
-            (Some(allocation), _) => object = self.allocate(guest, import, allocation, &mut inputs)?,
+            (Some(allocation), _) => {
+                object = self.allocate(guest, import, allocation, &mut inputs)?
+            }
             (_, Action::Poll) => self.safepoint(guest, &mut inputs)?,
             (_, Action::Fail) => {
                 let message = format!("the code calls `{}`", guest.image.imports[import]);
@@ -102,19 +130,35 @@ impl DescribedRuntime {
             _ => {}
         }
         guest.clobber(function.clobbers);
-        assign(guest, &function.assignments, &inputs, object).map_err(|unmapped| crash(guest, import, unmapped))
+        assign(guest, &function.assignments, &inputs, object)
+            .map_err(|unmapped| crash(guest, import, unmapped))
     }
 
     /// Gives the new object's address, which is past its header.
-    fn allocate(&mut self, guest: &mut Guest, import: usize, allocation: &Allocation, inputs: &mut [u64]) -> Result<u64, Halt> {
-        let values = Values { memory: guest.machine.memory(), inputs: &read(guest, &allocation.inputs), object: 0 };
-        let size = values.of(&allocation.size).map_err(|unmapped| crash(guest, import, unmapped))?;
+    fn allocate(
+        &mut self,
+        guest: &mut Guest,
+        import: usize,
+        allocation: &Allocation,
+        inputs: &mut [u64],
+    ) -> Result<u64, Halt> {
+        let values = Values {
+            memory: guest.machine.memory(),
+            inputs: &read(guest, &allocation.inputs),
+            object: 0,
+        };
+        let size = values
+            .of(&allocation.size)
+            .map_err(|unmapped| crash(guest, import, unmapped))?;
         let origin = (import, read(guest, &allocation.layout.inputs));
         self.safepoint(guest, inputs)?;
-        let layout = *self.origin_indices.entry(origin).or_insert_with_key(|origin| {
-            self.origins.push(origin.clone());
-            self.origins.len() as u64 - 1
-        });
+        let layout = *self
+            .origin_indices
+            .entry(origin)
+            .or_insert_with_key(|origin| {
+                self.origins.push(origin.clone());
+                self.origins.len() as u64 - 1
+            });
         let header = self.model.tagging.header;
         Ok(guest.allocate(size.saturating_add(header), layout)? + header)
     }
@@ -123,36 +167,60 @@ impl DescribedRuntime {
 impl Model {
     fn new(image: &Image, description: &Description) -> Result<Model> {
         let abi = image.isa.abi();
-        let is_taken = |name: &&String| image.symbols.iter().filter(|symbol| symbol.name == **name).count() > 1;
+        let is_taken = |name: &&String| {
+            image
+                .symbols
+                .iter()
+                .filter(|symbol| symbol.name == **name)
+                .count()
+                > 1
+        };
         if let Some(name) = description.data.keys().find(is_taken) {
             bail!("data: the code has its own `{name}`");
         }
         let tagging = tagging(image, description).at("tags")?;
-        let mut scope = Scope { image, inputs: None, has_object: false };
+        let mut scope = Scope {
+            image,
+            inputs: None,
+            has_object: false,
+        };
         let start = function::assignments(&mut scope, &description.set).at("set")?;
         let run = |roots: &file::Roots| {
             let count = roots.count.as_ref().map_or("1", |count| &count.0);
             Ok([scope.parse(&roots.at.0)?, scope.parse(count)?])
         };
-        let roots = description.roots.iter().map(run).collect::<Result<_>>().at("roots")?;
+        let roots = description
+            .roots
+            .iter()
+            .map(run)
+            .collect::<Result<_>>()
+            .at("roots")?;
 
         // A register that holds the thread's state is reserved for that.
-        let clobbers = start.iter().fold(abi.caller_saved(), |set, assignment| match assignment.target {
-            Target::Register(reg) => set.without(reg),
-            Target::Memory(..) => set,
+        let clobbers = start.iter().fold(abi.caller_saved(), |set, assignment| {
+            match assignment.target {
+                Target::Register(reg) => set.without(reg),
+                Target::Memory(..) => set,
+            }
         });
         let reference = format!("object | {}", tagging.references[0].value);
-        let defaults: FxHashMap<String, file::Function> = toml::from_str(DEFAULTS).expect("valid descriptions");
+        let defaults: FxHashMap<String, file::Function> =
+            toml::from_str(DEFAULTS).expect("valid descriptions");
         // One file may serve many programs, so what this one never imports is left unread.
         let function = |name: &String| {
             let written = description.functions.get(name).or(defaults.get(name));
-            let function = written.map(|written| Function::new(image, written, &reference, clobbers));
+            let function =
+                written.map(|written| Function::new(image, written, &reference, clobbers));
             function.transpose().at(format_args!("functions.{name}"))
         };
         let initialiser = |name: &str| Ok(image.symbols.require(name)?.entry());
         Ok(Model {
             functions: image.imports.iter().map(function).collect::<Result<_>>()?,
-            initialisers: description.initialisers().map(initialiser).collect::<Result<_>>().at("init")?,
+            initialisers: description
+                .initialisers()
+                .map(initialiser)
+                .collect::<Result<_>>()
+                .at("init")?,
             tagging,
             start,
             roots,
@@ -162,9 +230,13 @@ impl Model {
 
 fn tagging(image: &Image, description: &Description) -> Result<Tagging> {
     let tag = |written: &file::Tag| {
-        let (mask, value) = (image.word_for(written.mask.0)?, image.word_for(written.value.0)?);
+        let (mask, value) = (
+            image.word_for(written.mask.0)?,
+            image.word_for(written.value.0)?,
+        );
         // Objects are aligned to 16 bytes, and lie below 2^47.
-        let addresses = image.isa.abi().truncate(0x7fff_ffff_fff0) | u64::from(description.header) & 0xf;
+        let addresses =
+            image.isa.abi().truncate(0x7fff_ffff_fff0) | u64::from(description.header) & 0xf;
         if value & !mask != 0 {
             bail!("the value {value:#x} has bits outside its mask {mask:#x}");
         } else if mask & addresses != 0 {
@@ -187,30 +259,53 @@ fn read(guest: &Guest, inputs: &[Input]) -> Vec<u64> {
     let (machine, abi) = (&guest.machine, guest.image.isa.abi());
     let value = |input: &Input| match *input {
         Input::Register(reg) => machine.reg(reg),
-        Input::Stack(index) => machine.memory().word(machine.reg(abi.sp).wrapping_add(index * abi.word)).unwrap_or(0),
+        Input::Stack(index) => machine
+            .memory()
+            .word(machine.reg(abi.sp).wrapping_add(index * abi.word))
+            .unwrap_or(0),
     };
     inputs.iter().map(value).collect()
 }
 
 /// Works out every value and address before it changes anything, since TOML's keys have no order.
-fn assign(guest: &mut Guest, assignments: &[Assignment], inputs: &[u64], object: u64) -> Result<(), Unmapped> {
-    let values = Values { memory: guest.machine.memory(), inputs, object };
+fn assign(
+    guest: &mut Guest,
+    assignments: &[Assignment],
+    inputs: &[u64],
+    object: u64,
+) -> Result<(), Unmapped> {
+    let values = Values {
+        memory: guest.machine.memory(),
+        inputs,
+        object,
+    };
     let (mut registers, mut stores) = (Vec::new(), Vec::new());
     for Assignment { target, value } in assignments {
         match target {
             Target::Register(reg) => registers.push((*reg, values.of(value)?)),
-            Target::Memory(size, address) => stores.push((values.of(address)?, *size as usize, values.of(value)?)),
+            Target::Memory(size, address) => {
+                stores.push((values.of(address)?, *size as usize, values.of(value)?))
+            }
         }
     }
-    registers.into_iter().for_each(|(reg, value)| guest.machine.set_reg(reg, value));
+    registers
+        .into_iter()
+        .for_each(|(reg, value)| guest.machine.set_reg(reg, value));
     stores.into_iter().try_for_each(|(address, size, value)| {
-        guest.machine.memory_mut().write(address, &value.to_le_bytes()[..size]).ok_or(Unmapped(address))
+        guest
+            .machine
+            .memory_mut()
+            .write(address, &value.to_le_bytes()[..size])
+            .ok_or(Unmapped(address))
     })
 }
 
 fn crash(guest: &Guest, import: usize, Unmapped(address): Unmapped) -> Halt {
     let name = &guest.image.imports[import];
-    guest.fault_in_import(Kind::Crash, format!("`{name}`, as described, uses {address:#x}, which is not mapped"))
+    guest.fault_in_import(
+        Kind::Crash,
+        format!("`{name}`, as described, uses {address:#x}, which is not mapped"),
+    )
 }
 
 impl Runtime for DescribedRuntime {
@@ -220,8 +315,9 @@ impl Runtime for DescribedRuntime {
 
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
         self.call_next(guest)?;
-        assign(guest, &self.model.start, &[], 0)
-            .map_err(|Unmapped(address)| Error::new(format_args!("runtime: set: {address:#x} is not mapped")).into())
+        assign(guest, &self.model.start, &[], 0).map_err(|Unmapped(address)| {
+            Error::new(format_args!("runtime: set: {address:#x} is not mapped")).into()
+        })
     }
 
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
@@ -241,17 +337,34 @@ impl Runtime for DescribedRuntime {
     fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>) {
         let (import, inputs) = &self.origins[object.layout as usize];
         let function = self.model.functions[*import].as_ref();
-        let Some(allocation) = function.and_then(|function| function.allocation.as_ref()) else { return };
+        let Some(allocation) = function.and_then(|function| function.allocation.as_ref()) else {
+            return;
+        };
         let header = self.model.tagging.header;
-        let values = Values { memory, inputs, object: object.address + header };
+        let values = Values {
+            memory,
+            inputs,
+            object: object.address + header,
+        };
         // A load through null is of a header that the code has yet to write.
-        if let Err(Unmapped(address @ crate::image::layout::PAGE..)) = allocation.layout.fields(&values, header, object.size.into(), fields) {
+        if let Err(Unmapped(address @ crate::image::layout::PAGE..)) =
+            allocation
+                .layout
+                .fields(&values, header, object.size.into(), fields)
+        {
             self.unreadable.set(Some((Some(*import), address)));
         }
     }
 
     fn global_roots(&self, memory: &Memory, roots: &mut Vec<u64>) {
-        let (values, word) = (Values { memory, inputs: &[], object: 0 }, memory.word_size());
+        let (values, word) = (
+            Values {
+                memory,
+                inputs: &[],
+                object: 0,
+            },
+            memory.word_size(),
+        );
         let added = self.model.roots.iter().try_for_each(|[address, count]| {
             let (address, size) = (values.of(address)?, values.of(count)?.saturating_mul(word));
             if size > 0 {

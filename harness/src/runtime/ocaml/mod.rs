@@ -21,7 +21,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::check::maps::{Guest, Halt, Object};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, bail};
 use crate::formats::ocaml;
 use crate::image::{Image, SymbolKind};
 use crate::load::objects::{self as elf, ObjectFile};
@@ -69,7 +69,7 @@ pub(crate) struct OcamlRuntime {
 
 impl OcamlRuntime {
     /// Links `files` against the runtime, or gives `None` if `ocamlopt` made none of them.
-    pub fn load(files: &[ObjectFile], entry: &str, args: &[i64]) -> Result<Option<(Image, Self)>> {
+    pub fn link(files: &[ObjectFile], entry: &str) -> Result<Option<Image>> {
         let wanted = entry::symbol_to_link(entry);
         let modules = elf::ocaml_modules(files, &wanted)?;
         if modules.is_empty() {
@@ -82,9 +82,25 @@ impl OcamlRuntime {
             supplied: &[],
         };
         elf::link_with(&mut image, files, options)?;
-        let program = Program::new(&mut image, &modules, entry, args).at(&files[0].name)?;
-        let (program, state) = (Rc::new(program), State::default());
-        Ok(Some((image, OcamlRuntime { program, state })))
+        image.ocaml_modules = modules;
+        Ok(Some(image))
+    }
+
+    /// `image` is from [`OcamlRuntime::link`]. `entry` is a symbol, `f` or `Module.f`.
+    pub fn new(image: &mut Image, entry: &str, args: &[i64]) -> Result<Self> {
+        let modules = image.ocaml_modules.clone();
+        Ok(OcamlRuntime {
+            program: Rc::new(Program::new(image, &modules, entry, args)?),
+            state: State::default(),
+        })
+    }
+
+    /// Whether one of the OCaml modules in an image, linked in any way, has this entry.
+    pub fn defines(image: &Image, entry: &str) -> bool {
+        let modules: Vec<String> = ocaml::tables(image)
+            .map(|(module, _)| module.into())
+            .collect();
+        !modules.is_empty() && Entry::find(image, &modules, entry, &[]).is_ok()
     }
 
     fn call<'c, 'i>(&'c mut self, guest: &'c mut Guest<'i>) -> Call<'c, 'i> {
