@@ -18,7 +18,7 @@ pub(super) const UNCAUGHT: &str = "caml_uncaught_exception";
 /// The offset in the domain state of the innermost handler, where no register holds that.
 const EXCEPTION_POINTER: u64 = 16;
 /// The allocation pointer between allocations. It points nowhere, so no check takes it for a root.
-const IDLE_YOUNG: u64 = 0x0bad_0000;
+pub(super) const IDLE_YOUNG: u64 = 0x0bad_0000;
 
 /// Why a service does not return.
 pub(super) enum Exit {
@@ -149,6 +149,7 @@ impl<'c, 'i> Call<'c, 'i> {
                 self.allocate(self.ocaml.allocation_size.map_or(0, |reg| self.reg(reg)))?
             }
             Service::CallC => {
+                self.set_young(IDLE_YOUNG);
                 let function = self.reg(self.ocaml.c_function);
                 match self.import_at(function).filter(|&target| target != import) {
                     Some(target) => self.dispatch(target, true)?,

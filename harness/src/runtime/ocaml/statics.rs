@@ -1,5 +1,6 @@
 //! The data that OCaml's runtime and start-up code would define.
 
+use super::call::IDLE_YOUNG;
 use super::values::{Header, int, padded, tag};
 use crate::formats::bytes::push_uint;
 use crate::image::{Access, Image, Segment, Symbol, SymbolKind};
@@ -63,9 +64,9 @@ pub(super) fn define(image: &mut Image) {
     };
     let push = |bytes: &mut Vec<u8>, value: u64| push_uint(bytes, value, word as usize);
 
-    // Its first field is the allocation limit.
+    // Its first field is the allocation limit. Code may reload the pointer from the second.
     label(&bytes, DOMAIN_STATE);
-    push(&mut bytes, u64::MAX);
+    bytes.extend([u64::MAX, IDLE_YOUNG].into_iter().flat_map(u64::to_le_bytes));
     bytes.resize(DOMAIN_STATE_BYTES, 0);
     for (name, halves) in [
         ("caml_negf_mask", [1 << 63, 0]),
