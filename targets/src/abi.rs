@@ -111,6 +111,11 @@ impl Abi {
         self.registers().minus(self.callee_saved).without(self.sp)
     }
 
+    /// The bytes that a call pushes: its return address, unless that goes in a register.
+    pub fn pushed_by_call(&self) -> u64 {
+        self.link.map_or(self.word, |_| 0)
+    }
+
     /// The register's usual name.
     pub fn name(&self, reg: Reg) -> &'static str {
         self.names[reg.index()]

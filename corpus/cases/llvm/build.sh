@@ -5,10 +5,11 @@ cd "$(dirname "$0")"
 mkdir -p obj
 
 # write_case NAME ISA SOURCE ARGUMENT EXPECTATION HOW
+# An expectation is a result, or FINDING@FUNCTION.
 write_case() {
     case $5 in
     [0-9]*) expectation="result = $5" ;;
-    *) expectation="finding = \"$5\"" ;;
+    *@*) expectation=$(printf 'finding = "%s"\nfunction = "%s"' "${5%@*}" "${5#*@}") ;;
     esac
     cat >"$1-$2.toml" <<CASE
 # Written by build.sh from src/$3, with llc $6.
@@ -62,19 +63,19 @@ statepoints stack_args.ll 5 785 -O2
 statepoints tree.ll 5 57 -O0 -frame-pointer=all
 statepoints vector.ll 5 65 -O2
 
-statepoints false_leaf.ll 5 missing-map -O2
-statepoints hidden_int.ll 5 missing-root -O2
-statepoints int_as_ref.ll 5 bad-root -O2
-statepoints missing_live.ll 5 missing-root -O2
-statepoints raw_cursor.ll 5 missing-root -O2
-statepoints stale_compare.ll 5 missing-root -O2
-statepoints stale_store.ll 5 missing-root -O2
-statepoints unlisted_slot.ll 5 missing-root -O2
-statepoints wrong_base.ll 5 wrong-base -O2
+statepoints false_leaf.ll 5 missing-map@entry -O2
+statepoints hidden_int.ll 5 missing-root@entry -O2
+statepoints int_as_ref.ll 5 bad-root@entry -O2
+statepoints missing_live.ll 5 missing-root@sum2 -O2
+statepoints raw_cursor.ll 5 missing-root@entry -O2
+statepoints stale_compare.ll 5 missing-root@entry -O2
+statepoints stale_store.ll 5 missing-root@entry -O2
+statepoints unlisted_slot.ll 5 missing-root@entry -O2
+statepoints wrong_base.ll 5 wrong-base@second -O2
 
 a32=-mtriple=armv7-linux-gnueabihf
 gcroot gcroot_tree tree32.ll 5 57 $a32 -O2
 gcroot gcroot_tree_thumb tree32.ll 5 57 -mtriple=thumbv7-linux-gnueabihf -O2
-gcroot gcroot_no_reload no_reload32.ll 5 missing-root $a32 -O2
+gcroot gcroot_no_reload no_reload32.ll 5 missing-root@make $a32 -O2
 # A fault in LLVM 19 itself: a root at r11-4 is written as -4 among offsets from sp.
-gcroot gcroot_tree_O0 tree32.ll 5 bad-root $a32 -O0
+gcroot gcroot_tree_O0 tree32.ll 5 bad-root@make $a32 -O0

@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 use super::Problem;
 use crate::formats::ocaml::Descriptor;
 use crate::image::{Image, Location, Safepoint, Saved, Symbol};
-use crate::load::objects::{MappedFunction, Meaning};
+use crate::load::objects::{MappedFunction, Meaning, descriptor_safepoint};
 
 pub(super) struct Verifier<'a> {
     image: &'a Image,
@@ -42,11 +42,7 @@ impl<'a> Verifier<'a> {
 
     pub fn llvm(mut self, mapped: &MappedFunction) -> Vec<Problem> {
         let pushes_arguments = self.pushes_arguments();
-        let return_address = if self.abi.link.is_some() {
-            0
-        } else {
-            self.abi.word
-        };
+        let return_address = self.abi.pushed_by_call();
         let stated = (mapped.function.stack_size).map(|size| size.saturating_add(return_address));
         for (record, meaning) in mapped.function.records.iter().zip(&mapped.meanings) {
             let address = mapped.function.address_of(record);
@@ -89,7 +85,8 @@ impl<'a> Verifier<'a> {
             if !self.check_place(address, false) {
                 continue;
             }
-            let stated = i64::from(descriptor.frame_size);
+            let safepoint = descriptor_safepoint(self.image, descriptor);
+            let stated = (safepoint.frame.as_ref()).map_or(0, |rule| rule.caller_sp.1);
             // OCaml's unwind table omits the handlers pushed around a call that is out of line.
             let is_out_of_line = |actual| stated > actual && sizes.contains(&(self.abi.sp, stated));
             if let Some(actual) = self.distance_to_caller(address, self.abi.sp)
@@ -99,7 +96,7 @@ impl<'a> Verifier<'a> {
                 self.report_size(address, stated as u64, actual);
                 continue;
             }
-            self.check_roots(&descriptor.safepoint(self.image.isa), Some(stated), false);
+            self.check_roots(&safepoint, Some(stated), false);
         }
         self.problems
     }

@@ -193,7 +193,7 @@ pub fn frames(isa: Isa, code: &[u8], entry: u64) -> Vec<(Range<u64>, Frame)> {
 }
 
 fn sp_at_entry(abi: &Abi) -> i64 {
-    abi.link.map_or(-(abi.word as i64), |_| 0)
+    -(abi.pushed_by_call() as i64)
 }
 
 impl Walk<'_> {

@@ -4,16 +4,10 @@ use jitrig_targets::RegSet;
 use rustc_hash::FxHashSet;
 
 use crate::error::Result;
-use crate::formats::ocaml;
-use crate::image::{Image, MapRules};
+use crate::formats::ocaml::{self, Descriptor};
+use crate::image::{FrameRule, Image, MapRules, Safepoint};
 
 pub(super) fn add(image: &mut Image) -> Result<()> {
-    let known: FxHashSet<_> = image.safepoints.iter().map(|s| s.address).collect();
-    let descriptors = ocaml::descriptors(image)?;
-    let new = (descriptors.iter()).filter(|descriptor| !known.contains(&descriptor.return_address));
-    let isa = image.isa;
-    (image.safepoints).extend(new.map(|descriptor| descriptor.safepoint(isa)));
-
     // LLVM's `gc "ocaml"` writes the same tables for code that keeps the C convention.
     let is_from_ocamlopt =
         |module| (image.symbols.named(&format!("caml{module}__gc_roots"))).is_some();
@@ -21,5 +15,27 @@ pub(super) fn add(image: &mut Image) -> Result<()> {
         image.rules = MapRules::STRICT;
         image.convention.callee_saved = RegSet::EMPTY;
     }
+    let known: FxHashSet<_> = image.safepoints.iter().map(|s| s.address).collect();
+    let mut descriptors = ocaml::descriptors(image)?;
+    descriptors.retain(|descriptor| !known.contains(&descriptor.return_address));
+    let new = Vec::from_iter(descriptors.iter().map(|d| descriptor_safepoint(image, d)));
+    image.safepoints.extend(new);
     Ok(())
+}
+
+/// Under the C convention a frame also saves registers, which only unwinding shows. And LLVM's
+/// frame size omits a return address that the call pushed.
+pub(crate) fn descriptor_safepoint(image: &Image, descriptor: &Descriptor) -> Safepoint {
+    let mut safepoint = descriptor.safepoint(image.isa);
+    let abi = image.isa.abi();
+    if image.convention.callee_saved != RegSet::EMPTY
+        && let Some(unwound) = image.unwind_rule(safepoint.address)
+    {
+        let size = u64::from(descriptor.frame_size) + abi.pushed_by_call();
+        safepoint.frame = Some(FrameRule {
+            caller_sp: (abi.sp, size as i64),
+            ..unwound.clone()
+        });
+    }
+    safepoint
 }

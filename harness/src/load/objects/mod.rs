@@ -30,6 +30,7 @@ use crate::input;
 use archive::Inputs;
 use elf::Object;
 pub(crate) use ocaml_modules::ocaml_modules;
+pub(crate) use frame_tables::descriptor_safepoint;
 use relocate::{Linker, Table};
 pub(crate) use stack_maps::{MappedFunction, Meaning};
 
