@@ -13,6 +13,8 @@ use crate::{Isa, number};
 #[serde(deny_unknown_fields)]
 pub(crate) struct Expect {
     pub result: Option<Literal>,
+    /// The result after a patch.
+    pub patched: Option<Literal>,
     pub finding: Option<Kind>,
     /// These three narrow `finding` down.
     function: Option<String>,

@@ -2,11 +2,15 @@
 
 pub(crate) mod document;
 mod expect;
+mod patch;
 mod runtime;
 mod safepoints;
 mod sequence;
+mod setup;
 mod source;
+mod sweep;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -60,6 +64,12 @@ pub(crate) struct Case {
     safepoint: Vec<safepoints::Record>,
     sequence: Option<sequence::Table>,
     #[serde(default)]
+    data: BTreeMap<String, setup::Block>,
+    pool: Option<setup::Pool>,
+    #[serde(default)]
+    registers: BTreeMap<String, setup::Word>,
+    patch: Option<patch::PatchTable>,
+    #[serde(default)]
     pub expect: expect::Expect,
 }
 
@@ -72,12 +82,16 @@ pub(crate) struct Prepared {
     pub image: Image,
     pub new_runtime: Box<dyn Fn() -> Box<dyn Runtime>>,
     pub expected: Option<String>,
+    pub patch: Option<patch::PreparedPatch>,
     pub gc: Gc,
     pub limits: Limits,
 }
 
 impl Prepared {
     pub fn check(&self) -> Result<Outcome> {
+        if let Some(patch) = &self.patch {
+            return patch.check(self);
+        }
         maps::check(
             &self.image,
             &|| (self.new_runtime)(),
@@ -96,10 +110,34 @@ impl Settings {
 
 /// Every run of the case in `source` that the settings select. Errors are runs too.
 pub(crate) fn run(source: &Source, settings: &Settings) -> Vec<Run> {
+    let refuse = |error| vec![Run::error(&source.name, None, &source.blame(error))];
+    let variants = match source.document().and_then(sweep::Sweep::of) {
+        Ok(variants) => variants,
+        Err(error) => return refuse(error),
+    };
+    let run_one = |(label, document)| {
+        let name = format!("{}{label}", source.name);
+        run_variant(
+            &Source {
+                name,
+                ..source.clone()
+            },
+            document,
+            settings,
+        )
+    };
+    variants.documents().flat_map(run_one).collect()
+}
+
+fn run_variant(
+    source: &Source,
+    document: Result<serde_json::Value>,
+    settings: &Settings,
+) -> Vec<Run> {
     let refuse =
         |isa: Option<Isa>, error: Error| Run::error(&source.name, isa, &source.blame(error));
     let read = || -> Result<(Case, Vec<Isa>)> {
-        let case = Case::from_document(source.document()?)?;
+        let case = Case::from_document(document?)?;
         let isas = case.isas(source)?;
         Ok((case, isas))
     };
@@ -169,16 +207,25 @@ impl Case {
 
     fn outcome(&self, isa: Isa, source: &Source, settings: &Settings) -> Result<Outcome> {
         if let Some(sequence) = &self.sequence {
+            if self.patch.is_some() {
+                bail!("a [sequence] case takes no [patch]");
+            }
             return sequence.outcome(self, isa, source, settings);
         }
         self.prepare(isa, source, settings)?.check()
+    }
+
+    /// The functions that the harness calls.
+    fn entries(&self) -> Vec<&str> {
+        let patcher = self.patch.as_ref().and_then(patch::PatchTable::function);
+        [self.entry.as_str()].into_iter().chain(patcher).collect()
     }
 
     /// The code under test, with the case's own records.
     pub fn image(&self, isa: Isa, source: &Source) -> Result<Image> {
         let description = self.description(source)?;
         let mut image = match (&self.asm, &self.hex, &self.object) {
-            (Some(text), ..) => load::asm::load(isa, text, &[&self.entry]).at("asm")?,
+            (Some(text), ..) => load::asm::load(isa, text, &self.entries()).at("asm")?,
             (_, Some(text), _) => load::hex::load(isa, text).at("hex")?,
             (.., paths) => {
                 let files = source.objects(paths.as_deref().unwrap_or_default())?;
@@ -193,6 +240,7 @@ impl Case {
             image.convention.callee_saved = safepoints::registers(isa, names).at("callee_saved")?;
         }
         safepoints::add(&mut image, &self.safepoint)?;
+        setup::prepare(&mut image, &self.data, self.pool.as_ref(), &self.registers)?;
         Ok(image)
     }
 
@@ -215,6 +263,7 @@ impl Case {
         }
         let limits = self.limits(settings);
         let mut image = self.image(isa, source)?;
+        let patch = patch::prepare(self, &mut image, source)?;
         let new_runtime = self.new_runtime(&mut image, source)?;
         Ok(Prepared {
             expected: self
@@ -226,6 +275,7 @@ impl Case {
                 .at("expect.result")?,
             image,
             new_runtime,
+            patch,
             gc: self.gc(settings),
             limits,
         })

@@ -5,4 +5,5 @@ mod support;
 mod corpus;
 mod llvm;
 mod maps;
+mod patches;
 mod sequences;

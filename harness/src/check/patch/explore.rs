@@ -113,14 +113,17 @@ impl Explorer<'_, '_, '_> {
             {
                 let address = self.thread.address();
                 let behaviour = self.land_at_once()?;
-                if let Ending::Unjudged(cause) = behaviour.ending {
-                    bail!("{cause}");
-                } else if behaviour.ending.is_return() {
-                    self.allowed.insert(behaviour);
-                } else {
-                    let when = format!("if the whole patch lands before pass {}", passes.count);
-                    (self.faults).report_ending(address, &when, &behaviour.ending);
+                match &behaviour.ending {
+                    // The run of the patched code reports its own faults.
+                    _ if !self.model.survey.new.ending.is_return() => {}
+                    Ending::Returned(_) => {}
+                    Ending::Unjudged(cause) => bail!("{cause}"),
+                    ending => {
+                        let when = format!("if the whole patch lands before pass {}", passes.count);
+                        self.faults.report_ending(address, &when, ending);
+                    }
                 }
+                self.allowed.insert(behaviour);
             }
             halt = self.thread.advance()?;
         }
@@ -211,7 +214,7 @@ impl Explorer<'_, '_, '_> {
         // A safepoint between two extents is where a VM means to patch them.
         let is_inside = (model.patch.extent_at(address)).is_some_and(|e| e.start < address);
         let is_between = !is_inside && !holds_data && behaviour.ending.is_return();
-        if !is_between && !self.allowed.contains(&behaviour) {
+        if !is_between && !self.is_allowed(&behaviour) {
             let kind = match is_inside && model.survey.old.returns.contains_key(&address) {
                 true => Kind::LiveReturn,
                 false => Kind::TornPatch,
@@ -261,7 +264,7 @@ impl Explorer<'_, '_, '_> {
                     return Ok(());
                 }
                 Fate::WaitsForEver => Some(Ending::Waits { pc }),
-                Fate::Runs if view == model.everything => break self.thread.outcome()?,
+                Fate::Runs if model.has_all_that_matters(&view) => break self.thread.outcome()?,
                 Fate::Runs => self.thread.advance()?,
             };
             if let Some(ending) = halt {
@@ -284,7 +287,7 @@ impl Explorer<'_, '_, '_> {
             return Ok(());
         };
         self.found.schedules += 1;
-        if !self.allowed.contains(&behaviour) {
+        if !self.is_allowed(&behaviour) {
             if let Ending::Breakpoint { pc } = behaviour.ending {
                 self.faults.report_breakpoint(pc);
             }
@@ -359,6 +362,11 @@ impl Explorer<'_, '_, '_> {
     fn show(&mut self, shown: &View, view: &View) -> Result<()> {
         let mut atoms = view.since(shown).map(|atom| &self.model.order.atoms[atom]);
         atoms.try_for_each(|atom| self.thread.write(atom.range.start, &atom.bytes))
+    }
+
+    fn is_allowed(&self, behaviour: &Behaviour) -> bool {
+        let patched = &self.model.survey.new.ending;
+        self.allowed.contains(behaviour) || !patched.is_return() && behaviour.ending == *patched
     }
 
     fn misbehaviour(&self, behaviour: &Behaviour) -> String {

@@ -25,6 +25,7 @@ pub(super) struct Faults<'a> {
     /// Each with the length of its story.
     found: BTreeMap<Kind, (usize, Finding)>,
     places: BTreeSet<(Kind, u64)>,
+    if_torn: Option<Finding>,
 }
 
 impl<'a> Faults<'a> {
@@ -34,6 +35,7 @@ impl<'a> Faults<'a> {
             waived,
             found: BTreeMap::new(),
             places: BTreeSet::new(),
+            if_torn: None,
         }
     }
 
@@ -45,6 +47,12 @@ impl<'a> Faults<'a> {
             let place = show::code_place(self.image, address);
             (0, Finding::new(kind, message).at(place).with_help(help))
         });
+    }
+
+    /// Holds back a finding that stands only if some schedule fails.
+    pub fn report_if_torn(&mut self, kind: Kind, address: u64, message: String, help: &str) {
+        let place = show::code_place(self.image, address);
+        (self.if_torn).get_or_insert(Finding::new(kind, message).at(place).with_help(help));
     }
 
     /// Adds a finding of another check.
@@ -104,10 +112,17 @@ impl<'a> Faults<'a> {
     /// Whether a fault was found after which the code may do anything.
     pub fn explain_any_run(&self) -> bool {
         let wrecking = [Kind::BranchRange, Kind::PatchOverrun, Kind::LiveReturn];
-        (wrecking.iter()).any(|&kind| self.found.contains_key(&kind) && !self.is_waived(kind))
+        wrecking.into_iter().any(|kind| self.stands(kind))
     }
 
-    pub fn add_to(self, outcome: &mut Outcome) {
+    fn stands(&self, kind: Kind) -> bool {
+        self.found.contains_key(&kind) && !self.is_waived(kind)
+    }
+
+    pub fn add_to(mut self, outcome: &mut Outcome) {
+        if let Some(finding) = self.if_torn.take().filter(|_| self.stands(Kind::TornPatch)) {
+            self.adopt(finding);
+        }
         let is_explained = self.explain_any_run();
         let mut findings: Vec<_> = self.found.into_values().map(|found| found.1).collect();
         if is_explained {

@@ -53,7 +53,10 @@ pub(super) fn versions(
                 from: (&view, &instruction),
                 to: (&next, &model.instruction(&next, pc)),
             };
-            is_stale |= swap.judge(faults);
+            // A change that must follow another is judged from the version in between.
+            if !unseen.iter().any(|&other| other != atom && next.has(other)) {
+                is_stale |= swap.judge(faults);
+            }
             if known.insert(next.clone()) {
                 pending.push((next.clone(), swap.to.1.clone()));
             }
@@ -97,8 +100,9 @@ fn mixture(
             && bytes(view) != bytes(&model.nothing)
             && bytes(view) == bytes(&model.everything)
     };
-    if seen.iter().any(is_half_seen) {
-        Some("fetches an instruction that is part old and part new")
+    // Where a torn branch leads is luck, even if it does no harm in this case.
+    if instruction.flow.target().is_some() && seen.iter().any(is_half_seen) {
+        Some("fetches a branch that is part old and part new")
     } else {
         (!seen.is_empty() && starts_midway())
             .then_some("goes on in the middle of a new instruction")
@@ -156,7 +160,9 @@ impl Swap<'_> {
                 "only {} may change under a thread; stop the threads, or go through a data slot",
                 list(model.patch.profile)
             );
-            self.forbid(faults, "while a thread can fetch it", &help);
+            faults.report(Kind::UnsafeSwap, address, || {
+                (self.describe("while a thread can fetch it"), help)
+            });
         }
         false
     }
@@ -168,38 +174,32 @@ impl Swap<'_> {
         let both = address..self.from.1.end().max(self.to.1.end());
         let siblings = model.order.unseen(self.from.0, &both).into_iter();
         let mut siblings = siblings.map(|other| &model.order.atoms[other]);
+        let is_sibling =
+            |other: &Atom| other.step == atom.step && !overlap(&other.range, &atom.range);
         if model.survey.old.fetched.overlaps(&before) {
-            self.forbid(
-                faults,
-                "and the instruction before it, while a thread can be between them",
-                "make the site a single instruction, such as one long nop, or stop the threads",
-            );
-        } else if siblings
-            .any(|other| other.step == atom.step && !overlap(&other.range, &atom.range))
-        {
-            self.forbid(
-                faults,
-                "by more than one store, while a thread can fetch it",
-                "keep the changed bytes within 8 bytes and one 64-byte line, or hold threads at a \
-                 jump to itself or a breakpoint meanwhile",
-            );
+            let how = "and the instruction before it, while a thread can be between them";
+            let help =
+                "make the site a single instruction, such as one long nop, or stop the threads";
+            faults.report(Kind::UnsafeSwap, address, || {
+                (self.describe(how), help.into())
+            });
+        } else if siblings.any(is_sibling) {
+            // Each store is allowed by itself, and a field that has no effect may well be torn.
+            let how = "by more than one store, while a thread can fetch it";
+            let help = "keep the changed bytes within 8 bytes and one 64-byte line, or hold threads \
+                        at a jump to itself or a breakpoint meanwhile";
+            faults.report_if_torn(Kind::UnsafeSwap, address, self.describe(how), help);
         }
     }
 
-    fn forbid(&self, faults: &mut Faults, how: &str, help: &str) {
+    fn describe(&self, how: &str) -> String {
         let Swap { model, atom, .. } = self;
-        let address = self.from.1.address;
-        faults.report(Kind::UnsafeSwap, address, || {
-            let (step, from) = (atom.step + 1, model.text(self.from.1));
-            let into = match model.image.isa.patch_rules().fetching {
-                Fetching::Coherent => String::new(),
-                Fetching::AfterFlush { .. } => format!(" into `{}`", model.text(self.to.1)),
-            };
-            let place = model.place(address);
-            (
-                format!("step {step} changes `{from}` at {place}{into} {how}"),
-                help.to_owned(),
-            )
-        });
+        let (step, from) = (atom.step + 1, model.text(self.from.1));
+        let into = match model.image.isa.patch_rules().fetching {
+            Fetching::Coherent => String::new(),
+            Fetching::AfterFlush { .. } => format!(" into `{}`", model.text(self.to.1)),
+        };
+        let place = model.place(self.from.1.address);
+        format!("step {step} changes `{from}` at {place}{into} {how}")
     }
 }

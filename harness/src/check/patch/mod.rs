@@ -100,7 +100,7 @@ pub(crate) fn check(
                     .iter()
                     .any(|extent| byte_set::overlap(extent, run))
             };
-            patch.patcher_data = recording.loaded.runs().filter(is_own).collect();
+            patch.data = recording.loaded.runs().filter(is_own).collect();
             Some((patcher, recording))
         }
     };

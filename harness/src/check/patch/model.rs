@@ -64,6 +64,15 @@ impl<'a> Model<'a> {
         !self.order.unseen(&self.nothing, range).is_empty()
     }
 
+    /// Whether all that `view` lacks is data that nothing uses, such as the patcher's own lock.
+    pub fn has_all_that_matters(&self, view: &View) -> bool {
+        let mut unseen = self
+            .everything
+            .since(view)
+            .map(|atom| &self.order.atoms[atom]);
+        unseen.all(|atom| !atom.is_code && !self.survey.data.bytes.overlaps(&atom.range))
+    }
+
     pub fn is_ever_used(&self) -> bool {
         let Survey { old, new, data } = self.survey;
         let used = [&old.fetched, &new.fetched, &data.bytes];

@@ -56,8 +56,8 @@ pub(crate) struct Patch {
     pub profile: SwapProfile,
     /// The kinds of finding that are waived.
     pub allow: Vec<Kind>,
-    /// What the patcher keeps amid the code for itself. It is data unless a thread runs it.
-    pub patcher_data: Vec<Range<u64>>,
+    /// What the patcher treats as data, even amid the code. It is, unless a thread runs it.
+    pub data: Vec<Range<u64>>,
 }
 
 /// Where a patch's steps come from.

@@ -72,8 +72,9 @@ impl Survey {
         let loaded = |range| self.data.bytes.overlaps(range);
         let is_data = || {
             let is_executable = (image.segment_at(part.start)).is_some_and(|s| s.access.execute);
-            let is_patchers_own = patch.patcher_data.iter().any(|own| overlap(own, part));
-            !is_executable || is_patchers_own || loaded(part) || loaded(write) && !fetched(write)
+            let is_meant_as_data =
+                loaded(write) || patch.data.iter().any(|data| overlap(data, part));
+            !is_executable || loaded(part) || is_meant_as_data && !fetched(write)
         };
         fetched(part) || !is_data()
     }

@@ -66,7 +66,11 @@ pub(super) fn define(image: &mut Image) {
 
     // Its first field is the allocation limit. Code may reload the pointer from the second.
     label(&bytes, DOMAIN_STATE);
-    bytes.extend([u64::MAX, IDLE_YOUNG].into_iter().flat_map(u64::to_le_bytes));
+    bytes.extend(
+        [u64::MAX, IDLE_YOUNG]
+            .into_iter()
+            .flat_map(u64::to_le_bytes),
+    );
     bytes.resize(DOMAIN_STATE_BYTES, 0);
     for (name, halves) in [
         ("caml_negf_mask", [1 << 63, 0]),

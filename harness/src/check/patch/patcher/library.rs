@@ -60,6 +60,11 @@ impl Recorder<'_> {
                 self.barrier();
                 0
             }
+            "__aeabi_uidiv" | "__aeabi_uidivmod" => {
+                self.machine
+                    .set_reg(abi.args[1], a.checked_rem(b).unwrap_or(0));
+                a.checked_div(b).unwrap_or(0)
+            }
             "__cxa_guard_acquire" => u64::from(self.load(a, 1) == [0]),
             "__cxa_guard_release" => self.fill(a, 1, 1),
             "abort" | "__assert_fail" | "__stack_chk_fail" => {

@@ -64,6 +64,12 @@ struct Recorder<'a> {
 }
 
 pub(super) fn record(image: &Image, patcher: &Patcher, limits: Limits) -> Result<Recording> {
+    // A flush that the code defines is under test, and no service stands in for it.
+    let mut image = image.clone();
+    let is_flush =
+        |import: usize| matches!(&*image.imports[import], "flush_icache" | "__clear_cache");
+    image.overrides.retain(|&(_, import)| !is_flush(import));
+    let image = &image;
     let mut machine = Machine::new(image)?;
     machine.limits = limits;
     for code in image.segments.iter().filter(|s| s.access.execute) {

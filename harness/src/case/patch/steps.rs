@@ -1,0 +1,241 @@
+//! The entries of `steps`: writes, flushes, barriers and the built-in patchers.
+
+use std::ops::Range;
+
+use jitrig_targets::branch;
+use jitrig_targets::dart::{self, Dialect, Listing, Pool};
+use jitrig_targets::plan::{self, PatchError, Plan};
+use serde::Deserialize;
+
+use crate::case::setup::{Word, assemble_at};
+use crate::check::patch::{Patch, Refusal, Step};
+use crate::error::{Context, Error, Result, bail};
+use crate::image::Image;
+use crate::load::hex;
+use crate::report::Kind;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StepEntry {
+    write: Option<String>,
+    asm: Option<String>,
+    hex: Option<String>,
+    flush: Option<String>,
+    size: Option<u64>,
+    barrier: Option<bool>,
+    patcher: Option<BuiltIn>,
+    at: Option<String>,
+    target: Option<Word>,
+    veneer: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum BuiltIn {
+    Retarget,
+    CallTarget,
+    CallData,
+    SwapEntry,
+    LazyDeopt,
+}
+
+/// Adds the entries' steps to `patch`, up to one that cannot be carried out.
+pub(super) fn read(
+    entries: &[StepEntry],
+    image: &mut Image,
+    patch: &mut Patch,
+) -> Result<Option<Refusal>> {
+    if entries.is_empty() {
+        bail!("`steps` is empty");
+    }
+    let has_extents = patch.extents.iter().any(|extent| !extent.is_empty());
+    let mut first_refusal = None;
+    for (number, entry) in (1..).zip(entries) {
+        let refusal = entry
+            .add_to(patch, image, has_extents)
+            .at(format_args!("step {number}"))?;
+        first_refusal = first_refusal.or(refusal.map(|refusal| Refusal {
+            cause: format!("step {number}: {}", refusal.cause),
+            ..refusal
+        }));
+    }
+    Ok(first_refusal)
+}
+
+impl StepEntry {
+    fn keys(&self) -> Vec<&'static str> {
+        let given = [
+            ("write", self.write.is_some()),
+            ("flush", self.flush.is_some()),
+            ("barrier", self.barrier.is_some()),
+            ("patcher", self.patcher.is_some()),
+            ("asm", self.asm.is_some()),
+            ("hex", self.hex.is_some()),
+            ("size", self.size.is_some()),
+            ("at", self.at.is_some()),
+            ("target", self.target.is_some()),
+            ("veneer", self.veneer.is_some()),
+        ];
+        (given
+            .into_iter()
+            .filter_map(|(key, is_given)| is_given.then_some(key)))
+        .collect()
+    }
+
+    fn add_to(
+        &self,
+        patch: &mut Patch,
+        image: &mut Image,
+        has_extents: bool,
+    ) -> Result<Option<Refusal>> {
+        let place = [&self.write, &self.flush, &self.at]
+            .into_iter()
+            .flatten()
+            .next();
+        let address = place.map_or(Ok(0), |place| image.symbols.place(place))?;
+        let refusal = |kind, cause| {
+            Ok(Some(Refusal {
+                kind,
+                address,
+                cause,
+            }))
+        };
+        let steps = match (&self.keys()[..], self) {
+            (
+                ["write", "hex"],
+                StepEntry {
+                    hex: Some(text), ..
+                },
+            ) => {
+                vec![Step::write(address, hex::parse(text).at("hex")?)]
+            }
+            (
+                ["write", "asm"],
+                StepEntry {
+                    asm: Some(text), ..
+                },
+            ) => {
+                image.check_inside(address, 1)?;
+                match assemble_at(image, text, address) {
+                    Ok(assembly) => {
+                        let outside = |data: &Range<u64>| patch.extent_at(data.start).is_none();
+                        let data: Vec<_> = assembly.data.into_iter().filter(outside).collect();
+                        patch.data.extend(data);
+                        vec![Step::write(address, assembly.bytes)]
+                    }
+                    Err(error) if error.out_of_reach => {
+                        return refusal(Kind::BranchRange, error.cause);
+                    }
+                    Err(error) => return Err(error).at("asm"),
+                }
+            }
+            (
+                ["flush", "size"],
+                &StepEntry {
+                    size: Some(size), ..
+                },
+            ) => {
+                vec![Step::Flush(address..address.saturating_add(size))]
+            }
+            (
+                ["barrier"],
+                StepEntry {
+                    barrier: Some(true),
+                    ..
+                },
+            ) => vec![Step::Barrier],
+            (
+                ["patcher", "at", "target"],
+                &StepEntry {
+                    patcher: Some(patcher),
+                    target: Some(ref target),
+                    ..
+                },
+            )
+            | (
+                ["patcher", "at", "target", "veneer"],
+                &StepEntry {
+                    patcher: Some(patcher @ BuiltIn::Retarget),
+                    target: Some(ref target),
+                    ..
+                },
+            ) => {
+                let veneer = self.veneer.as_ref().map(|place| image.symbols.place(place));
+                let (target, veneer) = (target.value(image)?, veneer.transpose()?);
+                match patcher.plan(&patch.applied_to(image)?, address, target, veneer)? {
+                    Ok(plan) => adopt(plan, patch, has_extents),
+                    Err(error) => return refusal(kind_of(&error)?, error.to_string()),
+                }
+            }
+            _ => bail!(
+                "a step is `write` with `asm` or `hex`, `flush` with `size`, `barrier = true`, \
+                 or `patcher` with `at` and `target`"
+            ),
+        };
+        for step in &steps {
+            if let Step::Write(write) = step {
+                if write.bytes.is_empty() {
+                    bail!("there is nothing to write");
+                }
+                image.check_inside(write.address, write.bytes.len() as u64)?;
+            }
+        }
+        patch.steps.extend(steps);
+        Ok(None)
+    }
+}
+
+fn kind_of(error: &PatchError) -> Result<Kind> {
+    match error {
+        PatchError::Mismatch(_) => Ok(Kind::PatternMismatch),
+        PatchError::OutOfReach { .. } => Ok(Kind::BranchRange),
+        PatchError::NoRoom { .. } => Ok(Kind::PatchOverrun),
+        PatchError::Unmapped { .. } | PatchError::Unsupported(_) => Err(Error::new(error)),
+    }
+}
+
+/// A case that states no extents takes the patcher's word for them.
+fn adopt(plan: Plan, patch: &mut Patch, has_extents: bool) -> Vec<Step> {
+    if !has_extents {
+        patch.extents.extend(plan.extents);
+    }
+    let step = |step| match step {
+        plan::Step::Store { address, bytes } => Step::write(address, bytes),
+        plan::Step::Flush { address, size } => Step::Flush(address..address.saturating_add(size)),
+    };
+    plan.steps.into_iter().map(step).collect()
+}
+
+impl BuiltIn {
+    fn plan(
+        self,
+        image: &Image,
+        at: u64,
+        target: u64,
+        veneer: Option<u64>,
+    ) -> Result<Result<Plan, PatchError>> {
+        let isa = image.isa;
+        let memory = |address, len| image.read(address, len as u64);
+        Ok(match self {
+            BuiltIn::Retarget => branch::retarget(isa, &memory, at, target, veneer),
+            BuiltIn::SwapEntry => dart::swap_entry(isa, &memory, at, target),
+            BuiltIn::LazyDeopt => dart::lazy_deopt(isa, at, target),
+            BuiltIn::CallTarget | BuiltIn::CallData => {
+                let (Some(pool), Some(function)) = (
+                    image.symbols.named("pool"),
+                    image.symbols.function_returning_to(at),
+                ) else {
+                    bail!(
+                        "this patcher needs a `[pool]`, and `at` must be a return address in a function"
+                    );
+                };
+                let pool = Pool::new(isa, Dialect::Dart2013, pool.address);
+                let code = Listing::read(isa, Dialect::Dart2013, &memory, function.address..at);
+                code.and_then(|code| match (self, code.call(at)?) {
+                    (BuiltIn::CallTarget, call) => Ok(call.set_target(pool, target)),
+                    (_, call) => call.set_data(pool, target),
+                })
+            }
+        })
+    }
+}
