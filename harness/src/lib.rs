@@ -20,3 +20,4 @@ mod text;
 
 pub use error::Error;
 pub use jitrig_targets::Isa;
+pub use report::{CodePlace, Coverage, Finding, Kind, Outcome};

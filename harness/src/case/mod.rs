@@ -157,6 +157,7 @@ fn run_variant(
 
 impl Case {
     pub fn from_document(document: serde_json::Value) -> Result<Self> {
+        sequence::refuse_other_keys(&document)?;
         let case: Case = document::deserialize(document)?;
         if let Some(sequence) = &case.sequence {
             sequence.validate(&case)?;

@@ -24,6 +24,24 @@ pub(super) struct Table {
     hex: Option<String>,
 }
 
+/// A sequence case has no entry to call, so the keys that describe one would be ignored.
+pub(super) fn refuse_other_keys(document: &serde_json::Value) -> Result<()> {
+    const KEYS: [&str; 7] = [
+        "format", "isa", "sequence", "expect", "asm", "hex", "object",
+    ];
+    let table = document
+        .as_object()
+        .filter(|keys| keys.contains_key("sequence"));
+    let mut keys = table.into_iter().flat_map(|table| table.keys());
+    match keys.find(|key| !KEYS.contains(&key.as_str())) {
+        Some(key) => bail!(
+            "a [sequence] case has no key `{key}`{}",
+            text::suggestion(key, KEYS)
+        ),
+        None => Ok(()),
+    }
+}
+
 impl Case {
     /// Whether there is code at the top level, where a sequence's decoder would be.
     pub(super) fn has_code(&self) -> bool {

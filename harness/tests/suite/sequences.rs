@@ -119,6 +119,7 @@ fn sites_refuses_bad_input(#[case] args: &str, #[case] cause: &str) {
     "kind = 'ic-call'\nwrapping = true",
     "sequence.wrapping: it has no meaning"
 )]
+#[case("kind = 'branch'\n[[safepoint]]", "has no key `safepoint`")]
 #[case("kind = 'branch'\ndistance = 0", "next to the code itself")]
 #[case("kind = 'branch'\nasm = 'bvs .+4'", "the branch is not taken")]
 fn a_sequence_that_cannot_be_checked_is_an_error(#[case] table: &str, #[case] cause: &str) {
