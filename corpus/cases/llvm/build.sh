@@ -49,10 +49,10 @@ across_calls='-fixup-allow-gcptr-in-csr'
 
 # Results come from running the source natively, with a runtime that moves nothing.
 statepoints alloca_root.ll 5 5 -O2
-statepoints avl.c 5 154043 -O2 $registers $across_calls
+statepoints avl.c 5 467878 -O2 $registers $across_calls
 statepoints closures.ll 5 10042 -O2 -relocation-model=pic
 statepoints deopt.ll 5 16 -O2
-statepoints evaluator.c 5 41144 -O2
+statepoints evaluator.c 5 97404 -O2
 statepoints exterior.ll 5 15 -O2 $registers $across_calls
 statepoints hash_table.c 5 18259 -O2 -frame-pointer=all
 statepoints interior.ll 5 55 -O0

@@ -1,17 +1,22 @@
 //! An image's functions as instructions and source lines.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jitrig_targets::{Flow, Instruction, disassemble};
 
-use super::{Image, Symbol};
+use super::layout::PAGE;
+use super::{Image, Symbol, SymbolKind};
 use crate::formats::dwarf_lines::SourceLine;
 
 impl Image {
-    /// The initial bytes of a function.
+    /// The initial bytes of a function, up to the start of any other inside it.
     pub fn code_of(&self, function: &Symbol) -> &[u8] {
         let rest = self.bytes_from(function.address).unwrap_or_default();
-        &rest[..rest.len().min(function.size as usize)]
+        let next = self.symbols.function_after(function.address);
+        let size = next.map_or(function.size, |next| {
+            function.size.min(next - function.address)
+        });
+        &rest[..rest.len().min(size as usize)]
     }
 
     /// A function's instructions in order. The literals that it loads come as data.
@@ -38,6 +43,23 @@ impl Image {
             instructions.push(next);
         }
         instructions
+    }
+
+    /// The imports in a page that no function calls directly, which may thus be variables.
+    pub fn uncalled_imports_in(&self, page: u64) -> Vec<&str> {
+        let mut imports: BTreeMap<_, _> = (self.symbols.iter())
+            .filter(|s| s.kind == SymbolKind::Import && s.address / PAGE == page / PAGE)
+            .map(|import| (import.address, import.name.as_str()))
+            .collect();
+        let is_function = |s: &&Symbol| matches!(s.kind, SymbolKind::Function { .. });
+        if !imports.is_empty() {
+            let functions = self.symbols.iter().filter(is_function);
+            let instructions = functions.flat_map(|function| self.instructions(function));
+            for target in instructions.filter_map(|instruction| instruction.flow.target()) {
+                imports.remove(&target);
+            }
+        }
+        imports.into_values().collect()
     }
 
     /// Where the instruction at `address` came from, if its object has DWARF line tables.

@@ -105,6 +105,12 @@ impl Symbols {
         Some(&self.all[index]).filter(|function| address - function.address < function.size)
     }
 
+    /// The address of the first function that starts above `address`.
+    pub fn function_after(&self, address: u64) -> Option<u64> {
+        let mut later = self.functions.range(address.checked_add(1)?..);
+        later.next().map(|(&start, _)| start)
+    }
+
     /// The function whose call returns to `address`, which may be just past its end.
     pub fn function_returning_to(&self, address: u64) -> Option<&Symbol> {
         self.function_at(address.wrapping_sub(1))

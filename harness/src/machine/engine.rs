@@ -269,6 +269,8 @@ pub(super) fn stop(uc: &mut Uc, why: Stop) {
 fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
     let state = uc.get_data_mut();
     let found = state.memory.translate(page, kind == MemType::WRITE);
+    // An import that is read is a variable that nothing defines.
+    let is_readable = !(IMPORT_START..IMAGE_START).contains(&page);
     let (kind, allowed) = match kind {
         MemType::WRITE => (
             AccessKind::Write,
@@ -278,7 +280,7 @@ fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
             AccessKind::Fetch,
             found.is_some_and(|(_, access)| access.execute),
         ),
-        _ => (AccessKind::Read, found.is_some()),
+        _ => (AccessKind::Read, found.is_some() && is_readable),
     };
     if !allowed {
         state.refused = Some(Fault::Access {
@@ -291,7 +293,9 @@ fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
     let (paddr, access) = found?;
     // Stores are twelve times faster on a page that cannot be executed.
     let grant = |granted: bool, prot: Prot| if granted { prot } else { Prot::NONE };
-    let perms = Prot::READ | grant(access.write, Prot::WRITE) | grant(access.execute, Prot::EXEC);
+    let perms = grant(is_readable, Prot::READ)
+        | grant(access.write, Prot::WRITE)
+        | grant(access.execute, Prot::EXEC);
     Some(TlbEntry { paddr, perms })
 }
 

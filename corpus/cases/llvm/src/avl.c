@@ -50,7 +50,7 @@ long entry(long n) {
     tree t = 0;
     history kept = 0;
     for (long i = 0; i < 8 * n; i++) {
-        t = insert(t, i * 37 % 101);
+        t = insert(t, i * i * 37 % 101);
         if (i % 4 == 3) {
             history next = gc_alloc(2, 0);
             next->root = t;

@@ -42,7 +42,7 @@ NOINLINE static box growing_frame(box a, box b) {
 
 static term build(long depth, long seed) {
     term a = depth ? build(depth - 1, seed * 3 + 1) : 0;
-    term b = depth ? build(depth - 1, seed * 5 + 2) : 0;
+    term b = depth ? build(depth - 1, seed * 4 + 3 + depth) : 0;
     term t = gc_alloc(2, 8);
     t->a = a;
     t->b = b;

@@ -235,6 +235,14 @@ impl<'a> Guest<'a> {
                 }
             }
             Event::Fault(Fault::Access { kind, page, mapped }) => {
+                if let [first, rest @ ..] = &self.image.uncalled_imports_in(page)[..] {
+                    let others =
+                        String::from_iter(rest.iter().take(8).map(|n| format!(" or `{n}`")));
+                    return Error::new(format_args!(
+                        "{here} uses a variable that no file defines: `{first}`{others}; pass the file that does, or give its size under [data] in a runtime file"
+                    ))
+                    .into();
+                }
                 let stack = self.machine.memory().stack();
                 let verb = if kind == AccessKind::Read {
                     "reads"

@@ -9,6 +9,7 @@ use jitrig_targets::Isa;
 use crate::error::{Context, Result, bail};
 use crate::image::Access;
 
+const MAX_NAME_BYTES: usize = 256 << 20;
 const MAX_LOADED_SEGMENTS: usize = 64;
 
 pub(super) struct Object<'a> {
@@ -262,7 +263,20 @@ fn symbols<'a>(
             binding: symbol.st_bind(),
         })
     };
-    table.iter().enumerate().map(symbol).collect()
+    let symbols: Vec<_> = (table.iter().enumerate().map(symbol)).collect::<Result<_>>()?;
+    // Names can share their bytes in the file, but each is copied.
+    if symbols
+        .iter()
+        .map(|symbol| symbol.name.len())
+        .sum::<usize>()
+        > MAX_NAME_BYTES
+    {
+        bail!(
+            "its symbols' names take more than {} MiB",
+            MAX_NAME_BYTES >> 20
+        );
+    }
+    Ok(symbols)
 }
 
 pub(super) fn slice(bytes: &[u8], offset: u64, size: u64) -> Result<&[u8]> {

@@ -29,8 +29,8 @@ use crate::image::Image;
 use crate::input;
 use archive::Inputs;
 use elf::Object;
-pub(crate) use ocaml_modules::ocaml_modules;
 pub(crate) use frame_tables::descriptor_safepoint;
+pub(crate) use ocaml_modules::ocaml_modules;
 use relocate::{Linker, Table};
 pub(crate) use stack_maps::{MappedFunction, Meaning};
 

@@ -18,6 +18,7 @@ use crate::formats::{dwarf_lines, llvm};
 use crate::image::layout::PAGE;
 use crate::image::{Image, SymbolKind};
 
+const CANARY: u64 = 0xff0a_0d00;
 const SHT_RELR: u32 = 19;
 const ANDROID_PACKED_RELOCATIONS: [u32; 2] = [0x6000_0001, 0x6000_0002];
 
@@ -406,13 +407,6 @@ impl<'a, 'i> Linker<'a, 'i> {
         if let Some(definition) = self.globals.get(symbol.name) {
             return Ok(definition);
         }
-        if let Some(known) = self.image.symbols.named(symbol.name) {
-            let has_mode = known.kind != SymbolKind::Data;
-            return Ok(Definition {
-                size: known.size,
-                ..at(known.entry(), has_mode)
-            });
-        }
         let mut helper = |helper| self.stubs.thread_helper(symbol.name, helper);
         Ok(match symbol.name {
             "_GLOBAL_OFFSET_TABLE_" => at(self.layout.got, false),
@@ -422,6 +416,12 @@ impl<'a, 'i> Linker<'a, 'i> {
                 let base = self.layout.first_module as u32 - 1;
                 at(helper(ThreadHelper::GetAddress { base })?, true)
             }
+            // A stack protector only needs its canary to stay the same.
+            "__stack_chk_guard" => at(self.stubs.slot(vec![CANARY])?, false),
+            name if let Some(known) = self.image.symbols.named(name) => Definition {
+                size: known.size,
+                ..at(known.entry(), known.kind != SymbolKind::Data)
+            },
             name if symbol.is_weak() && !self.supplied.contains(&name) => at(0, false),
             name => at(self.image.import(name)?, true),
         })

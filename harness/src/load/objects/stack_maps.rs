@@ -12,7 +12,7 @@ use super::relocate::Table;
 use super::unwind::is_code;
 use crate::error::{Context, Result, bail};
 use crate::formats::llvm::{self, Function, Record};
-use crate::image::{Image, Location, PatchSite, Safepoint};
+use crate::image::{Image, Location, PatchSite, Safepoint, Symbol};
 
 /// A function's records, with what each turned out to be.
 pub(crate) struct MappedFunction {
@@ -61,8 +61,12 @@ pub(super) fn add(
     copies.sort_by_key(|(address, _)| *address);
 
     let mut mapped = Vec::new();
+    let mut code = Code::of(image, None);
     for (address, mut candidates) in copies {
-        let code = Code::of(image, address);
+        let symbol = image.symbols.function_at(address);
+        if code.start != symbol.map(|symbol| symbol.address) {
+            code = Code::of(image, symbol);
+        }
         let fitting = candidates
             .iter()
             .position(|(_, function)| code.fits(function));
@@ -99,17 +103,18 @@ pub(super) fn add(
 /// One function's instructions.
 struct Code {
     isa: Isa,
+    start: Option<u64>,
     instructions: Vec<Instruction>,
     branch_targets: BTreeSet<u64>,
 }
 
 impl Code {
-    fn of(image: &Image, address: u64) -> Self {
-        let function = image.symbols.function_at(address);
+    fn of(image: &Image, function: Option<&Symbol>) -> Self {
         let instructions = function.map_or(Vec::new(), |function| image.instructions(function));
         let jumps = (instructions.iter()).filter(|i| !matches!(i.flow, Flow::Call(_)));
         Code {
             isa: image.isa,
+            start: function.map(|function| function.address),
             branch_targets: jumps.filter_map(|jump| jump.flow.target()).collect(),
             instructions,
         }

@@ -77,7 +77,7 @@ impl Build {
 #[rstest]
 fn no_flag_raises_a_false_alarm(
     #[values(X86_64, ARM64)] triple: &'static str,
-    #[values(("evaluator.c", 41144), ("avl.c", 154043))] program: (&str, u64),
+    #[values(("evaluator.c", 97404), ("avl.c", 467878))] program: (&str, u64),
 ) {
     let (source, result) = program;
     let build = Build::new(triple);
@@ -106,7 +106,7 @@ fn no_flag_raises_a_false_alarm(
 #[case(X86_64, "-fpic -mtls-dialect=gnu2")]
 #[case(X86_64, "-fpic -mcmodel=large")]
 #[case(ARM64, "-fno-pic -fno-asynchronous-unwind-tables -fno-unwind-tables")]
-#[case(ARM64, "-fpic -mbranch-protection=standard")]
+#[case(ARM64, "-fpic -mbranch-protection=standard -fstack-protector-all")]
 #[case(ARM64, "-fpic -mcmodel=tiny")]
 #[case(ARM64, "-fno-pic -mcmodel=large -ftls-model=local-exec")]
 #[case(A32, "-fno-pic -mtp=soft")]
@@ -141,6 +141,18 @@ fn linked_files_are_loaded(#[values(X86_64, ARM64, A32, THUMB)] triple: &'static
         let run = build.passes(&format!("{files} {START}"));
         assert_eq!(run["safepoints"]["reached"], 8, "{files}");
     }
+}
+
+#[rstest]
+fn a_variable_that_no_file_defines_is_named(#[values(X86_64, ARM64, THUMB)] triple: &'static str) {
+    let build = Build::new(triple);
+    build.program("-fpic").run(
+        r#"echo 'long bump(long by) { return by; }' | clang-19 --target=$T -c -xc - -o bump.o"#,
+    );
+    let report = build.jitrig(&format!("check start.o bump.o tree.o {START}"));
+    report
+        .exits(2)
+        .says("a variable that no file defines: `scale`");
 }
 
 #[test]
