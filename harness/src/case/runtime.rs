@@ -39,7 +39,7 @@ impl Case {
         }
         let mut image = objects::empty_image(files)?;
         let mut supplied: Vec<&str> = StandardRuntime::names().collect();
-        let mut wanted = vec![self.entry.as_str()];
+        let mut wanted = self.entries();
         if let Some(description) = description {
             description.define_data(&mut image)?;
             supplied.extend(description.names());

@@ -20,6 +20,11 @@ pub(crate) trait Runtime {
         Tagging::default()
     }
 
+    /// A copy in the same state, which checking a patch needs in order to go back.
+    fn fork(&self) -> Option<Box<dyn Runtime>> {
+        None
+    }
+
     /// Sets up the first call, with `guest.machine.call`.
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt>;
 

@@ -68,6 +68,10 @@ impl StandardRuntime {
 }
 
 impl Runtime for StandardRuntime {
+    fn fork(&self) -> Option<Box<dyn Runtime>> {
+        Some(Box::new(self.clone()))
+    }
+
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
         guest.machine.call(self.entry, &self.args);
         Ok(())

@@ -212,6 +212,31 @@ fn patched_code_that_crashes_by_itself_is_not_torn() {
 }
 
 #[test]
+fn every_schedule_runs_a_described_runtime_s_initialisers() {
+    let asm = arm64_loop(2, "site: bl old") + "; prepare: mov x0, #7; ret";
+    let patch =
+        format!("{RETARGET}\n[runtime]\ninit = ['prepare']\n[expect]\nresult = 4\npatched = 8");
+    let run = only_run(&run("arm64", &asm, &patch).exits(0));
+    assert_eq!(run["schedules"], 3);
+}
+
+#[rstest]
+#[case::one_site("site = 'site'\nsize = 12", "live-return")]
+#[case::two_sites(
+    "extents = [{ at = 'site', size = 4 }, { at = 'site+8', size = 4 }]",
+    ""
+)]
+fn a_safepoint_may_lie_between_sites_but_not_in_one(#[case] extents: &str, #[case] expected: &str) {
+    let asm = "entry: push {r4, lr}; site: mov r4, #1; bl gc_poll; add r0, r4, #10; pop {r4, pc}";
+    let steps =
+        "{ write = 'site', asm = 'mov r4, #2' }, { write = 'site+8', asm = 'add r0, r4, #20' }";
+    let patch = format!(
+        "{extents}\nthreads = 'stopped'\nsteps = [{steps}, {{ flush = 'site', size = 12 }}]"
+    );
+    assert_eq!(kinds(&run("arm", asm, &patch)), expected);
+}
+
+#[test]
 fn the_maps_of_the_patched_code_are_checked() {
     let asm = "entry: str x30, [sp, #-16]!; bl gc_poll; polled: site: nop; ldr x30, [sp], #16; mov x0, #0; ret";
     let record = "\n[[safepoint]]\nat = 'polled'\nframe = 16\nreturn_address = 'sp+0'";

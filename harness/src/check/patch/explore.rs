@@ -212,10 +212,10 @@ impl Explorer<'_, '_, '_> {
         }
         let behaviour = self.land_at_once()?;
         // A safepoint between two extents is where a VM means to patch them.
-        let is_inside = (model.patch.extent_at(address)).is_some_and(|e| e.start < address);
-        let is_between = !is_inside && !holds_data && behaviour.ending.is_return();
+        let around = (model.patch.extent_at(address)).filter(|extent| extent.start < address);
+        let is_between = around.is_none() && !holds_data && behaviour.ending.is_return();
         if !is_between && !self.is_allowed(&behaviour) {
-            let kind = match is_inside && model.survey.old.returns.contains_key(&address) {
+            let kind = match around.is_some_and(|extent| model.rewrites_code_in(extent)) {
                 true => Kind::LiveReturn,
                 false => Kind::TornPatch,
             };

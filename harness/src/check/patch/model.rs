@@ -64,6 +64,11 @@ impl<'a> Model<'a> {
         !self.order.unseen(&self.nothing, range).is_empty()
     }
 
+    pub fn rewrites_code_in(&self, range: &Range<u64>) -> bool {
+        let atoms = self.order.unseen(&self.nothing, range);
+        atoms.into_iter().any(|atom| self.order.atoms[atom].is_code)
+    }
+
     /// Whether all that `view` lacks is data that nothing uses, such as the patcher's own lock.
     pub fn has_all_that_matters(&self, view: &View) -> bool {
         let mut unseen = self

@@ -58,6 +58,7 @@ pub(super) struct Calls {
 pub(super) struct Snapshot {
     machine: machine::Snapshot,
     heap: Heap,
+    runtime: Box<dyn Runtime>,
     calls: Calls,
     work: u64,
 }
@@ -143,6 +144,10 @@ impl Snapshot {
     }
 }
 
+fn fork(runtime: &dyn Runtime) -> Result<Box<dyn Runtime>> {
+    (runtime.fork()).ok_or_else(|| Error::new("a patch cannot be checked under this runtime"))
+}
+
 impl<'a> Runner<'a> {
     fn new(image: &'a Image, new_runtime: NewRuntime<'a>, plan: &'a Plan) -> Result<Self> {
         let mut runtime = new_runtime();
@@ -157,6 +162,7 @@ impl<'a> Runner<'a> {
     }
 
     fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.runtime = fork(&*snapshot.runtime)?;
         self.guest.frames_rewritten();
         self.guest.heap.clone_from(&snapshot.heap);
         self.guest.machine.restore(&snapshot.machine)
@@ -323,6 +329,7 @@ impl<'a> Thread<'a> {
         Ok(Snapshot {
             machine,
             heap: self.watched.guest.heap.clone(),
+            runtime: fork(&*self.watched.runtime)?,
             calls: self.calls.clone(),
             work: self.work,
         })

@@ -309,6 +309,10 @@ fn crash(guest: &Guest, import: usize, Unmapped(address): Unmapped) -> Halt {
 }
 
 impl Runtime for DescribedRuntime {
+    fn fork(&self) -> Option<Box<dyn Runtime>> {
+        Some(Box::new(self.clone()))
+    }
+
     fn tagging(&self) -> Tagging {
         self.model.tagging.clone()
     }

@@ -206,6 +206,10 @@ fn add_globals(image: &Image, list: u64, globals: &mut Vec<u64>) -> Option<()> {
 }
 
 impl Runtime for OcamlRuntime {
+    fn fork(&self) -> Option<Box<dyn Runtime>> {
+        Some(Box::new(self.clone()))
+    }
+
     fn tagging(&self) -> Tagging {
         Tagging {
             references: vec![Tag { mask: 1, value: 0 }],
