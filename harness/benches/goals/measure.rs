@@ -1,0 +1,53 @@
+//! Times commands and takes their peak memory.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub seconds: f64,
+    /// The peak resident memory of the largest process.
+    pub bytes: f64,
+}
+
+pub fn write(folder: &Path, name: &str, text: &str) -> PathBuf {
+    std::fs::create_dir_all(folder).unwrap();
+    std::fs::write(folder.join(name), text).unwrap();
+    folder.join(name)
+}
+
+/// A run that does not pass ends the benchmark.
+pub fn jitrig(path: &Path, flags: &[&str]) -> Usage {
+    let mut command = Command::new("/usr/bin/time");
+    command
+        .args(["-f", "%M", env!("CARGO_BIN_EXE_jitrig"), "run"])
+        .arg(path)
+        .args(flags);
+    let start = Instant::now();
+    let output = command.stdout(Stdio::null()).output().unwrap();
+    let seconds = start.elapsed().as_secs_f64();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?}: {errors}");
+    Usage {
+        seconds,
+        bytes: errors.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0,
+    }
+}
+
+pub fn best_of(times: usize, measure: impl Fn() -> Usage) -> Usage {
+    (0..times)
+        .map(|_| measure())
+        .min_by(|a, b| a.seconds.total_cmp(&b.seconds))
+        .unwrap()
+}
+
+/// The shortest of three timings.
+pub fn seconds(mut work: impl FnMut()) -> f64 {
+    let once = |_| {
+        let start = Instant::now();
+        work();
+        start.elapsed().as_secs_f64()
+    };
+    (0..3).map(once).fold(f64::MAX, f64::min)
+}
