@@ -76,3 +76,5 @@ let objects n =
   let forced = List.concat_map Lazy.force (delayed @ delayed) in
   Gc.minor ();
   List.fold_left mix counter#total forced
+
+let entry n = List.fold_left (fun acc f -> mix acc (f n)) 0 [ lists; maps; interpreter; tables; texts; objects ]

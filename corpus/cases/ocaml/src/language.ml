@@ -102,3 +102,7 @@ let polymorphic n =
   let value k = (upto k, "text", [| float_of_int k; 1.5 |], Box { w = k; h = 2 }, Int64.of_int k) in
   let order = map (fun k -> (k + 1) * compare (value k) (value 3)) (upto n) in
   sum order + (if value n = value n then 100 else 0) + (hash 10 100 0 (value n) mod 1000)
+
+let entry n =
+  [ variants; records; globals; partial; wide; infix; exceptions; arrays; floats; polymorphic ]
+  |> fold (fun acc f -> ((acc * 31) + f n) mod 100_003) 0
