@@ -5,5 +5,7 @@ mod support;
 mod corpus;
 mod llvm;
 mod maps;
+mod ocaml;
 mod patches;
+mod runtimes;
 mod sequences;

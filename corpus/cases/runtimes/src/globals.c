@@ -6,6 +6,7 @@ struct node { node next; long value; };
 extern struct { long step; node list; } thread;
 node constants[2];
 void GC *gc_alloc(long ref_fields, long raw_bytes);
+void gc_poll(void);
 long rt_thread_id(void);
 
 void init_module(void) {
@@ -24,6 +25,7 @@ long entry(long n) {
         first->next = (node)rest;
         thread.list = first;
     }
+    gc_poll();
     long sum = 0;
     for (node list = thread.list; list; list = list->next) sum += list->value;
     return sum;

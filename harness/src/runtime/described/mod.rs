@@ -50,6 +50,8 @@ pub(crate) struct DescribedRuntime {
     origins: Vec<Origin>,
     origin_indices: FxHashMap<Origin, u64>,
     calls: usize,
+    /// The object that was allocated since the last safepoint.
+    newest: Option<Object>,
     /// What a move could not read, and where: the run ends there.
     unreadable: Cell<Option<(Option<usize>, u64)>>,
 }
@@ -71,6 +73,7 @@ impl DescribedRuntime {
             origins: Vec::new(),
             origin_indices: FxHashMap::default(),
             calls: 0,
+            newest: None,
             unreadable: Cell::new(None),
         })
     }
@@ -85,8 +88,20 @@ impl DescribedRuntime {
         Ok(())
     }
 
+    /// Reads what a move would. A mistake that showed only in moves would be blamed on the maps.
+    fn try_description(&mut self, guest: &Guest) {
+        let memory = guest.machine.memory();
+        if let Some(object) = self.newest.take() {
+            self.fields(memory, &object, &mut Vec::new());
+        }
+        if guest.visits() == 0 {
+            self.global_roots(memory, &mut Vec::new());
+        }
+    }
+
     /// Lets every object move, keeping the references among `inputs` valid.
-    fn safepoint(&self, guest: &mut Guest, inputs: &mut [u64]) -> Result<(), Halt> {
+    fn safepoint(&mut self, guest: &mut Guest, inputs: &mut [u64]) -> Result<(), Halt> {
+        self.try_description(guest);
         let is_reference = |word: u64| {
             matches!(
                 guest.heap.classify(guest.machine.memory(), word),
@@ -160,7 +175,9 @@ impl DescribedRuntime {
                 self.origins.len() as u64 - 1
             });
         let header = self.model.tagging.header;
-        Ok(guest.allocate(size.saturating_add(header), layout)? + header)
+        let start = guest.allocate(size.saturating_add(header), layout)?;
+        self.newest = guest.heap.object(start).copied();
+        Ok(start + header)
     }
 }
 
