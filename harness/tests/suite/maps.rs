@@ -1,14 +1,15 @@
 //! `jitrig maps`.
 
+use std::process::Command;
+
 use rstest::rstest;
 use serde_json::json;
 
-use crate::support::{corpus, folder_with, jitrig, jitrig_in};
+use crate::support::{corpus, folder_with, jitrig, jitrig_in, output};
 
 #[test]
 fn a_record_is_printed_after_its_call() {
-    let output = jitrig(["maps", "llvm/obj/alloca_root-arm64.o"]).exits(0);
-    output
+    (jitrig(["maps", "llvm/obj/alloca_root-arm64.o"]).exits(0))
         .says("bl gc_poll\n   +0x24  > statepoint  id 1; frame 32; roots sp+8\n")
         .says("1 function with maps, 2 records, 0 problems");
 }
@@ -51,6 +52,16 @@ fn verify_finds_the_one_miscompile_in_the_corpus() {
         function["problems"][0]["message"],
         "the root sp-4 lies outside the frame of 24 bytes, below sp"
     );
+}
+
+#[test]
+fn a_class_file_s_frames_are_printed() {
+    let source = "class A { static int f(String s) { return s == null ? 0 : 1; } }";
+    let folder = folder_with(&[("A.java", source)]);
+    output(Command::new("javac").arg("A.java").current_dir(&folder)).exits(0);
+    (jitrig_in(folder.path(), ["maps", "A.class"]).exits(0))
+        .says("> frame  instruction ireturn; locals java/lang/String; stack int")
+        .says("1 function with maps, 2 records, 0 problems");
 }
 
 #[rstest]

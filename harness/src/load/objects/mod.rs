@@ -54,15 +54,7 @@ impl Default for Options<'_> {
     fn default() -> Self {
         Options {
             wanted: &["entry"],
-            supplied: &[
-                "gc_alloc",
-                "gc_poll",
-                "flush_icache",
-                "__clear_cache",
-                "memcpy",
-                "memmove",
-                "memset",
-            ],
+            supplied: &[],
         }
     }
 }
@@ -76,10 +68,10 @@ impl ObjectFile {
     }
 }
 
-/// Links `files` into a new image. Errors name the file.
+/// Links `files` into a new image, with no runtime in mind. Errors name the file.
 pub(crate) fn load(files: &[ObjectFile]) -> Result<Image> {
     let mut image = empty_image(files)?;
-    link_into(&mut image, files)?;
+    link_with(&mut image, files, Options::default())?;
     Ok(image)
 }
 
@@ -88,11 +80,6 @@ pub(crate) fn empty_image(files: &[ObjectFile]) -> Result<Image> {
     let mut image = Image::new(Inputs::parse(files)?.isa()?);
     image.rules = llvm::RULES;
     Ok(image)
-}
-
-/// [`link_with`] the default options.
-pub(crate) fn link_into(image: &mut Image, files: &[ObjectFile]) -> Result<()> {
-    link_with(image, files, Options::default())
 }
 
 /// Adds `files` at the image's free address. A name that they leave undefined is the image's
