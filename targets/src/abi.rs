@@ -9,6 +9,7 @@ impl Reg {
     pub const LIMIT: usize = 32;
 
     /// The number, for indexing a register file.
+    #[inline]
     pub const fn index(self) -> usize {
         self.0 as usize
     }
@@ -23,36 +24,49 @@ impl RegSet {
     pub const EMPTY: RegSet = RegSet(0);
 
     /// The registers from `first` to `last`, both included.
+    #[inline]
     pub const fn span(first: u8, last: u8) -> RegSet {
         RegSet((u32::MAX >> (31 - last)) & (u32::MAX << first))
     }
 
     /// This set and `reg`.
+    #[inline]
     pub const fn with(self, reg: Reg) -> RegSet {
         RegSet(self.0 | 1 << reg.0)
     }
 
     /// This set without `reg`.
+    #[inline]
     pub const fn without(self, reg: Reg) -> RegSet {
         RegSet(self.0 & !(1 << reg.0))
     }
 
     /// The registers in either set.
+    #[inline]
     pub const fn union(self, other: RegSet) -> RegSet {
         RegSet(self.0 | other.0)
     }
 
+    /// The registers in both sets.
+    #[inline]
+    pub const fn and(self, other: RegSet) -> RegSet {
+        RegSet(self.0 & other.0)
+    }
+
     /// The registers that are not in `other`.
+    #[inline]
     pub const fn minus(self, other: RegSet) -> RegSet {
         RegSet(self.0 & !other.0)
     }
 
     /// Whether `reg` is a member.
+    #[inline]
     pub const fn contains(self, reg: Reg) -> bool {
         self.0 >> reg.0 & 1 != 0
     }
 
     /// The members, lowest number first.
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = Reg> {
         let mut rest = self.0;
         std::iter::from_fn(move || {
@@ -64,6 +78,7 @@ impl RegSet {
 }
 
 impl FromIterator<Reg> for RegSet {
+    #[inline]
     fn from_iter<I: IntoIterator<Item = Reg>>(regs: I) -> Self {
         regs.into_iter().fold(RegSet::EMPTY, RegSet::with)
     }
@@ -102,11 +117,13 @@ pub struct Abi {
 
 impl Abi {
     /// Every general register, sp included.
+    #[inline]
     pub fn registers(&self) -> RegSet {
         RegSet::span(0, self.names.len() as u8 - 1)
     }
 
     /// What a C function may change.
+    #[inline]
     pub fn caller_saved(&self) -> RegSet {
         self.registers().minus(self.callee_saved).without(self.sp)
     }
@@ -138,11 +155,13 @@ impl Abi {
     }
 
     /// `value` cut to a word.
+    #[inline]
     pub fn truncate(&self, value: u64) -> u64 {
         value & (u64::MAX >> (64 - 8 * self.word))
     }
 
     /// A word read as a signed number.
+    #[inline]
     pub fn signed(&self, value: u64) -> i64 {
         let spare = 64 - 8 * self.word;
         (value << spare) as i64 >> spare

@@ -39,12 +39,14 @@ impl Isa {
     }
 
     /// Bytes in a pointer.
+    #[inline]
     pub fn word(self) -> u64 {
         self.abi().word
     }
 
     /// The registers and the platform's C convention.
     #[doc(hidden)]
+    #[inline]
     pub fn abi(self) -> &'static Abi {
         match self {
             Isa::Arm => &arm::registers::ABI,

@@ -86,7 +86,7 @@ pub(crate) fn word(guest: &Guest, word: u64) -> String {
         "nothing yet".into()
     } else if guest.heap.is_heap_like(word) {
         "a stale address".into()
-    } else if let Some(reg) = guest.entry_register_holding(word) {
+    } else if let Some(reg) = guest.register_filled_with(word) {
         format!("the harness's {}", register(guest.image.isa.abi(), reg))
     } else if guest.image.symbols.function_at(word).is_some() {
         guest.image.symbols.describe(word)

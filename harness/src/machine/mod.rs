@@ -13,7 +13,7 @@ mod stepping;
 
 use std::time::Instant;
 
-use jitrig_targets::{Instruction, Isa, Reg, RegSet};
+use jitrig_targets::{Abi, Instruction, Isa, Reg, RegSet};
 use unicorn_engine::{UcHookId, uc_error};
 
 use crate::error::Result;
@@ -102,6 +102,7 @@ impl Limits {
 /// Cheap to make: engines are pooled per thread.
 pub(crate) struct Machine {
     isa: Isa,
+    abi: &'static Abi,
     /// `None` only while the machine is dropped.
     parts: Option<(Rig, Engine)>,
     /// A copy of the engine's; `changed` are written back before it runs.
@@ -118,6 +119,7 @@ impl Machine {
         let abi = image.isa.abi();
         let mut machine = Machine {
             isa: image.isa,
+            abi,
             parts: Some(Rig::acquire(image.isa)?),
             registers: [0; Reg::LIMIT],
             changed: abi.registers(),
@@ -228,9 +230,7 @@ impl Machine {
 
     /// The instruction at `address`, which is odd for Thumb.
     pub fn instruction_at(&self, address: u64) -> Option<Instruction> {
-        let bytes = self
-            .memory()
-            .bytes_up_to(address & !self.isa.abi().mode_bit, 16);
+        let bytes = self.memory().bytes_up_to(address & !self.abi.mode_bit, 16);
         jitrig_targets::decode(self.isa, bytes, address)
     }
 
@@ -246,12 +246,21 @@ impl Machine {
 
     #[inline]
     pub fn set_reg(&mut self, reg: Reg, value: u64) {
-        self.registers[reg.index()] = self.isa.abi().truncate(value);
-        self.changed = self.changed.with(reg);
+        let value = self.abi.truncate(value);
+        if std::mem::replace(&mut self.registers[reg.index()], value) != value {
+            self.changed = self.changed.with(reg);
+        }
     }
 
     pub fn set_registers(&mut self, values: &[(Reg, u64)]) {
         (values.iter()).for_each(|&(reg, value)| self.set_reg(reg, value));
+    }
+
+    /// The registers that do not hold the value that `others` has for them.
+    #[inline]
+    pub fn registers_unlike(&self, others: &Registers) -> RegSet {
+        let pairs = self.registers.iter().zip(others).rev();
+        RegSet(pairs.fold(0, |set, (own, other)| set << 1 | u32::from(own != other)))
     }
 
     /// The next instruction's address, odd for Thumb.
@@ -290,7 +299,7 @@ impl Machine {
 
     /// Prepares a call by the C convention that ends in [`Event::Returned`].
     pub fn call(&mut self, function: u64, args: &[u64]) {
-        let abi = self.isa.abi();
+        let abi = self.abi;
         let (in_registers, on_stack) = args.split_at(args.len().min(abi.args.len()));
         for (&reg, &value) in abi.args.iter().zip(in_registers) {
             self.set_reg(reg, value);
@@ -315,7 +324,7 @@ impl Machine {
     /// Where the function that was just entered will return to.
     #[inline]
     pub fn return_address(&self) -> Option<u64> {
-        let abi = self.isa.abi();
+        let abi = self.abi;
         abi.link
             .map(|link| self.reg(link))
             .or_else(|| self.memory().word(self.reg(abi.sp)))
@@ -324,7 +333,7 @@ impl Machine {
     /// Returns from the function that was just entered. `None` if sp points nowhere.
     #[inline]
     pub fn leave_function(&mut self) -> Option<()> {
-        let abi = self.isa.abi();
+        let abi = self.abi;
         self.pc = self.return_address()?;
         if abi.link.is_none() {
             self.set_reg(abi.sp, self.reg(abi.sp).wrapping_add(abi.word));
@@ -370,7 +379,7 @@ impl Machine {
         engine::transfer(
             self.uc(),
             Transfer::FromEngine,
-            self.isa.abi().registers(),
+            self.abi.registers(),
             &mut registers,
         );
         self.registers = registers;

@@ -39,10 +39,8 @@ impl From<Finding> for Halt {
     }
 }
 
-/// What registers hold on entry, plus their number; no program computes these.
-const CANARY: u64 = 0x0ca1_1ee5_7ca1_1e00;
-/// What an import leaves in the registers that it clobbers, plus their number.
-const JUNK: u64 = 0x0c10_bbe2_7c10_bb00;
+/// With a register's number, what it holds on entry and after an import has clobbered it.
+const FILLER: u64 = 0x0ca1_1ee5_7ca1_1e00;
 /// The guest work that a call to the host counts as, so that a loop of them ends in good time.
 const IMPORT_WORK: u64 = 400;
 
@@ -59,6 +57,7 @@ pub(crate) struct Guest<'a> {
     /// The registers on entry to the call in progress, with sp as it must be after the return.
     pub(super) entry: Registers,
     entry_pc: u64,
+    pub(super) filler: Registers,
     /// Calls to imports so far, and the last one: its index and return address.
     pub(super) import_calls: u64,
     last_import: (usize, u64),
@@ -73,11 +72,13 @@ impl<'a> Guest<'a> {
         let tagging = runtime.tagging();
         let fill = tagging.tagged(machine.memory().stack_fill());
         machine.memory_mut().set_stack_fill(fill);
+        let filler: Registers =
+            std::array::from_fn(|n| abi.truncate(tagging.tagged(FILLER + 8 * n as u64)));
         for reg in abi.registers().without(abi.sp).iter() {
-            machine.set_reg(reg, tagging.tagged(CANARY + 8 * u64::from(reg.0)));
+            machine.set_reg(reg, filler[reg.index()]);
         }
         for n in abi.callee_saved_doubles.clone() {
-            machine.set_double(n, CANARY + u64::from(n));
+            machine.set_double(n, FILLER + u64::from(n));
         }
         machine.set_registers(&image.registers);
         Ok(Guest {
@@ -90,6 +91,7 @@ impl<'a> Guest<'a> {
             visitor: Visitor::default(),
             entry: [0; Reg::LIMIT],
             entry_pc: 0,
+            filler,
             import_calls: 0,
             last_import: (0, 0),
             last_clobbering_call: (0, 0),
@@ -185,7 +187,7 @@ impl<'a> Guest<'a> {
             self.machine.reg(*reg) != before && !self.heap.is_heap_like(before)
         };
         let follows_c = convention.callee_saved == abi.callee_saved;
-        let double = |n: &u8| follows_c && self.machine.double(*n) != CANARY + u64::from(*n);
+        let double = |n: &u8| follows_c && self.machine.double(*n) != FILLER + u64::from(*n);
         let register = convention
             .callee_saved
             .with(abi.sp)
@@ -334,14 +336,15 @@ impl<'a> Guest<'a> {
     pub fn clobber(&mut self, registers: RegSet) {
         // A reference that the map omitted is left as the visit left it, and so is named if used.
         let omitted = std::mem::take(&mut self.visitor.omitted_registers);
-        for reg in self
+        let clobbered = self
             .plan
             .clobbered(self.import_calls, registers)
-            .minus(omitted)
+            .minus(omitted);
+        for reg in clobbered
+            .and(self.machine.registers_unlike(&self.filler))
             .iter()
         {
-            self.machine
-                .set_reg(reg, self.heap.tagging.tagged(JUNK + 8 * u64::from(reg.0)));
+            self.machine.set_reg(reg, self.filler[reg.index()]);
         }
         let sp = self.machine.reg(self.image.convention.sp);
         self.machine.memory_mut().spoil_stack_below(sp);
@@ -388,12 +391,9 @@ impl<'a> Guest<'a> {
         self.visitor.forget_frames();
     }
 
-    /// The register that the harness gave this made-up value at the start.
-    pub fn entry_register_holding(&self, word: u64) -> Option<Reg> {
-        let abi = self.image.isa.abi();
-        abi.registers().iter().find(|reg| {
-            abi.truncate(self.heap.tagging.tagged(CANARY + 8 * u64::from(reg.0))) == word
-        })
+    /// The register that the harness fills with this made-up value.
+    pub fn register_filled_with(&self, word: u64) -> Option<Reg> {
+        (self.image.isa.abi().registers().iter()).find(|reg| self.filler[reg.index()] == word)
     }
 
     /// Safepoint visits so far.

@@ -15,6 +15,8 @@ const MAX_OBJECTS: usize = 8 << 20;
 const CARD: u64 = 64;
 /// Unmapped addresses between the heap's old pages and its new ones.
 const GUARD: u64 = 4 * PAGE;
+/// How far outside the heap a word still counts as pointing to it. Old pages are farther off.
+const BIAS: u64 = GUARD - PAGE;
 /// What lies between objects, so that a stray load gets neither zero nor a neighbour's value.
 const GAP_FILL: u64 = 0x0bad_6a95_7bad_6a94;
 
@@ -198,18 +200,20 @@ impl Heap {
         ))
     }
 
-    /// Whether a word, tagged or not, points into the heap as it is now.
+    /// Whether a word, tagged or not, points into the heap as it is now, or a little outside it as
+    /// a biased pointer may.
     #[inline]
     pub(super) fn is_current(&self, word: u64) -> bool {
-        self.used
-            .contains(&self.tagging.address(word).unwrap_or(word))
+        let near = self.used.start - BIAS..self.used.end + BIAS;
+        near.contains(&self.tagging.address(word).unwrap_or(word))
     }
 
     /// Whether a word, tagged or not, points to where the heap is, was or is mirrored.
     #[inline]
     pub fn is_heap_like(&self, word: u64) -> bool {
         let address = self.tagging.address(word).unwrap_or(word);
-        self.ring.contains(&address) || self.ring.contains(&address.wrapping_sub(self.mirror))
+        let ring = self.ring.start - BIAS..self.ring.end + BIAS;
+        ring.contains(&address) || ring.contains(&address.wrapping_sub(self.mirror))
     }
 
     #[inline]

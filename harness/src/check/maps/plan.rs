@@ -44,7 +44,7 @@ pub(super) enum Experiment {
     /// Moves with every suspect kept valid, and with the nth way of giving a derived pointer that
     /// lies outside every object another base.
     Rebase(usize),
-    /// Moves nothing. Lists the unlisted words that look like no address, and spoils one of them.
+    /// Moves nothing. Lists the unlisted words that point into no object, and spoils one of them.
     Spoil(Option<usize>),
 }
 
@@ -71,7 +71,7 @@ impl Plan {
         let (last, only) = self.last_clobber;
         match call.cmp(&last) {
             std::cmp::Ordering::Less => registers,
-            std::cmp::Ordering::Equal => RegSet(registers.0 & only.0),
+            std::cmp::Ordering::Equal => registers.and(only),
             std::cmp::Ordering::Greater => RegSet::EMPTY,
         }
     }

@@ -238,7 +238,7 @@ impl Guest<'_> {
         Some(suspect)
     }
 
-    /// The unlisted registers and stack words, other than those that look like heap addresses.
+    /// The unlisted registers and stack words, other than those that point into objects.
     fn plain_words(&self, frames: &[Frame]) -> Vec<Suspect> {
         let (abi, sp) = (self.image.isa.abi(), self.image.convention.sp);
         let registers = abi
@@ -256,7 +256,7 @@ impl Guest<'_> {
                 .is_err()
                 && self
                     .read(*place)
-                    .is_some_and(|word| !self.heap.is_heap_like(word))
+                    .is_some_and(|word| self.heap.target(word).is_none())
         };
         let suspect = |place: Place| {
             let (index, location) = owner(self, frames, place)?;

@@ -322,7 +322,8 @@ impl Guest<'_> {
             .iter()
             .map_while(|entry| entry.place.register())
             .collect();
-        let unlisted = self.image.isa.abi().registers().minus(listed);
+        let written = self.machine.registers_unlike(&self.filler);
+        let unlisted = self.image.isa.abi().registers().and(written).minus(listed);
         let omitted = |reg: &Reg| self.heap.is_heap_like(self.machine.reg(*reg));
         self.visitor.omitted_registers = unlisted.iter().filter(omitted).collect();
     }
