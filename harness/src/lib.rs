@@ -13,6 +13,7 @@ mod load;
 mod machine;
 mod maps;
 mod number;
+mod output;
 mod report;
 mod runtime;
 mod suite;

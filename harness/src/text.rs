@@ -26,6 +26,11 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
+/// [`printable`], and on one line.
+pub(crate) fn one_line(text: &str) -> String {
+    printable(text).replace('\n', "\\n").replace('\t', "\\t")
+}
+
 /// `"1 visit"`, `"2 visits"`.
 pub(crate) fn count(n: u64, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Integer;
+use super::runs::KnownFailure;
 use crate::error::{Error, Result, bail};
 use crate::image::Image;
 use crate::report::{Finding, Kind, Outcome, Run, Status};
@@ -23,6 +24,7 @@ pub(crate) struct Expect {
     /// The run is an error if it reaches fewer safepoints.
     #[serde(default)]
     safepoints: u64,
+    pub known_failure: Option<KnownFailure>,
 }
 
 /// A result as a case writes it: a number, a boolean or a string.

@@ -3,6 +3,7 @@
 pub(crate) mod document;
 mod expect;
 mod patch;
+mod runs;
 mod runtime;
 mod safepoints;
 mod sequence;
@@ -16,14 +17,15 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::check::maps::{self, Gc};
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Context, Result, bail};
 use crate::image::Image;
 use crate::load::objects;
 use crate::machine::{DEFAULT_BUDGET, Limits};
-use crate::report::{Outcome, Run};
+use crate::report::Outcome;
 use crate::runtime::Runtime;
 use crate::{Isa, load};
 pub(crate) use document::{Integer, OneOrMany};
+pub(crate) use runs::{Planned, plan, run};
 pub(crate) use source::{Origin, Source};
 
 /// The version of the case format that this build writes, and the newest that it reads.
@@ -106,53 +108,6 @@ impl Settings {
     pub fn selects(&self, isa: Isa) -> bool {
         self.isas.is_empty() || self.isas.contains(&isa)
     }
-}
-
-/// Every run of the case in `source` that the settings select. Errors are runs too.
-pub(crate) fn run(source: &Source, settings: &Settings) -> Vec<Run> {
-    let refuse = |error| vec![Run::error(&source.name, None, &source.blame(error))];
-    let variants = match source.document().and_then(sweep::Sweep::of) {
-        Ok(variants) => variants,
-        Err(error) => return refuse(error),
-    };
-    let run_one = |(label, document)| {
-        let name = format!("{}{label}", source.name);
-        run_variant(
-            &Source {
-                name,
-                ..source.clone()
-            },
-            document,
-            settings,
-        )
-    };
-    variants.documents().flat_map(run_one).collect()
-}
-
-fn run_variant(
-    source: &Source,
-    document: Result<serde_json::Value>,
-    settings: &Settings,
-) -> Vec<Run> {
-    let refuse =
-        |isa: Option<Isa>, error: Error| Run::error(&source.name, isa, &source.blame(error));
-    let read = || -> Result<(Case, Vec<Isa>)> {
-        let case = Case::from_document(document?)?;
-        let isas = case.isas(source)?;
-        Ok((case, isas))
-    };
-    let (case, isas) = match read() {
-        Ok(read) => read,
-        Err(error) => return vec![refuse(None, error)],
-    };
-    let run_on = |isa: Isa| match case.outcome(isa, source, settings) {
-        Ok(outcome) => case.expect.judge(&source.name, isa, outcome),
-        Err(error) => refuse(Some(isa), error),
-    };
-    isas.into_iter()
-        .filter(|&isa| settings.selects(isa))
-        .map(run_on)
-        .collect()
 }
 
 impl Case {

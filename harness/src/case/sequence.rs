@@ -20,14 +20,15 @@ pub(super) struct Table {
     decoder: Option<String>,
     wrapping: Option<bool>,
     distance: Option<Integer>,
+    seed: Option<Integer>,
     asm: Option<String>,
     hex: Option<String>,
 }
 
 /// A sequence case has no entry to call, so the keys that describe one would be ignored.
 pub(super) fn refuse_other_keys(document: &serde_json::Value) -> Result<()> {
-    const KEYS: [&str; 7] = [
-        "format", "isa", "sequence", "expect", "asm", "hex", "object",
+    const KEYS: [&str; 8] = [
+        "format", "isa", "sequence", "expect", "asm", "hex", "object", "budget",
     ];
     let table = document
         .as_object()
@@ -101,7 +102,13 @@ impl Table {
         settings: &Settings,
     ) -> Result<Outcome> {
         let selection = self.selection(isa)?;
-        let (seed, limits) = (settings.seed.unwrap_or(0), case.limits(settings));
+        let (seed, limits) = (
+            settings
+                .seed
+                .or(self.seed.map(|seed| seed.0 as u64))
+                .unwrap_or(0),
+            case.limits(settings),
+        );
         let Some(name) = &self.decoder else {
             return selection.run(&BuiltIn, isa, seed, limits).at("sequence");
         };

@@ -19,7 +19,7 @@ pub(crate) struct Source {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Origin {
-    File(PathBuf),
+    File(#[serde(with = "any_path")] PathBuf),
     /// A path within the built-in corpus.
     BuiltIn(PathBuf),
     /// A case made in memory. Its paths are relative to `folder`.
@@ -45,6 +45,14 @@ impl Source {
                 document,
                 folder: PathBuf::new(),
             },
+        }
+    }
+
+    /// The case's own file, if it has one.
+    pub fn path(&self) -> Option<&Path> {
+        match &self.origin {
+            Origin::File(path) => Some(path),
+            _ => None,
         }
     }
 
@@ -97,4 +105,20 @@ fn built_in(path: &Path) -> Result<&'static [u8]> {
         }
     }
     jitrig_corpus::file(&direct).ok_or_else(|| Error::new("the built-in corpus has no such file"))
+}
+
+/// Serde refuses a path that is not UTF-8, but takes the same bytes as an `OsString`.
+mod any_path {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(deserializer).map(PathBuf::from)
+    }
 }

@@ -35,6 +35,11 @@ impl Sweep {
         Ok(Sweep { template, variants })
     }
 
+    /// The case of the variant at `index` in [`Sweep::documents`].
+    pub fn document(&self, index: usize) -> Result<Value> {
+        self.variants[index].apply(&self.template)
+    }
+
     /// Each variant, with what follows the case's name in a report.
     pub fn documents(&self) -> impl Iterator<Item = (String, Result<Value>)> {
         (self.variants.iter()).map(|values| (values.label(), values.apply(&self.template)))

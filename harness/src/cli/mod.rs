@@ -1,9 +1,15 @@
 //! The command line: one file for each command.
 
+mod completions;
 mod flags;
 mod maps;
+mod merge;
+mod outputs;
 mod run;
 mod sites;
+mod suite;
+mod typed;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -26,6 +32,10 @@ enum Command {
     Check(run::Check),
     Maps(maps::Maps),
     Sites(sites::Sites),
+    Merge(merge::Merge),
+    Completions(completions::Completions),
+    #[command(hide = true)]
+    Worker(worker::Worker),
 }
 
 impl Command {
@@ -34,6 +44,9 @@ impl Command {
         match self {
             Command::Run(command) => command.execute(),
             Command::Check(command) => command.execute(),
+            Command::Merge(command) => command.execute(),
+            Command::Completions(command) => command.execute(),
+            Command::Worker(command) => command.execute(),
             Command::Maps(command) => command.execute(),
             Command::Sites(command) => command.execute(),
         }

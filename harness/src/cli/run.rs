@@ -1,81 +1,118 @@
 //! `jitrig run` and `jitrig check`.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::flags::{CallFlags, Format, RunFlags, output_error};
-use crate::case::{self, Source};
-use crate::error::Result;
-use crate::report::{self, Summary};
+use super::flags::CallFlags;
+use super::outputs::warn;
+use super::suite::SuiteFlags;
+use super::typed::Typed;
+use crate::case::{OneOrMany, Source};
+use crate::error::{Result, bail};
+use crate::output;
+use crate::suite::bless::Bless;
+use crate::suite::cases::{Entry, Replay};
+use crate::suite::pool::Pool;
 use crate::suite::{discover, objects};
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  jitrig run                                  The built-in corpus
+  jitrig run cases --isa arm64 --gc move      A folder, moving every object at every safepoint
+  jitrig run cases --filter spill --list      The runs whose name has `spill`
+  jitrig run cases --html report.html --save failures
+  jitrig run cases --shard 2/4 --format json > 2.json
+
+Exit code: 0 if every run went as expected, 1 if one failed, 2 if something could not be checked.";
+
+const CHECK_EXAMPLES: &str = "\
+Examples:
+  jitrig check tree.o --arg 10 --expect 2047      Call entry(10), which must return 2047
+  jitrig check main.o libvm.a --entry start       Link the files, then call start()
+  jitrig check vm.o --runtime vm.runtime.toml     With your own allocator's names and tags
+  jitrig check build/*.o --junit report.xml       One run for each file that defines the entry
+
+Exit code: 0 if nothing was found, 1 on a finding, 2 if something could not be checked.";
 
 /// Run case files, and folders of them; with no path, the built-in corpus
 #[derive(Args)]
+#[command(after_help = RUN_EXAMPLES)]
 pub(super) struct Run {
+    /// Case files, and folders to search for .toml and .json files
+    #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// First rewrite the [expect] of each failing case to say what happens
+    #[arg(long, requires = "paths", conflicts_with_all = ["list", "shard"])]
+    bless: bool,
     #[command(flatten)]
     suite: SuiteFlags,
 }
 
 /// Check a compiler's output with no case file
 #[derive(Args)]
+#[command(after_help = CHECK_EXAMPLES)]
 pub(super) struct Check {
     /// Objects, archives, executables or shared objects
-    #[arg(required = true)]
+    #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
-    call: CallFlags,
+    call: Typed<CallFlags>,
     #[command(flatten)]
     suite: SuiteFlags,
 }
 
-#[derive(Args)]
-struct SuiteFlags {
-    #[command(flatten)]
-    run: RunFlags,
-    #[arg(long, default_value = "text", ignore_case = true)]
-    format: Format,
-}
-
 impl Run {
     pub fn execute(self) -> Result<u8> {
-        self.suite.execute(discover::cases(&self.paths))
+        if self.bless {
+            self.bless()?;
+        }
+        self.suite.execute(|| discover::cases(&self.paths))
+    }
+
+    fn bless(&self) -> Result<()> {
+        let job = Bless {
+            settings: self.suite.run.flags.settings(),
+            filter: self.suite.filter(),
+        };
+        let sources = discover::cases(&self.paths).map(|entry| entry.source);
+        let mut pool = Pool::new(&job, sources, self.suite.jobs())?;
+        for finished in pool.by_ref() {
+            let name = &finished.input.name;
+            match (finished.output, finished.input.path()) {
+                (Ok(Some(text)), Some(path)) => {
+                    output::replace(path, |out| out.write_all(text.as_bytes()))?;
+                    warn(&format!("blessed {name}"));
+                }
+                (Err(cause), _) => warn(&format!("warning: cannot bless {name}: {cause}")),
+                (Ok(_), _) => {}
+            }
+        }
+        match pool.stopped() {
+            Some(reason) => bail!("not every case was blessed: {reason}"),
+            None => Ok(()),
+        }
     }
 }
 
 impl Check {
     pub fn execute(self) -> Result<u8> {
-        self.suite
-            .execute(objects::cases(&self.files, &self.call.call()).into_iter())
+        let sources = objects::cases(&self.files, &self.call.flags.call());
+        let entries = sources.into_iter().map(|source| self.entry(source));
+        let entries = entries.collect::<Result<Vec<_>>>()?;
+        self.suite.execute(|| entries.iter().cloned())
     }
-}
 
-impl SuiteFlags {
-    fn execute(&self, sources: impl Iterator<Item = Source>) -> Result<u8> {
-        let (settings, mut out) = (self.run.settings(), anstream::stdout().lock());
-        let (mut summary, mut runs) = (Summary::default(), Vec::new());
-        for run in sources.flat_map(|source| case::run(&source, &settings)) {
-            summary.count(run.status);
-            match self.format {
-                Format::Text => report::text::write_run(&mut out, &run).map_err(output_error)?,
-                Format::Json => runs.push(run),
-            }
-        }
-        match self.format {
-            Format::Text => writeln!(
-                out,
-                "{} passed, {} failed, {} errors",
-                summary.passed, summary.failed, summary.errors
-            ),
-            Format::Json => writeln!(
-                out,
-                "{:#}",
-                serde_json::json!({ "format": 1, "summary": summary, "runs": runs })
-            ),
-        }
-        .map_err(output_error)?;
-        Ok(summary.exit_code())
+    fn entry(&self, source: Source) -> Result<Entry> {
+        let linked: OneOrMany<String> = serde_json::from_value(source.document()?["object"].take())
+            .map_err(crate::Error::new)?;
+        let replay = Replay::Command {
+            words: [vec!["check".into()], self.call.words.clone()].concat(),
+            files: linked.iter().map(OsString::from).collect(),
+        };
+        let path = Path::new(&source.name);
+        let identity = discover::identity(path, path).to_owned();
+        Ok(Entry::new(source, identity, replay))
     }
 }

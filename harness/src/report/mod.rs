@@ -1,10 +1,21 @@
 //! What runs found, as values and in each output format.
 
+pub(crate) mod baseline;
 mod finding;
+pub(crate) mod html;
+pub(crate) mod json;
+pub(crate) mod junit;
+mod markup;
+pub(crate) mod matrix;
+pub(crate) mod merge;
+pub(crate) mod shard;
 pub(crate) mod text;
+
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::count;
 use crate::{Error, Isa};
 pub use finding::{CodePlace, Finding, Kind};
 pub(crate) use finding::{ListingLine, Slot, SlotState};
@@ -52,6 +63,13 @@ pub(crate) enum Status {
     Skip,
 }
 
+impl Status {
+    /// Whether somebody has to look at the run.
+    pub fn is_trouble(self) -> bool {
+        matches!(self, Status::Fail | Status::Error)
+    }
+}
+
 /// One case on one ISA.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run {
@@ -65,6 +83,15 @@ pub(crate) struct Run {
     /// The command that repeats just this run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replay: Option<String>,
+    /// The reason that the case gives for failing. Such a run passes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub known_failure: Option<String>,
+    /// The case file that was written for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved: Option<String>,
+    /// In a shard's report, the run's place in the whole suite: which case, and which of its runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<(u64, usize)>,
     #[serde(flatten)]
     pub outcome: Outcome,
 }
@@ -77,6 +104,9 @@ impl Run {
             status,
             message: None,
             replay: None,
+            known_failure: None,
+            saved: None,
+            order: None,
             outcome,
         }
     }
@@ -107,12 +137,91 @@ impl Summary {
         } += 1;
     }
 
-    /// A run that checked nothing is not a pass.
+    pub fn runs(&self) -> u64 {
+        [self.passed, self.failed, self.errors, self.skipped]
+            .into_iter()
+            .fold(0, u64::saturating_add)
+    }
+}
+
+/// What a report says after its runs.
+#[derive(Default, Serialize)]
+pub(crate) struct Ending {
+    pub summary: Summary,
+    /// Why some runs are missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partial: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<shard::ShardOfSuite>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<baseline::Changes>,
+    #[serde(skip)]
+    known_failures: u64,
+    #[serde(skip)]
+    safepoints: u64,
+    #[serde(skip)]
+    reached: u64,
+}
+
+impl Ending {
+    pub fn count(&mut self, run: &Run) {
+        self.summary.count(run.status);
+        self.known_failures += u64::from(run.known_failure.is_some());
+        let coverage = &run.outcome.safepoints;
+        self.safepoints = self.safepoints.saturating_add(coverage.total);
+        self.reached = self.reached.saturating_add(coverage.reached);
+    }
+
+    /// Whether the suite has no run, in this shard or any other.
+    pub fn selected_nothing(&self) -> bool {
+        let elsewhere = self.shard.as_ref().is_some_and(|shard| shard.cases > 0);
+        self.summary.runs() == 0 && !elsewhere && self.partial.is_none()
+    }
+
+    /// A run that checked nothing is not a pass, but a shard may happen to be empty.
     pub fn exit_code(&self) -> u8 {
-        match self {
+        match self.summary {
             Summary { failed: 1.., .. } => 1,
-            Summary { errors: 1.., .. } | Summary { passed: 0, .. } => 2,
+            Summary { errors: 1.., .. } => 2,
+            Summary {
+                passed: 0,
+                skipped: 1..,
+                ..
+            } if self.shard.is_none() => 2,
+            _ if self.partial.is_some() || self.selected_nothing() => 2,
             _ => 0,
+        }
+    }
+}
+
+/// The last line of a report.
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let summary = &self.summary;
+        if self.selected_nothing() {
+            return write!(f, "no case selected, so nothing was checked");
+        }
+        if let Some(part) = &self.shard {
+            write!(f, "shard {}: ", part.shard)?;
+        }
+        if summary.failed > 0 {
+            write!(f, "{} failed, ", summary.failed)?;
+        }
+        if summary.errors > 0 {
+            write!(f, "{}, ", count(summary.errors, "error"))?;
+        }
+        write!(f, "{} passed", summary.passed)?;
+        if self.known_failures > 0 {
+            write!(f, " ({})", count(self.known_failures, "known failure"))?;
+        }
+        if summary.skipped > 0 {
+            write!(f, ", {} skipped", summary.skipped)?;
+        }
+        let safepoints = count(self.safepoints, "safepoint");
+        write!(f, "; {} of {safepoints} reached", self.reached)?;
+        match &self.partial {
+            Some(reason) => write!(f, "; this report is partial: {reason}"),
+            None => Ok(()),
         }
     }
 }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Finding, Run, Status};
-use crate::text::{count, printable};
+use super::{Ending, Finding, Run, Status};
+use crate::text::{count, one_line, printable};
 
 const BOLD: Style = Style::new().bold();
 const RED: Style = AnsiColor::Red.on_default().bold();
@@ -44,7 +44,9 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
         .iter()
         .map(|result| format!("result {result}"))
         .collect();
-    if run.status == Status::Pass {
+    if let Some(reason) = &run.known_failure {
+        facts.push(format!("known failure: {reason}"));
+    } else if run.status == Status::Pass {
         facts.extend(
             outcome
                 .findings
@@ -72,7 +74,7 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
         out,
         "{style}{:<5}{style:#} {isa:<6} {}",
         run.status.word(),
-        printable(&format!("{}{facts}", run.case)).replace('\n', "\\n")
+        one_line(&format!("{}{facts}", run.case))
     )?;
 
     if run.status == Status::Fail {
@@ -107,6 +109,9 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
         }
         writeln!(out, "  not reached: {}", printable(&places.join(", ")))?;
     }
+    if let Some(saved) = &run.saved {
+        writeln!(out, "  saved: {}", one_line(saved))?;
+    }
     if let Some(replay) = &run.replay {
         writeln!(out, "  replay: {}", printable(replay))?;
     }
@@ -115,6 +120,25 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     } else {
         Ok(())
     }
+}
+
+/// [`write_run`] without colour, for a file.
+pub(super) fn plain_run(run: &Run) -> io::Result<String> {
+    let mut plain = anstream::StripStream::new(Vec::new());
+    write_run(&mut plain, run)?;
+    Ok(String::from_utf8_lossy(&plain.into_inner()).into_owned())
+}
+
+pub(crate) fn write_ending(out: &mut dyn Write, ending: &Ending) -> io::Result<()> {
+    if let Some(changes) = &ending.baseline {
+        writeln!(out, "{}", printable(&changes.to_string()))?;
+    }
+    let style = match ending.exit_code() {
+        0 => GREEN,
+        1 => RED,
+        _ => YELLOW,
+    };
+    writeln!(out, "{style}{}{style:#}", one_line(&ending.to_string()))
 }
 
 pub(crate) fn write_finding(out: &mut dyn Write, finding: &Finding, isa: &str) -> io::Result<()> {

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
+use super::cases::{Entry, Replay};
 use crate::case::{Origin, Source};
 
-/// Runtime files may stand among cases under this ending.
-const RUNTIME_ENDING: &str = ".runtime.toml";
+/// Runtime files may stand among cases under these endings.
+const RUNTIME_ENDINGS: [&str; 2] = [".runtime.toml", ".runtime.json"];
 
 fn is_case(path: &Path) -> bool {
     let name = path
@@ -15,40 +16,58 @@ fn is_case(path: &Path) -> bool {
         .unwrap_or_default()
         .to_string_lossy()
         .to_ascii_lowercase();
-    (name.ends_with(".toml") || name.ends_with(".json")) && !name.ends_with(RUNTIME_ENDING)
+    (name.ends_with(".toml") || name.ends_with(".json"))
+        && !RUNTIME_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 /// The cases under `paths` in name order, or the built-in ones if there is no path.
-pub(crate) fn cases(paths: &[PathBuf]) -> Box<dyn Iterator<Item = Source> + '_> {
-    if paths.is_empty() {
-        let built_in = |path: &Path| Source {
+pub(crate) fn cases(paths: &[PathBuf]) -> Box<dyn Iterator<Item = Entry> + '_> {
+    if !paths.is_empty() {
+        return Box::new(paths.iter().flat_map(|root| under(root)));
+    }
+    let built_in = |path: &Path| {
+        let source = Source {
             name: path.display().to_string(),
             origin: Origin::BuiltIn(path.to_owned()),
         };
-        return Box::new(
-            jitrig_corpus::paths()
-                .into_iter()
-                .filter(|path| is_case(path))
-                .map(built_in),
-        );
-    }
-    let hidden = |entry: &walkdir::DirEntry| {
-        entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".")
+        Entry::new(source, path.as_os_str().as_encoded_bytes(), Replay::Run)
     };
-    let walk = move |root: &PathBuf| {
-        WalkDir::new(root)
-            .follow_links(true)
-            .sort_by_file_name()
-            .into_iter()
-            .filter_entry(move |e| !hidden(e))
-    };
-    Box::new(paths.iter().flat_map(walk).filter_map(|entry| match entry {
-        Ok(entry) if entry.file_type().is_dir() || entry.depth() > 0 && !is_case(entry.path()) => {
-            None
-        }
-        Ok(entry) => Some(Source::file(entry.path())),
-        Err(error) if error.loop_ancestor().is_some() => None,
-        // Reading it fails in the same way, which makes that an error of the run.
-        Err(error) => error.path().map(Source::file),
-    }))
+    let paths = jitrig_corpus::paths().into_iter();
+    Box::new(paths.filter(|path| is_case(path)).map(built_in))
+}
+
+/// The part of a path that is the same wherever the files are checked out.
+pub(crate) fn identity<'a>(path: &'a Path, root: &Path) -> &'a [u8] {
+    let within = path.strip_prefix(root).ok().map(Path::as_os_str);
+    let within = within.filter(|within| !within.is_empty());
+    within
+        .or(path.file_name())
+        .unwrap_or_default()
+        .as_encoded_bytes()
+}
+
+fn under(root: &Path) -> impl Iterator<Item = Entry> {
+    let case = |path: &Path| Entry::new(Source::file(path), identity(path, root), Replay::Run);
+    WalkDir::new(root)
+        .follow_links(true)
+        // Siblings differ only in their names, and whole paths compare much faster.
+        .sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
+        .into_iter()
+        .filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path()))
+        .filter_map(move |entry| match entry {
+            Ok(entry) if entry.file_type().is_dir() => None,
+            Ok(entry) if entry.depth() > 0 && !is_case(entry.path()) => None,
+            Ok(entry) => Some(case(entry.path())),
+            Err(error) if error.loop_ancestor().is_some() => None,
+            // Reading it fails in the same way, which makes that an error of the run.
+            Err(error) => (error.path())
+                .filter(|path| error.depth() == 0 || is_case(path) || path.is_dir())
+                .filter(|path| error.depth() == 0 || !is_hidden(path))
+                .map(case),
+        })
+}
+
+fn is_hidden(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(b".")
 }

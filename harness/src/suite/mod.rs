@@ -1,4 +1,9 @@
 //! Many cases: finding them and running them.
 
+pub(crate) mod bless;
+pub(crate) mod cases;
 pub(crate) mod discover;
 pub(crate) mod objects;
+pub(crate) mod pool;
+pub(crate) mod save;
+pub(crate) mod shell;

@@ -1,0 +1,115 @@
+//! The runs of a case: one for each variant of its sweep on each of its ISAs.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::sweep::Sweep;
+use super::{Case, Settings, Source};
+use crate::Isa;
+use crate::error::{Error, Result};
+use crate::report::{Run, Status};
+
+/// Why the case fails for now: on every ISA, or on some.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expected a reason, or a table of reasons by ISA"
+)]
+pub(crate) enum KnownFailure {
+    Everywhere(String),
+    On(BTreeMap<Isa, String>),
+}
+
+/// A run that is still to do.
+pub(crate) struct Planned {
+    /// The case's name, then the variant's values.
+    pub name: String,
+    /// `None` if the case cannot be read, which its run will say.
+    pub isa: Option<Isa>,
+    pub source: Rc<Source>,
+    variant: Result<(Rc<Sweep>, usize)>,
+}
+
+/// The runs of the case in `source` that the settings select. This runs no code.
+pub(crate) fn plan(source: &Source, settings: &Settings) -> Vec<Planned> {
+    let source = Rc::new(source.clone());
+    let planned = |label: &str, isa, variant| Planned {
+        name: format!("{}{label}", source.name),
+        isa,
+        source: source.clone(),
+        variant,
+    };
+    let sweep = match source.document().and_then(Sweep::of) {
+        Ok(sweep) => Rc::new(sweep),
+        Err(error) => return vec![planned("", None, Err(error))],
+    };
+    let mut runs = Vec::new();
+    for (index, (label, document)) in sweep.documents().enumerate() {
+        match document.and_then(|document| Case::from_document(document)?.isas(&source)) {
+            Ok(isas) => runs.extend(
+                (isas.into_iter().filter(|&isa| settings.selects(isa)))
+                    .map(|isa| planned(&label, Some(isa), Ok((sweep.clone(), index)))),
+            ),
+            Err(error) => runs.push(planned(&label, None, Err(error))),
+        }
+    }
+    runs
+}
+
+/// Does every run of [`plan`] in this process. Errors are runs too.
+pub(crate) fn run(source: &Source, settings: &Settings) -> Vec<Run> {
+    let runs = plan(source, settings);
+    runs.iter().map(|planned| planned.run(settings)).collect()
+}
+
+impl Planned {
+    /// The case with its sweep's values filled in.
+    pub fn document(&self) -> Result<Value> {
+        let (sweep, index) = self.variant.as_ref().map_err(Error::clone)?;
+        sweep.document(*index)
+    }
+
+    pub fn run(&self, settings: &Settings) -> Run {
+        let source = Source {
+            name: self.name.clone(),
+            origin: self.source.origin.clone(),
+        };
+        let attempt = || {
+            let case = Case::from_document(self.document()?)?;
+            let isa = self.isa.expect("a case that can be read has an ISA");
+            let outcome = case.outcome(isa, &source, settings)?;
+            let mut run = case.expect.judge(&self.name, isa, outcome);
+            if let Some(known) = &case.expect.known_failure {
+                known.excuse(&mut run, isa);
+            }
+            Ok(run)
+        };
+        attempt().unwrap_or_else(|error| Run::error(&self.name, self.isa, &source.blame(error)))
+    }
+}
+
+impl KnownFailure {
+    /// Turns the verdict round. An error stays one, since nothing is known of such a run.
+    fn excuse(&self, run: &mut Run, isa: Isa) {
+        let reason = match self {
+            KnownFailure::Everywhere(reason) => Some(reason),
+            KnownFailure::On(reasons) => reasons.get(&isa),
+        };
+        match (reason, run.status) {
+            (Some(reason), Status::Fail) => {
+                run.status = Status::Pass;
+                run.known_failure = Some(reason.clone());
+            }
+            (Some(reason), Status::Pass) => {
+                run.status = Status::Fail;
+                run.message = Some(format!(
+                    "it passes now, so remove `expect.known_failure` ({reason})"
+                ));
+            }
+            _ => {}
+        }
+    }
+}

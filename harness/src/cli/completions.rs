@@ -1,0 +1,42 @@
+//! `jitrig completions`.
+
+use clap::{Args, Command, CommandFactory};
+use clap_complete::Shell;
+
+use super::Cli;
+use super::flags::Format;
+use super::outputs::Stdout;
+use crate::error::Result;
+
+const EXAMPLES: &str = "\
+Examples:
+  jitrig completions bash > ~/.local/share/bash-completion/completions/jitrig
+  jitrig completions zsh > ~/.zfunc/_jitrig
+  jitrig completions fish > ~/.config/fish/completions/jitrig.fish";
+
+/// Print a script that makes a shell complete jitrig's commands and flags
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Completions {
+    /// The shell to write it for
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn execute(self) -> Result<u8> {
+        // The generator would offer hidden commands too.
+        let all = Cli::command();
+        let shown = all
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set());
+        let version = env!("CARGO_PKG_VERSION");
+        let mut command = Command::new("jitrig")
+            .version(version)
+            .subcommands(shown.cloned());
+        let mut out = Stdout::default();
+        clap_complete::generate(self.shell, &mut command, "jitrig", &mut out.pending);
+        out.flush(Format::Text)?;
+        Ok(0)
+    }
+}

@@ -1,0 +1,221 @@
+//! Where a report goes: standard output, the progress bar, and the files that flags name.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anstream::ColorChoice;
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::flags::{Format, output_error};
+use crate::error::{Context, Result, bail};
+use crate::output;
+use crate::report::baseline::Baseline;
+use crate::report::html::Html;
+use crate::report::junit::Junit;
+use crate::report::matrix::Matrix;
+use crate::report::shard::ShardOfSuite;
+use crate::report::{Ending, Run, json, text};
+use crate::text::one_line;
+
+/// The text summary of a larger suite has a row for each folder.
+const MAX_TEXT_CASES: usize = 500;
+const FLUSH_BYTES: usize = 64 << 10;
+
+#[derive(Args)]
+pub(super) struct OutputFlags {
+    /// The form of the report on standard output
+    #[arg(
+        long,
+        default_value = "text",
+        ignore_case = true,
+        help_heading = "Reports"
+    )]
+    pub format: Format,
+    /// Also write a JUnit XML report
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    junit: Option<PathBuf>,
+    /// Also write the report as one web page
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    html: Option<PathBuf>,
+    /// Show what changed since this JSON report
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    baseline: Option<PathBuf>,
+}
+
+/// Standard output, which may be a pipe that its reader has closed.
+#[derive(Default)]
+pub(super) struct Stdout {
+    pub pending: Vec<u8>,
+    pub is_closed: bool,
+}
+
+impl Stdout {
+    pub fn flush(&mut self, format: Format) -> Result<()> {
+        let mut pending = std::mem::take(&mut self.pending);
+        if self.is_closed {
+            return Ok(());
+        }
+        // All at once, since anstream's own stream makes a system call for each line.
+        if format == Format::Text && anstream::stdout().current_choice() == ColorChoice::Never {
+            pending = anstream::adapter::strip_bytes(&pending).into_vec();
+        }
+        let written = (io::stdout().write_all(&pending)).and_then(|()| io::stdout().flush());
+        match written {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.is_closed = true,
+            other => other.map_err(output_error)?,
+        }
+        Ok(())
+    }
+}
+
+/// Takes runs in order and keeps none of them.
+pub(super) struct Reporter<'a> {
+    flags: &'a OutputFlags,
+    out: Stdout,
+    bar: ProgressBar,
+    ending: Ending,
+    matrix: Matrix,
+    junit: Option<Junit>,
+    html: Option<Html>,
+    baseline: Option<Baseline>,
+}
+
+impl<'a> Reporter<'a> {
+    pub fn new(flags: &'a OutputFlags) -> Result<Self> {
+        let baseline = flags.baseline.as_deref().map(Baseline::read).transpose()?;
+        for path in flags.junit.iter().chain(&flags.html) {
+            // As in `--junit cases/*.toml`, where the report's own name was forgotten.
+            let is_input = |end| {
+                ["toml", "json", "o", "a", "so"]
+                    .iter()
+                    .any(|&own| end == own)
+            };
+            if path.is_file() && path.extension().is_some_and(is_input) {
+                bail!(
+                    "{}: this looks like an input, so no report replaces it",
+                    path.display()
+                );
+            }
+            output::probe(path)?;
+        }
+        let junit = flags.junit.as_ref().map(|_| Junit::new()).transpose();
+        let mut out = Stdout::default();
+        if flags.format == Format::Json {
+            json::write_start(&mut out.pending).map_err(output_error)?;
+        }
+        Ok(Reporter {
+            flags,
+            out,
+            bar: ProgressBar::hidden(),
+            ending: Ending::default(),
+            matrix: Matrix::new(MAX_TEXT_CASES),
+            junit: junit.at("cannot make a temporary file")?,
+            html: flags.html.as_ref().map(|_| Html::new()),
+            baseline,
+        })
+    }
+
+    /// Shows a bar if standard error is a terminal.
+    pub fn show_progress(&mut self, cases: impl FnOnce() -> usize) {
+        let bar = ProgressBar::no_length();
+        if !bar.is_hidden() {
+            let style =
+                ProgressStyle::with_template("{elapsed:>4} [{bar:30}] {pos}/{len} {wide_msg}");
+            bar.set_style(style.expect("the template is valid").progress_chars("=> "));
+            bar.set_length(cases() as u64);
+            bar.enable_steady_tick(Duration::from_millis(200));
+            self.bar = bar;
+        }
+    }
+
+    pub fn set_progress(&self, cases: u64) {
+        if !self.bar.is_hidden() {
+            self.bar.set_position(cases);
+            self.bar.set_message(self.ending.to_string());
+        }
+    }
+
+    pub fn add(&mut self, run: &Run, took: Duration) -> Result<()> {
+        let is_first = self.ending.summary.runs() == 0;
+        self.ending.count(run);
+        match self.flags.format {
+            Format::Json => json::write_run(&mut self.out.pending, run, is_first),
+            Format::Text => {
+                self.matrix.add(run);
+                text::write_run(&mut self.out.pending, run)
+            }
+        }
+        .map_err(output_error)?;
+        if let Some(junit) = &mut self.junit {
+            junit.add(run, took).map_err(output_error)?;
+        }
+        if let Some(html) = &mut self.html {
+            html.add(run);
+        }
+        if let Some(baseline) = &mut self.baseline {
+            baseline.compare(run);
+        }
+        if self.out.pending.len() > FLUSH_BYTES {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    /// Shows the whole lines so far; the bar would draw over a part of one.
+    pub fn flush(&mut self) -> Result<()> {
+        let Some(last) = self.out.pending.iter().rposition(|&byte| byte == b'\n') else {
+            return Ok(());
+        };
+        let rest = self.out.pending.split_off(last + 1);
+        self.bar.suspend(|| self.out.flush(self.flags.format))?;
+        self.out.pending = rest;
+        Ok(())
+    }
+
+    /// Whether nobody is left to read more runs.
+    pub fn is_unread(&self) -> bool {
+        self.out.is_closed && self.junit.is_none() && self.html.is_none()
+    }
+
+    /// Ends every report, and gives the exit code.
+    pub fn finish(mut self, partial: Option<String>, shard: Option<ShardOfSuite>) -> Result<u8> {
+        self.bar.finish_and_clear();
+        let is_whole = partial.is_none() && shard.is_none();
+        let mut ending = self.ending;
+        ending.baseline = self.baseline.map(|baseline| baseline.finish(is_whole));
+        (ending.partial, ending.shard) = (partial, shard);
+        let out = &mut self.out.pending;
+        match self.flags.format {
+            Format::Json => json::write_ending(out, &ending),
+            Format::Text => {
+                (self.matrix.write(out)).and_then(|()| text::write_ending(out, &ending))
+            }
+        }
+        .map_err(output_error)?;
+
+        // One that cannot be written must not cost the others.
+        let mut written = self.out.flush(self.flags.format);
+        if let Some((junit, path)) = self.junit.zip(self.flags.junit.as_ref()) {
+            written = written.and(output::replace(path, |out| junit.write(out, &ending)));
+        }
+        if let Some((html, path)) = self.html.zip(self.flags.html.as_ref()) {
+            written = written.and(output::replace(path, |out| html.write(out, &ending)));
+        }
+        let needs_saying = ending.partial.is_some() || ending.selected_nothing();
+        if needs_saying && self.flags.format == Format::Json && !self.out.is_closed {
+            warn(&ending.to_string());
+        }
+        match written {
+            Err(error) if ending.exit_code() == 1 => warn(&error.to_string()),
+            other => other?,
+        }
+        Ok(ending.exit_code())
+    }
+}
+
+/// A line on standard error, which may be closed too.
+pub(super) fn warn(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", one_line(text));
+}

@@ -1,0 +1,25 @@
+//! `jitrig worker`, which only a pool starts.
+
+use clap::Args;
+
+use crate::error::{Result, bail};
+use crate::suite::bless::Bless;
+use crate::suite::cases::Cases;
+use crate::suite::pool::{Job, serve};
+
+#[derive(Args)]
+pub(super) struct Worker {
+    job: String,
+    parent: u32,
+}
+
+impl Worker {
+    pub fn execute(self) -> Result<u8> {
+        match self.job.as_str() {
+            Cases::NAME => serve::<Cases>(self.parent)?,
+            Bless::NAME => serve::<Bless>(self.parent)?,
+            other => bail!("there is no job `{other}`"),
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,81 @@
+//! Writes files so that a reader sees the old contents or the new, and never a part.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::error::{Context, Result};
+
+/// Writes or replaces a file, keeping its permissions and any link that leads to it.
+pub(crate) fn replace(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let attempt = || {
+        if is_device(path) {
+            return fill(&File::options().append(true).open(path)?, write);
+        }
+        let (target, draft) = draft_for(path)?;
+        fill(draft.as_file(), write)?;
+        if let Ok(old) = fs::metadata(&target) {
+            draft.as_file().set_permissions(old.permissions())?;
+        }
+        draft.persist(target)?;
+        Ok(())
+    };
+    attempt().at(format_args!("{}: cannot write it", path.display()))
+}
+
+/// Fails now, and not after a long run, if `path` cannot be written.
+pub(crate) fn probe(path: &Path) -> Result<()> {
+    let probed = match () {
+        () if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        () if is_device(path) => Ok(()),
+        () => draft_for(path).map(drop),
+    };
+    probed.at(format_args!("{}: cannot write it", path.display()))
+}
+
+/// Writes a new file. Gives `false`, and leaves it alone, if another file has that name; one that
+/// holds these very bytes counts as written.
+pub(crate) fn create(path: &Path, bytes: &[u8]) -> Result<bool> {
+    let attempt = || {
+        if path.symlink_metadata().is_ok() {
+            return Ok(path.is_file() && fs::read(path).is_ok_and(|old| old == bytes));
+        }
+        let (target, mut draft) = draft_for(path)?;
+        draft.write_all(bytes)?;
+        match draft.persist_noclobber(target).map_err(io::Error::from) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            other => other.map(|_| true),
+        }
+    };
+    attempt().at(format_args!("{}: cannot write it", path.display()))
+}
+
+/// Renaming a file over `/dev/stdout` or a pipe would not write to it.
+fn is_device(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd"]
+        .iter()
+        .any(|stream| path.starts_with(stream))
+        || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
+}
+
+fn draft_for(path: &Path) -> io::Result<(PathBuf, NamedTempFile)> {
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let folder = target.parent().unwrap_or(&target);
+    fs::create_dir_all(folder)?;
+    let draft = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    Ok((target, draft))
+}
+
+fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(file);
+    write(&mut out)?;
+    out.flush()
+}

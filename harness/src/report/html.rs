@@ -1,0 +1,221 @@
+//! The HTML report: one page that needs no script and no other file.
+
+use std::io::{self, Write};
+
+use super::markup::escape;
+use super::matrix::{Matrix, Row};
+use super::{Ending, Finding, Run, SlotState, Status};
+use crate::Isa;
+use crate::text::one_line;
+
+/// Past these, a browser would struggle.
+const MAX_CASES: usize = 5000;
+const MAX_TROUBLES: usize = 500;
+
+pub(crate) struct Html {
+    matrix: Matrix,
+    /// Runs that failed or could not be checked, with their places in the report.
+    troubles: Vec<(u64, Run)>,
+}
+
+fn line(text: &str) -> String {
+    escape(&one_line(text))
+}
+
+fn class(status: Status) -> String {
+    status.word().to_lowercase()
+}
+
+impl Html {
+    pub fn new() -> Self {
+        Html {
+            matrix: Matrix::new(MAX_CASES),
+            troubles: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, run: &Run) {
+        self.matrix.add(run);
+        if run.status.is_trouble() && self.troubles.len() < MAX_TROUBLES {
+            self.troubles.push((self.matrix.runs, run.clone()));
+        }
+    }
+
+    pub fn write(&self, out: &mut dyn Write, ending: &Ending) -> io::Result<()> {
+        let verdict = match ending.exit_code() {
+            0 => Status::Pass,
+            1 => Status::Fail,
+            _ => Status::Error,
+        };
+        write!(
+            out,
+            r#"<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>jitrig: {summary}</title>
+<style>
+{style}</style>
+</head>
+<body>
+<h1>jitrig report</h1>
+<p class="verdict {verdict}">{summary}</p>
+"#,
+            summary = line(&ending.to_string()),
+            style = include_str!("page.css"),
+            verdict = class(verdict),
+        )?;
+        if let Some(changes) = &ending.baseline {
+            writeln!(out, "<pre>{}</pre>", escape(&changes.to_string()))?;
+        }
+        if self.matrix.runs > 0 {
+            self.write_matrix(out)?;
+        }
+        for (place, run) in &self.troubles {
+            write_run(out, *place, run)?;
+        }
+        let left_out = ending.summary.failed + ending.summary.errors - self.troubles.len() as u64;
+        if left_out > 0 {
+            writeln!(
+                out,
+                "<p>{left_out} more are in the text and JSON reports.</p>"
+            )?;
+        }
+        writeln!(out, "</body>\n</html>")
+    }
+
+    /// A topic is folded away if there are many and all is well in it.
+    fn write_matrix(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(
+            out,
+            r#"<div class="matrix"><div class="row head"><span>Case</span>"#
+        )?;
+        for (_, name) in self.matrix.columns() {
+            write!(out, "<span>{name}</span>")?;
+        }
+        writeln!(out, "</div>")?;
+        for (name, topic) in &self.matrix.topics {
+            let has_trouble = (topic.total.cells.values()).any(|cell| cell.first_trouble.is_some());
+            let is_open = has_trouble || self.matrix.runs <= 60;
+            writeln!(out, "<details{}>", if is_open { " open" } else { "" })?;
+            let name = if name.is_empty() { "./" } else { name };
+            self.write_row(out, "summary", name, &topic.total)?;
+            for (name, row) in &topic.cases {
+                self.write_row(out, "div", name, row)?;
+            }
+            writeln!(out, "</details>")?;
+        }
+        writeln!(out, "</div>")
+    }
+
+    fn write_row(&self, out: &mut dyn Write, tag: &str, name: &str, row: &Row) -> io::Result<()> {
+        write!(out, r#"<{tag} class="row"><span>{}</span>"#, line(name))?;
+        let last_shown = self.troubles.last().map_or(0, |(place, _)| *place);
+        for (isa, _) in self.matrix.columns() {
+            let Some(cell) = row.cells.get(&isa) else {
+                write!(out, "<span></span>")?;
+                continue;
+            };
+            let (status, text) = cell.verdict();
+            let class = class(status);
+            match cell.first_trouble.filter(|&place| place <= last_shown) {
+                Some(place) => write!(out, r##"<a class="{class}" href="#run{place}">{text}</a>"##),
+                None => write!(out, r#"<span class="{class}">{text}</span>"#),
+            }?;
+        }
+        writeln!(out, "</{tag}>")
+    }
+}
+
+fn write_run(out: &mut dyn Write, place: u64, run: &Run) -> io::Result<()> {
+    writeln!(
+        out,
+        r#"<section id="run{place}"><h2><span class="badge {}">{}</span> {} <small>{}</small></h2>"#,
+        class(run.status),
+        run.status.word(),
+        line(&run.case),
+        run.isa.map_or("", Isa::name)
+    )?;
+    for text in run.message.iter().chain(&run.outcome.notes) {
+        writeln!(out, "<p>{}</p>", escape(text))?;
+    }
+    for finding in &run.outcome.findings {
+        write_finding(out, finding)?;
+    }
+    for (label, text) in [("Saved", &run.saved), ("Replay", &run.replay)] {
+        if let Some(text) = text {
+            writeln!(out, "<p><b>{label}:</b> <code>{}</code></p>", line(text))?;
+        }
+    }
+    writeln!(out, "</section>")
+}
+
+fn write_finding(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
+    let message = escape(&finding.message);
+    writeln!(out, "<h3><b>{}</b> {message}</h3>", finding.kind)?;
+    let used = (finding.used_at.as_ref()).and_then(|used| used.source.as_ref());
+    for (label, source) in [("At", finding.source.as_ref()), ("Used at", used)] {
+        if let Some(source) = source {
+            writeln!(out, "<p>{label} {}</p>", line(source))?;
+        }
+    }
+    writeln!(out, r#"<div class="beside">"#)?;
+    if !finding.listing.is_empty() {
+        writeln!(out, r#"<table class="code"><caption>Code</caption>"#)?;
+        for row in &finding.listing {
+            writeln!(
+                out,
+                "<tr{}><th>{}</th><td>{}</td><td>{}</td></tr>",
+                if row.note.is_empty() {
+                    ""
+                } else {
+                    r#" class="noted""#
+                },
+                line(&row.place),
+                line(&row.instruction),
+                line(&row.note)
+            )?;
+        }
+        writeln!(out, "</table>")?;
+    }
+    write_frame(out, finding)?;
+    writeln!(out, "</div>")?;
+    if !finding.story.is_empty() {
+        writeln!(out, "<pre>{}</pre>", escape(&finding.story.join("\n")))?;
+    }
+    (finding.help.iter()).try_for_each(|help| writeln!(out, "<p><b>Help:</b> {}</p>", escape(help)))
+}
+
+fn write_frame(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
+    if finding.frame.is_empty() {
+        return Ok(());
+    }
+    let visit = finding.visit.map(|visit| format!(" at visit {visit}"));
+    let visit = visit.unwrap_or_default();
+    writeln!(
+        out,
+        r#"<table class="frame"><caption>Frame{visit}</caption>"#
+    )?;
+    for slot in &finding.frame {
+        let state = match slot.state {
+            SlotState::Listed => "listed",
+            SlotState::Unlisted => "unlisted",
+            SlotState::Stale => "stale",
+            SlotState::Other => "",
+        };
+        let is_at_fault = finding.location.as_ref() == Some(&slot.location);
+        writeln!(
+            out,
+            r#"<tr class="{state}"><th>{}</th><td class="word">{}</td><td>{state}{}</td></tr>"#,
+            line(&slot.location),
+            line(&slot.holds),
+            if is_at_fault {
+                " <b>◀ at fault</b>"
+            } else {
+                ""
+            }
+        )?;
+    }
+    writeln!(out, "</table>")
+}

@@ -1,0 +1,132 @@
+//! A worker process as its parent sees it. Nothing here blocks on a worker that has hung.
+
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, poll};
+
+use crate::error::{Context, Result};
+
+/// Names a command that starts this binary where the host cannot, such as `qemu-aarch64`.
+const WRAPPER_VARIABLE: &str = "JITRIG_WORKER_WRAPPER";
+/// How often a waiting pool looks at the clock.
+const TICK_MILLISECONDS: u8 = 100;
+
+pub(super) struct Launcher {
+    binary: PathBuf,
+    job_name: &'static str,
+    job: Vec<u8>,
+}
+
+impl Launcher {
+    pub fn new(job_name: &'static str, job: Vec<u8>) -> Result<Self> {
+        Ok(Launcher {
+            binary: std::env::current_exe().at("cannot find the jitrig binary")?,
+            job_name,
+            job,
+        })
+    }
+
+    pub fn launch(&self) -> Result<Process> {
+        let wrapper = std::env::var(WRAPPER_VARIABLE).unwrap_or_default();
+        let mut words = wrapper.split_whitespace();
+        let mut command = match words.next() {
+            Some(program) => {
+                let mut command = Command::new(program);
+                command.args(words).arg(&self.binary);
+                command
+            }
+            None => Command::new(&self.binary),
+        };
+        let failure = format!("cannot start {:?} as a worker", command.get_program());
+        let (socket, theirs) = UnixStream::pair().at(&failure)?;
+        socket.set_nonblocking(true).at(&failure)?;
+        // Standard input stays ours, for a case piped to /dev/stdin. In a group of its own, a
+        // worker does not get the terminal's Ctrl-C and so is not blamed for dying of it.
+        let child = command
+            .args(["worker", self.job_name, &std::process::id().to_string()])
+            .stdout(OwnedFd::from(theirs))
+            .process_group(0)
+            .spawn()
+            .at(&failure)?;
+        Ok(Process {
+            child,
+            socket,
+            unsent: self.job.clone(),
+            partial_line: Vec::new(),
+            last_heard: Instant::now(),
+        })
+    }
+}
+
+pub(super) struct Process {
+    child: Child,
+    socket: UnixStream,
+    unsent: Vec<u8>,
+    partial_line: Vec<u8>,
+    last_heard: Instant,
+}
+
+impl Process {
+    pub fn send(&mut self, line: &[u8]) {
+        self.unsent.extend_from_slice(line);
+    }
+
+    /// Writes what fits. If the worker has died, [`Process::receive`] says so.
+    pub fn flush(&mut self) {
+        if !self.unsent.is_empty()
+            && let Ok(written) = self.socket.write(&self.unsent)
+        {
+            self.unsent.drain(..written);
+        }
+    }
+
+    /// The whole lines that have come, and whether more can.
+    pub fn receive(&mut self) -> (Vec<u8>, bool) {
+        let old = self.partial_line.len();
+        let read = self.socket.read_to_end(&mut self.partial_line);
+        let is_open = read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        let Some(end) = self.partial_line[old..].iter().rposition(|&b| b == b'\n') else {
+            return (Vec::new(), is_open);
+        };
+        self.restart_clock();
+        let rest = self.partial_line.split_off(old + end + 1);
+        (std::mem::replace(&mut self.partial_line, rest), is_open)
+    }
+
+    pub fn restart_clock(&mut self) {
+        self.last_heard = Instant::now();
+    }
+
+    pub fn silence(&self) -> Duration {
+        self.last_heard.elapsed()
+    }
+
+    /// Kills the process unless it has ended, and says how it did.
+    pub fn end(&mut self) -> String {
+        let ended = self.child.kill().and_then(|()| self.child.wait());
+        ended.map_or_else(|error| error.to_string(), |status| status.to_string())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// Returns when a process can be read or written, a signal comes, or a tick has passed.
+pub(super) fn wait_for_any<'a>(processes: impl Iterator<Item = &'a Process>) {
+    let watch = |process: &'a Process| {
+        let mut events = PollFlags::POLLIN;
+        events.set(PollFlags::POLLOUT, !process.unsent.is_empty());
+        PollFd::new(process.socket.as_fd(), events)
+    };
+    // Callers try every process afterwards, so an interrupted wait is as good as any.
+    let _ = poll(&mut Vec::from_iter(processes.map(watch)), TICK_MILLISECONDS);
+}

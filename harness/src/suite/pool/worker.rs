@@ -1,0 +1,89 @@
+//! The inside of a worker process.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::parent_id;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+
+use super::Job;
+use super::protocol::{self, Reply, Request};
+use crate::error::{Context, Error, Result};
+
+/// Answers the pool in the process `parent` until either ends.
+pub(crate) fn serve<J: Job>(parent: u32) -> Result<()> {
+    let socket = take_standard_output().at("cannot reach the parent")?;
+    report_panics_to(socket.try_clone().at("cannot reach the parent")?);
+    end_with(parent).at("cannot watch the parent")?;
+    match answer::<J>(&socket) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(Error::new(error)),
+        // Any other failure means that the parent has gone, and nobody is left to tell.
+        _ => Ok(()),
+    }
+}
+
+/// The socket comes as standard output, where a C library's printing would garble it.
+fn take_standard_output() -> io::Result<UnixStream> {
+    let socket = io::stdout().as_fd().try_clone_to_owned()?;
+    nix::unistd::dup2_stdout(io::stderr())?;
+    Ok(socket.into())
+}
+
+/// A panic may leave an engine in any state, so the process ends with it.
+fn report_panics_to(socket: UnixStream) {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if std::env::var_os("RUST_BACKTRACE").is_some() {
+            print(panic);
+        }
+        let reply = Reply::<(), ()>::Panic(panic.to_string().replace('\n', " "));
+        let _ = (&socket).write_all(&protocol::line(&reply).unwrap_or_default());
+        std::process::exit(101);
+    }));
+}
+
+/// A busy worker reads nothing, and would not notice that its parent was killed.
+fn end_with(parent: u32) -> io::Result<()> {
+    let watch = move || {
+        while parent_id() == parent {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        signal_hook::low_level::exit(2)
+    };
+    std::thread::Builder::new().spawn(watch).map(drop)
+}
+
+fn read<T: DeserializeOwned>(requests: &mut impl BufRead) -> io::Result<T> {
+    let mut line = Vec::new();
+    requests.read_until(b'\n', &mut line)?;
+    Ok(serde_json::from_slice(&line)?)
+}
+
+fn answer<J: Job>(socket: &UnixStream) -> io::Result<()> {
+    let (mut requests, mut replies) = (BufReader::new(socket), BufWriter::new(socket));
+    let send = |replies: &mut BufWriter<_>, reply: Reply<J::Label, J::Output>| {
+        replies.write_all(&protocol::line(&reply).map_err(io::Error::other)?)
+    };
+    let job: J = read(&mut requests)?;
+    let (mut planned, mut plan) = (None, Vec::new());
+    loop {
+        let request: Request<J::Input> = read(&mut requests)?;
+        let mut started = Instant::now();
+        if planned.replace(request.number) != Some(request.number) {
+            plan.clear();
+            plan = job.plan(&request.input);
+        }
+        send(&mut replies, Reply::Planned(plan.len()))?;
+        let steps = (request.steps).or_else(|| protocol::shares(plan.len()).next());
+        for step in steps.into_iter().flatten().map_while(|at| plan.get(at)) {
+            send(&mut replies, Reply::Begin(job.label(step)))?;
+            replies.flush()?;
+            let output = job.perform(&request.input, step);
+            send(&mut replies, Reply::Output(output, started.elapsed()))?;
+            started = Instant::now();
+        }
+        replies.flush()?;
+    }
+}
