@@ -25,7 +25,7 @@ use crate::error::{Result, bail};
 use crate::formats::ocaml;
 use crate::image::{Image, SymbolKind};
 use crate::load::objects::{self as elf, ObjectFile};
-use crate::machine::Memory;
+use crate::machine::{Memory, read_word};
 use crate::runtime::{Field, Runtime, Tag, Tagging};
 use apply::Continuations;
 use call::{Call, Service};
@@ -71,7 +71,7 @@ impl OcamlRuntime {
     /// Links `files` against the runtime, or gives `None` if `ocamlopt` made none of them.
     pub fn link(files: &[ObjectFile], entry: &str) -> Result<Option<Image>> {
         let wanted = entry::symbol_to_link(entry);
-        let modules = elf::ocaml_modules(files, &wanted)?;
+        let mut modules = elf::ocaml_modules(files, &wanted)?;
         if modules.is_empty() {
             return Ok(None);
         }
@@ -82,6 +82,20 @@ impl OcamlRuntime {
             supplied: &[],
         };
         elf::link_with(&mut image, files, options)?;
+        if let Some(order) = linked_order(&image) {
+            let roots = |module: &String| {
+                image
+                    .symbols
+                    .named(&format!("caml{module}__gc_roots"))
+                    .map(|roots| roots.address)
+            };
+            modules.sort_by_cached_key(|module| {
+                order
+                    .iter()
+                    .position(|&listed| Some(listed) == roots(module))
+                    .unwrap_or(usize::MAX)
+            });
+        }
         image.ocaml_modules = modules;
         Ok(Some(image))
     }
@@ -185,22 +199,31 @@ fn replace_linked_runtime(image: &mut Image) {
     }
 }
 
-/// `list` holds the addresses of blocks, and ends in zero.
+/// If `ocamlopt` has linked the program, the modules' lists of roots in the order that it chose.
+fn linked_order(image: &Image) -> Option<Vec<u64>> {
+    list_at(image, image.symbols.named("caml_globals")?.address)
+}
+
+/// The words from `address` up to the first zero.
+fn list_at(image: &Image, address: u64) -> Option<Vec<u64>> {
+    let words = image
+        .bytes_from(address)?
+        .chunks_exact(image.isa.word() as usize)
+        .map(read_word);
+    Some(words.take_while(|&word| word != 0).collect())
+}
+
 fn add_globals(image: &Image, list: u64, globals: &mut Vec<u64>) -> Option<()> {
     let word = image.isa.word();
-    let read = |address| {
-        Some(crate::machine::read_word(
-            image.bytes_from(address)?.get(..word as usize)?,
-        ))
-    };
-    for slot in (list..).step_by(word as usize) {
-        let block = read(slot)?;
-        if block == 0 {
-            break;
+    for block in list_at(image, list)? {
+        let (header, rest) = image
+            .bytes_from(block.checked_sub(word)?)?
+            .split_at_checked(word as usize)?;
+        let fields = Header(read_word(header)).words();
+        if fields > rest.len() as u64 / word {
+            return None;
         }
-        let fields = Header(read(block.checked_sub(word)?)?).words();
-        let room = image.bytes_from(block - word)?.len() as u64 / word - 1;
-        (fields <= room).then(|| globals.extend((0..fields).map(|field| block + field * word)))?;
+        globals.extend((0..fields).map(|field| block + field * word));
     }
     Some(())
 }

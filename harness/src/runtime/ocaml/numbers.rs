@@ -37,6 +37,27 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
         "int64_of_string" => (1, |call, args| {
             call.parse_boxed(args[0], Boxed::Int64, "Int64.of_string")
         }),
+        "nativeint_of_string" => (1, |call, args| {
+            call.parse_boxed(args[0], Boxed::Native, "Nativeint.of_string")
+        }),
+        "modf_float" => (1, |call, args| {
+            let value = call.double(args[0])?;
+            let fraction = if value.is_infinite() {
+                0.0
+            } else {
+                value.fract()
+            };
+            let parts = [
+                call.new_double(fraction.copysign(value))?,
+                call.new_double(value.trunc())?,
+            ];
+            Ok(call.new_block(0, &parts)?)
+        }),
+        "frexp_float" => (1, |call, args| {
+            let (fraction, power) = split_power_of_two(call.double(args[0])?);
+            let parts = [call.new_double(fraction)?, int(power)];
+            Ok(call.new_block(0, &parts)?)
+        }),
         "float_of_string" => (1, |call, args| {
             match String::from_utf8_lossy(call.string(args[0])?)
                 .replace('_', "")
@@ -63,6 +84,9 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
         "int64_neg" => (1, |call, args| {
             call.rebox(Boxed::Int64, args, |value, _| value.wrapping_neg())
         }),
+        "int64_bswap" => (1, |call, args| {
+            call.rebox(Boxed::Int64, args, |value, _| value.swap_bytes())
+        }),
         "int64_shift_left" => (2, |call, args| {
             call.rebox(Boxed::Int64, args, i64::wrapping_shl)
         }),
@@ -84,6 +108,17 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
         }),
         _ => return None,
     })
+}
+
+/// C's `frexp`: a fraction from 0.5 up to 1, and the power of two that scales it to `value`.
+fn split_power_of_two(mut value: f64) -> (f64, i64) {
+    let mut power = 0;
+    while value.is_finite() && value != 0.0 && !(0.5..1.0).contains(&value.abs()) {
+        let step = if value.abs() < 0.5 { -1 } else { 1 };
+        value /= 2f64.powi(step);
+        power += i64::from(step);
+    }
+    (value, power)
 }
 
 /// A C function of plain numbers, by its signature.
@@ -161,6 +196,10 @@ impl Unboxed {
                     .take_while(|&&class| class != value.classify())
                     .count() as i64) as i64
             }),
+            "int64_neg_native" => TwoInt64s(|a, _| Some(a.wrapping_neg())),
+            "int64_direct_bswap" => TwoInt64s(|a, _| Some(a.swap_bytes())),
+            // Clocks and counters stand still, so that every run is alike.
+            "sys_time_unboxed" | "gc_minor_words_unboxed" => Float(|_| 0.0),
             "int64_add_native" => TwoInt64s(|a, b| Some(a.wrapping_add(b))),
             "int64_sub_native" => TwoInt64s(|a, b| Some(a.wrapping_sub(b))),
             "int64_mul_native" => TwoInt64s(|a, b| Some(a.wrapping_mul(b))),

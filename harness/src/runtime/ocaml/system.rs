@@ -40,6 +40,7 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
             let (system, is_big_endian) = (call.new_string(b"Unix")?, int(0));
             Ok(call.new_block(0, &[system, int(8 * call.word as i64), is_big_endian])?)
         }),
+        "sys_random_seed" => (0, |call, _| Ok(call.new_block(0, &[int(0)])?)),
         "sys_exit" => (1, |call, args| call.exit(call.untag(args[0]))),
         _ => return None,
     })

@@ -77,4 +77,22 @@ let objects n =
   Gc.minor ();
   List.fold_left mix counter#total forced
 
-let entry n = List.fold_left (fun acc f -> mix acc (f n)) 0 [ lists; maps; interpreter; tables; texts; objects ]
+let numbers n =
+  Random.init n;
+  let step x i = Int64.(logxor (mul x 6364136223846793005L) (shift_right_logical (sub x (of_int i)) 3)) in
+  let bytes = Bytes.make 12 'a' in
+  Bytes.set_int64_be bytes 1 (List.fold_left step 1L (scattered n));
+  let long = Int64.(div (neg (Bytes.get_int64_le bytes 2)) 7L) in
+  let fraction, power = frexp (float_of_int n *. 10.) and rest, whole = modf 3.25 in
+  digest (Printf.sprintf "%Ld %ld %g %d %g %g" long (Int64.to_int32 long) fraction power rest whole)
+  + Random.int 1000
+
+let recursive n =
+  let rec cycle = n :: (n + 1) :: cycle
+  and first k = if k = 0 then List.hd cycle else second (k - 1)
+  and second k = first k + List.nth cycle 3 in
+  first n + digest (Format.asprintf "@[<v 2>%d@ %s@]" n (Printexc.to_string (Unbound "x")))
+
+let entry n =
+  [ lists; maps; interpreter; tables; texts; objects; numbers; recursive ]
+  |> List.fold_left (fun acc f -> mix acc (f n)) 0
