@@ -52,6 +52,8 @@ faulty() {
 closures=$(native sample Sample.closures)
 language=$(native language Language.entry)
 native library Library.entry >"$library/expected.txt"
+"$ocaml" opt x86-64 -nopervasives -output-obj provider.ml client.ml -o "$here/obj/linked-x86-64.o"
+write_case linked-x86-64 entry 'result = 48' "src/client.ml, linked by ocamlopt with its own helpers and order of modules"
 correct sample_a32 sample closures "$closures" arm -fno-thumb
 correct language_a32 language entry "$language" arm -fno-thumb -compact
 for target in arm:arm-linux-gnueabihf-as arm64:aarch64-linux-gnu-as x86-64:as; do

@@ -47,7 +47,7 @@ pub(super) enum Service {
     Uncaught,
     Application(Application),
     Primitive(Primitive),
-    /// A C function with no safepoint that returns its result itself.
+    /// A C function of plain numbers. It is never a safepoint.
     Unboxed(numbers::Unboxed),
 }
 
@@ -263,16 +263,7 @@ impl<'c, 'i> Call<'c, 'i> {
                 .map(|&words| (u64::from(words) * self.word, 0))
                 .collect(),
             // Only a run with the collector off gets past a safepoint that has no descriptor.
-            None if !self
-                .guest
-                .image
-                .safepoints
-                .iter()
-                .any(|record| record.address == site) =>
-            {
-                vec![(wanted, 0)]
-            }
-            None => Vec::new(),
+            None => vec![(wanted, 0)],
         };
         let stated: u64 = blocks.iter().map(|(size, _)| size).sum();
         if stated != wanted {

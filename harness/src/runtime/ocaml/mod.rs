@@ -40,7 +40,7 @@ struct Program {
     statics: Statics,
     continuations: Continuations,
     uncaught_handler: u64,
-    /// The words of each block that an allocation site asks for, by its return address.
+    /// The words of each block that a descriptor asks for, by its return address.
     allocations: FxHashMap<u64, Vec<u16>>,
     initialisers: Vec<u64>,
     /// The fields of the modules' blocks.
@@ -173,7 +173,7 @@ impl Program {
             continuations,
             uncaught_handler,
             allocations: sites
-                .filter_map(|site| Some((site.return_address, site.allocations?)))
+                .map(|site| (site.return_address, site.allocations.unwrap_or_default()))
                 .collect(),
             initialisers,
             globals,

@@ -22,6 +22,7 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
         | "register_named_value"
         | "record_backtrace"
         | "backtrace_status"
+        | "restore_raw_backtrace"
         | "sys_const_naked_pointers_checked"
         | "gc_minor"
         | "gc_major"
@@ -29,7 +30,6 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
         | "gc_compaction"
         | "gc_major_slice" => (0, |_, _| Ok(UNIT)),
         "get_exception_raw_backtrace" => (0, |call, _| Ok(call.new_zeroed(0, 0)?)),
-        "restore_raw_backtrace" => (0, |_, _| Ok(UNIT)),
         "sys_getenv" | "sys_unsafe_getenv" => (0, |call, _| call.raise("Not_found", None)),
         "sys_executable_name" => (0, |call, _| Ok(call.new_string(PROGRAM_NAME)?)),
         "sys_argv" => (0, |call, _| {

@@ -1,0 +1,3 @@
+external opaque : 'a -> 'a = "%opaque"
+
+let pair = (opaque 40, opaque 2)
