@@ -2,9 +2,11 @@
 
 mod support;
 
+mod case_files;
 mod corpus;
 mod llvm;
 mod maps;
+mod maps_check;
 mod ocaml;
 mod patches;
 mod runtimes;

@@ -12,7 +12,9 @@ const NEW: &str = "mov x0, #1\n mov x1, #8\n bl gc_alloc\n";
 
 /// An ARM64 case whose frames all have the shape of `ENTER`. Records are a label and more keys.
 fn case(asm: &str, records: &[(&str, &str)], result: u64) -> String {
-    let record = |(at, keys): &(&str, &str)| format!("[[safepoint]]\nat = '{at}'\nframe = 48\nsaved = {{ x19 = 'sp+32' }}\n{keys}\n");
+    let record = |(at, keys): &(&str, &str)| {
+        format!("[[safepoint]]\nat = '{at}'\nframe = 48\nsaved = {{ x19 = 'sp+32' }}\n{keys}\n")
+    };
     let records: String = records.iter().map(record).collect();
     format!("isa = 'arm64'\nasm = '''\n{asm}\n'''\n{records}[expect]\nresult = {result}\n")
 }
@@ -24,7 +26,12 @@ fn run(case: &str, gc: &str) -> Value {
 /// Each finding's kind, function and location.
 fn verdict(run: &Value) -> Value {
     assert_ne!(run["status"], "error", "{run}");
-    run["findings"].as_array().unwrap().iter().map(|f| json!([f["kind"], f["function"], f["location"]])).collect()
+    run["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|f| json!([f["kind"], f["function"], f["location"]]))
+        .collect()
 }
 
 /// Polls 1,000 times with an object in sp+0. In round 700 it reads a copy made before the poll.
@@ -43,7 +50,10 @@ fn one_use_in_a_long_run_is_traced_to_its_visit(#[values("auto", "move")] gc: &s
     let failed = run(&late_copy("roots = ['sp+0']"), gc);
     assert_eq!(verdict(&failed), json!([["missing-root", "entry", "sp+8"]]));
     assert_eq!(failed["findings"][0]["visit"], 701);
-    assert_eq!(verdict(&run(&late_copy("roots = ['sp+0', 'sp+8']"), gc)), json!([]));
+    assert_eq!(
+        verdict(&run(&late_copy("roots = ['sp+0', 'sp+8']"), gc)),
+        json!([])
+    );
 }
 
 #[rstest]
@@ -52,8 +62,14 @@ fn one_use_in_a_long_run_is_traced_to_its_visit(#[values("auto", "move")] gc: &s
 #[case("off", 0..1)]
 fn the_report_counts_visits_and_moves(#[case] gc: &str, #[case] moves: std::ops::Range<u64>) {
     let coverage = run(&late_copy("roots = ['sp+0', 'sp+8']"), gc)["safepoints"].take();
-    assert_eq!((&coverage["reached"], &coverage["visits"]), (&json!(2), &json!(1001)));
-    assert!(moves.contains(&coverage["moved"].as_u64().unwrap()), "{coverage}");
+    assert_eq!(
+        (&coverage["reached"], &coverage["visits"]),
+        (&json!(2), &json!(1001))
+    );
+    assert!(
+        moves.contains(&coverage["moved"].as_u64().unwrap()),
+        "{coverage}"
+    );
 }
 
 /// `entry` keeps an object in x19 and sp+0 under 3,000 frames that do not touch x19. At the bottom
@@ -80,7 +96,11 @@ fn deep(outer_roots: &str, action: &str) -> String {
     "cmp x0, #20\n b.ne 3f\n str x0, [x20]\n 3: cmp x0, #19\n b.ne 4f\n str x19, [x20]\n 4:",
     json!([["bad-root", "entry", "sp+0"]])
 )]
-fn skipping_unchanged_frames_hides_nothing(#[case] roots: &str, #[case] action: &str, #[case] expected: Value) {
+fn skipping_unchanged_frames_hides_nothing(
+    #[case] roots: &str,
+    #[case] action: &str,
+    #[case] expected: Value,
+) {
     assert_eq!(verdict(&run(&deep(roots, action), "auto")), expected);
 }
 
@@ -89,7 +109,9 @@ fn skipping_unchanged_frames_hides_nothing(#[case] roots: &str, #[case] action: 
 #[case::shifted("lsr x19, x0, #3", "lsl x0, x19, #3")]
 #[case::biased("sub x19, x0, #2048", "add x0, x19, #2048")]
 fn an_address_in_disguise_is_located(#[case] hide: &str, #[case] reveal: &str) {
-    let asm = format!("entry: {ENTER} {NEW} made: {hide}\n bl gc_poll\n polled: {reveal}\n ldr x0, [x0]\n {LEAVE}");
+    let asm = format!(
+        "entry: {ENTER} {NEW} made: {hide}\n bl gc_poll\n polled: {reveal}\n ldr x0, [x0]\n {LEAVE}"
+    );
     let failed = run(&case(&asm, &[("made", ""), ("polled", "")], 0), "auto");
     assert_eq!(verdict(&failed), json!([["missing-root", "entry", "x19"]]));
 }
@@ -98,10 +120,23 @@ fn an_address_in_disguise_is_located(#[case] hide: &str, #[case] reveal: &str) {
 #[case::inside_the_other("add x19, x0, #8", "ldr x0, [x19]")]
 #[case::outside_both("add x19, x0, #4096", "sub x0, x19, #4096\n ldr x0, [x0]")]
 fn a_wrong_base_is_caught_though_both_objects_hold_zero(#[case] derive: &str, #[case] load: &str) {
-    let asm = format!("entry: {ENTER} {NEW} one: str x0, [sp]\n {NEW} two: str x0, [sp, #8]\n {derive}\n bl gc_poll\n polled: {load}\n {LEAVE}");
+    let asm = format!(
+        "entry: {ENTER} {NEW} one: str x0, [sp]\n {NEW} two: str x0, [sp, #8]\n {derive}\n bl gc_poll\n polled: {load}\n {LEAVE}"
+    );
     let paired_with = |base: &str| {
         let polled = format!("roots = ['sp+0', 'sp+8']\nderived = {{ x19 = '{base}' }}");
-        verdict(&run(&case(&asm, &[("one", ""), ("two", "roots = ['sp+0']"), ("polled", &polled)], 0), "auto"))
+        verdict(&run(
+            &case(
+                &asm,
+                &[
+                    ("one", ""),
+                    ("two", "roots = ['sp+0']"),
+                    ("polled", &polled),
+                ],
+                0,
+            ),
+            "auto",
+        ))
     };
     assert_eq!(paired_with("sp+0"), json!([["wrong-base", "entry", "x19"]]));
     assert_eq!(paired_with("sp+8"), json!([]));
@@ -109,17 +144,27 @@ fn a_wrong_base_is_caught_though_both_objects_hold_zero(#[case] derive: &str, #[
 
 #[test]
 fn a_reference_kept_only_in_a_global_is_named() {
-    let asm = format!("entry: {ENTER} {NEW} made: adr x1, cache\n str x0, [x1]\n bl gc_poll\n polled: ldr x0, cache\n ldr x0, [x0]\n {LEAVE} .balign 8\n cache: .quad 0");
+    let asm = format!(
+        "entry: {ENTER} {NEW} made: adr x1, cache\n str x0, [x1]\n bl gc_poll\n polled: ldr x0, cache\n ldr x0, [x0]\n {LEAVE} .balign 8\n cache: .quad 0"
+    );
     let failed = run(&case(&asm, &[("made", ""), ("polled", "")], 0), "auto");
-    assert_eq!(verdict(&failed), json!([["missing-root", "entry", "cache"]]));
+    assert_eq!(
+        verdict(&failed),
+        json!([["missing-root", "entry", "cache"]])
+    );
 }
 
 #[rstest]
 #[case("x9", json!([["clobbered-register", "entry", "x9"]]))]
 #[case("x19", json!([]))]
 fn an_import_clobbers_the_caller_saved_registers(#[case] register: &str, #[case] expected: Value) {
-    let asm = format!("entry: {ENTER} mov {register}, #7\n bl gc_poll\n polled: mov x0, {register}\n {LEAVE}");
-    assert_eq!(verdict(&run(&case(&asm, &[("polled", "")], 7), "auto")), expected);
+    let asm = format!(
+        "entry: {ENTER} mov {register}, #7\n bl gc_poll\n polled: mov x0, {register}\n {LEAVE}"
+    );
+    assert_eq!(
+        verdict(&run(&case(&asm, &[("polled", "")], 7), "auto")),
+        expected
+    );
 }
 
 #[test]
@@ -132,15 +177,23 @@ fn an_integer_that_poison_spoils_is_exempted_and_not_blamed() {
     );
     let passed = run(&case(&asm, &[("made", ""), ("polled", "")], 20), "auto");
     assert_eq!(verdict(&passed), json!([]));
-    assert!(passed["notes"][0].as_str().unwrap().contains("sp+8"), "{passed}");
+    assert!(
+        passed["notes"][0].as_str().unwrap().contains("sp+8"),
+        "{passed}"
+    );
 }
 
 #[test]
 fn the_interface_example_names_the_safepoint_the_slot_and_the_use() {
-    let asm = format!("entry: {ENTER} {NEW} made: str x0, [sp, #16]\n bl gc_poll\n polled: ldr x0, [sp, #16]\n ldr x0, [x0]\n {LEAVE}");
+    let asm = format!(
+        "entry: {ENTER} {NEW} made: str x0, [sp, #16]\n bl gc_poll\n polled: ldr x0, [sp, #16]\n ldr x0, [x0]\n {LEAVE}"
+    );
     let text = case(&asm, &[("made", ""), ("polled", "")], 0);
     let finding = run(&text, "auto")["findings"][0].take();
-    assert_eq!((&finding["offset"], &finding["used_at"]), (&json!(28), &json!({ "function": "entry", "offset": 32 })));
+    assert_eq!(
+        (&finding["offset"], &finding["used_at"]),
+        (&json!(28), &json!({ "function": "entry", "offset": 32 }))
+    );
     (run_case(&text, &[]).exits(1))
         .says("the map here lists nothing")
         .says("ldr x0, [x0]")
@@ -150,14 +203,16 @@ fn the_interface_example_names_the_safepoint_the_slot_and_the_use() {
 #[test]
 fn unreached_safepoints_are_listed() {
     let asm = format!("entry: {ENTER} b 1f\n bl gc_poll\n never: 1: mov x0, #0\n {LEAVE}");
-    run_case(&case(&asm, &[("never", "")], 0), &[]).exits(0).says("not reached: entry+0x10");
+    run_case(&case(&asm, &[("never", "")], 0), &[])
+        .exits(0)
+        .says("not reached: entry+0x10");
 }
 
 #[test]
 fn a_check_that_reaches_no_safepoint_is_no_pass() {
-    let object = crate::support::corpus().join("llvm/obj/list_sum-aarch64-O2.o");
-    jitrig(["check", object.to_str().unwrap(), "--arg", "0"]).exits(2).says("reached no safepoint");
-    jitrig(["check", object.to_str().unwrap(), "--arg", "5", "--expect", "15"]).exits(0);
+    let check = |depth| jitrig(["check", "llvm/obj/tree-arm64.o", "--arg", depth]);
+    check("0").exits(2).says("reached no safepoint");
+    check("1").exits(0);
 }
 
 #[rstest]
@@ -169,13 +224,26 @@ fn a_check_that_reaches_no_safepoint_is_no_pass() {
 #[case::division_by_zero("31 c9 f7 f1 c3", 1, "processor exception")]
 #[case::system_call("0f 05 c3", 2, "system call")]
 #[case::endless_recursion("e8 fb ff ff ff", 1, "overflows the stack")]
-fn what_the_emulator_cannot_run_is_not_blamed_on_the_code(#[case] hex: &str, #[case] code: i32, #[case] says: &str) {
-    run_case(&format!("isa = 'x64'\nhex = '{hex}'"), &[]).exits(code).says(says);
+fn what_the_emulator_cannot_run_is_not_blamed_on_the_code(
+    #[case] hex: &str,
+    #[case] code: i32,
+    #[case] says: &str,
+) {
+    run_case(&format!("isa = 'x64'\nhex = '{hex}'"), &[])
+        .exits(code)
+        .says(says);
 }
 
 #[test]
 fn the_wall_clock_gives_an_error_and_the_budget_a_finding() {
     let endless = "isa = 'arm'\nasm = 'entry: b entry'";
-    run_case(endless, &["--budget", "100000"]).exits(1).says("error[timeout]");
-    run_case(endless, &["--budget", "18000000000000000000", "--timeout", "0.2"]).exits(2).says("wall clock");
+    run_case(endless, &["--budget", "100000"])
+        .exits(1)
+        .says("error[timeout]");
+    run_case(
+        endless,
+        &["--budget", "18000000000000000000", "--timeout", "0.2"],
+    )
+    .exits(2)
+    .says("wall clock");
 }
