@@ -1,13 +1,18 @@
 //! End-to-end tests of the `jitrig` command, in one binary so that they link once.
 
+mod fixtures;
 mod support;
 
 mod case_files;
 mod corpus;
+mod expectations;
 mod llvm;
 mod maps;
 mod maps_check;
 mod ocaml;
 mod patches;
+mod reports;
 mod runtimes;
+mod selection;
 mod sequences;
+mod workers;

@@ -1,0 +1,185 @@
+//! Worker processes: their order, their deaths and their parent's.
+
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use rstest::rstest;
+
+use crate::fixtures::{ENDLESS, MISSING_ROOT, returning, statuses, sweep};
+use crate::support::{folder_with, jitrig_in, output};
+
+const JITRIG: &str = env!("CARGO_BIN_EXE_jitrig");
+
+fn send(signal: &str, target: &str) {
+    output(Command::new("bash").args(["-c", r#"kill -s "$0" -- "$1""#, signal, target])).exits(0);
+}
+
+/// A `jitrig run` of a.toml, b.toml and c.toml with one worker, which is stuck in b.toml.
+struct Stuck {
+    folder: tempfile::TempDir,
+    parent: Child,
+    stdout: BufReader<ChildStdout>,
+    worker: String,
+}
+
+impl Stuck {
+    fn new(flags: &[&str]) -> Self {
+        let good = returning(1, 1);
+        let folder = folder_with(&[
+            ("a.toml", &good),
+            ("b.toml", ENDLESS),
+            ("c.toml", &good),
+            ("note-pid", "echo $$ > pid; exec \"$@\""),
+        ]);
+        let mut parent = Command::new(JITRIG)
+            .current_dir(&folder)
+            .args([
+                "run",
+                "a.toml",
+                "b.toml",
+                "c.toml",
+                "--jobs=1",
+                "--junit=r.xml",
+            ])
+            .args(flags)
+            .env("JITRIG_WORKER_WRAPPER", "sh note-pid")
+            .process_group(0)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut stdout = BufReader::new(parent.stdout.take().unwrap());
+        // Nothing is printed until the first run has ended.
+        stdout.fill_buf().unwrap();
+        let pid = std::fs::read_to_string(folder.path().join("pid")).unwrap();
+        Stuck {
+            worker: pid.trim().to_owned(),
+            folder,
+            parent,
+            stdout,
+        }
+    }
+
+    /// Waits for the workers too, since they hold standard error open.
+    fn finish(&mut self) -> (Option<i32>, String) {
+        let mut text = String::new();
+        self.stdout.read_to_string(&mut text).unwrap();
+        let mut stderr = self.parent.stderr.take().unwrap();
+        stderr.read_to_end(&mut Vec::new()).unwrap();
+        (self.parent.wait().unwrap().code(), text)
+    }
+}
+
+#[rstest]
+#[case::killed("KILL", "300", "b.toml: the worker process died")]
+#[case::frozen("STOP", "1", "b.toml: the worker process hung")]
+fn a_lost_worker_costs_one_named_case(
+    #[case] signal: &str,
+    #[case] timeout: &str,
+    #[case] message: &str,
+) {
+    let mut run = Stuck::new(&["--timeout", timeout]);
+    send(signal, &run.worker);
+    let (code, text) = run.finish();
+    assert_eq!(code, Some(2));
+    assert!(
+        text.contains(message) && text.contains("1 error, 2 passed"),
+        "{text}"
+    );
+}
+
+#[rstest]
+fn an_interrupted_run_leaves_a_partial_report(#[values("INT", "TERM")] signal: &str) {
+    let mut run = Stuck::new(&[]);
+    send(signal, &format!("-{}", run.parent.id()));
+    let (code, text) = run.finish();
+    assert_eq!(code, Some(2));
+    assert!(
+        text.ends_with(
+            "1 passed; 0 of 0 safepoints reached; this report is partial: interrupted\n"
+        ),
+        "{text}"
+    );
+    let junit = std::fs::read_to_string(run.folder.path().join("r.xml")).unwrap();
+    assert!(junit.contains("partial") && junit.ends_with("</testsuites>\n"));
+}
+
+#[test]
+fn a_busy_worker_ends_when_its_parent_is_killed() {
+    let mut run = Stuck::new(&[]);
+    run.parent.kill().unwrap();
+    assert_eq!(run.finish().0, None);
+    assert!(!run.folder.path().join("r.xml").exists());
+}
+
+#[test]
+fn the_wall_clock_makes_an_error_and_no_finding() {
+    let folder = folder_with(&[("a.toml", ENDLESS), ("b.toml", &returning(1, 1))]);
+    let args = ["run", "a.toml", "b.toml", "--timeout=0.5", "--format=json"];
+    let report = jitrig_in(folder.path(), args).exits(2).json();
+    assert_eq!(statuses(&report), "a.toml=error b.toml=pass");
+}
+
+#[rstest]
+fn the_report_does_not_depend_on_jobs(#[values("text", "json")] format: &str) {
+    let folder = folder_with(&[
+        ("a.toml", &sweep(20)),
+        ("b.toml", "no toml"),
+        ("c.toml", MISSING_ROOT),
+        ("d.toml", &returning(1, 1)),
+    ]);
+    let report = |jobs| {
+        let args = ["run", ".", "--format", format, "--jobs", jobs];
+        jitrig_in(folder.path(), args).exits(1).stdout
+    };
+    assert_eq!(report("1"), report("3"));
+}
+
+fn in_shell(folder: &Path, script: &str) -> crate::support::Output {
+    output(
+        Command::new("bash")
+            .current_dir(folder)
+            .args(["-c", script, JITRIG]),
+    )
+}
+
+#[test]
+fn a_worker_that_cannot_start_is_no_pass() {
+    let folder = folder_with(&[("a.toml", &returning(1, 1))]);
+    let script = r#"JITRIG_WORKER_WRAPPER=./absent "$0" run a.toml"#;
+    in_shell(folder.path(), script)
+        .exits(2)
+        .says("cannot start \"./absent\"");
+}
+
+#[test]
+fn a_case_can_come_from_standard_input() {
+    let folder = folder_with(&[("a.toml", &returning(1, 1))]);
+    in_shell(folder.path(), r#"cat a.toml | "$0" run /dev/stdin"#).exits(0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn two_gigabytes_of_address_space_are_enough() {
+    let folder = folder_with(&[("a.toml", MISSING_ROOT), ("b.toml", &returning(1, 1))]);
+    let script = r#"ulimit -v 2000000; "$0" run . --jobs 2"#;
+    in_shell(folder.path(), script)
+        .exits(1)
+        .says("1 failed, 1 passed");
+}
+
+#[test]
+fn a_closed_pipe_is_silent_and_costs_no_file() {
+    let folder = folder_with(&[("a.toml", &returning(1, 1)), ("b.toml", &returning(2, 2))]);
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = Command::new(JITRIG);
+    command
+        .current_dir(&folder)
+        .args(["run", ".", "--junit=r.xml"]);
+    assert_eq!(output(command.stdout(writer)).exits(0).stderr, "");
+    let junit = std::fs::read_to_string(folder.path().join("r.xml")).unwrap();
+    assert!(junit.contains(r#"tests="2" failures="0" errors="0""#));
+}
