@@ -260,7 +260,12 @@ pub(super) fn cause(
     right: Option<&str>,
 ) -> Finding {
     let fault = fault_address(guest, ending);
+    let is_derived = matches!(
+        suspect.map(|suspect| &suspect.holder),
+        Some(Holder::Derived { .. })
+    );
     let used = match (first_use, fault) {
+        (_, Some(pc)) if is_derived => Some((pc, "it is used here, shifted by the wrong distance")),
         (Use::Stored(pc), _) => Some((pc, "the old address is stored here")),
         (_, Some(pc)) => Some((pc, "the old address is used here")),
         (Use::Computed(pc), None) => Some((pc, "the old address is computed with here")),
