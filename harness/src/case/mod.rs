@@ -5,7 +5,7 @@ mod expect;
 mod patch;
 mod runs;
 mod runtime;
-mod safepoints;
+pub(crate) mod safepoints;
 mod sequence;
 mod setup;
 mod source;

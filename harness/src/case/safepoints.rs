@@ -11,19 +11,19 @@ use crate::error::{Context, Result, bail};
 use crate::image::{Derived, FrameRule, Image, Location, Safepoint, Saved};
 use crate::{Isa, number};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Record {
+pub(crate) struct Record {
     at: String,
     /// A size, or `"REG+N"` for the caller's sp.
-    frame: Option<Value>,
-    return_address: Option<String>,
+    pub frame: Option<Value>,
+    pub return_address: Option<String>,
     #[serde(default)]
-    saved: BTreeMap<String, String>,
+    pub saved: BTreeMap<String, String>,
     #[serde(default)]
-    roots: Vec<String>,
+    pub roots: Vec<String>,
     #[serde(default)]
-    derived: BTreeMap<String, String>,
+    pub derived: BTreeMap<String, String>,
 }
 
 /// Adds the records to the image. They replace those that an object has for the same addresses.
@@ -54,7 +54,7 @@ fn location(isa: Isa, text: &str) -> Result<Location> {
     }
 }
 
-fn register(isa: Isa, name: &str) -> Result<Reg> {
+pub(crate) fn register(isa: Isa, name: &str) -> Result<Reg> {
     match location(isa, name)? {
         Location::Register(register) => Ok(register),
         Location::Memory { .. } => bail!("`{name}` is not a register"),
@@ -67,8 +67,11 @@ pub(super) fn registers(isa: Isa, names: &[String]) -> Result<RegSet> {
 
 impl Record {
     fn resolve(&self, image: &Image) -> Result<Safepoint> {
+        self.resolve_at(image, image.symbols.place(&self.at)?)
+    }
+
+    pub fn resolve_at(&self, image: &Image, address: u64) -> Result<Safepoint> {
         let isa = image.isa;
-        let address = image.symbols.place(&self.at)?;
         if !image
             .segment_at(address.wrapping_sub(1))
             .is_some_and(|segment| segment.access.execute)

@@ -142,9 +142,14 @@ pub(crate) fn write_ending(out: &mut dyn Write, ending: &Ending) -> io::Result<(
 }
 
 pub(crate) fn write_finding(out: &mut dyn Write, finding: &Finding, isa: &str) -> io::Result<()> {
+    let isa = if isa.is_empty() {
+        String::new()
+    } else {
+        format!(" ({isa})")
+    };
     writeln!(
         out,
-        "{RED}error[{}]{RED:#}{BOLD}: {} ({isa}){BOLD:#}",
+        "{RED}error[{}]{RED:#}{BOLD}: {}{isa}{BOLD:#}",
         finding.kind,
         printable(&finding.message)
     )?;

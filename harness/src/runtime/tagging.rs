@@ -1,10 +1,28 @@
 //! How a word says whether it is a reference.
 
+use crate::error::{Result, bail};
+use crate::image::Image;
+
 /// A word is a reference if `word & mask == value`. Its address is then `word & !mask`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tag {
     pub mask: u64,
     pub value: u64,
+}
+
+impl Tag {
+    /// Refuses a tag that no word has, or that would spoil the address past a `header`.
+    pub fn checked(image: &Image, mask: i64, value: i64, header: u64) -> Result<Tag> {
+        let (mask, value) = (image.word_for(mask)?, image.word_for(value)?);
+        // Objects are aligned to 16 bytes, and lie below 2^47.
+        let addresses = image.isa.abi().truncate(0x7fff_ffff_fff0) | header & 0xf;
+        if value & !mask != 0 {
+            bail!("the value {value:#x} has bits outside its mask {mask:#x}");
+        } else if mask & addresses != 0 {
+            bail!("the mask {mask:#x} covers bits that addresses need: {addresses:#x}");
+        }
+        Ok(Tag { mask, value })
+    }
 }
 
 /// By default every word is a reference to an object's first byte, and 0 is null.

@@ -3,6 +3,7 @@
 mod fixtures;
 mod support;
 
+mod api;
 mod case_files;
 mod corpus;
 mod expectations;

@@ -33,6 +33,7 @@ pub(crate) use frame_tables::descriptor_safepoint;
 pub(crate) use ocaml_modules::ocaml_modules;
 use relocate::{Linker, Table};
 pub(crate) use stack_maps::{MappedFunction, Meaning};
+pub(crate) use unwind::complete as complete_unwinding;
 
 #[derive(Clone, Debug)]
 pub(crate) struct ObjectFile {

@@ -120,7 +120,7 @@ fn frame_rule(abi: &Abi, row: &UnwindTableRow<usize>, link: Register) -> Option<
 
 /// Puts the rows in order, and derives more from the code of the functions that no table covers.
 /// The first `known_symbols` symbols are not from this link, and are left as they are.
-pub(super) fn complete(image: &mut Image, known_symbols: usize) {
+pub(crate) fn complete(image: &mut Image, known_symbols: usize) {
     sort(image);
     let mut derived = Vec::new();
     let mut analysed = FxHashSet::default();

@@ -246,27 +246,14 @@ impl Model {
 }
 
 fn tagging(image: &Image, description: &Description) -> Result<Tagging> {
-    let tag = |written: &file::Tag| {
-        let (mask, value) = (
-            image.word_for(written.mask.0)?,
-            image.word_for(written.value.0)?,
-        );
-        // Objects are aligned to 16 bytes, and lie below 2^47.
-        let addresses =
-            image.isa.abi().truncate(0x7fff_ffff_fff0) | u64::from(description.header) & 0xf;
-        if value & !mask != 0 {
-            bail!("the value {value:#x} has bits outside its mask {mask:#x}");
-        } else if mask & addresses != 0 {
-            bail!("the mask {mask:#x} covers bits that addresses need: {addresses:#x}");
-        }
-        Ok(Tag { mask, value })
-    };
+    let header = description.header.into();
+    let tag = |written: &file::Tag| Tag::checked(image, written.mask.0, written.value.0, header);
     Ok(Tagging {
         references: match description.tags.as_deref() {
             None | Some([]) => vec![Tag::default()],
             Some(tags) => tags.iter().map(tag).collect::<Result<_>>()?,
         },
-        header: description.header.into(),
+        header,
         interior: description.interior,
         outside_heap: description.outside_heap,
     })

@@ -1,0 +1,133 @@
+//! Runs an image or a case file.
+
+use std::fmt;
+use std::path::Path;
+
+use super::runtime::Model;
+use super::{Image, Report, Runtime};
+use crate::case::{self, Settings, Source};
+use crate::check::maps::{self, Gc};
+use crate::error::{Context, Error, Result, bail};
+use crate::machine::Limits;
+use crate::report::{Outcome, Run, Status};
+use crate::runtime::{OcamlRuntime, StandardRuntime};
+
+/// One call of an image's function, with every safepoint checked. [`Image::check`] makes it.
+#[must_use]
+pub struct Check<'a> {
+    image: &'a Image,
+    entry: String,
+    args: Vec<i64>,
+    expected: Option<i64>,
+    gc: Gc,
+    limits: Limits,
+    new_runtime: Option<Box<dyn Fn() -> Box<dyn Runtime + 'a> + 'a>>,
+}
+
+impl<'a> Check<'a> {
+    pub(super) fn new(image: &'a Image, entry: &str) -> Self {
+        Check {
+            image,
+            entry: entry.to_owned(),
+            args: Vec::new(),
+            expected: None,
+            gc: Gc::default(),
+            limits: Limits::default(),
+            new_runtime: None,
+        }
+    }
+
+    /// Adds integer arguments, which are passed as in C.
+    pub fn args(mut self, args: impl IntoIterator<Item = i64>) -> Self {
+        self.args.extend(args);
+        self
+    }
+
+    /// Demands this result. Otherwise the run must agree with one in which nothing moves.
+    pub fn returns(mut self, result: i64) -> Self {
+        self.expected = Some(result);
+        self
+    }
+
+    /// Says what the collector does at a safepoint.
+    pub fn gc(mut self, gc: Gc) -> Self {
+        self.gc = gc;
+        self
+    }
+
+    /// Makes it a `timeout` finding to run for more than about this many instructions.
+    pub fn budget(mut self, instructions: u64) -> Self {
+        self.limits.budget = instructions;
+        self
+    }
+
+    /// Serves imports with `runtime`. The run, and each replay of it, gets a clone.
+    pub fn runtime(mut self, runtime: impl Runtime + Clone + 'a) -> Self {
+        self.new_runtime = Some(Box::new(move || Box::new(runtime.clone())));
+        self
+    }
+
+    /// Runs it. A fault in the code under test is a finding in the report.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be checked: there is no such entry, an unknown import is called, or the run
+    /// stops at no safepoint although the collector is on.
+    pub fn run(&self) -> Result<Report> {
+        let outcome = self.outcome()?;
+        let status = match outcome.findings[..] {
+            [] if outcome.safepoints.visits == 0 && self.gc != Gc::Off => {
+                bail!(
+                    "`{}` reached no safepoint, so nothing was checked",
+                    self.entry
+                )
+            }
+            [] => Status::Pass,
+            _ => Status::Fail,
+        };
+        let isa = Some(self.image.0.isa);
+        Ok(Report(Run::new(&self.entry, isa, status, outcome)))
+    }
+
+    fn outcome(&self) -> Result<Outcome> {
+        let (image, entry, args) = (&self.image.0, &self.entry, &self.args);
+        let expected = self.expected.map(|result| image.word_for(result));
+        let expected = expected.transpose().at("the expected result")?;
+        let expected = expected.map(|word| image.isa.abi().signed(word).to_string());
+        let (expected, gc, limits) = (expected.as_deref(), self.gc, self.limits);
+        if let Some(new_runtime) = &self.new_runtime {
+            let mut image = image.clone();
+            let model = Model::new(&mut image, &*new_runtime(), entry, args)?;
+            let outcome = maps::check(&image, &|| model.adapt(new_runtime()), expected, gc, limits);
+            model.vouch().and(outcome)
+        } else if image.ocaml_modules.is_empty() {
+            let runtime = StandardRuntime::new(image, entry, args)?;
+            maps::check(image, &|| Box::new(runtime.clone()), expected, gc, limits)
+        } else {
+            let mut image = image.clone();
+            let runtime = OcamlRuntime::new(&mut image, entry, args)?;
+            maps::check(&image, &|| Box::new(runtime.clone()), expected, gc, limits)
+        }
+    }
+}
+
+impl fmt::Debug for Check<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Check");
+        fields.field("entry", &self.entry).finish_non_exhaustive()
+    }
+}
+
+/// Runs a case file in this process: a report for each of its ISAs and each point of its sweep.
+///
+/// # Errors
+///
+/// If any of those runs cannot be checked.
+pub fn run_case(path: impl AsRef<Path>) -> Result<Vec<Report>> {
+    let runs = case::run(&Source::file(path.as_ref()), &Settings::default());
+    let report = |run: Run| match run.status {
+        Status::Error => Err(Error::new(run.message.unwrap_or_default())),
+        _ => Ok(Report(run)),
+    };
+    runs.into_iter().map(report).collect()
+}

@@ -1,0 +1,15 @@
+//! The public API for stack maps: a facade, so that the types behind it are free to change.
+
+mod call;
+mod check;
+mod image;
+mod maps;
+mod report;
+mod runtime;
+
+pub use call::{Call, Stop};
+pub use check::{Check, run_case};
+pub use image::{Image, ImageBuilder};
+pub use maps::{MapReader, MapRules, MissingRecord, Safepoint};
+pub use report::Report;
+pub use runtime::{Import, Object, Runtime, Tags};

@@ -1,0 +1,66 @@
+//! A run's verdict, as values and as text.
+
+use std::{fmt, io};
+
+use crate::report::{Run, Status, text};
+use crate::{Finding, Isa, Outcome};
+
+/// The verdict on one run. It displays as `jitrig run` prints it, without colour.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use = "a fault is a finding in the report, not an error"]
+pub struct Report(pub(super) Run);
+
+impl Report {
+    /// Whether there was no finding; or, for a case that expects one, whether it had it.
+    pub fn passed(&self) -> bool {
+        self.0.status == Status::Pass
+    }
+
+    /// The body of a test.
+    ///
+    /// # Panics
+    ///
+    /// With the report's text, unless it [`passed`](Self::passed).
+    #[track_caller]
+    pub fn assert_passed(&self) {
+        assert!(self.passed(), "{self}");
+    }
+
+    /// The faults, causes first.
+    pub fn findings(&self) -> &[Finding] {
+        &self.0.outcome.findings
+    }
+
+    /// The result, the safepoints that were reached, and the notes.
+    pub fn outcome(&self) -> &Outcome {
+        &self.0.outcome
+    }
+
+    /// The ISA that it ran on, if it needed one.
+    pub fn isa(&self) -> Option<Isa> {
+        self.0.isa
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        plain(f, |out| text::write_run(out, &self.0))
+    }
+}
+
+/// As `jitrig run` prints it, with the code around the fault.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        plain(f, |out| text::write_finding(out, self, ""))
+    }
+}
+
+fn plain(
+    f: &mut fmt::Formatter<'_>,
+    write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>,
+) -> fmt::Result {
+    let mut styled = Vec::new();
+    write(&mut styled).map_err(|_| fmt::Error)?;
+    let styled = String::from_utf8_lossy(&styled);
+    write!(f, "{}", anstream::adapter::strip_str(styled.trim_end()))
+}

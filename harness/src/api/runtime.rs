@@ -1,0 +1,337 @@
+//! A user's runtime, and how it stands in for the check's own.
+
+use std::cell::OnceCell;
+
+use jitrig_targets::RegSet;
+
+use super::{Call, Stop};
+use crate::check::maps::{self, Guest, Halt, Value};
+use crate::error::{Context, Error, Result, bail};
+use crate::image::Image;
+use crate::machine::Memory;
+use crate::runtime::{self, Field, StandardRuntime, Tag, Tagging};
+
+/// Your VM's side of a run: its tags, imports, object layout and global roots.
+///
+/// A failing run is replayed many times, each with a fresh clone. So a runtime must do the same thing
+/// whenever the guest does, and must not remember an object's address from one call to the next.
+///
+/// ```
+/// use jitrig::{Call, Import, Object, Runtime, Stop, Tags};
+///
+/// /// Pairs, whose references have their low bit set.
+/// #[derive(Clone)]
+/// struct Lisp;
+///
+/// impl Runtime for Lisp {
+///     fn tags(&self) -> Tags {
+///         Tags::default().reference(1, 1)
+///     }
+///
+///     fn imports(&self) -> Vec<Import> {
+///         vec![Import::new("cons", 2).safepoint()]
+///     }
+///
+///     fn serve(&mut self, _name: &str, call: &mut Call) -> Result<(), Stop> {
+///         let (head, tail) = (call.args()[0], call.args()[1]);
+///         let pair = call.allocate(16, 0)?;
+///         call.write_word(pair, head)?;
+///         call.write_word(pair + 8, tail)?;
+///         call.set_result(pair | 1);
+///         Ok(())
+///     }
+///
+///     fn fields(&self, _pair: &Object) -> Vec<u64> {
+///         vec![0, 8]
+///     }
+/// }
+/// ```
+pub trait Runtime {
+    /// How a word says that it is a reference.
+    fn tags(&self) -> Tags {
+        Tags::default()
+    }
+
+    /// The functions that it serves, even if the image defines them. The default runtime serves the
+    /// rest of its own, but for `gc_alloc`.
+    fn imports(&self) -> Vec<Import>;
+
+    /// Does the work of the import `name`.
+    ///
+    /// # Errors
+    ///
+    /// To end the run.
+    fn serve(&mut self, name: &str, call: &mut Call) -> Result<(), Stop>;
+
+    /// The words of `object` that may hold references, as offsets from its first byte.
+    fn fields(&self, object: &Object) -> Vec<u64>;
+
+    /// The addresses of the words in the image's data that may hold references.
+    fn global_roots(&self) -> Vec<u64> {
+        Vec::new()
+    }
+}
+
+/// How a word says that it is a reference. By default every word but 0 is an untagged one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Tags {
+    references: Vec<(u64, u64)>,
+    header: u32,
+}
+
+impl Tags {
+    /// Makes a reference of each word where `word & mask == value`; its address is `word & !mask`. A
+    /// word that matches no such tag is an immediate.
+    pub fn reference(mut self, mask: u64, value: u64) -> Self {
+        self.references.push((mask, value));
+        self
+    }
+
+    /// Says that references point this many bytes past an object's first.
+    pub fn header(mut self, bytes: u32) -> Self {
+        self.header = bytes;
+        self
+    }
+
+    fn tagging(&self, image: &Image) -> Result<Tagging> {
+        let mut tagging = Tagging {
+            header: self.header.into(),
+            ..Tagging::default()
+        };
+        if !self.references.is_empty() {
+            let tag = |&(mask, value): &(u64, u64)| {
+                Tag::checked(image, mask as i64, value as i64, tagging.header)
+            };
+            tagging.references = self.references.iter().map(tag).collect::<Result<_>>()?;
+        }
+        Ok(tagging)
+    }
+}
+
+/// A function that a [`Runtime`] serves.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Import {
+    name: String,
+    args: u8,
+    is_safepoint: bool,
+    preserves_registers: bool,
+}
+
+impl Import {
+    /// A C function with this many word-sized arguments.
+    pub fn new(name: impl Into<String>, args: u8) -> Self {
+        Import {
+            name: name.into(),
+            args,
+            is_safepoint: false,
+            preserves_registers: false,
+        }
+    }
+
+    /// Checks the maps, and lets every object move, before each call is served.
+    pub fn safepoint(mut self) -> Self {
+        self.is_safepoint = true;
+        self
+    }
+
+    /// Keeps the registers that a C function may change, which are otherwise spoilt.
+    pub fn preserving_registers(mut self) -> Self {
+        self.preserves_registers = true;
+        self
+    }
+}
+
+/// An object that the collector is tracing.
+pub struct Object<'a> {
+    memory: &'a Memory,
+    object: &'a maps::Object,
+}
+
+impl Object<'_> {
+    /// What [`Call::allocate`] was given.
+    pub fn layout(&self) -> u64 {
+        self.object.layout
+    }
+
+    /// Its contents, header included.
+    pub fn bytes(&self) -> &[u8] {
+        let bytes = self.read(self.object.address, self.object.size.into());
+        bytes.unwrap_or_default()
+    }
+
+    /// Other guest memory, such as a type descriptor, if it is mapped.
+    pub fn read(&self, address: u64, len: u64) -> Option<&[u8]> {
+        self.memory.bytes(address, len)
+    }
+}
+
+/// What every run shares.
+pub(super) struct Model {
+    tagging: Tagging,
+    /// By the image's imports.
+    imports: Vec<Option<Import>>,
+    clobbers: RegSet,
+    standard: StandardRuntime,
+    /// The first impossible thing that the runtime said while objects were traced.
+    mistake: OnceCell<String>,
+}
+
+impl Model {
+    /// Binds `image`'s imports to `runtime`'s.
+    pub fn new(
+        image: &mut Image,
+        runtime: &dyn Runtime,
+        entry: &str,
+        args: &[i64],
+    ) -> Result<Self> {
+        let served = runtime.imports();
+        for import in &served {
+            image.override_function(&import.name);
+        }
+        let bind = |name: &String| served.iter().find(|import| import.name == *name).cloned();
+        let reserved = image.registers.iter().map(|&(register, _)| register);
+        Ok(Model {
+            tagging: runtime.tags().tagging(image).at("the runtime's tags")?,
+            imports: image.imports.iter().map(bind).collect(),
+            clobbers: image.isa.abi().caller_saved().minus(reserved.collect()),
+            standard: StandardRuntime::new(image, entry, args)?,
+            mistake: OnceCell::new(),
+        })
+    }
+
+    pub fn adapt<'a>(&'a self, own: Box<dyn Runtime + 'a>) -> Box<dyn runtime::Runtime + 'a> {
+        Box::new(Adapter {
+            model: self,
+            standard: self.standard.clone(),
+            own,
+        })
+    }
+
+    /// Fails if the runtime was at fault in any run, since no finding can then be trusted.
+    pub fn vouch(&self) -> Result<()> {
+        match self.mistake.get() {
+            Some(mistake) => bail!("the runtime lists {mistake}"),
+            None => Ok(()),
+        }
+    }
+}
+
+struct Adapter<'a> {
+    model: &'a Model,
+    standard: StandardRuntime,
+    own: Box<dyn Runtime + 'a>,
+}
+
+impl Adapter<'_> {
+    /// Lets every object move, keeping the references among `args` valid.
+    fn safepoint(&self, guest: &mut Guest, args: &mut [u64]) -> Result<(), Halt> {
+        let (heap, memory) = (&guest.heap, guest.machine.memory());
+        let is_object = |word: &&mut u64| matches!(heap.classify(memory, **word), Value::Object(_));
+        let references = Vec::from_iter(args.iter_mut().filter(is_object));
+        guest.handles = references.iter().map(|word| **word).collect();
+        guest.safepoint(self)?;
+        for (word, moved) in references.into_iter().zip(guest.handles.drain(..)) {
+            *word = moved;
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, guest: &mut Guest, index: usize, import: &Import) -> Result<(), Halt> {
+        let abi = guest.image.isa.abi();
+        let arg = |n: usize| match abi.args.get(n) {
+            Some(&register) => guest.machine.reg(register),
+            None => {
+                let offset = (n - abi.args.len()) as u64 * abi.word;
+                let slot = guest.machine.reg(abi.sp).wrapping_add(offset);
+                guest.machine.memory().word(slot).unwrap_or(0)
+            }
+        };
+        let mut args = Vec::from_iter((0..import.args.into()).map(arg));
+        if import.is_safepoint {
+            self.safepoint(guest, &mut args)?;
+        }
+        let mut call = Call {
+            guest,
+            import: index,
+            args: &args,
+            results: Vec::new(),
+        };
+        (self.own.serve(&import.name, &mut call)).map_err(|Stop(halt)| halt)?;
+        let results = call.results;
+        guest.clobber(match import.preserves_registers {
+            true => RegSet::EMPTY,
+            false => self.model.clobbers,
+        });
+        guest.machine.set_registers(&results);
+        Ok(())
+    }
+}
+
+impl runtime::Runtime for Adapter<'_> {
+    fn tagging(&self) -> Tagging {
+        self.model.tagging.clone()
+    }
+
+    fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
+        self.standard.start(guest)
+    }
+
+    fn import(&mut self, guest: &mut Guest, index: usize) -> Result<(), Halt> {
+        if let Some(import) = &self.model.imports[index] {
+            return self.serve(guest, index, import);
+        }
+        // The default runtime's safepoints would trace objects by its own layout.
+        match guest.image.imports[index].as_str() {
+            "gc_poll" => {
+                self.safepoint(guest, &mut [])?;
+                guest.clobber(self.model.clobbers);
+                Ok(())
+            }
+            name if name != "gc_alloc" && StandardRuntime::names().any(|known| known == name) => {
+                self.standard.import(guest, index)
+            }
+            name => Err(Error::new(format_args!(
+                "the call before {} is to `{name}`, which is not among the runtime's imports",
+                guest.image.symbols.describe(guest.machine.pc())
+            ))
+            .into()),
+        }
+    }
+
+    fn returned(&mut self, guest: &mut Guest) -> Result<Option<String>, Halt> {
+        self.standard.returned(guest)
+    }
+
+    fn fields(&self, memory: &Memory, object: &maps::Object, fields: &mut Vec<Field>) {
+        let offsets = distinct(self.own.fields(&Object { memory, object }));
+        if let Some(&last) = offsets.last()
+            && last.saturating_add(memory.word_size()) > object.size.into()
+        {
+            let size = object.size;
+            let mistake = || format!("a field at byte {last} of an object of {size} bytes");
+            self.model.mistake.get_or_init(mistake);
+        } else {
+            fields.extend(offsets.into_iter().map(Field::Reference));
+        }
+    }
+
+    fn global_roots(&self, memory: &Memory, roots: &mut Vec<u64>) {
+        for address in distinct(self.own.global_roots()) {
+            if memory.image_access(address).is_some() && memory.word(address).is_some() {
+                roots.push(address);
+            } else {
+                let mistake = || format!("a global root at {address:#x}, outside the image");
+                self.model.mistake.get_or_init(mistake);
+            }
+        }
+    }
+}
+
+/// A word that was listed twice would be moved twice.
+fn distinct(mut places: Vec<u64>) -> Vec<u64> {
+    places.sort_unstable();
+    places.dedup();
+    places
+}
