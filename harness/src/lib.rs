@@ -46,19 +46,23 @@ mod check;
 #[doc(hidden)]
 pub mod cli;
 pub mod conformance;
+mod debug;
 mod error;
+mod follow;
 mod formats;
 mod image;
 mod input;
 mod load;
 mod machine;
 mod maps;
+mod mutate;
 mod number;
 mod output;
 mod report;
 mod runtime;
 mod suite;
 mod text;
+mod trace;
 
 pub use api::{
     Call, Check, Image, ImageBuilder, Import, MapReader, MapRules, MissingRecord, Object, Report,

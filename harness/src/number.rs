@@ -16,3 +16,10 @@ pub(crate) fn parse(text: &str) -> Result<i64> {
         _ => bail!("`{text}` is not a decimal or 0x integer of at most 64 bits"),
     }
 }
+
+/// The value of up to eight bytes.
+pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .rfold(0, |value, &byte| value << 8 | u64::from(byte))
+}

@@ -25,6 +25,7 @@ pub mod plan;
 pub use ocaml::OcamlAbi;
 
 pub mod frames;
+pub mod gdb;
 pub mod relocation;
 
 pub mod patch_rules;

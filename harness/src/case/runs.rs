@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::sweep::Sweep;
-use super::{Case, Settings, Source};
+use super::{Case, Prepared, Settings, Source};
 use crate::Isa;
 use crate::error::{Error, Result};
 use crate::report::{Run, Status};
@@ -70,6 +70,12 @@ impl Planned {
     pub fn document(&self) -> Result<Value> {
         let (sweep, index) = self.variant.as_ref().map_err(Error::clone)?;
         sweep.document(*index)
+    }
+
+    pub fn prepare(&self, settings: &Settings) -> Result<Prepared> {
+        let case = Case::from_document(self.document()?)?;
+        let isa = self.isa.expect("a case that can be read has an ISA");
+        case.prepare(isa, &self.source, settings)
     }
 
     pub fn run(&self, settings: &Settings) -> Run {

@@ -1,13 +1,17 @@
 //! The command line: one file for each command.
 
 mod completions;
+mod debug;
 mod flags;
+mod inputs;
 mod maps;
 mod merge;
+mod mutate;
 mod outputs;
 mod run;
 mod sites;
 mod suite;
+mod trace;
 mod typed;
 mod worker;
 
@@ -36,6 +40,9 @@ enum Command {
     Completions(completions::Completions),
     #[command(hide = true)]
     Worker(worker::Worker),
+    Trace(trace::Trace),
+    Debug(debug::Debug),
+    Mutate(mutate::Mutate),
 }
 
 impl Command {
@@ -49,6 +56,9 @@ impl Command {
             Command::Worker(command) => command.execute(),
             Command::Maps(command) => command.execute(),
             Command::Sites(command) => command.execute(),
+            Command::Trace(command) => command.execute(),
+            Command::Debug(command) => command.execute(),
+            Command::Mutate(command) => command.execute(),
         }
     }
 }

@@ -20,12 +20,25 @@ use crate::suite::save;
 use crate::text::one_line;
 
 #[derive(Args)]
-pub(super) struct SuiteFlags {
-    #[command(flatten)]
-    pub run: Typed<RunFlags>,
+pub(super) struct WorkerFlags {
     /// Worker processes [default: one for each core]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+}
+
+impl WorkerFlags {
+    pub fn jobs(&self) -> usize {
+        let cores = || std::thread::available_parallelism().ok();
+        self.jobs.or_else(cores).map_or(1, NonZeroUsize::get)
+    }
+}
+
+#[derive(Args)]
+pub(super) struct SuiteFlags {
+    #[command(flatten)]
+    pub run: Typed<RunFlags>,
+    #[command(flatten)]
+    workers: WorkerFlags,
     /// Stop after the first run that fails or cannot be checked
     #[arg(long)]
     fail_fast: bool,
@@ -53,8 +66,7 @@ pub(super) struct SuiteFlags {
 
 impl SuiteFlags {
     pub fn jobs(&self) -> usize {
-        let cores = || std::thread::available_parallelism().ok();
-        self.jobs.or_else(cores).map_or(1, NonZeroUsize::get)
+        self.workers.jobs()
     }
 
     pub fn filter(&self) -> Filter {

@@ -3,6 +3,7 @@
 use clap::Args;
 
 use crate::error::{Result, bail};
+use crate::mutate::Mutation;
 use crate::suite::bless::Bless;
 use crate::suite::cases::Cases;
 use crate::suite::pool::{Job, serve};
@@ -18,6 +19,7 @@ impl Worker {
         match self.job.as_str() {
             Cases::NAME => serve::<Cases>(self.parent)?,
             Bless::NAME => serve::<Bless>(self.parent)?,
+            Mutation::NAME => serve::<Mutation>(self.parent)?,
             other => bail!("there is no job `{other}`"),
         }
         Ok(0)

@@ -224,6 +224,9 @@ impl Machine {
                 .ctl_remove_cache(address, address + bytes.len() as u64)
                 .ok()?;
             self.state_mut().distrust_blocks();
+            if let Some(writes) = &mut self.state_mut().stepping.code_writes {
+                writes.push(address..address + bytes.len() as u64);
+            }
         }
         Some(())
     }
@@ -275,6 +278,11 @@ impl Machine {
     /// CPSR, NZCV or RFLAGS.
     pub fn flags(&self) -> u64 {
         self.uc().reg_read(self.state().cpu.flags).unwrap_or(0)
+    }
+
+    pub fn set_flags(&mut self, flags: u64) {
+        let register = self.state().cpu.flags;
+        let _ = self.uc_mut().reg_write(register, flags);
     }
 
     /// Register `d<n>`, or the low half of `xmm<n>`.

@@ -1,5 +1,7 @@
 //! Single steps, stop addresses and a log of memory accesses. A run pays for them only once asked.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
 use unicorn_engine::{HookType, MemType};
 
@@ -29,6 +31,8 @@ pub(super) struct Stepping {
     mid_block: bool,
     pc: u64,
     log: Option<Vec<MemoryAccess>>,
+    /// The code that the host has written, once someone has asked.
+    pub code_writes: Option<Vec<Range<u64>>>,
 }
 
 impl Stepping {
@@ -89,6 +93,12 @@ impl Machine {
             .as_mut()
             .map(std::mem::take)
             .unwrap_or_default()
+    }
+
+    /// The code that the host has written since the last call. The first call starts the record.
+    pub fn take_code_writes(&mut self) -> Vec<Range<u64>> {
+        let writes = &mut self.state_mut().stepping.code_writes;
+        writes.replace(Vec::new()).unwrap_or_default()
     }
 
     fn hook_instructions(&mut self) {

@@ -110,6 +110,19 @@ pub struct Finding {
     /// The frame at fault, at that visit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) frame: Vec<Slot>,
+    /// What it takes to repeat the schedule of a patch that `story` tells.
+    #[serde(skip)]
+    pub(crate) schedule: Vec<Landing>,
+}
+
+/// Bytes of a patch that a thread sees as it comes to an instruction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Landing {
+    /// With the Thumb bit.
+    pub pc: u64,
+    /// How often the thread first passes there, since the landing before.
+    pub passes: u64,
+    pub writes: Vec<(u64, Vec<u8>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,6 +169,7 @@ impl Finding {
             listing: Vec::new(),
             story: Vec::new(),
             frame: Vec::new(),
+            schedule: Vec::new(),
         }
     }
 

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::text::count;
 use crate::{Error, Isa};
 pub use finding::{CodePlace, Finding, Kind};
-pub(crate) use finding::{ListingLine, Slot, SlotState};
+pub(crate) use finding::{Landing, ListingLine, Slot, SlotState};
 
 /// What checking one image came to, before it is held against a case's expectations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,6 +64,15 @@ pub(crate) enum Status {
 }
 
 impl Status {
+    /// Of a command that does just this run.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Status::Pass => 0,
+            Status::Fail => 1,
+            Status::Error | Status::Skip => 2,
+        }
+    }
+
     /// Whether somebody has to look at the run.
     pub fn is_trouble(self) -> bool {
         matches!(self, Status::Fail | Status::Error)

@@ -71,7 +71,7 @@ enum Argument {
 pub(crate) struct PreparedPatch {
     pub patch: Patch,
     pub source: Source,
-    patched: Option<String>,
+    pub patched: Option<String>,
 }
 
 pub(super) fn prepare(

@@ -95,10 +95,10 @@ impl Subject<'_> {
         self.inspect(plan, |guest, _, ending| summarise(guest, ending))
     }
 
-    pub fn judge(&self, expected: Option<&str>, mut plan: Plan) -> Result<Outcome> {
+    pub fn judge(&self, expected: Option<&str>, plan: &mut Plan) -> Result<Outcome> {
         let mut notes = Vec::new();
         loop {
-            let (first, mut outcome, symptom) = self.inspect(&plan, |guest, runtime, ending| {
+            let (first, mut outcome, symptom) = self.inspect(plan, |guest, runtime, ending| {
                 let mut outcome = Outcome {
                     result: ending.as_ref().ok().cloned(),
                     safepoints: guest.coverage(),

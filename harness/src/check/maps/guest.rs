@@ -1,6 +1,7 @@
 //! One run of an image: the machine and the heap, as a runtime uses them.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
 use jitrig_targets::{Reg, RegSet};
 
@@ -44,6 +45,9 @@ const FILLER: u64 = 0x0ca1_1ee5_7ca1_1e00;
 /// The guest work that a call to the host counts as, so that a loop of them ends in good time.
 const IMPORT_WORK: u64 = 400;
 
+/// Looks at a guest as a visit begins, before anything is checked, poisoned or moved.
+pub(crate) type Observer = Rc<dyn Fn(&mut Guest)>;
+
 pub(crate) struct Guest<'a> {
     pub machine: Machine,
     /// With the code and records that the runtime has installed.
@@ -51,6 +55,7 @@ pub(crate) struct Guest<'a> {
     pub heap: Heap,
     /// References that the host holds. Moves update them.
     pub handles: Vec<u64>,
+    pub observer: Option<Observer>,
     pub(super) plan: &'a Plan,
     pub(super) records: Records,
     pub(super) visitor: Visitor,
@@ -86,6 +91,7 @@ impl<'a> Guest<'a> {
             machine,
             image: Cow::Borrowed(image),
             handles: Vec::new(),
+            observer: None,
             plan,
             records: Records::new(&image.safepoints),
             visitor: Visitor::default(),
@@ -399,6 +405,21 @@ impl<'a> Guest<'a> {
     /// Safepoint visits so far.
     pub fn visits(&self) -> u64 {
         self.visitor.visits
+    }
+
+    /// The record for a frame that is suspended at this return address.
+    pub fn record_at(&self, pc: u64) -> Option<&Safepoint> {
+        self.records.at(pc).map(|n| &self.image.safepoints[n])
+    }
+
+    /// How many visits have moved every object.
+    pub fn moves(&self) -> u64 {
+        self.visitor.moves
+    }
+
+    /// What a run's ending says for itself, with no search for a cause.
+    pub fn symptom(&self, ending: &Result<String, Halt>) -> Result<Option<Finding>> {
+        super::describe::symptom(self, ending)
     }
 
     pub fn coverage(&self) -> Coverage {

@@ -87,6 +87,11 @@ impl Heap {
         }
     }
 
+    /// The id of the newest object.
+    pub fn allocations(&self) -> u32 {
+        self.allocations
+    }
+
     pub(super) fn used_bytes(&self) -> u64 {
         self.used.end - self.used.start
     }

@@ -22,7 +22,7 @@ use crate::image::Image;
 use crate::machine::Limits;
 use crate::report::Outcome;
 use crate::runtime::NewRuntime;
-pub(crate) use guest::{Guest, Halt};
+pub(crate) use guest::{Guest, Halt, Observer};
 pub(crate) use heap::{Heap, Object, Value};
 pub(crate) use plan::Plan;
 pub(crate) use walk::{Frame, Place};
@@ -60,5 +60,15 @@ pub(crate) fn check<'a>(
     gc: Gc,
     limits: Limits,
 ) -> Result<Outcome> {
-    diagnose::Subject { image, new_runtime }.judge(expected, Plan::new(gc, limits))
+    diagnose::Subject { image, new_runtime }.judge(expected, &mut Plan::new(gc, limits))
+}
+
+/// Like [`check`], and leaves in `plan` what repeats the run that the outcome describes.
+pub(crate) fn check_with_plan<'a>(
+    image: &'a Image,
+    new_runtime: NewRuntime<'a>,
+    expected: Option<&str>,
+    plan: &mut Plan,
+) -> Result<Outcome> {
+    diagnose::Subject { image, new_runtime }.judge(expected, plan)
 }

@@ -70,6 +70,9 @@ impl Guest<'_> {
     /// Checks the maps of every suspended frame, and may move every object.
     pub fn safepoint(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
         self.visitor.visits += 1;
+        if let Some(observer) = self.observer.clone() {
+            observer(self);
+        }
         let (plan, visit) = (self.plan, self.visitor.visits);
         let experiment = plan
             .experiment
@@ -115,7 +118,7 @@ impl Guest<'_> {
         Ok(())
     }
 
-    pub(super) fn stack_base(&self) -> u64 {
+    pub fn stack_base(&self) -> u64 {
         self.entry[self.image.convention.sp.index()]
     }
 

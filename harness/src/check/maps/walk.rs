@@ -17,12 +17,21 @@ pub(crate) struct Place(pub(super) u64);
 
 impl Place {
     #[inline]
-    pub(super) fn register(self) -> Option<Reg> {
+    pub fn register(self) -> Option<Reg> {
         (self.0 < Reg::LIMIT as u64).then_some(Reg(self.0 as u8))
     }
 
     #[inline]
-    pub(super) fn memory(address: u64) -> Place {
+    pub fn address(self) -> Option<u64> {
+        self.register().is_none().then_some(self.0)
+    }
+
+    pub fn of_register(reg: Reg) -> Place {
+        Place(reg.0.into())
+    }
+
+    #[inline]
+    pub fn memory(address: u64) -> Place {
         Place(address.max(Reg::LIMIT as u64))
     }
 }

@@ -139,13 +139,17 @@ impl Explorer<'_, '_, '_> {
         let mut passes = Passes::default();
         let mut story = Story::default();
         let mut safepoints = 0;
+        let mut arrivals = FxHashMap::<u64, u64>::default();
         let mut halt = self.thread.start()?;
         while halt.is_none() && self.may_go_on() {
+            let arrival = arrivals.entry(self.thread.pc()).and_modify(|n| *n += 1);
+            let fork = (self.thread.pc(), *arrival.or_default());
             let had_used_data = passes.has_used_data();
             if let Some(touch) = self.touch(&mut passes)? {
                 if touch.begins_pass {
                     story = Story::in_pass(passes.count);
                 }
+                story.fork = fork;
                 let (pc, now) = (self.thread.pc(), self.thread.safepoints());
                 let has_stopped = std::mem::replace(&mut safepoints, now) < now;
                 match model.patch.threads {

@@ -98,6 +98,7 @@ impl<'a> Faults<'a> {
         let place = show::code_place(self.image, address);
         let mut finding = Finding::new(kind, message).at(place).with_help(help);
         finding.story = story.lines(model);
+        finding.schedule = story.landings(model);
         self.found.insert(kind, (story.len, finding));
     }
 

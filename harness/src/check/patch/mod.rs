@@ -35,7 +35,7 @@ use faults::Faults;
 use model::Model;
 use patcher::Recording;
 pub(crate) use patcher::{ALIAS_DISTANCE, PATCHER_LIBRARY, Patcher};
-pub(crate) use plan::{Patch, Refusal, Source, Step, Threads, Trap};
+pub(crate) use plan::{Patch, Refusal, Source, Step, Threads, Trap, Write};
 use survey::Survey;
 use thread::{Ending, Thread};
 
@@ -93,14 +93,7 @@ pub(crate) fn check(
                 outcome.findings.push(recorded::failure(&image, failure));
                 return Ok(outcome);
             }
-            patch.steps = std::mem::take(&mut recording.steps);
-            let is_own = |run: &_| {
-                !patch
-                    .extents
-                    .iter()
-                    .any(|extent| byte_set::overlap(extent, run))
-            };
-            patch.data = recording.loaded.runs().filter(is_own).collect();
+            take_steps(&mut patch, &mut recording);
             Some((patcher, recording))
         }
     };
@@ -146,6 +139,26 @@ pub(crate) fn check(
     }
     faults.add_to(&mut outcome);
     conclude(outcome, &survey, exploration.as_ref())
+}
+
+/// `patch` with its steps spelt out, wherever they come from.
+pub(crate) fn spelt_out(
+    image: &Image,
+    patch: &Patch,
+    source: &Source,
+    limits: Limits,
+) -> Result<Patch> {
+    let mut patch = patch.clone();
+    if let Source::Function(patcher) = source {
+        take_steps(&mut patch, &mut patcher::record(image, patcher, limits)?);
+    }
+    Ok(patch)
+}
+
+fn take_steps(patch: &mut Patch, recording: &mut Recording) {
+    patch.steps = std::mem::take(&mut recording.steps);
+    let is_own = |run: &_| !(patch.extents.iter()).any(|extent| byte_set::overlap(extent, run));
+    patch.data = recording.loaded.runs().filter(is_own).collect();
 }
 
 impl<'a> Check<'a> {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::model::{Model, span};
 use super::order::View;
+use crate::report::Landing;
 
 /// Later moments are counted and not kept.
 const MAX_MOMENTS: usize = 12;
@@ -21,6 +22,8 @@ pub(super) struct Moment {
 pub(super) struct Story {
     pub pass: u64,
     pub len: usize,
+    /// Where the thread leaves the old run, and how often it has been there before.
+    pub fork: (u64, u64),
     moments: Vec<Rc<Moment>>,
 }
 
@@ -56,6 +59,24 @@ impl Story {
         let first = self.moments.iter().find(|m| m.view != model.nothing);
         let pc = first.or(self.moments.last()).map_or(0, |moment| moment.pc);
         pc & !model.image.isa.abi().mode_bit
+    }
+
+    /// Empty if not all of it was kept.
+    pub fn landings(&self, model: &Model) -> Vec<Landing> {
+        let (mut landings, mut seen) = (Vec::new(), &model.nothing);
+        for moment in self.moments.iter().skip_while(|m| m.view == model.nothing) {
+            let atoms = moment.view.since(seen).map(|n| &model.order.atoms[n]);
+            landings.push(Landing {
+                pc: moment.pc,
+                passes: if landings.is_empty() { self.fork.1 } else { 0 },
+                writes: atoms.map(|a| (a.range.start, a.bytes.to_vec())).collect(),
+            });
+            seen = &moment.view;
+        }
+        if self.len > MAX_MOMENTS || landings.first().is_some_and(|l| l.pc != self.fork.0) {
+            landings.clear();
+        }
+        landings
     }
 
     /// A table of the old, the new and what the thread got, with the steps that it saw.

@@ -1,0 +1,45 @@
+//! `jitrig debug`.
+
+use std::io::IsTerminal;
+
+use clap::Args;
+
+use super::inputs::OneRun;
+use crate::debug::{self, Link};
+use crate::error::{Result, bail};
+
+const EXAMPLES: &str = "\
+Examples:
+  gdb-multiarch -ex 'target remote | jitrig debug append.toml --isa arm64' -ex continue
+  jitrig debug list.o --arg 10 --port 1234     Then, in gdb: target remote 127.0.0.1:1234
+
+In gdb, `monitor finding` shows the findings, and `monitor patch` carries out a patch's next step.";
+
+/// Serve a run to gdb, which stops at the finding
+///
+/// Of several runs, the first that fails is served. The exit code is that of `run`.
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Debug {
+    #[command(flatten)]
+    which: OneRun,
+    /// Listen on this port of 127.0.0.1, or with 0 on any free one [default: use standard input and output]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+}
+
+impl Debug {
+    pub fn execute(self) -> Result<u8> {
+        if self.port.is_none() && std::io::stdin().is_terminal() {
+            bail!(
+                "this talks to gdb: start it there with `target remote | jitrig debug …`, or give --port"
+            );
+        }
+        let followed = self.which.choose()?.1?;
+        debug::serve(&followed, || {
+            self.port
+                .map_or_else(|| Ok(Link::standard_streams()), Link::accept)
+        })?;
+        Ok(followed.run.status.exit_code())
+    }
+}

@@ -1,0 +1,58 @@
+//! Serves one run to gdb.
+
+mod call_frames;
+mod link;
+mod protocol;
+mod session;
+mod symbol_file;
+
+use std::convert::Infallible;
+use std::io;
+use std::marker::PhantomData;
+
+use gdbstub::common::Signal;
+use gdbstub::conn::ConnectionExt;
+use gdbstub::stub::run_blocking::{BlockingEventLoop, Event, WaitForStopReasonError};
+use gdbstub::stub::{GdbStub, SingleThreadStopReason};
+
+use crate::error::{Result, bail};
+use crate::follow::Followed;
+pub(crate) use link::Link;
+use session::Session;
+
+/// Returns when gdb has left or the run is over.
+pub(crate) fn serve(followed: &Followed, connect: impl FnOnce() -> Result<Link>) -> Result<()> {
+    let mut session = Session::new(followed)?;
+    match GdbStub::new(connect()?).run_blocking::<EventLoop>(&mut session) {
+        // gdb may simply hang up.
+        Err(error) if !error.is_connection_error() => bail!("cannot serve gdb: {error}"),
+        _ => Ok(()),
+    }
+}
+
+struct EventLoop<'a>(PhantomData<Session<'a>>);
+
+impl<'a> BlockingEventLoop for EventLoop<'a> {
+    type Target = Session<'a>;
+    type Connection = Link;
+    type StopReason = SingleThreadStopReason<u64>;
+
+    fn wait_for_stop_reason(
+        session: &mut Session<'a>,
+        link: &mut Link,
+    ) -> Result<Event<Self::StopReason>, WaitForStopReasonError<Infallible, io::Error>> {
+        let mut wait = || loop {
+            if link.peek()?.is_some() {
+                return link.read().map(Event::IncomingData);
+            }
+            if let Some((reason, text)) = session.proceed() {
+                return link.print(&text).map(|()| Event::TargetStopped(reason));
+            }
+        };
+        wait().map_err(WaitForStopReasonError::Connection)
+    }
+
+    fn on_interrupt(_: &mut Session<'a>) -> Result<Option<Self::StopReason>, Infallible> {
+        Ok(Some(SingleThreadStopReason::Signal(Signal::SIGINT)))
+    }
+}

@@ -1,0 +1,192 @@
+//! Picks one run and finds the moment of its fault, for `trace` and `debug` to repeat.
+
+mod patch_text;
+mod replay;
+
+use crate::case::{Planned, Prepared, Settings};
+use crate::check::maps::{self, Gc, Observer, Plan};
+use crate::check::patch::{self, Step};
+use crate::error::Result;
+use crate::image::{Image, MissingRecord};
+use crate::machine::Event;
+use crate::report::{Finding, Landing, Run, Status};
+pub(crate) use patch_text::{step_text, write_text};
+pub(crate) use replay::{Replay, SLICE};
+
+/// One run, with all that it takes to repeat it.
+pub(crate) struct Followed {
+    pub run: Run,
+    pub case: Prepared,
+    /// For a `[patch]` case, the patched image if only that one fails.
+    pub image: Image,
+    pub plan: Plan,
+    /// What is wrong with this very run.
+    pub finding: Option<Finding>,
+    pub patch_steps: Vec<Step>,
+    pub is_patched: bool,
+}
+
+/// The landmarks of a run, by the work done before each.
+pub(crate) struct Course {
+    /// The visit whose map is at fault.
+    pub visit: Option<u64>,
+    /// The fault, or the end of the run.
+    pub end: u64,
+    /// The instruction that uses the faulty value, if the run survives that.
+    pub silent_use: Option<SilentUse>,
+    /// With the code that the runtime installs on the way.
+    pub image: Image,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SilentUse {
+    pub address: u64,
+    visit: u64,
+}
+
+impl SilentUse {
+    pub fn is_armed(self, replay: &Replay) -> bool {
+        replay.guest.visits() >= self.visit
+    }
+
+    /// Whether it is the next instruction.
+    pub fn is_next(self, replay: &Replay) -> bool {
+        self.is_armed(replay) && replay.address() == self.address
+    }
+}
+
+/// The first run that fails; failing that, the first in error, with a finding, or of all.
+pub(crate) fn choose(
+    plans: impl Iterator<Item = Planned>,
+    settings: &Settings,
+) -> Option<(Run, Planned)> {
+    let rank = |run: &Run| match run.status {
+        Status::Fail => 0,
+        Status::Error => 1,
+        Status::Pass => 2 + u8::from(run.outcome.findings.is_empty()),
+        Status::Skip => 4,
+    };
+    let mut best: Option<(Run, Planned)> = None;
+    for planned in plans {
+        let run = planned.run(settings);
+        if run.status == Status::Fail {
+            return Some((run, planned));
+        }
+        if best.as_ref().is_none_or(|(old, _)| rank(&run) < rank(old)) {
+            best = Some((run, planned));
+        }
+    }
+    best
+}
+
+impl Followed {
+    pub fn of(run: Run, case: Prepared) -> Result<Self> {
+        let mut image = case.image.clone();
+        let mut gc = case.gc;
+        if case.patch.is_some() && image.safepoints.is_empty() {
+            (image.rules.missing_record, gc) = (MissingRecord::Empty, Gc::Off);
+        }
+        let judge = |image: &Image, expected: Option<&str>| {
+            let mut plan = Plan::new(gc, case.limits);
+            let outcome =
+                maps::check_with_plan(image, &|| (case.new_runtime)(), expected, &mut plan);
+            // What cannot be judged can still be followed up to that point.
+            let finding = outcome
+                .ok()
+                .and_then(|found| found.findings.into_iter().next());
+            (plan, finding)
+        };
+        let (mut plan, mut finding) = judge(&image, case.expected.as_deref());
+        let (mut patch_steps, mut is_patched) = (Vec::new(), false);
+        if let Some(prepared) = &case.patch {
+            let patch = patch::spelt_out(&image, &prepared.patch, &prepared.source, case.limits)?;
+            if let (None, Ok(patched)) = (&finding, patch.applied_to(&image)) {
+                let after = judge(&patched, prepared.patched.as_deref());
+                let is_reported =
+                    |own: &Finding| run.outcome.findings.iter().any(|f| f.kind == own.kind);
+                if after.1.as_ref().is_some_and(is_reported) {
+                    (image, (plan, finding), is_patched) = (patched, after, true);
+                }
+            }
+            let mut scheduled = run
+                .outcome
+                .findings
+                .iter()
+                .filter(|one| !one.schedule.is_empty());
+            finding = finding.or(scheduled.next().cloned());
+            patch_steps = patch.steps;
+        }
+        Ok(Followed {
+            run,
+            case,
+            image,
+            plan,
+            finding,
+            patch_steps,
+            is_patched,
+        })
+    }
+
+    /// The schedule of the patch that the run keeps to, if any.
+    pub fn schedule(&self) -> &[Landing] {
+        self.finding
+            .as_ref()
+            .map_or(&[], |finding| &finding.schedule)
+    }
+
+    pub fn replay(&self, observer: Option<Observer>) -> Result<Replay<'_>> {
+        let mut replay = Replay::new(&self.case, &self.image, &self.plan, observer)?;
+        replay.keep_to(self.schedule());
+        Ok(replay)
+    }
+
+    /// Runs once at full speed.
+    pub fn course(&self) -> Result<Course> {
+        let mut replay = self.replay(None)?;
+        let faulty_visit = self.finding.as_ref().and_then(|finding| finding.visit);
+        let (mut visit, mut end) = (None, 0);
+        while replay.is_running() {
+            let event = replay.run_for(u64::MAX);
+            end = replay.work();
+            replay.serve(event.unwrap_or(Event::Paused));
+            if visit.is_none() && faulty_visit.is_some_and(|n| replay.guest.visits() >= n) {
+                visit = Some(end);
+            }
+        }
+        replay.check_clock()?;
+        let image = replay.guest.image.clone().into_owned();
+        let used_at = self
+            .finding
+            .as_ref()
+            .and_then(|finding| finding.used_at.as_ref());
+        let silent_use = used_at
+            .and_then(|place| Some(image.symbols.named(&place.function)?.address + place.offset))
+            .filter(|&address| address != replay.address())
+            .zip(faulty_visit)
+            .map(|(address, visit)| SilentUse { address, visit });
+        drop(replay);
+        let silent_use = match silent_use {
+            Some(used) => self.work_before(used)?.map(|work| (used, work)),
+            None => None,
+        };
+        Ok(Course {
+            visit,
+            end: silent_use.map_or(end, |(_, work)| work),
+            silent_use: silent_use.map(|(used, _)| used),
+            image,
+        })
+    }
+
+    fn work_before(&self, used: SilentUse) -> Result<Option<u64>> {
+        let mut replay = self.replay(None)?;
+        while replay.is_running() && !used.is_armed(&replay) {
+            replay.advance(u64::MAX);
+        }
+        replay.set_stops([used.address]);
+        while replay.is_running() && !used.is_next(&replay) {
+            replay.advance(u64::MAX);
+        }
+        replay.check_clock()?;
+        Ok(replay.is_running().then(|| replay.work()))
+    }
+}

@@ -1,0 +1,224 @@
+//! Measures the checks and a user's tests, by seeding one fault at a time into a passing run.
+//!
+//! Invariant: a fault that the check lets through counts as harmless only on evidence from
+//! `witness` or `views`, which use none of the check's verdicts. Without it, the fault is missed.
+//!
+//! Says nothing about safepoints that the run does not reach; the report lists those.
+
+mod maps;
+mod patches;
+mod report;
+#[cfg(test)]
+mod tests;
+mod views;
+mod witness;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Isa;
+use crate::case::{self, Planned, Prepared, Settings};
+use crate::check::maps::Gc;
+use crate::check::patch::{self, Source};
+use crate::error::{Error, Result};
+use crate::report::{Outcome, Status};
+use crate::suite::pool::Job;
+use report::{Evidence, Fault, Mutant, Verdict};
+pub(crate) use report::{Measure, Summary};
+use views::Views;
+use witness::Witness;
+
+/// Faults seeded in one run, unless the user says: as many as this much work pays for.
+const WORK_FOR_FAULTS: u64 = 100_000_000;
+const DEFAULT_COUNT: (u64, u64) = (8, 200);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Mutation {
+    pub settings: Settings,
+    /// The most faults to seed in the maps of one run, and in its patch.
+    pub count: Option<u64>,
+}
+
+impl Job for Mutation {
+    const NAME: &str = "mutation";
+    type Input = case::Source;
+    type Step = Planned;
+    type Label = (String, Option<Isa>);
+    type Output = Measure;
+
+    fn plan(&self, source: &case::Source) -> Vec<Planned> {
+        case::plan(source, &self.settings)
+    }
+
+    fn label(&self, planned: &Planned) -> Self::Label {
+        (planned.name.clone(), planned.isa)
+    }
+
+    fn perform(&self, _: &case::Source, planned: &Planned) -> Measure {
+        self.measure(planned)
+    }
+
+    fn lost(&self, source: &case::Source, label: Option<Self::Label>, cause: Error) -> Measure {
+        let (name, isa) = label.unwrap_or_else(|| (source.name.clone(), None));
+        Measure::new(&name, isa).stopped(Status::Error, cause.to_string())
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.settings.timeout
+    }
+}
+
+impl Mutation {
+    fn measure(&self, planned: &Planned) -> Measure {
+        let run = planned.run(&self.settings);
+        let mut measure = Measure::new(&run.case, run.isa);
+        let findings = &run.outcome.findings;
+        let refusal = match (run.status, findings.first()) {
+            (Status::Pass, None) => None,
+            (Status::Pass, Some(finding)) => Some((
+                Status::Skip,
+                format!("it already has the finding {}", finding.kind),
+            )),
+            (Status::Fail, first) => {
+                let cause = first.map(|finding| format!("{}: {}", finding.kind, finding.message));
+                let cause = run.message.or(cause).unwrap_or_default();
+                Some((
+                    Status::Error,
+                    format!("it must pass before it is mutated, and fails: {cause}"),
+                ))
+            }
+            (status, _) => Some((status, run.message.unwrap_or_default())),
+        };
+        if let Some((status, message)) = refusal {
+            return measure.stopped(status, message);
+        }
+        // What ran but cannot be prepared is not one image, as a `[sequence]` case is not.
+        let mut case = match planned.prepare(&self.settings) {
+            Ok(case) => case,
+            Err(error) => return measure.stopped(Status::Skip, error.to_string()),
+        };
+        measure.unreached = run.outcome.safepoints.unreached;
+        let seeded = (self.seed_patch(&mut case, &mut measure))
+            .and_then(|()| self.seed_maps(&mut case, &mut measure));
+        match seeded {
+            Ok(()) => measure.concluded(),
+            Err(error) => measure.stopped(Status::Error, error.to_string()),
+        }
+    }
+
+    fn seed_maps(&self, case: &mut Prepared, measure: &mut Measure) -> Result<()> {
+        if case.image.safepoints.is_empty() {
+            return Ok(());
+        }
+        if case.gc == Gc::Off {
+            measure
+                .notes
+                .push("the maps are left alone, since the collector is off".into());
+            return Ok(());
+        }
+        // The evidence comes from the run before the patch, so the verdict does too.
+        case.patch = None;
+        let Some(witness) = Witness::of(case)? else {
+            measure.notes.push(
+                "the maps are left alone, since the run is too long to trace; give it less to do"
+                    .into(),
+            );
+            return Ok(());
+        };
+        // A fault may make the run endless.
+        case.limits.budget = case.limits.budget.min(4 * witness.work + 1_000_000);
+        let edits = maps::edits(&case.image, &witness.frame_sizes);
+        for edit in self.sample(edits, witness.cost, measure, |edit| edit.change.fault()) {
+            let mutated = edit.applied(&case.image);
+            let original =
+                std::mem::replace(&mut case.image.safepoints[edit.record], mutated.clone());
+            let checked = case.check();
+            case.image.safepoints[edit.record] = original;
+            let verdict = verdict(case, checked, || {
+                witness.evidence(case, edit.record, mutated)
+            })?;
+            measure.mutants.push(edit.reported(&case.image, verdict));
+        }
+        Ok(())
+    }
+
+    fn seed_patch(&self, case: &mut Prepared, measure: &mut Measure) -> Result<()> {
+        let Some(mut prepared) = case.patch.take() else {
+            return Ok(());
+        };
+        if !prepared.patch.allow.is_empty() {
+            measure
+                .notes
+                .push("the patch is left alone, since it waives findings".into());
+            return Ok(());
+        }
+        let original =
+            patch::spelt_out(&case.image, &prepared.patch, &prepared.source, case.limits)?;
+        prepared.source = Source::Steps;
+        let mut views = Views::of(case, &original)?;
+        let edits = patches::edits(&original.steps);
+        for edit in self.sample(edits, views.cost, measure, |edit| edit.fault) {
+            prepared.patch = edit.applied(&original);
+            let verdict = verdict(case, prepared.check(case), || {
+                views.evidence(&prepared.patch)
+            })?;
+            measure
+                .mutants
+                .push(edit.reported(&case.image, &original.steps, verdict));
+        }
+        Ok(())
+    }
+
+    /// A seeded choice that takes from each kind of fault in turn, in the original order.
+    fn sample<T>(
+        &self,
+        all: Vec<T>,
+        cost: u64,
+        measure: &mut Measure,
+        fault: impl Fn(&T) -> Fault,
+    ) -> Vec<T> {
+        let affordable = (WORK_FOR_FAULTS / cost.max(1)).clamp(DEFAULT_COUNT.0, DEFAULT_COUNT.1);
+        let count = self.count.unwrap_or(affordable).min(all.len() as u64);
+        measure.possible += all.len() as u64;
+        let mut order: Vec<usize> = (0..all.len()).collect();
+        fastrand::Rng::with_seed(self.seed()).shuffle(&mut order);
+        let mut turns = BTreeMap::<Fault, u64>::new();
+        order.sort_by_cached_key(|&index| {
+            *turns
+                .entry(fault(&all[index]))
+                .and_modify(|turn| *turn += 1)
+                .or_default()
+        });
+        let chosen: BTreeSet<usize> = order.into_iter().take(count as usize).collect();
+        let numbered = all.into_iter().enumerate();
+        numbered
+            .filter_map(|(index, one)| chosen.contains(&index).then_some(one))
+            .collect()
+    }
+
+    pub fn seed(&self) -> u64 {
+        self.settings.seed.unwrap_or(0)
+    }
+}
+
+fn verdict(
+    case: &Prepared,
+    checked: Result<Outcome>,
+    evidence: impl FnOnce() -> Result<Option<BTreeSet<Evidence>>>,
+) -> Result<Verdict> {
+    let finding = match checked {
+        Ok(outcome) => outcome
+            .findings
+            .first()
+            .map(|finding| finding.kind.to_string()),
+        Err(error) if case.limits.deadline_passed() => return Err(error),
+        // The test no longer passes, though nothing names the fault.
+        Err(_) => Some("error".into()),
+    };
+    Ok(match finding {
+        Some(by) => Verdict::Caught { by },
+        None => evidence()?.map_or(Verdict::Missed, |evidence| Verdict::Harmless { evidence }),
+    })
+}

@@ -1,0 +1,334 @@
+//! What became of each seeded fault.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Isa;
+use crate::report::{CodePlace, Status};
+use crate::text::{count, printable};
+
+/// Unreached safepoints named in text. JSON has them all.
+const MAX_UNREACHED: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Fault {
+    DropRoot,
+    AddRoot,
+    ShiftRoot,
+    RepeatRoot,
+    SwapBase,
+    ShiftPc,
+    FrameSize,
+    DropFlush,
+    DropBarrier,
+    SplitStore,
+    ReorderSteps,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Evidence {
+    NeverUsed,
+    NoObject,
+    CurrentObject,
+    SameObject,
+    StillListed,
+    Coherent,
+    Stopped,
+    NothingNew,
+}
+
+impl Evidence {
+    fn text(self) -> &'static str {
+        match self {
+            Evidence::NeverUsed => "the value is never used again",
+            Evidence::NoObject => "the value is null, an immediate or static data",
+            Evidence::CurrentObject => "the added root holds a current object",
+            Evidence::SameObject => "the other base is the same object",
+            Evidence::StillListed => "the same locations are still listed",
+            Evidence::Coherent => "this ISA needs no flush or barrier",
+            Evidence::Stopped => "no thread runs between the steps, and they end alike",
+            Evidence::NothingNew => "a thread can fetch or load nothing that it could not before",
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "verdict", rename_all = "kebab-case")]
+pub(super) enum Verdict {
+    /// By a kind of finding, or by `error`.
+    Caught {
+        by: String,
+    },
+    Harmless {
+        evidence: BTreeSet<Evidence>,
+    },
+    Missed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Mutant {
+    pub fault: Fault,
+    #[serde(flatten)]
+    pub place: Option<CodePlace>,
+    pub change: String,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+}
+
+/// The faults seeded in one case on one ISA.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Measure {
+    case: String,
+    isa: Option<Isa>,
+    status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) notes: Vec<String>,
+    /// The mutants are a sample if there are fewer of them.
+    pub(super) possible: u64,
+    pub(super) unreached: Vec<CodePlace>,
+    pub(super) mutants: Vec<Mutant>,
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Summary {
+    #[serde(flatten)]
+    verdicts: Tally,
+    /// Safepoints, in which no fault was seeded.
+    unreached: u64,
+    /// These two count runs.
+    errors: u64,
+    skipped: u64,
+    #[serde(skip)]
+    by_fault: BTreeMap<Fault, Tally>,
+    #[serde(skip)]
+    by_evidence: BTreeMap<Evidence, u64>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Tally {
+    caught: u64,
+    harmless: u64,
+    missed: u64,
+}
+
+impl Tally {
+    fn count(&mut self, verdict: &Verdict) {
+        *match verdict {
+            Verdict::Caught { .. } => &mut self.caught,
+            Verdict::Harmless { .. } => &mut self.harmless,
+            Verdict::Missed => &mut self.missed,
+        } += 1;
+    }
+
+    fn text(self) -> String {
+        format!(
+            "{} caught, {} harmless, {} missed",
+            self.caught, self.harmless, self.missed
+        )
+    }
+}
+
+impl Measure {
+    pub(super) fn new(case: &str, isa: Option<Isa>) -> Self {
+        Measure {
+            case: case.to_owned(),
+            isa,
+            status: Status::Pass,
+            message: None,
+            notes: Vec::new(),
+            possible: 0,
+            unreached: Vec::new(),
+            mutants: Vec::new(),
+        }
+    }
+
+    pub(super) fn stopped(self, status: Status, message: String) -> Self {
+        Measure {
+            status,
+            message: Some(message),
+            ..self
+        }
+    }
+
+    pub(super) fn concluded(self) -> Self {
+        match self.tally() {
+            _ if self.mutants.is_empty() => {
+                self.stopped(Status::Skip, "there is nothing to seed a fault in".into())
+            }
+            Tally { missed: 1.., .. } => Measure {
+                status: Status::Fail,
+                ..self
+            },
+            _ => self,
+        }
+    }
+
+    pub fn is_skipped(&self) -> bool {
+        self.status == Status::Skip
+    }
+
+    fn tally(&self) -> Tally {
+        let mut tally = Tally::default();
+        self.mutants
+            .iter()
+            .for_each(|mutant| tally.count(&mutant.verdict));
+        tally
+    }
+
+    /// One line, and under it each miss, or each fault if `lists_all`.
+    pub fn write(&self, out: &mut dyn Write, seed: u64, lists_all: bool) -> io::Result<()> {
+        let (style, seeded) = (self.status.style(), self.mutants.len() as u64);
+        let facts = match &self.message {
+            Some(message) => message.clone(),
+            None if seeded < self.possible => {
+                format!(
+                    "{}; a sample of {seeded} of {} faults, seed {seed}",
+                    self.tally().text(),
+                    self.possible
+                )
+            }
+            None => self.tally().text(),
+        };
+        let (isa, rest) = (
+            self.isa.map_or("", Isa::name),
+            printable(&format!("{}  ({facts})", self.case)),
+        );
+        writeln!(
+            out,
+            "{style}{:<5}{style:#} {isa:<6} {rest}",
+            self.status.word()
+        )?;
+        for Mutant {
+            place,
+            change,
+            verdict,
+            ..
+        } in &self.mutants
+        {
+            let (word, why) = match verdict {
+                Verdict::Missed => (
+                    "missed",
+                    "the check passes, and nothing shows that it is harmless".into(),
+                ),
+                _ if !lists_all => continue,
+                Verdict::Caught { by } => ("caught", by.clone()),
+                Verdict::Harmless { evidence } => (
+                    "harmless",
+                    evidence
+                        .iter()
+                        .map(|one| one.text())
+                        .collect::<Vec<_>>()
+                        .join(", or "),
+                ),
+            };
+            let place = place
+                .as_ref()
+                .map(|place| format!("{place}: "))
+                .unwrap_or_default();
+            writeln!(
+                out,
+                "  {word:<8}  {}",
+                printable(&format!("{place}{change}: {why}"))
+            )?;
+        }
+        for note in &self.notes {
+            writeln!(out, "  note: {note}")?;
+        }
+        if !self.unreached.is_empty() {
+            let mut places: Vec<_> = self
+                .unreached
+                .iter()
+                .take(MAX_UNREACHED)
+                .map(ToString::to_string)
+                .collect();
+            places.extend(
+                (self.unreached.len() > MAX_UNREACHED)
+                    .then(|| format!("and {} more", self.unreached.len() - MAX_UNREACHED)),
+            );
+            writeln!(
+                out,
+                "  not reached, so a fault there would pass: {}",
+                printable(&places.join(", "))
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Summary {
+    pub fn count(&mut self, measure: &Measure) {
+        for Mutant { fault, verdict, .. } in &measure.mutants {
+            self.verdicts.count(verdict);
+            self.by_fault.entry(*fault).or_default().count(verdict);
+            if let Verdict::Harmless { evidence } = verdict {
+                evidence
+                    .iter()
+                    .for_each(|&one| *self.by_evidence.entry(one).or_default() += 1);
+            }
+        }
+        self.unreached += measure.unreached.len() as u64;
+        self.errors += u64::from(measure.status == Status::Error);
+        self.skipped += u64::from(measure.is_skipped());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_fault.is_empty()
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        match self.verdicts.missed {
+            1.. => 1,
+            0 if self.errors > 0 || self.is_empty() => 2,
+            0 => 0,
+        }
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        if !self.is_empty() {
+            writeln!(out, "\nfault           caught  harmless  missed")?;
+        }
+        for (
+            fault,
+            Tally {
+                caught,
+                harmless,
+                missed,
+            },
+        ) in &self.by_fault
+        {
+            let name = serde_json::to_value(fault)?;
+            writeln!(
+                out,
+                "{:<14}{caught:>8}{harmless:>10}{missed:>8}",
+                name.as_str().unwrap_or_default()
+            )?;
+        }
+        if !self.by_evidence.is_empty() {
+            writeln!(out, "\nharmless in these runs, because")?;
+        }
+        for (evidence, times) in &self.by_evidence {
+            writeln!(out, "{times:>8}  {}", evidence.text())?;
+        }
+        let others = [
+            (self.unreached, "safepoint", "not reached"),
+            (self.errors, "run", "in error"),
+            (self.skipped, "run", "skipped"),
+        ];
+        let others = others
+            .iter()
+            .filter(|(n, ..)| *n > 0)
+            .map(|(n, noun, state)| format!("; {} {state}", count(*n, noun)));
+        writeln!(
+            out,
+            "\n{}{}",
+            self.verdicts.text(),
+            others.collect::<String>()
+        )
+    }
+}

@@ -1,0 +1,258 @@
+//! Evidence that a fault in a map does no harm, from runs in which the collector is off.
+//!
+//! At each visit the true record and the faulty one are compared, word by word. Where the faulty
+//! one would leave a pointer behind, the pointer is overwritten. If the run then makes the same
+//! loads and stores from the same instructions, with the same result, that pointer was never used.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
+
+use super::Evidence;
+use crate::case::Prepared;
+use crate::check::maps::{Frame, Gc, Guest, Observer, Place, Plan, Value};
+use crate::error::Result;
+use crate::follow::{Replay, SLICE};
+use crate::image::{MissingRecord, Safepoint};
+use crate::machine::AccessKind;
+
+/// Added to a pointer to overwrite it. Tags and the distances between copies survive.
+const DISPLACEMENT: u64 = 0x3333_3000;
+/// What walking one frame costs, and the most that a traced run may, in guest work.
+const FRAME_COST: u64 = 100;
+const MAX_COST: u64 = 400_000_000;
+
+/// The run with its true maps.
+pub(super) struct Witness {
+    /// The least size of the frame at each return address that a visit met.
+    pub frame_sizes: BTreeMap<u64, u64>,
+    pub work: u64,
+    pub cost: u64,
+    digest: u64,
+}
+
+/// One run with a faulty record in mind.
+struct Trial {
+    true_address: u64,
+    faulty: Safepoint,
+    /// Also overwrites every pointer that no map lists, which shows whether an added root is stale.
+    overwrites_unlisted: bool,
+    overwritten: FxHashSet<u64>,
+    evidence: BTreeSet<Evidence>,
+    is_harmful: bool,
+}
+
+/// Each place that a collector would update, and the place whose object it would follow.
+type Listing = FxHashMap<Place, Place>;
+
+/// Digests all that a run does but to store on the stack. `None` if it does not return.
+fn trace(
+    case: &Prepared,
+    observer: Observer,
+    is_over: impl Fn(u64) -> bool,
+) -> Result<Option<(u64, u64)>> {
+    let plan = Plan::new(Gc::Off, case.limits);
+    let mut replay = Replay::new(case, &case.image, &plan, Some(observer))?;
+    replay.guest.machine.log_accesses();
+    let (mut digest, mut stored) = (FxHasher::default(), FxHasher::default());
+    while replay.is_running() && !is_over(replay.work()) {
+        let visits = replay.guest.visits();
+        replay.advance(SLICE);
+        let stack = replay.guest.machine.memory().stack();
+        for access in replay.guest.machine.take_accesses() {
+            (access.pc, access.address, access.size).hash(&mut digest);
+            if access.kind == AccessKind::Write && !stack.contains(&access.address) {
+                access.value.hash(&mut stored);
+            }
+        }
+        // A value that is stored and never loaded matters only to a later collection.
+        if replay.guest.visits() > visits {
+            (replay.work(), stored.finish()).hash(&mut digest);
+        }
+    }
+    replay.check_clock()?;
+    let work = replay.work();
+    Ok(replay.ending.and_then(Result::ok).map(|result| {
+        (work, result).hash(&mut digest);
+        (digest.finish(), work)
+    }))
+}
+
+/// The frames by the true maps, which the run has passed with.
+fn frames(guest: &mut Guest) -> Vec<Frame> {
+    guest.machine.stop_watching_calls();
+    guest.frames().unwrap_or_default()
+}
+
+impl Witness {
+    /// `None` if the run is too long, or does not end when nothing moves.
+    pub fn of(case: &Prepared) -> Result<Option<Self>> {
+        let seen = Rc::new(RefCell::new((BTreeMap::new(), 0)));
+        let shared = seen.clone();
+        let observer = Rc::new(move |guest: &mut Guest| {
+            let (frames, (sizes, cost)) = (frames(guest), &mut *shared.borrow_mut());
+            let ends = frames
+                .iter()
+                .skip(1)
+                .map(|caller| caller.sp)
+                .chain([guest.stack_base()]);
+            for (frame, end) in frames.iter().zip(ends) {
+                let size = sizes.entry(frame.pc).or_insert(u64::MAX);
+                *size = end.saturating_sub(frame.sp).min(*size);
+                *cost += FRAME_COST;
+            }
+        });
+        let traced = trace(case, observer, |work| work + seen.borrow().1 > MAX_COST)?;
+        let (frame_sizes, walking) = seen.take();
+        Ok(traced.map(|(digest, work)| Witness {
+            frame_sizes,
+            work,
+            cost: work + walking,
+            digest,
+        }))
+    }
+
+    /// Why it does no harm to put `faulty` in place of a record, if it does none.
+    pub fn evidence(
+        &self,
+        case: &Prepared,
+        record: usize,
+        faulty: Safepoint,
+    ) -> Result<Option<BTreeSet<Evidence>>> {
+        let true_record = &case.image.safepoints[record];
+        let is_lost = faulty.address != true_record.address
+            && case.image.rules.missing_record != MissingRecord::Empty;
+        if is_lost || faulty.frame != true_record.frame {
+            return Ok(None);
+        }
+        let run = |overwrites_unlisted: bool| -> Result<_> {
+            let trial = Rc::new(RefCell::new(Trial {
+                true_address: true_record.address,
+                faulty: faulty.clone(),
+                overwrites_unlisted,
+                overwritten: FxHashSet::default(),
+                evidence: BTreeSet::new(),
+                is_harmful: false,
+            }));
+            let shared = trial.clone();
+            let observer = Rc::new(move |guest: &mut Guest| shared.borrow_mut().visit(guest));
+            let traced = trace(case, observer, |_| trial.borrow().is_harmful)?;
+            let trial = trial.borrow();
+            Ok((!trial.is_harmful)
+                .then(|| (traced.map(|(digest, _)| digest), trial.evidence.clone())))
+        };
+        Ok(match run(false)? {
+            Some((digest, _)) if digest != Some(self.digest) => None,
+            // That run may go astray, where an integer looks like an address; only its roots count.
+            Some((_, evidence)) if evidence.contains(&Evidence::CurrentObject) => {
+                run(true)?.map(|_| evidence)
+            }
+            Some((_, evidence)) if evidence.is_empty() => Some([Evidence::StillListed].into()),
+            found => found.map(|(_, evidence)| evidence),
+        })
+    }
+}
+
+/// What these records list. Gives whether any place is listed twice.
+fn list<'a>(
+    guest: &Guest,
+    frames: &[Frame],
+    record_at: impl Fn(u64) -> Option<&'a Safepoint>,
+) -> (Listing, bool) {
+    let (mut listing, mut entries) = (Listing::default(), 0);
+    for (frame, record) in frames
+        .iter()
+        .filter_map(|frame| Some((frame, record_at(frame.pc)?)))
+    {
+        let place = |location| frame.place(guest, location);
+        listing.extend(record.roots.iter().map(|&root| (place(root), place(root))));
+        for derived in &record.derived {
+            listing
+                .entry(place(derived.pointer))
+                .or_insert(place(derived.base));
+        }
+        entries += record.roots.len() + record.derived.len();
+    }
+    let has_repeats = entries > listing.len();
+    (listing, has_repeats)
+}
+
+impl Trial {
+    fn visit(&mut self, guest: &mut Guest) {
+        let frames = frames(guest);
+        let (truth, _) = list(guest, &frames, |pc| guest.record_at(pc));
+        let (faulty, has_repeats) = list(guest, &frames, |pc| match pc {
+            _ if pc == self.faulty.address => Some(&self.faulty),
+            _ if pc == self.true_address => None,
+            _ => guest.record_at(pc),
+        });
+        self.is_harmful |= has_repeats && guest.image.rules.forbids_duplicates;
+
+        let word = |place: Place| guest.read(place).unwrap_or(u64::MAX);
+        let value = |place: Place| guest.heap.classify(guest.machine.memory(), word(place));
+        let returns: FxHashSet<u64> = frames.iter().map(|frame| frame.pc).collect();
+        let is_return =
+            |place: Place| returns.contains(&(word(place) & !guest.image.isa.abi().mode_bit));
+        let mut left_behind = Vec::new();
+        for (&place, &base) in &faulty {
+            let is_added = place == base && truth.get(&place) != Some(&place);
+            match value(place) {
+                // With every unlisted pointer overwritten, only the added roots are of interest.
+                _ if place != base || !is_added && self.overwrites_unlisted => {}
+                _ if self.is_overwritten(guest, word(place)) => self.is_harmful = true,
+                _ if !is_added => {}
+                Value::Fixed if !is_return(place) => drop(self.evidence.insert(Evidence::NoObject)),
+                Value::Object(_) => drop(self.evidence.insert(Evidence::CurrentObject)),
+                _ => self.is_harmful = true,
+            }
+        }
+        for (&place, &base) in &truth {
+            let moves_with =
+                |base: Place| Some(value(base)).filter(|value| matches!(value, Value::Object(_)));
+            let faulty_base = faulty.get(&place).copied();
+            let has_stale_base = self.is_overwritten(guest, word(base));
+            if faulty_base == Some(base) && !has_stale_base {
+                continue;
+            }
+            let is_carried =
+                !has_stale_base && faulty_base.and_then(moves_with) == moves_with(base);
+            self.evidence.insert(match moves_with(base) {
+                _ if !is_carried => Evidence::NeverUsed,
+                Some(_) => Evidence::SameObject,
+                None => Evidence::NoObject,
+            });
+            left_behind.extend((!is_carried).then_some(place));
+        }
+        if self.overwrites_unlisted {
+            let abi = guest.image.isa.abi();
+            let stack = guest.machine.reg(guest.image.convention.sp)..guest.stack_base();
+            let slots = stack.step_by(abi.word as usize).map(Place::memory);
+            let places = abi.registers().iter().map(Place::of_register).chain(slots);
+            left_behind.extend(places.filter(|place| {
+                !faulty.contains_key(place) && guest.heap.object(word(*place)).is_some()
+            }));
+        }
+
+        let fresh = left_behind.into_iter().map(|place| (place, word(place)));
+        let fresh: Vec<_> = fresh
+            .filter(|&(_, old)| !self.is_overwritten(guest, old))
+            .collect();
+        for (place, old) in fresh {
+            let new = guest
+                .image
+                .isa
+                .abi()
+                .truncate(old.wrapping_add(DISPLACEMENT));
+            self.overwritten.insert(new);
+            guest.write(place, new);
+        }
+    }
+
+    fn is_overwritten(&self, guest: &Guest, word: u64) -> bool {
+        self.overwritten.contains(&word)
+            || guest.heap.object(word.wrapping_sub(DISPLACEMENT)).is_some()
+    }
+}
