@@ -52,6 +52,7 @@ mod follow;
 mod formats;
 mod image;
 mod input;
+mod jit;
 mod load;
 mod machine;
 mod maps;

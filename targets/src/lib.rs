@@ -29,3 +29,5 @@ pub mod gdb;
 pub mod relocation;
 
 pub mod patch_rules;
+
+pub mod masm;

@@ -3,6 +3,7 @@
 pub(crate) mod document;
 mod expect;
 mod patch;
+mod program;
 mod runs;
 mod runtime;
 pub(crate) mod safepoints;
@@ -23,7 +24,7 @@ use crate::load::objects;
 use crate::machine::{DEFAULT_BUDGET, Limits};
 use crate::report::Outcome;
 use crate::runtime::Runtime;
-use crate::{Isa, load};
+use crate::{Isa, jit, load};
 pub(crate) use document::{Integer, OneOrMany};
 pub(crate) use runs::{Planned, plan, run};
 pub(crate) use source::{Origin, Source};
@@ -41,6 +42,7 @@ pub(crate) struct Settings {
     /// Wall-clock time for one run, replays included.
     pub timeout: Option<Duration>,
     pub seed: Option<u64>,
+    pub jit: jit::settings::Flags,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -50,6 +52,8 @@ pub(crate) struct Case {
     #[serde(rename = "format", default)]
     _format: serde::de::IgnoredAny,
     isa: Option<OneOrMany<Isa>>,
+    program: Option<String>,
+    jit: Option<jit::settings::Settings>,
     asm: Option<String>,
     hex: Option<String>,
     object: Option<OneOrMany<String>>,
@@ -85,6 +89,7 @@ pub(crate) struct Prepared {
     pub new_runtime: Box<dyn Fn() -> Box<dyn Runtime>>,
     pub expected: Option<String>,
     pub patch: Option<patch::PreparedPatch>,
+    pub program: Option<jit::Executable>,
     pub gc: Gc,
     pub limits: Limits,
 }
@@ -93,6 +98,9 @@ impl Prepared {
     pub fn check(&self) -> Result<Outcome> {
         if let Some(patch) = &self.patch {
             return patch.check(self);
+        }
+        if let Some(program) = &self.program {
+            return program.check(self.expected.as_deref(), self.gc, self.limits);
         }
         maps::check(
             &self.image,
@@ -114,6 +122,7 @@ impl Case {
     pub fn from_document(document: serde_json::Value) -> Result<Self> {
         sequence::refuse_other_keys(&document)?;
         let case: Case = document::deserialize(document)?;
+        case.validate_program()?;
         if let Some(sequence) = &case.sequence {
             sequence.validate(&case)?;
             if !case.has_code() {
@@ -121,6 +130,7 @@ impl Case {
             }
         }
         let code = [
+            ("program", case.program.is_some()),
             ("asm", case.asm.is_some()),
             ("hex", case.hex.is_some()),
             ("object", case.object.is_some()),
@@ -156,6 +166,7 @@ impl Case {
             None if (self.sequence.as_ref()).is_some_and(sequence::Table::suits_every_isa) => {
                 Ok(Isa::ALL.to_vec())
             }
+            None if self.program.is_some() => Ok(Isa::ALL.to_vec()),
             Some([]) | None => bail!("`isa` is missing: say arm, arm64 or x86-64"),
             Some(isas) => Ok(isas.to_vec()),
         }
@@ -217,6 +228,9 @@ impl Case {
         if self.sequence.is_some() {
             bail!("a [sequence] case is many small runs, and only `jitrig run` takes it");
         }
+        if let Some(program) = &self.program {
+            return self.prepare_program(program, isa, settings);
+        }
         let limits = self.limits(settings);
         let mut image = self.image(isa, source)?;
         let patch = patch::prepare(self, &mut image, source)?;
@@ -232,6 +246,7 @@ impl Case {
             image,
             new_runtime,
             patch,
+            program: None,
             gc: self.gc(settings),
             limits,
         })

@@ -35,6 +35,8 @@ pub(super) struct RunFlags {
     /// The seed of every random choice
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+    #[command(flatten)]
+    pub jit: crate::jit::settings::Flags,
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -52,6 +54,7 @@ impl RunFlags {
             budget: self.budget,
             timeout: Some(self.timeout),
             seed: self.seed,
+            jit: self.jit.clone(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod completions;
 mod debug;
+mod emit;
 mod flags;
 mod inputs;
 mod maps;
@@ -36,6 +37,7 @@ enum Command {
     Check(run::Check),
     Maps(maps::Maps),
     Sites(sites::Sites),
+    Emit(emit::Emit),
     Merge(merge::Merge),
     Completions(completions::Completions),
     #[command(hide = true)]
@@ -59,6 +61,7 @@ impl Command {
             Command::Trace(command) => command.execute(),
             Command::Debug(command) => command.execute(),
             Command::Mutate(command) => command.execute(),
+            Command::Emit(command) => command.execute(),
         }
     }
 }

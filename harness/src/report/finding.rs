@@ -43,6 +43,10 @@ pub enum Kind {
     PatternMismatch,
     /// A saturating counter wrapped.
     CounterOverflow,
+    /// A program's edge counts, inline caches or type profiles are not the interpreter's.
+    WrongProfile,
+    /// A method that the optimiser recognises is missing from the core library, or has changed.
+    WrongFingerprint,
     /// The result is wrong and nothing else explains it.
     WrongResult,
     /// The code faulted and nothing else explains it.

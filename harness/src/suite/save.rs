@@ -77,7 +77,16 @@ fn pin(document: &mut Value, run: &Run, settings: &Settings) {
         gc,
         budget,
         seed,
+        jit,
     } = settings;
+    if document.get("program").is_some() {
+        let flags = serde_json::json!(jit);
+        for key in ["maps", "tier", "deopt"] {
+            if document.pointer(&format!("/jit/{key}")).is_none() && !flags[key].is_null() {
+                document["jit"][key] = flags[key].clone();
+            }
+        }
+    }
     let mut pinned = serde_json::json!({ "isa": run.isa, "budget": budget });
     match (document.get_mut("sequence"), seed) {
         (Some(sequence), Some(seed)) => sequence["seed"] = (*seed).into(),

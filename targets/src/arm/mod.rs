@@ -12,3 +12,4 @@ mod patterns;
 pub(crate) mod registers;
 pub(crate) mod relocations;
 pub(crate) mod thumb;
+pub(crate) mod masm;

@@ -11,3 +11,4 @@ pub(crate) mod patch_rules;
 mod patterns;
 pub(crate) mod registers;
 pub(crate) mod relocations;
+pub(crate) mod masm;

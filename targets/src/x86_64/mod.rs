@@ -12,3 +12,4 @@ pub(crate) mod patch_rules;
 mod patterns;
 pub(crate) mod registers;
 pub(crate) mod relocations;
+pub(crate) mod masm;

@@ -1,0 +1,29 @@
+//! The source language of `program` cases: text in, syntax tree out.
+
+pub(crate) mod ast;
+pub(crate) mod lexer;
+mod parser;
+
+use std::fmt;
+
+use crate::error::Error;
+pub(crate) use parser::parse;
+
+/// The library that every program can use.
+pub(crate) const CORE_LIBRARY: &str = include_str!("core.jr");
+
+/// A line and column of source text, both from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub line: u32,
+    pub column: u32,
+}
+
+impl Position {
+    pub fn error(self, cause: impl fmt::Display) -> Error {
+        Error::new(format_args!(
+            "line {}, column {}: {cause}",
+            self.line, self.column
+        ))
+    }
+}

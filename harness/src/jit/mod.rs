@@ -1,0 +1,198 @@
+//! The reference JIT: a small language, its interpreter, two compilers and their runtime.
+//!
+//! Nothing here knows an ISA, and the checks know nothing of this.
+
+mod baseline;
+mod bytecode;
+mod code;
+pub(crate) mod faults;
+mod interpreter;
+pub(crate) mod language;
+mod metadata;
+mod natives;
+mod notes;
+mod objects;
+mod optimiser;
+mod runtime;
+pub(crate) mod settings;
+mod stubs;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use jitrig_targets::masm::macro_assembler;
+use jitrig_targets::{Isa, RegSet, dart};
+
+use crate::check::maps::{self, Gc, Guest, Halt, Plan};
+use crate::error::{Result, bail};
+use crate::image::{Convention, Image};
+use crate::machine::Limits;
+use crate::report::Outcome;
+use crate::runtime::Runtime;
+use crate::text;
+use bytecode::{BitSet, FunctionId, Program};
+use interpreter::Interpreter;
+use language::ast::Module;
+pub(crate) use notes::Notes;
+pub(crate) use runtime::Statistics;
+use runtime::{Forced, Vm};
+use settings::{Counters, Deopt, Settings};
+use stubs::Stubs;
+
+const MAX_POOL_PADDING: u32 = 1 << 22;
+
+/// What all runs of one program on one ISA share.
+pub(crate) struct Unit {
+    isa: Isa,
+    program: Rc<Program>,
+    settings: Settings,
+    entry: FunctionId,
+    arguments: Vec<i64>,
+    stubs: Stubs,
+    /// The use above which a function is optimised, if any is.
+    threshold: Option<u32>,
+    liveness: Vec<OnceCell<Vec<BitSet>>>,
+}
+
+impl Unit {
+    fn interpreter(&self) -> Interpreter {
+        let wraps = self.settings.counters == Counters::Wrapping;
+        Interpreter::new(
+            &self.program,
+            self.isa.word(),
+            wraps,
+            self.entry,
+            &self.arguments,
+        )
+    }
+
+    fn live_locals(&self, function: FunctionId) -> &[BitSet] {
+        self.liveness[function]
+            .get_or_init(|| bytecode::live_locals(&self.program.functions[function]))
+    }
+}
+
+/// A program that the interpreter has run without error, ready for one ISA.
+pub(crate) struct Executable {
+    /// Only the stubs. Each run compiles the functions that it calls.
+    pub image: Image,
+    /// The interpreter's.
+    pub result: String,
+    unit: Rc<Unit>,
+}
+
+impl Executable {
+    pub fn new(
+        isa: Isa,
+        module: &Module,
+        entry: &str,
+        arguments: &[i64],
+        settings: Settings,
+    ) -> Result<Self> {
+        let program = Rc::new(Program::new(module)?);
+        let is_callable = |&id: &FunctionId| {
+            program.functions[id].class.is_none() && !program.functions[id].in_core
+        };
+        let Some(id) = program.function_named(entry).filter(is_callable) else {
+            let hint = text::suggestion(entry, module.functions.iter().map(|f| f.name.as_str()));
+            bail!("there is no function `{entry}` to start from{hint}");
+        };
+        let wanted = program.functions[id].parameters;
+        if wanted != arguments.len() {
+            bail!(
+                "`{entry}` takes {}, but `args` has {}",
+                text::count(wanted as u64, "argument"),
+                arguments.len()
+            );
+        }
+        if settings.pool_padding > MAX_POOL_PADDING {
+            bail!("`pool_padding` is at most {MAX_POOL_PADDING}");
+        }
+        let (roles, preserved) = (
+            dart::conventions(isa),
+            macro_assembler(isa).registers().preserved,
+        );
+        let mut image = Image::new(isa);
+        image.convention = Convention {
+            sp: roles.stack,
+            callee_saved: RegSet::from_iter(preserved.iter().copied())
+                .with(roles.frame)
+                .with(roles.context),
+            binds_every_function: true,
+        };
+        let unit = Unit {
+            isa,
+            entry: id,
+            arguments: arguments.to_vec(),
+            stubs: Stubs::add_to(&mut image)?,
+            // Inlined calls would not see the program's patches.
+            threshold: settings.threshold().filter(|_| !program.patches_itself()),
+            liveness: vec![OnceCell::new(); program.functions.len()],
+            settings,
+            program,
+        };
+        let result = unit.interpreter().finish()?;
+        Ok(Executable {
+            image,
+            result,
+            unit: Rc::new(unit),
+        })
+    }
+
+    /// Makes the runtime for each run in which no deoptimisation is forced.
+    pub fn runtimes(&self) -> impl Fn() -> Box<dyn Runtime> + use<> {
+        let unit = self.unit.clone();
+        move || Box::new(Vm::new(unit.clone(), None))
+    }
+
+    /// The code that one run compiles, as it was before any patch.
+    pub fn compiled(&self, limits: Limits) -> Result<(Image, Notes)> {
+        let (mut vm, plan) = (Vm::new(self.unit.clone(), None), Plan::new(Gc::Off, limits));
+        let mut guest = Guest::new(&self.image, &vm, &plan)?;
+        if let Err(Halt::Error(error)) = guest.start(&mut vm).and_then(|()| guest.run(&mut vm)) {
+            return Err(error);
+        }
+        let mut notes = Notes::default();
+        (vm.codes().iter()).for_each(|code| notes.describe(&self.unit, code));
+        Ok((Image::clone(&guest.image), notes))
+    }
+
+    /// Judges every run that the settings ask for, up to the first with a finding.
+    pub fn check(&self, expected: Option<&str>, gc: Gc, limits: Limits) -> Result<Outcome> {
+        let run = |forced| {
+            let new_runtime = || Box::new(Vm::new(self.unit.clone(), forced)) as Box<dyn Runtime>;
+            maps::check(
+                &self.image,
+                &new_runtime,
+                expected.or(Some(&self.result)),
+                gc,
+                limits,
+            )
+        };
+        let mut outcome = run(None)?;
+        let mut statistics = Statistics::of(&outcome);
+        if self.unit.settings.deopt != Some(Deopt::Each) || !outcome.findings.is_empty() {
+            return Ok(outcome);
+        }
+        let guards = (0..statistics.guards).map(Forced::Guard);
+        for forced in guards.chain((0..statistics.optimised_safepoints).map(Forced::Safepoint)) {
+            let mut forced_outcome = run(Some(forced))?;
+            if !forced_outcome.findings.is_empty() {
+                let place = format!("{forced:?}").to_lowercase();
+                forced_outcome
+                    .notes
+                    .push(format!("this run was forced to deoptimise at {place}"));
+                return Ok(forced_outcome);
+            }
+            let deoptimised = Statistics::of(&forced_outcome).deoptimised;
+            statistics.deoptimised.eager += deoptimised.eager;
+            statistics.deoptimised.lazy += deoptimised.lazy;
+            statistics.forced_runs += 1;
+        }
+        statistics.store(&mut outcome);
+        Ok(outcome)
+    }
+}
