@@ -103,7 +103,7 @@ impl<'a> Reporter<'a> {
         let junit = flags.junit.as_ref().map(|_| Junit::new()).transpose();
         let mut out = Stdout::default();
         if flags.format == Format::Json {
-            json::write_start(&mut out.pending).map_err(output_error)?;
+            out.pending.extend(json::START.bytes());
         }
         Ok(Reporter {
             flags,

@@ -68,7 +68,12 @@ impl Run {
         if self.bless {
             self.bless()?;
         }
-        self.suite.execute(|| discover::cases(&self.paths))
+        if self.suite.save.is_none() {
+            return self.suite.execute(|| discover::cases(&self.paths));
+        }
+        // The folder may lie among the paths, and what is saved now must not be found later.
+        let entries = Vec::from_iter(discover::cases(&self.paths));
+        self.suite.execute(|| entries.iter().cloned())
     }
 
     fn bless(&self) -> Result<()> {

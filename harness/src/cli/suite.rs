@@ -12,8 +12,8 @@ use super::outputs::{OutputFlags, Reporter, Stdout, warn};
 use super::typed::Typed;
 use crate::Isa;
 use crate::error::Result;
-use crate::report::Run;
 use crate::report::shard::{Shard, ShardOfSuite, stable_hash};
+use crate::report::{Run, json};
 use crate::suite::cases::{Cases, Entry, Filter, Ran};
 use crate::suite::pool::Pool;
 use crate::suite::save;
@@ -113,6 +113,9 @@ impl SuiteFlags {
             (least, Some(most)) if least == most => most,
             _ => entries().count(),
         });
+        let suite = self
+            .shard
+            .map(|shard| (shard, fingerprint(&job, entries())));
         let (mut cases, mut last_case, mut partial) = (0, None, None);
         while partial.is_none() {
             let mut next = pool.next_ready();
@@ -150,9 +153,9 @@ impl SuiteFlags {
             }
         }
         drop(pool);
-        let shard = self.shard.map(|shard| ShardOfSuite {
+        let shard = suite.map(|(shard, suite)| ShardOfSuite {
             shard,
-            suite: fingerprint(&job, entries()),
+            suite,
             cases,
         });
         reporter.finish(partial, shard)
@@ -162,7 +165,7 @@ impl SuiteFlags {
         let (format, mut out) = (self.output.format, Stdout::default());
         let (mut is_empty, mut has_errors, mut separator) = (true, false, "");
         if format == Format::Json {
-            out.pending.extend(br#"{"format":1,"runs":["#);
+            out.pending.extend(json::START.bytes());
         }
         for finished in pool.by_ref() {
             is_empty = false;

@@ -101,8 +101,8 @@ impl Html {
             writeln!(out, "<details{}>", if is_open { " open" } else { "" })?;
             let name = if name.is_empty() { "./" } else { name };
             self.write_row(out, "summary", name, &topic.total)?;
-            for (name, row) in &topic.cases {
-                self.write_row(out, "div", name, row)?;
+            for row in topic.cases.values() {
+                self.write_row(out, "div", &row.name, row)?;
             }
             writeln!(out, "</details>")?;
         }

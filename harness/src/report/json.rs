@@ -12,11 +12,9 @@ use super::{Ending, Run, Summary};
 use crate::error::{Context, Result, bail};
 
 const FORMAT: u32 = 1;
+/// How every report begins.
+pub(crate) const START: &str = r#"{"format":1,"runs":["#;
 const MAX_REPORT_BYTES: u64 = 1 << 30;
-
-pub(crate) fn write_start(out: &mut dyn Write) -> io::Result<()> {
-    write!(out, "{{\"format\":{FORMAT},\"runs\":[")
-}
 
 pub(crate) fn write_run(out: &mut Vec<u8>, run: &Run, is_first: bool) -> io::Result<()> {
     out.extend(if is_first { "\n" } else { ",\n" }.bytes());

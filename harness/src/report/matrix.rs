@@ -11,10 +11,15 @@ const MAX_TOPICS: usize = 1000;
 const OTHER_TOPICS: &str = "(others)";
 /// Longer names push their own row's cells along, and not every row's.
 const MAX_NAME_WIDTH: usize = 60;
+const MAX_RECALLED: usize = 10;
+/// With more runs than this, failures have scrolled out of sight by the end.
+const SCREENFUL: u64 = 20;
 
 /// The runs of one case or topic, by ISA.
 #[derive(Default)]
 pub(super) struct Row {
+    /// A case's file, or the pattern that its files share.
+    pub name: String,
     pub cells: BTreeMap<Option<Isa>, Cell>,
 }
 
@@ -36,6 +41,8 @@ pub(crate) struct Matrix {
     pub(super) topics: BTreeMap<String, Topic>,
     pub(super) total: Row,
     pub(super) runs: u64,
+    /// The first runs that need a look, to be named again below a long report.
+    troubles: Vec<(Status, Option<Isa>, String)>,
     cases: usize,
     max_cases: usize,
 }
@@ -74,16 +81,21 @@ impl Cell {
     }
 }
 
-/// A run's folder and row. A sweep is one row, and so are files that differ only in an ISA's name.
-fn topic_and_case(run: &Run) -> (&str, String) {
+/// A run's folder and file, without the values of a sweep.
+fn topic_and_file(run: &Run) -> (&str, &str) {
     let sweep = [".toml[", ".json["]
         .iter()
         .find_map(|end| run.case.find(end));
     let path = sweep.map_or(&run.case[..], |at| &run.case[..at + ".toml".len()]);
-    let (topic, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-    let isa = run.isa.map(|isa| format!("-{isa}."));
-    let folded = isa.map(|isa| file.replacen(&isa, "-*.", 1));
-    (topic, folded.unwrap_or_else(|| file.to_owned()))
+    path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
+}
+
+/// Files that differ only in an ISA's name share a row.
+fn pattern(file: &str, isa: Option<Isa>) -> String {
+    match isa {
+        Some(isa) => file.replacen(&format!("-{isa}."), "-*.", 1),
+        None => file.to_owned(),
+    }
 }
 
 impl Matrix {
@@ -92,6 +104,7 @@ impl Matrix {
             topics: BTreeMap::new(),
             total: Row::default(),
             runs: 0,
+            troubles: Vec::new(),
             cases: 0,
             max_cases,
         }
@@ -100,15 +113,27 @@ impl Matrix {
     pub fn add(&mut self, run: &Run) {
         self.runs += 1;
         self.total.add(run, self.runs);
-        let (mut topic, case) = topic_and_case(run);
+        if run.status.is_trouble() && self.troubles.len() < MAX_RECALLED {
+            self.troubles
+                .push((run.status, run.isa, one_line(&run.case)));
+        }
+        let (mut topic, file) = topic_and_file(run);
         if self.topics.len() >= MAX_TOPICS && !self.topics.contains_key(topic) {
             topic = OTHER_TOPICS;
         }
         let topic = self.topics.entry(topic.to_owned()).or_default();
         topic.total.add(run, self.runs);
         if self.cases <= self.max_cases {
-            self.cases += usize::from(!topic.cases.contains_key(&case));
-            topic.cases.entry(case).or_default().add(run, self.runs);
+            let pattern = pattern(file, run.isa);
+            let row = topic.cases.entry(pattern.clone()).or_default();
+            let is_new = row.cells.is_empty();
+            self.cases += usize::from(is_new);
+            row.name = if is_new || row.name == file {
+                file.to_owned()
+            } else {
+                pattern
+            };
+            row.add(run, self.runs);
             if self.cases > self.max_cases {
                 (self.topics.values_mut()).for_each(|topic| topic.cases.clear());
             }
@@ -134,9 +159,9 @@ impl Matrix {
                 rows.push((one_line(name), None));
             }
             let indent = if name.is_empty() { "" } else { "  " };
-            let case =
-                |(case, row): (&String, _)| (format!("{indent}{}", one_line(case)), Some(row));
-            rows.extend(topic.cases.iter().map(case));
+            for row in topic.cases.values() {
+                rows.push((format!("{indent}{}", one_line(&row.name)), Some(row)));
+            }
         }
         rows.push(("total".into(), Some(&self.total)));
         let with_cells = rows.iter().filter(|(_, row)| row.is_some());
@@ -154,10 +179,8 @@ impl Matrix {
         )?;
         for (name, row) in rows {
             let mut line = format!("{name:names$}");
-            for (row, (isa, _)) in row
-                .iter()
-                .flat_map(|row| self.columns().map(move |c| (row, c)))
-            {
+            for (isa, _) in self.columns() {
+                let Some(row) = row else { break };
                 line += &match row.cells.get(&isa).map(Cell::verdict) {
                     Some((status, text)) => {
                         let (style, padding) = (status.style(), width.saturating_sub(text.len()));
@@ -168,6 +191,11 @@ impl Matrix {
             }
             writeln!(out, "{}", line.trim_end())?;
         }
-        writeln!(out)
+        writeln!(out)?;
+        for (status, isa, case) in self.troubles.iter().filter(|_| self.runs > SCREENFUL) {
+            let (style, isa) = (status.style(), isa.map_or("", Isa::name));
+            writeln!(out, "{style}{:<5}{style:#} {isa:<6} {case}", status.word())?;
+        }
+        Ok(())
     }
 }

@@ -1,11 +1,16 @@
 //! Finds the cases in files, folders and the built-in corpus.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
 use super::cases::{Entry, Replay};
 use crate::case::{Origin, Source};
+use crate::report::json;
 
 /// Runtime files may stand among cases under these endings.
 const RUNTIME_ENDINGS: [&str; 2] = [".runtime.toml", ".runtime.json"];
@@ -56,8 +61,10 @@ fn under(root: &Path) -> impl Iterator<Item = Entry> {
         .filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path()))
         .filter_map(move |entry| match entry {
             Ok(entry) if entry.file_type().is_dir() => None,
-            Ok(entry) if entry.depth() > 0 && !is_case(entry.path()) => None,
-            Ok(entry) => Some(case(entry.path())),
+            Ok(entry) if entry.depth() == 0 => Some(case(entry.path())),
+            Ok(entry) => Some(entry.path())
+                .filter(|path| entry.file_type().is_file() && is_case(path) && !is_report(path))
+                .map(case),
             Err(error) if error.loop_ancestor().is_some() => None,
             // Reading it fails in the same way, which makes that an error of the run.
             Err(error) => (error.path())
@@ -65,6 +72,22 @@ fn under(root: &Path) -> impl Iterator<Item = Entry> {
                 .filter(|path| error.depth() == 0 || !is_hidden(path))
                 .map(case),
         })
+}
+
+/// `jitrig run . --format json > report.json` leaves a report among the cases, and an empty one
+/// while it runs.
+fn is_report(path: &Path) -> bool {
+    let inspect = || -> io::Result<bool> {
+        let mut file = File::open(path)?;
+        let mut start = [0; json::START.len()];
+        if file.read_exact(&mut start).is_ok() {
+            return Ok(start == json::START.as_bytes());
+        }
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()?;
+        let own = file.metadata()?;
+        Ok((own.dev(), own.ino()) == (stdout.dev(), stdout.ino()))
+    };
+    path.extension().is_some_and(|ending| ending == "json") && inspect().unwrap_or(false)
 }
 
 fn is_hidden(path: &Path) -> bool {

@@ -66,6 +66,19 @@ fn bless_records_a_finding() {
 }
 
 #[test]
+fn bless_rewrites_both_results_of_a_patch() {
+    let case = |result, patched| {
+        format!(
+            "isa = 'arm64'\nasm = 'entry: mov x0, #1; ret'\n\
+             [patch]\nsite = 'entry'\nsize = 4\nthreads = 'stopped'\n\
+             steps = [{{ write = 'entry', asm = 'mov x0, #2' }}, {{ flush = 'entry', size = 4 }}]\n\
+             [expect]\nresult = {result}\npatched = {patched}\n"
+        )
+    };
+    assert_eq!(blessed("a.toml", &case(8, 9), 0), case(1, 2));
+}
+
+#[test]
 fn bless_rewrites_json() {
     let case = r#"{"isa": "x86-64", "hex": "31 c0 c3", "expect": {"result": 7}}"#;
     assert!(blessed("a.json", case, 0).contains(r#""result": 0"#));

@@ -171,6 +171,12 @@ total       FAIL 2/4   pass
 }
 
 #[test]
+fn a_long_report_names_its_failures_again() {
+    let report = crate::support::run_case(&sweep(20), &[]).exits(1);
+    report.says("FAIL  arm64  case.toml[i=10]\n20 failed, 1 passed");
+}
+
+#[test]
 fn a_baseline_shows_each_kind_of_change() {
     let (good, bad) = (returning(1, 1), returning(1, 2));
     let polls = MISSING_ROOT.replace("ldr  x0, [x0]", "mov x0, #0");

@@ -119,3 +119,21 @@ fn merge_refuses_to_pass_an_incomplete_set() {
     merge(&["stopped"]).exits(1).says("stopped is partial");
     merge(&["text"]).exits(2).says("text: it is not a report");
 }
+
+#[test]
+fn what_a_run_writes_among_its_cases_is_not_run() {
+    let folder = folder_with(&[("a.toml", &returning(1, 2))]);
+    std::fs::create_dir(folder.path().join("saved")).unwrap();
+    let report = |name: &str, flags: &[&str]| {
+        let path = folder.path().join(name);
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_jitrig"));
+        command
+            .current_dir(&folder)
+            .args(["run", ".", "--format=json", "--jobs=1"])
+            .args(flags);
+        crate::support::output(command.stdout(std::fs::File::create(&path).unwrap())).exits(1);
+        statuses(&serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap())
+    };
+    assert_eq!(report("1.json", &[]), "./a.toml=fail");
+    assert_eq!(report("2.json", &["--save=saved"]), "./a.toml=fail");
+}

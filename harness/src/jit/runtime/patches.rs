@@ -193,7 +193,9 @@ impl Vm {
                 if count < 0 && self.unit.settings.counters == Counters::Saturating {
                     let message = format!("a counter that should saturate has wrapped to {count}");
                     let last = show::instruction_ending_at(guest, end).unwrap_or(end);
-                    return Err(show::finding_at(guest, Kind::CounterOverflow, last, message).into());
+                    return Err(
+                        show::finding_at(guest, Kind::CounterOverflow, last, message).into(),
+                    );
                 }
                 return Ok(Value::Int(count));
             }
