@@ -229,3 +229,11 @@ fn only_what_the_emulator_gets_wrong_is_unreliable(#[case] text: &str, #[case] u
         unreliable
     );
 }
+
+#[test]
+fn skipped_text_counts_towards_the_limit_on_expansion() {
+    let (values, long) = (",0".repeat(100_000), "x".repeat(1 << 20));
+    let text = format!(".irp n{values}; .if 0; .ascii \"{long}\"; .endif; .endr");
+    let error = assemble(Isa::X86_64, &text, 0x1000, &mut |_| None).unwrap_err();
+    assert!(error.cause.contains("expand to over"), "{error}");
+}

@@ -10,6 +10,9 @@ use crate::error::{Context, Result, bail};
 use crate::text::suggestion;
 
 const MAX_VARIANTS: usize = 10_000;
+const MAX_PARAMETERS: usize = 64;
+/// The limit on the values of all variants together, and on those filled into one.
+const MAX_VALUE_BYTES: usize = 64 << 20;
 
 /// The values of one variant's parameters.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,13 +60,25 @@ fn take_variants(document: &mut Value) -> Result<Vec<Bindings>> {
         Some(Value::Object(parameters)) => parameters,
         Some(_) => bail!("sweep: expected a table of parameters"),
     };
+    if parameters.len() > MAX_PARAMETERS {
+        bail!("sweep: there are more than the limit of {MAX_PARAMETERS} parameters");
+    }
+    let (mut variant_bytes, mut filled_bytes) = (0, 0);
     for (name, values) in parameters {
         let values = values_of(values).at(format_args!("sweep.{name}"))?;
         if variants.len() * values.len() > MAX_VARIANTS {
             bail!("sweep: there are more than the limit of {MAX_VARIANTS} combinations");
         }
-        if !mentions(document, &name) {
+        let uses = mentions(document, &name);
+        if uses == 0 {
             bail!("sweep.{name}: nothing uses `${{{name}}}`");
+        }
+        let largest = values.iter().map(|value| value.to_string().len()).max();
+        variant_bytes += name.len() + largest.unwrap_or(0);
+        filled_bytes += uses * largest.unwrap_or(0);
+        if filled_bytes.max(variant_bytes * variants.len() * values.len()) > MAX_VALUE_BYTES {
+            let limit = MAX_VALUE_BYTES >> 20;
+            bail!("sweep.{name}: its values expand past the limit of {limit} MiB");
         }
         let combined = variants.iter().flat_map(|earlier| {
             let bound = |value: &Value| [&earlier.0[..], &[(name.clone(), value.clone())]].concat();
@@ -93,17 +108,23 @@ fn values_of(values: Value) -> Result<Vec<Value>> {
     Ok(values)
 }
 
-fn mentions(value: &Value, name: &str) -> bool {
-    let is_in = |text: &str| {
-        ["}", "."]
-            .iter()
-            .any(|end| text.contains(&format!("${{{name}{end}")))
+/// How often `value` uses the parameter or a field of it.
+fn mentions(value: &Value, name: &str) -> usize {
+    let count = |text: &str| {
+        let after = text
+            .split("${")
+            .skip(1)
+            .filter_map(|rest| rest.strip_prefix(name));
+        after.filter(|rest| rest.starts_with(['}', '.'])).count()
     };
     match value {
-        Value::String(text) => is_in(text),
-        Value::Array(items) => items.iter().any(|item| mentions(item, name)),
-        Value::Object(table) => table.iter().any(|(k, v)| is_in(k) || mentions(v, name)),
-        _ => false,
+        Value::String(text) => count(text),
+        Value::Array(items) => items.iter().map(|item| mentions(item, name)).sum(),
+        Value::Object(table) => table
+            .iter()
+            .map(|(k, v)| count(k) + mentions(v, name))
+            .sum(),
+        _ => 0,
     }
 }
 

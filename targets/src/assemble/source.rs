@@ -203,7 +203,9 @@ impl Expander<'_> {
         let operands = split_name(&head.text).1.trim();
         let (name, list) = split_name(operands);
         let list = list.trim_start_matches([' ', '\t', ',']);
-        self.spend(body.len(), depth).map_err(fail)?;
+        // Even a body that is skipped has been searched for its end, and perhaps copied.
+        let bytes = body.iter().map(|statement| statement.text.len()).sum();
+        self.spend(bytes, depth).map_err(fail)?;
         match directive {
             ".macro" => {
                 let parameters = (list.split([',', ' ', '\t']).filter(|text| !text.is_empty()))
