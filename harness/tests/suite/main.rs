@@ -4,6 +4,7 @@ mod fixtures;
 mod support;
 
 mod api;
+mod bad_input;
 mod case_files;
 mod corpus;
 mod debug;
