@@ -73,7 +73,12 @@ impl Planned {
     }
 
     pub fn prepare(&self, settings: &Settings) -> Result<Prepared> {
-        let case = Case::from_document(self.document()?)?;
+        self.prepare_as(self.document()?, settings)
+    }
+
+    /// Like [`Planned::prepare`], with a changed [`Planned::document`].
+    pub fn prepare_as(&self, document: Value, settings: &Settings) -> Result<Prepared> {
+        let case = Case::from_document(document)?;
         let isa = self.isa.expect("a case that can be read has an ISA");
         case.prepare(isa, &self.source, settings)
     }

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use clap::Args;
 
 use super::inputs::OneRun;
-use crate::debug::{self, Link};
+use crate::debug;
 use crate::error::{Result, bail};
 
 const EXAMPLES: &str = "\
@@ -35,11 +35,6 @@ impl Debug {
                 "this talks to gdb: start it there with `target remote | jitrig debug …`, or give --port"
             );
         }
-        let followed = self.which.choose()?.1?;
-        debug::serve(&followed, || {
-            self.port
-                .map_or_else(|| Ok(Link::standard_streams()), Link::accept)
-        })?;
-        Ok(followed.run.status.exit_code())
+        Ok(debug::serve(self.port, || self.which.choose()?.1)?.exit_code())
     }
 }

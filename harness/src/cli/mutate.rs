@@ -28,7 +28,7 @@ Examples:
 pub(super) struct Mutate {
     /// Case files, folders, names of built-in cases, or objects [default: the built-in corpus]
     files: Vec<PathBuf>,
-    /// The most faults to seed in a run's maps, and in its patch [default: 200, or fewer in a long run]
+    /// The most faults to seed in each of a run's maps, patch and compiler [default: 200, or fewer in a long run]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// List every fault, and not only those that are missed

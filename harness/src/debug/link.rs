@@ -2,7 +2,8 @@
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::{Ipv4Addr, TcpListener};
-use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
+use std::time::Duration;
 
 use gdbstub::conn::{Connection, ConnectionExt};
 
@@ -10,9 +11,10 @@ use crate::error::{Context, Result};
 
 /// Bytes of text in one packet; gdb takes far more.
 const PACKET_TEXT: usize = 256;
+const HEARTBEAT: Duration = Duration::from_millis(300);
 
 /// A thread does the reading, so that a running guest can look for Ctrl-C without blocking.
-pub(crate) struct Link {
+pub(super) struct Link {
     input: Receiver<u8>,
     peeked: Option<u8>,
     output: BufWriter<Box<dyn Write>>,
@@ -21,6 +23,22 @@ pub(crate) struct Link {
 impl Link {
     pub fn standard_streams() -> Self {
         Link::new(io::stdin(), io::stdout())
+    }
+
+    /// gdb gives up on a stub that is silent for two seconds, but skips noise while it waits for
+    /// its first acknowledgement. So this makes some on standard output until `prepare` is done.
+    pub fn keep_gdb_waiting<T>(prepare: impl FnOnce() -> T) -> T {
+        let (done, waiting) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while waiting.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                    // The session finds out for itself if gdb has gone.
+                    let _ = io::stdout().write_all(b"\n");
+                }
+            });
+            let _done = done;
+            prepare()
+        })
     }
 
     /// Waits for one connection on the loopback interface. Port 0 means any free one.
@@ -49,7 +67,7 @@ impl Link {
     }
 
     /// Prints on gdb's console while the guest runs, which gdbstub has no call for.
-    pub(super) fn print(&mut self, text: &str) -> io::Result<()> {
+    pub fn print(&mut self, text: &str) -> io::Result<()> {
         for piece in text.as_bytes().chunks(PACKET_TEXT) {
             let body = format!("O{}", hex::encode(piece));
             let sum = body.bytes().fold(0, u8::wrapping_add);

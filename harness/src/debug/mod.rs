@@ -17,16 +17,27 @@ use gdbstub::stub::{GdbStub, SingleThreadStopReason};
 
 use crate::error::{Result, bail};
 use crate::follow::Followed;
-pub(crate) use link::Link;
+use crate::report::Status;
+use link::Link;
 use session::Session;
 
-/// Returns when gdb has left or the run is over.
-pub(crate) fn serve(followed: &Followed, connect: impl FnOnce() -> Result<Link>) -> Result<()> {
-    let mut session = Session::new(followed)?;
-    match GdbStub::new(connect()?).run_blocking::<EventLoop>(&mut session) {
+/// Serves the run that `choose` gives, on a loopback port or else on the standard streams, until
+/// gdb has left or the run is over.
+pub(crate) fn serve(
+    port: Option<u16>,
+    choose: impl FnOnce() -> Result<Followed>,
+) -> Result<Status> {
+    let prepare = || choose().and_then(|followed| Ok((followed.course()?, followed)));
+    let (course, followed) = match port {
+        Some(_) => prepare()?,
+        None => Link::keep_gdb_waiting(prepare)?,
+    };
+    let mut session = Session::new(&followed, &course)?;
+    let link = port.map_or_else(|| Ok(Link::standard_streams()), Link::accept)?;
+    match GdbStub::new(link).run_blocking::<EventLoop>(&mut session) {
         // gdb may simply hang up.
         Err(error) if !error.is_connection_error() => bail!("cannot serve gdb: {error}"),
-        _ => Ok(()),
+        _ => Ok(followed.run.status),
     }
 }
 

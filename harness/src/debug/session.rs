@@ -10,7 +10,7 @@ use super::symbol_file;
 use crate::check::maps::Halt;
 use crate::check::patch::Step;
 use crate::error::Result;
-use crate::follow::{Followed, Replay, SLICE, SilentUse, step_text};
+use crate::follow::{Course, Followed, Replay, SLICE, SilentUse, step_text};
 use crate::machine::{Event, Fault};
 use crate::report::{self, Finding};
 use crate::text::printable;
@@ -36,14 +36,13 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(followed: &'a Followed) -> Result<Self> {
-        let (course, isa) = (followed.course()?, followed.image.isa);
+    pub fn new(followed: &'a Followed, course: &Course) -> Result<Self> {
         let mut replay = followed.replay(None)?;
         replay.guest.machine.limits.deadline = None;
         Ok(Session {
             followed,
             replay,
-            description: gdb::describe(isa),
+            description: gdb::describe(followed.image.isa),
             symbol_file: symbol_file::write(&course.image),
             breakpoints: BTreeSet::new(),
             is_stepping: false,

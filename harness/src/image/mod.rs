@@ -32,6 +32,8 @@ pub(crate) struct Image {
     /// The modules from `ocamlopt`, in the order of their initialisation.
     pub ocaml_modules: Vec<String>,
     pub safepoints: Vec<Safepoint>,
+    /// Takes the place of the record that a runtime adds for this return address.
+    pub substitute: Option<(u64, Safepoint)>,
     pub rules: MapRules,
     /// Sorted and disjoint. Used where a safepoint has no frame rule of its own.
     pub unwind: Vec<UnwindRow>,
@@ -125,6 +127,7 @@ impl Image {
             overrides: Vec::new(),
             ocaml_modules: Vec::new(),
             safepoints: Vec::new(),
+            substitute: None,
             rules: MapRules::STRICT,
             unwind: Vec::new(),
             convention: Convention {

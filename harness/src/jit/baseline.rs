@@ -265,6 +265,10 @@ impl Baseline<'_, '_, '_> {
     fn count(&mut self, edge: usize) -> Result<(), Halt> {
         let asm = &mut self.asm;
         let counted = edge - usize::from(edge > 0 && asm.strikes(FaultKind::PoolIndex));
+        if counted != edge {
+            let count = self.counter_arrays[edge].wrapping_add_signed(asm.roles.element_offset(0));
+            asm.compiler.seeder.was_at(count);
+        }
         let slot = asm.shared_slot(self.counter_arrays[counted], || {
             format!("counter of edge {counted}")
         });

@@ -54,6 +54,8 @@ pub(crate) struct Seeder {
     chances: BTreeMap<FaultKind, u64>,
     matches: u64,
     pub seeded: u64,
+    /// The return address of the first faulty map, or the counter that a faulty load passes over.
+    pub seeded_at: Option<u64>,
 }
 
 impl Seeder {
@@ -76,6 +78,11 @@ impl Seeder {
         self.matches += 1;
         self.seeded += u64::from(strikes);
         strikes
+    }
+
+    /// Names the place of the chances since the last call.
+    pub fn was_at(&mut self, address: u64) {
+        self.seeded_at = self.seeded_at.or((self.seeded > 0).then_some(address));
     }
 
     /// How many chances there have been for each kind.

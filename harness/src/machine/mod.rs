@@ -146,6 +146,8 @@ impl Machine {
     /// Maps a segment and copies its bytes in.
     pub fn load(&mut self, segment: &Segment) -> Result<()> {
         self.memory_mut().map(segment.range(), segment.access)?;
+        // New code is no patch.
+        let patches = self.state_mut().stepping.code_writes.take();
         // A page that two segments share may lie apart from the rest in the arena.
         let mut done = 0;
         while done < segment.bytes.len() {
@@ -155,6 +157,7 @@ impl Machine {
                 .expect("the pages were just mapped");
             done += piece.len();
         }
+        self.state_mut().stepping.code_writes = patches;
         Ok(())
     }
 

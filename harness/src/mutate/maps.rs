@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Fault, Mutant, Verdict};
+use crate::case::Prepared;
 use crate::check::show;
+use crate::error::Result;
 use crate::image::{Image, Location, Safepoint};
+use crate::report::Outcome;
 
 /// Slots at each end of a frame to which a root is added.
 const EDGE_SLOTS: u64 = 16;
@@ -172,6 +175,26 @@ impl Edit {
             }
         }
         record
+    }
+
+    /// Checks `case` with the fault in it. `image` also has the records that its runtime adds.
+    pub fn check(&self, case: &mut Prepared, image: &Image) -> Result<Outcome> {
+        let (faulty, original) = (self.applied(image), &image.safepoints[self.record]);
+        let put = |case: &mut Prepared, record: &Safepoint| match case
+            .image
+            .safepoints
+            .get_mut(self.record)
+        {
+            Some(own) => own.clone_from(record),
+            None => {
+                case.image.substitute =
+                    (record != original).then(|| (original.address, record.clone()))
+            }
+        };
+        put(case, &faulty);
+        let outcome = case.check();
+        put(case, original);
+        outcome
     }
 
     pub fn reported(&self, image: &Image, verdict: Verdict) -> Mutant {

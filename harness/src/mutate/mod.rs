@@ -5,6 +5,7 @@
 //!
 //! Says nothing about safepoints that the run does not reach; the report lists those.
 
+mod compiler;
 mod maps;
 mod patches;
 mod report;
@@ -23,6 +24,8 @@ use crate::case::{self, Planned, Prepared, Settings};
 use crate::check::maps::Gc;
 use crate::check::patch::{self, Source};
 use crate::error::{Error, Result};
+use crate::jit::Statistics;
+use crate::jit::faults::FaultKind;
 use crate::report::{Outcome, Status};
 use crate::suite::pool::Job;
 use report::{Evidence, Fault, Mutant, Verdict};
@@ -37,7 +40,7 @@ const DEFAULT_COUNT: (u64, u64) = (8, 200);
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Mutation {
     pub settings: Settings,
-    /// The most faults to seed in the maps of one run, and in its patch.
+    /// The most faults to seed in each of a run's maps, its patch and its compiler.
     pub count: Option<u64>,
 }
 
@@ -99,47 +102,64 @@ impl Mutation {
             Ok(case) => case,
             Err(error) => return measure.stopped(Status::Skip, error.to_string()),
         };
+        let chances = Statistics::of(&run.outcome).fault_chances;
         measure.unreached = run.outcome.safepoints.unreached;
-        let seeded = (self.seed_patch(&mut case, &mut measure))
-            .and_then(|()| self.seed_maps(&mut case, &mut measure));
+        let has_maps = run.outcome.safepoints.total > 0;
+        let seeded = self.seed_patch(&mut case, &mut measure).and_then(|()| {
+            let witness = if has_maps {
+                witness_of(&mut case, &mut measure)?
+            } else {
+                None
+            };
+            let Some(witness) = witness else {
+                return Ok(());
+            };
+            self.seed_maps(&mut case, &witness, &mut measure)?;
+            self.seed_compiler(planned, &case, &witness, &chances, &mut measure)
+        });
         match seeded {
             Ok(()) => measure.concluded(),
             Err(error) => measure.stopped(Status::Error, error.to_string()),
         }
     }
 
-    fn seed_maps(&self, case: &mut Prepared, measure: &mut Measure) -> Result<()> {
-        if case.image.safepoints.is_empty() {
-            return Ok(());
-        }
-        if case.gc == Gc::Off {
-            measure
-                .notes
-                .push("the maps are left alone, since the collector is off".into());
-            return Ok(());
-        }
-        // The evidence comes from the run before the patch, so the verdict does too.
-        case.patch = None;
-        let Some(witness) = Witness::of(case)? else {
-            measure.notes.push(
-                "the maps are left alone, since the run is too long to trace; give it less to do"
-                    .into(),
-            );
-            return Ok(());
-        };
-        // A fault may make the run endless.
-        case.limits.budget = case.limits.budget.min(4 * witness.work + 1_000_000);
-        let edits = maps::edits(&case.image, &witness.frame_sizes);
+    fn seed_maps(
+        &self,
+        case: &mut Prepared,
+        witness: &Witness,
+        measure: &mut Measure,
+    ) -> Result<()> {
+        let image = &witness.run.image;
+        let edits = maps::edits(image, &witness.frame_sizes);
         for edit in self.sample(edits, witness.cost, measure, |edit| edit.change.fault()) {
-            let mutated = edit.applied(&case.image);
-            let original =
-                std::mem::replace(&mut case.image.safepoints[edit.record], mutated.clone());
-            let checked = case.check();
-            case.image.safepoints[edit.record] = original;
-            let verdict = verdict(case, checked, || {
-                witness.evidence(case, edit.record, mutated)
-            })?;
-            measure.mutants.push(edit.reported(&case.image, verdict));
+            let checked = edit.check(case, image);
+            let evidence = || witness.evidence(case, edit.record, edit.applied(image));
+            let verdict = verdict(case, checked, evidence)?;
+            measure.mutants.push(edit.reported(image, verdict));
+        }
+        Ok(())
+    }
+
+    fn seed_compiler(
+        &self,
+        planned: &Planned,
+        case: &Prepared,
+        witness: &Witness,
+        chances: &BTreeMap<FaultKind, u64>,
+        measure: &mut Measure,
+    ) -> Result<()> {
+        for slip in self.sample(compiler::slips(chances), witness.cost, measure, |slip| {
+            slip.fault
+        }) {
+            let mut faulty = slip.prepared(planned, &self.settings)?;
+            (faulty.program, faulty.limits) = (None, case.limits);
+            let checked = faulty.check();
+            let address =
+                (checked.as_ref().ok()).and_then(|outcome| Statistics::of(outcome).fault_address);
+            let verdict = verdict(case, checked, || Ok(slip.evidence(witness, address)))?;
+            measure
+                .mutants
+                .push(slip.reported(&witness.run.image, address, verdict));
         }
         Ok(())
     }
@@ -201,6 +221,28 @@ impl Mutation {
     pub fn seed(&self) -> u64 {
         self.settings.seed.unwrap_or(0)
     }
+}
+
+/// Makes `case` just the run that the witness has seen, so that verdicts and evidence are of one run.
+fn witness_of(case: &mut Prepared, measure: &mut Measure) -> Result<Option<Witness>> {
+    (case.patch, case.program) = (None, None);
+    let (witness, excuse) = match case.gc {
+        Gc::Off => (None, "the collector is off"),
+        _ => (
+            Witness::of(case)?,
+            "the run is too long to trace; give it less to do",
+        ),
+    };
+    match &witness {
+        // A fault may make the run endless.
+        Some(witness) => {
+            case.limits.budget = case.limits.budget.min(4 * witness.run.work + 1_000_000)
+        }
+        None => measure
+            .notes
+            .push(format!("the maps are left alone, since {excuse}")),
+    }
+    Ok(witness)
 }
 
 fn verdict(

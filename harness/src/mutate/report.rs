@@ -26,6 +26,9 @@ pub(super) enum Fault {
     DropBarrier,
     SplitStore,
     ReorderSteps,
+    InvokeType,
+    InlinePc,
+    PoolIndex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,6 +39,7 @@ pub(super) enum Evidence {
     CurrentObject,
     SameObject,
     StillListed,
+    NeverReached,
     Coherent,
     Stopped,
     NothingNew,
@@ -49,6 +53,7 @@ impl Evidence {
             Evidence::CurrentObject => "the added root holds a current object",
             Evidence::SameObject => "the other base is the same object",
             Evidence::StillListed => "the same locations are still listed",
+            Evidence::NeverReached => "the run never comes to the faulty code",
             Evidence::Coherent => "this ISA needs no flush or barrier",
             Evidence::Stopped => "no thread runs between the steps, and they end alike",
             Evidence::NothingNew => "a thread can fetch or load nothing that it could not before",

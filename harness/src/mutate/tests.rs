@@ -18,16 +18,16 @@ fn prepared(name: &str) -> Prepared {
         .unwrap()
 }
 
-/// Each fault that the check catches by one of these findings, and its evidence.
+/// The finding for each fault that the check catches, and that fault's evidence.
 fn caught_in_maps(mut case: Prepared) -> Vec<(String, Option<BTreeSet<Evidence>>)> {
     let witness = Witness::of(&case).unwrap().unwrap();
-    case.limits.budget = 4 * witness.work + 1_000_000;
-    let mut caught = Vec::new();
-    for edit in maps::edits(&case.image, &witness.frame_sizes) {
-        let faulty = edit.applied(&case.image);
-        let original = std::mem::replace(&mut case.image.safepoints[edit.record], faulty.clone());
-        let findings = case.check().map_or(Vec::new(), |outcome| outcome.findings);
-        case.image.safepoints[edit.record] = original;
+    let (image, mut caught) = (&witness.run.image, Vec::new());
+    case.limits.budget = 4 * witness.run.work + 1_000_000;
+    for edit in maps::edits(image, &witness.frame_sizes) {
+        let faulty = edit.applied(image);
+        let findings = edit
+            .check(&mut case, image)
+            .map_or(Vec::new(), |outcome| outcome.findings);
         if let Some(finding) = findings.first() {
             let evidence = witness.evidence(&case, edit.record, faulty).unwrap();
             caught.push((finding.message.clone(), evidence));

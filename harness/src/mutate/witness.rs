@@ -16,22 +16,37 @@ use crate::case::Prepared;
 use crate::check::maps::{Frame, Gc, Guest, Observer, Place, Plan, Value};
 use crate::error::Result;
 use crate::follow::{Replay, SLICE};
-use crate::image::{MissingRecord, Safepoint};
-use crate::machine::AccessKind;
+use crate::image::layout::IMAGE_END;
+use crate::image::{Image, MissingRecord, Safepoint};
+use crate::machine::{AccessKind, Event};
 
 /// Added to a pointer to overwrite it. Tags and the distances between copies survive.
 const DISPLACEMENT: u64 = 0x3333_3000;
 /// What walking one frame costs, and the most that a traced run may, in guest work.
 const FRAME_COST: u64 = 100;
+/// What it costs to compile the code that goes with one record.
+const INSTALL_COST: u64 = 50_000;
 const MAX_COST: u64 = 400_000_000;
 
 /// The run with its true maps.
 pub(super) struct Witness {
     /// The least size of the frame at each return address that a visit met.
     pub frame_sizes: BTreeMap<u64, u64>,
-    pub work: u64,
+    pub run: Traced,
     pub cost: u64,
+}
+
+/// A run that returned.
+pub(super) struct Traced {
+    /// Of all that it did but to store on the stack.
     digest: u64,
+    pub work: u64,
+    /// With the code and records that the runtime installed.
+    pub image: Image,
+    /// The return address of each call to the host.
+    host_calls: FxHashSet<u64>,
+    /// Each address in the image that the guest stored to.
+    stores: FxHashSet<u64>,
 }
 
 /// One run with a faulty record in mind.
@@ -48,24 +63,30 @@ struct Trial {
 /// Each place that a collector would update, and the place whose object it would follow.
 type Listing = FxHashMap<Place, Place>;
 
-/// Digests all that a run does but to store on the stack. `None` if it does not return.
+/// Logs every load and store. `None` if it does not return.
 fn trace(
     case: &Prepared,
     observer: Observer,
     is_over: impl Fn(u64) -> bool,
-) -> Result<Option<(u64, u64)>> {
+) -> Result<Option<Traced>> {
     let plan = Plan::new(Gc::Off, case.limits);
     let mut replay = Replay::new(case, &case.image, &plan, Some(observer))?;
     replay.guest.machine.log_accesses();
     let (mut digest, mut stored) = (FxHasher::default(), FxHasher::default());
+    let (mut host_calls, mut stores) = (FxHashSet::default(), FxHashSet::default());
     while replay.is_running() && !is_over(replay.work()) {
         let visits = replay.guest.visits();
-        replay.advance(SLICE);
+        if let Some(event) = replay.run_for(SLICE) {
+            let caller = replay.guest.machine.return_address();
+            host_calls.extend(caller.filter(|_| matches!(event, Event::Import(_))));
+            replay.serve(event);
+        }
         let stack = replay.guest.machine.memory().stack();
         for access in replay.guest.machine.take_accesses() {
             (access.pc, access.address, access.size).hash(&mut digest);
             if access.kind == AccessKind::Write && !stack.contains(&access.address) {
                 access.value.hash(&mut stored);
+                stores.extend((access.address < IMAGE_END).then_some(access.address));
             }
         }
         // A value that is stored and never loaded matters only to a later collection.
@@ -77,7 +98,13 @@ fn trace(
     let work = replay.work();
     Ok(replay.ending.and_then(Result::ok).map(|result| {
         (work, result).hash(&mut digest);
-        (digest.finish(), work)
+        Traced {
+            digest: digest.finish(),
+            work,
+            image: replay.guest.image.into_owned(),
+            host_calls,
+            stores,
+        }
     }))
 }
 
@@ -107,12 +134,23 @@ impl Witness {
         });
         let traced = trace(case, observer, |work| work + seen.borrow().1 > MAX_COST)?;
         let (frame_sizes, walking) = seen.take();
-        Ok(traced.map(|(digest, work)| Witness {
-            frame_sizes,
-            work,
-            cost: work + walking,
-            digest,
+        Ok(traced.map(|run| {
+            let installed = run.image.safepoints.len() - case.image.safepoints.len();
+            Witness {
+                frame_sizes,
+                cost: run.work + walking + installed as u64 * INSTALL_COST,
+                run,
+            }
         }))
+    }
+
+    /// Whether a frame is ever suspended at this return address while the host runs.
+    pub fn suspends_at(&self, address: u64) -> bool {
+        self.frame_sizes.contains_key(&address) || self.run.host_calls.contains(&address)
+    }
+
+    pub fn stores_to(&self, address: u64) -> bool {
+        self.run.stores.contains(&address)
     }
 
     /// Why it does no harm to put `faulty` in place of a record, if it does none.
@@ -122,7 +160,7 @@ impl Witness {
         record: usize,
         faulty: Safepoint,
     ) -> Result<Option<BTreeSet<Evidence>>> {
-        let true_record = &case.image.safepoints[record];
+        let true_record = &self.run.image.safepoints[record];
         let is_lost = faulty.address != true_record.address
             && case.image.rules.missing_record != MissingRecord::Empty;
         if is_lost || faulty.frame != true_record.frame {
@@ -141,11 +179,10 @@ impl Witness {
             let observer = Rc::new(move |guest: &mut Guest| shared.borrow_mut().visit(guest));
             let traced = trace(case, observer, |_| trial.borrow().is_harmful)?;
             let trial = trial.borrow();
-            Ok((!trial.is_harmful)
-                .then(|| (traced.map(|(digest, _)| digest), trial.evidence.clone())))
+            Ok((!trial.is_harmful).then(|| (traced.map(|run| run.digest), trial.evidence.clone())))
         };
         Ok(match run(false)? {
-            Some((digest, _)) if digest != Some(self.digest) => None,
+            Some((digest, _)) if digest != Some(self.run.digest) => None,
             // That run may go astray, where an integer looks like an address; only its roots count.
             Some((_, evidence)) if evidence.contains(&Evidence::CurrentObject) => {
                 run(true)?.map(|_| evidence)

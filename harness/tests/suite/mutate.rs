@@ -139,3 +139,25 @@ fn input_that_fails_or_has_nothing_to_mutate_exits_2() {
         .exits(2)
         .says("missing.toml");
 }
+
+#[test]
+fn a_program_gets_faults_in_its_maps_and_from_its_compiler() {
+    let report = mutated(&[
+        "programs/optimiser/invoke-types.toml",
+        "--isa",
+        "arm64",
+        "--count",
+        "9",
+    ]);
+    for (fault, finding) in [
+        ("invoke-type", "wrong-call-stack"),
+        ("pool-index", "wrong-profile"),
+        ("shift-pc", "missing-map"),
+    ] {
+        assert!(
+            mutants(&report).any(|one| one["fault"] == fault && one["by"] == finding),
+            "{fault}: {report:#}"
+        );
+    }
+    assert!(mutants(&report).any(|one| one["evidence"] == json!(["never-reached"])));
+}

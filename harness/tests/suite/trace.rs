@@ -147,3 +147,22 @@ fn a_built_in_case_goes_by_its_name_and_bad_input_exits_2() {
         .exits(2)
         .says("go with objects");
 }
+
+#[test]
+fn a_program_shows_its_patches_and_the_moves_of_its_faulty_value() {
+    let report = traced(&["programs/faults/drop-root.toml", "--isa", "x86-64"], 0);
+    assert!(field(&report["trace"]["value"]["life"], "stage").contains(&"moved"));
+    let output = jitrig([
+        "trace",
+        "programs/patching/entry-swap.toml",
+        "--isa",
+        "arm",
+        "--last",
+        "5000",
+    ]);
+    let output = output.exits(0).says("bx ip` at old");
+    assert!(
+        !output.stdout.contains("bytes at replacement"),
+        "new code is no patch"
+    );
+}

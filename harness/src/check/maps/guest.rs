@@ -386,6 +386,10 @@ impl<'a> Guest<'a> {
     /// Adds records. One for an address that has a record replaces it.
     pub fn add_safepoints(&mut self, safepoints: Vec<Safepoint>) {
         for safepoint in safepoints {
+            let safepoint = match &self.image.substitute {
+                Some((address, substitute)) if *address == safepoint.address => substitute.clone(),
+                _ => safepoint,
+            };
             self.records
                 .add(&mut self.image.to_mut().safepoints, safepoint);
         }

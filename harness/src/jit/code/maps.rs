@@ -63,8 +63,8 @@ pub(super) fn encode_and_read_back(
 ) -> Result<Vec<Safepoint>, Halt> {
     let unit = compiler.unit;
     let name = &unit.program.functions[code.function].full_name;
-    let mut strikes = |kind| compiler.seeder.strikes(kind, name);
     for (address, map) in &mut maps {
+        let mut strikes = |kind| compiler.seeder.strikes(kind, name);
         let site = code.descriptors[address];
         if site.purpose != Purpose::Deoptimise {
             seed_roots(
@@ -77,7 +77,9 @@ pub(super) fn encode_and_read_back(
         map.frames
             .iter_mut()
             .for_each(|frames| seed_frames(frames, &mut strikes));
+        compiler.seeder.was_at(*address);
     }
+    let mut strikes = |kind| compiler.seeder.strikes(kind, name);
     let mut codec = Codec { unit, code, slots };
     let is_optimised = maps.iter().any(|(_, map)| map.frames.is_some());
     let mut art_maps = Vec::new();

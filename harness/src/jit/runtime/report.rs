@@ -34,6 +34,8 @@ pub(crate) struct Statistics {
     pub stacks_compared: u64,
     pub typed_frames_checked: u64,
     pub faults_seeded: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault_address: Option<u64>,
     /// How often each kind of fault could have been seeded.
     pub fault_chances: BTreeMap<FaultKind, u64>,
 }
@@ -73,6 +75,7 @@ impl Vm {
             guards: self.history.guards,
             optimised_safepoints: self.reached.len(),
             faults_seeded: self.seeder.seeded,
+            fault_address: self.seeder.seeded_at,
             fault_chances: self.seeder.chances().clone(),
             ..self.statistics.clone()
         };
