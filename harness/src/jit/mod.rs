@@ -174,11 +174,10 @@ impl Executable {
         };
         let mut outcome = run(None)?;
         let mut statistics = Statistics::of(&outcome);
-        if self.unit.settings.deopt != Some(Deopt::Each) || !outcome.findings.is_empty() {
-            return Ok(outcome);
-        }
+        let forces = self.unit.settings.deopt == Some(Deopt::Each) && outcome.findings.is_empty();
         let guards = (0..statistics.guards).map(Forced::Guard);
-        for forced in guards.chain((0..statistics.optimised_safepoints).map(Forced::Safepoint)) {
+        let safepoints = (0..statistics.optimised_safepoints).map(Forced::Safepoint);
+        for forced in guards.chain(safepoints).filter(|_| forces) {
             let mut forced_outcome = run(Some(forced))?;
             if !forced_outcome.findings.is_empty() {
                 let place = format!("{forced:?}").to_lowercase();
@@ -193,6 +192,7 @@ impl Executable {
             statistics.forced_runs += 1;
         }
         statistics.store(&mut outcome);
+        outcome.notes.extend(statistics.summary());
         Ok(outcome)
     }
 }

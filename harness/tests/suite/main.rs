@@ -15,6 +15,7 @@ mod maps_check;
 mod mutate;
 mod ocaml;
 mod patches;
+mod programs;
 mod reports;
 mod runtimes;
 mod selection;

@@ -87,11 +87,19 @@ impl<'a> Lowering<'a> {
 
     fn body(&mut self, body: Body<'a>) -> Result<()> {
         let parameters = self.function.parameters;
+        if parameters > MAX_FRAME {
+            return Err(too_large(self.at));
+        }
         self.emit([Op::Tick]);
         match body {
             Body::Written(names, statements) => {
                 self.scope.extend(self.function.class.map(|_| "this"));
-                self.scope.extend(names.iter().map(String::as_str));
+                for name in names {
+                    if self.scope.contains(&name.as_str()) {
+                        return Err(self.at.error(format_args!("`{name}` is declared twice")));
+                    }
+                    self.scope.push(name);
+                }
                 self.emit([Op::Poll]);
                 self.count();
                 self.block(statements)?;

@@ -18,6 +18,7 @@ pub(crate) fn parse(source: &str) -> Result<Module> {
         tokens: lexer::tokens(source)?,
         next: 0,
         depth: 0,
+        deepest: 0,
     };
     parser.module()
 }
@@ -26,6 +27,8 @@ struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     next: usize,
     depth: usize,
+    /// The depth of the deepest node of the operand that is being parsed.
+    deepest: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -70,9 +73,9 @@ impl<'a> Parser<'a> {
         Ok(token.text.to_owned())
     }
 
-    fn descend(&mut self) -> Result<()> {
-        self.depth += 1;
-        if self.depth > MAX_NESTING {
+    fn reach(&mut self, depth: usize) -> Result<()> {
+        self.deepest = self.deepest.max(depth);
+        if depth > MAX_NESTING {
             let cause = format!("blocks and operators nest more than {MAX_NESTING} deep");
             return Err(self.peek().at.error(cause));
         }
@@ -80,10 +83,10 @@ impl<'a> Parser<'a> {
     }
 
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let depth = self.depth;
-        self.descend()?;
+        self.depth += 1;
+        self.reach(self.depth)?;
         let parsed = parse(self);
-        self.depth = depth;
+        self.depth -= 1;
         parsed
     }
 
@@ -286,7 +289,7 @@ impl<'a> Parser<'a> {
 
     /// Operators of at least this precedence. Each one in a chain deepens the tree.
     fn binary(&mut self, lowest: u8) -> Result<Expr> {
-        let depth = self.depth;
+        let outside = std::mem::replace(&mut self.deepest, self.depth);
         let mut left = self.unary()?;
         loop {
             let at = self.peek().at;
@@ -295,18 +298,16 @@ impl<'a> Parser<'a> {
                 .into_iter()
                 .find(|row| row.2 >= lowest && self.accept(row.1));
             let kind = if let Some((operator, _, precedence)) = operator {
-                self.descend()?;
                 ExprKind::Binary(operator, left.into(), self.binary(precedence + 1)?.into())
             } else if lowest <= 2 && self.accept("&&") {
-                self.descend()?;
                 ExprKind::Conditional(left.into(), self.binary(3)?.into(), constant(false))
             } else if lowest <= 1 && self.accept("||") {
-                self.descend()?;
                 ExprKind::Conditional(left.into(), constant(true), self.binary(2)?.into())
             } else {
-                self.depth = depth;
+                self.deepest = self.deepest.max(outside);
                 return Ok(left);
             };
+            self.reach(self.deepest + 1)?;
             left = Expr { at, kind };
         }
     }
@@ -350,7 +351,7 @@ impl<'a> Parser<'a> {
             } else {
                 return Ok(left);
             };
-            self.descend()?;
+            self.reach(self.deepest + 1)?;
             left = Expr { at, kind };
         }
     }

@@ -1,7 +1,6 @@
 //! Emits a graph. An instruction works in the temporaries and writes its result last, so the result
 //! may share a place with an input and a failing guard finds its environment intact.
 
-use jitrig_targets::Reg;
 use jitrig_targets::masm::{Address, Arithmetic, Condition, Fpu, Label, Logic, Macro, Operand};
 
 use super::History;
@@ -82,73 +81,6 @@ pub(super) fn code(
 }
 
 impl<'c> Generator<'c, '_, '_> {
-    pub(super) fn place(&self, var: Var) -> Place {
-        self.allocation.places[var].expect("a variable that is used has a place")
-    }
-
-    fn address(&self, place: Place) -> Address {
-        self.asm.slot(
-            self.allocation
-                .frame_slot(place)
-                .expect("the place is a slot"),
-        )
-    }
-
-    fn copy(&mut self, to: Place, from: Place) {
-        let operation = match (to, from) {
-            _ if to == from => return,
-            (Place::Register(to), Place::Register(from)) => Macro::Move(to, from),
-            (Place::Register(to), _) => Macro::Load(to, self.address(from)),
-            (_, Place::Register(from)) => Macro::Store(from, self.address(to)),
-            (Place::Fpu(to), Place::Fpu(from)) => Macro::MoveDouble(Fpu(to), Fpu(from)),
-            (Place::Fpu(to), _) => Macro::LoadDouble(Fpu(to), self.address(from)),
-            (_, Place::Fpu(from)) => Macro::StoreDouble(Fpu(from), self.address(to)),
-            _ => {
-                let through = self.temporary_for(to, 0);
-                self.copy(through, from);
-                return self.copy(to, through);
-            }
-        };
-        self.asm.emit([operation]);
-    }
-
-    fn temporary_for(&self, place: Place, number: u8) -> Place {
-        match place {
-            Place::Register(_) | Place::Slot(_) => {
-                Place::Register(self.asm.temporaries[usize::from(number)])
-            }
-            Place::Fpu(_) | Place::DoubleSlot(_) => Place::Fpu(number),
-        }
-    }
-
-    fn load(&mut self, to: Reg, input: Input) {
-        match input {
-            Input::Word(word) => self.asm.emit([Macro::Set(to, word.into())]),
-            Input::Var(var) => self.copy(Place::Register(to), self.place(var)),
-        }
-    }
-
-    /// The register that holds `input`: its own, or else `spare`.
-    fn register(&mut self, input: Input, spare: Reg) -> Reg {
-        if let Input::Var(var) = input
-            && let Place::Register(own) = self.place(var)
-        {
-            return own;
-        }
-        self.load(spare, input);
-        spare
-    }
-
-    fn double(&mut self, input: Input, spare: Fpu) -> Fpu {
-        let Input::Var(var) = input else {
-            unreachable!("constants are boxed")
-        };
-        self.place(var).fpu().unwrap_or_else(|| {
-            self.copy(Place::Fpu(spare.0), self.place(var));
-            spare
-        })
-    }
-
     fn branch(&mut self, test: Test, operands: &[Input]) -> impl Fn(Label) -> Macro + use<> {
         let [a, b, _] = self.asm.temporaries;
         let (words, doubles) = match (test, operands[1]) {
@@ -505,41 +437,6 @@ impl<'c> Generator<'c, '_, '_> {
         };
         self.asm
             .emit((next != Some(last)).then_some(Macro::Jump(self.blocks[last])));
-    }
-
-    /// Sets all parameters at once. A cycle of moves is broken through a temporary.
-    fn pass(&mut self, parameters: &[Var], arguments: &[Input]) {
-        let (mut moves, mut constants) = (Vec::new(), Vec::new());
-        for (&parameter, &argument) in parameters.iter().zip(arguments) {
-            match (self.allocation.places[parameter], argument) {
-                (Some(to), Input::Var(var)) if to != self.place(var) => {
-                    moves.push((to, self.place(var)))
-                }
-                (Some(to), Input::Word(_)) => constants.push((to, argument)),
-                _ => {}
-            }
-        }
-        while let Some(&(blocked, _)) = moves.first() {
-            match moves
-                .iter()
-                .position(|&(to, _)| moves.iter().all(|&(_, from)| from != to))
-            {
-                Some(ready) => {
-                    let (to, from) = moves.swap_remove(ready);
-                    self.copy(to, from);
-                }
-                None => {
-                    let aside = self.temporary_for(blocked, 1);
-                    self.copy(aside, blocked);
-                    (moves.iter_mut().filter(|(_, from)| *from == blocked))
-                        .for_each(|(_, from)| *from = aside);
-                }
-            }
-        }
-        for (to, constant) in constants {
-            let from = self.register(constant, self.asm.roles.result);
-            self.copy(to, Place::Register(from));
-        }
     }
 }
 

@@ -4,6 +4,7 @@ mod allocate;
 mod generate;
 mod inline;
 mod ir;
+mod moves;
 pub(crate) mod recogniser;
 mod safepoints;
 mod translate;

@@ -12,6 +12,7 @@ use crate::jit::interpreter::{Entry, Feedback, InlineCache};
 use crate::jit::objects::class_at;
 use crate::jit::settings::MapFormat;
 use crate::report::Outcome;
+use crate::text;
 
 /// The `jit` field of a run in JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -54,6 +55,19 @@ impl Statistics {
         field
             .and_then(|field| Statistics::deserialize(field).ok())
             .unwrap_or_default()
+    }
+
+    /// One line for the text report, if anything was optimised.
+    pub fn summary(&self) -> Option<String> {
+        let Deoptimisations { eager, lazy } = self.deoptimised;
+        let forced = match self.forced_runs {
+            0 => String::new(),
+            runs => format!(", with {}", text::count(runs as u64, "forced run")),
+        };
+        let (optimised, inlined) = (self.optimised.len(), self.inlined.len());
+        (optimised > 0).then(|| {
+            format!("{optimised} optimised, {inlined} inlined; deoptimised {eager} eagerly and {lazy} lazily{forced}")
+        })
     }
 
     pub fn store(&self, outcome: &mut Outcome) {
