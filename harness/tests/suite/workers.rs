@@ -25,7 +25,7 @@ struct Stuck {
 }
 
 impl Stuck {
-    fn new(flags: &[&str]) -> Self {
+    fn new() -> Self {
         let good = returning(1, 1);
         let folder = folder_with(&[
             ("a.toml", &good),
@@ -43,7 +43,6 @@ impl Stuck {
                 "--jobs=1",
                 "--junit=r.xml",
             ])
-            .args(flags)
             .env("JITRIG_WORKER_WRAPPER", "sh note-pid")
             .process_group(0)
             .stdout(Stdio::piped())
@@ -72,27 +71,30 @@ impl Stuck {
     }
 }
 
-#[rstest]
-#[case::killed("KILL", "300", "b.toml: the worker process died")]
-#[case::frozen("STOP", "1", "b.toml: the worker process hung")]
-fn a_lost_worker_costs_one_named_case(
-    #[case] signal: &str,
-    #[case] timeout: &str,
-    #[case] message: &str,
-) {
-    let mut run = Stuck::new(&["--timeout", timeout]);
-    send(signal, &run.worker);
+#[test]
+fn a_killed_worker_costs_one_named_case() {
+    let mut run = Stuck::new();
+    send("KILL", &run.worker);
     let (code, text) = run.finish();
     assert_eq!(code, Some(2));
-    assert!(
-        text.contains(message) && text.contains("1 error, 2 passed"),
-        "{text}"
-    );
+    assert!(text.contains("b.toml: the worker process died"), "{text}");
+    assert!(text.contains("1 error, 2 passed"), "{text}");
+}
+
+#[test]
+fn a_hung_worker_costs_one_named_case() {
+    let folder = folder_with(&[("b.toml", &returning(1, 1))]);
+    // Opening a pipe that nobody writes to never returns.
+    let script = r#"mkfifo a.toml; "$0" run a.toml b.toml --jobs 1 --timeout 2"#;
+    in_shell(folder.path(), script)
+        .exits(2)
+        .says("a.toml: the worker process hung")
+        .says("1 error, 1 passed");
 }
 
 #[rstest]
 fn an_interrupted_run_leaves_a_partial_report(#[values("INT", "TERM")] signal: &str) {
-    let mut run = Stuck::new(&[]);
+    let mut run = Stuck::new();
     send(signal, &format!("-{}", run.parent.id()));
     let (code, text) = run.finish();
     assert_eq!(code, Some(2));
@@ -108,7 +110,7 @@ fn an_interrupted_run_leaves_a_partial_report(#[values("INT", "TERM")] signal: &
 
 #[test]
 fn a_busy_worker_ends_when_its_parent_is_killed() {
-    let mut run = Stuck::new(&[]);
+    let mut run = Stuck::new();
     run.parent.kill().unwrap();
     assert_eq!(run.finish().0, None);
     assert!(!run.folder.path().join("r.xml").exists());
@@ -116,10 +118,10 @@ fn a_busy_worker_ends_when_its_parent_is_killed() {
 
 #[test]
 fn the_wall_clock_makes_an_error_and_no_finding() {
-    let folder = folder_with(&[("a.toml", ENDLESS), ("b.toml", &returning(1, 1))]);
-    let args = ["run", "a.toml", "b.toml", "--timeout=0.5", "--format=json"];
+    let folder = folder_with(&[("a.toml", ENDLESS)]);
+    let args = ["run", "a.toml", "--timeout=0.1", "--format=json"];
     let report = jitrig_in(folder.path(), args).exits(2).json();
-    assert_eq!(statuses(&report), "a.toml=error b.toml=pass");
+    assert_eq!(statuses(&report), "a.toml=error");
 }
 
 #[rstest]
