@@ -158,7 +158,7 @@ fn extend(image: &mut Image, address: u64, size: u64) -> Result<()> {
     Ok(())
 }
 
-fn name_data(image: &mut Image, name: &str, address: u64) {
+pub(super) fn name_data(image: &mut Image, name: &str, address: u64) {
     image.symbols.add(Symbol {
         name: name.to_owned(),
         address,

@@ -40,6 +40,10 @@ pub(crate) struct Image {
     pub convention: Convention,
     /// Bytes that the compiler reserved for patching.
     pub patch_sites: Vec<PatchSite>,
+    /// What the directives of assembly text filled, in order.
+    pub declared_data: Vec<Range<u64>>,
+    /// Tables of the functions that a C library would run at start-up, in that order.
+    pub constructors: Vec<Range<u64>>,
     /// The value of the thread pointer, if the code has thread-local data.
     pub thread_pointer: Option<u64>,
     /// What registers hold on entry.
@@ -136,6 +140,8 @@ impl Image {
                 binds_every_function: false,
             },
             patch_sites: Vec::new(),
+            declared_data: Vec::new(),
+            constructors: Vec::new(),
             thread_pointer: None,
             registers: Vec::new(),
             line_tables: Vec::new(),

@@ -63,6 +63,7 @@ pub(crate) fn load(isa: Isa, text: &str, entries: &[&str]) -> Result<Image> {
             kind: SymbolKind::FUNCTION,
         });
     }
+    image.declared_data = assembly.data;
     image.segments.push(Segment::new(
         layout::IMAGE_START,
         assembly.bytes,

@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 build() {
     isa=$1
     shift
-    for source in patchers.c publish.cpp; do
+    for source in patchers.c publish.cpp cache.cpp; do
         "${CLANG:-clang-19}" "$@" -O2 -nostdlibinc -fstack-protector-all -fno-ident \
             -fno-exceptions -c "$source" -o "${source%.*}-$isa.o"
     done

@@ -1,5 +1,6 @@
 //! A case's `[patch]` table.
 
+mod linking;
 mod steps;
 
 use std::ops::Range;
@@ -9,15 +10,14 @@ use serde::Deserialize;
 
 use super::setup::{Block, Word};
 use super::{Case, Prepared};
-use crate::check::patch::{
-    self, ALIAS_DISTANCE, Expected, PATCHER_LIBRARY, Patch, Patcher, Source, Threads, Trap,
-};
+use crate::check::patch::{self, ALIAS_DISTANCE, Expected, Patch, Patcher, Source, Threads, Trap};
 use crate::error::{Context, Result, bail};
 use crate::image::Image;
-use crate::load::objects::{self, ObjectFile, Options};
+use crate::load::objects::ObjectFile;
 use crate::report::{Kind, Outcome};
 use steps::StepEntry;
 
+const ARENA_BYTES: u64 = 1 << 20;
 const DEFAULT_LINE: u64 = 64;
 /// What ARM64's cache type register can say.
 const LINES: std::ops::RangeInclusive<u64> = 16..=2048;
@@ -174,17 +174,8 @@ impl PatchTable {
                 LINES.end()
             );
         }
-        if !files.is_empty() {
-            let options = Options {
-                wanted: &[name],
-                supplied: PATCHER_LIBRARY,
-            };
-            objects::link_with(image, files, options)?;
-        }
-        let function = image.symbols.require(name).at("function")?.entry();
-        if image.segment_at(function).is_none() {
-            bail!("function: nothing defines `{name}`");
-        }
+        let constructors = linking::link(image, files, name)?;
+        let function = linking::function(image, name).at("function")?;
         let mut args = Vec::new();
         for (number, argument) in (1..).zip(&self.args) {
             let value = match argument {
@@ -196,8 +187,11 @@ impl PatchTable {
             };
             args.push(value.at(format_args!("argument {number}"))?);
         }
+        let arena = Block::Zeros { size: ARENA_BYTES }.place(image)?;
         Ok(Source::Function(Patcher {
             function,
+            constructors,
+            arena: arena..arena + ARENA_BYTES,
             args,
             line,
             is_protected: self.protected,

@@ -107,7 +107,10 @@ impl StepEntry {
                     hex: Some(text), ..
                 },
             ) => {
-                vec![Step::write(address, hex::parse(text).at("hex")?)]
+                let bytes = hex::parse(text).at("hex")?;
+                patch
+                    .note_declared_data(image, address..address.saturating_add(bytes.len() as u64));
+                vec![Step::write(address, bytes)]
             }
             (
                 ["write", "asm"],

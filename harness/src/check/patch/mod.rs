@@ -29,7 +29,6 @@ use crate::machine::Limits;
 use crate::report::{Finding, Outcome};
 use crate::runtime::NewRuntime;
 use crate::text::count;
-use byte_set::ByteSet;
 use explore::Exploration;
 use faults::Faults;
 use model::Model;
@@ -94,6 +93,9 @@ pub(crate) fn check(
                 return Ok(outcome);
             }
             take_steps(&mut patch, &mut recording);
+            for run in patch.written().runs() {
+                patch.note_declared_data(&image, run);
+            }
             Some((patcher, recording))
         }
     };
@@ -164,11 +166,7 @@ fn take_steps(patch: &mut Patch, recording: &mut Recording) {
 impl<'a> Check<'a> {
     /// A thread that stops wherever an instruction can hold a written byte, and at each extent.
     fn thread(&self, new_runtime: NewRuntime<'a>, plan: &'a Plan) -> Result<Thread<'a>> {
-        let written: ByteSet = self
-            .patch
-            .writes()
-            .map(|(_, write)| write.range())
-            .collect();
+        let written = self.patch.written();
         let reach = self.image.isa.patch_rules().longest_instruction - 1;
         let mut thread = Thread::new(self.image, new_runtime, plan, written.clone())?;
         thread.also_stop_at(

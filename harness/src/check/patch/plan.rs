@@ -6,6 +6,7 @@ use jitrig_targets::Flow;
 use jitrig_targets::patch_rules::SwapProfile;
 
 use super::Patcher;
+use super::byte_set::ByteSet;
 use crate::error::Result;
 use crate::image::Image;
 use crate::report::Kind;
@@ -103,6 +104,10 @@ impl Patch {
         })
     }
 
+    pub(super) fn written(&self) -> ByteSet {
+        self.writes().map(|(_, write)| write.range()).collect()
+    }
+
     /// `image` after every step.
     pub fn applied_to(&self, image: &Image) -> Result<Image> {
         let mut patched = image.clone();
@@ -113,6 +118,19 @@ impl Patch {
     /// Whether a thread that fetches such an instruction at `pc` waits for the next step.
     pub fn waits_at(&self, pc: u64, flow: Flow) -> bool {
         flow == Flow::Jump(Some(pc)) || flow == Flow::Breakpoint && self.trap == Trap::Retry
+    }
+
+    /// Takes `written` for data if the source declares it so and it runs on from no extent.
+    pub fn note_declared_data(&mut self, image: &Image, written: Range<u64>) {
+        let declared = &image.declared_data;
+        let block = declared.get(declared.partition_point(|block| block.end < written.end));
+        let touches =
+            |extent: &Range<u64>| extent.start < written.end && written.start <= extent.end;
+        if block.is_some_and(|block| block.start <= written.start)
+            && !self.extents.iter().any(touches)
+        {
+            self.data.push(written);
+        }
     }
 
     pub fn extent_at(&self, address: u64) -> Option<&Range<u64>> {

@@ -27,14 +27,13 @@ pub(super) fn check(
         });
     }
     check_reach(model, patcher, faults);
-    let running = model
+    let mut running = model
         .survey
         .old
         .fetched
         .runs()
         .filter(|_| model.patch.threads == Threads::Running);
     let exposed = running
-        .into_iter()
         .find(|run| recording.unexecutable.overlaps(run))?
         .start;
     let message = format!(

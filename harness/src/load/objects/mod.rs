@@ -131,6 +131,7 @@ fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<Vec<M
     let tables: Vec<_> = (0..objects.len()).map(|n| linker.tables(n)).collect();
     linker.finish()?;
 
+    image.constructors.extend(layout.constructors(objects));
     let known_symbols = image.symbols.iter().count();
     names::add(image, objects, &layout, &globals);
     let mut maps = Vec::new();

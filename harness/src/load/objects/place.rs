@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use goblin::elf::section_header::{SHF_ALLOC, SHF_TLS, SHT_GROUP};
+use goblin::elf::section_header::{SHF_ALLOC, SHF_TLS, SHT_GROUP, SHT_INIT_ARRAY};
 use jitrig_targets::relocation::{MAX_VENEER_BYTES, thread_data_is_below};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -45,6 +45,25 @@ pub(super) struct Placement {
     pub bias: u64,
     /// The start of the block that the file's thread-local offsets count from.
     pub module: u64,
+}
+
+impl Layout<'_> {
+    /// The relocatable objects' `.init_array` sections, those with a priority first.
+    pub fn constructors(&self, objects: &[Object]) -> Vec<Range<u64>> {
+        let files = objects.iter().zip(&self.files);
+        let mut tables: Vec<_> = files
+            .filter(|(object, _)| object.kind == Kind::Relocatable)
+            .flat_map(|(object, placement)| object.sections.iter().zip(&placement.sections))
+            .filter(|(section, _)| section.kind == SHT_INIT_ARRAY && section.has(SHF_ALLOC))
+            .filter_map(|(section, &address)| Some((section, address?)))
+            .collect();
+        let priority = |name: &str| name.strip_prefix(".init_array.")?.parse().ok();
+        tables.sort_by_key(|(section, _)| priority(section.name).unwrap_or(u32::MAX));
+        let ranges = tables
+            .into_iter()
+            .map(|(section, at)| at..at + section.block.size);
+        ranges.collect()
+    }
 }
 
 impl Placement {

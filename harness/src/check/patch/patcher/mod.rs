@@ -28,6 +28,10 @@ const MAX_INSTRUCTIONS: u64 = 2_000_000;
 pub(crate) struct Patcher {
     pub function: u64,
     pub args: Vec<u64>,
+    /// Functions of its objects that run first.
+    pub constructors: Vec<u64>,
+    /// Zeroed data of the image, which holds `errno` and then what it allocates.
+    pub arena: Range<u64>,
     /// Bytes in a cache line.
     pub line: u64,
     /// Code is read-only until the patcher changes that.
@@ -59,6 +63,8 @@ struct Recorder<'a> {
     machine: Machine,
     caches: Caches,
     recording: Recording,
+    /// Bytes of the arena that are given out.
+    allocated: u64,
     /// The last instruction of the patcher's own.
     pc: u64,
 }
@@ -86,7 +92,6 @@ pub(super) fn record(image: &Image, patcher: &Patcher, limits: Limits) -> Result
             })?;
         }
     }
-    machine.call(patcher.function, &patcher.args);
     machine.log_accesses();
     let mut recorder = Recorder {
         image,
@@ -94,9 +99,17 @@ pub(super) fn record(image: &Image, patcher: &Patcher, limits: Limits) -> Result
         machine,
         caches: Caches::new(patcher.line),
         recording: Recording::default(),
+        allocated: library::ALIGNMENT,
         pc: 0,
     };
-    recorder.run()?;
+    let constructors = patcher.constructors.iter().map(|&at| (at, &[][..]));
+    for (function, args) in constructors.chain([(patcher.function, &patcher.args[..])]) {
+        if recorder.recording.failure.is_none() {
+            recorder.barrier();
+            recorder.machine.call(function, args);
+            recorder.run()?;
+        }
+    }
     Ok(recorder.recording)
 }
 
