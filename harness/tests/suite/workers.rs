@@ -84,8 +84,8 @@ fn a_killed_worker_costs_one_named_case() {
 #[test]
 fn a_hung_worker_costs_one_named_case() {
     let folder = folder_with(&[("b.toml", &returning(1, 1))]);
-    // Opening a pipe that nobody writes to never returns.
-    let script = r#"mkfifo a.toml; "$0" run a.toml b.toml --jobs 1 --timeout 2"#;
+    // Reading a pipe never ends while a silent writer holds it open.
+    let script = r#"mkfifo a.toml; exec 3<>a.toml; "$0" run a.toml b.toml --jobs 1 --timeout 2"#;
     in_shell(folder.path(), script)
         .exits(2)
         .says("a.toml: the worker process hung")
