@@ -78,7 +78,12 @@ fn fault_text(finding: &Finding) -> String {
 /// The words that the instruction may have copied to `written`.
 fn sources(isa: Isa, moment: &Moment, written: &Word) -> Vec<Word> {
     let is_other = |word: &Word| word.value == written.value && word.place != written.place;
-    let loaded: Vec<Word> = moment.loads.iter().cloned().filter(is_other).collect();
+    let loaded: Vec<Word> = moment
+        .loads
+        .iter()
+        .filter(|w| is_other(w))
+        .cloned()
+        .collect();
     if !loaded.is_empty() {
         return loaded;
     }

@@ -89,7 +89,7 @@ pub(super) fn record(followed: &Followed, course: &Course, window: u64) -> Resul
         .map(|work| work.saturating_sub(window)..work + window);
     let stretches = around_visit
         .into_iter()
-        .chain([course.end.saturating_sub(window)..u64::MAX]);
+        .chain(Some(course.end.saturating_sub(window)..u64::MAX));
     let mut moments = Vec::new();
     let mut is_at_fault = false;
     for Range { start, end } in stretches {
