@@ -12,6 +12,7 @@ use std::path::Path;
 use std::process::Command;
 
 use fastrand::Rng;
+use jitrig::Isa;
 use mutate::pick;
 use rstest::rstest;
 
@@ -22,6 +23,12 @@ const CHECK: &str = "check --jobs 1 --budget 100000 --arg 3";
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+/// The seed of each round.
+fn rounds() -> std::ops::Range<u64> {
+    let first = setting("JITRIG_FUZZ_SEED", 0);
+    first..first + setting("JITRIG_FUZZ_ROUNDS", 1)
 }
 
 /// What went wrong, if `jitrig COMMAND FILES` did not end in good order.
@@ -76,16 +83,12 @@ enum Batch {
 
 /// `make` gives the name of an input's file. Files that break a command are kept, and named.
 fn fuzz(commands: &[&str], batch: Batch, mut make: impl FnMut(&mut Rng, Input) -> String) {
-    let (first, rounds) = (
-        setting("JITRIG_FUZZ_SEED", 0),
-        setting("JITRIG_FUZZ_ROUNDS", 1),
-    );
     let (count, at_once) = match batch {
         Batch::Together(count) => (count, count),
         Batch::Apart(count) => (count, 1),
     };
     let mut faults = Vec::new();
-    for seed in first..first + rounds {
+    for seed in rounds() {
         let (mut rng, mut temporary) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
         let (folder, known) = (temporary.path(), faults.len());
         let files =
@@ -235,6 +238,21 @@ fn raw_code(#[values("arm", "arm64", "x86-64")] isa: &str) {
             input.file("bin", code)
         },
     );
+}
+
+/// Capstone's binding aborts on an operand that it has no name for. An odd address means Thumb.
+#[rstest]
+#[case(Isa::Arm, 0)]
+#[case(Isa::Arm, 1)]
+#[case(Isa::Arm64, 0)]
+#[case(Isa::X86_64, 0)]
+fn any_bytes_disassemble(#[case] isa: Isa, #[case] address: u64) {
+    let mut code = vec![0; 32 << 10];
+    for seed in rounds() {
+        Rng::with_seed(seed).fill(&mut code);
+        let instructions = jitrig_targets::disassemble(isa, &code, address);
+        assert_eq!(instructions.map(|i| i.len).sum::<usize>(), code.len());
+    }
 }
 
 #[test]
