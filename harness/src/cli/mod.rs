@@ -5,11 +5,13 @@ mod debug;
 mod emit;
 mod flags;
 mod inputs;
+mod fuzz;
 mod maps;
 mod merge;
 mod mutate;
 mod outputs;
 mod run;
+mod shrink;
 mod sites;
 mod suite;
 mod trace;
@@ -38,6 +40,8 @@ enum Command {
     Maps(maps::Maps),
     Sites(sites::Sites),
     Emit(emit::Emit),
+    Shrink(shrink::Shrink),
+    Fuzz(fuzz::Fuzz),
     Merge(merge::Merge),
     Completions(completions::Completions),
     #[command(hide = true)]
@@ -53,6 +57,8 @@ impl Command {
         match self {
             Command::Run(command) => command.execute(),
             Command::Check(command) => command.execute(),
+            Command::Shrink(command) => command.execute(),
+            Command::Fuzz(command) => command.execute(),
             Command::Merge(command) => command.execute(),
             Command::Completions(command) => command.execute(),
             Command::Worker(command) => command.execute(),

@@ -82,7 +82,9 @@ impl SuiteFlags {
     pub fn execute<I: Iterator<Item = Entry>>(&self, entries: impl Fn() -> I) -> Result<u8> {
         let settings = self.run.flags.settings();
         self.execute_with(entries, |entry, document, run| {
-            if let Some(folder) = &self.save {
+            if let Some(folder) = &self.save
+                && let Some(document) = document
+            {
                 let path = save::save(folder, &entry.source, document, run, &settings)?;
                 run.saved = Some(path.display().to_string());
             }
@@ -90,12 +92,12 @@ impl SuiteFlags {
         })
     }
 
-    /// [`SuiteFlags::execute`], but `on_failure` takes the place of `--save`. It gets each failing
-    /// run with its case, before the run is reported.
+    /// [`SuiteFlags::execute`], but `on_failure` takes the place of `--save`. It gets each run that
+    /// fails, with its case, or that cannot be checked, before the run is reported.
     pub fn execute_with<I: Iterator<Item = Entry>>(
         &self,
         entries: impl Fn() -> I,
-        mut on_failure: impl FnMut(&Entry, Value, &mut Run) -> Result<()>,
+        mut on_failure: impl FnMut(&Entry, Option<Value>, &mut Run) -> Result<()>,
     ) -> Result<u8> {
         let job = Cases {
             settings: self.run.flags.settings(),
@@ -141,7 +143,7 @@ impl SuiteFlags {
                 continue;
             };
             run.order = self.shard.map(|_| (finished.number, index));
-            if let Some(document) = document
+            if run.status.is_trouble()
                 && let Err(error) = on_failure(&finished.input, document, &mut run)
             {
                 run.outcome.notes.push(format!("not saved: {error}"));

@@ -11,8 +11,7 @@ use crate::image::{Access, Image, Segment, Symbol, SymbolKind, layout};
 /// import. `entries` are labels that the harness will call, which makes them functions.
 pub(crate) fn load(isa: Isa, text: &str, entries: &[&str]) -> Result<Image> {
     let mut image = Image::new(isa);
-    let mut import = |name: &str| (!is_local(name)).then(|| image.import(name).ok())?;
-    let assembly = assemble(isa, text, layout::IMAGE_START, &mut import).map_err(Error::new)?;
+    let assembly = assemble_for(&mut image, text)?;
     if assembly.bytes.is_empty() {
         bail!("there is no code");
     }
@@ -70,6 +69,17 @@ pub(crate) fn load(isa: Isa, text: &str, entries: &[&str]) -> Result<Image> {
         Access::WRITABLE_CODE,
     ));
     Ok(image)
+}
+
+/// The address of each instruction that [`load`] lays out, with its line from 1.
+pub(crate) fn lines(isa: Isa, text: &str) -> Result<Vec<(u64, usize)>> {
+    Ok(assemble_for(&mut Image::new(isa), text)?.lines)
+}
+
+fn assemble_for(image: &mut Image, text: &str) -> Result<Assembly> {
+    let isa = image.isa;
+    let mut import = |name: &str| (!is_local(name)).then(|| image.import(name).ok())?;
+    assemble(isa, text, layout::IMAGE_START, &mut import).map_err(Error::new)
 }
 
 fn is_local(name: &str) -> bool {

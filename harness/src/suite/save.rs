@@ -23,15 +23,7 @@ pub(crate) fn save(
     run: &Run,
     settings: &Settings,
 ) -> Result<PathBuf> {
-    for key in PATH_KEYS {
-        match document.pointer_mut(key) {
-            Some(Value::Array(paths)) => {
-                (paths.iter_mut()).try_for_each(|path| copy(folder, source, path))?
-            }
-            Some(path) => copy(folder, source, path)?,
-            None => {}
-        }
-    }
+    gather(folder, source, &mut document)?;
     pin(&mut document, run, settings);
     let file = run.case.rsplit('/').next().unwrap_or_default();
     let file = [".toml", ".json"]
@@ -47,6 +39,20 @@ pub(crate) fn save(
         format!("{stem}-{isa}")
     };
     create_unique(folder, &stem, ".toml", to_toml(&document)?.as_bytes())
+}
+
+/// Copies the files that `document` names into `folder`, and points it at the copies.
+pub(crate) fn gather(folder: &Path, source: &Source, document: &mut Value) -> Result<()> {
+    for key in PATH_KEYS {
+        match document.pointer_mut(key) {
+            Some(Value::Array(paths)) => {
+                (paths.iter_mut()).try_for_each(|path| copy(folder, source, path))?
+            }
+            Some(path) => copy(folder, source, path)?,
+            None => {}
+        }
+    }
+    Ok(())
 }
 
 /// A case as a file's text.
@@ -70,7 +76,7 @@ pub(crate) fn to_toml(document: &Value) -> Result<String> {
 }
 
 /// Puts what the command line said into the case.
-fn pin(document: &mut Value, run: &Run, settings: &Settings) {
+pub(crate) fn pin(document: &mut Value, run: &Run, settings: &Settings) {
     let Settings {
         isas: _,
         timeout: _,

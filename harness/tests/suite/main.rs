@@ -9,6 +9,7 @@ mod case_files;
 mod corpus;
 mod debug;
 mod expectations;
+mod fuzzing;
 mod llvm;
 mod maps;
 mod maps_check;

@@ -3,6 +3,7 @@
 pub(crate) mod ast;
 pub(crate) mod lexer;
 mod parser;
+mod print;
 
 use std::fmt;
 
