@@ -57,7 +57,7 @@ fn one_use_in_a_long_run_is_traced_to_its_visit(#[values("auto", "move")] gc: &s
 }
 
 #[rstest]
-#[case("auto", 5..50)]
+#[case("auto", 100..150)]
 #[case("move", 1001..1002)]
 #[case("off", 0..1)]
 fn the_report_counts_visits_and_moves(#[case] gc: &str, #[case] moves: std::ops::Range<u64>) {
@@ -114,6 +114,19 @@ fn an_address_in_disguise_is_located(#[case] hide: &str, #[case] reveal: &str) {
     );
     let failed = run(&case(&asm, &[("made", ""), ("polled", "")], 0), "auto");
     assert_eq!(verdict(&failed), json!([["missing-root", "entry", "x19"]]));
+}
+
+#[test]
+fn a_short_run_shows_a_disguised_address_that_is_held_at_one_visit() {
+    let asm = format!(
+        "entry: {ENTER} {NEW} made: str x0, [sp]\n mov x19, #0
+        again: ldr x0, [sp]\n mvn x0, x0\n str x0, [sp, #8]\n bl gc_poll
+        polled: add x19, x19, #1\n cmp x19, #60\n b.ne again
+        ldr x0, [sp, #8]\n mvn x0, x0\n ldr x0, [x0]\n {LEAVE}"
+    );
+    let records = [("made", ""), ("polled", "roots = ['sp+0']")];
+    let failed = run(&case(&asm, &records, 0), "auto");
+    assert_eq!(verdict(&failed), json!([["missing-root", "entry", "sp+8"]]));
 }
 
 #[rstest]

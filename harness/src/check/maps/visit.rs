@@ -24,6 +24,8 @@ use crate::runtime::Runtime;
 const FIRST_VISITS: u32 = 4;
 /// What moves on first visits may cost before visits have paid for them, in visits.
 const FIRST_VISIT_ALLOWANCE: u64 = 2_000_000;
+/// Until moves have cost this much, every visit moves. So a short run hides nothing.
+const SHORT_RUN_ALLOWANCE: u64 = 16_000;
 /// The cost of moving an empty heap, in visits. It sets how often a small program moves.
 const MOVE_OVERHEAD: u64 = 128;
 
@@ -345,8 +347,11 @@ impl Guest<'_> {
         let paid_for = visitor.since_move.0 + allocated / 256 >= cost;
         let nearly_full =
             self.heap.used_bytes() > HEAP_BYTES / 4 * 3 && allocated > HEAP_BYTES / 64;
-        let allowed = visitor.wants_move
-            && visitor.allowance_spent + cost <= FIRST_VISIT_ALLOWANCE + visitor.visits;
+        let allowance = match visitor.wants_move {
+            true => FIRST_VISIT_ALLOWANCE + visitor.visits,
+            false => SHORT_RUN_ALLOWANCE,
+        };
+        let allowed = visitor.allowance_spent + cost <= allowance;
         if allowed && !paid_for {
             visitor.allowance_spent += cost;
         }
