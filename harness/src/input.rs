@@ -1,8 +1,11 @@
 //! Reads users' files, within the size limits.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::error::{Context, Result, bail};
 
@@ -13,7 +16,7 @@ pub(crate) const MAX_TEXT_BYTES: u64 = 32 << 20;
 
 /// The file's bytes. The error does not name the file; callers add that once, at the top.
 pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let file = File::open(path).at("cannot open it")?;
+    let file = open(path).at("cannot open it")?;
     let mut bytes = Vec::new();
     let stated = file.metadata().at("cannot read it")?.len();
     if stated > limit
@@ -26,6 +29,23 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
         bail!("it is larger than the limit of {} MiB", limit >> 20);
     }
     Ok(bytes)
+}
+
+/// A plain `open` would wait for ever on a named pipe that nobody writes to. This finds it empty.
+fn open(path: &Path) -> io::Result<File> {
+    let file = (File::options().read(true))
+        .custom_flags(OFlag::O_NONBLOCK.bits())
+        .open(path)?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
+    Ok(file)
+}
+
+/// For a file that is read more than once.
+pub(crate) fn refuse_pipe(path: &Path) -> Result<()> {
+    if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
+        bail!("it is a pipe, which can be read only once; save it to a file");
+    }
+    Ok(())
 }
 
 /// The file's text, without a byte-order mark.

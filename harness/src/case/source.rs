@@ -71,9 +71,13 @@ impl Source {
     /// A file that the case names. Errors name it too.
     pub fn read(&self, relative: &str) -> Result<ObjectFile> {
         let beside = |case: &Path| case.parent().unwrap_or(Path::new("")).join(relative);
+        let read = |path: PathBuf| {
+            input::refuse_pipe(&path).at(path.display())?;
+            ObjectFile::read(&path)
+        };
         match &self.origin {
-            Origin::File(case) => ObjectFile::read(&beside(case)),
-            Origin::Document { folder, .. } => ObjectFile::read(&folder.join(relative)),
+            Origin::File(case) => read(beside(case)),
+            Origin::Document { folder, .. } => read(folder.join(relative)),
             Origin::BuiltIn(case) => Ok(ObjectFile {
                 name: relative.to_owned(),
                 bytes: built_in(&beside(case)).at(relative)?.to_vec(),
