@@ -103,6 +103,8 @@ pub struct Abi {
     pub args: &'static [Reg],
     /// The integer result.
     pub result: Reg,
+    /// The high half of a result of two words.
+    pub second_result: Reg,
     /// What a function must preserve, sp aside.
     pub callee_saved: RegSet,
     /// The numbers of the `d` registers that a function must preserve.

@@ -7,7 +7,7 @@ ocaml=$here/../../../ci/ocaml
 library=$here/../../../harness/tests/suite/ocaml
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-cp "$here"/src/*.ml "$library/library.ml" "$scratch"
+cp "$here"/src/*.ml "$library"/*.ml "$scratch"
 mkdir -p "$here/obj"
 cd "$scratch"
 
@@ -54,6 +54,8 @@ language=$(native language Language.entry)
 native library Library.entry >"$library/expected.txt"
 "$ocaml" opt x86-64 -nopervasives -output-obj provider.ml client.ml -o "$here/obj/linked-x86-64.o"
 write_case linked-x86-64 entry 'result = 48' "src/client.ml, linked by ocamlopt with its own helpers and order of modules"
+"$ocaml" opt x86-64 -c unlinked.ml
+mv unlinked.o "$library/unlinked-x86-64.o"
 correct sample_a32 sample closures "$closures" arm -fno-thumb
 correct language_a32 language entry "$language" arm -fno-thumb -compact
 for target in arm:arm-linux-gnueabihf-as arm64:aarch64-linux-gnu-as x86-64:as; do

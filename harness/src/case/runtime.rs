@@ -65,6 +65,12 @@ impl Case {
             Box::new(move || Box::new(runtime.clone()))
         }
         let args: Vec<i64> = self.args.iter().map(|arg| arg.0).collect();
+        // An object's entry may take an argument that nobody gave: 0 serves better than junk.
+        let is_left_out = args.is_empty() && self.object.is_some();
+        let args = match is_left_out && image.ocaml_modules.is_empty() {
+            true => vec![0],
+            false => args,
+        };
         Ok(match self.description(source)? {
             Some(description) => copies(DescribedRuntime::new(
                 image,

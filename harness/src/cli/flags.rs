@@ -65,7 +65,7 @@ pub(super) struct CallFlags {
     /// The function to call
     #[arg(long, value_name = "NAME", default_value = "entry")]
     pub entry: String,
-    /// An integer argument (repeatable)
+    /// An integer argument (repeatable) [default: 0]
     #[arg(long = "arg", value_name = "N", allow_hyphen_values = true, value_parser = number::parse)]
     pub args: Vec<i64>,
     /// The result that it must return [default: what it returns when nothing moves]

@@ -1,6 +1,7 @@
 //! What differs between VMs: tags, object layout, and the services behind imports.
 
 mod described;
+mod helpers;
 mod ocaml;
 mod standard;
 mod tagging;
@@ -9,7 +10,7 @@ use crate::check::maps::{Guest, Halt, Object};
 use crate::machine::Memory;
 use crate::report::Outcome;
 pub(crate) use described::{DescribedRuntime, Description};
-pub(crate) use ocaml::OcamlRuntime;
+pub(crate) use ocaml::{OcamlRuntime, missing_ocaml_data};
 pub(crate) use standard::StandardRuntime;
 pub(crate) use tagging::{Tag, Tagging};
 

@@ -1,19 +1,43 @@
 //! The default runtime: untagged references, and the services that need no description.
 
+use super::helpers::Helper;
 use crate::check::maps::{Guest, Halt, Object};
 use crate::error::{Error, Result};
 use crate::image::Image;
+use crate::image::layout::HOST_RETURN;
 use crate::machine::Memory;
 use crate::report::Kind;
 use crate::runtime::{Field, Runtime};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 enum Service {
     Allocate,
     Poll,
     Flush,
     Copy,
     Fill,
+    /// ARM's `memset`, which takes the size before the byte.
+    FillSizeFirst,
+    Clear,
+    Compare,
+    Helper(Helper),
+}
+
+impl Service {
+    fn named(name: &str, image: &Image) -> Option<Service> {
+        if let Some((_, service)) = SERVICES.iter().find(|(known, _)| *known == name) {
+            return Some(*service);
+        }
+        // Compilers call the rest by themselves. Unlike those above, these never replace a definition.
+        let unaligned = name.strip_suffix(['4', '8']).unwrap_or(name);
+        Some(match (name, unaligned) {
+            ("memcmp" | "bcmp", _) => Service::Compare,
+            (_, "__aeabi_memcpy" | "__aeabi_memmove") => Service::Copy,
+            (_, "__aeabi_memset") => Service::FillSizeFirst,
+            (_, "__aeabi_memclr") => Service::Clear,
+            _ => Service::Helper(Helper::named(name, image.isa.abi())?),
+        })
+    }
 }
 
 const SERVICES: &[(&str, Service)] = &[
@@ -45,17 +69,12 @@ impl StandardRuntime {
         match SERVICES.iter().find(|(known, _)| *known == name) {
             Some((_, Service::Copy | Service::Fill)) => 3,
             Some((_, Service::Allocate | Service::Flush)) => 2,
-            Some((_, Service::Poll)) | None => 0,
+            _ => 0,
         }
     }
 
     pub fn new(image: &Image, entry: &str, args: &[i64]) -> Result<Self> {
-        let service = |import: &String| {
-            SERVICES
-                .iter()
-                .find(|(name, _)| name == import)
-                .map(|(_, service)| *service)
-        };
+        let service = |import: &String| Service::named(import, image);
         Ok(StandardRuntime {
             entry: image.entry_point(entry)?,
             args: args
@@ -80,7 +99,6 @@ impl Runtime for StandardRuntime {
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
         let abi = guest.image.isa.abi();
         let [first, second, third] = [0, 1, 2].map(|n| guest.machine.reg(abi.args[n]));
-        let name = |guest: &Guest| guest.image.imports[import].clone();
         let result = match self.services[import] {
             Some(Service::Allocate) => {
                 guest.safepoint(self)?;
@@ -89,38 +107,21 @@ impl Runtime for StandardRuntime {
             }
             Some(Service::Poll) => guest.safepoint(self).map(|()| None)?,
             Some(Service::Flush) => None,
-            Some(service @ (Service::Copy | Service::Fill)) => {
-                guest.machine.charge(third.min(1 << 30) / 8);
-                let bytes = match service {
-                    Service::Copy => guest.read_for(import, second, third)?.to_vec(),
-                    _ => vec![second as u8; guest.read_for(import, first, third)?.len()],
-                };
-                let read_only = guest
-                    .machine
-                    .memory()
-                    .image_access(first)
-                    .is_some_and(|access| !access.write);
-                if third > 0 && (read_only || guest.machine.write_code(first, &bytes).is_none()) {
-                    let message = format!(
-                        "`{}` is asked to write to {first:#x}, which is not writable",
-                        name(guest)
-                    );
-                    return Err(guest.fault_in_import(Kind::Crash, message));
-                }
-                Some(first)
+            Some(Service::Copy) => {
+                let bytes = guest.read_for(import, second, third)?.to_vec();
+                Some(write(guest, import, first, &bytes)?)
             }
-            None => {
-                let (name, caller) = (
-                    name(guest),
-                    guest.image.symbols.describe(guest.machine.pc()),
-                );
-                let lines = super::described::lines_for(&name);
-                return Err(Error::new(format_args!(
-                    "the call before {caller} is to the unknown import `{name}`. Add the file that defines it, \
-                     or describe it in a runtime file (`--runtime FILE`, or `runtime = \"FILE\"` in a case):\n\n{lines}"
-                ))
-                .into());
+            Some(Service::Fill) => Some(fill(guest, import, first, second as u8, third)?),
+            Some(Service::FillSizeFirst) => Some(fill(guest, import, first, third as u8, second)?),
+            Some(Service::Clear) => Some(fill(guest, import, first, 0, second)?),
+            Some(Service::Compare) => {
+                let left = guest.read_for(import, first, third)?;
+                let order = left.cmp(guest.read_for(import, second, third)?);
+                guest.machine.charge(third / 8);
+                Some(abi.truncate(order as i64 as u64))
             }
+            Some(Service::Helper(helper)) => return helper.serve(guest),
+            None => return Err(unknown_import(guest, import).into()),
         };
         guest.clobber(abi.caller_saved());
         if let Some(result) = result {
@@ -138,4 +139,36 @@ impl Runtime for StandardRuntime {
     fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>) {
         fields.extend((0..object.layout).map(|n| Field::Reference(n * memory.word_size())));
     }
+}
+
+fn fill(guest: &mut Guest, import: usize, to: u64, byte: u8, size: u64) -> Result<u64, Halt> {
+    let bytes = vec![byte; guest.read_for(import, to, size)?.len()];
+    write(guest, import, to, &bytes)
+}
+
+/// Gives `to`, as C's functions do.
+fn write(guest: &mut Guest, import: usize, to: u64, bytes: &[u8]) -> Result<u64, Halt> {
+    guest.machine.charge(bytes.len() as u64 / 8);
+    let access = guest.machine.memory().image_access(to);
+    let read_only = access.is_some_and(|access| !access.write);
+    if !bytes.is_empty() && (read_only || guest.machine.write_code(to, bytes).is_none()) {
+        guest.read_for(import, to, bytes.len() as u64)?;
+        let name = &guest.image.imports[import];
+        let message = format!("`{name}` is asked to write to {to:#x}, which is not writable");
+        return Err(guest.fault_in_import(Kind::Crash, message));
+    }
+    Ok(to)
+}
+
+fn unknown_import(guest: &Guest, import: usize) -> Error {
+    let name = &guest.image.imports[import];
+    let call = match guest.machine.pc() & !guest.image.isa.abi().mode_bit {
+        HOST_RETURN => "the entry's tail call".to_owned(),
+        pc => format!("the call before {}", guest.image.symbols.describe(pc)),
+    };
+    let lines = super::described::lines_for(name);
+    Error::new(format_args!(
+        "{call} is to the unknown import `{name}`. Add the file that defines it, \
+         or describe it in a runtime file (`--runtime FILE`, or `runtime = \"FILE\"` in a case):\n\n{lines}"
+    ))
 }

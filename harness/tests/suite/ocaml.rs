@@ -69,3 +69,33 @@ fn an_uncaught_exception_is_a_crash(#[values("arm", "arm64", "x86-64")] isa: &st
         .says("crash")
         .says("Invalid_argument is not caught");
 }
+
+fn unlinked(command: &str, flags: &str) -> Output {
+    let object = format!("{ROOT}/harness/tests/suite/ocaml/unlinked-x86-64.o");
+    jitrig([command, &object].into_iter().chain(flags.split(' ')))
+}
+
+#[rstest]
+#[case("--entry raises --arg 5 --expect 10", 0, "pass")]
+#[case("--entry raises --arg 101", 2, "stdlib.a")]
+fn a_missing_module_matters_only_when_it_is_used(
+    #[case] flags: &str,
+    #[case] code: i32,
+    #[case] text: &str,
+) {
+    unlinked("check", flags).exits(code).says(text);
+}
+
+#[test]
+fn the_entry_may_be_in_an_inner_module() {
+    unlinked("check", "--entry Unlinked.Inner.triple --arg 5 --expect 15").exits(0);
+}
+
+#[test]
+fn only_the_programs_own_safepoints_are_counted() {
+    let report = unlinked("check", "--entry raises --arg 5 --format json").exits(0);
+    assert_eq!(
+        report.json()["runs"][0]["safepoints"]["total"],
+        unlinked("maps", "--format json").json()["summary"]["records"]
+    );
+}

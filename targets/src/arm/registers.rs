@@ -20,6 +20,7 @@ pub(crate) static ABI: Abi = Abi {
     link: Some(Reg(14)),
     args: &[Reg(0), Reg(1), Reg(2), Reg(3)],
     result: Reg(0),
+    second_result: Reg(1),
     callee_saved: RegSet::span(4, 11),
     callee_saved_doubles: 8..16,
     stack_alignment: 8,

@@ -29,6 +29,7 @@ pub(crate) static ABI: Abi = Abi {
         Reg(7),
     ],
     result: Reg(0),
+    second_result: Reg(1),
     callee_saved: RegSet::span(19, 29),
     callee_saved_doubles: 8..16,
     stack_alignment: 16,

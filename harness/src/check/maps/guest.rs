@@ -12,10 +12,11 @@ use super::visit::Visitor;
 use super::walk::Records;
 use crate::check::show;
 use crate::error::{Error, Result};
+use crate::image::layout::{IMAGE_START, IMPORT_START, PAGE};
 use crate::image::{Image, Safepoint, Segment, Symbol};
 use crate::machine::{AccessKind, Event, Fault, Machine, OnClobber, Registers, STACK_BYTES};
 use crate::report::{Coverage, Finding, Kind};
-use crate::runtime::Runtime;
+use crate::runtime::{self, Runtime};
 
 /// Why a run ended early.
 #[derive(Clone, Debug)]
@@ -243,13 +244,8 @@ impl<'a> Guest<'a> {
                 }
             }
             Event::Fault(Fault::Access { kind, page, mapped }) => {
-                if let [first, rest @ ..] = &self.image.uncalled_imports_in(page)[..] {
-                    let others =
-                        String::from_iter(rest.iter().take(8).map(|n| format!(" or `{n}`")));
-                    return Error::new(format_args!(
-                        "{here} uses a variable that no file defines: `{first}`{others}; pass the file that does, or give its size under [data] in a runtime file"
-                    ))
-                    .into();
+                if let Some(error) = self.undefined_variable(&here, page) {
+                    return error.into();
                 }
                 let stack = self.machine.memory().stack();
                 let verb = if kind == AccessKind::Read {
@@ -302,6 +298,23 @@ impl<'a> Guest<'a> {
         }
     }
 
+    /// A variable that no file defines is linked as an import, so a use of it lands among those.
+    fn undefined_variable(&self, user: &str, address: u64) -> Option<Error> {
+        // An OCaml block's header lies before its symbol.
+        if !(IMPORT_START - PAGE..IMAGE_START).contains(&address) {
+            return None;
+        }
+        if let Some(error) = runtime::missing_ocaml_data(&self.image) {
+            return Some(error);
+        }
+        let names = self.image.uncalled_imports_in(address);
+        let (first, rest) = names.split_first()?;
+        let others = String::from_iter(rest.iter().take(8).map(|n| format!(" or `{n}`")));
+        Some(Error::new(format_args!(
+            "{user} uses a variable that no file defines: `{first}`{others}; pass the file that does, or give its size under [data] in a runtime file"
+        )))
+    }
+
     /// A finding at the call to the import that is being served.
     pub fn fault_in_import(&self, kind: Kind, message: String) -> Halt {
         let call = show::instruction_ending_at(self, self.last_import.1);
@@ -310,13 +323,16 @@ impl<'a> Guest<'a> {
 
     /// Bytes that the guest passed to `import`. Unmapped ones are a crash, as in real code.
     pub fn read_for(&self, import: usize, address: u64, len: u64) -> Result<&[u8], Halt> {
-        let bytes = if len == 0 {
-            Some(&[][..])
-        } else {
-            self.machine.memory().bytes(address, len)
-        };
-        bytes.ok_or_else(|| {
+        if len == 0 {
+            return Ok(&[]);
+        }
+        let bytes = self.machine.memory().bytes(address, len);
+        let is_import = (IMPORT_START..IMAGE_START).contains(&address);
+        bytes.filter(|_| !is_import).ok_or_else(|| {
             let name = &self.image.imports[import];
+            if let Some(error) = self.undefined_variable(&format!("`{name}`"), address) {
+                return error.into();
+            }
             self.fault_in_import(
                 Kind::Crash,
                 format!("`{name}` is given {len} bytes at {address:#x}, which are not mapped"),
@@ -428,12 +444,15 @@ impl<'a> Guest<'a> {
 
     pub fn coverage(&self) -> Coverage {
         let records = self.image.safepoints.iter().zip(&self.records.visits);
+        // Records among the imports are for the runtime's own frames.
+        let records =
+            records.filter(|(record, _)| !(IMPORT_START..IMAGE_START).contains(&record.address));
+        let total = records.clone().count() as u64;
         let mut missed: Vec<u64> = records
             .filter(|(_, visits)| **visits == 0)
             .map(|(record, _)| record.address)
             .collect();
         missed.sort_unstable();
-        let total = self.image.safepoints.len() as u64;
         Coverage {
             total,
             reached: total - missed.len() as u64,

@@ -47,7 +47,8 @@ impl Entry {
             return Ok(entry(vec![symbol.entry()]));
         }
         let stems: Vec<String> = match name.split_once('.') {
-            Some((module, function)) => vec![stem(module, function)],
+            // A symbol names the file's module, and none of those inside it.
+            Some((module, path)) => vec![stem(module, path.rsplit('.').next().unwrap_or(path))],
             None => modules
                 .iter()
                 .map(|module| stem(module, name))

@@ -21,7 +21,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::check::maps::{Guest, Halt, Object};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::formats::ocaml;
 use crate::image::{Image, SymbolKind};
 use crate::load::objects::{self as elf, ObjectFile};
@@ -140,13 +140,6 @@ impl OcamlRuntime {
 
 impl Program {
     fn new(image: &mut Image, modules: &[String], entry: &str, args: &[i64]) -> Result<Self> {
-        if let Some(data) = image
-            .imports
-            .iter()
-            .find(|name| entry::is_module_data(name))
-        {
-            bail!("{}", entry::missing_module(data));
-        }
         replace_linked_runtime(image);
         let continuations = Continuations::import(image)?;
         let uncaught_handler = image.import(call::UNCAUGHT)?;
@@ -180,6 +173,12 @@ impl Program {
             entry: Entry::find(image, modules, entry, args)?,
         })
     }
+}
+
+/// The error for a run that has used data of a module that is not loaded, if there is any such.
+pub(crate) fn missing_ocaml_data(image: &Image) -> Option<Error> {
+    let data = (image.imports.iter()).find(|name| entry::is_module_data(name))?;
+    Some(Error::new(entry::missing_module(data)))
 }
 
 /// An executable brings OCaml's own runtime. Only what the compiler generated for it is kept.

@@ -235,3 +235,46 @@ fn a_finding_has_its_source_line(#[values("-gdwarf-4", "-gdwarf-5")] debug: &str
         assert_eq!(finding["used_at"]["source"], "hidden.c:7", "{finding}");
     }
 }
+
+/// Runs an entry of `helpers.c`, which has no safepoints, as a case.
+fn run_helpers(triple: &'static str, entry: &str, rest: &str) -> Output {
+    let build = Build::new(triple);
+    build.run(r#"clang-19 --target=$T -O1 -c "$HERE/helpers.c""#);
+    let case = format!("format = 1\nobject = 'helpers.o'\nentry = '{entry}'\n{rest}");
+    std::fs::write(build.folder.path().join("case.toml"), case).unwrap();
+    build.jitrig("run case.toml")
+}
+
+#[rstest]
+fn the_compilers_own_helpers_are_supplied(
+    #[values(X86_64, ARM64, THUMB, "armv7-none-eabihf")] triple: &'static str,
+) {
+    run_helpers(triple, "helpers", "expect.result = 14").exits(0);
+}
+
+#[test]
+fn a_helper_that_divides_by_zero_is_a_crash() {
+    let run = run_helpers(A32, "quotient", "args = [0]");
+    run.exits(1).says("divides by zero");
+}
+
+#[test]
+fn an_undefined_variable_is_named_when_an_import_reads_it() {
+    let run = run_helpers(ARM64, "copies_undefined", "args = [8]");
+    run.exits(2).says("no file defines: `nowhere`");
+}
+
+#[test]
+fn an_entry_that_is_given_no_argument_gets_zero() {
+    let build = Build::new(X86_64);
+    build.statepoints("$LLVM/src/alloca_root.ll", "", "root.o");
+    assert_eq!(build.passes("root.o")["result"], "0");
+}
+
+#[rstest]
+#[case("check pipe", "it is a pipe")]
+#[case("maps pipe", "it is empty")]
+fn a_pipe_with_no_writer_is_not_waited_for(#[case] args: &str, #[case] text: &str) {
+    let build = Build::new(X86_64);
+    build.run("mkfifo pipe").jitrig(args).exits(2).says(text);
+}
