@@ -185,10 +185,10 @@ fn an_integer_that_poison_spoils_is_exempted_and_not_blamed() {
     // The integer is wherever the heap is at that moment, and only its own bits are used.
     let asm = format!(
         "entry: {ENTER} mov x19, #0\n again: {NEW} made: str x0, [sp, #8]\n mvn x0, x0\n str x0, [sp, #16]\n bl gc_poll
-        polled: ldp x0, x1, [sp, #8]\n eor x0, x0, x1\n cmn x0, #1\n b.ne 1f\n add x19, x19, #1\n cmp x19, #20\n b.ne again
+        polled: ldp x0, x1, [sp, #8]\n eor x0, x0, x1\n cmn x0, #1\n b.ne 1f\n add x19, x19, #1\n cmp x19, #200\n b.ne again
         1: mov x0, x19\n {LEAVE}"
     );
-    let passed = run(&case(&asm, &[("made", ""), ("polled", "")], 20), "auto");
+    let passed = run(&case(&asm, &[("made", ""), ("polled", "")], 200), "auto");
     assert_eq!(verdict(&passed), json!([]));
     assert!(
         passed["notes"][0].as_str().unwrap().contains("sp+8"),
