@@ -155,6 +155,25 @@ fn a_wrong_base_is_caught_though_both_objects_hold_zero(#[case] derive: &str, #[
     assert_eq!(paired_with("sp+8"), json!([]));
 }
 
+#[rstest]
+fn a_second_move_does_not_undo_a_wrong_base(#[values("auto", "move")] gc: &str) {
+    let asm = format!(
+        "entry: {ENTER} {NEW} one: str x0, [sp]\n {NEW} two: str x0, [sp, #8]\n add x19, x0, #8
+        bl gc_poll\n first: bl gc_poll\n second: ldr x0, [x19]\n {LEAVE}"
+    );
+    let wrong = "roots = ['sp+0', 'sp+8']\nderived = { x19 = 'sp+0' }";
+    let records = [
+        ("one", ""),
+        ("two", "roots = ['sp+0']"),
+        ("first", wrong),
+        ("second", wrong),
+    ];
+    assert_eq!(
+        verdict(&run(&case(&asm, &records, 0), gc)),
+        json!([["wrong-base", "entry", "x19"]])
+    );
+}
+
 #[test]
 fn a_reference_kept_only_in_a_global_is_named() {
     let asm = format!(

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::heap::{Object, Value, stride};
 use super::violation::Cause;
+use super::visit::Listed;
 use super::walk::Place;
 use super::{Guest, Halt};
 use crate::image::layout::PAGE;
@@ -15,6 +16,9 @@ const MARKED: u64 = 1;
 /// Limits on the holes that are left for derived pointers to fall into.
 const MAX_HOLES: usize = 8;
 const MAX_HOLE_BYTES: u64 = 1 << 20;
+/// Limits on the margins around the bases of derived pointers: how many, and how many widths.
+const MAX_MARGINS: usize = 4096;
+const MARGIN_WIDTHS: u64 = 251;
 
 /// Its vectors are kept from move to move.
 #[derive(Default)]
@@ -243,6 +247,7 @@ impl Guest<'_> {
     }
 
     /// Gives each live object its new address. Their order is reversed, so no two move equally far.
+    /// Two reversals would undo a wrong base's error, so each move gives bases a different margin.
     ///
     /// A derived pointer that lies in another object is wrong only if it is used there. Its base
     /// goes beside a hole, so that such a use faults whatever the neighbours hold.
@@ -270,6 +275,17 @@ impl Guest<'_> {
             });
         let astray: Vec<(usize, bool, u64)> = astray.take(MAX_HOLES).collect();
 
+        let base = |entry: &Listed| heap.target(self.read(entry.base?)?);
+        let bases = self
+            .visitor
+            .listed
+            .iter()
+            .filter(|_| roomy)
+            .filter_map(base);
+        let mut bases: Vec<usize> = bases.take(MAX_MARGINS).collect();
+        bases.sort_unstable();
+        let margin = stride(0) * (1 + self.visitor.moves % MARGIN_WIDTHS);
+
         let start = heap.next_start();
         let (mut next, mut holes) = (start, Vec::new());
         for (index, object) in heap.objects.iter().enumerate().rev() {
@@ -277,8 +293,9 @@ impl Guest<'_> {
                 continue;
             }
             let room = stride(object.size.into());
-            let mut address = next;
-            next += room;
+            let margin = bases.binary_search(&index).map_or(0, |_| margin);
+            let mut address = next + margin;
+            next = address + room + margin;
             if let Some(&(_, above, distance)) = astray.iter().find(|(base, ..)| *base == index) {
                 let edge = if above { next } else { address }.next_multiple_of(PAGE);
                 let hole = edge..edge + distance.next_multiple_of(PAGE);
