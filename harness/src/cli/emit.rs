@@ -166,7 +166,7 @@ fn lines(image: &Image, function: &Symbol, notes: &mut Notes) -> Vec<Line> {
         let piece = if image.isa.abi().link.is_some() { 4 } else { 1 };
         let size = decoded
             .as_ref()
-            .map_or(piece, |instruction| instruction.len as usize);
+            .map_or(piece, |instruction| instruction.len);
         let end = code.len().min(offset + size);
         lines.push(Line {
             offset: offset as u64,

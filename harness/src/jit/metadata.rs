@@ -40,6 +40,9 @@ const FIRST_CAPACITY: usize = 16;
 /// The class in the header of the VM's own objects.
 const INTERNAL: ClassId = ClassId(u16::MAX);
 
+/// The cache's object, and each class in it with its Function.
+type MegamorphicCache = (u64, Vec<(ClassId, u64)>);
+
 /// Where those objects are. Each is made when code first needs it.
 #[derive(Default)]
 pub(crate) struct Metadata {
@@ -48,7 +51,7 @@ pub(crate) struct Metadata {
     counters: BTreeMap<FunctionId, Vec<u64>>,
     ic_data: BTreeMap<SiteId, u64>,
     profiles: BTreeMap<SiteId, u64>,
-    caches: FxHashMap<(String, usize), (u64, Vec<(ClassId, u64)>)>,
+    caches: FxHashMap<(String, usize), MegamorphicCache>,
 }
 
 impl Metadata {

@@ -52,7 +52,8 @@ impl Stubs {
             image.import(name)?;
         }
         let mut asm = Assembler::new(image.isa);
-        let bodies: [(&str, fn(&mut Assembler)); 5] = [
+        type Body = fn(&mut Assembler);
+        let bodies: [(&str, Body); 5] = [
             ("stub:inline_cache", inline_cache),
             ("stub:static_call", static_call),
             ("stub:megamorphic", megamorphic),

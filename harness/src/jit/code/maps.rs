@@ -84,10 +84,7 @@ pub(super) fn encode_and_read_back(
     let is_optimised = maps.iter().any(|(_, map)| map.frames.is_some());
     let mut art_maps = Vec::new();
     if is_optimised || unit.settings.maps() == MapFormat::Art {
-        art_maps = codec.art(&maps, is_optimised).map_err(|mut finding| {
-            finding.function = Some(codec.code.name.clone());
-            finding
-        })?;
+        art_maps = codec.art(&maps, is_optimised)?;
     }
     let is_safepoint = |address: &u64| {
         let site = codec.code.descriptors.get(address);
@@ -290,7 +287,7 @@ impl Codec<'_> {
         &mut self,
         maps: &[(u64, FrameMap)],
         is_optimised: bool,
-    ) -> Result<Vec<art::StackMap>, Finding> {
+    ) -> Result<Vec<art::StackMap>, Halt> {
         let (program, word) = (&self.unit.program, self.unit.isa.word());
         let stack_map = |(address, map): &(u64, FrameMap)| {
             let mut entry = map.frames.clone().unwrap_or_else(|| art::StackMap {
@@ -315,7 +312,9 @@ impl Codec<'_> {
                 "no frames can be recovered from the CodeInfo of `{}`: {cause}",
                 self.code.name
             );
-            Finding::new(Kind::WrongCallStack, message)
+            let mut finding = Finding::new(Kind::WrongCallStack, message);
+            finding.function = Some(self.code.name.clone());
+            Halt::from(finding)
         };
         let bytes = art::encode(&maps.iter().map(stack_map).collect::<Vec<_>>())
             .map_err(|e| unreadable(&e))?;
