@@ -6,7 +6,7 @@ use std::path::Path;
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::support::{Output, folder_with, jitrig_in};
+use crate::support::{Output, corpus, folder_with, jitrig_in};
 
 fn jitrig(folder: &Path, words: &str) -> Output {
     jitrig_in(folder, words.split(' '))
@@ -151,6 +151,14 @@ fn an_expected_finding_is_still_expected_at_its_new_place(#[values("toml", "json
         fs::read_to_string(folder.path().join("case.toml")).unwrap(),
         case
     );
+}
+
+#[test]
+fn an_interior_pointer_does_not_become_an_unwritten_slot() {
+    let case = fs::read_to_string(corpus().join("maps/bad-root/interior-arm64.toml")).unwrap();
+    let reduced = shrunk(&case, "");
+    let asm = reduced["asm"].as_str().unwrap();
+    assert!(asm.contains("gc_alloc") && !asm.contains("ret"), "{asm}");
 }
 
 #[test]

@@ -210,11 +210,7 @@ impl Generator {
             3 => format!("({late} - round)"),
             4 | 5 => format!("({} + round)", last - late),
             6 => format!("({} & 15)", self.expression(Type::Int, 0)),
-            _ => self
-                .integer()
-                .min(i64::MAX - 3)
-                .max(i64::MIN + 1)
-                .to_string(),
+            _ => self.integer().clamp(i64::MIN + 1, i64::MAX - 3).to_string(),
         }
     }
 

@@ -48,7 +48,8 @@ impl Generator {
     /// Folds most variables from the `first` in scope into `sum`, which keeps them live until here.
     pub fn observe(&mut self, first: usize) -> String {
         let (mut terms, mut others) = (String::new(), Vec::new());
-        for Variable { name, holds, .. } in self.scope[first..].to_vec() {
+        let variables = self.scope[first..].to_vec();
+        for Variable { name, holds, .. } in variables {
             self.spend(2);
             match holds {
                 // The others die early, and leave their slots to be used again.
