@@ -16,9 +16,7 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     /// An error with this cause.
     pub fn new(cause: impl fmt::Display) -> Self {
-        Error {
-            message: cause.to_string(),
-        }
+        Error { message: cause.to_string() }
     }
 }
 

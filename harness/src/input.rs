@@ -19,13 +19,7 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let file = open(path).at("cannot open it")?;
     let mut bytes = Vec::new();
     let stated = file.metadata().at("cannot read it")?.len();
-    if stated > limit
-        || file
-            .take(limit + 1)
-            .read_to_end(&mut bytes)
-            .at("cannot read it")? as u64
-            > limit
-    {
+    if stated > limit || file.take(limit + 1).read_to_end(&mut bytes).at("cannot read it")? as u64 > limit {
         bail!("it is larger than the limit of {} MiB", limit >> 20);
     }
     Ok(bytes)
@@ -33,9 +27,7 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
 
 /// A plain `open` would wait for ever on a named pipe that nobody writes to. This finds it empty.
 fn open(path: &Path) -> io::Result<File> {
-    let file = (File::options().read(true))
-        .custom_flags(OFlag::O_NONBLOCK.bits())
-        .open(path)?;
+    let file = (File::options().read(true)).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
     fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
     Ok(file)
 }
@@ -55,7 +47,5 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 
 /// `bytes` as text, without a byte-order mark.
 pub(crate) fn text(bytes: &[u8]) -> Result<&str> {
-    Ok(str::from_utf8(bytes)
-        .at("it is not UTF-8 text")?
-        .trim_start_matches('\u{feff}'))
+    Ok(str::from_utf8(bytes).at("it is not UTF-8 text")?.trim_start_matches('\u{feff}'))
 }

@@ -66,8 +66,8 @@ mod text;
 mod trace;
 
 pub use api::{
-    Call, Check, Image, ImageBuilder, Import, MapReader, MapRules, MissingRecord, Object, Report,
-    Runtime, Safepoint, Stop, Tags, run_case,
+    Call, Check, Image, ImageBuilder, Import, MapReader, MapRules, MissingRecord, Object, Report, Runtime,
+    Safepoint, Stop, Tags, run_case,
 };
 pub use check::maps::Gc;
 pub use error::Error;

@@ -6,9 +6,7 @@ use crate::error::{Result, bail};
 pub(crate) fn parse(text: &str) -> Result<i64> {
     let plain = text.trim().replace('_', "").to_ascii_lowercase();
     let value = match plain.split_once("0x") {
-        Some((sign @ ("" | "+" | "-"), digits)) => {
-            i128::from_str_radix(&format!("{sign}{digits}"), 16)
-        }
+        Some((sign @ ("" | "+" | "-"), digits)) => i128::from_str_radix(&format!("{sign}{digits}"), 16),
         _ => plain.parse(),
     };
     match value {
@@ -19,7 +17,5 @@ pub(crate) fn parse(text: &str) -> Result<i64> {
 
 /// The value of up to eight bytes.
 pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
-    bytes
-        .iter()
-        .rfold(0, |value, &byte| value << 8 | u64::from(byte))
+    bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
 }

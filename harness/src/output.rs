@@ -10,10 +10,7 @@ use tempfile::NamedTempFile;
 use crate::error::{Context, Result};
 
 /// Writes or replaces a file, keeping its permissions and any link that leads to it.
-pub(crate) fn replace(
-    path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<()> {
+pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let attempt = || {
         if is_device(path) {
             return fill(&File::options().append(true).open(path)?, write);
@@ -58,9 +55,7 @@ pub(crate) fn create(path: &Path, bytes: &[u8]) -> Result<bool> {
 
 /// Renaming a file over `/dev/stdout` or a pipe would not write to it.
 fn is_device(path: &Path) -> bool {
-    ["/dev/stdout", "/dev/stderr", "/dev/fd"]
-        .iter()
-        .any(|stream| path.starts_with(stream))
+    ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|stream| path.starts_with(stream))
         || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }
 
@@ -68,9 +63,7 @@ fn draft_for(path: &Path) -> io::Result<(PathBuf, NamedTempFile)> {
     let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let folder = target.parent().unwrap_or(&target);
     fs::create_dir_all(folder)?;
-    let draft = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)?;
+    let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
     Ok((target, draft))
 }
 

@@ -4,13 +4,8 @@
 pub(crate) fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let unknown: String = unknown.to_lowercase().chars().take(200).collect();
     let likeness = |name: &str| strsim::jaro_winkler(&unknown, &name.to_lowercase());
-    let nearest = known
-        .into_iter()
-        .map(|name| (likeness(name), name))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    nearest
-        .map(|(_, name)| format!("; did you mean `{name}`?"))
-        .unwrap_or_default()
+    let nearest = known.into_iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+    nearest.map(|(_, name)| format!("; did you mean `{name}`?")).unwrap_or_default()
 }
 
 /// `text` with control characters spelt out, so that it stays text on a terminal.

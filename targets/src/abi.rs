@@ -142,10 +142,7 @@ impl Abi {
 
     /// The register of that name or alias, in any letter case.
     pub fn register(&self, name: &str) -> Option<Reg> {
-        let numbered = (0..)
-            .map(Reg)
-            .zip(self.names)
-            .map(|(reg, name)| (*name, reg));
+        let numbered = (0..).map(Reg).zip(self.names).map(|(reg, name)| (*name, reg));
         numbered
             .chain(self.aliases.iter().copied())
             .find_map(|(known, reg)| known.eq_ignore_ascii_case(name).then_some(reg))

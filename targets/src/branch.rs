@@ -70,9 +70,8 @@ impl Branch {
         let bytes = (longest.filter_map(|len| plan::read(memory, address, len).ok()))
             .next()
             .ok_or(PatchError::Unmapped { address })?;
-        (rules.decode)(&bytes, address).ok_or_else(|| {
-            Mismatch::at(isa, &bytes, address, "a direct branch or call".to_owned()).into()
-        })
+        (rules.decode)(&bytes, address)
+            .ok_or_else(|| Mismatch::at(isa, &bytes, address, "a direct branch or call".to_owned()).into())
     }
 
     /// Bytes in the instruction.
@@ -110,11 +109,7 @@ impl Branch {
             (self.insert)(&mut bytes, address.wrapping_sub(self.origin) as i64);
             return Ok(bytes);
         };
-        Err(PatchError::OutOfReach {
-            site: self.address,
-            target,
-            limit,
-        })
+        Err(PatchError::OutOfReach { site: self.address, target, limit })
     }
 }
 
@@ -150,11 +145,7 @@ pub fn retarget(
             let (bytes, jump) = (branch.towards(veneer)?, (rules.veneer)(veneer, target));
             let size = jump.len() as u64;
             if veneer < site + bytes.len() as u64 && site < veneer.saturating_add(size) {
-                return Err(PatchError::NoRoom {
-                    address: veneer,
-                    size,
-                    obstacle: site,
-                });
+                return Err(PatchError::NoRoom { address: veneer, size, obstacle: site });
             }
             // A thread may still be in a veneer that the branch already uses.
             if bytes == branch.bytes {

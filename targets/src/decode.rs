@@ -79,19 +79,11 @@ pub(crate) fn with_capstone<T>(isa: Isa, thumb: bool, run: impl FnOnce(&Capstone
     }
     let open = || {
         let new = Capstone::new();
-        let arm_mode = if thumb {
-            arch::arm::ArchMode::Thumb
-        } else {
-            arch::arm::ArchMode::Arm
-        };
+        let arm_mode = if thumb { arch::arm::ArchMode::Thumb } else { arch::arm::ArchMode::Arm };
         match isa {
             Isa::Arm => new.arm().mode(arm_mode).detail(true).build(),
-            Isa::Arm64 => (new.arm64().mode(arch::arm64::ArchMode::Arm))
-                .detail(true)
-                .build(),
-            Isa::X86_64 => (new.x86().mode(arch::x86::ArchMode::Mode64))
-                .detail(true)
-                .build(),
+            Isa::Arm64 => (new.arm64().mode(arch::arm64::ArchMode::Arm)).detail(true).build(),
+            Isa::X86_64 => (new.x86().mode(arch::x86::ArchMode::Mode64)).detail(true).build(),
         }
         .expect("Capstone is built with these ISAs")
     };
@@ -129,13 +121,7 @@ pub fn decode(isa: Isa, bytes: &[u8], address: u64) -> Option<Instruction> {
             "" => mnemonic.to_owned(),
             operands => format!("{mnemonic} {operands}"),
         };
-        Instruction {
-            address: insn.address(),
-            len: insn.len(),
-            text,
-            flow,
-            literal,
-        }
+        Instruction { address: insn.address(), len: insn.len(), text, flow, literal }
     })
 }
 
@@ -166,13 +152,7 @@ fn data(bytes: &[u8], address: u64) -> Instruction {
             format!(".byte {}", each.join(", "))
         }
     };
-    Instruction {
-        address,
-        len: bytes.len(),
-        text,
-        flow: Flow::Undefined,
-        literal: None,
-    }
+    Instruction { address, len: bytes.len(), text, flow: Flow::Undefined, literal: None }
 }
 
 /// The first instruction in a basic block that the emulator runs wrongly without saying so.

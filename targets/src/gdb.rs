@@ -57,12 +57,7 @@ pub fn describe(isa: Isa) -> Description {
     };
     let mut registers = Vec::new();
     let mut add = |name: &str, bytes, kind, holds| {
-        registers.push(Register {
-            name: name.to_owned(),
-            bytes,
-            kind,
-            holds,
-        })
+        registers.push(Register { name: name.to_owned(), bytes, kind, holds })
     };
     let word = abi.word as usize;
     for reg in abi.registers().iter() {
@@ -78,10 +73,5 @@ pub fn describe(isa: Isa) -> Description {
         (0..8).for_each(|n| add(&format!("st{n}"), 10, "i387_ext", Holds::Nothing));
     }
     (0..doubles).for_each(|n| add(&format!("{double}{n}"), 8, "ieee_double", Holds::Double(n)));
-    Description {
-        architecture,
-        feature,
-        elf,
-        registers,
-    }
+    Description { architecture, feature, elf, registers }
 }

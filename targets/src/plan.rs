@@ -54,11 +54,7 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn new(threads: Threads) -> Plan {
-        Plan {
-            steps: Vec::new(),
-            extents: Vec::new(),
-            threads,
-        }
+        Plan { steps: Vec::new(), extents: Vec::new(), threads }
     }
 
     /// Adds a store of `width` bytes of data.
@@ -97,11 +93,7 @@ impl Mismatch {
             Some(instruction) => format!("`{}`", instruction.text),
             None => "bytes that are no instruction".to_owned(),
         };
-        Mismatch {
-            address,
-            expected,
-            found,
-        }
+        Mismatch { address, expected, found }
     }
 }
 
@@ -112,17 +104,9 @@ pub enum PatchError {
     #[error(transparent)]
     Mismatch(#[from] Mismatch),
     #[error("the branch at {site:#x} cannot reach {target:#x}: {limit}")]
-    OutOfReach {
-        site: u64,
-        target: u64,
-        limit: String,
-    },
+    OutOfReach { site: u64, target: u64, limit: String },
     #[error("{size} bytes written at {address:#x} would run into the code at {obstacle:#x}")]
-    NoRoom {
-        address: u64,
-        size: u64,
-        obstacle: u64,
-    },
+    NoRoom { address: u64, size: u64, obstacle: u64 },
     #[error("nothing is mapped at {address:#x}")]
     Unmapped { address: u64 },
     #[error("{0}")]

@@ -5,18 +5,14 @@
 use std::path::Path;
 use std::process::Command;
 
-use jitrig_targets::{
-    AsmError, Assembly, Flow, Isa, assemble, decode, disassemble, unreliable_instruction,
-};
+use jitrig_targets::{AsmError, Assembly, Flow, Isa, assemble, decode, disassemble, unreliable_instruction};
 use rstest::rstest;
 
 const BASE: u64 = 0x1000_0000;
 const IMPORT: u64 = BASE - 0x4_0000;
 
 fn ours(isa: Isa, text: &str) -> Result<Assembly, AsmError> {
-    assemble(isa, text, BASE, &mut |name| {
-        (name == "import").then_some(IMPORT)
-    })
+    assemble(isa, text, BASE, &mut |name| (name == "import").then_some(IMPORT))
 }
 
 /// Runs the first of `tool-19` and `tool` that is installed.
@@ -25,51 +21,20 @@ fn run(tool: &str, arguments: &[&str]) {
         .iter()
         .find_map(|name| Command::new(name).args(arguments).output().ok())
         .unwrap_or_else(|| panic!("{tool} is missing; run ci/setup"));
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
 fn llvm(isa: Isa, source: &Path) -> Vec<u8> {
     let target: &[&str] = match isa {
-        Isa::Arm => &[
-            "-triple=armv7a-linux-gnueabihf",
-            "-mattr=+hwdiv,+hwdiv-arm,+vfp4,+neon",
-        ],
+        Isa::Arm => &["-triple=armv7a-linux-gnueabihf", "-mattr=+hwdiv,+hwdiv-arm,+vfp4,+neon"],
         Isa::Arm64 => &["-triple=aarch64-linux-gnu", "-mattr=+v8.5a"],
         _ => &["-triple=x86_64-linux-gnu", "-x86-asm-syntax=intel"],
     };
     let stem = Path::new(env!("CARGO_TARGET_TMPDIR")).join(source.file_stem().unwrap());
-    let (object, binary) = (
-        format!("{}.o", stem.display()),
-        format!("{}.bin", stem.display()),
-    );
-    run(
-        "llvm-mc",
-        &[
-            target,
-            &["-filetype=obj", "-o", &object, source.to_str().unwrap()],
-        ]
-        .concat(),
-    );
-    let (text, import) = (
-        format!("-Ttext={BASE:#x}"),
-        format!("--defsym=import={IMPORT:#x}"),
-    );
-    run(
-        "ld.lld",
-        &[
-            &object,
-            &text,
-            &import,
-            "--no-relax",
-            "--oformat=binary",
-            "-o",
-            &binary,
-        ],
-    );
+    let (object, binary) = (format!("{}.o", stem.display()), format!("{}.bin", stem.display()));
+    run("llvm-mc", &[target, &["-filetype=obj", "-o", &object, source.to_str().unwrap()]].concat());
+    let (text, import) = (format!("-Ttext={BASE:#x}"), format!("--defsym=import={IMPORT:#x}"));
+    run("ld.lld", &[&object, &text, &import, "--no-relax", "--oformat=binary", "-o", &binary]);
     std::fs::read(binary).unwrap()
 }
 
@@ -80,27 +45,12 @@ fn llvm(isa: Isa, source: &Path) -> Vec<u8> {
 #[case(Isa::X86_64, "x86-64.s")]
 #[case(Isa::X86_64, "directives.s")]
 fn bytes_are_those_of_llvm_mc(#[case] isa: Isa, #[case] name: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/assembly")
-        .join(name);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/assembly").join(name);
     let text = std::fs::read_to_string(&path).unwrap();
     let (expected, assembly) = (llvm(isa, &path), ours(isa, &text).unwrap());
-    if let Some(at) = assembly
-        .bytes
-        .iter()
-        .zip(&expected)
-        .position(|(a, b)| a != b)
-    {
-        let line = assembly
-            .lines
-            .iter()
-            .rfind(|(start, _)| start - BASE <= at as u64);
-        let show = |bytes: &[u8]| {
-            format!(
-                "{:02x?}",
-                &bytes[at.saturating_sub(4)..bytes.len().min(at + 6)]
-            )
-        };
+    if let Some(at) = assembly.bytes.iter().zip(&expected).position(|(a, b)| a != b) {
+        let line = assembly.lines.iter().rfind(|(start, _)| start - BASE <= at as u64);
+        let show = |bytes: &[u8]| format!("{:02x?}", &bytes[at.saturating_sub(4)..bytes.len().min(at + 6)]);
         panic!(
             "{name}, byte {at}, after (address, line) {line:?}: ours {}, llvm-mc's {}",
             show(&assembly.bytes),
@@ -148,16 +98,9 @@ fn bytes_are_those_of_llvm_mc(#[case] isa: Isa, #[case] name: &str) {
 #[case(Isa::X86_64, ".macro m; m; .endm; m", "nest")]
 #[case(Isa::X86_64, ".ascii \"é\\", "unknown escape")]
 #[case(Isa::X86_64, "/* open", "no `*/`")]
-fn a_bad_statement_is_refused_with_its_line(
-    #[case] isa: Isa,
-    #[case] text: &str,
-    #[case] cause: &str,
-) {
+fn a_bad_statement_is_refused_with_its_line(#[case] isa: Isa, #[case] text: &str, #[case] cause: &str) {
     let error = ours(isa, &format!("nop\r\n{text}")).unwrap_err();
-    assert!(
-        error.line == 2 && error.cause.contains(cause) && !error.out_of_reach,
-        "{error}"
-    );
+    assert!(error.line == 2 && error.cause.contains(cause) && !error.out_of_reach, "{error}");
 }
 
 #[rstest]
@@ -177,20 +120,13 @@ fn reach_ends_where_the_encoding_does(
 ) {
     let at = |distance| ours(isa, &format!("{start} far; .org {distance}; far:"));
     let reached = decode(isa, &at(farthest).unwrap().bytes, BASE).unwrap();
-    assert_eq!(
-        reached.flow.target().or(reached.literal),
-        Some(BASE + farthest)
-    );
+    assert_eq!(reached.flow.target().or(reached.literal), Some(BASE + farthest));
     assert!(at(farthest + step).unwrap_err().out_of_reach);
 }
 
 #[test]
 fn data_sections_follow_the_code() {
-    let assembly = ours(
-        Isa::X86_64,
-        "\u{feff}nop\n.data\nvalue: .long 1\n.text\nret",
-    )
-    .unwrap();
+    let assembly = ours(Isa::X86_64, "\u{feff}nop\n.data\nvalue: .long 1\n.text\nret").unwrap();
     assert_eq!(assembly.lines, [(BASE, 1), (BASE + 1, 5)]);
     assert_eq!(assembly.label("value"), Some(BASE + 16));
     assert_eq!(assembly.data.last(), Some(&(BASE + 2..BASE + 20)));
@@ -212,9 +148,7 @@ fn data_sections_follow_the_code() {
 #[case(Isa::X86_64, ".byte 6", Flow::Undefined)]
 fn the_decoder_follows_control(#[case] isa: Isa, #[case] text: &str, #[case] flow: Flow) {
     let bytes = ours(isa, text).unwrap().bytes;
-    let flows: Vec<_> = disassemble(isa, &bytes, BASE)
-        .map(|decoded| decoded.flow)
-        .collect();
+    let flows: Vec<_> = disassemble(isa, &bytes, BASE).map(|decoded| decoded.flow).collect();
     assert_eq!(flows, [flow]);
 }
 
@@ -224,10 +158,7 @@ fn the_decoder_follows_control(#[case] isa: Isa, #[case] text: &str, #[case] flo
 #[case("shlx rax, rbx, rcx; add rsp, 0x62; addsd xmm0, xmm1", false)]
 fn only_what_the_emulator_gets_wrong_is_unreliable(#[case] text: &str, #[case] unreliable: bool) {
     let bytes = ours(Isa::X86_64, text).unwrap().bytes;
-    assert_eq!(
-        unreliable_instruction(Isa::X86_64, &bytes, BASE).is_some(),
-        unreliable
-    );
+    assert_eq!(unreliable_instruction(Isa::X86_64, &bytes, BASE).is_some(), unreliable);
 }
 
 #[test]

@@ -4,8 +4,7 @@
 
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
-    AbiParam, ExtFuncData, ExternalName, Function, InstBuilder, MemFlagsData, Signature,
-    UserFuncName, Value,
+    AbiParam, ExtFuncData, ExternalName, Function, InstBuilder, MemFlagsData, Signature, UserFuncName, Value,
 };
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
@@ -16,13 +15,8 @@ const WIDTH: i64 = 16;
 type Body = fn(&mut Builder, &[Value]) -> Value;
 
 /// Each function's name, count of parameters and body.
-const FUNCTIONS: [(&str, usize, Body); 5] = [
-    ("cons", 2, cons),
-    ("range", 1, range),
-    ("sum", 1, sum),
-    ("wide", 1, wide),
-    ("entry", 1, entry),
-];
+const FUNCTIONS: [(&str, usize, Body); 5] =
+    [("cons", 2, cons), ("range", 1, range), ("sum", 1, sum), ("wide", 1, wide), ("entry", 1, entry)];
 
 /// What `entry(n)` returns.
 pub fn expected(n: i64) -> i64 {
@@ -33,8 +27,7 @@ pub fn expected(n: i64) -> i64 {
 pub fn functions(isa: &dyn TargetIsa, forgotten: Option<&str>) -> Vec<(&'static str, Function)> {
     let mut context = FunctionBuilderContext::new();
     let build = |(name, params, body): (&'static str, usize, Body)| {
-        let mut function =
-            Function::with_name_signature(UserFuncName::testcase(name), signature(params));
+        let mut function = Function::with_name_signature(UserFuncName::testcase(name), signature(params));
         let mut ir = FunctionBuilder::new(&mut function, &mut context);
         let start = ir.create_block();
         ir.append_block_params_for_function_params(start);

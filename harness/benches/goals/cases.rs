@@ -103,8 +103,7 @@ const FRAME: &str = "frame = 32\nsaved = { x19 = 'sp+16' }";
 const ENTER: &str = "sub sp, sp, #32\n stp x19, x30, [sp, #16]\n";
 const LEAVE: &str = "ldp x19, x30, [sp, #16]\n add sp, sp, #32\n ret\n";
 const NEW_NODE: &str = "mov x0, #1\n mov x1, #8\n bl gc_alloc\n";
-const COUNT_NODES: &str =
-    "mov x0, #0\n ldr x1, [sp]\n 1: add x0, x0, #1\n ldr x1, [x1]\n cbnz x1, 1b\n";
+const COUNT_NODES: &str = "mov x0, #0\n ldr x1, [sp]\n 1: add x0, x0, #1\n ldr x1, [x1]\n cbnz x1, 1b\n";
 
 /// Builds a list that stays live, and counts it.
 pub fn live_list(nodes: u64) -> String {
@@ -112,13 +111,7 @@ pub fn live_list(nodes: u64) -> String {
         "entry: {ENTER} mov x19, x0\n str xzr, [sp]\n again: {NEW_NODE} allocated: ldr x1, [sp]\n str x1, [x0]\n str x0, [sp]
         subs x19, x19, #1\n b.ne again\n {COUNT_NODES} {LEAVE}"
     );
-    case(
-        "arm64",
-        nodes,
-        &asm,
-        &record("allocated", FRAME, "'sp+0'"),
-        nodes,
-    )
+    case("arm64", nodes, &asm, &record("allocated", FRAME, "'sp+0'"), nodes)
 }
 
 /// Each frame holds an object, and visits a safepoint on the way down and on the way up.
@@ -139,9 +132,13 @@ pub fn functions(count: u64) -> String {
     let (mut calls, mut bodies, mut maps) = (String::new(), String::new(), String::new());
     for n in 0..count {
         writeln!(calls, "bl f{n}\n called{n}:").unwrap();
-        writeln!(bodies, "f{n}: {ENTER} str x0, [sp]\n {NEW_NODE} allocated{n}: ldr x1, [sp]\n str x1, [x0]\n {LEAVE}").unwrap();
-        maps += &(record(&format!("called{n}"), FRAME, "")
-            + &record(&format!("allocated{n}"), FRAME, "'sp+0'"));
+        writeln!(
+            bodies,
+            "f{n}: {ENTER} str x0, [sp]\n {NEW_NODE} allocated{n}: ldr x1, [sp]\n str x1, [x0]\n {LEAVE}"
+        )
+        .unwrap();
+        maps +=
+            &(record(&format!("called{n}"), FRAME, "") + &record(&format!("allocated{n}"), FRAME, "'sp+0'"));
     }
     case(
         "arm64",

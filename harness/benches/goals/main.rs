@@ -31,33 +31,20 @@ impl Row {
             Goal::AtMost(_) => ours / baseline,
             Goal::FasterBy(_) => baseline / ours,
         };
-        Row {
-            work: work.into(),
-            ours: show(ours),
-            baseline: show(baseline),
-            ratio,
-            goal,
-        }
+        Row { work: work.into(), ours: show(ours), baseline: show(baseline), ratio, goal }
     }
 
     fn print(&self) {
         let (measured, goal, met) = match self.goal {
-            Goal::AtMost(bound) => (
-                format!("{:.2}×", self.ratio),
-                format!("at most {bound}×"),
-                self.ratio <= bound,
-            ),
-            Goal::FasterBy(bound) => (
-                format!("{:.2}× faster", self.ratio),
-                format!("at least {bound}×"),
-                self.ratio >= bound,
-            ),
+            Goal::AtMost(bound) => {
+                (format!("{:.2}×", self.ratio), format!("at most {bound}×"), self.ratio <= bound)
+            }
+            Goal::FasterBy(bound) => {
+                (format!("{:.2}× faster", self.ratio), format!("at least {bound}×"), self.ratio >= bound)
+            }
         };
         let verdict = if met { "met" } else { "**missed**" };
-        println!(
-            "| {} | {} | {} | {measured} | {goal} | {verdict} |",
-            self.work, self.ours, self.baseline
-        );
+        println!("| {} | {} | {} | {measured} | {goal} | {verdict} |", self.work, self.ours, self.baseline);
     }
 }
 
@@ -81,8 +68,7 @@ fn run(folder: &Path, case: &str, flags: &[&str]) -> Usage {
 
 /// The time of one more iteration, which leaves out starting the process.
 fn per_iteration(folder: &Path, iterations: u64, case: impl Fn(u64) -> String) -> f64 {
-    (run(folder, &case(iterations), &[]).seconds - run(folder, &case(1), &[]).seconds)
-        / iterations as f64
+    (run(folder, &case(iterations), &[]).seconds - run(folder, &case(1), &[]).seconds) / iterations as f64
 }
 
 fn visit(folder: &Path) -> Vec<Row> {
@@ -90,13 +76,7 @@ fn visit(folder: &Path) -> Vec<Row> {
     let row = |isa: &'static cases::Target| {
         let ours = per_iteration(folder, VISITS, |n| cases::polls(isa, n));
         let work = format!("A checked visit, shallow stack, {}; a bare trap", isa.name);
-        Row::new(
-            &work,
-            ours,
-            baselines::bare_trap(isa, VISITS),
-            Goal::AtMost(20.0),
-            time,
-        )
+        Row::new(&work, ours, baselines::bare_trap(isa, VISITS), Goal::AtMost(20.0), time)
     };
     cases::TARGETS.iter().map(row).collect()
 }
@@ -105,37 +85,16 @@ fn list(folder: &Path) -> Vec<Row> {
     let case = cases::live_list(20_000);
     let moving = jitrig(&write(folder, "case.toml", &case), &["--gc", "move"]);
     let work = "A 20,000-node live list; `--gc move`";
-    vec![Row::new(
-        work,
-        run(folder, &case, &[]).seconds,
-        moving.seconds,
-        Goal::FasterBy(100.0),
-        time,
-    )]
+    vec![Row::new(work, run(folder, &case, &[]).seconds, moving.seconds, Goal::FasterBy(100.0), time)]
 }
 
 fn scaling(folder: &Path) -> Vec<Row> {
     let rows = |what: &str, size: u64, case: fn(u64) -> String| {
-        let (small, large) = (
-            run(folder, &case(size), &[]),
-            run(folder, &case(10 * size), &[]),
-        );
+        let (small, large) = (run(folder, &case(size), &[]), run(folder, &case(10 * size), &[]));
         let work = |of: &str| format!("10× {what} (from {size}), {of}; 1×");
         [
-            Row::new(
-                &work("time"),
-                large.seconds,
-                small.seconds,
-                Goal::AtMost(13.0),
-                time,
-            ),
-            Row::new(
-                &work("memory"),
-                large.bytes,
-                small.bytes,
-                Goal::AtMost(13.0),
-                megabytes,
-            ),
+            Row::new(&work("time"), large.seconds, small.seconds, Goal::AtMost(13.0), time),
+            Row::new(&work("memory"), large.bytes, small.bytes, Goal::AtMost(13.0), megabytes),
         ]
     };
     [
@@ -152,24 +111,11 @@ fn counters(folder: &Path) -> Vec<Row> {
     const ITERATIONS: u64 = 50_000_000;
     let rows = |isa: &'static cases::Target| {
         let ours = per_iteration(folder, ITERATIONS, |n| cases::counters(isa, n));
-        let work = |baseline: &str| {
-            format!(
-                "A counter-heavy loop, an iteration, {}; {baseline}",
-                isa.name
-            )
-        };
-        let (unicorn, qemu) = (
-            baselines::default_unicorn(isa, ITERATIONS / 20),
-            baselines::qemu_loop(folder, isa, ITERATIONS),
-        );
+        let work = |baseline: &str| format!("A counter-heavy loop, an iteration, {}; {baseline}", isa.name);
+        let (unicorn, qemu) =
+            (baselines::default_unicorn(isa, ITERATIONS / 20), baselines::qemu_loop(folder, isa, ITERATIONS));
         [
-            Row::new(
-                &work("default Unicorn"),
-                ours,
-                unicorn,
-                Goal::FasterBy(5.0),
-                time,
-            ),
+            Row::new(&work("default Unicorn"), ours, unicorn, Goal::FasterBy(5.0), time),
             Row::new(&work("`qemu-user`"), ours, qemu, Goal::AtMost(8.0), time),
         ]
     };
@@ -179,11 +125,7 @@ fn counters(folder: &Path) -> Vec<Row> {
 fn small_cases(folder: &Path, count: u64) -> std::path::PathBuf {
     let suite = folder.join(format!("suite-{count}"));
     for n in 0..count {
-        write(
-            &suite.join((n / 1000).to_string()),
-            &format!("{n}.toml"),
-            &cases::small(n),
-        );
+        write(&suite.join((n / 1000).to_string()), &format!("{n}.toml"), &cases::small(n));
     }
     suite
 }
@@ -192,62 +134,30 @@ fn small(folder: &Path) -> Vec<Row> {
     let suite = small_cases(folder, 1_000);
     let ours = best_of(3, || jitrig(&suite, &["--jobs", "1"]));
     let work = "1,000 small cases, one job; assemble, link and `qemu-user`";
-    vec![Row::new(
-        work,
-        ours.seconds,
-        baselines::qemu_cases(folder, 1_000),
-        Goal::FasterBy(30.0),
-        time,
-    )]
+    vec![Row::new(work, ours.seconds, baselines::qemu_cases(folder, 1_000), Goal::FasterBy(30.0), time)]
 }
 
 fn jobs(folder: &Path) -> Vec<Row> {
     let suite = small_cases(folder, 10_000);
-    let [two, one] =
-        ["2", "1"].map(|jobs| best_of(3, || jitrig(&suite, &["--jobs", jobs])).seconds);
-    vec![Row::new(
-        "10,000 small cases, two jobs; one",
-        two,
-        one,
-        Goal::FasterBy(1.8),
-        time,
-    )]
+    let [two, one] = ["2", "1"].map(|jobs| best_of(3, || jitrig(&suite, &["--jobs", jobs])).seconds);
+    vec![Row::new("10,000 small cases, two jobs; one", two, one, Goal::FasterBy(1.8), time)]
 }
 
 fn memory(folder: &Path) -> Vec<Row> {
     let [many, few] =
         [100_000, 10_000].map(|count| jitrig(&small_cases(folder, count), &["--jobs", "2"]).bytes);
     vec![
-        Row::new(
-            "100,000 cases, the largest process; 10,000",
-            many,
-            few,
-            Goal::AtMost(1.1),
-            megabytes,
-        ),
-        Row::new(
-            "The same; the limit",
-            many,
-            200e6,
-            Goal::AtMost(1.0),
-            megabytes,
-        ),
+        Row::new("100,000 cases, the largest process; 10,000", many, few, Goal::AtMost(1.1), megabytes),
+        Row::new("The same; the limit", many, 200e6, Goal::AtMost(1.0), megabytes),
     ]
 }
 
 fn patches(_: &Path) -> Vec<Row> {
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus/cases/patches");
-    let is_case = |path: &std::path::PathBuf| {
-        path.extension()
-            .is_some_and(|extension| extension == "toml")
-    };
-    let paths = walkdir::WalkDir::new(corpus)
-        .into_iter()
-        .map(|entry| entry.unwrap().into_path())
-        .filter(is_case);
-    let mut seconds: Vec<f64> = paths
-        .map(|path| best_of(2, || jitrig(&path, &[])).seconds)
-        .collect();
+    let is_case = |path: &std::path::PathBuf| path.extension().is_some_and(|extension| extension == "toml");
+    let paths =
+        walkdir::WalkDir::new(corpus).into_iter().map(|entry| entry.unwrap().into_path()).filter(is_case);
+    let mut seconds: Vec<f64> = paths.map(|path| best_of(2, || jitrig(&path, &[])).seconds).collect();
     seconds.sort_by(f64::total_cmp);
     vec![Row::new(
         "The corpus's median patch case, process included; the limit",
@@ -272,10 +182,7 @@ const MEASUREMENTS: &[(&str, Measurement)] = &[
 ];
 
 fn main() {
-    let wanted: Vec<String> = std::env::args()
-        .skip(1)
-        .filter(|arg| !arg.starts_with('-'))
-        .collect();
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     let folder = tempfile::tempdir().unwrap();
     println!("| Work; baseline | jitrig | Baseline | Ratio | Goal | |\n|---|---|---|---|---|---|");
     for (name, measure) in MEASUREMENTS {

@@ -20,26 +20,17 @@ pub fn write(folder: &Path, name: &str, text: &str) -> PathBuf {
 /// A run that does not pass ends the benchmark.
 pub fn jitrig(path: &Path, flags: &[&str]) -> Usage {
     let mut command = Command::new("/usr/bin/time");
-    command
-        .args(["-f", "%M", env!("CARGO_BIN_EXE_jitrig"), "run"])
-        .arg(path)
-        .args(flags);
+    command.args(["-f", "%M", env!("CARGO_BIN_EXE_jitrig"), "run"]).arg(path).args(flags);
     let start = Instant::now();
     let output = command.stdout(Stdio::null()).output().unwrap();
     let seconds = start.elapsed().as_secs_f64();
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?}: {errors}");
-    Usage {
-        seconds,
-        bytes: errors.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0,
-    }
+    Usage { seconds, bytes: errors.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0 }
 }
 
 pub fn best_of(times: usize, measure: impl Fn() -> Usage) -> Usage {
-    (0..times)
-        .map(|_| measure())
-        .min_by(|a, b| a.seconds.total_cmp(&b.seconds))
-        .unwrap()
+    (0..times).map(|_| measure()).min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap()
 }
 
 /// The shortest of three timings.

@@ -77,10 +77,7 @@ impl<'a> Check<'a> {
         let outcome = self.outcome()?;
         let status = match outcome.findings[..] {
             [] if outcome.safepoints.visits == 0 && self.gc != Gc::Off => {
-                bail!(
-                    "`{}` reached no safepoint, so nothing was checked",
-                    self.entry
-                )
+                bail!("`{}` reached no safepoint, so nothing was checked", self.entry)
             }
             [] => Status::Pass,
             _ => Status::Fail,

@@ -200,18 +200,9 @@ impl ImageBuilder {
     /// # Errors
     ///
     /// If the target is out of reach, or the type needs a GOT or thread-local data.
-    pub fn relocate(
-        &mut self,
-        address: u64,
-        elf_type: u32,
-        target: u64,
-        addend: i64,
-    ) -> Result<()> {
+    pub fn relocate(&mut self, address: u64, elf_type: u32, target: u64, addend: i64) -> Result<()> {
         let image = &mut self.image.0;
-        let place = format!(
-            "relocation {elf_type} at {}",
-            image.symbols.describe(address)
-        );
+        let place = format!("relocation {elf_type} at {}", image.symbols.describe(address));
         let direct = Relocation::of(image.isa, elf_type).filter(|r| r.target == Target::Symbol);
         let target = target.wrapping_add_signed(addend);
         let (relocation, value) = match direct.map(|relocation| (relocation, relocation.origin)) {
@@ -221,10 +212,7 @@ impl ImageBuilder {
                 let pages = (target / PAGE).wrapping_sub(address / PAGE);
                 (relocation, pages.wrapping_mul(PAGE))
             }
-            _ => bail!(
-                "{place}: it is no absolute or pc-relative type of {}",
-                image.isa
-            ),
+            _ => bail!("{place}: it is no absolute or pc-relative type of {}", image.isa),
         };
         let field = image.read(address, relocation.size() as u64);
         let mut field = field.ok_or("it is outside the image").at(&place)?;
@@ -274,9 +262,7 @@ impl ImageBuilder {
     /// If there is no such register, or it is sp.
     pub fn callee_saved(&mut self, names: &[&str]) -> Result<()> {
         let image = &mut self.image.0;
-        let registers = names
-            .iter()
-            .map(|name| safepoints::register(image.isa, name));
+        let registers = names.iter().map(|name| safepoints::register(image.isa, name));
         image.convention.callee_saved = registers.collect::<Result<_>>()?;
         Ok(())
     }
@@ -319,22 +305,14 @@ impl ImageBuilder {
     }
 
     fn define(&mut self, name: &str, address: u64, size: u64, kind: SymbolKind) {
-        self.image.0.symbols.add(Symbol {
-            name: name.to_owned(),
-            address,
-            size,
-            kind,
-        });
+        self.image.0.symbols.add(Symbol { name: name.to_owned(), address, size, kind });
     }
 }
 
 fn append(segment: &mut Segment, bytes: &[u8]) -> Result<u64> {
     let start = segment.bytes.len().next_multiple_of(ALIGNMENT);
     if (start + bytes.len()) as u64 > MAX_BYTES {
-        bail!(
-            "it takes the image past its limit of {} MiB",
-            MAX_BYTES >> 20
-        );
+        bail!("it takes the image past its limit of {} MiB", MAX_BYTES >> 20);
     }
     segment.bytes.resize(start, 0);
     segment.bytes.extend(bytes);

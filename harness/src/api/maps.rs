@@ -105,9 +105,7 @@ impl MapRules {
         image::MapRules {
             missing_record: match self.missing_record {
                 MissingRecord::Fault => image::MissingRecord::Fault,
-                MissingRecord::FaultInMappedFunctions => {
-                    image::MissingRecord::FaultInMappedFunctions
-                }
+                MissingRecord::FaultInMappedFunctions => image::MissingRecord::FaultInMappedFunctions,
                 MissingRecord::NoRoots => image::MissingRecord::Empty,
             },
             forbids_duplicates: !self.allows_duplicates,

@@ -95,14 +95,10 @@ impl Tags {
     }
 
     fn tagging(&self, image: &Image) -> Result<Tagging> {
-        let mut tagging = Tagging {
-            header: self.header.into(),
-            ..Tagging::default()
-        };
+        let mut tagging = Tagging { header: self.header.into(), ..Tagging::default() };
         if !self.references.is_empty() {
-            let tag = |&(mask, value): &(u64, u64)| {
-                Tag::checked(image, mask as i64, value as i64, tagging.header)
-            };
+            let tag =
+                |&(mask, value): &(u64, u64)| Tag::checked(image, mask as i64, value as i64, tagging.header);
             tagging.references = self.references.iter().map(tag).collect::<Result<_>>()?;
         }
         Ok(tagging)
@@ -122,12 +118,7 @@ pub struct Import {
 impl Import {
     /// A C function with this many word-sized arguments.
     pub fn new(name: impl Into<String>, args: u8) -> Self {
-        Import {
-            name: name.into(),
-            args,
-            is_safepoint: false,
-            preserves_registers: false,
-        }
+        Import { name: name.into(), args, is_safepoint: false, preserves_registers: false }
     }
 
     /// Checks the maps, and lets every object move, before each call is served.
@@ -180,12 +171,7 @@ pub(super) struct Model {
 
 impl Model {
     /// Binds `image`'s imports to `runtime`'s.
-    pub fn new(
-        image: &mut Image,
-        runtime: &dyn Runtime,
-        entry: &str,
-        args: &[i64],
-    ) -> Result<Self> {
+    pub fn new(image: &mut Image, runtime: &dyn Runtime, entry: &str, args: &[i64]) -> Result<Self> {
         let served = runtime.imports();
         for import in &served {
             image.override_function(&import.name);
@@ -202,11 +188,7 @@ impl Model {
     }
 
     pub fn adapt<'a>(&'a self, own: Box<dyn Runtime + 'a>) -> Box<dyn runtime::Runtime + 'a> {
-        Box::new(Adapter {
-            model: self,
-            standard: self.standard.clone(),
-            own,
-        })
+        Box::new(Adapter { model: self, standard: self.standard.clone(), own })
     }
 
     /// Fails if the runtime was at fault in any run, since no finding can then be trusted.
@@ -252,12 +234,7 @@ impl Adapter<'_> {
         if import.is_safepoint {
             self.safepoint(guest, &mut args)?;
         }
-        let mut call = Call {
-            guest,
-            import: index,
-            args: &args,
-            results: Vec::new(),
-        };
+        let mut call = Call { guest, import: index, args: &args, results: Vec::new() };
         (self.own.serve(&import.name, &mut call)).map_err(|Stop(halt)| halt)?;
         let results = call.results;
         guest.clobber(match import.preserves_registers {

@@ -34,25 +34,16 @@ pub(crate) fn deserialize<T: DeserializeOwned>(document: Value) -> Result<T> {
     serde_path_to_error::deserialize(document).map_err(|error| {
         let (path, cause) = (error.path().to_string(), error.inner().to_string());
         let cause = name_nearest(&cause).unwrap_or(cause);
-        Error::new(if path == "." {
-            cause
-        } else {
-            format!("{path}: {cause}")
-        })
+        Error::new(if path == "." { cause } else { format!("{path}: {cause}") })
     })
 }
 
 /// Shortens serde's list of what it expected to the nearest.
 fn name_nearest(cause: &str) -> Option<String> {
-    let (unknown, expected) = cause
-        .strip_prefix("unknown ")?
-        .rsplit_once("`, expected ")?;
+    let (unknown, expected) = cause.strip_prefix("unknown ")?.rsplit_once("`, expected ")?;
     let (what, name) = unknown.split_once(" `")?;
     let nearest = text::suggestion(name, expected.split('`').skip(1).step_by(2));
-    Some(format!(
-        "unknown {} `{name}`{nearest}",
-        if what == "field" { "key" } else { "value" }
-    ))
+    Some(format!("unknown {} `{name}`{nearest}", if what == "field" { "key" } else { "value" }))
 }
 
 /// An integer, or a string that holds one; TOML's own stop short of 64 unsigned bits.
@@ -87,8 +78,6 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for OneOrMany<T> {
             list @ Value::Array(_) => list,
             one => Value::Array(vec![one]),
         };
-        serde_json::from_value(items)
-            .map(OneOrMany)
-            .map_err(D::Error::custom)
+        serde_json::from_value(items).map(OneOrMany).map_err(D::Error::custom)
     }
 }

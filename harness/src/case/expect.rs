@@ -50,62 +50,30 @@ impl Literal {
         if self.0.starts_with("object ") {
             return Ok(self.0.clone());
         }
-        Ok(image
-            .isa
-            .abi()
-            .signed(image.word_for(number::parse(&self.0)?)?)
-            .to_string())
+        Ok(image.isa.abi().signed(image.word_for(number::parse(&self.0)?)?).to_string())
     }
 }
 
 impl Expect {
     fn is_met_by(&self, finding: &Finding) -> bool {
         self.finding == Some(finding.kind)
-            && self
-                .function
-                .as_ref()
-                .is_none_or(|function| finding.function.as_ref() == Some(function))
-            && self
-                .offset
-                .is_none_or(|offset| finding.offset == Some(offset.0 as u64))
+            && self.function.as_ref().is_none_or(|function| finding.function.as_ref() == Some(function))
+            && self.offset.is_none_or(|offset| finding.offset == Some(offset.0 as u64))
             && self.location.as_ref().is_none_or(|location| {
-                finding
-                    .location
-                    .as_ref()
-                    .is_some_and(|own| own.eq_ignore_ascii_case(location))
+                finding.location.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(location))
             })
     }
 
     pub fn judge(&self, name: &str, isa: Isa, outcome: Outcome) -> Run {
         let coverage = &outcome.safepoints;
         let (status, message) = match self.finding {
-            Some(_)
-                if outcome
-                    .findings
-                    .iter()
-                    .any(|finding| self.is_met_by(finding)) =>
-            {
-                (Status::Pass, None)
-            }
+            Some(_) if outcome.findings.iter().any(|finding| self.is_met_by(finding)) => (Status::Pass, None),
             Some(kind) => {
-                let function = self
-                    .function
-                    .as_ref()
-                    .map(|function| format!(" in `{function}`"));
-                let offset = self
-                    .offset
-                    .map(|offset| format!(" at offset {:#x}", offset.0));
-                let location = self
-                    .location
-                    .as_ref()
-                    .map(|location| format!(" for {location}"));
+                let function = self.function.as_ref().map(|function| format!(" in `{function}`"));
+                let offset = self.offset.map(|offset| format!(" at offset {:#x}", offset.0));
+                let location = self.location.as_ref().map(|location| format!(" for {location}"));
                 let details: String = [function, offset, location].into_iter().flatten().collect();
-                (
-                    Status::Fail,
-                    Some(format!(
-                        "expected a finding of {kind}{details}, and there is none"
-                    )),
-                )
+                (Status::Fail, Some(format!("expected a finding of {kind}{details}, and there is none")))
             }
             None if !outcome.findings.is_empty() => (Status::Fail, None),
             None if coverage.reached < self.safepoints => {
@@ -113,10 +81,9 @@ impl Expect {
                     _ if coverage.total == 0 => {
                         "there are no stack maps in it, so nothing was checked".into()
                     }
-                    _ if coverage.reached == 0 => format!(
-                        "the run reached no safepoint of {}, so nothing was checked",
-                        coverage.total
-                    ),
+                    _ if coverage.reached == 0 => {
+                        format!("the run reached no safepoint of {}, so nothing was checked", coverage.total)
+                    }
                     _ => format!(
                         "the run reached {} safepoints, and must reach {}",
                         coverage.reached, self.safepoints
@@ -126,9 +93,6 @@ impl Expect {
             }
             None => (Status::Pass, None),
         };
-        Run {
-            message,
-            ..Run::new(name, Some(isa), status, outcome)
-        }
+        Run { message, ..Run::new(name, Some(isa), status, outcome) }
     }
 }

@@ -102,13 +102,7 @@ impl Prepared {
         if let Some(program) = &self.program {
             return program.check(self.expected.as_deref(), self.gc, self.limits);
         }
-        maps::check(
-            &self.image,
-            &|| (self.new_runtime)(),
-            self.expected.as_deref(),
-            self.gc,
-            self.limits,
-        )
+        maps::check(&self.image, &|| (self.new_runtime)(), self.expected.as_deref(), self.gc, self.limits)
     }
 }
 
@@ -135,17 +129,9 @@ impl Case {
             ("hex", case.hex.is_some()),
             ("object", case.object.is_some()),
         ];
-        match code
-            .iter()
-            .filter(|(_, present)| *present)
-            .map(|(key, _)| *key)
-            .collect::<Vec<_>>()[..]
-        {
+        match code.iter().filter(|(_, present)| *present).map(|(key, _)| *key).collect::<Vec<_>>()[..] {
             [_] => Ok(case),
-            [] => bail!(
-                "there is no code: a case needs one of `{}`",
-                code.map(|(key, _)| key).join("`, `")
-            ),
+            [] => bail!("there is no code: a case needs one of `{}`", code.map(|(key, _)| key).join("`, `")),
             [first, second, ..] => {
                 bail!("a case holds one kind of code, but this has both `{first}` and `{second}`")
             }
@@ -214,9 +200,7 @@ impl Case {
     pub fn limits(&self, settings: &Settings) -> Limits {
         Limits {
             budget: settings.budget.or(self.budget).unwrap_or(DEFAULT_BUDGET),
-            deadline: settings
-                .timeout
-                .and_then(|timeout| Instant::now().checked_add(timeout)),
+            deadline: settings.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
         }
     }
 

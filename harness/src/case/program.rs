@@ -22,21 +22,13 @@ impl Case {
             ("registers", !self.registers.is_empty()),
             ("patch", self.patch.is_some()),
         ];
-        match foreign
-            .iter()
-            .find(|(_, is_present)| *is_present && self.program.is_some())
-        {
+        match foreign.iter().find(|(_, is_present)| *is_present && self.program.is_some()) {
             Some((key, _)) => bail!("a `program` case takes no `{key}`"),
             None => Ok(()),
         }
     }
 
-    pub(super) fn prepare_program(
-        &self,
-        source: &str,
-        isa: Isa,
-        settings: &Settings,
-    ) -> Result<Prepared> {
+    pub(super) fn prepare_program(&self, source: &str, isa: Isa, settings: &Settings) -> Result<Prepared> {
         let module = language::parse(source).at("program")?;
         let arguments: Vec<i64> = self.args.iter().map(|argument| argument.0).collect();
         let jit = self.jit.clone().unwrap_or_default().with(&settings.jit);

@@ -14,10 +14,7 @@ use crate::report::{Run, Status};
 
 /// Why the case fails for now: on every ISA, or on some.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(
-    untagged,
-    expecting = "expected a reason, or a table of reasons by ISA"
-)]
+#[serde(untagged, expecting = "expected a reason, or a table of reasons by ISA")]
 pub(crate) enum KnownFailure {
     Everywhere(String),
     On(BTreeMap<Isa, String>),
@@ -84,10 +81,7 @@ impl Planned {
     }
 
     pub fn run(&self, settings: &Settings) -> Run {
-        let source = Source {
-            name: self.name.clone(),
-            origin: self.source.origin.clone(),
-        };
+        let source = Source { name: self.name.clone(), origin: self.source.origin.clone() };
         let attempt = || {
             let case = Case::from_document(self.document()?)?;
             let isa = self.isa.expect("a case that can be read has an ISA");
@@ -116,9 +110,7 @@ impl KnownFailure {
             }
             (Some(reason), Status::Pass) => {
                 run.status = Status::Fail;
-                run.message = Some(format!(
-                    "it passes now, so remove `expect.known_failure` ({reason})"
-                ));
+                run.message = Some(format!("it passes now, so remove `expect.known_failure` ({reason})"));
             }
             _ => {}
         }

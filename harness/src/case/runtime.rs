@@ -18,19 +18,14 @@ impl Case {
             None => return Ok(None),
             Some(Value::String(path)) => {
                 let file = source.read(path)?;
-                let read =
-                    || document::deserialize(document::parse(path, input::text(&file.bytes)?)?);
+                let read = || document::deserialize(document::parse(path, input::text(&file.bytes)?)?);
                 read().at(&file.name)?
             }
             Some(table) => document::deserialize(table.clone()).at("runtime")?,
         }))
     }
 
-    pub(super) fn link(
-        &self,
-        files: &[ObjectFile],
-        description: Option<&Description>,
-    ) -> Result<Image> {
+    pub(super) fn link(&self, files: &[ObjectFile], description: Option<&Description>) -> Result<Image> {
         if let Some(image) = OcamlRuntime::link(files, &self.entry)? {
             if description.is_some() {
                 bail!("runtime: OCaml's is built in, and takes no description");
@@ -45,18 +40,9 @@ impl Case {
             supplied.extend(description.names());
             wanted.extend(description.initialisers());
         }
-        objects::link_with(
-            &mut image,
-            files,
-            Options {
-                wanted: &wanted,
-                supplied: &supplied,
-            },
-        )?;
+        objects::link_with(&mut image, files, Options { wanted: &wanted, supplied: &supplied })?;
         // A linked program brings its own collector, which ours stands in for.
-        supplied
-            .iter()
-            .for_each(|name| image.override_function(name));
+        supplied.iter().for_each(|name| image.override_function(name));
         Ok(image)
     }
 
@@ -72,12 +58,7 @@ impl Case {
             false => args,
         };
         Ok(match self.description(source)? {
-            Some(description) => copies(DescribedRuntime::new(
-                image,
-                &description,
-                &self.entry,
-                &args,
-            )?),
+            Some(description) => copies(DescribedRuntime::new(image, &description, &self.entry, &args)?),
             None if image.ocaml_modules.is_empty() => {
                 copies(StandardRuntime::new(image, &self.entry, &args)?)
             }

@@ -38,9 +38,7 @@ pub(super) fn add(image: &mut Image, records: &[Record]) -> Result<()> {
         }
         safepoints.push(safepoint);
     }
-    image
-        .safepoints
-        .retain(|own| !stated.contains_key(&own.address));
+    image.safepoints.retain(|own| !stated.contains_key(&own.address));
     image.safepoints.append(&mut safepoints);
     Ok(())
 }
@@ -72,37 +70,21 @@ impl Record {
 
     pub fn resolve_at(&self, image: &Image, address: u64) -> Result<Safepoint> {
         let isa = image.isa;
-        if !image
-            .segment_at(address.wrapping_sub(1))
-            .is_some_and(|segment| segment.access.execute)
-        {
+        if !image.segment_at(address.wrapping_sub(1)).is_some_and(|segment| segment.access.execute) {
             bail!("no call can return there; `at` is the place just after the call");
         }
-        let roots: Vec<Location> = self
-            .roots
-            .iter()
-            .map(|root| location(isa, root))
-            .collect::<Result<_>>()
-            .at("roots")?;
+        let roots: Vec<Location> =
+            self.roots.iter().map(|root| location(isa, root)).collect::<Result<_>>().at("roots")?;
         let pair = |(pointer, base): (&String, &String)| -> Result<Derived> {
-            let pair = Derived {
-                pointer: location(isa, pointer)?,
-                base: location(isa, base)?,
-            };
+            let pair = Derived { pointer: location(isa, pointer)?, base: location(isa, base)? };
             if !roots.contains(&pair.base) {
                 bail!("the base of {pointer}, {base}, is not among the roots");
             }
             Ok(pair)
         };
-        let derived = self
-            .derived
-            .iter()
-            .map(pair)
-            .collect::<Result<_>>()
-            .at("derived")?;
-        let unwinds = image.unwind_rule(address).is_some()
-            && self.return_address.is_none()
-            && self.saved.is_empty();
+        let derived = self.derived.iter().map(pair).collect::<Result<_>>().at("derived")?;
+        let unwinds =
+            image.unwind_rule(address).is_some() && self.return_address.is_none() && self.saved.is_empty();
         let frame = match &self.frame {
             Some(frame) => Some(self.rule(isa, frame)?),
             None if unwinds => None,
@@ -110,18 +92,11 @@ impl Record {
                 bail!("`frame` is missing: give the bytes from this frame's sp up to its caller's")
             }
         };
-        Ok(Safepoint {
-            address,
-            frame,
-            roots,
-            derived,
-        })
+        Ok(Safepoint { address, frame, roots, derived })
     }
 
     fn rule(&self, isa: Isa, frame: &Value) -> Result<FrameRule> {
-        let text = frame
-            .as_str()
-            .map_or_else(|| frame.to_string(), str::to_owned);
+        let text = frame.as_str().map_or_else(|| frame.to_string(), str::to_owned);
         let mut rule = FrameRule::fixed(isa, 0);
         rule.caller_sp = match (number::parse(&text), Location::parse(isa, &text)) {
             (Ok(size @ 0..=0x7fff_ffff), _) => (isa.abi().sp, size),
@@ -133,8 +108,7 @@ impl Record {
         }
         for (name, place) in &self.saved {
             let register = register(isa, name).at("saved")?;
-            rule.saved
-                .push((register, Saved::At(location(isa, place).at("saved")?)));
+            rule.saved.push((register, Saved::At(location(isa, place).at("saved")?)));
         }
         Ok(rule)
     }

@@ -27,18 +27,11 @@ pub(super) struct Table {
 
 /// A sequence case has no entry to call, so the keys that describe one would be ignored.
 pub(super) fn refuse_other_keys(document: &serde_json::Value) -> Result<()> {
-    const KEYS: [&str; 8] = [
-        "format", "isa", "sequence", "expect", "asm", "hex", "object", "budget",
-    ];
-    let table = document
-        .as_object()
-        .filter(|keys| keys.contains_key("sequence"));
+    const KEYS: [&str; 8] = ["format", "isa", "sequence", "expect", "asm", "hex", "object", "budget"];
+    let table = document.as_object().filter(|keys| keys.contains_key("sequence"));
     let mut keys = table.into_iter().flat_map(|table| table.keys());
     match keys.find(|key| !KEYS.contains(&key.as_str())) {
-        Some(key) => bail!(
-            "a [sequence] case has no key `{key}`{}",
-            text::suggestion(key, KEYS)
-        ),
+        Some(key) => bail!("a [sequence] case has no key `{key}`{}", text::suggestion(key, KEYS)),
         None => Ok(()),
     }
 }
@@ -81,9 +74,9 @@ impl Table {
         }
         match (&self.decoder, case.has_code()) {
             (Some(name), false) => bail!("sequence.decoder: no `object` or `asm` defines `{name}`"),
-            (None, true) => bail!(
-                "code outside [sequence] is only for a `decoder`; put a sequence's own in the table"
-            ),
+            (None, true) => {
+                bail!("code outside [sequence] is only for a `decoder`; put a sequence's own in the table")
+            }
             _ => Ok(()),
         }
     }
@@ -94,21 +87,10 @@ impl Table {
         self.form.is_none() && keys.into_iter().all(Option::is_none)
     }
 
-    pub fn outcome(
-        &self,
-        case: &Case,
-        isa: Isa,
-        source: &Source,
-        settings: &Settings,
-    ) -> Result<Outcome> {
+    pub fn outcome(&self, case: &Case, isa: Isa, source: &Source, settings: &Settings) -> Result<Outcome> {
         let selection = self.selection(isa)?;
-        let (seed, limits) = (
-            settings
-                .seed
-                .or(self.seed.map(|seed| seed.0 as u64))
-                .unwrap_or(0),
-            case.limits(settings),
-        );
+        let (seed, limits) =
+            (settings.seed.or(self.seed.map(|seed| seed.0 as u64)).unwrap_or(0), case.limits(settings));
         let Some(name) = &self.decoder else {
             return selection.run(&BuiltIn, isa, seed, limits).at("sequence");
         };

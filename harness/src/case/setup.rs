@@ -51,11 +51,7 @@ impl Word {
         match self {
             Word::Signed(value) => Ok(*value as u64),
             Word::Unsigned(value) => Ok(*value),
-            Word::Text(text)
-                if text
-                    .trim()
-                    .starts_with(|c: char| c.is_ascii_digit() || c == '-') =>
-            {
+            Word::Text(text) if text.trim().starts_with(|c: char| c.is_ascii_digit() || c == '-') => {
                 Ok(number::parse(text)? as u64)
             }
             Word::Text(place) => match image.symbols.named(place.trim()) {
@@ -112,11 +108,7 @@ impl Block {
 }
 
 /// Assembles text that may name the image's symbols and the default runtime's imports.
-pub(super) fn assemble_at(
-    image: &mut Image,
-    text: &str,
-    address: u64,
-) -> Result<Assembly, AsmError> {
+pub(super) fn assemble_at(image: &mut Image, text: &str, address: u64) -> Result<Assembly, AsmError> {
     let isa = image.isa;
     let function = image.symbols.function_at(address);
     let base = address | function.map_or(0, |function| function.entry() - function.address);
@@ -130,10 +122,7 @@ pub(super) fn assemble_at(
 
 fn check_size(size: u64) -> Result<u64> {
     if size > MAX_IMAGE_BYTES {
-        bail!(
-            "it is larger than the limit of {} MiB",
-            MAX_IMAGE_BYTES >> 20
-        );
+        bail!("it is larger than the limit of {} MiB", MAX_IMAGE_BYTES >> 20);
     }
     Ok(size)
 }
@@ -159,12 +148,7 @@ fn extend(image: &mut Image, address: u64, size: u64) -> Result<()> {
 }
 
 pub(super) fn name_data(image: &mut Image, name: &str, address: u64) {
-    image.symbols.add(Symbol {
-        name: name.to_owned(),
-        address,
-        size: 0,
-        kind: SymbolKind::Data,
-    });
+    image.symbols.add(Symbol { name: name.to_owned(), address, size: 0, kind: SymbolKind::Data });
 }
 
 /// Adds the data and the pool to the image, and the registers' initial values.
@@ -242,11 +226,7 @@ impl Pool {
         let pointer = address + layout.tag;
         name_data(image, "pool", pointer);
         for &(index, _) in &slots {
-            name_data(
-                image,
-                &format!("pool_{index}"),
-                pointer + layout.offset(index),
-            );
+            name_data(image, &format!("pool_{index}"), pointer + layout.offset(index));
         }
         for (index, word) in slots {
             let bytes = word.bytes(image).at(format_args!("slot {index}"))?;

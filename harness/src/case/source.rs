@@ -31,21 +31,12 @@ pub(crate) enum Origin {
 
 impl Source {
     pub fn file(path: &Path) -> Self {
-        Source {
-            name: path.display().to_string(),
-            origin: Origin::File(path.to_owned()),
-        }
+        Source { name: path.display().to_string(), origin: Origin::File(path.to_owned()) }
     }
 
     /// A case whose paths are relative to the working directory.
     pub fn from_document(name: impl Into<String>, document: Value) -> Self {
-        Source {
-            name: name.into(),
-            origin: Origin::Document {
-                document,
-                folder: PathBuf::new(),
-            },
-        }
+        Source { name: name.into(), origin: Origin::Document { document, folder: PathBuf::new() } }
     }
 
     /// The case's own file, if it has one.
@@ -58,12 +49,8 @@ impl Source {
 
     pub fn document(&self) -> Result<Value> {
         match &self.origin {
-            Origin::File(path) => {
-                document::parse(&path.to_string_lossy(), &input::read_text(path)?)
-            }
-            Origin::BuiltIn(path) => {
-                document::parse(&path.to_string_lossy(), input::text(built_in(path)?)?)
-            }
+            Origin::File(path) => document::parse(&path.to_string_lossy(), &input::read_text(path)?),
+            Origin::BuiltIn(path) => document::parse(&path.to_string_lossy(), input::text(built_in(path)?)?),
             Origin::Document { document, .. } => Ok(document.clone()),
         }
     }

@@ -52,10 +52,7 @@ impl Sweep {
 /// Takes `sweep` out of a case and lists its variants. A case without it has one, with no bindings.
 fn take_variants(document: &mut Value) -> Result<Vec<Bindings>> {
     let mut variants = vec![Bindings::default()];
-    let parameters = match document
-        .as_object_mut()
-        .and_then(|case| case.shift_remove("sweep"))
-    {
+    let parameters = match document.as_object_mut().and_then(|case| case.shift_remove("sweep")) {
         None => Map::new(),
         Some(Value::Object(parameters)) => parameters,
         Some(_) => bail!("sweep: expected a table of parameters"),
@@ -111,19 +108,13 @@ fn values_of(values: Value) -> Result<Vec<Value>> {
 /// How often `value` uses the parameter or a field of it.
 fn mentions(value: &Value, name: &str) -> usize {
     let count = |text: &str| {
-        let after = text
-            .split("${")
-            .skip(1)
-            .filter_map(|rest| rest.strip_prefix(name));
+        let after = text.split("${").skip(1).filter_map(|rest| rest.strip_prefix(name));
         after.filter(|rest| rest.starts_with(['}', '.'])).count()
     };
     match value {
         Value::String(text) => count(text),
         Value::Array(items) => items.iter().map(|item| mentions(item, name)).sum(),
-        Value::Object(table) => table
-            .iter()
-            .map(|(k, v)| count(k) + mentions(v, name))
-            .sum(),
+        Value::Object(table) => table.iter().map(|(k, v)| count(k) + mentions(v, name)).sum(),
         _ => 0,
     }
 }
@@ -150,10 +141,7 @@ impl Bindings {
                 Some(name) => self.get(name)?.clone(),
                 None => self.fill(text)?.into(),
             },
-            Value::Array(items) => items
-                .iter()
-                .map(|item| self.apply(item))
-                .collect::<Result<_>>()?,
+            Value::Array(items) => items.iter().map(|item| self.apply(item)).collect::<Result<_>>()?,
             Value::Object(table) => {
                 let mut filled = Map::new();
                 for (key, value) in table {
@@ -185,15 +173,10 @@ impl Bindings {
 
     /// A parameter, or a field of one. A field that this row lacks is null, which drops its key.
     fn get(&self, path: &str) -> Result<&Value> {
-        let (name, field) = path
-            .split_once('.')
-            .map_or((path, None), |(n, f)| (n, Some(f)));
+        let (name, field) = path.split_once('.').map_or((path, None), |(n, f)| (n, Some(f)));
         let Some((_, value)) = self.0.iter().find(|(known, _)| known == name) else {
             let known = self.0.iter().map(|(known, _)| known.as_str());
-            bail!(
-                "sweep: there is no parameter `{name}`{}",
-                suggestion(name, known)
-            );
+            bail!("sweep: there is no parameter `{name}`{}", suggestion(name, known));
         };
         Ok(field.map_or(value, |field| &value[field]))
     }
@@ -205,9 +188,7 @@ fn sole_reference(text: &str) -> Option<&str> {
 }
 
 fn plain(value: &Value) -> String {
-    value
-        .as_str()
-        .map_or_else(|| value.to_string(), str::to_owned)
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 #[cfg(test)]
@@ -220,8 +201,7 @@ mod tests {
     fn expand(document: Value) -> Result<Vec<(String, Value)>> {
         let sweep = Sweep::of(document)?;
         let each = sweep.documents();
-        each.map(|(label, document)| Ok((label, document?)))
-            .collect()
+        each.map(|(label, document)| Ok((label, document?))).collect()
     }
 
     #[test]
@@ -244,10 +224,7 @@ mod tests {
     #[test]
     fn a_case_without_a_sweep_is_left_alone() {
         let document = json!({ "asm": "${x}" });
-        assert_eq!(
-            expand(document.clone()).unwrap(),
-            [(String::new(), document)]
-        );
+        assert_eq!(expand(document.clone()).unwrap(), [(String::new(), document)]);
     }
 
     #[rstest]

@@ -11,44 +11,24 @@ const CONTEXT: usize = 3;
 
 fn place_in(image: &Image, function: &Symbol, address: u64, instruction: u64) -> CodePlace {
     let source = image.source_line(instruction).map(|line| line.to_string());
-    CodePlace {
-        function: function.name.clone(),
-        offset: address - function.address,
-        source,
-    }
+    CodePlace { function: function.name.clone(), offset: address - function.address, source }
 }
 
 /// The place of the instruction at `address`.
 pub(crate) fn code_place(image: &Image, address: u64) -> Option<CodePlace> {
-    Some(place_in(
-        image,
-        image.symbols.function_at(address)?,
-        address,
-        address,
-    ))
+    Some(place_in(image, image.symbols.function_at(address)?, address, address))
 }
 
 /// The place of a return address, with the source line of its call.
 pub(crate) fn return_place(image: &Image, address: u64) -> Option<CodePlace> {
-    Some(place_in(
-        image,
-        image.symbols.function_returning_to(address)?,
-        address,
-        address.wrapping_sub(1),
-    ))
+    Some(place_in(image, image.symbols.function_returning_to(address)?, address, address.wrapping_sub(1)))
 }
 
 /// `symbol+N` for an address in the image's data.
 pub(crate) fn data_place(image: &Image, address: u64) -> String {
-    let near = |symbol: &&Symbol| {
-        symbol.address <= address && address - symbol.address < symbol.size.max(1 << 16)
-    };
-    match image
-        .symbols
-        .iter()
-        .filter(near)
-        .max_by_key(|symbol| symbol.address)
-    {
+    let near =
+        |symbol: &&Symbol| symbol.address <= address && address - symbol.address < symbol.size.max(1 << 16);
+    match image.symbols.iter().filter(near).max_by_key(|symbol| symbol.address) {
         Some(symbol) if symbol.address == address => symbol.name.clone(),
         Some(symbol) => format!("{}+{}", symbol.name, address - symbol.address),
         None => format!("{address:#x}"),
@@ -63,10 +43,9 @@ pub(crate) fn register(abi: &Abi, reg: Reg) -> String {
 pub(crate) fn location(image: &Image, location: Location) -> String {
     let abi = image.isa.abi();
     match location {
-        Location::Memory { base, offset } if base == image.convention.sp => Location::Memory {
-            base: abi.sp,
-            offset,
-        },
+        Location::Memory { base, offset } if base == image.convention.sp => {
+            Location::Memory { base: abi.sp, offset }
+        }
         other => other,
     }
     .text(abi)
@@ -114,9 +93,7 @@ fn instructions_up_to(guest: &Guest, function: &Symbol, last: u64) -> Vec<Instru
 fn ending_at(guest: &Guest, end: u64) -> Option<Instruction> {
     let end = end & !guest.image.isa.abi().mode_bit;
     let function = guest.image.symbols.function_at(end.checked_sub(1)?)?;
-    instructions_up_to(guest, function, end - 1)
-        .pop()
-        .filter(|instruction| instruction.end() == end)
+    instructions_up_to(guest, function, end - 1).pop().filter(|instruction| instruction.end() == end)
 }
 
 /// The address of the instruction that ends at `end`.
@@ -131,10 +108,7 @@ pub(crate) fn follows_call(guest: &Guest, address: u64) -> bool {
 
 /// The instruction's text, with a name in place of a direct target.
 pub(crate) fn instruction(image: &Image, instruction: &Instruction) -> String {
-    let target = instruction
-        .flow
-        .target()
-        .map(|target| target & !image.isa.abi().mode_bit);
+    let target = instruction.flow.target().map(|target| target & !image.isa.abi().mode_bit);
     match (target, instruction.text.rsplit_once(' ')) {
         (Some(target), Some((rest, _))) => format!("{rest} {}", image.symbols.describe(target)),
         _ => instruction.text.clone(),
@@ -161,21 +135,13 @@ pub(crate) fn listing(guest: &Guest, marks: &[(u64, &str)]) -> Vec<ListingLine> 
             .take(2 * CONTEXT + 1)
             .position(|instruction| Some(instruction.address) == shown_to);
         if joins.is_none() && !lines.is_empty() {
-            lines.push(ListingLine {
-                place: String::new(),
-                instruction: "...".into(),
-                note: String::new(),
-            });
+            lines.push(ListingLine { place: String::new(), instruction: "...".into(), note: String::new() });
         }
         for one in &code[code.len().saturating_sub(joins.unwrap_or(CONTEXT) + 1)..] {
             lines.push(ListingLine {
                 place: format!("{}+{:#x}", function.name, one.address - function.address),
                 instruction: instruction(image, one),
-                note: if one.address == address {
-                    note.to_owned()
-                } else {
-                    String::new()
-                },
+                note: if one.address == address { note.to_owned() } else { String::new() },
             });
             shown_to = Some(one.end());
         }
@@ -186,10 +152,7 @@ pub(crate) fn listing(guest: &Guest, marks: &[(u64, &str)]) -> Vec<ListingLine> 
 /// A finding at the instruction at `pc`, with its disassembly.
 pub(crate) fn finding_at(guest: &Guest, kind: Kind, pc: u64, message: String) -> Finding {
     let place = code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit);
-    Finding {
-        listing: listing(guest, &[(pc, "here")]),
-        ..Finding::new(kind, message).at(place)
-    }
+    Finding { listing: listing(guest, &[(pc, "here")]), ..Finding::new(kind, message).at(place) }
 }
 
 /// The finding for a function, at or before `pc`, that returns with `register` changed.
@@ -198,15 +161,9 @@ pub(crate) fn clobbered_register(guest: &Guest, pc: u64, register: String) -> Fi
         .image
         .symbols
         .function_at(pc)
-        .map_or("a function".into(), |function| {
-            format!("`{}`", function.name)
-        });
-    let finding = finding_at(
-        guest,
-        Kind::ClobberedRegister,
-        pc,
-        format!("{function} returns with {register} changed"),
-    );
+        .map_or("a function".into(), |function| format!("`{}`", function.name));
+    let finding =
+        finding_at(guest, Kind::ClobberedRegister, pc, format!("{function} returns with {register} changed"));
     Finding {
         location: Some(register.clone()),
         ..finding.with_help(format!("restore {register} on every path to a return"))

@@ -27,13 +27,9 @@ impl Completions {
     pub fn execute(self) -> Result<u8> {
         // The generator would offer hidden commands too.
         let all = Cli::command();
-        let shown = all
-            .get_subcommands()
-            .filter(|command| !command.is_hide_set());
+        let shown = all.get_subcommands().filter(|command| !command.is_hide_set());
         let version = env!("CARGO_PKG_VERSION");
-        let mut command = Command::new("jitrig")
-            .version(version)
-            .subcommands(shown.cloned());
+        let mut command = Command::new("jitrig").version(version).subcommands(shown.cloned());
         let mut out = Stdout::default();
         clap_complete::generate(self.shell, &mut command, "jitrig", &mut out.pending);
         out.flush(Format::Text)?;

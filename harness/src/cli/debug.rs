@@ -31,9 +31,7 @@ pub(super) struct Debug {
 impl Debug {
     pub fn execute(self) -> Result<u8> {
         if self.port.is_none() && std::io::stdin().is_terminal() {
-            bail!(
-                "this talks to gdb: start it there with `target remote | jitrig debug …`, or give --port"
-            );
+            bail!("this talks to gdb: start it there with `target remote | jitrig debug …`, or give --port");
         }
         Ok(debug::serve(self.port, || self.which.choose()?.1)?.exit_code())
     }

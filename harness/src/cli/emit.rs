@@ -60,8 +60,7 @@ impl Emit {
         let (source, settings) = (Source::file(&self.case), self.run.settings());
         let mut functions = Vec::new();
         for planned in case::plan(&source, &settings) {
-            let (image, notes) =
-                code_of(&planned, &settings).map_err(|error| source.blame(error))?;
+            let (image, notes) = code_of(&planned, &settings).map_err(|error| source.blame(error))?;
             functions.extend(listing(&planned.name, &image, notes));
         }
         if functions.is_empty() {
@@ -69,17 +68,8 @@ impl Emit {
         }
         let mut out = BufWriter::new(io::stdout().lock());
         let written = match self.format {
-            Format::Text => functions
-                .iter()
-                .try_for_each(|function| function.write(&mut out)),
-            Format::Json => writeln!(
-                out,
-                "{}",
-                serde_json::json!(Document {
-                    format: 1,
-                    functions
-                })
-            ),
+            Format::Text => functions.iter().try_for_each(|function| function.write(&mut out)),
+            Format::Json => writeln!(out, "{}", serde_json::json!(Document { format: 1, functions })),
         };
         match written.and_then(|()| out.flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(output_error(error)),
@@ -103,31 +93,20 @@ fn listing(case: &str, image: &Image, mut notes: Notes) -> Vec<Function> {
     for safepoint in &image.safepoints {
         let name = |location| show::location(image, location);
         let roots = safepoint.roots.iter().map(|&root| name(root));
-        let derived = (safepoint.derived.iter())
-            .map(|pair| format!("{} from {}", name(pair.pointer), name(pair.base)));
+        let derived =
+            (safepoint.derived.iter()).map(|pair| format!("{} from {}", name(pair.pointer), name(pair.base)));
         described.add(
             safepoint.address,
-            format!(
-                "safepoint: [{}]",
-                roots.chain(derived).collect::<Vec<_>>().join(", ")
-            ),
+            format!("safepoint: [{}]", roots.chain(derived).collect::<Vec<_>>().join(", ")),
         );
     }
     for site in &image.patch_sites {
         described.add(
             site.extent.start,
-            format!(
-                "patch site {}: {} bytes",
-                site.id,
-                site.extent.end - site.extent.start
-            ),
+            format!("patch site {}: {} bytes", site.id, site.extent.end - site.extent.start),
         );
     }
-    for label in image
-        .symbols
-        .iter()
-        .filter(|symbol| symbol.kind == SymbolKind::Label)
-    {
+    for label in image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Label) {
         described.add(label.address, format!("{}:", label.name));
     }
     for (address, lines) in std::mem::take(&mut notes.0) {
@@ -141,12 +120,7 @@ fn listing(case: &str, image: &Image, mut notes: Notes) -> Vec<Function> {
         address: symbol.address,
         lines: lines(image, symbol, &mut described),
     };
-    image
-        .symbols
-        .iter()
-        .filter(is_function)
-        .map(function)
-        .collect()
+    image.symbols.iter().filter(is_function).map(function).collect()
 }
 
 fn lines(image: &Image, function: &Symbol, notes: &mut Notes) -> Vec<Line> {
@@ -160,24 +134,17 @@ fn lines(image: &Image, function: &Symbol, notes: &mut Notes) -> Vec<Line> {
     }
     let (mut lines, mut offset) = (Vec::new(), 0);
     while offset < code.len() {
-        let decoded =
-            jitrig_targets::decode(image.isa, &code[offset..], function.entry() + offset as u64);
+        let decoded = jitrig_targets::decode(image.isa, &code[offset..], function.entry() + offset as u64);
         // Data amid code is shown in pieces that keep the next instruction aligned.
         let piece = if image.isa.abi().link.is_some() { 4 } else { 1 };
-        let size = decoded
-            .as_ref()
-            .map_or(piece, |instruction| instruction.len);
+        let size = decoded.as_ref().map_or(piece, |instruction| instruction.len);
         let end = code.len().min(offset + size);
         lines.push(Line {
             offset: offset as u64,
-            notes: notes
-                .0
-                .remove(&(function.address + offset as u64))
-                .unwrap_or_default(),
+            notes: notes.0.remove(&(function.address + offset as u64)).unwrap_or_default(),
             bytes: hex::encode(&code[offset..end]),
-            instruction: decoded.map_or("(data)".to_owned(), |instruction| {
-                show::instruction(image, &instruction)
-            }),
+            instruction: decoded
+                .map_or("(data)".to_owned(), |instruction| show::instruction(image, &instruction)),
         });
         offset = end;
     }
@@ -186,32 +153,12 @@ fn lines(image: &Image, function: &Symbol, notes: &mut Notes) -> Vec<Line> {
 
 impl Function {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let Function {
-            case,
-            isa,
-            name,
-            address,
-            lines,
-        } = self;
-        writeln!(
-            out,
-            "{}",
-            printable(&format!("{name} at {address:#x} ({case}, {isa})"))
-        )?;
+        let Function { case, isa, name, address, lines } = self;
+        writeln!(out, "{}", printable(&format!("{name} at {address:#x} ({case}, {isa})")))?;
         let width = lines.iter().map(|line| line.bytes.len()).max().unwrap_or(0);
-        for Line {
-            offset,
-            notes,
-            bytes,
-            instruction,
-        } in lines
-        {
+        for Line { offset, notes, bytes, instruction } in lines {
             (notes.iter()).try_for_each(|note| writeln!(out, "          ; {}", printable(note)))?;
-            writeln!(
-                out,
-                "  {offset:#6x}  {bytes:width$}  {}",
-                printable(instruction)
-            )?;
+            writeln!(out, "  {offset:#6x}  {bytes:width$}  {}", printable(instruction))?;
         }
         writeln!(out)
     }

@@ -24,14 +24,12 @@ const MAX_SHRUNK: usize = 10;
 
 /// Run random programs on every ISA and both tiers, and compare them with the interpreter
 #[derive(Args)]
-#[command(
-    after_help = "A failure is shrunk and saved in ./fuzz-failures, or where --save says.
+#[command(after_help = "A failure is shrunk and saved in ./fuzz-failures, or where --save says.
 
 Examples:
   jitrig fuzz --count 1000 --seed 7
   jitrig fuzz --count 100000 --shard 3/8 --junit fuzz.xml
-  jitrig fuzz --count 1 --fault drop-root    See what a failure looks like"
-)]
+  jitrig fuzz --count 1 --fault drop-root    See what a failure looks like")]
 pub(super) struct Fuzz {
     /// How many programs
     #[arg(long, value_name = "N")]
@@ -60,16 +58,8 @@ impl Fuzz {
             })
         };
         let mut keeper = Keeper {
-            folder: self
-                .suite
-                .save
-                .as_deref()
-                .unwrap_or(DEFAULT_FOLDER.as_ref()),
-            shrinker: Shrinker {
-                settings,
-                folder: PathBuf::new(),
-                jobs: 1,
-            },
+            folder: self.suite.save.as_deref().unwrap_or(DEFAULT_FOLDER.as_ref()),
+            shrinker: Shrinker { settings, folder: PathBuf::new(), jobs: 1 },
             shrunk: 0,
             last: None,
         };
@@ -94,21 +84,14 @@ impl Fuzz {
             repeat("fault", kind);
             case["jit"]["fault"] = json!({ "kind": kind });
         }
-        let typed = [
-            ("maps", json!(flags.jit.maps)),
-            ("deopt", json!(flags.jit.deopt)),
-        ];
+        let typed = [("maps", json!(flags.jit.maps)), ("deopt", json!(flags.jit.deopt))];
         for (key, value) in typed.into_iter().chain([("tier", tier)]) {
             if !value.is_null() {
                 case["jit"][key] = value;
             }
         }
         let (identity, files) = (format!("{name} {fault}"), Vec::new());
-        Entry::new(
-            Source::from_document(name, case),
-            identity,
-            Replay::Command { words, files },
-        )
+        Entry::new(Source::from_document(name, case), identity, Replay::Command { words, files })
     }
 }
 
@@ -128,9 +111,7 @@ impl Keeper<'_> {
         let kinds = Vec::from_iter(run.outcome.findings.iter().map(|finding| finding.kind));
         let failure = json!([document["program"], kinds]);
         if let Some((_, path)) = self.last.as_ref().filter(|last| last.0 == failure) {
-            run.outcome
-                .notes
-                .push(format!("{path} has this program's first such failure"));
+            run.outcome.notes.push(format!("{path} has this program's first such failure"));
             return Ok(());
         }
         let note = match self.shrunk < MAX_SHRUNK {
@@ -141,11 +122,7 @@ impl Keeper<'_> {
                     (self.shrunk, document) = (self.shrunk + 1, shrunk.document);
                     let lines = shrink::code(&document).map_or(0, |code| code.lines().count());
                     let stop = shrunk.stopped.map(|reason| format!(", then {reason}"));
-                    format!(
-                        "shrunk to {}{}",
-                        count(lines as u64, "line"),
-                        stop.unwrap_or_default()
-                    )
+                    format!("shrunk to {}{}", count(lines as u64, "line"), stop.unwrap_or_default())
                 }
             },
         };

@@ -34,20 +34,13 @@ impl OneRun {
     pub fn choose(&self) -> Result<(Run, Result<Followed>)> {
         let (sources, settings) = (sources(&self.files, &self.call)?, self.run.settings());
         let is_wanted = |planned: &Planned| {
-            planned.isa.is_none()
-                || self
-                    .filter
-                    .as_ref()
-                    .is_none_or(|text| planned.name.contains(text))
+            planned.isa.is_none() || self.filter.as_ref().is_none_or(|text| planned.name.contains(text))
         };
-        let plans = sources
-            .iter()
-            .flat_map(|source| case::plan(source, &settings));
+        let plans = sources.iter().flat_map(|source| case::plan(source, &settings));
         let Some((run, planned)) = follow::choose(plans.filter(is_wanted), &settings) else {
             bail!("no case selected");
         };
-        let followed =
-            (planned.prepare(&settings)).and_then(|case| Followed::of(run.clone(), case));
+        let followed = (planned.prepare(&settings)).and_then(|case| Followed::of(run.clone(), case));
         Ok((run, followed.map_err(|error| planned.source.blame(error))))
     }
 }
@@ -55,8 +48,7 @@ impl OneRun {
 /// With no path, the built-in corpus.
 pub(super) fn sources(paths: &[PathBuf], flags: &CallFlags) -> Result<Vec<Source>> {
     let (call, mut sources, mut loose) = (flags.call(), Vec::new(), Vec::new());
-    let cases =
-        |paths: &[PathBuf]| Vec::from_iter(discover::cases(paths).map(|entry| entry.source));
+    let cases = |paths: &[PathBuf]| Vec::from_iter(discover::cases(paths).map(|entry| entry.source));
     if paths.is_empty() {
         sources = cases(&[]);
     }
@@ -76,18 +68,14 @@ pub(super) fn sources(paths: &[PathBuf], flags: &CallFlags) -> Result<Vec<Source
         // A folder with no case in it holds whole programs.
         if found.is_empty() {
             let files = WalkDir::new(path).sort_by_file_name().into_iter().flatten();
-            let files = files
-                .map(walkdir::DirEntry::into_path)
-                .filter(|file| is_object(file));
+            let files = files.map(walkdir::DirEntry::into_path).filter(|file| is_object(file));
             found.extend(files.flat_map(|file| objects::cases(&[file], &call)));
             has_objects = true;
         }
         sources.extend(found);
     }
-    let describes_call = call.entry != "entry"
-        || !call.args.is_empty()
-        || call.expect.is_some()
-        || call.runtime.is_some();
+    let describes_call =
+        call.entry != "entry" || !call.args.is_empty() || call.expect.is_some() || call.runtime.is_some();
     if describes_call && loose.is_empty() && !has_objects {
         bail!("--entry, --arg, --expect and --runtime go with objects; a case has its own");
     }
@@ -103,14 +91,11 @@ fn is_named(case: &Source, path: &Path) -> bool {
 
 /// Case files are text. An archive starts as text, and every other compiled format has a zero early on.
 fn is_object(path: &Path) -> bool {
-    let is_called_case = (path.extension()).is_some_and(|ending| {
-        ending.eq_ignore_ascii_case("toml") || ending.eq_ignore_ascii_case("json")
-    });
+    let is_called_case = (path.extension())
+        .is_some_and(|ending| ending.eq_ignore_ascii_case("toml") || ending.eq_ignore_ascii_case("json"));
     let mut start = Vec::new();
     !is_called_case
         && path.is_file()
-        && File::open(path)
-            .and_then(|file| file.take(64).read_to_end(&mut start))
-            .is_ok()
+        && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok()
         && (start.starts_with(b"!<") || start.starts_with(b"\x7fELF") || start.contains(&0))
 }

@@ -48,10 +48,7 @@ impl Maps {
         let has_classes = summary.shortest.is_some();
         if self.verify && summary.records == 0 && errors.is_empty() && !has_classes {
             let names = Vec::from_iter(self.files.iter().map(|path| path.display().to_string()));
-            errors.push(Error::new(format_args!(
-                "{}: there are no stack maps to verify",
-                names.join(", ")
-            )));
+            errors.push(Error::new(format_args!("{}: there are no stack maps to verify", names.join(", "))));
         }
         match written.and_then(|()| printer.finish(&summary, &errors)) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -50,19 +50,16 @@ impl Mutate {
         let sources = inputs::sources(&self.files, &self.call)?;
         // Among many cases, those with nothing to mutate are only counted.
         let shows_skips = self.all || sources.len() <= self.files.len();
-        let job = Mutation {
-            settings: self.run.settings(),
-            count: self.count,
-        };
+        let job = Mutation { settings: self.run.settings(), count: self.count };
         let (mut summary, mut runs, mut out) = (Summary::default(), Vec::new(), Stdout::default());
         let mut pool = Pool::new(&job, sources.into_iter(), self.workers.jobs())?;
         for measure in pool.by_ref().map(|finished| finished.output) {
             summary.count(&measure);
             match self.format {
                 Format::Text if measure.is_skipped() && !shows_skips => {}
-                Format::Text => measure
-                    .write(&mut out.pending, job.seed(), self.all)
-                    .map_err(output_error)?,
+                Format::Text => {
+                    measure.write(&mut out.pending, job.seed(), self.all).map_err(output_error)?
+                }
                 Format::Json => runs.push(measure),
             }
             out.flush(self.format)?;
@@ -70,7 +67,8 @@ impl Mutate {
         match self.format {
             Format::Text => summary.write(&mut out.pending),
             Format::Json => {
-                let document = serde_json::json!({ "format": 1, "seed": job.seed(), "summary": summary, "runs": runs });
+                let document =
+                    serde_json::json!({ "format": 1, "seed": job.seed(), "summary": summary, "runs": runs });
                 writeln!(out.pending, "{document:#}")
             }
         }

@@ -26,12 +26,7 @@ const FLUSH_BYTES: usize = 64 << 10;
 #[derive(Args)]
 pub(super) struct OutputFlags {
     /// The form of the report on standard output
-    #[arg(
-        long,
-        default_value = "text",
-        ignore_case = true,
-        help_heading = "Reports"
-    )]
+    #[arg(long, default_value = "text", ignore_case = true, help_heading = "Reports")]
     pub format: Format,
     /// Also write a JUnit XML report
     #[arg(long, value_name = "FILE", help_heading = "Reports")]
@@ -87,16 +82,9 @@ impl<'a> Reporter<'a> {
         let baseline = flags.baseline.as_deref().map(Baseline::read).transpose()?;
         for path in flags.junit.iter().chain(&flags.html) {
             // As in `--junit cases/*.toml`, where the report's own name was forgotten.
-            let is_input = |end| {
-                ["toml", "json", "o", "a", "so"]
-                    .iter()
-                    .any(|&own| end == own)
-            };
+            let is_input = |end| ["toml", "json", "o", "a", "so"].iter().any(|&own| end == own);
             if path.is_file() && path.extension().is_some_and(is_input) {
-                bail!(
-                    "{}: this looks like an input, so no report replaces it",
-                    path.display()
-                );
+                bail!("{}: this looks like an input, so no report replaces it", path.display());
             }
             output::probe(path)?;
         }
@@ -121,8 +109,7 @@ impl<'a> Reporter<'a> {
     pub fn show_progress(&mut self, cases: impl FnOnce() -> usize) {
         let bar = ProgressBar::no_length();
         if !bar.is_hidden() {
-            let style =
-                ProgressStyle::with_template("{elapsed:>4} [{bar:30}] {pos}/{len} {wide_msg}");
+            let style = ProgressStyle::with_template("{elapsed:>4} [{bar:30}] {pos}/{len} {wide_msg}");
             bar.set_style(style.expect("the template is valid").progress_chars("=> "));
             bar.set_length(cases() as u64);
             bar.enable_steady_tick(Duration::from_millis(200));
@@ -189,9 +176,7 @@ impl<'a> Reporter<'a> {
         let out = &mut self.out.pending;
         match self.flags.format {
             Format::Json => json::write_ending(out, &ending),
-            Format::Text => {
-                (self.matrix.write(out)).and_then(|()| text::write_ending(out, &ending))
-            }
+            Format::Text => (self.matrix.write(out)).and_then(|()| text::write_ending(out, &ending)),
         }
         .map_err(output_error)?;
 

@@ -77,10 +77,7 @@ impl Run {
     }
 
     fn bless(&self) -> Result<()> {
-        let job = Bless {
-            settings: self.suite.run.flags.settings(),
-            filter: self.suite.filter(),
-        };
+        let job = Bless { settings: self.suite.run.flags.settings(), filter: self.suite.filter() };
         let sources = discover::cases(&self.paths).map(|entry| entry.source);
         let mut pool = Pool::new(&job, sources, self.suite.jobs())?;
         for finished in pool.by_ref() {
@@ -110,8 +107,8 @@ impl Check {
     }
 
     fn entry(&self, source: Source) -> Result<Entry> {
-        let linked: OneOrMany<String> = serde_json::from_value(source.document()?["object"].take())
-            .map_err(crate::Error::new)?;
+        let linked: OneOrMany<String> =
+            serde_json::from_value(source.document()?["object"].take()).map_err(crate::Error::new)?;
         let replay = Replay::Command {
             words: [vec!["check".into()], self.call.words.clone()].concat(),
             files: linked.iter().map(OsString::from).collect(),

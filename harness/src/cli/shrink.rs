@@ -48,10 +48,7 @@ impl Shrink {
     pub fn execute(self) -> Result<u8> {
         if let Some(path) = &self.output {
             if is_same_file(path, &self.case) {
-                bail!(
-                    "{}: --output names the case itself; choose another file",
-                    path.display()
-                );
+                bail!("{}: --output names the case itself; choose another file", path.display());
             }
             output::probe(path)?;
         }
@@ -84,15 +81,10 @@ impl Shrink {
                 format!("{report:#}\n")
             }
         };
-        std::io::stdout()
-            .write_all(printed.as_bytes())
-            .map_err(output_error)?;
+        std::io::stdout().write_all(printed.as_bytes()).map_err(output_error)?;
         if let (Some(kind), Some(isa)) = (kind, run.isa) {
             let before = count(before as u64, "line");
-            warn(&format!(
-                "{}: {before} reduced to {after}, keeping {kind} on {isa}",
-                run.case
-            ));
+            warn(&format!("{}: {before} reduced to {after}, keeping {kind} on {isa}", run.case));
         }
         match shrunk.stopped {
             Some(reason) => bail!("{reason}, so the case may shrink further"),
@@ -102,10 +94,7 @@ impl Shrink {
 
     /// The first run that fails with a finding, or else the first that has one as expected.
     fn first_with_a_finding(&self, source: &Source) -> Result<(Value, Run)> {
-        let filter = Filter {
-            include: self.filter.clone(),
-            ..Filter::default()
-        };
+        let filter = Filter { include: self.filter.clone(), ..Filter::default() };
         let job = shrink::every_run(self.run.settings(), filter);
         let entry = Entry::new(source.clone(), "", Replay::Run);
         let mut pool = Pool::new(&job, [entry].into_iter(), self.jobs.get())?;
@@ -114,9 +103,7 @@ impl Shrink {
             Ran::Elsewhere => None,
         });
         let best = runs.min_by_key(|run| {
-            let rank = [Status::Fail, Status::Error]
-                .iter()
-                .position(|&s| s == run.status);
+            let rank = [Status::Fail, Status::Error].iter().position(|&s| s == run.status);
             (run.outcome.findings.is_empty(), rank.unwrap_or(2))
         });
         if let Some(reason) = pool.stopped() {
@@ -124,21 +111,14 @@ impl Shrink {
         }
         match best {
             None => bail!("no run is selected"),
-            Some(run) if run.status == Status::Error => {
-                Err(Error::new(run.message.unwrap_or_default()))
-            }
+            Some(run) if run.status == Status::Error => Err(Error::new(run.message.unwrap_or_default())),
             Some(run) if run.outcome.findings.is_empty() => {
                 bail!("it has no finding, so there is nothing to keep while shrinking it")
             }
             Some(run) => {
                 let planned = case::plan(source, &job.settings);
                 let own = planned.iter().find(|planned| planned.name == run.case);
-                Ok((
-                    own.ok_or("it changed while it ran")
-                        .at(&source.name)?
-                        .document()?,
-                    run,
-                ))
+                Ok((own.ok_or("it changed while it ran").at(&source.name)?.document()?, run))
             }
         }
     }
@@ -147,10 +127,7 @@ impl Shrink {
         if !is_same_file(folder_of(path), folder_of(&self.case)) {
             save::gather(folder_of(path), source, document)?;
         }
-        let text = match path
-            .extension()
-            .is_some_and(|end| end.eq_ignore_ascii_case("json"))
-        {
+        let text = match path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) {
             true => format!("{document:#}\n"),
             false => save::to_toml(document)?,
         };
@@ -163,9 +140,7 @@ fn lines(document: &Value) -> usize {
 }
 
 fn folder_of(file: &Path) -> &Path {
-    let parent = file
-        .parent()
-        .filter(|parent| !parent.as_os_str().is_empty());
+    let parent = file.parent().filter(|parent| !parent.as_os_str().is_empty());
     parent.unwrap_or(Path::new("."))
 }
 

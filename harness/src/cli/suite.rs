@@ -70,11 +70,7 @@ impl SuiteFlags {
     }
 
     pub fn filter(&self) -> Filter {
-        Filter {
-            include: self.filter.clone(),
-            exclude: self.skip.clone(),
-            exact: self.exact,
-        }
+        Filter { include: self.filter.clone(), exclude: self.skip.clone(), exact: self.exact }
     }
 
     /// Runs and reports the cases, and gives the exit code. `entries` is called again, to count
@@ -115,9 +111,7 @@ impl SuiteFlags {
             (least, Some(most)) if least == most => most,
             _ => entries().count(),
         });
-        let suite = self
-            .shard
-            .map(|shard| (shard, fingerprint(&job, entries())));
+        let suite = self.shard.map(|shard| (shard, fingerprint(&job, entries())));
         let (mut cases, mut last_case, mut partial) = (0, None, None);
         while partial.is_none() {
             let mut next = pool.next_ready();
@@ -134,12 +128,7 @@ impl SuiteFlags {
                 break;
             };
             cases += u64::from(last_case.replace(finished.number) != Some(finished.number));
-            let Ran::Here {
-                index,
-                mut run,
-                document,
-            } = finished.output
-            else {
+            let Ran::Here { index, mut run, document } = finished.output else {
                 continue;
             };
             run.order = self.shard.map(|_| (finished.number, index));
@@ -155,11 +144,7 @@ impl SuiteFlags {
             }
         }
         drop(pool);
-        let shard = suite.map(|(shard, suite)| ShardOfSuite {
-            shard,
-            suite,
-            cases,
-        });
+        let shard = suite.map(|(shard, suite)| ShardOfSuite { shard, suite, cases });
         reporter.finish(partial, shard)
     }
 
@@ -179,11 +164,7 @@ impl SuiteFlags {
                 Format::Text => writeln!(out.pending, "{isa:<6} {}", one_line(&run.case)),
                 Format::Json => {
                     let listed = json!({ "case": run.case, "isa": run.isa });
-                    write!(
-                        out.pending,
-                        "{}\n{listed}",
-                        std::mem::replace(&mut separator, ",")
-                    )
+                    write!(out.pending, "{}\n{listed}", std::mem::replace(&mut separator, ","))
                 }
             }
             .map_err(output_error)?;

@@ -39,18 +39,16 @@ impl Trace {
         let trace = followed.and_then(|followed| trace::Trace::of(&followed, self.last as usize));
         if let (Err(error), false) = (&trace, run.status == Status::Error) {
             run.message = Some(format!("there is no trace: {error}"));
-            run.status = if run.status == Status::Fail {
-                Status::Fail
-            } else {
-                Status::Error
-            };
+            run.status = if run.status == Status::Fail { Status::Fail } else { Status::Error };
         }
         let (trace, mut summary, mut out) = (trace.ok(), Summary::default(), Stdout::default());
         summary.count(run.status);
         match self.format {
-            Format::Text => (trace.iter().try_for_each(|trace| trace.write(&mut out.pending))).and_then(|()| write_verdict(&mut out.pending, &run)),
+            Format::Text => (trace.iter().try_for_each(|trace| trace.write(&mut out.pending)))
+                .and_then(|()| write_verdict(&mut out.pending, &run)),
             Format::Json => {
-                let document = serde_json::json!({ "format": 1, "summary": summary, "runs": [run], "trace": trace });
+                let document =
+                    serde_json::json!({ "format": 1, "summary": summary, "runs": [run], "trace": trace });
                 writeln!(out.pending, "{document:#}")
             }
         }

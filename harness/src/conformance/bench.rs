@@ -39,10 +39,7 @@ pub(super) fn agree<T: PartialEq + std::fmt::Display>(what: &str, actual: T, wan
     if actual == wanted {
         return Ok(());
     }
-    found(
-        Kind::WrongResult,
-        format!("{what} is {actual}, not {wanted}"),
-    )
+    found(Kind::WrongResult, format!("{what} is {actual}, not {wanted}"))
 }
 
 pub(super) fn agree_hex(what: &str, actual: u64, wanted: u64) -> Tried {
@@ -143,10 +140,7 @@ impl Bench {
     }
 
     pub fn set_slot(&mut self, index: u32, value: u64) {
-        self.set_word(
-            self.guest.pool_pointer + self.roles.pool.offset(index),
-            value,
-        );
+        self.set_word(self.guest.pool_pointer + self.roles.pool.offset(index), value);
     }
 
     /// Runs from `pc` until control leaves the sequence, and gives where it went.
@@ -162,10 +156,7 @@ impl Bench {
             match event {
                 Event::Paused if !has_left => continue,
                 Event::Paused | Event::Import(_) | Event::Returned => {}
-                Event::Fault(Fault::Access {
-                    kind: AccessKind::Fetch,
-                    ..
-                }) => {}
+                Event::Fault(Fault::Access { kind: AccessKind::Fetch, .. }) => {}
                 Event::DeadlinePassed => return Err(Error::new("the time limit ran out").into()),
                 Event::Unreliable => {
                     let cause = format!("the instruction at +{offset:#x} cannot be emulated");
@@ -214,10 +205,7 @@ impl Bench {
     }
 
     /// Checks that a decoder refuses the function's end, where there is only a jump.
-    pub fn expect_refusal<T>(
-        &self,
-        decode: impl FnOnce(&Guest, u64) -> Result<T, Refusal>,
-    ) -> Tried {
+    pub fn expect_refusal<T>(&self, decode: impl FnOnce(&Guest, u64) -> Result<T, Refusal>) -> Tried {
         match decode(&self.guest, self.guest.code.end) {
             Ok(_) => found(
                 Kind::PatternMismatch,

@@ -33,10 +33,7 @@ impl Patcher for Decoder<'_> {
         let mut machine = Machine::new(self.image).map_err(unsupported)?;
         let copy = Segment::new(CODE_PAGES.start, code, Access::READ_ONLY);
         machine.load(&copy).map_err(unsupported)?;
-        machine.limits = Limits {
-            budget: Self::BUDGET,
-            deadline: None,
-        };
+        machine.limits = Limits { budget: Self::BUDGET, deadline: None };
         machine.call(self.entry, &[end, guest.code().start]);
         let event = machine.run();
         let abi = guest.isa().abi();
@@ -45,12 +42,10 @@ impl Patcher for Decoder<'_> {
             // The low half, so that `int` serves as well as `long`.
             Event::Returned => u32::try_from(machine.reg(abi.result) as i32)
                 .map_err(|_| Refusal::Mismatch(format!("`{name}` does not recognise the load"))),
-            Event::Import(_) | Event::Unreliable | Event::SystemCall => Err(Refusal::Unsupported(
-                format!("what `{name}` does at {place}: a decoder must be self-contained"),
-            )),
-            _ => Err(Refusal::Mismatch(format!(
-                "`{name}` faults or never returns, at {place}"
+            Event::Import(_) | Event::Unreliable | Event::SystemCall => Err(Refusal::Unsupported(format!(
+                "what `{name}` does at {place}: a decoder must be self-contained"
             ))),
+            _ => Err(Refusal::Mismatch(format!("`{name}` faults or never returns, at {place}"))),
         }
     }
 }

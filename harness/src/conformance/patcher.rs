@@ -55,12 +55,7 @@ pub trait Patcher {
     }
 
     /// Makes a call go to `target`.
-    fn set_call_target(
-        &self,
-        guest: &mut Guest,
-        return_address: u64,
-        target: u64,
-    ) -> Result<(), Refusal> {
+    fn set_call_target(&self, guest: &mut Guest, return_address: u64, target: u64) -> Result<(), Refusal> {
         lacks("set_call_target")
     }
 
@@ -70,12 +65,7 @@ pub trait Patcher {
     }
 
     /// Makes a call pass `ic_data`.
-    fn set_ic_data(
-        &self,
-        guest: &mut Guest,
-        return_address: u64,
-        ic_data: u64,
-    ) -> Result<(), Refusal> {
+    fn set_ic_data(&self, guest: &mut Guest, return_address: u64, ic_data: u64) -> Result<(), Refusal> {
         lacks("set_ic_data")
     }
 

@@ -56,23 +56,8 @@ impl Selection {
         }
     }
 
-    pub fn run(
-        &self,
-        patcher: &dyn Patcher,
-        isa: Isa,
-        seed: u64,
-        limits: Limits,
-    ) -> Result<Outcome> {
-        let mut sweep = Sweep {
-            selection: self,
-            trials: Trials {
-                patcher,
-                isa,
-                limits,
-            },
-            seed,
-            count: 0,
-        };
+    pub fn run(&self, patcher: &dyn Patcher, isa: Isa, seed: u64, limits: Limits) -> Result<Outcome> {
+        let mut sweep = Sweep { selection: self, trials: Trials { patcher, isa, limits }, seed, count: 0 };
         let mut outcome = Outcome::default();
         match sweep.all() {
             Ok(()) if sweep.count == 0 => bail!("no form of this sequence reaches that pool index"),
@@ -80,9 +65,7 @@ impl Selection {
             Err(Halt::Found(finding)) => outcome.findings.push(*finding),
             Err(Halt::Error(error)) => return Err(error),
         }
-        outcome
-            .details
-            .insert("trials".to_owned(), sweep.count.into());
+        outcome.details.insert("trials".to_owned(), sweep.count.into());
         Ok(outcome)
     }
 }
@@ -117,10 +100,9 @@ impl Sweep<'_> {
             Sequence::PoolLoad => self.pool_loads(),
             Sequence::EdgeCounter => self.edge_counters(),
             Sequence::IcCall => self.calls(|ic_data| CallKind::Ic { ic_data }),
-            Sequence::OptimisedIcCall => self.calls(|ic_data| CallKind::OptimisedIc {
-                function: ic_data + 2,
-                ic_data,
-            }),
+            Sequence::OptimisedIcCall => {
+                self.calls(|ic_data| CallKind::OptimisedIc { function: ic_data + 2, ic_data })
+            }
             Sequence::StaticCall => self.calls(|ic_data| CallKind::UnoptimisedStatic { ic_data }),
             Sequence::OptimisedStaticCall => {
                 self.calls(|descriptor| CallKind::OptimisedStatic { descriptor })
@@ -178,11 +160,7 @@ impl Sweep<'_> {
             (None, None) => emitter.pool_forms(),
         };
         let registers = [roles.result, roles.ic_data, roles.call_target];
-        for (index, register) in self
-            .indices()
-            .into_iter()
-            .zip(registers.into_iter().cycle())
-        {
+        for (index, register) in self.indices().into_iter().zip(registers.into_iter().cycle()) {
             let register = selection.register.unwrap_or(register);
             for &form in forms {
                 let Some(code) = self.code(emitter.pool_load_in(form, register, index))? else {
@@ -192,9 +170,7 @@ impl Sweep<'_> {
                     Some(_) => format!("load of slot {index}"),
                     None => format!("`{form}` load of slot {index}"),
                 };
-                self.trial(&name, &code, |trials| {
-                    trials.pool_load(&code, index, register)
-                })?;
+                self.trial(&name, &code, |trials| trials.pool_load(&code, index, register))?;
             }
         }
         Ok(())
@@ -204,13 +180,9 @@ impl Sweep<'_> {
         for index in self.indices() {
             let counter = match self.selection.wrapping {
                 true => Counter::Wrapping,
-                false => Counter::Saturating {
-                    max_smi_slot: index + 1,
-                },
+                false => Counter::Saturating { max_smi_slot: index + 1 },
             };
-            if let Some(code) =
-                self.code(dart::emitter(self.trials.isa).edge_counter(index, counter))?
-            {
+            if let Some(code) = self.code(dart::emitter(self.trials.isa).edge_counter(index, counter))? {
                 let name = format!("counter in slot {index}");
                 self.trial(&name, &code, |trials| trials.edge_counter(&code, index))?;
             }
@@ -221,13 +193,9 @@ impl Sweep<'_> {
     fn calls(&mut self, kind: fn(u32) -> CallKind) -> Tried {
         let has_ic_data = self.selection.sequence != Sequence::OptimisedStaticCall;
         for index in self.indices() {
-            if let Some(code) =
-                self.code(dart::emitter(self.trials.isa).call(kind(index), index + 1))?
-            {
+            if let Some(code) = self.code(dart::emitter(self.trials.isa).call(kind(index), index + 1))? {
                 let name = format!("call through slots {index} and {}", index + 1);
-                self.trial(&name, &code, |trials| {
-                    trials.call(&code, index, has_ic_data)
-                })?;
+                self.trial(&name, &code, |trials| trials.call(&code, index, has_ic_data))?;
             }
         }
         Ok(())
@@ -235,21 +203,13 @@ impl Sweep<'_> {
 
     fn branches(&mut self) -> Tried {
         let isa = self.trials.isa;
-        let ours = branch::examples(isa)
-            .iter()
-            .map(|&text| Code::Text(text.to_owned()));
-        let kinds = self
-            .selection
-            .code
-            .clone()
-            .map_or_else(|| ours.collect(), |code| vec![code]);
+        let ours = branch::examples(isa).iter().map(|&text| Code::Text(text.to_owned()));
+        let kinds = self.selection.code.clone().map_or_else(|| ours.collect(), |code| vec![code]);
         for code in kinds {
             let code = code.bytes(isa)?;
             for (distance, wanted) in self.distances(&code)? {
                 let name = format!("branch by {distance:+} bytes");
-                self.trial(&name, &code, |trials| {
-                    trials.branch(&code, distance, wanted)
-                })?;
+                self.trial(&name, &code, |trials| trials.branch(&code, distance, wanted))?;
             }
         }
         Ok(())

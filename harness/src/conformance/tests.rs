@@ -50,55 +50,19 @@ impl Patcher for Faulty {
     }
 
     /// Says nothing about a target out of reach.
-    fn retarget(
-        &self,
-        guest: &mut Guest,
-        site: u64,
-        to: u64,
-        _: Option<u64>,
-    ) -> Result<(), Refusal> {
+    fn retarget(&self, guest: &mut Guest, site: u64, to: u64, _: Option<u64>) -> Result<(), Refusal> {
         BuiltIn.retarget(guest, site, to, None).or(Ok(()))
     }
 }
 
 #[rstest]
-#[case(
-    Arm,
-    Sequence::PoolLoad,
-    Kind::WrongResult,
-    "slot 263164: the decoder answers 1020"
-)]
-#[case(
-    X86_64,
-    Sequence::EdgeCounter,
-    Kind::PatternMismatch,
-    "accepts an indirect jump"
-)]
-#[case(
-    Arm64,
-    Sequence::IcCall,
-    Kind::WrongResult,
-    "the address that is called is"
-)]
-#[case(
-    Arm,
-    Sequence::EntryJump,
-    Kind::MissingFlush,
-    "at byte 32 of the function"
-)]
-#[case(
-    Arm64,
-    Sequence::LazyDeopt,
-    Kind::PatchOverrun,
-    "at byte 36 of the function"
-)]
+#[case(Arm, Sequence::PoolLoad, Kind::WrongResult, "slot 263164: the decoder answers 1020")]
+#[case(X86_64, Sequence::EdgeCounter, Kind::PatternMismatch, "accepts an indirect jump")]
+#[case(Arm64, Sequence::IcCall, Kind::WrongResult, "the address that is called is")]
+#[case(Arm, Sequence::EntryJump, Kind::MissingFlush, "at byte 32 of the function")]
+#[case(Arm64, Sequence::LazyDeopt, Kind::PatchOverrun, "at byte 36 of the function")]
 #[case(Arm64, Sequence::Branch, Kind::BranchRange, "by -134217732 bytes")]
-#[case(
-    X86_64,
-    Sequence::Veneer,
-    Kind::WrongResult,
-    "where the branch goes is"
-)]
+#[case(X86_64, Sequence::Veneer, Kind::WrongResult, "where the branch goes is")]
 fn faulty_patcher_is_caught(
     #[case] isa: Isa,
     #[case] sequence: Sequence,

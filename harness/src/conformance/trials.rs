@@ -149,17 +149,9 @@ impl Trials<'_> {
         bench.set_slot(TARGET_SLOT, NEW_TARGET);
         for _ in 0..2 {
             bench.run_through()?;
-            bench.patch(&extents, |guest| {
-                self.patcher.swap_entry(guest, START, buffer)
-            })?;
-            agree_hex(
-                "where the swapped entry leads",
-                bench.run(START)?,
-                NEW_TARGET,
-            )?;
-            bench.patch(&extents, |guest| {
-                self.patcher.swap_entry(guest, START, buffer)
-            })?;
+            bench.patch(&extents, |guest| self.patcher.swap_entry(guest, START, buffer))?;
+            agree_hex("where the swapped entry leads", bench.run(START)?, NEW_TARGET)?;
+            bench.patch(&extents, |guest| self.patcher.swap_entry(guest, START, buffer))?;
             if bench.guest.read(START, code.len())? != code {
                 return found(Kind::WrongResult, "a second swap does not restore the code");
             }
@@ -180,20 +172,14 @@ impl Trials<'_> {
         // The code after the call runs once first, so that stale translations would show.
         bench.run(return_address)?;
         agree_hex("the address that is called", bench.run(START)?, OLD_TARGET)?;
-        bench.patch(from_ref(&site), |guest| {
-            self.patcher.lazy_deopt(guest, return_address, jump)
-        })?;
+        bench.patch(from_ref(&site), |guest| self.patcher.lazy_deopt(guest, return_address, jump))?;
         bench.machine().set_reg(result, OTHER_OBJECT);
         bench.machine().leave_function();
         let resumed = bench.machine().pc();
         agree_hex("where the resumed frame goes", bench.run(resumed)?, jump)?;
         let returns_to = bench.machine().return_address().unwrap_or(0);
         agree_hex("the lazy-deopt call's return address", returns_to, site.end)?;
-        agree_hex(
-            "the suspended call's result",
-            bench.reg(result),
-            OTHER_OBJECT,
-        )
+        agree_hex("the suspended call's result", bench.reg(result), OTHER_OBJECT)
     }
 
     /// `code` is one branch, which is taken if overflow is clear and the result register is 1.
@@ -225,13 +211,11 @@ impl Trials<'_> {
         let result = bench.roles.result;
         bench.machine().set_reg(result, 1);
         match bench.run(START) {
-            Err(Halt::Found(_)) | Ok(_) if wanted == Retargeting::IsRefused => found(
-                Kind::BranchRange,
-                "the patcher accepts a target that is out of reach",
-            ),
+            Err(Halt::Found(_)) | Ok(_) if wanted == Retargeting::IsRefused => {
+                found(Kind::BranchRange, "the patcher accepts a target that is out of reach")
+            }
             Ok(arrived) if arrived == bench.end && changed => {
-                let cause =
-                    "the branch is not taken: test for no overflow, or a result register of 1";
+                let cause = "the branch is not taken: test for no overflow, or a result register of 1";
                 Err(Error::new(cause).into())
             }
             arrived => agree_hex("where the branch goes", arrived?, target),

@@ -59,11 +59,7 @@ impl Link {
             let mut bytes = BufReader::new(input).bytes().map_while(Result::ok);
             bytes.try_for_each(|byte| sender.send(byte))
         });
-        Link {
-            input: receiver,
-            peeked: None,
-            output: BufWriter::new(Box::new(output)),
-        }
+        Link { input: receiver, peeked: None, output: BufWriter::new(Box::new(output)) }
     }
 
     /// Prints on gdb's console while the guest runs, which gdbstub has no call for.

@@ -23,10 +23,7 @@ use session::Session;
 
 /// Serves the run that `choose` gives, on a loopback port or else on the standard streams, until
 /// gdb has left or the run is over.
-pub(crate) fn serve(
-    port: Option<u16>,
-    choose: impl FnOnce() -> Result<Followed>,
-) -> Result<Status> {
+pub(crate) fn serve(port: Option<u16>, choose: impl FnOnce() -> Result<Followed>) -> Result<Status> {
     let prepare = || choose().and_then(|followed| Ok((followed.course()?, followed)));
     let (course, followed) = match port {
         Some(_) => prepare()?,

@@ -7,14 +7,12 @@ use gdbstub::target::ext::base::singlethread::{
     SingleThreadBase, SingleThreadResume, SingleThreadResumeOps, SingleThreadSingleStep,
     SingleThreadSingleStepOps,
 };
-use gdbstub::target::ext::breakpoints::{
-    Breakpoints, BreakpointsOps, SwBreakpoint, SwBreakpointOps,
-};
+use gdbstub::target::ext::breakpoints::{Breakpoints, BreakpointsOps, SwBreakpoint, SwBreakpointOps};
 use gdbstub::target::ext::exec_file::{ExecFile, ExecFileOps};
 use gdbstub::target::ext::host_io::{
-    HostIo, HostIoClose, HostIoCloseOps, HostIoErrno, HostIoError, HostIoFstat, HostIoFstatOps,
-    HostIoOpen, HostIoOpenFlags, HostIoOpenMode, HostIoOpenOps, HostIoOps, HostIoPread,
-    HostIoPreadOps, HostIoResult, HostIoStat,
+    HostIo, HostIoClose, HostIoCloseOps, HostIoErrno, HostIoError, HostIoFstat, HostIoFstatOps, HostIoOpen,
+    HostIoOpenFlags, HostIoOpenMode, HostIoOpenOps, HostIoOps, HostIoPread, HostIoPreadOps, HostIoResult,
+    HostIoStat,
 };
 use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps};
 use gdbstub::target::ext::target_description_xml_override::{
@@ -64,10 +62,7 @@ impl Registers for RegisterBytes {
 
 /// Copies what there is of `length` bytes at `offset`.
 fn copy_part(whole: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
-    let rest = usize::try_from(offset)
-        .ok()
-        .and_then(|offset| whole.get(offset..))
-        .unwrap_or_default();
+    let rest = usize::try_from(offset).ok().and_then(|offset| whole.get(offset..)).unwrap_or_default();
     let count = rest.len().min(length).min(buffer.len());
     buffer[..count].copy_from_slice(&rest[..count]);
     count
@@ -117,9 +112,7 @@ impl SingleThreadBase for Session<'_> {
         registers.pc = self.replay.address();
         for register in &self.description.registers {
             let value = u128::from(self.value(register.holds));
-            registers
-                .bytes
-                .extend(&value.to_le_bytes()[..register.bytes]);
+            registers.bytes.extend(&value.to_le_bytes()[..register.bytes]);
         }
         Ok(())
     }
@@ -191,11 +184,7 @@ impl SwBreakpoint for Session<'_> {
 }
 
 impl MonitorCmd for Session<'_> {
-    fn handle_monitor_cmd(
-        &mut self,
-        command: &[u8],
-        mut out: ConsoleOutput,
-    ) -> Result<(), Infallible> {
+    fn handle_monitor_cmd(&mut self, command: &[u8], mut out: ConsoleOutput) -> Result<(), Infallible> {
         out.write_raw(self.monitor(&String::from_utf8_lossy(command)).as_bytes());
         Ok(())
     }
@@ -211,20 +200,12 @@ impl TargetDescriptionXmlOverride for Session<'_> {
     ) -> TargetResult<usize, Self> {
         let description = &self.description;
         let feature = |name: &str, are_doubles: bool| {
-            let element = |Register {
-                               name, bytes, kind, ..
-                           }: &Register| {
-                format!(
-                    r#"<reg name="{name}" bitsize="{}" type="{kind}"/>"#,
-                    8 * bytes
-                )
+            let element = |Register { name, bytes, kind, .. }: &Register| {
+                format!(r#"<reg name="{name}" bitsize="{}" type="{kind}"/>"#, 8 * bytes)
             };
             let registers = description.registers.iter();
             let own = registers.filter(|one| matches!(one.holds, Holds::Double(_)) == are_doubles);
-            format!(
-                r#"<feature name="{name}">{}</feature>"#,
-                own.map(element).collect::<String>()
-            )
+            format!(r#"<feature name="{name}">{}</feature>"#, own.map(element).collect::<String>())
         };
         let xml = format!(
             "<target><architecture>{}</architecture><osabi>none</osabi>{}{}</target>",
@@ -258,15 +239,8 @@ impl HostIo for Session<'_> {
 }
 
 impl HostIoOpen for Session<'_> {
-    fn open(
-        &mut self,
-        name: &[u8],
-        _: HostIoOpenFlags,
-        _: HostIoOpenMode,
-    ) -> HostIoResult<u32, Self> {
-        (name == SYMBOL_FILE)
-            .then_some(1)
-            .ok_or(HostIoError::Errno(HostIoErrno::ENOENT))
+    fn open(&mut self, name: &[u8], _: HostIoOpenFlags, _: HostIoOpenMode) -> HostIoResult<u32, Self> {
+        (name == SYMBOL_FILE).then_some(1).ok_or(HostIoError::Errno(HostIoErrno::ENOENT))
     }
 }
 
@@ -277,13 +251,7 @@ impl HostIoClose for Session<'_> {
 }
 
 impl HostIoPread for Session<'_> {
-    fn pread(
-        &mut self,
-        _: u32,
-        count: usize,
-        offset: u64,
-        buffer: &mut [u8],
-    ) -> HostIoResult<usize, Self> {
+    fn pread(&mut self, _: u32, count: usize, offset: u64, buffer: &mut [u8]) -> HostIoResult<usize, Self> {
         Ok(copy_part(&self.symbol_file, offset, count, buffer))
     }
 }

@@ -50,21 +50,13 @@ impl<'a> Session<'a> {
             unserved: None,
             told_findings: false,
             told_ending: false,
-            patch_steps_done: if followed.is_patched {
-                followed.patch_steps.len()
-            } else {
-                0
-            },
+            patch_steps_done: if followed.is_patched { followed.patch_steps.len() } else { 0 },
         })
     }
 
     pub fn resume(&mut self, is_stepping: bool) {
         self.is_stepping = is_stepping;
-        let stops = self
-            .breakpoints
-            .iter()
-            .copied()
-            .chain(self.silent_use.map(|used| used.address));
+        let stops = self.breakpoints.iter().copied().chain(self.silent_use.map(|used| used.address));
         // Stop addresses slow the whole run down, so there are none until they are needed.
         if self.replay.guest.machine.stops() > 0 || stops.clone().next().is_some() {
             self.replay.set_stops(stops);
@@ -109,18 +101,13 @@ impl<'a> Session<'a> {
         self.replay.land();
         if !self.replay.is_running() {
             Some(self.ending(event))
-        } else if self
-            .silent_use
-            .take_if(|used| used.is_next(&self.replay))
-            .is_some()
-        {
+        } else if self.silent_use.take_if(|used| used.is_next(&self.replay)).is_some() {
             // gdb passes over a trap that it did not ask for while it steps through a function.
             Some((Reason::Signal(Signal::SIGABRT), self.tell_findings()))
         } else if self.is_stepping {
             Some((Reason::DoneStep, String::new()))
         } else {
-            self.is_at_breakpoint()
-                .then(|| (Reason::SwBreak(()), String::new()))
+            self.is_at_breakpoint().then(|| (Reason::SwBreak(()), String::new()))
         }
     }
 
@@ -138,8 +125,7 @@ impl<'a> Session<'a> {
             Some(Ok(result)) => self.followed.run.outcome.result.as_ref() == Some(result),
             _ => self.followed.finding.is_some(),
         };
-        let has_news =
-            !is_clean || is_as_reported && !self.told_findings && self.followed.finding.is_some();
+        let has_news = !is_clean || is_as_reported && !self.told_findings && self.followed.finding.is_some();
         if std::mem::replace(&mut self.told_ending, true) {
             return (Reason::Exited(1), String::new());
         }
@@ -194,17 +180,13 @@ impl<'a> Session<'a> {
         };
         self.patch_steps_done += 1;
         let is_done = match step {
-            Step::Write(write) => (self.replay.guest.machine)
-                .write_code(write.address, &write.bytes)
-                .is_some(),
+            Step::Write(write) => {
+                (self.replay.guest.machine).write_code(write.address, &write.bytes).is_some()
+            }
             Step::Flush(_) | Step::Barrier => true,
         };
         let text = printable(&step_text(&self.followed.image, step));
-        let remark = if is_done {
-            ""
-        } else {
-            ": that is outside the image"
-        };
+        let remark = if is_done { "" } else { ": that is outside the image" };
         format!("step {}: {text}{remark}\n", self.patch_steps_done)
     }
 }

@@ -38,14 +38,7 @@ impl Writer {
         let place = [(symbol.entry(), self.word), (symbol.size, self.word)];
         let class = [((STB_GLOBAL << 4 | kind).into(), 2), (section.into(), 2)];
         self.put(&[(name as u64, 4)]);
-        self.put(
-            &if self.word == 4 {
-                [place, class]
-            } else {
-                [class, place]
-            }
-            .concat(),
-        );
+        self.put(&if self.word == 4 { [place, class] } else { [class, place] }.concat());
     }
 }
 
@@ -61,44 +54,27 @@ pub(super) fn write(image: &Image) -> Vec<u8> {
     let frames = call_frames::write(image);
     let word = isa.word() as usize;
     let (header_size, section_size, symbol_size) = (40 + 3 * word, 16 + 6 * word, 8 + 2 * word);
-    let mut table = Writer {
-        bytes: vec![0; symbol_size],
-        word,
-    };
+    let mut table = Writer { bytes: vec![0; symbol_size], word };
     let mut strings = SECTION_NAMES.to_vec();
     for symbol in &symbols {
         table.symbol(strings.len(), symbol);
         strings.extend(symbol.name.bytes().chain([0]));
     }
     let span = |is_data: bool| {
-        let some = || {
-            symbols
-                .iter()
-                .filter(|symbol| (symbol.kind == SymbolKind::Data) == is_data)
-        };
+        let some = || symbols.iter().filter(|symbol| (symbol.kind == SymbolKind::Data) == is_data);
         let start = some().map(|symbol| symbol.address).min().unwrap_or(0);
-        let end = some()
-            .map(|symbol| symbol.address.saturating_add(symbol.size.max(1)))
-            .max();
+        let end = some().map(|symbol| symbol.address.saturating_add(symbol.size.max(1))).max();
         (start, end.unwrap_or(0) - start)
     };
 
     let (machine, flags) = gdb::describe(isa).elf;
     let sections = usize::from(STRINGS) + 1;
-    let mut file = Writer {
-        bytes: b"\x7fELF".to_vec(),
-        word,
-    };
+    let mut file = Writer { bytes: b"\x7fELF".to_vec(), word };
     // The class, little-endian, version 1 and padding.
     file.put(&[(word as u64 / 4, 1), (1, 1), (1, 2), (0, 8)]);
     file.put(&[(ET_EXEC.into(), 2), (machine.into(), 2), (1, 4)]);
     // No entry and no program headers.
-    file.put(&[
-        (0, word),
-        (0, word),
-        (header_size as u64, word),
-        (flags.into(), 4),
-    ]);
+    file.put(&[(0, word), (0, word), (header_size as u64, word), (flags.into(), 4)]);
     file.put(&[header_size, 0, 0, section_size, sections, STRINGS.into()].map(|n| (n as u64, 2)));
 
     let table_at = header_size + sections * section_size;
@@ -108,13 +84,7 @@ pub(super) fn write(image: &Image) -> Vec<u8> {
         (1, SHT_NOBITS, SHF_ALLOC | SHF_EXECINSTR, span(false), 0),
         (7, SHT_NOBITS, SHF_ALLOC | SHF_WRITE, span(true), 0),
         (13, SHT_SYMTAB, 0, (0, table.bytes.len() as u64), table_at),
-        (
-            29,
-            SHT_PROGBITS,
-            0,
-            (0, frames.len() as u64),
-            strings_at + strings.len(),
-        ),
+        (29, SHT_PROGBITS, 0, (0, frames.len() as u64), strings_at + strings.len()),
         (21, SHT_STRTAB, 0, (0, strings.len() as u64), strings_at),
     ] {
         file.put(&[(name, 4), (kind.into(), 4), (flags.into(), word)]);

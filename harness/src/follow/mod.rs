@@ -56,10 +56,7 @@ impl SilentUse {
 }
 
 /// The first run that fails; failing that, the first in error, with a finding, or of all.
-pub(crate) fn choose(
-    plans: impl Iterator<Item = Planned>,
-    settings: &Settings,
-) -> Option<(Run, Planned)> {
+pub(crate) fn choose(plans: impl Iterator<Item = Planned>, settings: &Settings) -> Option<(Run, Planned)> {
     let rank = |run: &Run| match run.status {
         Status::Fail => 0,
         Status::Error => 1,
@@ -88,12 +85,9 @@ impl Followed {
         }
         let judge = |image: &Image, expected: Option<&str>| {
             let mut plan = Plan::new(gc, case.limits);
-            let outcome =
-                maps::check_with_plan(image, &|| (case.new_runtime)(), expected, &mut plan);
+            let outcome = maps::check_with_plan(image, &|| (case.new_runtime)(), expected, &mut plan);
             // What cannot be judged can still be followed up to that point.
-            let finding = outcome
-                .ok()
-                .and_then(|found| found.findings.into_iter().next());
+            let finding = outcome.ok().and_then(|found| found.findings.into_iter().next());
             (plan, finding)
         };
         let (mut plan, mut finding) = judge(&image, case.expected.as_deref());
@@ -102,36 +96,21 @@ impl Followed {
             let patch = patch::spelt_out(&image, &prepared.patch, &prepared.source, case.limits)?;
             if let (None, Ok(patched)) = (&finding, patch.applied_to(&image)) {
                 let after = judge(&patched, prepared.patched.as_deref());
-                let is_reported =
-                    |own: &Finding| run.outcome.findings.iter().any(|f| f.kind == own.kind);
+                let is_reported = |own: &Finding| run.outcome.findings.iter().any(|f| f.kind == own.kind);
                 if after.1.as_ref().is_some_and(is_reported) {
                     (image, (plan, finding), is_patched) = (patched, after, true);
                 }
             }
-            let mut scheduled = run
-                .outcome
-                .findings
-                .iter()
-                .filter(|one| !one.schedule.is_empty());
+            let mut scheduled = run.outcome.findings.iter().filter(|one| !one.schedule.is_empty());
             finding = finding.or(scheduled.next().cloned());
             patch_steps = patch.steps;
         }
-        Ok(Followed {
-            run,
-            case,
-            image,
-            plan,
-            finding,
-            patch_steps,
-            is_patched,
-        })
+        Ok(Followed { run, case, image, plan, finding, patch_steps, is_patched })
     }
 
     /// The schedule of the patch that the run keeps to, if any.
     pub fn schedule(&self) -> &[Landing] {
-        self.finding
-            .as_ref()
-            .map_or(&[], |finding| &finding.schedule)
+        self.finding.as_ref().map_or(&[], |finding| &finding.schedule)
     }
 
     pub fn replay(&self, observer: Option<Observer>) -> Result<Replay<'_>> {
@@ -155,10 +134,7 @@ impl Followed {
         }
         replay.check_clock()?;
         let image = replay.guest.image.clone().into_owned();
-        let used_at = self
-            .finding
-            .as_ref()
-            .and_then(|finding| finding.used_at.as_ref());
+        let used_at = self.finding.as_ref().and_then(|finding| finding.used_at.as_ref());
         let silent_use = used_at
             .and_then(|place| Some(image.symbols.named(&place.function)?.address + place.offset))
             .filter(|&address| address != replay.address())

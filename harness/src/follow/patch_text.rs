@@ -43,8 +43,7 @@ fn instructions(image: &Image, address: u64, bytes: &[u8]) -> Option<Vec<String>
     let function = image.symbols.function_at(address)?;
     // A word that points into the image is far likelier to be an address than to be code.
     let is_word = bytes.len() as u64 == image.isa.word();
-    if is_word && (little_endian(bytes) < SMALL || image.segment_at(little_endian(bytes)).is_some())
-    {
+    if is_word && (little_endian(bytes) < SMALL || image.segment_at(little_endian(bytes)).is_some()) {
         return None;
     }
     let end = address + bytes.len() as u64;
@@ -53,9 +52,6 @@ fn instructions(image: &Image, address: u64, bytes: &[u8]) -> Option<Vec<String>
         return None;
     }
     let mode = function.entry() - function.address;
-    let text =
-        |one: Instruction| (one.flow != Flow::Undefined).then(|| show::instruction(image, &one));
-    disassemble(image.isa, bytes, address | mode)
-        .map(text)
-        .collect()
+    let text = |one: Instruction| (one.flow != Flow::Undefined).then(|| show::instruction(image, &one));
+    disassemble(image.isa, bytes, address | mode).map(text).collect()
 }

@@ -64,9 +64,7 @@ impl<'a> Replay<'a> {
     pub fn set_stops(&mut self, addresses: impl IntoIterator<Item = u64>) {
         let mode_bit = self.guest.image.isa.abi().mode_bit;
         let landings = self.schedule.iter().map(|landing| landing.pc & !mode_bit);
-        self.guest
-            .machine
-            .set_stop_addresses(landings.chain(addresses));
+        self.guest.machine.set_stop_addresses(landings.chain(addresses));
     }
 
     /// Writes what the next instruction is to see. Gives whether the schedule has to do with it.

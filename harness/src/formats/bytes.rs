@@ -16,10 +16,7 @@ pub(crate) type Decoded<T> = Result<T, Malformed>;
 
 impl Malformed {
     pub fn at(offset: usize, cause: impl fmt::Display) -> Self {
-        Malformed {
-            offset,
-            cause: cause.to_string(),
-        }
+        Malformed { offset, cause: cause.to_string() }
     }
 }
 
@@ -40,18 +37,11 @@ pub(crate) struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// A little-endian reader.
     pub fn new(bytes: &'a [u8]) -> Self {
-        Reader {
-            rest: bytes,
-            offset: 0,
-            big_endian: false,
-        }
+        Reader { rest: bytes, offset: 0, big_endian: false }
     }
 
     pub fn big_endian(bytes: &'a [u8]) -> Self {
-        Reader {
-            big_endian: true,
-            ..Reader::new(bytes)
-        }
+        Reader { big_endian: true, ..Reader::new(bytes) }
     }
 
     /// Counted from the start of the outermost reader.
@@ -84,22 +74,14 @@ impl<'a> Reader<'a> {
 
     /// A reader of the next `size` bytes alone, which goes on counting offsets as this one does.
     pub fn part(&mut self, size: usize, what: &str) -> Decoded<Reader<'a>> {
-        Ok(Reader {
-            offset: self.offset,
-            big_endian: self.big_endian,
-            rest: self.bytes(size, what)?,
-        })
+        Ok(Reader { offset: self.offset, big_endian: self.big_endian, rest: self.bytes(size, what)? })
     }
 
     /// An unsigned integer of 0 to 8 bytes.
     pub fn uint(&mut self, size: usize, what: &str) -> Decoded<u64> {
         let bytes = self.bytes(size, what)?.iter();
         let append = |value: u64, byte: &u8| value << 8 | u64::from(*byte);
-        Ok(if self.big_endian {
-            bytes.fold(0, append)
-        } else {
-            bytes.rfold(0, append)
-        })
+        Ok(if self.big_endian { bytes.fold(0, append) } else { bytes.rfold(0, append) })
     }
 
     pub fn u8(&mut self, what: &str) -> Decoded<u8> {
@@ -155,10 +137,9 @@ impl<'a> Reader<'a> {
     pub fn finish(&self, what: &str) -> Decoded<()> {
         match self.rest.len() as u64 {
             0 => Ok(()),
-            left => Err(self.error(format_args!(
-                "{} left over after {what}",
-                crate::text::count(left, "byte")
-            ))),
+            left => {
+                Err(self.error(format_args!("{} left over after {what}", crate::text::count(left, "byte"))))
+            }
         }
     }
 }

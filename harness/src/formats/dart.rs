@@ -31,18 +31,14 @@ impl Stackmap {
     }
 
     fn bits(&self) -> impl Iterator<Item = bool> {
-        self.spill_slots
-            .iter()
-            .chain(&self.saved_registers)
-            .copied()
+        self.spill_slots.iter().chain(&self.saved_registers).copied()
     }
 }
 
 /// The bits as Dart prints them, bit 0 first.
 impl std::fmt::Display for Stackmap {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.bits()
-            .try_for_each(|bit| write!(f, "{}", u8::from(bit)))
+        self.bits().try_for_each(|bit| write!(f, "{}", u8::from(bit)))
     }
 }
 
@@ -105,11 +101,7 @@ mod tests {
     use crate::formats::testing::{assert_refuses_truncations, hex, seeded};
 
     fn example() -> Stackmap {
-        Stackmap {
-            pc_offset: 0x56,
-            spill_slots: vec![true, false, true],
-            saved_registers: vec![true, true],
-        }
+        Stackmap { pc_offset: 0x56, spill_slots: vec![true, false, true], saved_registers: vec![true, true] }
     }
 
     #[test]

@@ -42,13 +42,7 @@ impl fmt::Display for SourceLine<'_> {
 
 impl LineTable {
     pub fn new(program: Vec<u8>, strings: Vec<u8>, word: u8, bias: u64) -> Self {
-        LineTable {
-            program,
-            strings,
-            word,
-            bias,
-            decoded: OnceLock::new(),
-        }
+        LineTable { program, strings, word, bias, decoded: OnceLock::new() }
     }
 
     pub fn at(&self, address: u64) -> Option<SourceLine<'_>> {
@@ -56,10 +50,7 @@ impl LineTable {
         let address = address.wrapping_sub(self.bias);
         let after = (decoded.rows).partition_point(|(code, ..)| code.start <= address);
         let (code, file, line) = decoded.rows[..after].last()?;
-        code.contains(&address).then(|| SourceLine {
-            file: &decoded.files[*file],
-            line: *line,
-        })
+        code.contains(&address).then(|| SourceLine { file: &decoded.files[*file], line: *line })
     }
 
     /// Lines only adorn a finding, so a malformed unit just ends the table.
@@ -84,8 +75,8 @@ impl LineTable {
         let first_file = decoded.files.len();
         for file in header.file_names() {
             let name = self.string(file.path_name());
-            let directory = (file.directory(header))
-                .filter(|_| file.directory_index() != 0 && !name.starts_with('/'));
+            let directory =
+                (file.directory(header)).filter(|_| file.directory_index() != 0 && !name.starts_with('/'));
             decoded.files.push(match directory {
                 Some(directory) => format!("{}/{name}", self.string(directory)),
                 None => name,

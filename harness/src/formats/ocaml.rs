@@ -39,10 +39,7 @@ impl Descriptor {
 /// Each module's name, as in `camlNAME__frametable`, with that symbol.
 pub(crate) fn tables(image: &Image) -> impl Iterator<Item = (&str, &Symbol)> {
     image.symbols.iter().filter_map(|symbol| {
-        let module = symbol
-            .name
-            .strip_prefix("caml")?
-            .strip_suffix("__frametable")?;
+        let module = symbol.name.strip_prefix("caml")?.strip_suffix("__frametable")?;
         (symbol.kind != SymbolKind::Import).then_some((module, symbol))
     })
 }
@@ -87,17 +84,9 @@ fn descriptor(reader: &mut Reader, isa: Isa) -> Decoded<Option<Descriptor>> {
     }
     if size_and_flags & HAS_DEBUG_INFO != 0 {
         reader.align(4)?;
-        reader.bytes(
-            4 * allocations.as_ref().map_or(1, Vec::len),
-            "debug information",
-        )?;
+        reader.bytes(4 * allocations.as_ref().map_or(1, Vec::len), "debug information")?;
     }
-    Ok(Some(Descriptor {
-        return_address,
-        frame_size,
-        roots,
-        allocations,
-    }))
+    Ok(Some(Descriptor { return_address, frame_size, roots, allocations }))
 }
 
 fn root(reader: &mut Reader, isa: Isa, frame_size: u16) -> Decoded<Location> {
@@ -105,20 +94,13 @@ fn root(reader: &mut Reader, isa: Isa, frame_size: u16) -> Decoded<Location> {
     let entry = reader.u16("a root")?;
     if entry & 1 == 0 {
         // LLVM lets a negative offset wrap. Outside the frame, that is the likelier reading.
-        let offset = if entry < frame_size {
-            entry.into()
-        } else {
-            (entry as i16).into()
-        };
+        let offset = if entry < frame_size { entry.into() } else { (entry as i16).into() };
         let base = isa.abi().sp;
         return Ok(Location::Memory { base, offset });
     }
     match isa.ocaml().numbered.get(usize::from(entry >> 1)) {
         Some(&register) => Ok(Location::Register(register)),
-        None => Err(Malformed::at(
-            start,
-            format_args!("OCaml has no register {} on {isa}", entry >> 1),
-        )),
+        None => Err(Malformed::at(start, format_args!("OCaml has no register {} on {isa}", entry >> 1))),
     }
 }
 
@@ -156,10 +138,7 @@ mod tests {
                 out.extend(sizes.iter().map(|size| (size - 2) as u8));
             }
             if debug_info {
-                out.resize(
-                    out.len().next_multiple_of(4) + 4 * allocations.map_or(1, Vec::len),
-                    0,
-                );
+                out.resize(out.len().next_multiple_of(4) + 4 * allocations.map_or(1, Vec::len), 0);
             }
         }
         out
@@ -183,10 +162,7 @@ mod tests {
     #[test]
     fn an_unknown_register_is_refused() {
         let error = decode(&hex("01000000 00100000 0800 0100 1300"), Isa::Arm).unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            "at byte 0xc: OCaml has no register 9 on arm"
-        );
+        assert_eq!(error.to_string(), "at byte 0xc: OCaml has no register 9 on arm");
     }
 
     proptest! {

@@ -13,9 +13,7 @@ impl Image {
     pub fn code_of(&self, function: &Symbol) -> &[u8] {
         let rest = self.bytes_from(function.address).unwrap_or_default();
         let next = self.symbols.function_after(function.address);
-        let size = next.map_or(function.size, |next| {
-            function.size.min(next - function.address)
-        });
+        let size = next.map_or(function.size, |next| function.size.min(next - function.address));
         &rest[..rest.len().min(size as usize)]
     }
 

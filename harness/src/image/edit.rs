@@ -11,10 +11,7 @@ impl Image {
         };
         match size.saturating_sub(segment.range().end - address) {
             0 => Ok(()),
-            past => bail!(
-                "{size} bytes at {} end {past} outside the image",
-                self.symbols.describe(address)
-            ),
+            past => bail!("{size} bytes at {} end {past} outside the image", self.symbols.describe(address)),
         }
     }
 

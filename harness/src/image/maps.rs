@@ -77,10 +77,7 @@ pub(crate) enum MissingRecord {
 }
 
 impl MapRules {
-    pub const STRICT: MapRules = MapRules {
-        missing_record: MissingRecord::Fault,
-        forbids_duplicates: true,
-    };
+    pub const STRICT: MapRules = MapRules { missing_record: MissingRecord::Fault, forbids_duplicates: true };
 }
 
 impl FrameRule {
@@ -99,10 +96,7 @@ impl Location {
     pub fn parse(isa: Isa, text: &str) -> Result<Self> {
         let (name, offset) = text.split_at(text.find(['+', '-']).unwrap_or(text.len()));
         let Some(base) = isa.abi().register(name.trim()) else {
-            bail!(
-                "`{}` is no general register of {isa}; a location is REG, REG+N or REG-N",
-                name.trim()
-            );
+            bail!("`{}` is no general register of {isa}; a location is REG, REG+N or REG-N", name.trim());
         };
         if offset.is_empty() {
             return Ok(Location::Register(base));

@@ -13,9 +13,7 @@ use jitrig_targets::{Isa, Reg, RegSet};
 
 use crate::error::{Context, Result, bail};
 use crate::formats::dwarf_lines::LineTable;
-pub(crate) use maps::{
-    Derived, FrameRule, Location, MapRules, MissingRecord, Safepoint, Saved, UnwindRow,
-};
+pub(crate) use maps::{Derived, FrameRule, Location, MapRules, MissingRecord, Safepoint, Saved, UnwindRow};
 pub(crate) use symbols::{Symbol, SymbolKind, Symbols};
 
 /// Code and data at their final addresses, with all that is claimed about them.
@@ -68,23 +66,11 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    pub const READ_ONLY: Access = Access {
-        write: false,
-        execute: false,
-    };
-    pub const DATA: Access = Access {
-        write: true,
-        execute: false,
-    };
-    pub const CODE: Access = Access {
-        write: false,
-        execute: true,
-    };
+    pub const READ_ONLY: Access = Access { write: false, execute: false };
+    pub const DATA: Access = Access { write: true, execute: false };
+    pub const CODE: Access = Access { write: false, execute: true };
     /// A JIT's buffer, where data may stand amid the code.
-    pub const WRITABLE_CODE: Access = Access {
-        write: true,
-        execute: true,
-    };
+    pub const WRITABLE_CODE: Access = Access { write: true, execute: true };
 }
 
 /// How the image's functions treat registers.
@@ -106,12 +92,7 @@ pub(crate) struct PatchSite {
 
 impl Segment {
     pub fn new(address: u64, bytes: Vec<u8>, access: Access) -> Self {
-        Segment {
-            address,
-            size: bytes.len() as u64,
-            bytes,
-            access,
-        }
+        Segment { address, size: bytes.len() as u64, bytes, access }
     }
 
     pub fn range(&self) -> Range<u64> {
@@ -150,11 +131,7 @@ impl Image {
 
     /// The address at which `name` is called, adding the import if it is new.
     pub fn import(&mut self, name: &str) -> Result<u64> {
-        if let Some(known) = self
-            .symbols
-            .named(name)
-            .filter(|s| s.kind == SymbolKind::Import)
-        {
+        if let Some(known) = self.symbols.named(name).filter(|s| s.kind == SymbolKind::Import) {
             return Ok(known.address);
         }
         if self.imports.len() == layout::MAX_IMPORTS {
@@ -173,13 +150,9 @@ impl Image {
 
     /// Makes calls to `name`, if the image defines it, go to the runtime instead.
     pub fn override_function(&mut self, name: &str) {
-        let defined = self
-            .symbols
-            .named(name)
-            .filter(|symbol| matches!(symbol.kind, SymbolKind::Function { .. }));
-        if let Some(function) =
-            defined.filter(|_| !self.imports.iter().any(|import| import == name))
-        {
+        let defined =
+            self.symbols.named(name).filter(|symbol| matches!(symbol.kind, SymbolKind::Function { .. }));
+        if let Some(function) = defined.filter(|_| !self.imports.iter().any(|import| import == name)) {
             self.overrides.push((function.address, self.imports.len()));
             self.imports.push(name.to_owned());
         }
@@ -188,10 +161,7 @@ impl Image {
     /// The address to call for the entry `name`.
     pub fn entry_point(&self, name: &str) -> Result<u64> {
         let symbol = self.symbols.require(name).at("the entry")?;
-        if !self
-            .segment_at(symbol.address)
-            .is_some_and(|segment| segment.access.execute)
-        {
+        if !self.segment_at(symbol.address).is_some_and(|segment| segment.access.execute) {
             bail!("the entry `{name}` is not code that is defined here");
         }
         Ok(symbol.entry())
@@ -209,14 +179,11 @@ impl Image {
     /// The first page boundary past every segment, where more can be loaded.
     pub fn free_address(&self) -> u64 {
         let ends = self.segments.iter().map(|segment| segment.range().end);
-        ends.fold(layout::IMAGE_START, u64::max)
-            .next_multiple_of(layout::PAGE)
+        ends.fold(layout::IMAGE_START, u64::max).next_multiple_of(layout::PAGE)
     }
 
     pub fn segment_at(&self, address: u64) -> Option<&Segment> {
-        self.segments
-            .iter()
-            .find(|segment| segment.range().contains(&address))
+        self.segments.iter().find(|segment| segment.range().contains(&address))
     }
 
     /// The initial bytes from `address` to the end of its segment's stored bytes.
@@ -229,9 +196,7 @@ impl Image {
     pub fn unwind_rule(&self, return_address: u64) -> Option<&FrameRule> {
         // A call that never returns can be its function's last instruction.
         let call = return_address.wrapping_sub(1);
-        let row = self
-            .unwind
-            .get(self.unwind.partition_point(|row| row.code.end <= call))?;
+        let row = self.unwind.get(self.unwind.partition_point(|row| row.code.end <= call))?;
         row.code.contains(&call).then_some(&row.rule)
     }
 }

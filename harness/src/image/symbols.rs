@@ -50,10 +50,7 @@ impl Symbols {
     pub fn add(&mut self, symbol: Symbol) {
         let index = self.all.len();
         self.by_name.entry(symbol.name.clone()).or_insert(index);
-        if matches!(
-            symbol.kind,
-            SymbolKind::Function { .. } | SymbolKind::Import
-        ) {
+        if matches!(symbol.kind, SymbolKind::Function { .. } | SymbolKind::Import) {
             self.functions.entry(symbol.address).or_insert(index);
         }
         self.all.push(symbol);
@@ -73,10 +70,7 @@ impl Symbols {
             Some(symbol) => Ok(symbol),
             None => {
                 let known = self.iter().map(|symbol| symbol.name.as_str());
-                bail!(
-                    "there is no label or symbol `{name}`{}",
-                    text::suggestion(name, known)
-                )
+                bail!("there is no label or symbol `{name}`{}", text::suggestion(name, known))
             }
         }
     }
@@ -84,19 +78,10 @@ impl Symbols {
     /// The address of `label`, `label+N` or `label-N`.
     pub fn place(&self, place: &str) -> Result<u64> {
         let place = place.trim();
-        let split = place
-            .rfind(['+', '-'])
-            .filter(|_| self.named(place).is_none());
+        let split = place.rfind(['+', '-']).filter(|_| self.named(place).is_none());
         let (name, offset) = place.split_at(split.unwrap_or(place.len()));
-        let offset = if offset.is_empty() {
-            0
-        } else {
-            number::parse(&offset.replace(' ', ""))?
-        };
-        Ok(self
-            .require(name.trim())?
-            .address
-            .wrapping_add_signed(offset))
+        let offset = if offset.is_empty() { 0 } else { number::parse(&offset.replace(' ', ""))? };
+        Ok(self.require(name.trim())?.address.wrapping_add_signed(offset))
     }
 
     /// The function or import that holds the byte at `address`.
@@ -113,8 +98,7 @@ impl Symbols {
 
     /// The function whose call returns to `address`, which may be just past its end.
     pub fn function_returning_to(&self, address: u64) -> Option<&Symbol> {
-        self.function_at(address.wrapping_sub(1))
-            .or_else(|| self.function_at(address))
+        self.function_at(address.wrapping_sub(1)).or_else(|| self.function_at(address))
     }
 
     /// `function+0xN`, or the bare address outside every function.

@@ -6,9 +6,7 @@ use jitrig_targets::masm::{Condition, Label, Logic, Macro, Operand};
 
 use super::bytecode::types::{self, TypedFrames};
 use super::bytecode::{BitSet, Function, FunctionId, Op, Pc, SiteId};
-use super::code::{
-    Builder, Code, Compiler, Descriptor, FrameMap, Home, Purpose, is_inline_on_smis,
-};
+use super::code::{Builder, Code, Compiler, Descriptor, FrameMap, Home, Purpose, is_inline_on_smis};
 use super::faults::FaultKind;
 use super::metadata::function::USAGE;
 use super::objects::{FALSE, FIRST_FIELD, NULL, TRUE, thread};
@@ -33,16 +31,8 @@ struct Baseline<'c, 'a, 'g> {
 pub(crate) fn compile(compiler: &mut Compiler, id: FunctionId) -> Result<Code, Halt> {
     let unit = compiler.unit;
     let function = &unit.program.functions[id];
-    let counter_arrays = compiler
-        .metadata
-        .new_counters(&mut compiler.space, id, function.edges)?;
-    let mut asm = Builder::new(
-        compiler,
-        id,
-        function.full_name.clone(),
-        function.locals,
-        Vec::new(),
-    );
+    let counter_arrays = compiler.metadata.new_counters(&mut compiler.space, id, function.edges)?;
+    let mut asm = Builder::new(compiler, id, function.full_name.clone(), function.locals, Vec::new());
     let value = asm.roles.result;
     for local in 0..function.parameters {
         let (from, to) = (asm.parameter(local, function.parameters), asm.slot(local));
@@ -71,22 +61,12 @@ pub(crate) fn compile(compiler: &mut Compiler, id: FunctionId) -> Result<Code, H
     for (label, pc) in std::mem::take(&mut baseline.slow_paths) {
         baseline.asm.bind(label);
         baseline.in_runtime(pc);
-        baseline
-            .asm
-            .emit([Macro::Jump(baseline.operations[pc + 1])]);
+        baseline.asm.emit([Macro::Jump(baseline.operations[pc + 1])]);
     }
     let typed = has_types.then(|| baseline.typed_frames());
     let (mut code, assembled) = baseline.asm.finish(function.locals)?;
-    code.operations = baseline
-        .operations
-        .iter()
-        .map(|&at| assembled.address(at))
-        .collect();
-    code.counters = baseline
-        .counter_ends
-        .iter()
-        .map(|&at| assembled.address(at))
-        .collect();
+    code.operations = baseline.operations.iter().map(|&at| assembled.address(at)).collect();
+    code.counters = baseline.counter_ends.iter().map(|&at| assembled.address(at)).collect();
     if let Some(typed) = typed {
         let bytes = jvm::encode(&typed.frames, &typed.initial);
         let frames = jvm::decode(&bytes, &typed.initial).at(&function.full_name)?;
@@ -118,19 +98,9 @@ impl Baseline<'_, '_, '_> {
         let depth = self.function.depths[pc];
         let words = self.function.locals + depth;
         let locals = self.live[pc].iter().map(|local| words - 1 - local);
-        let map = FrameMap {
-            roots: (0..depth).chain(locals).map(Home::Stack).collect(),
-            ..FrameMap::default()
-        };
-        self.asm.returns_here(
-            Descriptor {
-                purpose,
-                function: self.id,
-                pc,
-                words,
-            },
-            map,
-        );
+        let map =
+            FrameMap { roots: (0..depth).chain(locals).map(Home::Stack).collect(), ..FrameMap::default() };
+        self.asm.returns_here(Descriptor { purpose, function: self.id, pc, words }, map);
     }
 
     /// Replaces the operation's operands by the result register, if it has a result.
@@ -165,10 +135,7 @@ impl Baseline<'_, '_, '_> {
             Op::Poll => self.poll(pc)?,
             Op::Count(edge) => self.count(edge)?,
             Op::Constant(value) => {
-                let (word, program) = (
-                    asm.compiler.space.constant(value)?,
-                    &asm.compiler.unit.program,
-                );
+                let (word, program) = (asm.compiler.space.constant(value)?, &asm.compiler.unit.program);
                 asm.load_constant(a, word, || match value {
                     Value::Object(string) => format!("{:?}", program.strings[string as usize]),
                     _ => format!("{value:?}"),
@@ -200,11 +167,7 @@ impl Baseline<'_, '_, '_> {
             Op::Binary(operator) if is_inline_on_smis(operator) => {
                 let slow = self.slow_path(pc);
                 let both = [Macro::Move(c, a), Macro::Logic(Logic::Or, c, b)];
-                self.asm.emit(
-                    [Macro::Load(a, second), Macro::Load(b, top)]
-                        .into_iter()
-                        .chain(both),
-                );
+                self.asm.emit([Macro::Load(a, second), Macro::Load(b, top)].into_iter().chain(both));
                 self.asm.branch_on_smi(c, false, slow);
                 self.asm.smi_operation(operator, b, slow);
                 self.replace_operands(pc);
@@ -243,19 +206,11 @@ impl Baseline<'_, '_, '_> {
         let asm = &mut self.asm;
         if let Some(threshold) = asm.compiler.unit.threshold {
             let [function, usage, _] = asm.temporaries;
-            let object = asm
-                .compiler
-                .metadata
-                .function(&mut asm.compiler.space, self.id)?;
+            let object = asm.compiler.metadata.function(&mut asm.compiler.space, self.id)?;
             asm.load_constant(function, object, || "this function".to_owned())?;
             let counter = asm.field(function, USAGE);
             asm.add_to(counter, 1, usage);
-            let is_hot = Macro::Branch(
-                Condition::Greater,
-                usage,
-                Operand::Constant(threshold.into()),
-                slow,
-            );
+            let is_hot = Macro::Branch(Condition::Greater, usage, Operand::Constant(threshold.into()), slow);
             asm.emit((pc == Function::ENTRY_POLL).then_some(is_hot));
         }
         asm.branch_if_poll_is_due(slow);
@@ -269,17 +224,13 @@ impl Baseline<'_, '_, '_> {
             let count = self.counter_arrays[edge].wrapping_add_signed(asm.roles.element_offset(0));
             asm.compiler.seeder.was_at(count);
         }
-        let slot = asm.shared_slot(self.counter_arrays[counted], || {
-            format!("counter of edge {counted}")
-        });
+        let slot = asm.shared_slot(self.counter_arrays[counted], || format!("counter of edge {counted}"));
         let wraps = asm.compiler.unit.settings.counters == Counters::Wrapping;
         let counter = if wraps || asm.strikes(FaultKind::WrapCounter) {
             Counter::Wrapping
         } else {
             let max_smi = asm.roles.max_smi();
-            Counter::Saturating {
-                max_smi_slot: asm.shared_slot(max_smi, || "the largest Smi".to_owned()),
-            }
+            Counter::Saturating { max_smi_slot: asm.shared_slot(max_smi, || "the largest Smi".to_owned()) }
         };
         let sequence = asm.emitter.edge_counter(slot, counter).at("the pool")?;
         self.counter_ends.push(asm.sequence(sequence));
@@ -290,22 +241,14 @@ impl Baseline<'_, '_, '_> {
     fn profile(&mut self, stub: u64, depth: usize, site: SiteId, offset: usize) {
         let ([value, cell, _], operand) = (self.asm.temporaries, self.asm.on_stack(depth));
         let address = self.asm.compiler.metadata.profile_address(site) + offset as u64;
-        self.asm.emit([
-            Macro::Load(value, operand),
-            Macro::Set(cell, address as i64),
-            Macro::Call(stub),
-        ]);
+        self.asm.emit([Macro::Load(value, operand), Macro::Set(cell, address as i64), Macro::Call(stub)]);
     }
 
     fn call(&mut self, id: SiteId, pc: Pc) -> Result<(), Halt> {
         let unit = self.asm.compiler.unit;
         let (site, stubs) = (&unit.program.sites[id], unit.stubs);
-        let callee = site
-            .callee
-            .map(|callee| (callee, self.asm.strikes(FaultKind::CacheCount).into()));
-        let Compiler {
-            metadata, space, ..
-        } = self.asm.compiler;
+        let callee = site.callee.map(|callee| (callee, self.asm.strikes(FaultKind::CacheCount).into()));
+        let Compiler { metadata, space, .. } = self.asm.compiler;
         metadata.new_ic_data(space, (id, site), callee)?;
         if site.callee.is_none() {
             let empty = site.new_profile(unit.isa.word());
@@ -318,11 +261,7 @@ impl Baseline<'_, '_, '_> {
                 self.profile(stubs.profile_type, site.arguments - 2 - index, id, cell);
             }
         }
-        let stub = if site.callee.is_some() {
-            stubs.static_call
-        } else {
-            stubs.inline_cache
-        };
+        let stub = if site.callee.is_some() { stubs.static_call } else { stubs.inline_cache };
         self.asm.cached_call(id, stub)?;
         self.describe(Purpose::Call(None), pc);
         self.replace_operands(pc);

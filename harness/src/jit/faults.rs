@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum FaultKind {
     /// A map omits a root.
@@ -62,10 +60,7 @@ pub(crate) struct Seeder {
 
 impl Seeder {
     pub fn new(fault: Option<Fault>) -> Self {
-        Seeder {
-            fault,
-            ..Seeder::default()
-        }
+        Seeder { fault, ..Seeder::default() }
     }
 
     pub fn strikes(&mut self, kind: FaultKind, function: &str) -> bool {

@@ -70,18 +70,14 @@ impl Metadata {
         id: FunctionId,
         edges: usize,
     ) -> Result<Vec<u64>, Halt> {
-        let counters: Vec<u64> = (0..edges)
-            .map(|_| space.array(&[0]))
-            .collect::<Result<_, _>>()?;
+        let counters: Vec<u64> = (0..edges).map(|_| space.array(&[0])).collect::<Result<_, _>>()?;
         self.counters.insert(id, counters.clone());
         Ok(counters)
     }
 
     pub fn edge_counts(&self, space: &Space, id: FunctionId) -> Result<Vec<i64>, Halt> {
         let counters = self.counters.get(&id).into_iter().flatten();
-        counters
-            .map(|&array| space.get_smi(array, FIRST_ELEMENT))
-            .collect()
+        counters.map(|&array| space.get_smi(array, FIRST_ELEMENT)).collect()
     }
 
     pub fn descriptor(space: &mut Space, arguments: usize) -> Result<u64, Halt> {
@@ -120,17 +116,10 @@ impl Metadata {
 
     pub fn inline_cache(&self, space: &Space, site: SiteId) -> Result<InlineCache, Halt> {
         let data = self.ic_data(site);
-        let (array, tested) = (
-            space.get(data, ic_data::ENTRIES)?,
-            space.get(data, ic_data::TESTED)?,
-        );
+        let (array, tested) = (space.get(data, ic_data::ENTRIES)?, space.get(data, ic_data::TESTED)?);
         let entry = |index: u64| {
             let target = FIRST_ELEMENT + index * (tested + 2) + tested;
-            let class = if tested == 0 {
-                0
-            } else {
-                space.get_smi(array, target - 1)?
-            };
+            let class = if tested == 0 { 0 } else { space.get_smi(array, target - 1)? };
             Ok(Entry {
                 class: ClassId(class as u16),
                 target: space.get(space.get(array, target)?, function::ID)? as usize,
@@ -138,10 +127,7 @@ impl Metadata {
             })
         };
         let checks = space.length(array)? / (tested + 2) - 1;
-        (0..checks)
-            .map(entry)
-            .collect::<Result<_, _>>()
-            .map(InlineCache)
+        (0..checks).map(entry).collect::<Result<_, _>>().map(InlineCache)
     }
 
     /// Installs a longer copy of the entries. The new one's count is 0 until the stub finds it.
@@ -156,14 +142,7 @@ impl Metadata {
         let old = space.get(data, ic_data::ENTRIES)?;
         let kept = (0..space.length(old)? - 3).map(|n| space.get(old, FIRST_ELEMENT + n));
         let mut words = kept.collect::<Result<Vec<_>, _>>()?;
-        words.extend([
-            smi(class.0.into()),
-            self.function(space, target)?,
-            0,
-            0,
-            0,
-            0,
-        ]);
+        words.extend([smi(class.0.into()), self.function(space, target)?, 0, 0, 0, 0]);
         let longer = space.array(&words)?;
         space.set(data, ic_data::ENTRIES, longer)
     }
@@ -177,10 +156,7 @@ impl Metadata {
         target: FunctionId,
     ) -> Result<(), Halt> {
         let (target, data) = (self.function(space, target)?, self.ic_data(id));
-        let (object, known) = self
-            .caches
-            .entry((site.selector.clone(), site.arguments))
-            .or_default();
+        let (object, known) = self.caches.entry((site.selector.clone(), site.arguments)).or_default();
         if *object == 0 {
             *object = space.record(INTERNAL, &[0; 3])?;
         }
@@ -189,10 +165,7 @@ impl Metadata {
             return Ok(());
         }
         known.push((class, target));
-        let capacity = (known.len() * 4)
-            .div_ceil(3)
-            .next_power_of_two()
-            .max(FIRST_CAPACITY);
+        let capacity = (known.len() * 4).div_ceil(3).next_power_of_two().max(FIRST_CAPACITY);
         let miss_handler = space.record(INTERNAL, &[Import::Miss.address()])?;
         let mut buckets = vec![[0, miss_handler]; capacity];
         for &(class, target) in known.iter() {
@@ -206,12 +179,7 @@ impl Metadata {
         space.set(*object, cache::FILLED, known.len() as u64)
     }
 
-    pub fn new_profile(
-        &mut self,
-        space: &mut Space,
-        id: SiteId,
-        empty: &CallProfile,
-    ) -> Result<u64, Halt> {
+    pub fn new_profile(&mut self, space: &mut Space, id: SiteId, empty: &CallProfile) -> Result<u64, Halt> {
         let bytes = empty.encode();
         let address = space.reserve(bytes.len() as u64)?;
         space.write_bytes(address, &bytes)?;
@@ -224,11 +192,7 @@ impl Metadata {
     }
 
     pub fn profile(&self, space: &Space, site: SiteId) -> Result<CallProfile, Halt> {
-        let bytes = space
-            .guest
-            .machine
-            .memory()
-            .bytes_up_to(self.profiles[&site], 128);
+        let bytes = space.guest.machine.memory().bytes_up_to(self.profiles[&site], 128);
         let layout = crate::formats::hotspot::Layout::new(space.word());
         Ok(CallProfile::decode(bytes, layout).map_err(crate::Error::new)?)
     }

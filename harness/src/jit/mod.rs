@@ -60,18 +60,11 @@ pub(crate) struct Unit {
 impl Unit {
     fn interpreter(&self) -> Interpreter {
         let wraps = self.settings.counters == Counters::Wrapping;
-        Interpreter::new(
-            &self.program,
-            self.isa.word(),
-            wraps,
-            self.entry,
-            &self.arguments,
-        )
+        Interpreter::new(&self.program, self.isa.word(), wraps, self.entry, &self.arguments)
     }
 
     fn live_locals(&self, function: FunctionId) -> &[BitSet] {
-        self.liveness[function]
-            .get_or_init(|| bytecode::live_locals(&self.program.functions[function]))
+        self.liveness[function].get_or_init(|| bytecode::live_locals(&self.program.functions[function]))
     }
 }
 
@@ -93,9 +86,8 @@ impl Executable {
         settings: Settings,
     ) -> Result<Self> {
         let program = Rc::new(Program::new(module)?);
-        let is_callable = |&id: &FunctionId| {
-            program.functions[id].class.is_none() && !program.functions[id].in_core
-        };
+        let is_callable =
+            |&id: &FunctionId| program.functions[id].class.is_none() && !program.functions[id].in_core;
         let Some(id) = program.function_named(entry).filter(is_callable) else {
             let hint = text::suggestion(entry, module.functions.iter().map(|f| f.name.as_str()));
             bail!("there is no function `{entry}` to start from{hint}");
@@ -111,16 +103,11 @@ impl Executable {
         if settings.pool_padding > MAX_POOL_PADDING {
             bail!("`pool_padding` is at most {MAX_POOL_PADDING}");
         }
-        let (roles, preserved) = (
-            dart::conventions(isa),
-            macro_assembler(isa).registers().preserved,
-        );
+        let (roles, preserved) = (dart::conventions(isa), macro_assembler(isa).registers().preserved);
         let mut image = Image::new(isa);
         image.convention = Convention {
             sp: roles.stack,
-            callee_saved: RegSet::from_iter(preserved.iter().copied())
-                .with(roles.frame)
-                .with(roles.context),
+            callee_saved: RegSet::from_iter(preserved.iter().copied()).with(roles.frame).with(roles.context),
             binds_every_function: true,
         };
         let unit = Unit {
@@ -135,11 +122,7 @@ impl Executable {
             program,
         };
         let result = unit.interpreter().finish()?;
-        Ok(Executable {
-            image,
-            result,
-            unit: Rc::new(unit),
-        })
+        Ok(Executable { image, result, unit: Rc::new(unit) })
     }
 
     /// Makes the runtime for each run in which no deoptimisation is forced.
@@ -164,13 +147,7 @@ impl Executable {
     pub fn check(&self, expected: Option<&str>, gc: Gc, limits: Limits) -> Result<Outcome> {
         let run = |forced| {
             let new_runtime = || Box::new(Vm::new(self.unit.clone(), forced)) as Box<dyn Runtime>;
-            maps::check(
-                &self.image,
-                &new_runtime,
-                expected.or(Some(&self.result)),
-                gc,
-                limits,
-            )
+            maps::check(&self.image, &new_runtime, expected.or(Some(&self.result)), gc, limits)
         };
         let mut outcome = run(None)?;
         let mut statistics = Statistics::of(&outcome);
@@ -181,9 +158,7 @@ impl Executable {
             let mut forced_outcome = run(Some(forced))?;
             if !forced_outcome.findings.is_empty() {
                 let place = format!("{forced:?}").to_lowercase();
-                forced_outcome
-                    .notes
-                    .push(format!("this run was forced to deoptimise at {place}"));
+                forced_outcome.notes.push(format!("this run was forced to deoptimise at {place}"));
                 return Ok(forced_outcome);
             }
             let deoptimised = Statistics::of(&forced_outcome).deoptimised;

@@ -52,18 +52,7 @@ impl Element {
     /// In the order of the typed lists' classes.
     pub const ALL: [Element; 10] = {
         use Element::*;
-        [
-            Int8,
-            Uint8,
-            Uint8Clamped,
-            Int16,
-            Uint16,
-            Int32,
-            Uint32,
-            Float32,
-            Float64,
-            Float32x4,
-        ]
+        [Int8, Uint8, Uint8Clamped, Int16, Uint16, Int32, Uint32, Float32, Float64, Float32x4]
     };
 
     pub fn size(self) -> u64 {
@@ -92,11 +81,7 @@ impl Element {
 
     fn encode(self, value: Value) -> Result<Vec<u8>, Trap> {
         // The bits of a NaN would show which ISA made it.
-        let number = || {
-            value
-                .number()
-                .map(|x| if x.is_nan() { f64::NAN } else { x })
-        };
+        let number = || value.number().map(|x| if x.is_nan() { f64::NAN } else { x });
         Ok(match (self, value) {
             (Element::Float32x4, Value::Quad(bytes)) => bytes.to_vec(),
             (Element::Float32x4, _) => trap!("expected a Float32x4"),
@@ -183,11 +168,7 @@ pub(crate) trait Heap {
 }
 
 /// Runs any native but a [`Patch`].
-pub(crate) fn call<H: Heap>(
-    heap: &mut H,
-    native: Native,
-    arguments: &[Value],
-) -> Result<Value, H::Error> {
+pub(crate) fn call<H: Heap>(heap: &mut H, native: Native, arguments: &[Value]) -> Result<Value, H::Error> {
     let index_below = |index: Value, length: u64| match index.int()? {
         index if (0..length as i64).contains(&index) => Ok(index as u64),
         index => Err(Trap(format!("index {index} is outside 0..{length}"))),
@@ -283,13 +264,7 @@ fn text_within<H: Heap>(
                     }
                     *elements_left -= 1;
                     let element = heap.element(object, index)?;
-                    parts.push(text_within(
-                        heap,
-                        program,
-                        element,
-                        elements_left,
-                        depth - 1,
-                    )?);
+                    parts.push(text_within(heap, program, element, elements_left, depth - 1)?);
                 }
                 format!("[{}]", parts.join(", "))
             }

@@ -22,23 +22,12 @@ impl Notes {
             self.add(code.entry, format!("pool[{slot}] = {note}"));
         }
         for (format, bytes) in &code.tables {
-            self.add(
-                code.entry,
-                format!("{format} table: {}", hex::encode(bytes)),
-            );
+            self.add(code.entry, format!("{format} table: {}", hex::encode(bytes)));
         }
         for (&address, site) in &code.descriptors {
-            if let Some(map) = code
-                .inline_info
-                .as_ref()
-                .and_then(|maps| maps.get(&address))
-            {
-                let mut note = if site.purpose == Purpose::Deoptimise {
-                    "failed guard"
-                } else {
-                    "frames"
-                }
-                .to_owned();
+            if let Some(map) = code.inline_info.as_ref().and_then(|maps| maps.get(&address)) {
+                let mut note =
+                    if site.purpose == Purpose::Deoptimise { "failed guard" } else { "frames" }.to_owned();
                 note += &format!(": {}@{}", function.full_name, map.dex_pc);
                 for frame in &map.inlined {
                     let name = &program.functions[frame.method_index as usize].full_name;

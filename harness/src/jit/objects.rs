@@ -84,11 +84,7 @@ impl Space<'_, '_> {
         self.statics.free = CODE.end..CODE.end;
         let thread_words = thread::GLOBALS + program.globals.len() as u64;
         self.reserve(THREAD - CODE.end + thread_words * self.word())?;
-        for (object, class) in [
-            (NULL, ClassId::NULL),
-            (TRUE, ClassId::BOOL),
-            (FALSE, ClassId::BOOL),
-        ] {
+        for (object, class) in [(NULL, ClassId::NULL), (TRUE, ClassId::BOOL), (FALSE, ClassId::BOOL)] {
             self.stamp(object - 1, class, 16)?;
         }
         for (identity, text) in (0..).zip(&program.strings) {
@@ -171,18 +167,13 @@ impl Space<'_, '_> {
         let size = (1 + words.len() as u64) * self.word();
         let address = self.reserve(size)?;
         let object = self.stamp(address, class, size)?;
-        (1..)
-            .zip(words)
-            .try_for_each(|(n, &word)| self.set(object, n, word))?;
+        (1..).zip(words).try_for_each(|(n, &word)| self.set(object, n, word))?;
         Ok(object)
     }
 
     /// A static Array.
     pub fn array(&mut self, elements: &[u64]) -> Result<u64, Halt> {
-        self.record(
-            ClassId::LIST,
-            &[&[0, smi(elements.len() as i64)], elements].concat(),
-        )
+        self.record(ClassId::LIST, &[&[0, smi(elements.len() as i64)], elements].concat())
     }
 
     /// A static string.

@@ -66,48 +66,28 @@ impl Stubs {
             (name, start, asm.here())
         });
         let code = asm.assemble(CODE.start)?;
-        image
-            .segments
-            .push(Segment::new(CODE.start, code.bytes.clone(), Access::CODE));
-        let [
-            inline_cache,
-            static_call,
-            megamorphic,
-            profile_receiver,
-            profile_type,
-        ] = extents.map(|(name, start, end)| {
-            let address = code.address(start);
-            image.symbols.add(Symbol {
-                name: name.to_owned(),
-                address,
-                size: code.address(end) - address,
-                kind: SymbolKind::FUNCTION,
+        image.segments.push(Segment::new(CODE.start, code.bytes.clone(), Access::CODE));
+        let [inline_cache, static_call, megamorphic, profile_receiver, profile_type] =
+            extents.map(|(name, start, end)| {
+                let address = code.address(start);
+                image.symbols.add(Symbol {
+                    name: name.to_owned(),
+                    address,
+                    size: code.address(end) - address,
+                    kind: SymbolKind::FUNCTION,
+                });
+                address
             });
-            address
-        });
-        Ok(Stubs {
-            inline_cache,
-            static_call,
-            megamorphic,
-            profile_receiver,
-            profile_type,
-        })
+        Ok(Stubs { inline_cache, static_call, megamorphic, profile_receiver, profile_type })
     }
 }
 
 /// Leaves the receiver's class id, as a Smi, in the first temporary.
 fn receiver_class(asm: &mut Assembler) {
     let ([class, receiver, _], roles) = (asm.temporaries, asm.roles);
-    let past_return_address = if roles.isa.abi().link.is_none() {
-        0
-    } else {
-        -asm.word
-    };
+    let past_return_address = if roles.isa.abi().link.is_none() { 0 } else { -asm.word };
     asm.emit([
-        Macro::Load(
-            roles.descriptor,
-            asm.field(roles.ic_data, ic_data::DESCRIPTOR),
-        ),
+        Macro::Load(roles.descriptor, asm.field(roles.ic_data, ic_data::DESCRIPTOR)),
         Macro::Load(receiver, asm.field(roles.descriptor, FIRST_ELEMENT)),
         Macro::ShiftLeft(receiver, asm.word.ilog2() as u8 - 1),
         Macro::Logic(Logic::Add, receiver, roles.stack),
@@ -143,10 +123,7 @@ fn count_and_jump(asm: &mut Assembler, entries: Reg, element: u64) {
 fn inline_cache(asm: &mut Assembler) {
     let ([class, entry, tested], hit) = (asm.temporaries, asm.label());
     receiver_class(asm);
-    asm.emit([Macro::Load(
-        entry,
-        asm.field(asm.roles.ic_data, ic_data::ENTRIES),
-    )]);
+    asm.emit([Macro::Load(entry, asm.field(asm.roles.ic_data, ic_data::ENTRIES))]);
     let scan = asm.here();
     asm.emit([
         Macro::Load(tested, asm.field(entry, FIRST_ELEMENT)),
@@ -161,10 +138,7 @@ fn inline_cache(asm: &mut Assembler) {
 
 fn static_call(asm: &mut Assembler) {
     let entries = asm.temporaries[1];
-    asm.emit([Macro::Load(
-        entries,
-        asm.field(asm.roles.ic_data, ic_data::ENTRIES),
-    )]);
+    asm.emit([Macro::Load(entries, asm.field(asm.roles.ic_data, ic_data::ENTRIES))]);
     count_and_jump(asm, entries, 0);
 }
 
@@ -195,10 +169,7 @@ fn megamorphic(asm: &mut Assembler) {
 fn class_address(asm: &mut Assembler) {
     let [value, _, class] = asm.temporaries;
     asm.load_class(class, value);
-    asm.emit([
-        Macro::ShiftLeft(class, CLASS_SHIFT),
-        Macro::Offset(value, class, CLASSES as i64),
-    ]);
+    asm.emit([Macro::ShiftLeft(class, CLASS_SHIFT), Macro::Offset(value, class, CLASSES as i64)]);
 }
 
 /// Rows fill in order and are never emptied, so one pass finds the class or the first empty row.

@@ -12,10 +12,7 @@ use crate::formats::jvm;
 use crate::image::Location;
 use crate::machine::DEFAULT_BUDGET;
 
-const LIMITS: Limits = Limits {
-    budget: DEFAULT_BUDGET,
-    deadline: None,
-};
+const LIMITS: Limits = Limits { budget: DEFAULT_BUDGET, deadline: None };
 
 fn executable(isa: Isa, source: &str, settings: Settings) -> Result<Executable> {
     Executable::new(isa, &language::parse(source)?, "entry", &[], settings)
@@ -27,20 +24,13 @@ fn interpret(source: &str) -> Result<String> {
 
 /// Runs a program that must agree with the interpreter.
 fn run(isa: Isa, source: &str, settings: Settings) -> (String, Statistics) {
-    let outcome = executable(isa, source, settings)
-        .unwrap()
-        .check(None, Gc::Auto, LIMITS)
-        .unwrap();
+    let outcome = executable(isa, source, settings).unwrap().check(None, Gc::Auto, LIMITS).unwrap();
     assert_eq!(outcome.findings, []);
     (outcome.result.clone().unwrap(), Statistics::of(&outcome))
 }
 
 fn eager(maps: MapFormat) -> Settings {
-    Settings {
-        maps: Some(maps),
-        optimise_after: Some(1),
-        ..Settings::default()
-    }
+    Settings { maps: Some(maps), optimise_after: Some(1), ..Settings::default() }
 }
 
 fn corpus_program(case: &str) -> &str {
@@ -49,11 +39,7 @@ fn corpus_program(case: &str) -> &str {
 
 macro_rules! program {
     ($name:literal) => {
-        corpus_program(include_str!(concat!(
-            "../../../corpus/cases/programs/",
-            $name,
-            ".toml"
-        )))
+        corpus_program(include_str!(concat!("../../../corpus/cases/programs/", $name, ".toml")))
     };
 }
 
@@ -70,27 +56,18 @@ macro_rules! program {
 #[case("Float32x4(1, 2.5, 3, 4)", "Float32x4[1.0, 2.5, 3.0, 4.0]")]
 #[case("[[[[[1]]]]]", "[[[[Instance of _List]]]]")]
 fn expressions_have_their_documented_values(#[case] expression: &str, #[case] value: &str) {
-    assert_eq!(
-        interpret(&format!("fn entry() {{ return {expression}; }}")).unwrap(),
-        value
-    );
+    assert_eq!(interpret(&format!("fn entry() {{ return {expression}; }}")).unwrap(), value);
 }
 
 #[rstest]
-#[case(
-    "fn entry() { return 1 }",
-    "line 1, column 23: expected `;`, found `}`"
-)]
+#[case("fn entry() { return 1 }", "line 1, column 23: expected `;`, found `}`")]
 #[case(
     "fn entry() {\n  var count = 1;\n  return cuont;\n}",
     "line 3, column 10: there is no variable `cuont`"
 )]
 #[case("fn entry() { return 1;", "expected `}`, found the end of the program")]
 #[case("fn entry() { return \"a; }", "column 21: this string does not end")]
-#[case(
-    "fn entry() { return 99999999999999999999; }",
-    "is not a 64-bit number"
-)]
+#[case("fn entry() { return 99999999999999999999; }", "is not a 64-bit number")]
 #[case("fn entry() { return é; }", "unexpected character `é`")]
 #[case("fn entry() { break; }", "not inside a loop")]
 #[case("fn entry() { return List(); }", "`List` takes 1 argument, not 0")]
@@ -100,21 +77,12 @@ fn expressions_have_their_documented_values(#[case] expression: &str, #[case] va
 #[case("fn f() {} fn f() {}", "column 11: `f` is declared twice")]
 #[case("fn int(a) native;", "only the core library")]
 #[case("fn main() {}", "no function `entry`")]
-#[case(
-    "fn entry() { return null.size(); }",
-    "column 25: Null has no method `size`"
-)]
-#[case(
-    "fn entry() {\n return [1][1]; }",
-    "line 2, column 12: index 1 is outside 0..1"
-)]
+#[case("fn entry() { return null.size(); }", "column 25: Null has no method `size`")]
+#[case("fn entry() {\n return [1][1]; }", "line 2, column 12: index 1 is outside 0..1")]
 #[case("fn entry() { if 1 {} }", "expected true or false")]
 #[case("fn entry() { return 1 % 0; }", "division by zero")]
 #[case("fn entry() { return entry(); }", "calls nest too deeply")]
-#[case(
-    "fn entry() { while true { Float64List(65536); } }",
-    "allocates more than"
-)]
+#[case("fn entry() { while true { Float64List(65536); } }", "allocates more than")]
 #[case("fn entry() { readCounter(\"entry\", 1); }", "edges are 0..1, not 1")]
 fn mistakes_are_errors_with_a_place(#[case] source: &str, #[case] message: &str) {
     let error = interpret(source).unwrap_err().to_string();
@@ -140,17 +108,9 @@ fn every_way_of_nesting_is_limited() {
         };
         assert!(nested(3).is_ok());
         let deep = if after.len() > 9 { 4 } else { 101 };
-        assert!(
-            nested(deep)
-                .unwrap_err()
-                .to_string()
-                .contains("nest more than 100 deep")
-        );
+        assert!(nested(deep).unwrap_err().to_string().contains("nest more than 100 deep"));
     }
-    assert_eq!(
-        interpret(&format!("fn entry() {{ return 0{}; }}", " + 1".repeat(95))).unwrap(),
-        "95"
-    );
+    assert_eq!(interpret(&format!("fn entry() {{ return 0{}; }}", " + 1".repeat(95))).unwrap(), "95");
 }
 
 #[test]
@@ -164,10 +124,7 @@ fn line_endings_and_a_byte_order_mark_change_nothing() {
 fn the_core_librarys_classes_have_their_fixed_ids() {
     let program = Program::new(&Module::default()).unwrap();
     assert_eq!(program.class(ClassId::SMI).name, "_Smi");
-    assert_eq!(
-        program.class(ClassId::IMMUTABLE_LIST).name,
-        "_ImmutableList"
-    );
+    assert_eq!(program.class(ClassId::IMMUTABLE_LIST).name, "_ImmutableList");
     for (id, class) in (0..).map(ClassId).zip(&program.classes) {
         if let Some(element) = id.element() {
             let external = if id.is_external() { "External" } else { "" };
@@ -179,14 +136,9 @@ fn the_core_librarys_classes_have_their_fixed_ids() {
 
 #[test]
 fn typed_frames_use_every_type_and_every_kind_of_frame() {
-    let program =
-        Program::new(&language::parse(program!("language/typed-frames")).unwrap()).unwrap();
+    let program = Program::new(&language::parse(program!("language/typed-frames")).unwrap()).unwrap();
     let (mut kinds, mut seen) = (BTreeSet::new(), std::collections::HashSet::new());
-    for function in program
-        .functions
-        .iter()
-        .filter(|function| !function.in_core)
-    {
+    for function in program.functions.iter().filter(|function| !function.in_core) {
         let typed = types::infer(&program, function, &bytecode::live_locals(function));
         let table = jvm::encode(&typed.frames, &typed.initial);
         for (index, frame) in typed.frames.iter().enumerate() {
@@ -200,18 +152,9 @@ fn typed_frames_use_every_type_and_every_kind_of_frame() {
 
 #[test]
 fn inline_info_uses_every_invoke_type() {
-    let settings = Settings {
-        optimise_after: Some(4),
-        ..Settings::default()
-    };
+    let settings = Settings { optimise_after: Some(4), ..Settings::default() };
     let program = executable(Isa::Arm64, program!("optimiser/invoke-types"), settings).unwrap();
-    let notes = program
-        .compiled(LIMITS)
-        .unwrap()
-        .1
-        .0
-        .into_values()
-        .flatten();
+    let notes = program.compiled(LIMITS).unwrap().1.0.into_values().flatten();
     let frames: String = notes.filter(|note| note.starts_with("frames:")).collect();
     for invoke in InvokeType::ALL {
         assert!(frames.contains(&format!("({invoke})")), "{invoke}");
@@ -227,14 +170,8 @@ fn the_allocator_keeps_to_what_the_format_can_say(
     let program = executable(isa, program!("optimiser/derived-pointers"), eager(format.0)).unwrap();
     let records = program.compiled(LIMITS).unwrap().0.safepoints;
     let mut roots = records.iter().flat_map(|record| &record.roots);
-    assert_eq!(
-        roots.any(|root| matches!(root, Location::Register(_))),
-        format.1
-    );
-    assert_eq!(
-        records.iter().any(|record| !record.derived.is_empty()),
-        format.2
-    );
+    assert_eq!(roots.any(|root| matches!(root, Location::Register(_))), format.1);
+    assert_eq!(records.iter().any(|record| !record.derived.is_empty()), format.2);
 }
 
 #[rstest]
@@ -242,40 +179,21 @@ fn forced_deoptimisation_gives_the_same_result_everywhere(
     #[values((Isa::Arm, MapFormat::Llvm), (Isa::Arm64, MapFormat::Art), (Isa::X86_64, MapFormat::Jvm))]
     target: (Isa, MapFormat),
 ) {
-    let settings = Settings {
-        deopt: Some(Deopt::Each),
-        ..eager(target.1)
-    };
+    let settings = Settings { deopt: Some(Deopt::Each), ..eager(target.1) };
     let (result, statistics) = run(target.0, program!("optimiser/register-pressure"), settings);
     assert_eq!(result, "101.625");
-    assert_eq!(
-        statistics.forced_runs,
-        statistics.guards + statistics.optimised_safepoints
-    );
-    assert!(
-        statistics.deoptimised.eager > 20 && statistics.deoptimised.lazy > 0,
-        "{statistics:?}"
-    );
+    assert_eq!(statistics.forced_runs, statistics.guards + statistics.optimised_safepoints);
+    assert!(statistics.deoptimised.eager > 20 && statistics.deoptimised.lazy > 0, "{statistics:?}");
 }
 
 #[test]
 fn the_baseline_tier_optimises_nothing() {
-    let settings = Settings {
-        tier: Some(Tier::Baseline),
-        ..eager(MapFormat::Dart)
-    };
-    assert_eq!(
-        run(Isa::Arm, program!("language/trees"), settings)
-            .1
-            .optimised,
-        [""; 0]
-    );
+    let settings = Settings { tier: Some(Tier::Baseline), ..eager(MapFormat::Dart) };
+    assert_eq!(run(Isa::Arm, program!("language/trees"), settings).1.optimised, [""; 0]);
 }
 
 #[rstest]
-fn frames_can_be_larger_than_an_offset_reaches(
-    #[values(Isa::Arm, Isa::Arm64, Isa::X86_64)] isa: Isa,
-) {
+fn frames_can_be_larger_than_an_offset_reaches(#[values(Isa::Arm, Isa::Arm64, Isa::X86_64)] isa: Isa) {
     let locals: String = (0..1030).map(|n| format!("var v{n} = n;")).collect();
     let source = format!(
         "fn wide(n) {{ {locals} var kept = [v0]; var other = [v1029]; return kept[0] + other[0]; }}
@@ -307,18 +225,13 @@ fn typed_loads_check_exact_bounds_on_every_receiver(
         panic!("{method} is no load");
     };
     let internal = Element::ALL.map(|kind| (format!("{kind:?}List"), kind.size()));
-    let external =
-        ["ExternalUint8List", "ExternalUint8ClampedList"].map(|name| (name.to_owned(), 1));
+    let external = ["ExternalUint8List", "ExternalUint8ClampedList"].map(|name| (name.to_owned(), 1));
     let receivers: Vec<_> = internal.into_iter().chain(external).collect();
     let (size, mut source) = (element.size(), String::new());
     // Four classes share a function, as many as an inline cache holds.
     for (group, receivers) in receivers.chunks(4).enumerate() {
         let each = |list: &dyn Fn(&str, u64) -> String| {
-            receivers
-                .iter()
-                .map(|(name, bytes)| list(name, *bytes))
-                .collect::<Vec<_>>()
-                .join(", ")
+            receivers.iter().map(|(name, bytes)| list(name, *bytes)).collect::<Vec<_>>().join(", ")
         };
         let full = each(&|name, bytes| format!("fill({name}({}))", 32 / bytes));
         let short = each(&|name, bytes| format!("{name}({})", (size - 1) / bytes));
@@ -343,20 +256,12 @@ fn typed_loads_check_exact_bounds_on_every_receiver(
             last = 32 - size,
         );
     }
-    source += "fn fill(list) { for i in 0..8 { list._setUint8(i < 4 ? i : i + 24, 129 + i * 9); } return list; }
+    source +=
+        "fn fill(list) { for i in 0..8 { list._setUint8(i < 4 ? i : i + 24, 129 + i * 9); } return list; }
                fn entry() { return [group0(), group1(), group2()]; }";
-    let settings = Settings {
-        optimise_after: Some(4),
-        ..Settings::default()
-    };
-    let outcome = executable(isa, &source, settings)
-        .unwrap()
-        .check(None, Gc::Off, LIMITS)
-        .unwrap();
-    assert_eq!(
-        (&outcome.findings[..], outcome.result.as_deref()),
-        (&[][..], Some("[12, 12, 12]"))
-    );
+    let settings = Settings { optimise_after: Some(4), ..Settings::default() };
+    let outcome = executable(isa, &source, settings).unwrap().check(None, Gc::Off, LIMITS).unwrap();
+    assert_eq!((&outcome.findings[..], outcome.result.as_deref()), (&[][..], Some("[12, 12, 12]")));
     let statistics = Statistics::of(&outcome);
     assert!(statistics.inlined.contains(&format!("_TypedList.{method}")));
     let times = |prefix| {

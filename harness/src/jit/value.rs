@@ -60,9 +60,7 @@ impl Value {
     /// Equality that tells 0.0 from -0.0, but no NaN from another: ISAs make different ones.
     pub fn is_same(self, other: Value) -> bool {
         match (self, other) {
-            (Value::Double(a), Value::Double(b)) => {
-                a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan()
-            }
+            (Value::Double(a), Value::Double(b)) => a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan(),
             _ => self == other,
         }
     }

@@ -17,57 +17,31 @@ pub(crate) fn load(isa: Isa, text: &str, entries: &[&str]) -> Result<Image> {
     }
     let end = layout::IMAGE_START + assembly.bytes.len() as u64;
     let functions = functions(isa, &assembly, entries);
-    let named_entries = || {
-        assembly
-            .labels
-            .iter()
-            .filter(|label| is_entry(label, entries))
-    };
-    let others = assembly
-        .labels
-        .iter()
-        .filter(|label| !is_entry(label, entries));
+    let named_entries = || assembly.labels.iter().filter(|label| is_entry(label, entries));
+    let others = assembly.labels.iter().filter(|label| !is_entry(label, entries));
     let size_at = |address: u64| {
         let next = functions.range(address + 1..).next();
-        next.map_or(end, |(&start, _)| start)
-            .saturating_sub(address)
+        next.map_or(end, |(&start, _)| start).saturating_sub(address)
     };
     // Of several functions at one address, findings name the first that is added.
     for label in named_entries().chain(others) {
         let named_here = functions.get(&label.address) == Some(&label.name.as_str());
         let (kind, size) = if named_here || is_entry(label, entries) {
-            (
-                SymbolKind::Function { thumb: label.thumb },
-                size_at(label.address),
-            )
+            (SymbolKind::Function { thumb: label.thumb }, size_at(label.address))
         } else {
             (SymbolKind::Label, 0)
         };
-        image.symbols.add(Symbol {
-            name: label.name.clone(),
-            address: label.address,
-            size,
-            kind,
-        });
+        image.symbols.add(Symbol { name: label.name.clone(), address: label.address, size, kind });
     }
     if let Some(&(address, _)) = assembly.lines.first()
         && image.symbols.function_at(address).is_none()
         && image.symbols.named("entry").is_none()
     {
         let (name, size) = ("entry".to_owned(), size_at(address));
-        image.symbols.add(Symbol {
-            name,
-            address,
-            size,
-            kind: SymbolKind::FUNCTION,
-        });
+        image.symbols.add(Symbol { name, address, size, kind: SymbolKind::FUNCTION });
     }
     image.declared_data = assembly.data;
-    image.segments.push(Segment::new(
-        layout::IMAGE_START,
-        assembly.bytes,
-        Access::WRITABLE_CODE,
-    ));
+    image.segments.push(Segment::new(layout::IMAGE_START, assembly.bytes, Access::WRITABLE_CODE));
     Ok(image)
 }
 
@@ -102,25 +76,14 @@ fn functions<'a>(isa: Isa, assembly: &'a Assembly, entries: &[&str]) -> BTreeMap
             let thumb = labels[..before].last().is_some_and(|label| label.thumb);
             let bytes = &assembly.bytes[(address - layout::IMAGE_START) as usize..];
             let instruction = decode(isa, bytes, address | u64::from(thumb));
-            (
-                address,
-                instruction.map_or(Flow::Next, |decoded| decoded.flow),
-            )
+            (address, instruction.map_or(Flow::Next, |decoded| decoded.flow))
         })
         .collect();
-    let target = |flow: Flow| {
-        flow.target()
-            .map(|to| if isa == Isa::Arm { to & !1 } else { to })
-    };
-    let calls = flows
-        .iter()
-        .filter(|(_, flow)| matches!(flow, Flow::Call(_)));
+    let target = |flow: Flow| flow.target().map(|to| if isa == Isa::Arm { to & !1 } else { to });
+    let calls = flows.iter().filter(|(_, flow)| matches!(flow, Flow::Call(_)));
     let called: BTreeSet<u64> = calls.filter_map(|&(_, flow)| target(flow)).collect();
     let declared = labels.iter().filter(|label| is_entry(label, entries));
-    let certain: BTreeSet<u64> = declared
-        .map(|label| label.address)
-        .chain(called.iter().copied())
-        .collect();
+    let certain: BTreeSet<u64> = declared.map(|label| label.address).chain(called.iter().copied()).collect();
 
     let mut functions = BTreeMap::new();
     let mut flows = flows.iter().peekable();
@@ -134,18 +97,12 @@ fn functions<'a>(isa: Isa, assembly: &'a Assembly, entries: &[&str]) -> BTreeMap
         }
         let is_code = flows.peek().is_some_and(|&&(at, _)| at == address);
         // A branch over this label, short of the next known function, shows that it lies inside.
-        let limit = certain
-            .range(address + 1..)
-            .next()
-            .map_or(u64::MAX, |&start| start);
+        let limit = certain.range(address + 1..).next().map_or(u64::MAX, |&start| start);
         let inside = falls_in || branched_to.range(address..limit).next().is_some();
         let declared = group.iter().find(|label| is_entry(label, entries));
         let inferred = || {
             let visible = group.iter().filter(|label| !is_local(&label.name));
-            let label = visible
-                .clone()
-                .find(|label| label.global)
-                .or(visible.clone().next())?;
+            let label = visible.clone().find(|label| label.global).or(visible.clone().next())?;
             let starts = !inside || label.global || functions.is_empty();
             (called.contains(&address) || is_code && starts).then_some(label)
         };
@@ -163,32 +120,24 @@ mod tests {
 
     fn functions_of(text: &str, entries: &[&str]) -> Vec<(String, u64)> {
         let image = load(Isa::Arm64, text, entries).unwrap();
-        let functions = image
-            .symbols
-            .iter()
-            .filter(|symbol| symbol.kind == SymbolKind::FUNCTION);
-        let mut found: Vec<_> = functions
-            .map(|symbol| (symbol.name.clone(), symbol.size))
-            .collect();
+        let functions = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::FUNCTION);
+        let mut found: Vec<_> = functions.map(|symbol| (symbol.name.clone(), symbol.size)).collect();
         found.sort();
         found
     }
 
     #[test]
     fn labels_that_a_function_falls_or_branches_into_lie_inside_it() {
-        let text = "entry: bl gc_poll; polled: cbz x0, out; b test; body: nop; test: cbnz x0, body; ret; out: ret";
+        let text =
+            "entry: bl gc_poll; polled: cbz x0, out; b test; body: nop; test: cbnz x0, body; ret; out: ret";
         assert_eq!(functions_of(text, &[]), [("entry".into(), 28)]);
     }
 
     #[test]
     fn called_declared_and_unreached_code_starts_a_function() {
-        let text =
-            "entry: bl a; a: nop; .type b, %function; b: nop; c: ret; d: ret; table: .quad d";
+        let text = "entry: bl a; a: nop; .type b, %function; b: nop; c: ret; d: ret; table: .quad d";
         let expected = [("a", 4), ("b", 4), ("c", 4), ("d", 12), ("entry", 4)];
-        assert_eq!(
-            functions_of(text, &["c"]),
-            expected.map(|(name, size)| (name.into(), size))
-        );
+        assert_eq!(functions_of(text, &["c"]), expected.map(|(name, size)| (name.into(), size)));
     }
 
     #[test]
@@ -198,10 +147,7 @@ mod tests {
 
     #[test]
     fn undefined_names_are_imports_unless_they_are_local() {
-        assert_eq!(
-            load(Isa::Arm, "bl gc_poll", &[]).unwrap().imports,
-            ["gc_poll"]
-        );
+        assert_eq!(load(Isa::Arm, "bl gc_poll", &[]).unwrap().imports, ["gc_poll"]);
         let error = load(Isa::Arm, "nop\nb .Lgone", &[]).unwrap_err();
         assert_eq!(error.to_string(), "line 2: there is no label `.Lgone`");
     }

@@ -18,11 +18,7 @@ pub(crate) fn load(isa: Isa, text: &str) -> Result<Image> {
         size: bytes.len() as u64,
         kind: SymbolKind::FUNCTION,
     });
-    image.segments.push(Segment::new(
-        layout::IMAGE_START,
-        bytes,
-        Access::WRITABLE_CODE,
-    ));
+    image.segments.push(Segment::new(layout::IMAGE_START, bytes, Access::WRITABLE_CODE));
     Ok(image)
 }
 
@@ -33,15 +29,10 @@ pub(crate) fn parse(text: &str) -> Result<Vec<u8>> {
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
         let code = line.split(['#', ';']).next().unwrap_or_default();
         let code = code.split("//").next().unwrap_or_default();
-        let groups = code
-            .split(|c: char| c.is_whitespace() || c == ',')
-            .flat_map(|group| group.split("\\x"));
+        let groups = code.split(|c: char| c.is_whitespace() || c == ',').flat_map(|group| group.split("\\x"));
         for group in groups.filter(|group| !group.is_empty()) {
             let prefixed = group.strip_prefix("0x").or(group.strip_prefix("0X"));
-            let digits = prefixed
-                .unwrap_or(group)
-                .chars()
-                .map(|c| c.to_digit(16).map(|digit| digit as u8));
+            let digits = prefixed.unwrap_or(group).chars().map(|c| c.to_digit(16).map(|digit| digit as u8));
             match digits.collect::<Option<Vec<u8>>>().as_deref() {
                 Some(&[digit]) if prefixed.is_some() => bytes.push(digit),
                 Some(digits @ [_, ..]) if digits.len() % 2 == 0 => {

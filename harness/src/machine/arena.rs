@@ -19,10 +19,7 @@ impl Arena {
     #[inline]
     pub fn pointer(&self, range: &Range<u64>) -> *mut c_void {
         assert!(range.start <= range.end && range.end <= self.0.len() as u64);
-        self.0
-            .as_mut_ptr()
-            .wrapping_add(range.start as usize)
-            .cast()
+        self.0.as_mut_ptr().wrapping_add(range.start as usize).cast()
     }
 }
 
@@ -36,10 +33,7 @@ impl Lease {
         // SAFETY: `pointer` checks the bounds. The guest runs only while its engine, which owns
         // this lease, is borrowed mutably, and it stands still during hooks.
         unsafe {
-            std::slice::from_raw_parts(
-                self.0.pointer(&range).cast(),
-                (range.end - range.start) as usize,
-            )
+            std::slice::from_raw_parts(self.0.pointer(&range).cast(), (range.end - range.start) as usize)
         }
     }
 
@@ -47,10 +41,7 @@ impl Lease {
     pub fn bytes_mut(&mut self, range: Range<u64>) -> &mut [u8] {
         // SAFETY: as in `bytes`; no other lease of the arena is in use.
         unsafe {
-            std::slice::from_raw_parts_mut(
-                self.0.pointer(&range).cast(),
-                (range.end - range.start) as usize,
-            )
+            std::slice::from_raw_parts_mut(self.0.pointer(&range).cast(), (range.end - range.start) as usize)
         }
     }
 }

@@ -86,18 +86,12 @@ impl Machine {
 
     /// The calls in progress, outermost first, or `None` once the watch has ended.
     pub fn calls(&self) -> Option<&[Call]> {
-        self.state()
-            .calls
-            .as_ref()
-            .map(|watch| watch.calls.as_slice())
+        self.state().calls.as_ref().map(|watch| watch.calls.as_slice())
     }
 
     /// The end of the last block that ran, while calls are watched.
     pub fn last_block_watched(&self) -> Option<u64> {
-        self.state()
-            .calls
-            .as_ref()
-            .map(|watch| watch.previous_block.1)
+        self.state().calls.as_ref().map(|watch| watch.previous_block.1)
     }
 
     /// The first clobber that the watch noted.
@@ -121,8 +115,7 @@ pub(super) fn enter_block(uc: &mut Uc, address: u64, size: u64) {
 }
 
 fn read(uc: &Uc, reg: Reg) -> u64 {
-    uc.reg_read(uc.get_data().cpu.registers[reg.index()])
-        .unwrap_or(0)
+    uc.reg_read(uc.get_data().cpu.registers[reg.index()]).unwrap_or(0)
 }
 
 impl CallWatch {
@@ -168,18 +161,10 @@ impl CallWatch {
         if (IMPORT_START..IMAGE_START).contains(&self.previous_block.0) {
             return;
         }
-        let Some(call) = self
-            .calls
-            .last()
-            .filter(|call| call.return_address == address)
-        else {
+        let Some(call) = self.calls.last().filter(|call| call.return_address == address) else {
             return;
         };
-        let kept = self
-            .convention
-            .callee_saved
-            .iter()
-            .map(|reg| (reg, call.registers[reg.index()]));
+        let kept = self.convention.callee_saved.iter().map(|reg| (reg, call.registers[reg.index()]));
         let changed: Vec<(Reg, u64)> = kept
             .chain([(self.convention.sp, call.sp)])
             .filter(|&(reg, before)| read(uc, reg) != before)
@@ -193,12 +178,7 @@ impl CallWatch {
         };
         for (register, before) in changed {
             let after = read(uc, register);
-            uc.get_data_mut().clobber.get_or_insert(Clobber {
-                at,
-                register,
-                before,
-                after,
-            });
+            uc.get_data_mut().clobber.get_or_insert(Clobber { at, register, before, after });
             if self.on_clobber == OnClobber::Repair {
                 let _ = uc.reg_write(uc.get_data().cpu.registers[register.index()], before);
             }
@@ -210,8 +190,7 @@ impl CallWatch {
         let (start, end) = self.previous_block;
         let state = uc.get_data();
         let bytes = state.memory.bytes(start, end - start)?;
-        let last = jitrig_targets::disassemble(state.isa, bytes, start | super::engine::mode(uc))
-            .last()?;
+        let last = jitrig_targets::disassemble(state.isa, bytes, start | super::engine::mode(uc)).last()?;
         matches!(last.flow, Flow::Return | Flow::Jump(None)).then_some(last.address)
     }
 }

@@ -2,8 +2,8 @@
 
 use jitrig_targets::Isa;
 use unicorn_engine::{
-    Arch, Arm64CpuModel, ArmCpuModel, Mode, RegisterARM as Arm, RegisterARM64 as Arm64,
-    RegisterX86 as X86, X86CpuModel, X86Insn,
+    Arch, Arm64CpuModel, ArmCpuModel, Mode, RegisterARM as Arm, RegisterARM64 as Arm64, RegisterX86 as X86,
+    X86CpuModel, X86Insn,
 };
 
 pub(super) struct Cpu {
@@ -96,11 +96,7 @@ static X86_64: Cpu = Cpu {
     first_vector: X86::XMM0 as i32,
     thread_pointer: X86::FS_BASE as i32,
     // As Linux starts a process: all exceptions masked, x87 at full precision with an empty stack.
-    setup: &[
-        (X86::MXCSR as i32, 0x1f80),
-        (X86::FPCW as i32, 0x37f),
-        (X86::FPTAG as i32, 0xffff),
-    ],
+    setup: &[(X86::MXCSR as i32, 0x1f80), (X86::FPCW as i32, 0x37f), (X86::FPTAG as i32, 0xffff)],
     undefined: [0x0f, 0x0b, 0x0f, 0x0b],
     breakpoint_exception: 3,
     breakpoint_advance: 1,

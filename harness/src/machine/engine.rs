@@ -108,27 +108,15 @@ impl Rig {
     pub fn acquire(isa: Isa) -> Result<(Rig, Engine)> {
         let mut rig = match RIGS.with_borrow_mut(Vec::pop) {
             Some(rig) => rig,
-            None => Rig {
-                idle: Vec::new(),
-                arena: Rc::new(Arena::reserve(ARENA_BYTES)?),
-            },
+            None => Rig { idle: Vec::new(), arena: Rc::new(Arena::reserve(ARENA_BYTES)?) },
         };
-        let engine = match rig
-            .idle
-            .iter()
-            .position(|engine| engine.uc.get_data().isa == isa)
-        {
+        let engine = match rig.idle.iter().position(|engine| engine.uc.get_data().isa == isa) {
             Some(index) => rig.idle.swap_remove(index).reset(&rig.arena),
             None => Engine::open(isa, &rig.arena),
         };
         let mut engine = engine.at("cannot start Unicorn")?;
         let undefined = Cpu::of(isa).undefined;
-        let imports = engine
-            .uc
-            .get_data_mut()
-            .memory
-            .arena
-            .bytes_mut(0..IMPORT_BYTES);
+        let imports = engine.uc.get_data_mut().memory.arena.bytes_mut(0..IMPORT_BYTES);
         if imports[..4] != undefined {
             imports.as_chunks_mut().0.fill(undefined);
         }
@@ -138,10 +126,7 @@ impl Rig {
     pub fn release(mut self, mut engine: Engine) {
         let memory = &mut engine.uc.get_data_mut().memory;
         if memory.peak + memory.regions_end <= KEEP_BYTES {
-            memory
-                .arena
-                .bytes_mut(IMPORT_BYTES..memory.regions_end)
-                .fill(0);
+            memory.arena.bytes_mut(IMPORT_BYTES..memory.regions_end).fill(0);
             self.idle.push(engine);
             // While the thread ends there is nowhere to keep it.
             let _ = RIGS.try_with(|rigs| rigs.borrow_mut().push(self));
@@ -162,28 +147,17 @@ impl Engine {
         uc.ctl_set_tlb_type(TlbType::VIRTUAL)?;
         uc.ctl_exits_enable()?;
         map(&mut uc, arena, 0..STACK_OFFSET, Prot::ALL)?;
-        map(
-            &mut uc,
-            arena,
-            STACK_OFFSET..ARENA_BYTES,
-            Prot::READ | Prot::WRITE,
-        )?;
+        map(&mut uc, arena, STACK_OFFSET..ARENA_BYTES, Prot::READ | Prot::WRITE)?;
         uc.add_tlb_hook(1, 0, translate)?;
         uc.add_block_hook(1, 0, enter_block)?;
         uc.add_intr_hook(exception)?;
         if let SystemCall::Instruction(instruction) = cpu.system_call {
-            uc.add_insn_sys_hook(instruction, 1, 0, |uc| {
-                stop(uc, Stop::Here(Event::SystemCall))
-            })?;
+            uc.add_insn_sys_hook(instruction, 1, 0, |uc| stop(uc, Stop::Here(Event::SystemCall)))?;
         }
         for &(register, value) in cpu.setup {
             uc.reg_write(register, value)?;
         }
-        Ok(Engine {
-            power_on: uc.context_init()?,
-            uc,
-            temporary_hooks: Vec::new(),
-        })
+        Ok(Engine { power_on: uc.context_init()?, uc, temporary_hooks: Vec::new() })
     }
 
     fn reset(mut self, arena: &Rc<Arena>) -> Result<Self, uc_error> {
@@ -204,20 +178,10 @@ fn set_translation_buffer(uc: &Uc) -> Result<(), uc_error> {
     unsafe { unicorn_engine::uc_ctl(uc.get_handle(), control, TRANSLATION_BUFFER_BYTES) }.into()
 }
 
-#[expect(
-    unsafe_code,
-    reason = "host memory lets the checks read a word in a nanosecond"
-)]
+#[expect(unsafe_code, reason = "host memory lets the checks read a word in a nanosecond")]
 fn map(uc: &mut Uc, arena: &Arena, range: Range<u64>, prot: Prot) -> Result<(), uc_error> {
     // SAFETY: the range is inside the arena, which the engine's state keeps alive.
-    unsafe {
-        uc.mem_map_ptr(
-            range.start,
-            range.end - range.start,
-            prot,
-            arena.pointer(&range),
-        )
-    }
+    unsafe { uc.mem_map_ptr(range.start, range.end - range.start, prot, arena.pointer(&range)) }
 }
 
 #[derive(Clone, Copy)]
@@ -229,10 +193,7 @@ pub(super) enum Transfer {
 /// Copies registers in one call. The binding's batch functions allocate three vectors each time.
 #[expect(unsafe_code, reason = "this runs twice at every safepoint")]
 pub(super) fn transfer(uc: &Uc, direction: Transfer, set: RegSet, registers: &mut Registers) {
-    let (mut ids, mut values) = (
-        [0; Reg::LIMIT],
-        [std::ptr::null_mut::<c_void>(); Reg::LIMIT],
-    );
+    let (mut ids, mut values) = ([0; Reg::LIMIT], [std::ptr::null_mut::<c_void>(); Reg::LIMIT]);
     let (known, file) = (uc.get_data().cpu.registers, registers.as_mut_ptr());
     let mut count = 0;
     for reg in set.iter() {
@@ -272,30 +233,19 @@ fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
     // An import that is read is a variable that nothing defines.
     let is_readable = !(IMPORT_START..IMAGE_START).contains(&page);
     let (kind, allowed) = match kind {
-        MemType::WRITE => (
-            AccessKind::Write,
-            found.is_some_and(|(_, access)| access.write),
-        ),
-        MemType::FETCH => (
-            AccessKind::Fetch,
-            found.is_some_and(|(_, access)| access.execute),
-        ),
+        MemType::WRITE => (AccessKind::Write, found.is_some_and(|(_, access)| access.write)),
+        MemType::FETCH => (AccessKind::Fetch, found.is_some_and(|(_, access)| access.execute)),
         _ => (AccessKind::Read, found.is_some() && is_readable),
     };
     if !allowed {
-        state.refused = Some(Fault::Access {
-            kind,
-            page,
-            mapped: found.is_some(),
-        });
+        state.refused = Some(Fault::Access { kind, page, mapped: found.is_some() });
         return None;
     }
     let (paddr, access) = found?;
     // Stores are twelve times faster on a page that cannot be executed.
     let grant = |granted: bool, prot: Prot| if granted { prot } else { Prot::NONE };
-    let perms = grant(is_readable, Prot::READ)
-        | grant(access.write, Prot::WRITE)
-        | grant(access.execute, Prot::EXEC);
+    let perms =
+        grant(is_readable, Prot::READ) | grant(access.write, Prot::WRITE) | grant(access.execute, Prot::EXEC);
     Some(TlbEntry { paddr, perms })
 }
 
@@ -312,10 +262,7 @@ fn exception(uc: &mut Uc, number: u32) {
 }
 
 fn block_key(address: u64, size: u32) -> (usize, u64) {
-    (
-        (address ^ address >> 10) as usize % RECENT_BLOCKS,
-        address ^ u64::from(size) << 48,
-    )
+    ((address ^ address >> 10) as usize % RECENT_BLOCKS, address ^ u64::from(size) << 48)
 }
 
 /// About one unit an instruction, plus the cost of a branch.
@@ -355,8 +302,7 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     let (slot, key) = block_key(address, size);
     if state.trusted.insert(key) {
         let bytes = state.memory.bytes_up_to(address, size.into());
-        if let Some(instruction) = jitrig_targets::unreliable_instruction(state.isa, bytes, address)
-        {
+        if let Some(instruction) = jitrig_targets::unreliable_instruction(state.isa, bytes, address) {
             return stop(uc, Stop::Before(Event::Unreliable, instruction.address));
         }
     }
@@ -367,20 +313,13 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
 
 fn trap_at(state: &State, address: u64) -> Option<Event> {
     if !(IMPORT_START..IMAGE_START).contains(&address) {
-        return state
-            .overrides
-            .get(&address)
-            .map(|&import| Event::Import(import));
+        return state.overrides.get(&address).map(|&import| Event::Import(import));
     }
     Some(if address == HOST_RETURN {
         Event::Returned
     } else if address.is_multiple_of(IMPORT_STRIDE) {
         Event::Import(((address - IMPORT_START) / IMPORT_STRIDE) as usize)
     } else {
-        Event::Fault(Fault::Access {
-            kind: AccessKind::Fetch,
-            page: address / PAGE * PAGE,
-            mapped: false,
-        })
+        Event::Fault(Fault::Access { kind: AccessKind::Fetch, page: address / PAGE * PAGE, mapped: false })
     })
 }

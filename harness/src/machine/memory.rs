@@ -54,11 +54,7 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(super) fn new(arena: Lease, isa: Isa) -> Self {
-        let stack_top = if isa.word() == 4 {
-            0x7000_0000
-        } else {
-            0x7ffd_7000_0000
-        };
+        let stack_top = if isa.word() == 4 { 0x7000_0000 } else { 0x7ffd_7000_0000 };
         Memory {
             arena,
             word: isa.word(),
@@ -85,13 +81,8 @@ impl Memory {
         }
         let (mut start, end) = (range.start / PAGE * PAGE, range.end.next_multiple_of(PAGE));
         while start < end {
-            let index = self
-                .regions
-                .partition_point(|region| region.pages.end <= start);
-            let next = self
-                .regions
-                .get(index)
-                .map_or(end, |region| region.pages.start.min(end));
+            let index = self.regions.partition_point(|region| region.pages.end <= start);
+            let next = self.regions.get(index).map_or(end, |region| region.pages.start.min(end));
             if next <= start {
                 let shared = &self.regions[index];
                 let both = Access {
@@ -105,20 +96,10 @@ impl Memory {
             }
             let offset = self.regions_end;
             if next - start > STACK_OFFSET - offset {
-                bail!(
-                    "the image needs more than the limit of {} MiB",
-                    MAX_IMAGE_BYTES >> 20
-                );
+                bail!("the image needs more than the limit of {} MiB", MAX_IMAGE_BYTES >> 20);
             }
             self.regions_end += next - start;
-            self.regions.insert(
-                index,
-                Region {
-                    pages: start..next,
-                    offset,
-                    access,
-                },
-            );
+            self.regions.insert(index, Region { pages: start..next, offset, access });
             start = next;
         }
         Ok(())
@@ -129,40 +110,24 @@ impl Memory {
         let pages = range.start / PAGE * PAGE..range.end.next_multiple_of(PAGE);
         self.split_region(pages.start);
         self.split_region(pages.end);
-        for region in self
-            .regions
-            .iter_mut()
-            .filter(|region| pages.contains(&region.pages.start))
-        {
+        for region in self.regions.iter_mut().filter(|region| pages.contains(&region.pages.start)) {
             region.access = access;
         }
         self.tlb_stale = true;
     }
 
     fn split_region(&mut self, at: u64) {
-        let index = self
-            .regions
-            .partition_point(|region| region.pages.end <= at);
-        if let Some(region) = self
-            .regions
-            .get_mut(index)
-            .filter(|region| region.pages.start < at)
-        {
+        let index = self.regions.partition_point(|region| region.pages.end <= at);
+        if let Some(region) = self.regions.get_mut(index).filter(|region| region.pages.start < at) {
             let offset = region.offset + (at - region.pages.start);
-            let upper = Region {
-                pages: at..region.pages.end,
-                offset,
-                access: region.access,
-            };
+            let upper = Region { pages: at..region.pages.end, offset, access: region.access };
             region.pages.end = at;
             self.regions.insert(index + 1, upper);
         }
     }
 
     fn region(&self, address: u64) -> Option<&Region> {
-        let region = self
-            .regions
-            .get(self.regions.partition_point(|r| r.pages.end <= address))?;
+        let region = self.regions.get(self.regions.partition_point(|r| r.pages.end <= address))?;
         (region.pages.start <= address).then_some(region)
     }
 
@@ -207,9 +172,7 @@ impl Memory {
     }
 
     fn fill_stack(&mut self, range: Range<u64>) {
-        let bytes = self
-            .arena
-            .bytes_mut(self.stack_offset(range.start)..self.stack_offset(range.end));
+        let bytes = self.arena.bytes_mut(self.stack_offset(range.start)..self.stack_offset(range.end));
         fill_words(bytes, self.stack_fill, self.word);
     }
 
@@ -254,8 +217,7 @@ impl Memory {
     /// The heap's bytes, holes included.
     #[inline]
     pub fn heap_bytes(&mut self) -> &mut [u8] {
-        self.arena
-            .bytes_mut(HEAP_OFFSET..HEAP_OFFSET + (self.heap.end - self.heap.start))
+        self.arena.bytes_mut(HEAP_OFFSET..HEAP_OFFSET + (self.heap.end - self.heap.start))
     }
 
     /// Where `address` is in the arena, and how many bytes follow it there in one piece.
@@ -265,18 +227,10 @@ impl Memory {
             Some((self.stack_offset(address), self.stack_top - address))
         } else if self.heap.contains(&address) {
             let in_hole = self.heap_holes.iter().any(|hole| hole.contains(&address));
-            (!in_hole).then(|| {
-                (
-                    HEAP_OFFSET + (address - self.heap.start),
-                    self.heap.end - address,
-                )
-            })
+            (!in_hole).then(|| (HEAP_OFFSET + (address - self.heap.start), self.heap.end - address))
         } else {
             let region = self.region(address)?;
-            Some((
-                region.offset + (address - region.pages.start),
-                region.pages.end - address,
-            ))
+            Some((region.offset + (address - region.pages.start), region.pages.end - address))
         }
     }
 
@@ -299,13 +253,7 @@ impl Memory {
             }
             // A page becomes writable by its first store, which is how we learn of that store.
             let write = address < self.stack_written_below;
-            return Some((
-                self.stack_offset(address),
-                Access {
-                    write,
-                    execute: false,
-                },
-            ));
+            return Some((self.stack_offset(address), Access { write, execute: false }));
         }
         if (IMPORT_START..IMAGE_START).contains(&address) {
             return Some((address - IMPORT_START, Access::CODE));
@@ -329,10 +277,7 @@ impl Memory {
             let address = region.pages.start + offset.checked_sub(region.offset)?;
             region.pages.contains(&address).then_some(address)
         };
-        self.regions
-            .iter()
-            .find_map(within)
-            .unwrap_or(IMPORT_START + offset)
+        self.regions.iter().find_map(within).unwrap_or(IMPORT_START + offset)
     }
 
     #[inline]
@@ -365,8 +310,7 @@ impl Memory {
     }
 
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Option<()> {
-        self.bytes_mut(address, bytes.len() as u64)?
-            .copy_from_slice(bytes);
+        self.bytes_mut(address, bytes.len() as u64)?.copy_from_slice(bytes);
         Some(())
     }
 

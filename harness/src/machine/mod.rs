@@ -85,17 +85,13 @@ pub(crate) struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Limits {
-            budget: DEFAULT_BUDGET,
-            deadline: None,
-        }
+        Limits { budget: DEFAULT_BUDGET, deadline: None }
     }
 }
 
 impl Limits {
     pub fn deadline_passed(&self) -> bool {
-        self.deadline
-            .is_some_and(|deadline| Instant::now() >= deadline)
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 }
 
@@ -126,19 +122,13 @@ impl Machine {
             pc: 0,
             limits: Limits::default(),
         };
-        image
-            .segments
-            .iter()
-            .try_for_each(|segment| machine.load(segment))?;
+        image.segments.iter().try_for_each(|segment| machine.load(segment))?;
         machine.state_mut().overrides = image.overrides.iter().copied().collect();
         machine.set_reg(abi.sp, machine.memory().stack().end - STACK_HEADROOM);
         machine.set_registers(&image.registers);
         if let Some(pointer) = image.thread_pointer {
             let register = machine.state().cpu.thread_pointer;
-            machine
-                .uc_mut()
-                .reg_write(register, pointer)
-                .expect("Unicorn has a thread pointer");
+            machine.uc_mut().reg_write(register, pointer).expect("Unicorn has a thread pointer");
         }
         Ok(machine)
     }
@@ -153,8 +143,7 @@ impl Machine {
         while done < segment.bytes.len() {
             let (address, rest) = (segment.address + done as u64, &segment.bytes[done..]);
             let piece = &rest[..self.memory().bytes_up_to(address, rest.len() as u64).len()];
-            self.write_code(address, piece)
-                .expect("the pages were just mapped");
+            self.write_code(address, piece).expect("the pages were just mapped");
             done += piece.len();
         }
         self.state_mut().stepping.code_writes = patches;
@@ -183,15 +172,8 @@ impl Machine {
 
     /// Keeps a hook until the machine is dropped. Hooks do not fire in code translated before them.
     fn keep_hook(&mut self, hook: UcHookId) {
-        self.parts
-            .as_mut()
-            .expect("the machine is alive")
-            .1
-            .temporary_hooks
-            .push(hook);
-        self.uc_mut()
-            .ctl_flush_tb()
-            .expect("Unicorn can drop its translations");
+        self.parts.as_mut().expect("the machine is alive").1.temporary_hooks.push(hook);
+        self.uc_mut().ctl_flush_tb().expect("Unicorn can drop its translations");
         self.state_mut().distrust_blocks();
         self.memory_mut().tlb_stale = true;
     }
@@ -216,16 +198,9 @@ impl Machine {
             return Some(());
         }
         self.memory_mut().write(address, bytes)?;
-        if self.stops() > 0
-            && self
-                .memory()
-                .image_access(address)
-                .is_some_and(|access| access.execute)
-        {
+        if self.stops() > 0 && self.memory().image_access(address).is_some_and(|access| access.execute) {
             self.refresh_tlb();
-            self.uc_mut()
-                .ctl_remove_cache(address, address + bytes.len() as u64)
-                .ok()?;
+            self.uc_mut().ctl_remove_cache(address, address + bytes.len() as u64).ok()?;
             self.state_mut().distrust_blocks();
             if let Some(writes) = &mut self.state_mut().stepping.code_writes {
                 writes.push(address..address + bytes.len() as u64);
@@ -290,22 +265,14 @@ impl Machine {
 
     /// Register `d<n>`, or the low half of `xmm<n>`.
     pub fn double(&self, n: u8) -> u64 {
-        let bytes = self
-            .uc()
-            .reg_read_long(self.state().cpu.first_double + i32::from(n));
-        let narrow = || {
-            self.uc()
-                .reg_read(self.state().cpu.first_double + i32::from(n))
-                .unwrap_or(0)
-        };
+        let bytes = self.uc().reg_read_long(self.state().cpu.first_double + i32::from(n));
+        let narrow = || self.uc().reg_read(self.state().cpu.first_double + i32::from(n)).unwrap_or(0);
         bytes.map_or_else(|_| narrow(), |bytes| read_word(&bytes))
     }
 
     pub fn set_double(&mut self, n: u8, bits: u64) {
         let register = self.state().cpu.first_double + i32::from(n);
-        let _ = self
-            .uc()
-            .reg_write_long(register, &u128::from(bits).to_le_bytes());
+        let _ = self.uc().reg_write_long(register, &u128::from(bits).to_le_bytes());
     }
 
     /// Prepares a call by the C convention that ends in [`Event::Returned`].
@@ -318,8 +285,7 @@ impl Machine {
         let room = (on_stack.len() as u64 * abi.word).next_multiple_of(abi.stack_alignment);
         let mut sp = self.reg(abi.sp).wrapping_sub(room);
         for (slot, &value) in (0..).zip(on_stack) {
-            self.memory_mut()
-                .set_word(sp.wrapping_add(slot * abi.word), value);
+            self.memory_mut().set_word(sp.wrapping_add(slot * abi.word), value);
         }
         match abi.link {
             Some(link) => self.set_reg(link, HOST_RETURN),
@@ -336,9 +302,7 @@ impl Machine {
     #[inline]
     pub fn return_address(&self) -> Option<u64> {
         let abi = self.abi;
-        abi.link
-            .map(|link| self.reg(link))
-            .or_else(|| self.memory().word(self.reg(abi.sp)))
+        abi.link.map(|link| self.reg(link)).or_else(|| self.memory().word(self.reg(abi.sp)))
     }
 
     /// Returns from the function that was just entered. `None` if sp points nowhere.
@@ -370,9 +334,7 @@ impl Machine {
 
     fn refresh_tlb(&mut self) {
         if std::mem::take(&mut self.memory_mut().tlb_stale) {
-            self.uc_mut()
-                .ctl_flush_tlb()
-                .expect("Unicorn can flush its TLB");
+            self.uc_mut().ctl_flush_tlb().expect("Unicorn can flush its TLB");
         }
     }
 
@@ -387,12 +349,7 @@ impl Machine {
             }
         };
         self.state_mut().stops += 1;
-        engine::transfer(
-            self.uc(),
-            Transfer::FromEngine,
-            self.abi.registers(),
-            &mut registers,
-        );
+        engine::transfer(self.uc(), Transfer::FromEngine, self.abi.registers(), &mut registers);
         self.registers = registers;
         event
     }
@@ -417,11 +374,9 @@ impl Machine {
             }
             Some(Stop::Before(event, address)) => (Some(event), address),
             Some(Stop::SliceEnded(address)) => (None, address),
-            Some(Stop::Here(Event::Breakpoint)) => (
-                Some(Event::Breakpoint),
-                self.engine_pc()
-                    .wrapping_sub(self.state().cpu.breakpoint_advance),
-            ),
+            Some(Stop::Here(Event::Breakpoint)) => {
+                (Some(Event::Breakpoint), self.engine_pc().wrapping_sub(self.state().cpu.breakpoint_advance))
+            }
             Some(Stop::Here(event)) => (Some(event), self.engine_pc()),
             None => (Some(self.unhooked_event(status)), self.engine_pc()),
         };
@@ -435,9 +390,7 @@ impl Machine {
 
     fn unhooked_event(&mut self, status: Result<(), uc_error>) -> Event {
         match status {
-            Err(uc_error::EXCEPTION) => {
-                Event::Fault(self.state_mut().refused.take().unwrap_or(Fault::Trap))
-            }
+            Err(uc_error::EXCEPTION) => Event::Fault(self.state_mut().refused.take().unwrap_or(Fault::Trap)),
             Err(uc_error::INSN_INVALID) => {
                 match self.instruction_at(self.engine_pc() | engine::mode(self.uc())) {
                     // Capstone knows more extensions than Unicorn; real hardware may run this.

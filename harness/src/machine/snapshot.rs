@@ -56,23 +56,15 @@ impl Machine {
     pub fn snapshot(&mut self) -> Result<Snapshot> {
         let (mut registers, changed) = (self.registers, std::mem::take(&mut self.changed));
         engine::transfer(self.uc(), Transfer::ToEngine, changed, &mut registers);
-        let heap = (
-            self.memory().heap.clone(),
-            self.memory_mut().heap_bytes().to_vec(),
-        );
+        let heap = (self.memory().heap.clone(), self.memory_mut().heap_bytes().to_vec());
         let memory = self.memory();
         let pages = self.changed_pages();
         Ok(Snapshot {
-            cpu: self
-                .uc()
-                .context_init()
-                .at("cannot save the processor's state")?,
+            cpu: self.uc().context_init().at("cannot save the processor's state")?,
             registers,
             pc: self.pc,
             pages: pages.map(|(page, bytes)| (page, bytes.to_vec())).collect(),
-            stack: memory
-                .bytes_up_to(memory.stack_floor, memory.stack().end - memory.stack_floor)
-                .to_vec(),
+            stack: memory.bytes_up_to(memory.stack_floor, memory.stack().end - memory.stack_floor).to_vec(),
             heap,
         })
     }
@@ -88,12 +80,7 @@ impl Machine {
 
     /// The next instruction runs even if it is at a stop address.
     pub fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let is_kept = |page| {
-            snapshot
-                .pages
-                .binary_search_by_key(page, |kept| kept.0)
-                .is_ok()
-        };
+        let is_kept = |page| snapshot.pages.binary_search_by_key(page, |kept| kept.0).is_ok();
         let originals = self.memory().originals.iter().flatten();
         let undone: Vec<_> = (originals.filter(|(page, _)| !is_kept(page)))
             .filter(|&(&page, original)| self.memory().bytes(page, PAGE) != Some(original))
@@ -139,12 +126,8 @@ impl Machine {
         self.changed_pages().for_each(|page| page.hash(&mut hasher));
         let memory = self.memory();
         let sp = self.reg(self.isa.abi().sp);
-        let live = sp
-            .saturating_sub(RED_ZONE)
-            .clamp(memory.stack_floor, memory.stack().end);
-        memory
-            .bytes(live, memory.stack().end - live)
-            .hash(&mut hasher);
+        let live = sp.saturating_sub(RED_ZONE).clamp(memory.stack_floor, memory.stack().end);
+        memory.bytes(live, memory.stack().end - live).hash(&mut hasher);
         hasher.finish()
     }
 }

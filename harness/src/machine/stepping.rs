@@ -75,24 +75,14 @@ impl Machine {
         self.hook_instructions();
         if self.state().stepping.log.is_none() {
             self.state_mut().stepping.log = Some(Vec::new());
-            let hook = self.uc_mut().add_mem_hook(
-                HookType::MEM_READ | HookType::MEM_WRITE,
-                1,
-                0,
-                log_access,
-            );
+            let hook = self.uc_mut().add_mem_hook(HookType::MEM_READ | HookType::MEM_WRITE, 1, 0, log_access);
             self.keep_hook(hook.expect("Unicorn has memory hooks"));
         }
     }
 
     /// The accesses logged since the last call.
     pub fn take_accesses(&mut self) -> Vec<MemoryAccess> {
-        self.state_mut()
-            .stepping
-            .log
-            .as_mut()
-            .map(std::mem::take)
-            .unwrap_or_default()
+        self.state_mut().stepping.log.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// The code that the host has written since the last call. The first call starts the record.
@@ -123,20 +113,11 @@ fn enter_instruction(uc: &mut Uc, address: u64, _size: u32) {
 
 fn log_access(uc: &mut Uc, kind: MemType, arena_offset: u64, size: usize, value: i64) -> bool {
     let state = uc.get_data_mut();
-    let kind = if kind == MemType::WRITE {
-        AccessKind::Write
-    } else {
-        AccessKind::Read
-    };
+    let kind = if kind == MemType::WRITE { AccessKind::Write } else { AccessKind::Read };
     // With the virtual TLB, memory hooks are given physical addresses.
     let address = state.memory.address_of(arena_offset);
-    let access = MemoryAccess {
-        pc: state.stepping.pc,
-        kind,
-        address,
-        size: size as u64,
-        value: value as u64,
-    };
+    let access =
+        MemoryAccess { pc: state.stepping.pc, kind, address, size: size as u64, value: value as u64 };
     state.stepping.log.get_or_insert_default().push(access);
     true
 }

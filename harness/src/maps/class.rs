@@ -30,10 +30,10 @@ fn function(file: &str, method: &MethodMaps) -> Function {
             .with("locals", method.type_names(&frame.locals))
             .with("stack", method.type_names(&frame.stack))
     });
-    let problems = method.problems.iter().map(|problem| Problem {
-        offset: problem.offset.map(u64::from),
-        message: problem.message.clone(),
-    });
+    let problems = method
+        .problems
+        .iter()
+        .map(|problem| Problem { offset: problem.offset.map(u64::from), message: problem.message.clone() });
     Function {
         file: file.to_owned(),
         name: method.name(),

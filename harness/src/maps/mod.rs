@@ -60,11 +60,7 @@ pub(crate) struct Summary {
 
 impl Record {
     fn new(offset: u64, kind: &'static str) -> Self {
-        Record {
-            offset,
-            kind,
-            ..Record::default()
-        }
+        Record { offset, kind, ..Record::default() }
     }
 
     fn with(mut self, name: &str, value: impl Into<serde_json::Value>) -> Self {
@@ -91,10 +87,7 @@ pub(crate) fn read(
     };
     let mut errors = Vec::new();
     for unit in units {
-        errors.extend(
-            unit.and_then(|unit| native::read(&unit, verify, summary, visit))
-                .err(),
-        );
+        errors.extend(unit.and_then(|unit| native::read(&unit, verify, summary, visit)).err());
     }
     errors
 }

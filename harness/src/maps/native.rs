@@ -29,10 +29,7 @@ pub(super) fn read(
                     Some(target) => name_target(image, &instruction.text, target),
                     None => instruction.text,
                 };
-                Line {
-                    offset: instruction.address - symbol.address,
-                    text,
-                }
+                Line { offset: instruction.address - symbol.address, text }
             });
             visit(Function {
                 file: unit.name.clone(),
@@ -52,9 +49,7 @@ pub(super) fn read(
     }
     let mut by_function: BTreeMap<u64, Vec<Descriptor>> = BTreeMap::new();
     for descriptor in ocaml::descriptors(image).at(&unit.name)? {
-        let function = image
-            .symbols
-            .function_returning_to(descriptor.return_address);
+        let function = image.symbols.function_returning_to(descriptor.return_address);
         let start = function.map_or(descriptor.return_address, |function| function.address);
         by_function.entry(start).or_default().push(descriptor);
     }
@@ -71,12 +66,7 @@ pub(super) fn read(
 
 /// A record outside every function is shown in an empty one, named after its address.
 fn function_or_stand_in(image: &Image, address: u64) -> Symbol {
-    let stand_in = || Symbol {
-        name: format!("{address:#x}"),
-        address,
-        size: 0,
-        kind: SymbolKind::FUNCTION,
-    };
+    let stand_in = || Symbol { name: format!("{address:#x}"), address, size: 0, kind: SymbolKind::FUNCTION };
     (image.symbols.function_at(address).cloned()).unwrap_or_else(stand_in)
 }
 
@@ -97,33 +87,20 @@ fn llvm_records(abi: &Abi, symbol: &Symbol, mapped: &MappedFunction) -> Vec<Reco
                 .with("frame", function.stack_size)
         };
         match meaning {
-            Meaning::Statepoint {
-                safepoint,
-                reserved,
-            } => {
-                let pair =
-                    |d: &Derived| format!("{} from {}", d.pointer.text(abi), d.base.text(abi));
+            Meaning::Statepoint { safepoint, reserved } => {
+                let pair = |d: &Derived| format!("{} from {}", d.pointer.text(abi), d.base.text(abi));
                 let deopt = record.statepoint().map_or(&[][..], |parts| parts.deopt);
                 start("statepoint")
                     .with("roots", locations(abi, &safepoint.roots))
-                    .with(
-                        "derived",
-                        Vec::from_iter(safepoint.derived.iter().map(pair)),
-                    )
+                    .with("derived", Vec::from_iter(safepoint.derived.iter().map(pair)))
                     .with("deopt", operands(deopt))
-                    .with(
-                        "reserved",
-                        Some(reserved.end - reserved.start).filter(|&n| n > 0),
-                    )
+                    .with("reserved", Some(reserved.end - reserved.start).filter(|&n| n > 0))
             }
             Meaning::Stackmap(extent) => start("stackmap")
                 .with("values", operands(&record.operands))
                 .with("reserved", extent.end - extent.start),
             Meaning::Patchpoint(extent) => {
-                let live = record
-                    .live_outs
-                    .iter()
-                    .map(|l| register_text(abi, l.register));
+                let live = record.live_outs.iter().map(|l| register_text(abi, l.register));
                 start("patchpoint")
                     .with("values", operands(&record.operands))
                     .with("live_outs", Vec::from_iter(live))

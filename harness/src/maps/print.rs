@@ -19,32 +19,18 @@ pub(crate) struct Text<W>(pub W);
 
 impl<W: Write> Printer for Text<W> {
     fn function(&mut self, function: &Function) -> io::Result<()> {
-        let Function {
-            file, name, maps, ..
-        } = function;
+        let Function { file, name, maps, .. } = function;
         let records = function.records.iter().map(|r| (r.offset, record_line(r)));
-        let problems = (function.problems.iter()).map(|problem| {
-            (
-                problem.offset.unwrap_or(0),
-                format!("! problem: {}", problem.message),
-            )
-        });
-        let code = function
-            .code
-            .iter()
-            .map(|line| (line.offset, format!("    {}", line.text)));
+        let problems = (function.problems.iter())
+            .map(|problem| (problem.offset.unwrap_or(0), format!("! problem: {}", problem.message)));
+        let code = function.code.iter().map(|line| (line.offset, format!("    {}", line.text)));
         let mut lines: Vec<_> = records.chain(problems).chain(code).collect();
         lines.sort_by_key(|(offset, _)| *offset);
 
         let heading = format!("{file}: {name} ({maps})");
         writeln!(self.0, "{}", printable(&heading))?;
         for (offset, line) in lines {
-            writeln!(
-                self.0,
-                "{:>8}  {}",
-                format!("+{offset:#x}"),
-                printable(&line)
-            )?;
+            writeln!(self.0, "{:>8}  {}", format!("+{offset:#x}"), printable(&line))?;
         }
         writeln!(self.0)
     }
@@ -90,10 +76,7 @@ impl<W: Write> Json<W> {
     const OPENING: &str = "{\"format\": 1, \"functions\": [\n";
 
     pub fn new(out: W) -> Self {
-        Json {
-            out,
-            is_open: false,
-        }
+        Json { out, is_open: false }
     }
 
     fn write(&mut self, before: &str, value: impl Serialize) -> io::Result<()> {

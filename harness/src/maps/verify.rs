@@ -46,11 +46,7 @@ impl<'a> Verifier<'a> {
         let stated = (mapped.function.stack_size).map(|size| size.saturating_add(return_address));
         for (record, meaning) in mapped.function.records.iter().zip(&mapped.meanings) {
             let address = mapped.function.address_of(record);
-            let Meaning::Statepoint {
-                safepoint,
-                reserved,
-            } = meaning
-            else {
+            let Meaning::Statepoint { safepoint, reserved } = meaning else {
                 if self.ending_at(address).is_none() && address != self.function.address {
                     self.report(address, "the record is not at an instruction".to_owned());
                 }
@@ -62,8 +58,7 @@ impl<'a> Verifier<'a> {
             let actual = self.distance_to_caller(address, self.abi.sp);
             if let (Some(stated), Some(actual)) = (stated, actual) {
                 let excess = (actual as u64).checked_sub(stated);
-                let is_arguments =
-                    |n: u64| pushes_arguments && n.is_multiple_of(self.abi.stack_alignment);
+                let is_arguments = |n: u64| pushes_arguments && n.is_multiple_of(self.abi.stack_alignment);
                 if !excess.is_some_and(|excess| excess == 0 || is_arguments(excess)) {
                     self.report_size(address, stated, actual);
                 }
@@ -115,10 +110,7 @@ impl<'a> Verifier<'a> {
             }
             None => "no instruction ends there".to_owned(),
         };
-        self.report(
-            address,
-            format!("the record is not at a call's return address: {cause}"),
-        );
+        self.report(address, format!("the record is not at a call's return address: {cause}"));
         false
     }
 
@@ -144,9 +136,7 @@ impl<'a> Verifier<'a> {
         let index = self.frames.partition_point(|(code, _)| code.end < address);
         let frame = (self.frames.get(index)).filter(|(code, _)| code.start < address);
         let code = frame.map(|(_, frame)| [Some(frame.caller_sp), frame.frame_pointer]);
-        let mut known = table
-            .into_iter()
-            .chain(code.into_iter().flatten().flatten());
+        let mut known = table.into_iter().chain(code.into_iter().flatten().flatten());
         known.find_map(|(reg, distance)| (reg == base).then_some(distance))
     }
 
@@ -225,10 +215,7 @@ impl<'a> Verifier<'a> {
             return Some("is where the return address is kept".to_owned());
         }
         let (reg, _) = rule.saved.iter().find(|(_, saved)| *saved == slot)?;
-        Some(format!(
-            "is where the caller's {} is kept",
-            self.abi.name(*reg)
-        ))
+        Some(format!("is where the caller's {} is kept", self.abi.name(*reg)))
     }
 
     fn report_size(&mut self, address: u64, stated: u64, actual: i64) {
@@ -239,9 +226,6 @@ impl<'a> Verifier<'a> {
     }
 
     fn report(&mut self, address: u64, message: String) {
-        self.problems.push(Problem {
-            offset: Some(address - self.function.address),
-            message,
-        });
+        self.problems.push(Problem { offset: Some(address - self.function.address), message });
     }
 }

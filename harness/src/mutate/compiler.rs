@@ -13,21 +13,9 @@ use crate::image::Image;
 use crate::jit::faults::FaultKind;
 
 const KINDS: [(Fault, FaultKind, &str); 3] = [
-    (
-        Fault::InvokeType,
-        FaultKind::InvokeType,
-        "change the invoke type of inlined frame",
-    ),
-    (
-        Fault::InlinePc,
-        FaultKind::InlinePc,
-        "shift the bytecode pc of inlined frame",
-    ),
-    (
-        Fault::PoolIndex,
-        FaultKind::PoolIndex,
-        "change the pool index of edge counter",
-    ),
+    (Fault::InvokeType, FaultKind::InvokeType, "change the invoke type of inlined frame"),
+    (Fault::InlinePc, FaultKind::InlinePc, "shift the bytecode pc of inlined frame"),
+    (Fault::PoolIndex, FaultKind::PoolIndex, "change the pool index of edge counter"),
 ];
 
 /// The compiler's mistake at one of its chances to make it.
@@ -41,12 +29,7 @@ pub(super) struct Slip {
 pub(super) fn slips(chances: &BTreeMap<FaultKind, u64>) -> Vec<Slip> {
     let each = |(fault, kind, words)| {
         let count = chances.get(&kind).copied().unwrap_or(0);
-        (0..count).map(move |nth| Slip {
-            fault,
-            kind,
-            words,
-            nth,
-        })
+        (0..count).map(move |nth| Slip { fault, kind, words, nth })
     };
     KINDS.into_iter().flat_map(each).collect()
 }

@@ -51,11 +51,8 @@ impl Change {
 
 /// Every fault of the records that a run reaches, which come with the size of their frames.
 pub(super) fn edits(image: &Image, frame_sizes: &BTreeMap<u64, u64>) -> Vec<Edit> {
-    let addresses: rustc_hash::FxHashSet<u64> = image
-        .safepoints
-        .iter()
-        .map(|record| record.address)
-        .collect();
+    let addresses: rustc_hash::FxHashSet<u64> =
+        image.safepoints.iter().map(|record| record.address).collect();
     let mut edits = Vec::new();
     for (index, record) in image.safepoints.iter().enumerate() {
         let Some(&size) = frame_sizes.get(&record.address) else {
@@ -64,17 +61,9 @@ pub(super) fn edits(image: &Image, frame_sizes: &BTreeMap<u64, u64>) -> Vec<Edit
         let is_free = |by: &i64| !addresses.contains(&record.address.wrapping_add_signed(*by));
         let word = image.isa.word() as i64;
         let changes = (root_changes(image, record, size).into_iter())
-            .chain(
-                [-PC_SHIFT, PC_SHIFT]
-                    .into_iter()
-                    .find(is_free)
-                    .map(Change::ShiftPc),
-            )
+            .chain([-PC_SHIFT, PC_SHIFT].into_iter().find(is_free).map(Change::ShiftPc))
             .chain([-word, word].map(Change::Resize));
-        edits.extend(changes.map(|change| Edit {
-            record: index,
-            change,
-        }));
+        edits.extend(changes.map(|change| Edit { record: index, change }));
     }
     edits
 }
@@ -84,45 +73,23 @@ fn root_changes(image: &Image, record: &Safepoint, frame_size: u64) -> Vec<Chang
     let mut changes = Vec::new();
     for (index, &root) in record.roots.iter().enumerate() {
         changes.extend([Change::DropRoot(index), Change::Repeat(index)]);
-        changes.extend(
-            neighbours(image, root)
-                .into_iter()
-                .map(|to| Change::Shift(index, to)),
-        );
+        changes.extend(neighbours(image, root).into_iter().map(|to| Change::Shift(index, to)));
     }
     for (index, derived) in record.derived.iter().enumerate() {
         let others = record.roots.iter().filter(|&&root| root != derived.base);
         changes.push(Change::DropDerived(index));
-        changes.extend(
-            others
-                .take(OTHER_BASES)
-                .map(|&base| Change::Rebase(index, base)),
-        );
+        changes.extend(others.take(OTHER_BASES).map(|&base| Change::Rebase(index, base)));
     }
     let slots = frame_size / word;
     let near_edges =
         (0..slots.min(EDGE_SLOTS)).chain(slots.saturating_sub(EDGE_SLOTS).max(EDGE_SLOTS)..slots);
-    let slot = |n: u64| Location::Memory {
-        base: convention.sp,
-        offset: (n * word) as i32,
-    };
+    let slot = |n: u64| Location::Memory { base: convention.sp, offset: (n * word) as i32 };
     // Most registers hold nothing that the code has touched, so two stand for all.
-    let registers = convention
-        .callee_saved
-        .iter()
-        .take(2)
-        .map(Location::Register);
+    let registers = convention.callee_saved.iter().take(2).map(Location::Register);
     let is_unlisted = |location: &Location| {
-        !record.roots.contains(location)
-            && record.derived.iter().all(|one| one.pointer != *location)
+        !record.roots.contains(location) && record.derived.iter().all(|one| one.pointer != *location)
     };
-    changes.extend(
-        near_edges
-            .map(slot)
-            .chain(registers)
-            .filter(is_unlisted)
-            .map(Change::Add),
-    );
+    changes.extend(near_edges.map(slot).chain(registers).filter(is_unlisted).map(Change::Add));
     changes
 }
 
@@ -131,23 +98,14 @@ fn neighbours(image: &Image, location: Location) -> Vec<Location> {
     match location {
         Location::Memory { base, offset } => {
             let word = image.isa.word() as i32;
-            let beside = |by: i32| {
-                Some(Location::Memory {
-                    base,
-                    offset: offset.checked_add(by)?,
-                })
-            };
+            let beside = |by: i32| Some(Location::Memory { base, offset: offset.checked_add(by)? });
             [-word, word].into_iter().filter_map(beside).collect()
         }
         Location::Register(reg) => {
             let preserved = || image.convention.callee_saved.iter();
             let below = preserved().filter(|&other| other < reg).last();
             let above = preserved().find(|&other| other > reg);
-            below
-                .into_iter()
-                .chain(above)
-                .map(Location::Register)
-                .collect()
+            below.into_iter().chain(above).map(Location::Register).collect()
         }
     }
 }
@@ -165,13 +123,8 @@ impl Edit {
             Change::Rebase(index, base) => record.derived[index].base = base,
             Change::ShiftPc(by) => record.address = record.address.wrapping_add_signed(by),
             Change::Resize(by) => {
-                record.frame = record
-                    .frame
-                    .or_else(|| image.unwind_rule(record.address).cloned());
-                record
-                    .frame
-                    .iter_mut()
-                    .for_each(|rule| rule.caller_sp.1 += by);
+                record.frame = record.frame.or_else(|| image.unwind_rule(record.address).cloned());
+                record.frame.iter_mut().for_each(|rule| rule.caller_sp.1 += by);
             }
         }
         record
@@ -180,16 +133,9 @@ impl Edit {
     /// Checks `case` with the fault in it. `image` also has the records that its runtime adds.
     pub fn check(&self, case: &mut Prepared, image: &Image) -> Result<Outcome> {
         let (faulty, original) = (self.applied(image), &image.safepoints[self.record]);
-        let put = |case: &mut Prepared, record: &Safepoint| match case
-            .image
-            .safepoints
-            .get_mut(self.record)
-        {
+        let put = |case: &mut Prepared, record: &Safepoint| match case.image.safepoints.get_mut(self.record) {
             Some(own) => own.clone_from(record),
-            None => {
-                case.image.substitute =
-                    (record != original).then(|| (original.address, record.clone()))
-            }
+            None => case.image.substitute = (record != original).then(|| (original.address, record.clone())),
         };
         put(case, &faulty);
         let outcome = case.check();
@@ -200,10 +146,7 @@ impl Edit {
     pub fn reported(&self, image: &Image, verdict: Verdict) -> Mutant {
         let record = &image.safepoints[self.record];
         let name = |location| show::location(image, location);
-        let (root, derived) = (
-            |n: usize| name(record.roots[n]),
-            |n: usize| name(record.derived[n].pointer),
-        );
+        let (root, derived) = (|n: usize| name(record.roots[n]), |n: usize| name(record.derived[n].pointer));
         let change = match self.change {
             Change::DropRoot(index) => format!("drop the root {}", root(index)),
             Change::DropDerived(index) => format!("drop the derived pointer {}", derived(index)),

@@ -80,17 +80,13 @@ impl Mutation {
         let findings = &run.outcome.findings;
         let refusal = match (run.status, findings.first()) {
             (Status::Pass, None) => None,
-            (Status::Pass, Some(finding)) => Some((
-                Status::Skip,
-                format!("it already has the finding {}", finding.kind),
-            )),
+            (Status::Pass, Some(finding)) => {
+                Some((Status::Skip, format!("it already has the finding {}", finding.kind)))
+            }
             (Status::Fail, first) => {
                 let cause = first.map(|finding| format!("{}: {}", finding.kind, finding.message));
                 let cause = run.message.or(cause).unwrap_or_default();
-                Some((
-                    Status::Error,
-                    format!("it must pass before it is mutated, and fails: {cause}"),
-                ))
+                Some((Status::Error, format!("it must pass before it is mutated, and fails: {cause}")))
             }
             (status, _) => Some((status, run.message.unwrap_or_default())),
         };
@@ -106,11 +102,7 @@ impl Mutation {
         measure.unreached = run.outcome.safepoints.unreached;
         let has_maps = run.outcome.safepoints.total > 0;
         let seeded = self.seed_patch(&mut case, &mut measure).and_then(|()| {
-            let witness = if has_maps {
-                witness_of(&mut case, &mut measure)?
-            } else {
-                None
-            };
+            let witness = if has_maps { witness_of(&mut case, &mut measure)? } else { None };
             let Some(witness) = witness else {
                 return Ok(());
             };
@@ -123,12 +115,7 @@ impl Mutation {
         }
     }
 
-    fn seed_maps(
-        &self,
-        case: &mut Prepared,
-        witness: &Witness,
-        measure: &mut Measure,
-    ) -> Result<()> {
+    fn seed_maps(&self, case: &mut Prepared, witness: &Witness, measure: &mut Measure) -> Result<()> {
         let image = &witness.run.image;
         let edits = maps::edits(image, &witness.frame_sizes);
         for edit in self.sample(edits, witness.cost, measure, |edit| edit.change.fault()) {
@@ -148,18 +135,13 @@ impl Mutation {
         chances: &BTreeMap<FaultKind, u64>,
         measure: &mut Measure,
     ) -> Result<()> {
-        for slip in self.sample(compiler::slips(chances), witness.cost, measure, |slip| {
-            slip.fault
-        }) {
+        for slip in self.sample(compiler::slips(chances), witness.cost, measure, |slip| slip.fault) {
             let mut faulty = slip.prepared(planned, &self.settings)?;
             (faulty.program, faulty.limits) = (None, case.limits);
             let checked = faulty.check();
-            let address =
-                (checked.as_ref().ok()).and_then(|outcome| Statistics::of(outcome).fault_address);
+            let address = (checked.as_ref().ok()).and_then(|outcome| Statistics::of(outcome).fault_address);
             let verdict = verdict(case, checked, || Ok(slip.evidence(witness, address)))?;
-            measure
-                .mutants
-                .push(slip.reported(&witness.run.image, address, verdict));
+            measure.mutants.push(slip.reported(&witness.run.image, address, verdict));
         }
         Ok(())
     }
@@ -169,24 +151,17 @@ impl Mutation {
             return Ok(());
         };
         if !prepared.patch.allow.is_empty() {
-            measure
-                .notes
-                .push("the patch is left alone, since it waives findings".into());
+            measure.notes.push("the patch is left alone, since it waives findings".into());
             return Ok(());
         }
-        let original =
-            patch::spelt_out(&case.image, &prepared.patch, &prepared.source, case.limits)?;
+        let original = patch::spelt_out(&case.image, &prepared.patch, &prepared.source, case.limits)?;
         prepared.source = Source::Steps;
         let mut views = Views::of(case, &original)?;
         let edits = patches::edits(&original.steps);
         for edit in self.sample(edits, views.cost, measure, |edit| edit.fault) {
             prepared.patch = edit.applied(&original);
-            let verdict = verdict(case, prepared.check(case), || {
-                views.evidence(&prepared.patch)
-            })?;
-            measure
-                .mutants
-                .push(edit.reported(&case.image, &original.steps, verdict));
+            let verdict = verdict(case, prepared.check(case), || views.evidence(&prepared.patch))?;
+            measure.mutants.push(edit.reported(&case.image, &original.steps, verdict));
         }
         Ok(())
     }
@@ -206,16 +181,11 @@ impl Mutation {
         fastrand::Rng::with_seed(self.seed()).shuffle(&mut order);
         let mut turns = BTreeMap::<Fault, u64>::new();
         order.sort_by_cached_key(|&index| {
-            *turns
-                .entry(fault(&all[index]))
-                .and_modify(|turn| *turn += 1)
-                .or_default()
+            *turns.entry(fault(&all[index])).and_modify(|turn| *turn += 1).or_default()
         });
         let chosen: BTreeSet<usize> = order.into_iter().take(count as usize).collect();
         let numbered = all.into_iter().enumerate();
-        numbered
-            .filter_map(|(index, one)| chosen.contains(&index).then_some(one))
-            .collect()
+        numbered.filter_map(|(index, one)| chosen.contains(&index).then_some(one)).collect()
     }
 
     pub fn seed(&self) -> u64 {
@@ -228,19 +198,12 @@ fn witness_of(case: &mut Prepared, measure: &mut Measure) -> Result<Option<Witne
     (case.patch, case.program) = (None, None);
     let (witness, excuse) = match case.gc {
         Gc::Off => (None, "the collector is off"),
-        _ => (
-            Witness::of(case)?,
-            "the run is too long to trace; give it less to do",
-        ),
+        _ => (Witness::of(case)?, "the run is too long to trace; give it less to do"),
     };
     match &witness {
         // A fault may make the run endless.
-        Some(witness) => {
-            case.limits.budget = case.limits.budget.min(4 * witness.run.work + 1_000_000)
-        }
-        None => measure
-            .notes
-            .push(format!("the maps are left alone, since {excuse}")),
+        Some(witness) => case.limits.budget = case.limits.budget.min(4 * witness.run.work + 1_000_000),
+        None => measure.notes.push(format!("the maps are left alone, since {excuse}")),
     }
     Ok(witness)
 }
@@ -251,10 +214,7 @@ fn verdict(
     evidence: impl FnOnce() -> Result<Option<BTreeSet<Evidence>>>,
 ) -> Result<Verdict> {
     let finding = match checked {
-        Ok(outcome) => outcome
-            .findings
-            .first()
-            .map(|finding| finding.kind.to_string()),
+        Ok(outcome) => outcome.findings.first().map(|finding| finding.kind.to_string()),
         Err(error) if case.limits.deadline_passed() => return Err(error),
         // The test no longer passes, though nothing names the fault.
         Err(_) => Some("error".into()),

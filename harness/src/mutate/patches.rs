@@ -21,11 +21,9 @@ pub(super) fn edits(steps: &[Step]) -> Vec<Edit> {
             Step::Write(write) => (write.bytes.len() > 1).then_some(Fault::SplitStore),
         };
         let is_write = |step: &Step| matches!(step, Step::Write(_));
-        let reorders = (steps.get(index + 1))
-            .is_some_and(|next| next != step && (is_write(step) || is_write(next)));
-        let faults = own
-            .into_iter()
-            .chain(reorders.then_some(Fault::ReorderSteps));
+        let reorders =
+            (steps.get(index + 1)).is_some_and(|next| next != step && (is_write(step) || is_write(next)));
+        let faults = own.into_iter().chain(reorders.then_some(Fault::ReorderSteps));
         edits.extend(faults.map(|fault| Edit { fault, step: index }));
     }
     edits
@@ -37,25 +35,17 @@ impl Edit {
         match (self.fault, &mut steps[self.step]) {
             (Fault::SplitStore, Step::Write(first)) => {
                 let bytes = first.bytes.split_off(first.bytes.len() / 2);
-                let second = Write {
-                    address: first.range().end,
-                    bytes,
-                    release: false,
-                };
+                let second = Write { address: first.range().end, bytes, release: false };
                 steps.insert(self.step + 1, Step::Write(second));
             }
             (Fault::ReorderSteps, _) => steps.swap(self.step, self.step + 1),
             _ => drop(steps.remove(self.step)),
         }
-        Patch {
-            steps,
-            ..patch.clone()
-        }
+        Patch { steps, ..patch.clone() }
     }
 
     pub fn reported(&self, image: &Image, steps: &[Step], verdict: Verdict) -> Mutant {
-        let name =
-            |index: usize| format!("step {} ({})", index + 1, step_text(image, &steps[index]));
+        let name = |index: usize| format!("step {} ({})", index + 1, step_text(image, &steps[index]));
         let change = match self.fault {
             Fault::SplitStore => format!("split {} in two", name(self.step)),
             Fault::ReorderSteps => format!("do {} before {}", name(self.step + 1), name(self.step)),
@@ -66,11 +56,6 @@ impl Edit {
             Step::Flush(range) => show::code_place(image, range.start),
             Step::Barrier => None,
         };
-        Mutant {
-            fault: self.fault,
-            place,
-            change,
-            verdict,
-        }
+        Mutant { fault: self.fault, place, change, verdict }
     }
 }

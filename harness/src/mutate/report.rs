@@ -132,10 +132,7 @@ impl Tally {
     }
 
     fn text(self) -> String {
-        format!(
-            "{} caught, {} harmless, {} missed",
-            self.caught, self.harmless, self.missed
-        )
+        format!("{} caught, {} harmless, {} missed", self.caught, self.harmless, self.missed)
     }
 }
 
@@ -154,11 +151,7 @@ impl Measure {
     }
 
     pub(super) fn stopped(self, status: Status, message: String) -> Self {
-        Measure {
-            status,
-            message: Some(message),
-            ..self
-        }
+        Measure { status, message: Some(message), ..self }
     }
 
     pub(super) fn concluded(self) -> Self {
@@ -166,10 +159,7 @@ impl Measure {
             _ if self.mutants.is_empty() => {
                 self.stopped(Status::Skip, "there is nothing to seed a fault in".into())
             }
-            Tally { missed: 1.., .. } => Measure {
-                status: Status::Fail,
-                ..self
-            },
+            Tally { missed: 1.., .. } => Measure { status: Status::Fail, ..self },
             _ => self,
         }
     }
@@ -180,9 +170,7 @@ impl Measure {
 
     fn tally(&self) -> Tally {
         let mut tally = Tally::default();
-        self.mutants
-            .iter()
-            .for_each(|mutant| tally.count(&mutant.verdict));
+        self.mutants.iter().for_each(|mutant| tally.count(&mutant.verdict));
         tally
     }
 
@@ -200,67 +188,33 @@ impl Measure {
             }
             None => self.tally().text(),
         };
-        let (isa, rest) = (
-            self.isa.map_or("", Isa::name),
-            printable(&format!("{}  ({facts})", self.case)),
-        );
-        writeln!(
-            out,
-            "{style}{:<5}{style:#} {isa:<6} {rest}",
-            self.status.word()
-        )?;
-        for Mutant {
-            place,
-            change,
-            verdict,
-            ..
-        } in &self.mutants
-        {
+        let (isa, rest) = (self.isa.map_or("", Isa::name), printable(&format!("{}  ({facts})", self.case)));
+        writeln!(out, "{style}{:<5}{style:#} {isa:<6} {rest}", self.status.word())?;
+        for Mutant { place, change, verdict, .. } in &self.mutants {
             let (word, why) = match verdict {
-                Verdict::Missed => (
-                    "missed",
-                    "the check passes, and nothing shows that it is harmless".into(),
-                ),
+                Verdict::Missed => {
+                    ("missed", "the check passes, and nothing shows that it is harmless".into())
+                }
                 _ if !lists_all => continue,
                 Verdict::Caught { by } => ("caught", by.clone()),
-                Verdict::Harmless { evidence } => (
-                    "harmless",
-                    evidence
-                        .iter()
-                        .map(|one| one.text())
-                        .collect::<Vec<_>>()
-                        .join(", or "),
-                ),
+                Verdict::Harmless { evidence } => {
+                    ("harmless", evidence.iter().map(|one| one.text()).collect::<Vec<_>>().join(", or "))
+                }
             };
-            let place = place
-                .as_ref()
-                .map(|place| format!("{place}: "))
-                .unwrap_or_default();
-            writeln!(
-                out,
-                "  {word:<8}  {}",
-                printable(&format!("{place}{change}: {why}"))
-            )?;
+            let place = place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
+            writeln!(out, "  {word:<8}  {}", printable(&format!("{place}{change}: {why}")))?;
         }
         for note in &self.notes {
             writeln!(out, "  note: {note}")?;
         }
         if !self.unreached.is_empty() {
-            let mut places: Vec<_> = self
-                .unreached
-                .iter()
-                .take(MAX_UNREACHED)
-                .map(ToString::to_string)
-                .collect();
+            let mut places: Vec<_> =
+                self.unreached.iter().take(MAX_UNREACHED).map(ToString::to_string).collect();
             places.extend(
                 (self.unreached.len() > MAX_UNREACHED)
                     .then(|| format!("and {} more", self.unreached.len() - MAX_UNREACHED)),
             );
-            writeln!(
-                out,
-                "  not reached, so a fault there would pass: {}",
-                printable(&places.join(", "))
-            )?;
+            writeln!(out, "  not reached, so a fault there would pass: {}", printable(&places.join(", ")))?;
         }
         Ok(())
     }
@@ -272,9 +226,7 @@ impl Summary {
             self.verdicts.count(verdict);
             self.by_fault.entry(*fault).or_default().count(verdict);
             if let Verdict::Harmless { evidence } = verdict {
-                evidence
-                    .iter()
-                    .for_each(|&one| *self.by_evidence.entry(one).or_default() += 1);
+                evidence.iter().for_each(|&one| *self.by_evidence.entry(one).or_default() += 1);
             }
         }
         self.unreached += measure.unreached.len() as u64;
@@ -298,21 +250,9 @@ impl Summary {
         if !self.is_empty() {
             writeln!(out, "\nfault           caught  harmless  missed")?;
         }
-        for (
-            fault,
-            Tally {
-                caught,
-                harmless,
-                missed,
-            },
-        ) in &self.by_fault
-        {
+        for (fault, Tally { caught, harmless, missed }) in &self.by_fault {
             let name = serde_json::to_value(fault)?;
-            writeln!(
-                out,
-                "{:<14}{caught:>8}{harmless:>10}{missed:>8}",
-                name.as_str().unwrap_or_default()
-            )?;
+            writeln!(out, "{:<14}{caught:>8}{harmless:>10}{missed:>8}", name.as_str().unwrap_or_default())?;
         }
         if !self.by_evidence.is_empty() {
             writeln!(out, "\nharmless in these runs, because")?;
@@ -329,11 +269,6 @@ impl Summary {
             .iter()
             .filter(|(n, ..)| *n > 0)
             .map(|(n, noun, state)| format!("; {} {state}", count(*n, noun)));
-        writeln!(
-            out,
-            "\n{}{}",
-            self.verdicts.text(),
-            others.collect::<String>()
-        )
+        writeln!(out, "\n{}{}", self.verdicts.text(), others.collect::<String>())
     }
 }

@@ -13,9 +13,7 @@ fn prepared(name: &str) -> Prepared {
         origin: Origin::BuiltIn(Path::new(name).with_extension("toml")),
     };
     let settings = Settings::default();
-    case::plan(&source, &settings)[0]
-        .prepare(&settings)
-        .unwrap()
+    case::plan(&source, &settings)[0].prepare(&settings).unwrap()
 }
 
 /// The finding for each fault that the check catches, and that fault's evidence.
@@ -25,9 +23,7 @@ fn caught_in_maps(mut case: Prepared) -> Vec<(String, Option<BTreeSet<Evidence>>
     case.limits.budget = 4 * witness.run.work + 1_000_000;
     for edit in maps::edits(image, &witness.frame_sizes) {
         let faulty = edit.applied(image);
-        let findings = edit
-            .check(&mut case, image)
-            .map_or(Vec::new(), |outcome| outcome.findings);
+        let findings = edit.check(&mut case, image).map_or(Vec::new(), |outcome| outcome.findings);
         if let Some(finding) = findings.first() {
             let evidence = witness.evidence(&case, edit.record, faulty).unwrap();
             caught.push((finding.message.clone(), evidence));
@@ -38,22 +34,14 @@ fn caught_in_maps(mut case: Prepared) -> Vec<(String, Option<BTreeSet<Evidence>>
 
 fn caught_in_patch(mut case: Prepared) -> Vec<(String, Option<BTreeSet<Evidence>>)> {
     let mut prepared = case.patch.take().unwrap();
-    let original =
-        patch::spelt_out(&case.image, &prepared.patch, &prepared.source, case.limits).unwrap();
+    let original = patch::spelt_out(&case.image, &prepared.patch, &prepared.source, case.limits).unwrap();
     prepared.source = Source::Steps;
     let mut views = Views::of(&case, &original).unwrap();
     let mut caught = Vec::new();
     for edit in patches::edits(&original.steps) {
         prepared.patch = edit.applied(&original);
-        if let Some(finding) = prepared
-            .check(&case)
-            .map_or(Vec::new(), |outcome| outcome.findings)
-            .first()
-        {
-            caught.push((
-                finding.message.clone(),
-                views.evidence(&prepared.patch).unwrap(),
-            ));
+        if let Some(finding) = prepared.check(&case).map_or(Vec::new(), |outcome| outcome.findings).first() {
+            caught.push((finding.message.clone(), views.evidence(&prepared.patch).unwrap()));
         }
     }
     caught
@@ -72,11 +60,7 @@ fn no_fault_that_is_caught_has_evidence_of_being_harmless(
     name: &str,
 ) {
     let case = prepared(name);
-    let caught = if case.patch.is_some() {
-        caught_in_patch(case)
-    } else {
-        caught_in_maps(case)
-    };
+    let caught = if case.patch.is_some() { caught_in_patch(case) } else { caught_in_maps(case) };
     assert!(!caught.is_empty());
     for (finding, evidence) in caught {
         assert_eq!(evidence, None, "{finding}");
@@ -99,9 +83,5 @@ fn a_check_that_sees_nothing_is_reported_as_missing_faults() {
     measure.write(&mut text, 0, false).unwrap();
     assert_eq!(summary.exit_code(), 1);
     let text = String::from_utf8(text).unwrap();
-    assert!(
-        text.lines()
-            .any(|line| line.contains("missed") && line.contains("drop the root sp+")),
-        "{text}"
-    );
+    assert!(text.lines().any(|line| line.contains("missed") && line.contains("drop the root sp+")), "{text}");
 }

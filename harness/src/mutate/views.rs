@@ -58,11 +58,7 @@ struct Stage {
 impl<'a> Views<'a> {
     pub fn of(case: &'a Prepared, original: &'a Patch) -> Result<Self> {
         let byte = |address: u64| Some((address, *case.image.read(address, 1)?.first()?));
-        let old: Bytes = original
-            .writes()
-            .flat_map(|(_, write)| write.range())
-            .filter_map(byte)
-            .collect();
+        let old: Bytes = original.writes().flat_map(|(_, write)| write.range()).filter_map(byte).collect();
         let mut views = Views {
             case,
             original,
@@ -73,21 +69,15 @@ impl<'a> Views<'a> {
             allowed: None,
             cost: 0,
         };
-        let (before, after) = (
-            views.sight(views.old.clone())?,
-            views.sight(views.patched(original))?,
-        );
+        let (before, after) = (views.sight(views.old.clone())?, views.sight(views.patched(original))?);
         let is_loaded = |address: &u64| {
             let by = |run: &Sight| run.bytes.contains_key(address);
             (by(&before) || by(&after))
                 && !before.fetched.contains(address)
                 && !after.fetched.contains(address)
         };
-        let is_executable = |address: &u64| {
-            case.image
-                .segment_at(*address)
-                .is_some_and(|segment| segment.access.execute)
-        };
+        let is_executable =
+            |address: &u64| case.image.segment_at(*address).is_some_and(|segment| segment.access.execute);
         let is_declared = |address: &u64| original.data.iter().any(|data| data.contains(address));
         views.code = (views.old.keys().copied())
             .filter(|at| is_executable(at) && !is_loaded(at) && !is_declared(at))
@@ -102,23 +92,17 @@ impl<'a> Views<'a> {
         let (stages, true_stages) = (self.stages(faulty), self.stages(self.original));
         let unflushed = |stages: &[Stage]| -> BTreeSet<u64> {
             let left = stages.last().into_iter().flat_map(|stage| &stage.unsettled);
-            left.flat_map(Bytes::keys)
-                .copied()
-                .filter(|at| self.code.contains(at))
-                .collect()
+            left.flat_map(Bytes::keys).copied().filter(|at| self.code.contains(at)).collect()
         };
         if !unflushed(&stages).is_subset(&unflushed(&true_stages)) {
             return Ok(None);
         }
-        let has_same_writes = (faulty.writes().map(|(_, write)| write))
-            .eq(self.original.writes().map(|(_, write)| write));
+        let has_same_writes =
+            (faulty.writes().map(|(_, write)| write)).eq(self.original.writes().map(|(_, write)| write));
         if has_same_writes && self.is_coherent() {
             return Ok(Some([Evidence::Coherent].into()));
         }
-        let (end, true_end) = (
-            self.sight(self.patched(faulty))?,
-            self.sight(self.patched(self.original))?,
-        );
+        let (end, true_end) = (self.sight(self.patched(faulty))?, self.sight(self.patched(self.original))?);
         if end.bytes != true_end.bytes {
             return Ok(None);
         }
@@ -129,45 +113,30 @@ impl<'a> Views<'a> {
             self.allowed = Some(self.all_sights(&true_stages)?);
         }
         let shown = self.all_sights(&stages)?;
-        let is_harmless = self
-            .allowed
-            .as_ref()
-            .is_some_and(|allowed| shown.is_subset(allowed));
+        let is_harmless = self.allowed.as_ref().is_some_and(|allowed| shown.is_subset(allowed));
         Ok(is_harmless.then(|| [Evidence::NothingNew].into()))
     }
 
     fn is_coherent(&self) -> bool {
-        matches!(
-            self.case.image.isa.patch_rules().fetching,
-            Fetching::Coherent
-        )
+        matches!(self.case.image.isa.patch_rules().fetching, Fetching::Coherent)
     }
 
     fn patched(&self, patch: &Patch) -> Bytes {
-        let written = patch
-            .writes()
-            .flat_map(|(_, write)| write.range().zip(write.bytes.iter().copied()));
+        let written = patch.writes().flat_map(|(_, write)| write.range().zip(write.bytes.iter().copied()));
         self.old.clone().into_iter().chain(written).collect()
     }
 
     /// The stage before each step that settles something, and the last.
     fn stages(&self, patch: &Patch) -> Vec<Stage> {
         let rules = self.case.image.isa.patch_rules();
-        let mut now = Stage {
-            settled: self.old.clone(),
-            unsettled: Vec::new(),
-        };
+        let mut now = Stage { settled: self.old.clone(), unsettled: Vec::new() };
         let mut stages = Vec::new();
         let mut settle = |now: &mut Stage, flushed: Range<u64>| {
             stages.push(now.clone());
             let is_settled = |store: &mut Bytes| {
-                self.is_coherent()
-                    || store
-                        .keys()
-                        .all(|at| flushed.contains(at) || !self.code.contains(at))
+                self.is_coherent() || store.keys().all(|at| flushed.contains(at) || !self.code.contains(at))
             };
-            now.settled
-                .extend(now.unsettled.extract_if(.., is_settled).flatten());
+            now.settled.extend(now.unsettled.extract_if(.., is_settled).flatten());
         };
         for step in &patch.steps {
             match step {
@@ -179,21 +148,13 @@ impl<'a> Views<'a> {
                     }
                     for store in rules.stores(write.range()) {
                         let unit = match rules.fetching {
-                            Fetching::AfterFlush { unit, .. }
-                                if self.code.contains(&store.start) =>
-                            {
-                                unit
-                            }
+                            Fetching::AfterFlush { unit, .. } if self.code.contains(&store.start) => unit,
                             _ => u64::MAX,
                         };
-                        let bytes: Vec<_> = store
-                            .map(|at| (at, write.bytes[(at - write.address) as usize]))
-                            .collect();
-                        now.unsettled.extend(
-                            bytes
-                                .chunks(unit as usize)
-                                .map(|piece| piece.iter().copied().collect()),
-                        );
+                        let bytes: Vec<_> =
+                            store.map(|at| (at, write.bytes[(at - write.address) as usize])).collect();
+                        now.unsettled
+                            .extend(bytes.chunks(unit as usize).map(|piece| piece.iter().copied().collect()));
                     }
                     if self.is_coherent() {
                         settle(&mut now, 0..0);
@@ -217,15 +178,12 @@ impl<'a> Views<'a> {
                 let sight = self.sight(view)?.bytes;
                 for (index, store) in unsettled.iter().enumerate() {
                     let larger: BTreeSet<usize> = subset.iter().copied().chain([index]).collect();
-                    if store.keys().any(|at| sight.contains_key(at)) && tried.insert(larger.clone())
-                    {
+                    if store.keys().any(|at| sight.contains_key(at)) && tried.insert(larger.clone()) {
                         pending.push(larger);
                     }
                 }
                 if tried.len().max(self.runs.len()) > MAX_VIEWS {
-                    bail!(
-                        "the patch has more than {MAX_VIEWS} states, too many to find evidence in"
-                    );
+                    bail!("the patch has more than {MAX_VIEWS} states, too many to find evidence in");
                 }
                 sights.insert(sight);
             }
@@ -243,40 +201,26 @@ impl<'a> Views<'a> {
             machine.write_code(address, &[byte]);
         }
         let longest = machine.isa().patch_rules().longest_instruction;
-        machine.set_stop_addresses(
-            view.keys()
-                .flat_map(|&at| at.saturating_sub(longest - 1)..=at),
-        );
+        machine.set_stop_addresses(view.keys().flat_map(|&at| at.saturating_sub(longest - 1)..=at));
         machine.log_accesses();
         let mut sight = Sight::default();
         while replay.is_running() {
             let event = replay.advance(SLICE);
             let machine = &mut replay.guest.machine;
-            for load in machine
-                .take_accesses()
-                .into_iter()
-                .filter(|access| access.kind == AccessKind::Read)
-            {
-                sight
-                    .bytes
-                    .extend(view.range(load.address..load.address + load.size));
+            for load in machine.take_accesses().into_iter().filter(|access| access.kind == AccessKind::Read) {
+                sight.bytes.extend(view.range(load.address..load.address + load.size));
             }
             // Bytes that are no instruction end the run, and are fetched as well.
-            if event == Some(Event::Paused)
-                || matches!(event, Some(Event::Fault(_) | Event::Unreliable))
-            {
+            if event == Some(Event::Paused) || matches!(event, Some(Event::Fault(_) | Event::Unreliable)) {
                 let instruction = machine.instruction_at(machine.pc());
                 let start = replay.address();
-                let span = start
-                    ..instruction
-                        .as_ref()
-                        .map_or(start.saturating_add(longest), |known| known.end());
+                let span =
+                    start..instruction.as_ref().map_or(start.saturating_add(longest), |known| known.end());
                 sight.bytes.extend(view.range(span.clone()));
                 sight.fetched.extend(span);
-                if instruction.is_some_and(|known| {
-                    self.original
-                        .waits_at(replay.guest.machine.pc(), known.flow)
-                }) {
+                if instruction
+                    .is_some_and(|known| self.original.waits_at(replay.guest.machine.pc(), known.flow))
+                {
                     break;
                 }
             }

@@ -65,11 +65,7 @@ struct Trial {
 type Listing = FxHashMap<Place, Place>;
 
 /// Logs every load and store. `None` if it does not return.
-fn trace(
-    case: &Prepared,
-    observer: Observer,
-    is_over: impl Fn(u64) -> bool,
-) -> Result<Option<Traced>> {
+fn trace(case: &Prepared, observer: Observer, is_over: impl Fn(u64) -> bool) -> Result<Option<Traced>> {
     let plan = Plan::new(Gc::Off, case.limits);
     let mut replay = Replay::new(case, &case.image, &plan, Some(observer))?;
     replay.guest.machine.log_accesses();
@@ -99,13 +95,7 @@ fn trace(
     let work = replay.work();
     Ok(replay.ending.and_then(Result::ok).map(|result| {
         (work, result).hash(&mut digest);
-        Traced {
-            digest: digest.finish(),
-            work,
-            image: replay.guest.image.into_owned(),
-            host_calls,
-            stores,
-        }
+        Traced { digest: digest.finish(), work, image: replay.guest.image.into_owned(), host_calls, stores }
     }))
 }
 
@@ -122,11 +112,7 @@ impl Witness {
         let shared = seen.clone();
         let observer = Rc::new(move |guest: &mut Guest| {
             let (frames, (sizes, cost)) = (frames(guest), &mut *shared.borrow_mut());
-            let ends = frames
-                .iter()
-                .skip(1)
-                .map(|caller| caller.sp)
-                .chain([guest.stack_base()]);
+            let ends = frames.iter().skip(1).map(|caller| caller.sp).chain([guest.stack_base()]);
             for (frame, end) in frames.iter().zip(ends) {
                 let size = sizes.entry(frame.pc).or_insert(u64::MAX);
                 *size = end.saturating_sub(frame.sp).min(*size);
@@ -137,11 +123,7 @@ impl Witness {
         let (frame_sizes, walking) = seen.take();
         Ok(traced.map(|run| {
             let installed = run.image.safepoints.len() - case.image.safepoints.len();
-            Witness {
-                frame_sizes,
-                cost: run.work + walking + installed as u64 * INSTALL_COST,
-                run,
-            }
+            Witness { frame_sizes, cost: run.work + walking + installed as u64 * INSTALL_COST, run }
         }))
     }
 
@@ -162,8 +144,8 @@ impl Witness {
         faulty: Safepoint,
     ) -> Result<Option<BTreeSet<Evidence>>> {
         let true_record = &self.run.image.safepoints[record];
-        let is_lost = faulty.address != true_record.address
-            && case.image.rules.missing_record != MissingRecord::Empty;
+        let is_lost =
+            faulty.address != true_record.address && case.image.rules.missing_record != MissingRecord::Empty;
         let is_resized = faulty.frame != true_record.frame;
         let needs_size =
             |rule: &FrameRule| saved_by(rule).any(|saved| matches!(saved, Saved::FromCallerSp(_)));
@@ -199,27 +181,18 @@ impl Witness {
 }
 
 fn saved_by(rule: &FrameRule) -> impl Iterator<Item = Saved> {
-    rule.saved
-        .iter()
-        .map(|&(_, saved)| saved)
-        .chain([rule.return_address])
+    rule.saved.iter().map(|&(_, saved)| saved).chain([rule.return_address])
 }
 
 /// Whether a record finds anything from its frame's sp.
 fn uses_sp(image: &Image, record: &Safepoint) -> bool {
     let sp = image.convention.sp;
-    let is_from_sp =
-        |location: Location| matches!(location, Location::Memory { base, .. } if base == sp);
-    let derived = record
-        .derived
-        .iter()
-        .flat_map(|one| [one.pointer, one.base]);
+    let is_from_sp = |location: Location| matches!(location, Location::Memory { base, .. } if base == sp);
+    let derived = record.derived.iter().flat_map(|one| [one.pointer, one.base]);
     let rule_uses = |rule: &FrameRule| {
-        rule.caller_sp.0 == sp
-            || saved_by(rule).any(|saved| matches!(saved, Saved::At(at) if is_from_sp(at)))
+        rule.caller_sp.0 == sp || saved_by(rule).any(|saved| matches!(saved, Saved::At(at) if is_from_sp(at)))
     };
-    record.roots.iter().copied().chain(derived).any(is_from_sp)
-        || record.frame.as_ref().is_none_or(rule_uses)
+    record.roots.iter().copied().chain(derived).any(is_from_sp) || record.frame.as_ref().is_none_or(rule_uses)
 }
 
 /// What these records list. Gives whether any place is listed twice.
@@ -229,16 +202,11 @@ fn list<'a>(
     record_at: impl Fn(u64) -> Option<&'a Safepoint>,
 ) -> (Listing, bool) {
     let (mut listing, mut entries) = (Listing::default(), 0);
-    for (frame, record) in frames
-        .iter()
-        .filter_map(|frame| Some((frame, record_at(frame.pc)?)))
-    {
+    for (frame, record) in frames.iter().filter_map(|frame| Some((frame, record_at(frame.pc)?))) {
         let place = |location| frame.place(guest, location);
         listing.extend(record.roots.iter().map(|&root| (place(root), place(root))));
         for derived in &record.derived {
-            listing
-                .entry(place(derived.pointer))
-                .or_insert(place(derived.base));
+            listing.entry(place(derived.pointer)).or_insert(place(derived.base));
         }
         entries += record.roots.len() + record.derived.len();
     }
@@ -268,8 +236,7 @@ impl Trial {
         let word = |place: Place| guest.read(place).unwrap_or(u64::MAX);
         let value = |place: Place| guest.heap.classify(guest.machine.memory(), word(place));
         let returns: FxHashSet<u64> = frames.iter().map(|frame| frame.pc).collect();
-        let is_return =
-            |place: Place| returns.contains(&(word(place) & !guest.image.isa.abi().mode_bit));
+        let is_return = |place: Place| returns.contains(&(word(place) & !guest.image.isa.abi().mode_bit));
         let mut left_behind = Vec::new();
         for (&place, &base) in &faulty {
             let is_added = place == base && truth.get(&place) != Some(&place);
@@ -291,8 +258,7 @@ impl Trial {
             if faulty_base == Some(base) && !has_stale_base {
                 continue;
             }
-            let is_carried =
-                !has_stale_base && faulty_base.and_then(moves_with) == moves_with(base);
+            let is_carried = !has_stale_base && faulty_base.and_then(moves_with) == moves_with(base);
             self.evidence.insert(match moves_with(base) {
                 _ if !is_carried => Evidence::NeverUsed,
                 Some(_) => Evidence::SameObject,
@@ -305,28 +271,22 @@ impl Trial {
             let stack = guest.machine.reg(guest.image.convention.sp)..guest.stack_base();
             let slots = stack.step_by(abi.word as usize).map(Place::memory);
             let places = abi.registers().iter().map(Place::of_register).chain(slots);
-            left_behind.extend(places.filter(|place| {
-                !faulty.contains_key(place) && guest.heap.object(word(*place)).is_some()
-            }));
+            left_behind
+                .extend(places.filter(|place| {
+                    !faulty.contains_key(place) && guest.heap.object(word(*place)).is_some()
+                }));
         }
 
         let fresh = left_behind.into_iter().map(|place| (place, word(place)));
-        let fresh: Vec<_> = fresh
-            .filter(|&(_, old)| !self.is_overwritten(guest, old))
-            .collect();
+        let fresh: Vec<_> = fresh.filter(|&(_, old)| !self.is_overwritten(guest, old)).collect();
         for (place, old) in fresh {
-            let new = guest
-                .image
-                .isa
-                .abi()
-                .truncate(old.wrapping_add(DISPLACEMENT));
+            let new = guest.image.isa.abi().truncate(old.wrapping_add(DISPLACEMENT));
             self.overwritten.insert(new);
             guest.write(place, new);
         }
     }
 
     fn is_overwritten(&self, guest: &Guest, word: u64) -> bool {
-        self.overwritten.contains(&word)
-            || guest.heap.object(word.wrapping_sub(DISPLACEMENT)).is_some()
+        self.overwritten.contains(&word) || guest.heap.object(word.wrapping_sub(DISPLACEMENT)).is_some()
     }
 }

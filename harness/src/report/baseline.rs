@@ -62,11 +62,7 @@ impl Baseline {
     }
 
     pub fn compare(&mut self, run: &Run) {
-        let change = |message| Change {
-            case: run.case.clone(),
-            isa: run.isa,
-            message,
-        };
+        let change = |message| Change { case: run.case.clone(), isa: run.isa, message };
         // A case that could not be read had no ISA.
         let mut take = |isa| self.runs.remove(&(run.case.clone(), isa));
         let old = take(run.isa).or_else(|| take(None));
@@ -86,11 +82,7 @@ impl Baseline {
     /// Only a whole report shows that a run has gone.
     pub fn finish(mut self, is_whole: bool) -> Changes {
         if is_whole {
-            let gone = |(case, isa)| Change {
-                case,
-                isa,
-                message: None,
-            };
+            let gone = |(case, isa)| Change { case, isa, message: None };
             self.changes.no_longer_run = self.runs.into_keys().map(gone).collect();
         }
         self.changes

@@ -28,10 +28,7 @@ fn class(status: Status) -> String {
 
 impl Html {
     pub fn new() -> Self {
-        Html {
-            matrix: Matrix::new(MAX_CASES),
-            troubles: Vec::new(),
-        }
+        Html { matrix: Matrix::new(MAX_CASES), troubles: Vec::new() }
     }
 
     pub fn add(&mut self, run: &Run) {
@@ -77,20 +74,14 @@ impl Html {
         }
         let left_out = ending.summary.failed + ending.summary.errors - self.troubles.len() as u64;
         if left_out > 0 {
-            writeln!(
-                out,
-                "<p>{left_out} more are in the text and JSON reports.</p>"
-            )?;
+            writeln!(out, "<p>{left_out} more are in the text and JSON reports.</p>")?;
         }
         writeln!(out, "</body>\n</html>")
     }
 
     /// A topic is folded away if there are many and all is well in it.
     fn write_matrix(&self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(
-            out,
-            r#"<div class="matrix"><div class="row head"><span>Case</span>"#
-        )?;
+        writeln!(out, r#"<div class="matrix"><div class="row head"><span>Case</span>"#)?;
         for (_, name) in self.matrix.columns() {
             write!(out, "<span>{name}</span>")?;
         }
@@ -167,11 +158,7 @@ fn write_finding(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
             writeln!(
                 out,
                 "<tr{}><th>{}</th><td>{}</td><td>{}</td></tr>",
-                if row.note.is_empty() {
-                    ""
-                } else {
-                    r#" class="noted""#
-                },
+                if row.note.is_empty() { "" } else { r#" class="noted""# },
                 line(&row.place),
                 line(&row.instruction),
                 line(&row.note)
@@ -193,10 +180,7 @@ fn write_frame(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
     }
     let visit = finding.visit.map(|visit| format!(" at visit {visit}"));
     let visit = visit.unwrap_or_default();
-    writeln!(
-        out,
-        r#"<table class="frame"><caption>Frame{visit}</caption>"#
-    )?;
+    writeln!(out, r#"<table class="frame"><caption>Frame{visit}</caption>"#)?;
     for slot in &finding.frame {
         let state = match slot.state {
             SlotState::Listed => "listed",
@@ -210,11 +194,7 @@ fn write_frame(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
             r#"<tr class="{state}"><th>{}</th><td class="word">{}</td><td>{state}{}</td></tr>"#,
             line(&slot.location),
             line(&slot.holds),
-            if is_at_fault {
-                " <b>◀ at fault</b>"
-            } else {
-                ""
-            }
+            if is_at_fault { " <b>◀ at fault</b>" } else { "" }
         )?;
     }
     writeln!(out, "</table>")

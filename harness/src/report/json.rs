@@ -40,17 +40,13 @@ pub(super) fn read<R: DeserializeOwned>(path: &Path) -> Result<Report<R>> {
     let attempt = || {
         let mut file = BufReader::new(File::open(path).at("cannot open it")?);
         if file.get_ref().metadata().at("cannot read it")?.len() > MAX_REPORT_BYTES {
-            bail!(
-                "it is larger than the limit of {} MiB",
-                MAX_REPORT_BYTES >> 20
-            );
+            bail!("it is larger than the limit of {} MiB", MAX_REPORT_BYTES >> 20);
         }
         let start = io::BufRead::fill_buf(&mut file).at("cannot read it")?;
         if start.starts_with("\u{feff}".as_bytes()) {
             file.seek_relative(3).at("cannot read it")?;
         }
-        let report: Report<R> =
-            serde_json::from_reader(file).at("it is not a report of `--format json`")?;
+        let report: Report<R> = serde_json::from_reader(file).at("it is not a report of `--format json`")?;
         if report.format != FORMAT {
             bail!("this jitrig reads format {FORMAT}, not {}", report.format);
         }

@@ -16,10 +16,7 @@ pub(crate) struct Junit {
 
 impl Junit {
     pub fn new() -> io::Result<Self> {
-        Ok(Junit {
-            cases: BufWriter::new(tempfile::tempfile()?),
-            took: Duration::ZERO,
-        })
+        Ok(Junit { cases: BufWriter::new(tempfile::tempfile()?), took: Duration::ZERO })
     }
 
     pub fn add(&mut self, run: &Run, took: Duration) -> io::Result<()> {
@@ -62,20 +59,13 @@ impl Junit {
         );
         writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
         writeln!(out, "<testsuites {counts}>")?;
-        writeln!(
-            out,
-            r#"  <testsuite {counts} skipped="{}">"#,
-            summary.skipped
-        )?;
+        writeln!(out, r#"  <testsuite {counts} skipped="{}">"#, summary.skipped)?;
         let mut cases = self.cases.into_inner()?;
         cases.rewind()?;
         io::copy(&mut cases, out)?;
         if is_flawed {
             let message = escape(&one_line(&ending.to_string()));
-            writeln!(
-                out,
-                r#"    <testcase name="the whole suite" classname="jitrig">"#
-            )?;
+            writeln!(out, r#"    <testcase name="the whole suite" classname="jitrig">"#)?;
             writeln!(out, "      <error message=\"{message}\"/>\n    </testcase>")?;
         }
         writeln!(out, "  </testsuite>\n</testsuites>")

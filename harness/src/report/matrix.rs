@@ -61,15 +61,9 @@ impl Cell {
     /// The worst status, and how many of the runs have it.
     pub fn verdict(&self) -> (Status, String) {
         let (status, count) = match self.summary {
-            Summary {
-                failed: n @ 1.., ..
-            } => (Status::Fail, n),
-            Summary {
-                errors: n @ 1.., ..
-            } => (Status::Error, n),
-            Summary {
-                passed: n @ 1.., ..
-            } => (Status::Pass, n),
+            Summary { failed: n @ 1.., .. } => (Status::Fail, n),
+            Summary { errors: n @ 1.., .. } => (Status::Error, n),
+            Summary { passed: n @ 1.., .. } => (Status::Pass, n),
             Summary { skipped, .. } => (Status::Skip, skipped),
         };
         let text = match self.summary.runs() {
@@ -83,9 +77,7 @@ impl Cell {
 
 /// A run's folder and file, without the values of a sweep.
 fn topic_and_file(run: &Run) -> (&str, &str) {
-    let sweep = [".toml[", ".json["]
-        .iter()
-        .find_map(|end| run.case.find(end));
+    let sweep = [".toml[", ".json["].iter().find_map(|end| run.case.find(end));
     let path = sweep.map_or(&run.case[..], |at| &run.case[..at + ".toml".len()]);
     path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
 }
@@ -114,8 +106,7 @@ impl Matrix {
         self.runs += 1;
         self.total.add(run, self.runs);
         if run.status.is_trouble() && self.troubles.len() < MAX_RECALLED {
-            self.troubles
-                .push((run.status, run.isa, one_line(&run.case)));
+            self.troubles.push((run.status, run.isa, one_line(&run.case)));
         }
         let (mut topic, file) = topic_and_file(run);
         if self.topics.len() >= MAX_TOPICS && !self.topics.contains_key(topic) {
@@ -128,11 +119,7 @@ impl Matrix {
             let row = topic.cases.entry(pattern.clone()).or_default();
             let is_new = row.cells.is_empty();
             self.cases += usize::from(is_new);
-            row.name = if is_new || row.name == file {
-                file.to_owned()
-            } else {
-                pattern
-            };
+            row.name = if is_new || row.name == file { file.to_owned() } else { pattern };
             row.add(run, self.runs);
             if self.cases > self.max_cases {
                 (self.topics.values_mut()).for_each(|topic| topic.cases.clear());
@@ -171,12 +158,7 @@ impl Matrix {
         let width = totals.max().unwrap_or(0).max(8) + 1;
 
         let heads = self.columns().map(|(_, name)| format!("  {name:width$}"));
-        writeln!(
-            out,
-            "\n{:names$}{}",
-            "case",
-            String::from_iter(heads).trim_end()
-        )?;
+        writeln!(out, "\n{:names$}{}", "case", String::from_iter(heads).trim_end())?;
         for (name, row) in rows {
             let mut line = format!("{name:names$}");
             for (isa, _) in self.columns() {

@@ -38,30 +38,18 @@ pub(crate) fn merge(paths: &[PathBuf]) -> Result<Merged> {
         let is_same = |suite: &Suite| identity.is_some() && suite.identity == identity;
         let index = suites.iter().position(is_same).unwrap_or(suites.len());
         if index == suites.len() {
-            suites.push(Suite {
-                identity,
-                shards: BTreeMap::new(),
-                first: path,
-                runs: Vec::new(),
-            });
+            suites.push(Suite { identity, shards: BTreeMap::new(), first: path, runs: Vec::new() });
         }
         if let Some(part) = report.shard
             && let Some(other) = suites[index].shards.insert(part.shard.index, path)
         {
             let (path, other) = (path.display(), other.display());
-            bail!(
-                "{path}: shard {} is repeated: {other} has it too",
-                part.shard
-            );
+            bail!("{path}: shard {} is repeated: {other} has it too", part.shard);
         }
         suites[index].runs.extend(report.runs);
     }
     refuse_repeated_runs(&suites)?;
-    gaps.extend(
-        suites
-            .iter()
-            .filter_map(|suite| suite.missing(suites.len() > 1)),
-    );
+    gaps.extend(suites.iter().filter_map(|suite| suite.missing(suites.len() > 1)));
     let mut runs = Vec::new();
     for mut suite in suites {
         suite.runs.sort_by_key(|run| run.order);
@@ -108,8 +96,7 @@ impl Suite<'_> {
         };
         if has_rivals {
             let first = self.first.display();
-            gap +=
-                &format!(" from the suite of {first} (shards must have the same cases and flags)");
+            gap += &format!(" from the suite of {first} (shards must have the same cases and flags)");
         }
         Some(gap)
     }

@@ -121,10 +121,7 @@ impl Run {
     }
 
     pub fn error(case: &str, isa: Option<Isa>, error: &Error) -> Self {
-        Run {
-            message: Some(error.to_string()),
-            ..Run::new(case, isa, Status::Error, Outcome::default())
-        }
+        Run { message: Some(error.to_string()), ..Run::new(case, isa, Status::Error, Outcome::default()) }
     }
 }
 
@@ -147,9 +144,7 @@ impl Summary {
     }
 
     pub fn runs(&self) -> u64 {
-        [self.passed, self.failed, self.errors, self.skipped]
-            .into_iter()
-            .fold(0, u64::saturating_add)
+        [self.passed, self.failed, self.errors, self.skipped].into_iter().fold(0, u64::saturating_add)
     }
 }
 
@@ -192,11 +187,7 @@ impl Ending {
         match self.summary {
             Summary { failed: 1.., .. } => 1,
             Summary { errors: 1.., .. } => 2,
-            Summary {
-                passed: 0,
-                skipped: 1..,
-                ..
-            } if self.shard.is_none() => 2,
+            Summary { passed: 0, skipped: 1.., .. } if self.shard.is_none() => 2,
             _ if self.partial.is_some() || self.selected_nothing() => 2,
             _ => 0,
         }

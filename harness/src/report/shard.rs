@@ -68,16 +68,11 @@ mod tests {
         for case in 0..8000 {
             sizes[(stable_hash(format!("case-{case}.toml").as_bytes()) % 8) as usize] += 1;
         }
-        assert!(
-            sizes.iter().all(|size| (900..1100).contains(size)),
-            "{sizes:?}"
-        );
+        assert!(sizes.iter().all(|size| (900..1100).contains(size)), "{sizes:?}");
     }
 
     #[rstest::rstest]
-    fn a_shard_outside_its_suite_is_refused(
-        #[values("0/2", "3/2", "1/0", "1", "-1/2")] text: &str,
-    ) {
+    fn a_shard_outside_its_suite_is_refused(#[values("0/2", "3/2", "1/0", "1", "-1/2")] text: &str) {
         assert!(text.parse::<Shard>().is_err());
     }
 }

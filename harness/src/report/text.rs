@@ -39,37 +39,17 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     let (outcome, style) = (&run.outcome, run.status.style());
     let coverage = &outcome.safepoints;
     let isa = run.isa.map_or("", |isa| isa.name());
-    let mut facts: Vec<String> = outcome
-        .result
-        .iter()
-        .map(|result| format!("result {result}"))
-        .collect();
+    let mut facts: Vec<String> = outcome.result.iter().map(|result| format!("result {result}")).collect();
     if let Some(reason) = &run.known_failure {
         facts.push(format!("known failure: {reason}"));
     } else if run.status == Status::Pass {
-        facts.extend(
-            outcome
-                .findings
-                .iter()
-                .map(|finding| format!("{} as expected", finding.kind)),
-        );
+        facts.extend(outcome.findings.iter().map(|finding| format!("{} as expected", finding.kind)));
     }
     if coverage.total > 0 {
-        let (reached, total, visits) = (
-            coverage.reached,
-            coverage.total,
-            count(coverage.visits, "visit"),
-        );
-        facts.push(format!(
-            "{reached} of {total} safepoints, {visits}, {} moved",
-            coverage.moved
-        ));
+        let (reached, total, visits) = (coverage.reached, coverage.total, count(coverage.visits, "visit"));
+        facts.push(format!("{reached} of {total} safepoints, {visits}, {} moved", coverage.moved));
     }
-    let facts = if facts.is_empty() {
-        String::new()
-    } else {
-        format!("  ({})", facts.join("; "))
-    };
+    let facts = if facts.is_empty() { String::new() } else { format!("  ({})", facts.join("; ")) };
     writeln!(
         out,
         "{style}{:<5}{style:#} {isa:<6} {}",
@@ -78,10 +58,7 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     )?;
 
     if run.status == Status::Fail {
-        outcome
-            .findings
-            .iter()
-            .try_for_each(|finding| write_finding(out, finding, isa))?;
+        outcome.findings.iter().try_for_each(|finding| write_finding(out, finding, isa))?;
     }
     match (&run.message, run.status) {
         (Some(message), Status::Fail | Status::Error) => {
@@ -95,17 +72,10 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     }
     // A run that stopped at a fault had no chance to reach the rest.
     if outcome.findings.is_empty() && !coverage.unreached.is_empty() {
-        let mut places: Vec<String> = coverage
-            .unreached
-            .iter()
-            .take(MAX_UNREACHED)
-            .map(ToString::to_string)
-            .collect();
+        let mut places: Vec<String> =
+            coverage.unreached.iter().take(MAX_UNREACHED).map(ToString::to_string).collect();
         if coverage.unreached.len() > MAX_UNREACHED {
-            places.push(format!(
-                "and {} more",
-                coverage.unreached.len() - MAX_UNREACHED
-            ));
+            places.push(format!("and {} more", coverage.unreached.len() - MAX_UNREACHED));
         }
         writeln!(out, "  not reached: {}", printable(&places.join(", ")))?;
     }
@@ -115,11 +85,7 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     if let Some(replay) = &run.replay {
         writeln!(out, "  replay: {}", printable(replay))?;
     }
-    if run.status == Status::Fail {
-        writeln!(out)
-    } else {
-        Ok(())
-    }
+    if run.status == Status::Fail { writeln!(out) } else { Ok(()) }
 }
 
 /// [`write_run`] without colour, for a file.
@@ -142,49 +108,27 @@ pub(crate) fn write_ending(out: &mut dyn Write, ending: &Ending) -> io::Result<(
 }
 
 pub(crate) fn write_finding(out: &mut dyn Write, finding: &Finding, isa: &str) -> io::Result<()> {
-    let isa = if isa.is_empty() {
-        String::new()
-    } else {
-        format!(" ({isa})")
-    };
-    writeln!(
-        out,
-        "{RED}error[{}]{RED:#}{BOLD}: {}{isa}{BOLD:#}",
-        finding.kind,
-        printable(&finding.message)
-    )?;
+    let isa = if isa.is_empty() { String::new() } else { format!(" ({isa})") };
+    writeln!(out, "{RED}error[{}]{RED:#}{BOLD}: {}{isa}{BOLD:#}", finding.kind, printable(&finding.message))?;
     if let Some(source) = &finding.source {
         writeln!(out, "  --> {}", printable(source))?;
     }
     let widest = |width: fn(&super::ListingLine) -> usize| {
         finding.listing.iter().map(width).max().unwrap_or(0).min(60)
     };
-    let (places, instructions) = (
-        widest(|line| line.place.len()),
-        widest(|line| line.instruction.len()),
-    );
+    let (places, instructions) = (widest(|line| line.place.len()), widest(|line| line.instruction.len()));
     for line in &finding.listing {
-        let code = printable(&format!(
-            "   {:places$}  {:instructions$}",
-            line.place, line.instruction
-        ));
+        let code = printable(&format!("   {:places$}  {:instructions$}", line.place, line.instruction));
         match line.note.as_str() {
             "" => writeln!(out, "{}", code.trim_end())?,
             note => writeln!(out, "{code}  {NOTE}{}{NOTE:#}", printable(note))?,
         }
     }
-    if let Some(source) = finding
-        .used_at
-        .as_ref()
-        .and_then(|used| used.source.as_ref())
-    {
+    if let Some(source) = finding.used_at.as_ref().and_then(|used| used.source.as_ref()) {
         writeln!(out, "  used at {}", printable(source))?;
     }
     for line in &finding.story {
         writeln!(out, "  {}", printable(line))?;
     }
-    finding
-        .help
-        .iter()
-        .try_for_each(|help| writeln!(out, "  {BOLD}help{BOLD:#}: {}", printable(help)))
+    finding.help.iter().try_for_each(|help| writeln!(out, "  {BOLD}help{BOLD:#}: {}", printable(help)))
 }

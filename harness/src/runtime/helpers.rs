@@ -32,13 +32,7 @@ impl Helper {
     pub fn named(name: &str, abi: &Abi) -> Option<Helper> {
         use Gives::{Both, Quotient, Remainder};
         use Helper::{Convert, Double};
-        let divide = |signed, words, gives| {
-            Helper::Divide(Division {
-                signed,
-                words,
-                gives,
-            })
-        };
+        let divide = |signed, words, gives| Helper::Divide(Division { signed, words, gives });
         Some(match (abi.word, name) {
             (4, "__aeabi_idiv" | "__aeabi_idivmod") => divide(true, 1, Both),
             (4, "__aeabi_uidiv" | "__aeabi_uidivmod") => divide(false, 1, Both),
@@ -70,9 +64,7 @@ impl Helper {
         // Low word first.
         let operand = |index: usize, words: usize| {
             let registers = abi.args[index * words..][..words].iter().rev();
-            registers.fold(0, |high, &reg| {
-                high << bits | u128::from(guest.machine.reg(reg))
-            })
+            registers.fold(0, |high, &reg| high << bits | u128::from(guest.machine.reg(reg)))
         };
         let (results, words) = match self {
             Helper::Divide(division) => {

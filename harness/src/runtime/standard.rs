@@ -77,10 +77,7 @@ impl StandardRuntime {
         let service = |import: &String| Service::named(import, image);
         Ok(StandardRuntime {
             entry: image.entry_point(entry)?,
-            args: args
-                .iter()
-                .map(|&arg| image.word_for(arg))
-                .collect::<Result<_>>()?,
+            args: args.iter().map(|&arg| image.word_for(arg)).collect::<Result<_>>()?,
             services: image.imports.iter().map(service).collect(),
         })
     }
@@ -131,9 +128,7 @@ impl Runtime for StandardRuntime {
     }
 
     fn returned(&mut self, guest: &mut Guest) -> Result<Option<String>, Halt> {
-        Ok(Some(guest.result_text(
-            guest.machine.reg(guest.image.isa.abi().result),
-        )))
+        Ok(Some(guest.result_text(guest.machine.reg(guest.image.isa.abi().result))))
     }
 
     fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>) {

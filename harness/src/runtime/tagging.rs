@@ -40,12 +40,7 @@ pub(crate) struct Tagging {
 
 impl Default for Tagging {
     fn default() -> Self {
-        Tagging {
-            references: vec![Tag::default()],
-            header: 0,
-            interior: false,
-            outside_heap: false,
-        }
+        Tagging { references: vec![Tag::default()], header: 0, interior: false, outside_heap: false }
     }
 }
 
@@ -53,10 +48,7 @@ impl Tagging {
     /// The address in `word`, or `None` for an immediate.
     #[inline]
     pub fn address(&self, word: u64) -> Option<u64> {
-        let tag = self
-            .references
-            .iter()
-            .find(|tag| word & tag.mask == tag.value)?;
+        let tag = self.references.iter().find(|tag| word & tag.mask == tag.value)?;
         Some(word & !tag.mask)
     }
 

@@ -36,11 +36,7 @@ impl Job for Bless {
 
     fn plan(&self, source: &Source) -> Vec<()> {
         let runs = case::plan(source, &self.settings);
-        Vec::from_iter(
-            runs.iter()
-                .any(|run| self.filter.selects(run))
-                .then_some(()),
-        )
+        Vec::from_iter(runs.iter().any(|run| self.filter.selects(run)).then_some(()))
     }
 
     fn label(&self, _: &()) {}
@@ -70,10 +66,7 @@ impl Bless {
         if document.get("sweep").is_some() {
             bail!("the variants of a sweep share one [expect]");
         }
-        let everywhere = Settings {
-            isas: Vec::new(),
-            ..self.settings.clone()
-        };
+        let everywhere = Settings { isas: Vec::new(), ..self.settings.clone() };
         let table = |document: &Value| document["expect"].as_object().cloned().unwrap_or_default();
         let old = table(&document);
         for _ in 0..MAX_ROUNDS {
@@ -104,10 +97,7 @@ impl Bless {
 
 fn beside(path: &Path, source: &Source, document: Value) -> Source {
     let folder = path.parent().unwrap_or(path).to_owned();
-    Source {
-        name: source.name.clone(),
-        origin: Origin::Document { document, folder },
-    }
+    Source { name: source.name.clone(), origin: Origin::Document { document, folder } }
 }
 
 /// The least change to `expect` that could make `run` pass.
@@ -137,9 +127,7 @@ fn amend(mut expect: Map<String, Value>, run: &Run) -> Map<String, Value> {
             let value = result.parse::<i64>().map_or(result.into(), Value::from);
             let spelt = expect.get(key).and_then(Value::as_str);
             if spelt != Some(result)
-                && spelt
-                    .and_then(|text| number::parse(text).ok())
-                    .is_none_or(|n| value != n)
+                && spelt.and_then(|text| number::parse(text).ok()).is_none_or(|n| value != n)
             {
                 expect.insert(key.into(), value);
             }
@@ -166,9 +154,7 @@ fn keeping_line_endings(text: &str, edit: impl FnOnce(&str) -> Result<String>) -
     let body = text.trim_start_matches('\u{feff}');
     let mark = &text[..text.len() - body.len()];
     let edited = edit(&body.replace("\r\n", "\n"))?;
-    let is_crlf = body
-        .split_once('\n')
-        .is_some_and(|(first, _)| first.ends_with('\r'));
+    let is_crlf = body.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'));
     Ok(match is_crlf {
         true => format!("{mark}{}", edited.replace('\n', "\r\n")),
         false => format!("{mark}{edited}"),
@@ -192,10 +178,7 @@ fn edit_table(
     new: &Map<String, Value>,
 ) -> Result<String> {
     let mut orphans = String::new();
-    for (key, value) in new
-        .iter()
-        .filter(|&(key, value)| old.get(key) != Some(value))
-    {
+    for (key, value) in new.iter().filter(|&(key, value)| old.get(key) != Some(value)) {
         let item = table.entry(key).or_insert(Item::None);
         if let (Some(inner), Some(Value::Object(old)), Value::Object(new)) =
             (item.as_table_like_mut(), old.get(key), value)
@@ -220,19 +203,12 @@ fn edit_table(
         let above = raw(name.leaf_decor().prefix()).unwrap_or_default();
         if new.contains_key(&key) {
             if !orphans.is_empty() {
-                name.leaf_decor_mut()
-                    .set_prefix(std::mem::take(&mut orphans) + &above);
+                name.leaf_decor_mut().set_prefix(std::mem::take(&mut orphans) + &above);
             }
             continue;
         }
-        let after = item
-            .as_value()
-            .and_then(|value| raw(value.decor().suffix()));
-        for comment in above
-            .lines()
-            .chain(after.as_deref())
-            .filter(|line| line.contains('#'))
-        {
+        let after = item.as_value().and_then(|value| raw(value.decor().suffix()));
+        for comment in above.lines().chain(after.as_deref()).filter(|line| line.contains('#')) {
             orphans += &format!("{}\n", comment.trim());
         }
         table.remove(&key);

@@ -28,20 +28,13 @@ pub(crate) enum Replay {
     /// `jitrig run`, with the file's path or the built-in case's name.
     Run,
     /// A subcommand with its own flags, and the files that it takes.
-    Command {
-        words: Vec<OsString>,
-        files: Vec<OsString>,
-    },
+    Command { words: Vec<OsString>, files: Vec<OsString> },
 }
 
 impl Entry {
     /// `identity` must not depend on the host or on the other cases.
     pub fn new(source: Source, identity: impl AsRef<[u8]>, replay: Replay) -> Self {
-        Entry {
-            source,
-            key: stable_hash(identity.as_ref()),
-            replay,
-        }
+        Entry { source, key: stable_hash(identity.as_ref()), replay }
     }
 }
 
@@ -66,8 +59,7 @@ impl Filter {
             planned.isa.is_none() && variant.is_some_and(|variant| variant.starts_with('['))
         };
         let wanted = |text| matches(text) || may_hold(text);
-        (self.include.is_empty() || self.include.iter().any(wanted))
-            && !self.exclude.iter().any(matches)
+        (self.include.is_empty() || self.include.iter().any(wanted)) && !self.exclude.iter().any(matches)
     }
 }
 
@@ -132,11 +124,7 @@ impl Cases {
         if run.status.is_trouble() && run.isa.is_some() {
             run.replay = Some(self.replay(entry, &run));
         }
-        Ran::Here {
-            index,
-            run: Box::new(run),
-            document,
-        }
+        Ran::Here { index, run: Box::new(run), document }
     }
 }
 
@@ -182,9 +170,7 @@ impl Job for Cases {
             true => Run::new(&planned.name, planned.isa, Status::Skip, Default::default()),
             false => planned.run(&self.settings),
         };
-        let document = (run.status == Status::Fail)
-            .then(|| planned.document().ok())
-            .flatten();
+        let document = (run.status == Status::Fail).then(|| planned.document().ok()).flatten();
         self.ran(entry, *index, run, document)
     }
 

@@ -16,11 +16,7 @@ use crate::report::json;
 const RUNTIME_ENDINGS: [&str; 2] = [".runtime.toml", ".runtime.json"];
 
 fn is_case(path: &Path) -> bool {
-    let name = path
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_ascii_lowercase();
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     (name.ends_with(".toml") || name.ends_with(".json"))
         && !RUNTIME_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
@@ -31,10 +27,7 @@ pub(crate) fn cases(paths: &[PathBuf]) -> Box<dyn Iterator<Item = Entry> + '_> {
         return Box::new(paths.iter().flat_map(|root| under(root)));
     }
     let built_in = |path: &Path| {
-        let source = Source {
-            name: path.display().to_string(),
-            origin: Origin::BuiltIn(path.to_owned()),
-        };
+        let source = Source { name: path.display().to_string(), origin: Origin::BuiltIn(path.to_owned()) };
         Entry::new(source, path.as_os_str().as_encoded_bytes(), Replay::Run)
     };
     let paths = jitrig_corpus::paths().into_iter();
@@ -45,10 +38,7 @@ pub(crate) fn cases(paths: &[PathBuf]) -> Box<dyn Iterator<Item = Entry> + '_> {
 pub(crate) fn identity<'a>(path: &'a Path, root: &Path) -> &'a [u8] {
     let within = path.strip_prefix(root).ok().map(Path::as_os_str);
     let within = within.filter(|within| !within.is_empty());
-    within
-        .or(path.file_name())
-        .unwrap_or_default()
-        .as_encoded_bytes()
+    within.or(path.file_name()).unwrap_or_default().as_encoded_bytes()
 }
 
 fn under(root: &Path) -> impl Iterator<Item = Entry> {

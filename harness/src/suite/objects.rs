@@ -23,18 +23,11 @@ pub(crate) struct Call {
 pub(crate) fn cases(paths: &[PathBuf], call: &Call) -> Vec<Source> {
     let names = paths.iter().map(|path| path.display().to_string());
     let survey = |path: &PathBuf| {
-        if paths.len() > 1 {
-            survey(path, &call.entry)
-        } else {
-            None
-        }
+        if paths.len() > 1 { survey(path, &call.entry) } else { None }
     };
     let files: Vec<(String, Option<(Isa, bool)>)> = names.zip(paths.iter().map(survey)).collect();
     let with = |isa: Isa, defines: bool| {
-        files
-            .iter()
-            .filter(move |(_, file)| *file == Some((isa, defines)))
-            .map(|(name, _)| name)
+        files.iter().filter(move |(_, file)| *file == Some((isa, defines))).map(|(name, _)| name)
     };
     let program = |(name, file): &(String, Option<(Isa, bool)>)| {
         let linked: Vec<&String> = match *file {
@@ -58,10 +51,7 @@ fn survey(path: &Path, entry: &str) -> Option<(Isa, bool)> {
     let file = [ObjectFile::read(path).ok()?];
     let isa = objects::empty_image(&file).ok()?.isa;
     let defines = objects::load(&file).is_ok_and(|image| {
-        image
-            .symbols
-            .named(entry)
-            .is_some_and(|symbol| symbol.kind != SymbolKind::Import)
+        image.symbols.named(entry).is_some_and(|symbol| symbol.kind != SymbolKind::Import)
             || OcamlRuntime::defines(&image, entry)
     });
     Some((isa, defines))

@@ -26,18 +26,9 @@ pub(crate) fn save(
     gather(folder, source, &mut document)?;
     pin(&mut document, run, settings);
     let file = run.case.rsplit('/').next().unwrap_or_default();
-    let file = [".toml", ".json"]
-        .iter()
-        .fold(file.to_owned(), |file, end| file.replace(end, ""));
-    let (stem, isa) = (
-        safe_name(&file).replace('.', "-"),
-        run.isa.map_or("", |isa| isa.name()),
-    );
-    let stem = if stem.ends_with(isa) {
-        stem
-    } else {
-        format!("{stem}-{isa}")
-    };
+    let file = [".toml", ".json"].iter().fold(file.to_owned(), |file, end| file.replace(end, ""));
+    let (stem, isa) = (safe_name(&file).replace('.', "-"), run.isa.map_or("", |isa| isa.name()));
+    let stem = if stem.ends_with(isa) { stem } else { format!("{stem}-{isa}") };
     create_unique(folder, &stem, ".toml", to_toml(&document)?.as_bytes())
 }
 
@@ -61,9 +52,7 @@ pub(crate) fn to_toml(document: &Value) -> Result<String> {
         Some(match value {
             Value::Null => return None,
             // TOML's integers are signed; a case reads larger ones from strings.
-            Value::Number(number) if number.is_u64() && !number.is_i64() => {
-                number.to_string().into()
-            }
+            Value::Number(number) if number.is_u64() && !number.is_i64() => number.to_string().into(),
             Value::Array(items) => Vec::from_iter(items.iter().filter_map(convert)).into(),
             Value::Object(table) => {
                 let entry = |(key, value): (&String, _)| Some((key.clone(), convert(value)?));
@@ -77,14 +66,7 @@ pub(crate) fn to_toml(document: &Value) -> Result<String> {
 
 /// Puts what the command line said into the case.
 pub(crate) fn pin(document: &mut Value, run: &Run, settings: &Settings) {
-    let Settings {
-        isas: _,
-        timeout: _,
-        gc,
-        budget,
-        seed,
-        jit,
-    } = settings;
+    let Settings { isas: _, timeout: _, gc, budget, seed, jit } = settings;
     if document.get("program").is_some() {
         let flags = serde_json::json!(jit);
         for key in ["maps", "tier", "deopt"] {
@@ -114,11 +96,7 @@ fn copy(folder: &Path, source: &Source, path: &mut Value) -> Result<()> {
     let bytes = source.read(path)?.bytes;
     let name = safe_name(path.rsplit('/').next().unwrap_or_default());
     let (stem, ending) = name.split_at(name.rfind('.').unwrap_or(name.len()));
-    let stem = format!(
-        "{}-{:08x}",
-        stem.trim_end_matches(".runtime"),
-        stable_hash(&bytes) as u32
-    );
+    let stem = format!("{}-{:08x}", stem.trim_end_matches(".runtime"), stable_hash(&bytes) as u32);
     // This keeps a runtime file from being taken for a case.
     let ending = match ending.to_lowercase().as_str() {
         ".toml" | ".json" => format!(".runtime{ending}"),
@@ -140,12 +118,7 @@ fn safe_name(name: &str) -> String {
 }
 
 /// Writes `STEM.END`, or if another file has that name, `STEM-HASH.END`.
-pub(crate) fn create_unique(
-    folder: &Path,
-    stem: &str,
-    ending: &str,
-    bytes: &[u8],
-) -> Result<PathBuf> {
+pub(crate) fn create_unique(folder: &Path, stem: &str, ending: &str, bytes: &[u8]) -> Result<PathBuf> {
     let (hash, mut attempt) = (stable_hash(bytes) as u32, 0);
     loop {
         let path = folder.join(match attempt {

@@ -45,8 +45,7 @@ mod tests {
 
     #[rstest::rstest]
     fn a_shell_reads_a_quoted_word_back(
-        #[values(b"a.toml".as_slice(), b"", b"it's $HOME `x` *", b"a\n\x1b[1m\\1", b"\xff7")]
-        word: &[u8],
+        #[values(b"a.toml".as_slice(), b"", b"it's $HOME `x` *", b"a\n\x1b[1m\\1", b"\xff7")] word: &[u8],
     ) {
         let quoted = quote(OsStr::from_bytes(word));
         assert!(!quoted.contains(char::is_control));

@@ -37,16 +37,11 @@ pub(super) fn of(recording: &Recording, finding: &Finding) -> Option<Life> {
     let is_faulty = |moment: &Moment| matches!(moment.action, Action::Import { visit: Some((n, _)), .. } if Some(n) == finding.visit);
     let visit = moments.iter().position(is_faulty)?;
     let is_used = finding.used_at.is_some() && visit + 1 < moments.len();
-    let lives = recording
-        .candidates
-        .iter()
-        .map(|value| (value, copies_after(isa, moments, visit, &value.word)));
+    let lives =
+        recording.candidates.iter().map(|value| (value, copies_after(isa, moments, visit, &value.word)));
     // In a recursion several frames are at the record. The faulty one's value gets to the use.
     let rank = |(value, (_, arrives)): &(&Candidate, (_, bool))| {
-        (
-            !arrives,
-            value.object.is_some() == (finding.kind == Kind::BadRoot),
-        )
+        (!arrives, value.object.is_some() == (finding.kind == Kind::BadRoot))
     };
     let (value, (after, _)) = lives.min_by_key(rank)?;
 
@@ -58,10 +53,7 @@ pub(super) fn of(recording: &Recording, finding: &Finding) -> Option<Life> {
         entries.retain(|(_, index, _)| *index != last);
         entries.push((Stage::Used, last, "used".into()));
     }
-    Some(Life {
-        value: value.clone(),
-        entries,
-    })
+    Some(Life { value: value.clone(), entries })
 }
 
 fn fault_text(finding: &Finding) -> String {
@@ -78,44 +70,25 @@ fn fault_text(finding: &Finding) -> String {
 /// The words that the instruction may have copied to `written`.
 fn sources(isa: Isa, moment: &Moment, written: &Word) -> Vec<Word> {
     let is_other = |word: &Word| word.value == written.value && word.place != written.place;
-    let loaded: Vec<Word> = moment
-        .loads
-        .iter()
-        .filter(|w| is_other(w))
-        .cloned()
-        .collect();
+    let loaded: Vec<Word> = moment.loads.iter().filter(|w| is_other(w)).cloned().collect();
     if !loaded.is_empty() {
         return loaded;
     }
-    let held = |reg: Reg| Word {
-        place: Place::of_register(reg),
-        value: moment.before[reg.index()],
-    };
-    moment
-        .named(isa)
-        .into_iter()
-        .map(held)
-        .filter(is_other)
-        .collect()
+    let held = |reg: Reg| Word { place: Place::of_register(reg), value: moment.before[reg.index()] };
+    moment.named(isa).into_iter().map(held).filter(is_other).collect()
 }
 
 /// How the moment's own list of changes names a place that it wrote.
 fn name_of(moment: &Moment, place: Place) -> &str {
     let index = moment.writes.iter().position(|word| word.place == place);
-    index
-        .and_then(|index| moment.changes.get(index))
-        .map_or("", |(name, _)| name)
+    index.and_then(|index| moment.changes.get(index)).map_or("", |(name, _)| name)
 }
 
 /// The stages before the visit, oldest first.
 fn origin(isa: Isa, moments: &[Moment], mut word: Word) -> Vec<Entry> {
     let mut entries = Vec::new();
     for (index, moment) in moments.iter().enumerate().rev() {
-        if let Some(written) = moment
-            .writes
-            .iter()
-            .rfind(|written| written.place == word.place)
-        {
+        if let Some(written) = moment.writes.iter().rfind(|written| written.place == word.place) {
             match &moment.action {
                 Action::Import { name, visit } => {
                     let is_result = word.place.register() == Some(isa.abi().result);
@@ -166,27 +139,15 @@ fn copies_after(isa: Isa, moments: &[Moment], visit: usize, word: &Word) -> (Vec
             continue;
         };
         let read = moment.named(isa).into_iter().map(Place::of_register);
-        arrives = read
-            .chain(moment.loads.iter().map(|load| load.place))
-            .any(|place| holders.contains(&place));
+        arrives =
+            read.chain(moment.loads.iter().map(|load| load.place)).any(|place| holders.contains(&place));
         let is_copy = |written: &&Word| {
-            sources(isa, moment, written)
-                .iter()
-                .any(|source| holders.contains(&source.place))
+            sources(isa, moment, written).iter().any(|source| holders.contains(&source.place))
         };
-        let copies: Vec<Place> = moment
-            .writes
-            .iter()
-            .filter(is_copy)
-            .map(|word| word.place)
-            .collect();
+        let copies: Vec<Place> = moment.writes.iter().filter(is_copy).map(|word| word.place).collect();
         holders.retain(|&place| moment.writes.iter().all(|word| word.place != place));
         for place in copies {
-            entries.push((
-                Stage::Copied,
-                index,
-                format!("copied to {}", name_of(moment, place)),
-            ));
+            entries.push((Stage::Copied, index, format!("copied to {}", name_of(moment, place))));
             holders.push(place);
         }
         holders.drain(..holders.len().saturating_sub(Reg::LIMIT));

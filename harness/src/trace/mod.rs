@@ -93,10 +93,7 @@ impl Trace {
         let mut window = WINDOW.max(4 * last as u64);
         let (recording, first) = loop {
             let recording = record::record(followed, &course, window)?;
-            let gap = recording
-                .moments
-                .iter()
-                .rposition(|moment| moment.follows_gap);
+            let gap = recording.moments.iter().rposition(|moment| moment.follows_gap);
             let first = recording.moments.len().saturating_sub(last);
             // Calls to the host count as much work, so a window may hold few instructions.
             match gap {
@@ -107,9 +104,7 @@ impl Trace {
         let Recording { moments, image, .. } = &recording;
         let line = |moment: &Moment| Line {
             site: Site::of(image, moment),
-            changes: (moment.changes.iter().cloned())
-                .map(|(name, value)| (name, value.into()))
-                .collect(),
+            changes: (moment.changes.iter().cloned()).map(|(name, value)| (name, value.into())).collect(),
             events: moment.events.clone(),
         };
         Ok(Trace {
@@ -131,8 +126,8 @@ impl Trace {
 }
 
 fn faulty_value(followed: &Followed, recording: &Recording) -> Result<Option<FaultyValue>> {
-    let found = (followed.finding.as_ref())
-        .and_then(|finding| Some((finding, life::of(recording, finding)?)));
+    let found =
+        (followed.finding.as_ref()).and_then(|finding| Some((finding, life::of(recording, finding)?)));
     let Some((finding, life)) = found else {
         return Ok(None);
     };
@@ -140,10 +135,7 @@ fn faulty_value(followed: &Followed, recording: &Recording) -> Result<Option<Fau
     let starts_at_import = |&(stage, index, _): &life::Entry| {
         stage == Stage::Made && matches!(recording.moments[index].action, Action::Import { .. })
     };
-    if let Some(id) = life
-        .value
-        .object
-        .filter(|_| !life.entries.iter().any(starts_at_import))
+    if let Some(id) = life.value.object.filter(|_| !life.entries.iter().any(starts_at_import))
         && let Some((pc, name)) = record::allocation(followed, id)?
     {
         episodes.push(Episode {
@@ -152,15 +144,11 @@ fn faulty_value(followed: &Followed, recording: &Recording) -> Result<Option<Fau
             site: Site::new(image, pc, Code::Import(name)),
         });
     }
-    episodes.extend(
-        life.entries
-            .into_iter()
-            .map(|(stage, index, note)| Episode {
-                stage,
-                site: Site::of(image, &recording.moments[index]),
-                note,
-            }),
-    );
+    episodes.extend(life.entries.into_iter().map(|(stage, index, note)| Episode {
+        stage,
+        site: Site::of(image, &recording.moments[index]),
+        note,
+    }));
     Ok(Some(FaultyValue {
         location: finding.location.clone().unwrap_or_default(),
         holds: life.value.holds,
@@ -184,9 +172,7 @@ impl Site {
             Code::Import(_) => show::return_place(image, pc),
         };
         Site {
-            place: place
-                .as_ref()
-                .map_or(format!("{pc:#x}"), ToString::to_string),
+            place: place.as_ref().map_or(format!("{pc:#x}"), ToString::to_string),
             source: place.and_then(|place| place.source),
             code,
         }

@@ -84,12 +84,8 @@ pub(super) fn record(followed: &Followed, course: &Course, window: u64) -> Resul
         Rc::new(move |guest: &mut Guest| seen.borrow_mut().visit(guest, finding.as_ref()))
     };
     let mut replay = followed.replay(Some(observer))?;
-    let around_visit = course
-        .visit
-        .map(|work| work.saturating_sub(window)..work + window);
-    let stretches = around_visit
-        .into_iter()
-        .chain(Some(course.end.saturating_sub(window)..u64::MAX));
+    let around_visit = course.visit.map(|work| work.saturating_sub(window)..work + window);
+    let stretches = around_visit.into_iter().chain(Some(course.end.saturating_sub(window)..u64::MAX));
     let mut moments = Vec::new();
     let mut is_at_fault = false;
     for Range { start, end } in stretches {
@@ -112,11 +108,7 @@ pub(super) fn record(followed: &Followed, course: &Course, window: u64) -> Resul
         }
     }
     replay.check_clock()?;
-    Ok(Recording {
-        moments,
-        candidates: seen.take().candidates,
-        image: replay.guest.image.into_owned(),
-    })
+    Ok(Recording { moments, candidates: seen.take().candidates, image: replay.guest.image.into_owned() })
 }
 
 fn step(replay: &mut Replay, seen: &RefCell<Seen>, moments: &mut Vec<Moment>, is_last: bool) {
@@ -124,13 +116,7 @@ fn step(replay: &mut Replay, seen: &RefCell<Seen>, moments: &mut Vec<Moment>, is
     let machine = &replay.guest.machine;
     let instruction = machine.instruction_at(machine.pc());
     let mut moment = Moment::new(replay, Action::Instruction(instruction));
-    for range in replay
-        .guest
-        .machine
-        .take_code_writes()
-        .into_iter()
-        .take(MAX_NAMED)
-    {
+    for range in replay.guest.machine.take_code_writes().into_iter().take(MAX_NAMED) {
         moment.note_patch(&replay.guest, "first sees", range);
     }
     let event = replay.step();
@@ -149,19 +135,12 @@ fn step(replay: &mut Replay, seen: &RefCell<Seen>, moments: &mut Vec<Moment>, is
 
 fn serve_import(replay: &mut Replay, seen: &RefCell<Seen>, import: usize) -> Option<Moment> {
     let guest = &replay.guest;
-    let (abi, name) = (
-        guest.image.isa.abi(),
-        guest.image.imports.get(import).cloned(),
-    );
+    let (abi, name) = (guest.image.isa.abi(), guest.image.imports.get(import).cloned());
     let mut moment = Moment::new(replay, Action::Instruction(None));
     moment.pc = guest.machine.return_address().unwrap_or(0) & !abi.mode_bit;
     let (visits, moves, objects) = (guest.visits(), guest.moves(), guest.heap.allocations());
     let sp = guest.machine.reg(guest.image.convention.sp);
-    let stack = guest
-        .machine
-        .memory()
-        .bytes_up_to(sp, WATCHED_STACK_BYTES)
-        .to_vec();
+    let stack = guest.machine.memory().bytes_up_to(sp, WATCHED_STACK_BYTES).to_vec();
 
     replay.serve(Event::Import(import));
 
@@ -174,37 +153,21 @@ fn serve_import(replay: &mut Replay, seen: &RefCell<Seen>, import: usize) -> Opt
         heap.is_heap_like(*value) || place.register().is_some_and(is_kept)
     });
     let live = guest.machine.reg(guest.image.convention.sp);
-    for (address, old) in (sp..)
-        .step_by(abi.word as usize)
-        .zip(stack.chunks_exact(abi.word as usize))
-    {
+    for (address, old) in (sp..).step_by(abi.word as usize).zip(stack.chunks_exact(abi.word as usize)) {
         let value = guest.machine.memory().word(address);
         if let Some(value) = value.filter(|&value| address >= live && value != read_word(old)) {
-            moment.note_write(
-                guest,
-                Word {
-                    place: Place::memory(address),
-                    value,
-                },
-                true,
-            );
+            moment.note_write(guest, Word { place: Place::memory(address), value }, true);
         }
     }
     if let Some((number, moved)) = visit {
         let map = seen.borrow_mut().map.take().unwrap_or_default();
         moment.events.push(format!("visit {number}: {map}"));
-        moment
-            .events
-            .extend(moved.then(|| "every object moves".to_owned()));
+        moment.events.extend(moved.then(|| "every object moves".to_owned()));
     }
     match allocated {
         0 => {}
-        1 => moment
-            .events
-            .push(format!("allocates object {}", heap.allocations())),
-        more => moment
-            .events
-            .push(format!("allocates {}", count(more.into(), "object"))),
+        1 => moment.events.push(format!("allocates object {}", heap.allocations())),
+        more => moment.events.push(format!("allocates {}", count(more.into(), "object"))),
     }
     for range in guest.machine.take_code_writes().into_iter().take(MAX_NAMED) {
         moment.note_patch(guest, "writes", range);
@@ -233,10 +196,7 @@ impl Moment {
             return Vec::new();
         };
         let words = instruction.text.split(|c: char| !c.is_ascii_alphanumeric());
-        words
-            .skip(1)
-            .filter_map(|word| isa.abi().register(word))
-            .collect()
+        words.skip(1).filter_map(|word| isa.abi().register(word)).collect()
     }
 
     fn note_accesses(&mut self, guest: &mut Guest) {
@@ -247,16 +207,10 @@ impl Moment {
             };
             if access.kind != AccessKind::Write {
                 self.loads.push(Word { place, value });
-            } else if memory
-                .image_access(access.address)
-                .is_some_and(|access| access.execute)
+            } else if memory.image_access(access.address).is_some_and(|access| access.execute)
                 && guest.image.symbols.function_at(access.address).is_some()
             {
-                self.note_patch(
-                    guest,
-                    "writes",
-                    access.address..access.address + access.size,
-                );
+                self.note_patch(guest, "writes", access.address..access.address + access.size);
             } else {
                 self.note_write(guest, Word { place, value }, true);
             }
@@ -265,15 +219,10 @@ impl Moment {
 
     fn note_registers(&mut self, guest: &Guest, is_shown: impl Fn(&Word) -> bool) {
         for reg in guest.image.isa.abi().registers().iter() {
-            let word = Word {
-                place: Place::of_register(reg),
-                value: guest.machine.reg(reg),
-            };
+            let word = Word { place: Place::of_register(reg), value: guest.machine.reg(reg) };
             // A load may give a register the value that it had.
             let is_reloaded = || {
-                self.loads
-                    .iter()
-                    .any(|load| load.value == word.value && word.value != 0)
+                self.loads.iter().any(|load| load.value == word.value && word.value != 0)
                     && self.named(guest.image.isa).contains(&reg)
             };
             if word.value != self.before[reg.index()] || is_reloaded() {
@@ -285,17 +234,13 @@ impl Moment {
 
     fn note_write(&mut self, guest: &Guest, word: Word, is_shown: bool) {
         if is_shown {
-            self.changes
-                .push((place_name(guest, word.place), show::word(guest, word.value)));
+            self.changes.push((place_name(guest, word.place), show::word(guest, word.value)));
         }
         self.writes.push(word);
     }
 
     fn note_patch(&mut self, guest: &Guest, verb: &str, range: Range<u64>) {
-        let bytes = guest
-            .machine
-            .memory()
-            .bytes_up_to(range.start, range.end - range.start);
+        let bytes = guest.machine.memory().bytes_up_to(range.start, range.end - range.start);
         let text = write_text(&guest.image, range.start, bytes);
         self.events.push(format!("{verb} the patch {text}"));
     }
@@ -334,16 +279,10 @@ fn map_text(guest: &Guest, record: Option<&Safepoint>) -> String {
     };
     let name = |location| show::location(&guest.image, location);
     let roots = record.roots.iter().map(|&root| name(root));
-    let derived = record
-        .derived
-        .iter()
-        .map(|one| format!("{} (from {})", name(one.pointer), name(one.base)));
+    let derived = record.derived.iter().map(|one| format!("{} (from {})", name(one.pointer), name(one.base)));
     let mut names: Vec<String> = roots.chain(derived).take(MAX_NAMED + 1).collect();
     if let Some(last) = names.get_mut(MAX_NAMED) {
-        *last = format!(
-            "{} more",
-            record.roots.len() + record.derived.len() - MAX_NAMED
-        );
+        *last = format!("{} more", record.roots.len() + record.derived.len() - MAX_NAMED);
     }
     match names.is_empty() {
         true => "the map lists nothing".into(),
@@ -355,10 +294,9 @@ fn candidates(guest: &Guest, finding: &Finding) -> Option<Vec<Candidate>> {
     let image = &guest.image;
     let pc = image.symbols.named(finding.function.as_ref()?)?.address + finding.offset?;
     let location = match Location::parse(image.isa, finding.location.as_ref()?).ok()? {
-        Location::Memory { base, offset } if base == image.isa.abi().sp => Location::Memory {
-            base: image.convention.sp,
-            offset,
-        },
+        Location::Memory { base, offset } if base == image.isa.abi().sp => {
+            Location::Memory { base: image.convention.sp, offset }
+        }
         other => other,
     };
     let frames = guest.frames().ok()?;
@@ -370,15 +308,8 @@ fn candidates(guest: &Guest, finding: &Finding) -> Option<Vec<Candidate>> {
             object: guest.heap.object(value).map(|object| object.id),
         })
     };
-    let at_record = frames
-        .iter()
-        .filter(|frame| frame.pc == pc)
-        .take(MAX_CANDIDATES);
-    Some(
-        at_record
-            .filter_map(|frame| candidate(frame.place(guest, location)))
-            .collect(),
-    )
+    let at_record = frames.iter().filter(|frame| frame.pc == pc).take(MAX_CANDIDATES);
+    Some(at_record.filter_map(|frame| candidate(frame.place(guest, location))).collect())
 }
 
 /// The return address of the call that allocates object `id`, and the import's name.

@@ -23,27 +23,11 @@ impl Trace {
         };
         let steps = count(self.steps.len() as u64, "step");
         write_heading(out, &format!("{which} {steps} of the {run}"))?;
-        write_table(
-            out,
-            self.steps
-                .iter()
-                .map(|line| (&line.site, line.note()))
-                .collect(),
-        )?;
+        write_table(out, self.steps.iter().map(|line| (&line.site, line.note())).collect())?;
         if let Some(value) = &self.value {
-            let heading = format!(
-                "the life of the value in {}, which is {}",
-                value.location, value.holds
-            );
+            let heading = format!("the life of the value in {}, which is {}", value.location, value.holds);
             write_heading(out, &heading)?;
-            write_table(
-                out,
-                value
-                    .life
-                    .iter()
-                    .map(|one| (&one.site, one.note.clone()))
-                    .collect(),
-            )?;
+            write_table(out, value.life.iter().map(|one| (&one.site, one.note.clone())).collect())?;
         }
         if let Some(patch) = &self.patch {
             write_heading(out, "the patch")?;
@@ -61,11 +45,7 @@ impl Line {
         let changes = (self.changes.iter())
             .map(|(name, value)| format!("{name} = {}", value.as_str().unwrap_or_default()));
         let changes = changes.collect::<Vec<_>>().join(", ");
-        let parts = self
-            .events
-            .iter()
-            .cloned()
-            .chain((!changes.is_empty()).then_some(changes));
+        let parts = self.events.iter().cloned().chain((!changes.is_empty()).then_some(changes));
         parts.collect::<Vec<_>>().join("; ")
     }
 }
@@ -81,16 +61,9 @@ fn write_table(out: &mut dyn Write, rows: Vec<(&Site, String)>) -> io::Result<()
         Code::Import(name) => format!("<{name}>"),
     };
     let widest = |width: &dyn Fn(&Site) -> usize| {
-        rows.iter()
-            .map(|(site, _)| width(site))
-            .max()
-            .unwrap_or(0)
-            .min(WIDEST_COLUMN)
+        rows.iter().map(|(site, _)| width(site)).max().unwrap_or(0).min(WIDEST_COLUMN)
     };
-    let (places, codes) = (
-        widest(&|site| site.place.len()),
-        widest(&|site| code(site).len()),
-    );
+    let (places, codes) = (widest(&|site| site.place.len()), widest(&|site| code(site).len()));
     let mut source = None;
     for (site, note) in &rows {
         if let Some(line) = site.source.as_ref().filter(|&line| source != Some(line)) {

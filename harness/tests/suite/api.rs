@@ -1,8 +1,8 @@
 //! The Rust API, used as a dependent crate would.
 
 use jitrig::{
-    Call, Error, Gc, Image, ImageBuilder, Import, Isa, Kind, MapReader, MapRules, MissingRecord,
-    Object, Report, Runtime, Safepoint, Stop, Tags,
+    Call, Error, Gc, Image, ImageBuilder, Import, Isa, Kind, MapReader, MapRules, MissingRecord, Object,
+    Report, Runtime, Safepoint, Stop, Tags,
 };
 use rstest::rstest;
 
@@ -183,11 +183,8 @@ fn lisp(roots: &[&str], change: impl FnOnce(&mut Lisp)) -> Result<Report, Error>
     let polled = Safepoint::at(add(&mut builder, Isa::Arm64, text)("polled"));
     builder.rules(sparse());
     builder.safepoint(roots.iter().fold(polled, Safepoint::root));
-    let mut runtime = Lisp {
-        tags: Tags::default().reference(1, 1),
-        fields: vec![0, 8, 0],
-        globals: vec![global],
-    };
+    let mut runtime =
+        Lisp { tags: Tags::default().reference(1, 1), fields: vec![0, 8, 0], globals: vec![global] };
     change(&mut runtime);
     let image = builder.build()?;
     let check = image.check("entry").gc(Gc::Move).runtime(runtime);
@@ -226,13 +223,7 @@ fn an_impossible_runtime_is_an_error(#[case] change: fn(&mut Lisp), #[case] caus
 
 #[rstest]
 #[case(Isa::Arm, "push {r4, lr}; site: bl .; pop {r4, pc}", 0, 28, -8)]
-#[case(
-    Isa::Arm64,
-    "str x30, [sp, #-16]!; site: bl .; ldr x30, [sp], #16; ret",
-    0,
-    283,
-    0
-)]
+#[case(Isa::Arm64, "str x30, [sp, #-16]!; site: bl .; ldr x30, [sp], #16; ret", 0, 283, 0)]
 #[case(Isa::X86_64, "push rbx; site: call site; pop rbx; ret", 1, 4, -4)]
 fn a_call_is_relocated(
     #[case] isa: Isa,
@@ -244,10 +235,7 @@ fn a_call_is_relocated(
     let mut builder = Image::builder(isa);
     let field = add(&mut builder, isa, text)("site") + field;
     let poll = builder.import("gc_poll").unwrap();
-    refused(
-        builder.relocate(field, elf_type, 0xf000_0000 << (isa.word() - 4), 0),
-        "reach",
-    );
+    refused(builder.relocate(field, elf_type, 0xf000_0000 << (isa.word() - 4), 0), "reach");
     builder.relocate(field, elf_type, poll, addend).unwrap();
     builder.safepoint(Safepoint::at(field + 4));
     let report = builder.build().unwrap().check("entry").run().unwrap();
@@ -275,18 +263,12 @@ fn bad_input_is_an_error() {
     refused(builder.function("entry", &[0; 4]), "is taken");
     refused(builder.function("empty", &[]), "is empty");
     refused(builder.import("entry"), "is taken");
-    refused(
-        builder.name("long", allocated..u64::MAX),
-        "outside the image",
-    );
+    refused(builder.name("long", allocated..u64::MAX), "outside the image");
     refused(builder.address("entri"), "`entry`");
     refused(builder.bytes("gc_poll"), "no bytes");
     refused(builder.write(u64::MAX, &[0]), "outside the image");
     refused(builder.relocate(u64::MAX, 283, 0, 0), "outside the image");
-    refused(
-        builder.relocate(allocated, 311, 0, 0),
-        "no absolute or pc-relative",
-    );
+    refused(builder.relocate(allocated, 311, 0, 0), "no absolute or pc-relative");
     refused(builder.register("rax", 0), "no general register");
     refused(builder.callee_saved(&["sp"]), "stack pointer");
     refused(builder.maps(&Offsets(sparse()), &[3], 0), "misaligned");
@@ -321,11 +303,7 @@ fn objects_bring_their_own_maps(#[case] path: &str, #[case] finding: Option<Kind
 #[test]
 fn a_case_file_is_held_to_its_expectation() {
     let case = |result| format!("isa = 'x64'\nhex = '31 c0 c3'\nexpect.result = {result}");
-    let folder = folder_with(&[
-        ("0.toml", &case(0)),
-        ("1.toml", &case(1)),
-        ("bad.toml", "="),
-    ]);
+    let folder = folder_with(&[("0.toml", &case(0)), ("1.toml", &case(1)), ("bad.toml", "=")]);
     let run = |name| jitrig::run_case(folder.path().join(name));
     run("0.toml").unwrap()[0].assert_passed();
     assert_eq!(kind(&run("1.toml").unwrap()[0]), Some(Kind::WrongResult));

@@ -4,7 +4,8 @@ use rstest::rstest;
 
 use crate::support::{folder_with, jitrig_in, run_case};
 
-const CODE: &str = "isa = 'arm'\nasm = '''\nentry: push {r4, lr}\n bl gc_poll\npolled: mvn r0, #0\n pop {r4, pc}\n'''\n";
+const CODE: &str =
+    "isa = 'arm'\nasm = '''\nentry: push {r4, lr}\n bl gc_poll\npolled: mvn r0, #0\n pop {r4, pc}\n'''\n";
 const RECORD: &str = "[[safepoint]]\nat = 'polled'\nframe = 8\n";
 
 #[rstest]
@@ -18,29 +19,17 @@ const RECORD: &str = "[[safepoint]]\nat = 'polled'\nframe = 8\n";
 #[case("CODE entyr = 'x'", "unknown key `entyr`; did you mean `entry`?")]
 #[case("CODE entry = 'poled'", "did you mean `polled`?")]
 #[case("CODE args = [4294967296]", "does not fit in a word")]
-#[case(
-    "CODE RECORD rots = []",
-    "safepoint[0].rots: unknown key `rots`; did you mean `roots`?"
-)]
+#[case("CODE RECORD rots = []", "safepoint[0].rots: unknown key `rots`; did you mean `roots`?")]
 #[case("CODE RECORD roots = ['x19']", "`x19` is no general register of arm")]
 #[case("CODE RECORD roots = ['sp+four']", "the offset in `sp+four`")]
 #[case("CODE RECORD derived = { r4 = 'sp+0' }", "not among the roots")]
 #[case("CODE RECORD RECORD ", "at the same address")]
 #[case("CODE [[safepoint]]\nat = 'polled'", "`frame` is missing")]
 #[case("CODE [[safepoint]]\nat = 'polled'\nframe = -8", "neither a size")]
-#[case(
-    "CODE [[safepoint]]\nat = 'polled+4000'\nframe = 8",
-    "no call can return there"
-)]
-#[case(
-    "CODE RECORD [expect]\nfinding = 'missing_root'",
-    "did you mean `missing-root`?"
-)]
+#[case("CODE [[safepoint]]\nat = 'polled+4000'\nframe = 8", "no call can return there")]
+#[case("CODE RECORD [expect]\nfinding = 'missing_root'", "did you mean `missing-root`?")]
 #[case("isa = 'arm'\nasm = 'entry: bl gc_pol'", "gc_pol")]
-fn a_bad_case_is_an_error_that_names_the_file_and_the_cause(
-    #[case] text: &str,
-    #[case] cause: &str,
-) {
+fn a_bad_case_is_an_error_that_names_the_file_and_the_cause(#[case] text: &str, #[case] cause: &str) {
     run_case(&text.replace("CODE ", CODE).replace("RECORD ", RECORD), &[])
         .exits(2)
         .says("case.toml: ")
@@ -61,26 +50,13 @@ fn expectations_decide_the_exit_code(#[case] expect: &str, #[case] code: i32) {
 #[test]
 fn a_file_from_windows_reads_like_a_clean_one() {
     let clean = format!("{CODE}{RECORD}saved = {{ r4 = 'sp+0' }}\n");
-    let saved = format!(
-        "\u{feff}\n{}",
-        clean
-            .replace("'arm'", "'ARM'")
-            .replace("r4 = 'sp+0'", "R4 = 'SP + 0'")
-    )
-    .replace('\n', "\r\n");
-    let folder = folder_with(&[
-        ("a.toml", &clean),
-        ("b c.TOML", &saved),
-        ("notes.txt", "no case"),
-    ]);
-    let report = jitrig_in(folder.path(), ["run", ".", "--format", "json"])
-        .exits(0)
-        .json();
+    let saved =
+        format!("\u{feff}\n{}", clean.replace("'arm'", "'ARM'").replace("r4 = 'sp+0'", "R4 = 'SP + 0'"))
+            .replace('\n', "\r\n");
+    let folder = folder_with(&[("a.toml", &clean), ("b c.TOML", &saved), ("notes.txt", "no case")]);
+    let report = jitrig_in(folder.path(), ["run", ".", "--format", "json"]).exits(0).json();
     assert_eq!(report["summary"]["passed"], 2);
-    assert_eq!(
-        report["runs"][0]["safepoints"],
-        report["runs"][1]["safepoints"]
-    );
+    assert_eq!(report["runs"][0]["safepoints"], report["runs"][1]["safepoints"]);
 }
 
 #[test]

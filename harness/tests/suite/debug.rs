@@ -12,9 +12,7 @@ const JITRIG: &str = env!("CARGO_BIN_EXE_jitrig");
 
 fn gdb_at(target: &str, commands: &[&str]) -> Output {
     let mut gdb = Command::new("gdb-multiarch");
-    gdb.current_dir(corpus())
-        .env("JITRIG", JITRIG)
-        .env_remove("DEBUGINFOD_URLS");
+    gdb.current_dir(corpus()).env("JITRIG", JITRIG).env_remove("DEBUGINFOD_URLS");
     gdb.args(["-nx", "-batch", "-ex", &format!("target remote {target}")]);
     output(gdb.args(commands.iter().flat_map(|command| ["-ex", command])))
 }
@@ -26,14 +24,9 @@ fn gdb(case: &str, commands: &[&str]) -> Output {
 /// The server, and the address that it listens on.
 fn listening(case: &std::path::Path) -> (Child, String) {
     let mut server = Command::new(JITRIG);
-    server
-        .args(["debug", "--port", "0"])
-        .arg(case)
-        .stderr(Stdio::piped());
+    server.args(["debug", "--port", "0"]).arg(case).stderr(Stdio::piped());
     let (mut server, mut line) = (server.spawn().unwrap(), String::new());
-    BufReader::new(server.stderr.as_mut().unwrap())
-        .read_line(&mut line)
-        .unwrap();
+    BufReader::new(server.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
     (server, line.split_whitespace().last().unwrap().to_owned())
 }
 
@@ -77,27 +70,10 @@ fn gdb_breaks_steps_reads_and_stops_at_the_finding(
 #[case("x86-64", "rax")]
 fn gdb_writes_registers_and_memory(#[case] isa: &str, #[case] result: &str) {
     let case = format!("maps/missing-root/spill-listed-{isa}.toml");
-    let field = [
-        "break *polled",
-        "continue",
-        "set **(int **) $sp = 7",
-        "continue",
-    ];
-    gdb(&case, &field)
-        .says("the entry returns 7")
-        .says("exited normally");
+    let field = ["break *polled", "continue", "set **(int **) $sp = 7", "continue"];
+    gdb(&case, &field).says("the entry returns 7").says("exited normally");
     let register = format!("set ${result} = 9");
-    gdb(
-        &case,
-        &[
-            "break *polled",
-            "continue",
-            "stepi 2",
-            &register,
-            "continue",
-        ],
-    )
-    .says("the entry returns 9");
+    gdb(&case, &["break *polled", "continue", "stepi 2", &register, "continue"]).says("the entry returns 9");
 }
 
 #[test]
@@ -111,36 +87,24 @@ fn a_backtrace_goes_through_thumb_code_and_frames_with_no_frame_pointer() {
 
 #[test]
 fn a_stale_comparison_stops_the_run_though_it_does_not_fault() {
-    gdb(
-        "llvm/stale_compare-x86-64.toml",
-        &["continue", "x/i $pc", "continue"],
-    )
-    .says("SIGABRT")
-    .says("cmp    %rcx,%rbx")
-    .says("the entry returns -1");
+    gdb("llvm/stale_compare-x86-64.toml", &["continue", "x/i $pc", "continue"])
+        .says("SIGABRT")
+        .says("cmp    %rcx,%rbx")
+        .says("the entry returns -1");
 }
 
 #[test]
 fn a_patch_lands_by_hand_or_as_its_failing_schedule_has_it() {
-    gdb(
-        "patches/nop-to-call-arm64.toml",
-        &["monitor patch", "monitor finding", "continue"],
-    )
-    .says("step 1: write `bl new` at site")
-    .says("the run has no finding")
-    .says("the entry returns 2");
-    gdb(
-        "patches/ic-two-slots-arm64.toml",
-        &["continue", "print $x0"],
-    )
-    .says("error[torn-patch]")
-    .says("= 21");
+    gdb("patches/nop-to-call-arm64.toml", &["monitor patch", "monitor finding", "continue"])
+        .says("step 1: write `bl new` at site")
+        .says("the run has no finding")
+        .says("the entry returns 2");
+    gdb("patches/ic-two-slots-arm64.toml", &["continue", "print $x0"]).says("error[torn-patch]").says("= 21");
 }
 
 #[test]
 fn a_port_is_on_the_loopback_interface() {
-    let (mut server, address) =
-        listening(&corpus().join("maps/missing-root/spill-listed-arm64.toml"));
+    let (mut server, address) = listening(&corpus().join("maps/missing-root/spill-listed-arm64.toml"));
     let output = gdb_at(&address, &["continue"]);
     assert!(address.starts_with("127.0.0.1:"), "{address}");
     output.says("the entry returns 42");

@@ -29,10 +29,7 @@ fn blessed(name: &str, case: &str, code: i32) -> String {
 }
 
 #[rstest]
-#[case::result(
-    "[expect]\n# why\nresult   = 2 # two\n",
-    "[expect]\n# why\nresult   = 1 # two\n"
-)]
+#[case::result("[expect]\n# why\nresult   = 2 # two\n", "[expect]\n# why\nresult   = 1 # two\n")]
 #[case::passing("[expect]\nresult = 0x1", "[expect]\nresult = 0x1")]
 #[case::inline("expect = { result = 2 } # two\n", "expect = { result = 1 } # two\n")]
 #[case::dotted("expect.result = 2\n", "expect.result = 1\n")]
@@ -59,10 +56,7 @@ fn bless_changes_only_the_expectation(
 #[test]
 fn bless_records_a_finding() {
     let expect = "\n[expect]\nfinding = \"missing-root\"\n";
-    assert_eq!(
-        blessed("a.toml", MISSING_ROOT, 0),
-        format!("{MISSING_ROOT}{expect}")
-    );
+    assert_eq!(blessed("a.toml", MISSING_ROOT, 0), format!("{MISSING_ROOT}{expect}"));
 }
 
 #[test]

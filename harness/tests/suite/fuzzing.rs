@@ -14,10 +14,7 @@ fn jitrig(folder: &Path, words: &str) -> Output {
 
 fn runs(folder: &Path, words: &str, code: i32) -> Vec<Value> {
     let output = jitrig(folder, &format!("{words} --format json"));
-    output.exits(code).json()["runs"]
-        .as_array()
-        .unwrap()
-        .clone()
+    output.exits(code).json()["runs"].as_array().unwrap().clone()
 }
 
 #[test]
@@ -35,16 +32,12 @@ fn shards_and_single_programs_give_the_runs_of_the_whole() {
     let results = |parts: &[&str]| {
         let each = |part| runs(folder.path(), &format!("fuzz --seed 5 --isa arm {part}"), 0);
         let all = parts.iter().flat_map(each);
-        let mut results =
-            Vec::from_iter(all.map(|run| format!("{}{}", run["case"], run["result"])));
+        let mut results = Vec::from_iter(all.map(|run| format!("{}{}", run["case"], run["result"])));
         results.sort();
         results
     };
     let whole = results(&["--count 4"]);
-    assert_eq!(
-        results(&["--count 4 --shard 1/2", "--count 4 --shard 2/2"]),
-        whole
-    );
+    assert_eq!(results(&["--count 4 --shard 1/2", "--count 4 --shard 2/2"]), whole);
     assert_eq!(results(&["--count 3", "--from 3 --count 1"]), whole);
 }
 
@@ -56,12 +49,7 @@ fn a_fault_in_the_compiler_is_found_shrunk_and_saved() {
     let taken = here.join("fuzz-failures/fuzz-0-8-baseline-arm.toml");
     fs::write(&taken, "mine").unwrap();
 
-    let found = runs(
-        here,
-        "fuzz --from 8 --count 1 --fault cache-count --fail-fast",
-        1,
-    )
-    .remove(0);
+    let found = runs(here, "fuzz --from 8 --count 1 --fault cache-count --fail-fast", 1).remove(0);
     assert_eq!(found["findings"][0]["kind"], "wrong-profile");
     assert_eq!(fs::read_to_string(taken).unwrap(), "mine");
 
@@ -71,11 +59,7 @@ fn a_fault_in_the_compiler_is_found_shrunk_and_saved() {
     let again = runs(here, &format!("run {saved}"), 1);
     assert_eq!(again[0]["findings"][0]["kind"], "wrong-profile");
 
-    let replay = found["replay"]
-        .as_str()
-        .unwrap()
-        .strip_prefix("jitrig ")
-        .unwrap();
+    let replay = found["replay"].as_str().unwrap().strip_prefix("jitrig ").unwrap();
     let listed = runs(here, &format!("{replay} --list"), 0);
     assert_eq!(listed, [json!({ "case": found["case"], "isa": "arm" })]);
     assert!(replay.contains("--fault cache-count"), "{replay}");
@@ -121,17 +105,8 @@ fn shrunk(case: &str, flags: &str) -> Value {
 fn assembly_loses_lines_and_safepoints_but_keeps_the_faulty_map() {
     let reduced = shrunk(OMITS_A_ROOT, "");
     let asm = reduced["asm"].as_str().unwrap();
-    assert!(
-        ["x9", "idle", "right"]
-            .iter()
-            .all(|gone| !asm.contains(gone)),
-        "{asm}"
-    );
-    let places = reduced["safepoint"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|record| &record["at"]);
+    assert!(["x9", "idle", "right"].iter().all(|gone| !asm.contains(gone)), "{asm}");
+    let places = reduced["safepoint"].as_array().unwrap().iter().map(|record| &record["at"]);
     assert_eq!(Vec::from_iter(places), ["safepoint_8", "fault_13"]);
     assert_eq!(shrunk(OMITS_A_ROOT, "--jobs 3"), reduced);
 }
@@ -140,17 +115,10 @@ fn assembly_loses_lines_and_safepoints_but_keeps_the_faulty_map() {
 fn an_expected_finding_is_still_expected_at_its_new_place(#[values("toml", "json")] ending: &str) {
     let case = format!("{OMITS_A_ROOT}[expect]\nfinding = 'missing-root'\noffset = 40\n");
     let folder = folder_with(&[("case.toml", &case)]);
-    jitrig(
-        folder.path(),
-        &format!("shrink case.toml -o new/small.{ending}"),
-    )
-    .exits(0);
+    jitrig(folder.path(), &format!("shrink case.toml -o new/small.{ending}")).exits(0);
     let run = runs(folder.path(), "run new", 0).remove(0);
     assert!(run["findings"][0]["offset"].as_u64().unwrap() < 40);
-    assert_eq!(
-        fs::read_to_string(folder.path().join("case.toml")).unwrap(),
-        case
-    );
+    assert_eq!(fs::read_to_string(folder.path().join("case.toml")).unwrap(), case);
 }
 
 #[test]
@@ -181,33 +149,18 @@ fn a_program_loses_functions_statements_and_expressions() {
     "#;
     let reduced = shrunk(case, "--isa x86-64 --gc move");
     let program = reduced["program"].as_str().unwrap();
-    assert!(
-        program.len() < 80 && program.contains("40 + b"),
-        "{program}"
-    );
-    assert_eq!(
-        json!([reduced["isa"], reduced["gc"]]),
-        json!(["x86-64", "move"])
-    );
+    assert!(program.len() < 80 && program.contains("40 + b"), "{program}");
+    assert_eq!(json!([reduced["isa"], reduced["gc"]]), json!(["x86-64", "move"]));
 }
 
 #[rstest]
-#[case(
-    "isa = 'arm'\nasm = 'entry: bx lr'",
-    "",
-    "case.toml: it has no finding"
-)]
+#[case("isa = 'arm'\nasm = 'entry: bx lr'", "", "case.toml: it has no finding")]
 #[case("isa = 'arm'\nasm = 'entry: bogus'", "", "case.toml: asm: line 1")]
 #[case("isa = 'x86-64'\nhex = '0f0b'", "", "only a `program` or `asm` case")]
 #[case(OMITS_A_ROOT, " --isa arm", "no run is selected")]
 #[case(OMITS_A_ROOT, " -o ./case.toml", "names the case itself")]
 fn what_cannot_be_shrunk_is_refused(#[case] case: &str, #[case] flags: &str, #[case] cause: &str) {
     let folder = folder_with(&[("case.toml", case)]);
-    jitrig(folder.path(), &format!("shrink case.toml{flags}"))
-        .exits(2)
-        .says(cause);
-    assert_eq!(
-        fs::read_to_string(folder.path().join("case.toml")).unwrap(),
-        case
-    );
+    jitrig(folder.path(), &format!("shrink case.toml{flags}")).exits(2).says(cause);
+    assert_eq!(fs::read_to_string(folder.path().join("case.toml")).unwrap(), case);
 }

@@ -16,17 +16,9 @@ fn a_record_is_printed_after_its_call() {
 
 #[test]
 fn json_has_the_records_and_a_summary() {
-    let files = [
-        "llvm/obj/mixed_records-x86-64.o",
-        "llvm/obj/gcroot_tree-arm.o",
-    ];
-    let document = jitrig([&["maps", "--format", "json"], &files[..]].concat())
-        .exits(0)
-        .json();
-    assert_eq!(
-        document["summary"],
-        json!({ "functions": 4, "records": 14, "problems": 0 })
-    );
+    let files = ["llvm/obj/mixed_records-x86-64.o", "llvm/obj/gcroot_tree-arm.o"];
+    let document = jitrig([&["maps", "--format", "json"], &files[..]].concat()).exits(0).json();
+    assert_eq!(document["summary"], json!({ "functions": 4, "records": 14, "problems": 0 }));
     let records = document["functions"][0]["records"].as_array().unwrap();
     let kinds: Vec<_> = records.iter().map(|record| &record["kind"]).collect();
     let expected = "stackmap statepoint statepoint stackmap patchpoint statepoint";
@@ -42,12 +34,7 @@ fn verify_finds_the_one_miscompile_in_the_corpus() {
     let [function] = &document["functions"].as_array().unwrap()[..] else {
         panic!("{document}");
     };
-    assert!(
-        function["file"]
-            .as_str()
-            .unwrap()
-            .ends_with("gcroot_tree_O0-arm.o")
-    );
+    assert!(function["file"].as_str().unwrap().ends_with("gcroot_tree_O0-arm.o"));
     assert_eq!(
         function["problems"][0]["message"],
         "the root sp-4 lies outside the frame of 24 bytes, below sp"
@@ -70,12 +57,6 @@ fn a_class_file_s_frames_are_printed() {
 #[case("empty.a", "empty.a: there are no stack maps to verify")]
 fn a_file_that_cannot_be_verified_is_an_error(#[case] file: &str, #[case] expected: &str) {
     let folder = folder_with(&[("text.o", "text"), ("empty.a", "!<arch>\n")]);
-    let output = jitrig_in(
-        folder.path(),
-        ["maps", "--verify", "--format", "json", file],
-    );
-    assert_eq!(
-        output.exits(2).says(expected).json()["summary"]["records"],
-        0
-    );
+    let output = jitrig_in(folder.path(), ["maps", "--verify", "--format", "json", file]);
+    assert_eq!(output.exits(2).says(expected).json()["summary"]["records"], 0);
 }

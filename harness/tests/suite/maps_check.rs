@@ -50,10 +50,7 @@ fn one_use_in_a_long_run_is_traced_to_its_visit(#[values("auto", "move")] gc: &s
     let failed = run(&late_copy("roots = ['sp+0']"), gc);
     assert_eq!(verdict(&failed), json!([["missing-root", "entry", "sp+8"]]));
     assert_eq!(failed["findings"][0]["visit"], 701);
-    assert_eq!(
-        verdict(&run(&late_copy("roots = ['sp+0', 'sp+8']"), gc)),
-        json!([])
-    );
+    assert_eq!(verdict(&run(&late_copy("roots = ['sp+0', 'sp+8']"), gc)), json!([]));
 }
 
 #[rstest]
@@ -62,14 +59,8 @@ fn one_use_in_a_long_run_is_traced_to_its_visit(#[values("auto", "move")] gc: &s
 #[case("off", 0..1)]
 fn the_report_counts_visits_and_moves(#[case] gc: &str, #[case] moves: std::ops::Range<u64>) {
     let coverage = run(&late_copy("roots = ['sp+0', 'sp+8']"), gc)["safepoints"].take();
-    assert_eq!(
-        (&coverage["reached"], &coverage["visits"]),
-        (&json!(2), &json!(1001))
-    );
-    assert!(
-        moves.contains(&coverage["moved"].as_u64().unwrap()),
-        "{coverage}"
-    );
+    assert_eq!((&coverage["reached"], &coverage["visits"]), (&json!(2), &json!(1001)));
+    assert!(moves.contains(&coverage["moved"].as_u64().unwrap()), "{coverage}");
 }
 
 /// `entry` keeps an object in x19 and sp+0 under 3,000 frames that do not touch x19. At the bottom
@@ -83,7 +74,8 @@ fn deep(outer_roots: &str, action: &str) -> String {
         1: mov x0, #50\n 2: str x0, [sp]\n bl gc_poll
         polled: ldr x0, [sp]\n {action}\n subs x0, x0, #1\n b.ne 2b\n b nested"
     );
-    let inner = "[[safepoint]]\nat = 'nested'\nframe = 16\n[[safepoint]]\nat = 'polled'\nframe = 16\n[expect]";
+    let inner =
+        "[[safepoint]]\nat = 'nested'\nframe = 16\n[[safepoint]]\nat = 'polled'\nframe = 16\n[expect]";
     case(&asm, &[("made", ""), ("back", outer_roots)], 0).replace("[expect]", inner)
 }
 
@@ -109,9 +101,8 @@ fn skipping_unchanged_frames_hides_nothing(
 #[case::shifted("lsr x19, x0, #3", "lsl x0, x19, #3")]
 #[case::biased("sub x19, x0, #2048", "add x0, x19, #2048")]
 fn an_address_in_disguise_is_located(#[case] hide: &str, #[case] reveal: &str) {
-    let asm = format!(
-        "entry: {ENTER} {NEW} made: {hide}\n bl gc_poll\n polled: {reveal}\n ldr x0, [x0]\n {LEAVE}"
-    );
+    let asm =
+        format!("entry: {ENTER} {NEW} made: {hide}\n bl gc_poll\n polled: {reveal}\n ldr x0, [x0]\n {LEAVE}");
     let failed = run(&case(&asm, &[("made", ""), ("polled", "")], 0), "auto");
     assert_eq!(verdict(&failed), json!([["missing-root", "entry", "x19"]]));
 }
@@ -139,15 +130,7 @@ fn a_wrong_base_is_caught_though_both_objects_hold_zero(#[case] derive: &str, #[
     let paired_with = |base: &str| {
         let polled = format!("roots = ['sp+0', 'sp+8']\nderived = {{ x19 = '{base}' }}");
         verdict(&run(
-            &case(
-                &asm,
-                &[
-                    ("one", ""),
-                    ("two", "roots = ['sp+0']"),
-                    ("polled", &polled),
-                ],
-                0,
-            ),
+            &case(&asm, &[("one", ""), ("two", "roots = ['sp+0']"), ("polled", &polled)], 0),
             "auto",
         ))
     };
@@ -162,16 +145,8 @@ fn a_second_move_does_not_undo_a_wrong_base(#[values("auto", "move")] gc: &str) 
         bl gc_poll\n first: bl gc_poll\n second: ldr x0, [x19]\n {LEAVE}"
     );
     let wrong = "roots = ['sp+0', 'sp+8']\nderived = { x19 = 'sp+0' }";
-    let records = [
-        ("one", ""),
-        ("two", "roots = ['sp+0']"),
-        ("first", wrong),
-        ("second", wrong),
-    ];
-    assert_eq!(
-        verdict(&run(&case(&asm, &records, 0), gc)),
-        json!([["wrong-base", "entry", "x19"]])
-    );
+    let records = [("one", ""), ("two", "roots = ['sp+0']"), ("first", wrong), ("second", wrong)];
+    assert_eq!(verdict(&run(&case(&asm, &records, 0), gc)), json!([["wrong-base", "entry", "x19"]]));
 }
 
 #[test]
@@ -180,23 +155,16 @@ fn a_reference_kept_only_in_a_global_is_named() {
         "entry: {ENTER} {NEW} made: adr x1, cache\n str x0, [x1]\n bl gc_poll\n polled: ldr x0, cache\n ldr x0, [x0]\n {LEAVE} .balign 8\n cache: .quad 0"
     );
     let failed = run(&case(&asm, &[("made", ""), ("polled", "")], 0), "auto");
-    assert_eq!(
-        verdict(&failed),
-        json!([["missing-root", "entry", "cache"]])
-    );
+    assert_eq!(verdict(&failed), json!([["missing-root", "entry", "cache"]]));
 }
 
 #[rstest]
 #[case("x9", json!([["clobbered-register", "entry", "x9"]]))]
 #[case("x19", json!([]))]
 fn an_import_clobbers_the_caller_saved_registers(#[case] register: &str, #[case] expected: Value) {
-    let asm = format!(
-        "entry: {ENTER} mov {register}, #7\n bl gc_poll\n polled: mov x0, {register}\n {LEAVE}"
-    );
-    assert_eq!(
-        verdict(&run(&case(&asm, &[("polled", "")], 7), "auto")),
-        expected
-    );
+    let asm =
+        format!("entry: {ENTER} mov {register}, #7\n bl gc_poll\n polled: mov x0, {register}\n {LEAVE}");
+    assert_eq!(verdict(&run(&case(&asm, &[("polled", "")], 7), "auto")), expected);
 }
 
 #[test]
@@ -209,10 +177,7 @@ fn an_integer_that_poison_spoils_is_exempted_and_not_blamed() {
     );
     let passed = run(&case(&asm, &[("made", ""), ("polled", "")], 200), "auto");
     assert_eq!(verdict(&passed), json!([]));
-    assert!(
-        passed["notes"][0].as_str().unwrap().contains("sp+8"),
-        "{passed}"
-    );
+    assert!(passed["notes"][0].as_str().unwrap().contains("sp+8"), "{passed}");
 }
 
 #[test]
@@ -235,9 +200,7 @@ fn the_interface_example_names_the_safepoint_the_slot_and_the_use() {
 #[test]
 fn unreached_safepoints_are_listed() {
     let asm = format!("entry: {ENTER} b 1f\n bl gc_poll\n never: 1: mov x0, #0\n {LEAVE}");
-    run_case(&case(&asm, &[("never", "")], 0), &[])
-        .exits(0)
-        .says("not reached: entry+0x10");
+    run_case(&case(&asm, &[("never", "")], 0), &[]).exits(0).says("not reached: entry+0x10");
 }
 
 #[test]
@@ -261,21 +224,12 @@ fn what_the_emulator_cannot_run_is_not_blamed_on_the_code(
     #[case] code: i32,
     #[case] says: &str,
 ) {
-    run_case(&format!("isa = 'x64'\nhex = '{hex}'"), &[])
-        .exits(code)
-        .says(says);
+    run_case(&format!("isa = 'x64'\nhex = '{hex}'"), &[]).exits(code).says(says);
 }
 
 #[test]
 fn the_wall_clock_gives_an_error_and_the_budget_a_finding() {
     let endless = "isa = 'arm'\nasm = 'entry: b entry'";
-    run_case(endless, &["--budget", "100000"])
-        .exits(1)
-        .says("error[timeout]");
-    run_case(
-        endless,
-        &["--budget", "18000000000000000000", "--timeout", "0.2"],
-    )
-    .exits(2)
-    .says("wall clock");
+    run_case(endless, &["--budget", "100000"]).exits(1).says("error[timeout]");
+    run_case(endless, &["--budget", "18000000000000000000", "--timeout", "0.2"]).exits(2).says("wall clock");
 }

@@ -6,9 +6,7 @@ use serde_json::{Value, json};
 use crate::support::{corpus, folder_with, jitrig, jitrig_in};
 
 fn mutated(args: &[&str]) -> Value {
-    jitrig([&["mutate", "--format", "json"], args].concat())
-        .exits(0)
-        .json()
+    jitrig([&["mutate", "--format", "json"], args].concat()).exits(0).json()
 }
 
 fn mutants(report: &Value) -> impl Iterator<Item = &Value> {
@@ -40,15 +38,11 @@ fn each_fault_in_a_map_is_caught_as_its_own_kind(#[values("arm", "arm64", "x86-6
 
 #[test]
 fn a_dead_root_and_a_spare_copy_are_harmless_with_their_evidence() {
-    let dead =
-        std::fs::read_to_string(corpus().join("maps/missing-root/spill-dead-arm64.toml")).unwrap();
+    let dead = std::fs::read_to_string(corpus().join("maps/missing-root/spill-dead-arm64.toml")).unwrap();
     let listed = dead.replace(r#"["sp+0"]"#, r#"["sp+0", "sp+8"]"#);
     let folder = folder_with(&[("dead.toml", &dead), ("listed.toml", &listed)]);
     let report = mutated(&[folder.path().to_str().unwrap()]);
-    assert_eq!(
-        mutant(&report, "drop the root sp+8")["evidence"],
-        json!(["never-used"])
-    );
+    assert_eq!(mutant(&report, "drop the root sp+8")["evidence"], json!(["never-used"]));
     jitrig_in(folder.path(), ["mutate", "dead.toml", "--all"])
         .exits(0)
         .says("add the root sp+8: the added root holds a current object");
@@ -85,9 +79,7 @@ fn auto_catches_what_move_catches_and_neither_misses() {
         ];
         let report = mutated(&[&["--gc", gc, "--count", "14"], &cases[..]].concat());
         assert_eq!(report["summary"]["missed"], 0);
-        assert!(
-            mutants(&report).any(|one| one["fault"] == "swap-base" && one["by"] == "wrong-base")
-        );
+        assert!(mutants(&report).any(|one| one["fault"] == "swap-base" && one["by"] == "wrong-base"));
         Vec::from_iter(mutants(&report).map(|one| (one["change"].clone(), one["verdict"].clone())))
     };
     assert_eq!(caught("auto"), caught("move"));
@@ -96,19 +88,14 @@ fn auto_catches_what_move_catches_and_neither_misses() {
 #[test]
 fn a_sample_is_stated_and_depends_only_on_the_seed() {
     let sample = |seed: &str, jobs: &str| {
-        let flags = [
-            "--arg", "3", "--count", "6", "--all", "--seed", seed, "--jobs", jobs,
-        ];
+        let flags = ["--arg", "3", "--count", "6", "--all", "--seed", seed, "--jobs", jobs];
         jitrig([&["mutate", "llvm/obj/tree-arm64.o"], &flags[..]].concat())
             .exits(0)
             .says("a sample of 6 of ")
             .stdout
     };
     assert_eq!(sample("1", "1"), sample("1", "2"));
-    assert_ne!(
-        sample("1", "1").replace("seed 1", "seed 2"),
-        sample("2", "1")
-    );
+    assert_ne!(sample("1", "1").replace("seed 1", "seed 2"), sample("2", "1"));
 }
 
 #[test]
@@ -124,36 +111,19 @@ fn input_that_fails_or_has_nothing_to_mutate_exits_2() {
     jitrig(["mutate", "llvm/obj/hidden_int-arm64.o", "--arg", "5"])
         .exits(2)
         .says("it must pass before it is mutated");
-    jitrig(["mutate", "maps/missing-root/spill-arm.toml"])
+    jitrig(["mutate", "maps/missing-root/spill-arm.toml"]).exits(2).says("no fault could be seeded");
+    jitrig(["mutate", "maps/missing-root/spill-listed-arm.toml", "--gc", "off"])
         .exits(2)
-        .says("no fault could be seeded");
-    jitrig([
-        "mutate",
-        "maps/missing-root/spill-listed-arm.toml",
-        "--gc",
-        "off",
-    ])
-    .exits(2)
-    .says("the collector is off");
-    jitrig(["mutate", "missing.toml"])
-        .exits(2)
-        .says("missing.toml");
+        .says("the collector is off");
+    jitrig(["mutate", "missing.toml"]).exits(2).says("missing.toml");
 }
 
 #[test]
 fn a_program_gets_faults_in_its_maps_and_from_its_compiler() {
-    let report = mutated(&[
-        "programs/optimiser/invoke-types.toml",
-        "--isa",
-        "arm64",
-        "--count",
-        "9",
-    ]);
-    for (fault, finding) in [
-        ("invoke-type", "wrong-call-stack"),
-        ("pool-index", "wrong-profile"),
-        ("shift-pc", "missing-map"),
-    ] {
+    let report = mutated(&["programs/optimiser/invoke-types.toml", "--isa", "arm64", "--count", "9"]);
+    for (fault, finding) in
+        [("invoke-type", "wrong-call-stack"), ("pool-index", "wrong-profile"), ("shift-pc", "missing-map")]
+    {
         assert!(
             mutants(&report).any(|one| one["fault"] == fault && one["by"] == finding),
             "{fault}: {report:#}"

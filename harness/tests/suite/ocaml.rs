@@ -14,34 +14,23 @@ fn library_program(isa: &str) -> String {
 }
 
 fn sample(flags: &str) -> Output {
-    jitrig(
-        ["check", "ocaml/obj/sample-arm.o"]
-            .into_iter()
-            .chain(flags.split(' ')),
-    )
+    jitrig(["check", "ocaml/obj/sample-arm.o"].into_iter().chain(flags.split(' ')))
 }
 
 #[rstest]
-fn a_program_on_the_standard_library_gives_its_native_result(
-    #[values("arm", "arm64", "x86-64")] isa: &str,
-) {
-    let library =
-        output(Command::new(Path::new(ROOT).join("ci/ocaml")).args(["library", isa])).exits(0);
+fn a_program_on_the_standard_library_gives_its_native_result(#[values("arm", "arm64", "x86-64")] isa: &str) {
+    let library = output(Command::new(Path::new(ROOT).join("ci/ocaml")).args(["library", isa])).exits(0);
     let expected = include_str!("ocaml/expected.txt");
     let files = [library.stdout.trim(), &library_program(isa)];
     let flags = ["--arg", "6", "--expect", expected, "--format", "json"];
-    let report = jitrig([&["check"], &files[..], &flags].concat())
-        .exits(0)
-        .json();
+    let report = jitrig([&["check"], &files[..], &flags].concat()).exits(0).json();
     assert_eq!(report["runs"][0]["result"], expected);
     assert!(report["runs"][0]["safepoints"]["reached"].as_u64() > Some(300));
 }
 
 #[test]
 fn a_missing_standard_library_is_named() {
-    jitrig(["check", &library_program("arm64"), "--arg", "6"])
-        .exits(2)
-        .says("stdlib.a");
+    jitrig(["check", &library_program("arm64"), "--arg", "6"]).exits(2).says("stdlib.a");
 }
 
 #[rstest]
@@ -78,11 +67,7 @@ fn unlinked(command: &str, flags: &str) -> Output {
 #[rstest]
 #[case("--entry raises --arg 5 --expect 10", 0, "pass")]
 #[case("--entry raises --arg 101", 2, "stdlib.a")]
-fn a_missing_module_matters_only_when_it_is_used(
-    #[case] flags: &str,
-    #[case] code: i32,
-    #[case] text: &str,
-) {
+fn a_missing_module_matters_only_when_it_is_used(#[case] flags: &str, #[case] code: i32, #[case] text: &str) {
     unlinked("check", flags).exits(code).says(text);
 }
 

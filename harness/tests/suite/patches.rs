@@ -58,12 +58,7 @@ fn a_fault_gets_its_own_kinds_and_no_others(#[case] name: &str, #[case] expected
 
 #[test]
 fn the_story_shows_old_new_and_mixed_side_by_side() {
-    let run = only_run(&jitrig([
-        "run",
-        "--format",
-        "json",
-        "patches/movw-movt-running-arm.toml",
-    ]));
+    let run = only_run(&jitrig(["run", "--format", "json", "patches/movw-movt-running-arm.toml"]));
     let story = [
         "pass 1     old          new          the thread gets",
         "entry      movw r0, #1  movw r0, #2  movw r0, #2      sees part of step 1",
@@ -81,9 +76,7 @@ fn one_store_has_a_schedule_before_each_pass_and_one_after() {
 
 #[test]
 fn a_search_that_hits_the_bound_is_no_pass() {
-    let bytes: Vec<_> = (0..16)
-        .map(|n| format!("{{ write = 'slot+{n}', hex = '01' }}"))
-        .collect();
+    let bytes: Vec<_> = (0..16).map(|n| format!("{{ write = 'slot+{n}', hex = '01' }}")).collect();
     let asm = "entry: adr x1, slot; ldp x1, x2, [x1]; mov x0, #0; ret; slot: .quad 0, 0";
     let patch = format!("steps = [{}]", bytes.join(", "));
     run("arm64", asm, &patch).exits(2).says("incomplete");
@@ -117,11 +110,7 @@ fn a_thread_may_spin_until_a_later_step(#[case] last: &str, #[case] expected: &s
     let patch = format!(
         "steps = [{{ write = 'lock', hex = '01' }}, {{ write = 'value', hex = '02' }}, {{ write = 'lock', hex = '{last}' }}]"
     );
-    let asm = if last == "01" {
-        asm.replace("jmp site", "jmp .")
-    } else {
-        asm.to_owned()
-    };
+    let asm = if last == "01" { asm.replace("jmp site", "jmp .") } else { asm.to_owned() };
     let text = format!(
         "format = 1\nisa = 'x86-64'\nbudget = 100000\nasm = '''{}'''\n[patch]\n{patch}",
         asm.replace(';', "\n")
@@ -132,25 +121,18 @@ fn a_thread_may_spin_until_a_later_step(#[case] last: &str, #[case] expected: &s
 #[test]
 fn a_thread_that_still_waits_after_the_last_step_times_out() {
     let patch = RETARGET.replace("bl new", "b site");
-    assert_eq!(
-        kinds(&run("arm64", &arm64_loop(2, "site: bl old"), &patch)),
-        "timeout"
-    );
+    assert_eq!(kinds(&run("arm64", &arm64_loop(2, "site: bl old"), &patch)), "timeout");
 }
 
 #[rstest]
 #[case::with_a_barrier("{ barrier = true }, ", "")]
 #[case::without("", "torn-patch")]
 fn data_that_only_a_passing_state_loads_is_data(#[case] barrier: &str, #[case] expected: &str) {
-    let asm =
-        arm64_loop(2, "site: bl old") + "; stub: ldr x16, slot; br x16; .balign 8; slot: .quad 0";
+    let asm = arm64_loop(2, "site: bl old") + "; stub: ldr x16, slot; br x16; .balign 8; slot: .quad 0";
     let first = format!(
         "[{{ write = 'slot', asm = '.quad new' }}, {barrier}{{ write = 'site', asm = 'bl stub' }}, {{"
     );
-    assert_eq!(
-        kinds(&run("arm64", &asm, &RETARGET.replace("[{", &first))),
-        expected
-    );
+    assert_eq!(kinds(&run("arm64", &asm, &RETARGET.replace("[{", &first))), expected);
 }
 
 #[rstest]
@@ -175,8 +157,7 @@ fn a_frame_is_suspended_only_where_the_patch_can_land(
 #[test]
 fn a_wide_store_that_keeps_what_follows_a_call_is_safe() {
     let asm = "entry: push rax; site: call gc_poll; pop rcx; xor eax, eax; ret";
-    let patch =
-        "site = 'site'\nsize = 8\nsteps = [{ write = 'site', hex = '0f 1f 44 00 00 59 31 c0' }]";
+    let patch = "site = 'site'\nsize = 8\nsteps = [{ write = 'site', hex = '0f 1f 44 00 00 59 31 c0' }]";
     assert_eq!(kinds(&run("x86-64", asm, patch)), "");
 }
 
@@ -193,10 +174,7 @@ fn a_torn_field_is_a_fault_only_if_it_has_an_effect(#[case] old: &str, #[case] e
 #[rstest]
 #[case(".quad new", "")]
 #[case("nop", "patch-overrun missing-flush")]
-fn bytes_that_nothing_uses_are_what_they_are_written_as(
-    #[case] text: &str,
-    #[case] expected: &str,
-) {
+fn bytes_that_nothing_uses_are_what_they_are_written_as(#[case] text: &str, #[case] expected: &str) {
     let asm = arm64_loop(1, "site: bl old") + "; .balign 8; spare: .space 8";
     let patch = RETARGET.replace("[{", &format!("[{{ write = 'spare', asm = '{text}' }}, {{"));
     assert_eq!(kinds(&run("arm64", &asm, &patch)), expected);
@@ -205,40 +183,31 @@ fn bytes_that_nothing_uses_are_what_they_are_written_as(
 #[test]
 fn patched_code_that_crashes_by_itself_is_not_torn() {
     let patch = RETARGET.replace("bl new", "brk #0");
-    assert_eq!(
-        kinds(&run("arm64", &arm64_loop(2, "site: bl old"), &patch)),
-        "crash"
-    );
+    assert_eq!(kinds(&run("arm64", &arm64_loop(2, "site: bl old"), &patch)), "crash");
 }
 
 #[test]
 fn every_schedule_runs_a_described_runtime_s_initialisers() {
     let asm = arm64_loop(2, "site: bl old") + "; prepare: mov x0, #7; ret";
-    let patch =
-        format!("{RETARGET}\n[runtime]\ninit = ['prepare']\n[expect]\nresult = 4\npatched = 8");
+    let patch = format!("{RETARGET}\n[runtime]\ninit = ['prepare']\n[expect]\nresult = 4\npatched = 8");
     let run = only_run(&run("arm64", &asm, &patch).exits(0));
     assert_eq!(run["schedules"], 3);
 }
 
 #[rstest]
 #[case::one_site("site = 'site'\nsize = 12", "live-return")]
-#[case::two_sites(
-    "extents = [{ at = 'site', size = 4 }, { at = 'site+8', size = 4 }]",
-    ""
-)]
+#[case::two_sites("extents = [{ at = 'site', size = 4 }, { at = 'site+8', size = 4 }]", "")]
 fn a_safepoint_may_lie_between_sites_but_not_in_one(#[case] extents: &str, #[case] expected: &str) {
     let asm = "entry: push {r4, lr}; site: mov r4, #1; bl gc_poll; add r0, r4, #10; pop {r4, pc}";
-    let steps =
-        "{ write = 'site', asm = 'mov r4, #2' }, { write = 'site+8', asm = 'add r0, r4, #20' }";
-    let patch = format!(
-        "{extents}\nthreads = 'stopped'\nsteps = [{steps}, {{ flush = 'site', size = 12 }}]"
-    );
+    let steps = "{ write = 'site', asm = 'mov r4, #2' }, { write = 'site+8', asm = 'add r0, r4, #20' }";
+    let patch = format!("{extents}\nthreads = 'stopped'\nsteps = [{steps}, {{ flush = 'site', size = 12 }}]");
     assert_eq!(kinds(&run("arm", asm, &patch)), expected);
 }
 
 #[test]
 fn the_maps_of_the_patched_code_are_checked() {
-    let asm = "entry: str x30, [sp, #-16]!; bl gc_poll; polled: site: nop; ldr x30, [sp], #16; mov x0, #0; ret";
+    let asm =
+        "entry: str x30, [sp, #-16]!; bl gc_poll; polled: site: nop; ldr x30, [sp], #16; mov x0, #0; ret";
     let record = "\n[[safepoint]]\nat = 'polled'\nframe = 16\nreturn_address = 'sp+0'";
     let patch = RETARGET.replace("bl new", "bl gc_poll") + record;
     assert_eq!(kinds(&run("arm64", asm, &patch)), "missing-map");
@@ -261,10 +230,7 @@ fn a_flush_by_hand_needs_every_part(#[case] flush: &str, #[case] expected: &str)
 
 #[rstest]
 #[case::one_store("mov dword ptr [rip + site + 1], 0x202", "")]
-#[case::two_stores(
-    "mov byte ptr [rip + site + 1], 2; mov byte ptr [rip + site + 2], 2",
-    "torn-patch"
-)]
+#[case::two_stores("mov byte ptr [rip + site + 1], 2; mov byte ptr [rip + site + 2], 2", "torn-patch")]
 fn a_patcher_may_share_a_page_with_its_site(#[case] stores: &str, #[case] expected: &str) {
     let asm = format!(
         "fix: inc dword ptr [rip + count]; {stores}; ret; entry: site: mov eax, 0x101; ret; count: .long 0"
@@ -277,7 +243,8 @@ fn a_patcher_may_share_a_page_with_its_site(#[case] stores: &str, #[case] expect
 #[case("b new", "")]
 #[case("movs r0, #2", "unsafe-swap")]
 fn thumb_code_has_its_own_list(#[case] new: &str, #[case] expected: &str) {
-    let asm = ".syntax unified; .thumb; .thumb_func; entry: movs r0, #1; site: nop; bx lr; new: movs r0, #2; bx lr";
+    let asm =
+        ".syntax unified; .thumb; .thumb_func; entry: movs r0, #1; site: nop; bx lr; new: movs r0, #2; bx lr";
     let patch = RETARGET.replace("bl new", new).replace('4', "2");
     assert_eq!(kinds(&run("arm", asm, &patch)), expected);
 }
@@ -297,9 +264,7 @@ fn thumb_code_has_its_own_list(#[case] new: &str, #[case] expected: &str) {
 #[case("", "`steps` is empty")]
 fn a_bad_step_is_an_error(#[case] step: &str, #[case] cause: &str) {
     let patch = format!("site = 'site'\nsize = 4\nsteps = [{step}]");
-    run("arm64", &arm64_loop(1, "site: bl old"), &patch)
-        .exits(2)
-        .says(cause);
+    run("arm64", &arm64_loop(1, "site: bl old"), &patch).exits(2).says(cause);
 }
 
 #[test]
@@ -316,8 +281,5 @@ fn a_sweep_fills_in_a_pool_data_and_registers() {
         pool = { slots = { '${index}' = 'record' } }
         registers = { r1 = 2 }
         expect = { result = 42 }";
-    run_case(text, &[])
-        .exits(0)
-        .says("[index=263166]")
-        .says("3 passed");
+    run_case(text, &[]).exits(0).says("[index=263166]").says("3 passed");
 }

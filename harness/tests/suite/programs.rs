@@ -11,10 +11,7 @@ fn run_on_arm(case: &str, flags: &[&str]) -> crate::support::Output {
 
 #[test]
 fn a_report_says_what_was_optimised_inlined_and_deoptimised() {
-    let report = run_on_arm(
-        "optimiser/polymorphic",
-        &["--maps", "art", "--format", "json"],
-    );
+    let report = run_on_arm("optimiser/polymorphic", &["--maps", "art", "--format", "json"]);
     let jit = &report.exits(0).json()["runs"][0]["jit"];
     assert_eq!(jit["maps"], "art");
     assert_eq!(jit["optimised"], json!(["one", "price"]));
@@ -37,38 +34,18 @@ fn the_profile_is_printed_as_hotspots_agent_does() {
 #[test]
 fn a_result_other_than_the_expected_one_is_a_finding() {
     let case = "program = 'fn entry(n) { return n; }'\nargs = [0x7fffffffff]\nexpect.result = ";
-    run_case(&format!("{case}'0x7fffffffff'"), &[])
-        .exits(0)
-        .says("3 passed");
-    run_case(&format!("{case}1"), &[])
-        .exits(1)
-        .says("wrong-result");
+    run_case(&format!("{case}'0x7fffffffff'"), &[]).exits(0).says("3 passed");
+    run_case(&format!("{case}1"), &[]).exits(1).says("wrong-result");
 }
 
 #[test]
 fn a_bad_program_or_setting_is_an_error() {
-    let refuses =
-        |case: &str, cause: &str| _ = run_case(case, &["--isa", "arm"]).exits(2).says(cause);
-    refuses(
-        "program = 'fn entry() { x; }'",
-        "case.toml: program: line 1, column 14",
-    );
-    refuses(
-        "program = 'fn entry(n) {}'",
-        "takes 1 argument, but `args` has 0",
-    );
-    refuses(
-        "program = 'fn entry() {}'\njit.optimize_after = 1",
-        "optimise_after",
-    );
-    refuses(
-        "program = 'fn entry() {}'\ncallee_saved = []",
-        "takes no `callee_saved`",
-    );
-    refuses(
-        "isa = 'arm'\nasm = 'entry: bx lr'\njit.maps = 'art'",
-        "only a `program` case",
-    );
+    let refuses = |case: &str, cause: &str| _ = run_case(case, &["--isa", "arm"]).exits(2).says(cause);
+    refuses("program = 'fn entry() { x; }'", "case.toml: program: line 1, column 14");
+    refuses("program = 'fn entry(n) {}'", "takes 1 argument, but `args` has 0");
+    refuses("program = 'fn entry() {}'\njit.optimize_after = 1", "optimise_after");
+    refuses("program = 'fn entry() {}'\ncallee_saved = []", "takes no `callee_saved`");
+    refuses("isa = 'arm'\nasm = 'entry: bx lr'\njit.maps = 'art'", "only a `program` case");
 }
 
 #[test]
@@ -91,9 +68,7 @@ fn emit_shows_the_records_of_assembly() {
         asm = "entry: push rax\ncall gc_poll\npolled: pop rax\nret"
         safepoint = [{ at = "polled", frame = 16, roots = ["sp+0"] }]"#;
     let folder = folder_with(&[("case.toml", case)]);
-    let listing = jitrig_in(folder.path(), ["emit", "case.toml", "--format", "json"])
-        .exits(0)
-        .json();
+    let listing = jitrig_in(folder.path(), ["emit", "case.toml", "--format", "json"]).exits(0).json();
     let lines = &listing["functions"][0]["lines"];
     assert_eq!(lines[1]["instruction"], "call gc_poll");
     assert_eq!(lines[2]["notes"], json!(["safepoint: [sp+0]", "polled:"]));

@@ -15,11 +15,7 @@ const JITRIG: &str = env!("CARGO_BIN_EXE_jitrig");
 fn failures(folder: &Path, args: &[&str]) -> Vec<Value> {
     let args = [&args[..1], &["--format=json"], &args[1..]].concat();
     let report = jitrig_in(folder, args).exits(1).json();
-    runs(&report)
-        .iter()
-        .filter(|run| run["status"] == "fail")
-        .cloned()
-        .collect()
+    runs(&report).iter().filter(|run| run["status"] == "fail").cloned().collect()
 }
 
 /// Pastes each failure's replay command into a shell, and expects that same run alone.
@@ -36,18 +32,12 @@ fn assert_replays(folder: &Path, args: &[&str]) {
 #[test]
 fn a_replay_repeats_one_run_of_a_file() {
     let folder = folder_with(&[("a b.toml", &sweep(2)), (HOSTILE_NAME, MISSING_ROOT)]);
-    assert_replays(
-        folder.path(),
-        &["run", "--gc=move", "--", "a b.toml", HOSTILE_NAME],
-    );
+    assert_replays(folder.path(), &["run", "--gc=move", "--", "a b.toml", HOSTILE_NAME]);
 }
 
 #[test]
 fn a_replay_repeats_one_built_in_run() {
-    assert_replays(
-        &corpus(),
-        &["run", "--filter=missing-root/spill-arm", "--gc=off"],
-    );
+    assert_replays(&corpus(), &["run", "--filter=missing-root/spill-arm", "--gc=off"]);
 }
 
 fn object() -> String {
@@ -59,10 +49,7 @@ fn object() -> String {
 
 #[test]
 fn a_replay_repeats_a_check() {
-    assert_replays(
-        &corpus(),
-        &["check", &object(), "--arg=2", "--expect", "-1"],
-    );
+    assert_replays(&corpus(), &["check", &object(), "--arg=2", "--expect", "-1"]);
 }
 
 #[rstest]
@@ -79,10 +66,7 @@ fn a_saved_case_fails_the_same_way_elsewhere(#[case] args: &[&str]) {
         (HOSTILE_NAME, MISSING_ROOT),
     ]);
     std::fs::copy(object(), folder.path().join("a b.o")).unwrap();
-    let before = failures(
-        folder.path(),
-        &[&args[..1], &["--save=out"], &args[1..]].concat(),
-    );
+    let before = failures(folder.path(), &[&args[..1], &["--save=out"], &args[1..]].concat());
     let elsewhere = folder_with(&[]);
     std::fs::rename(folder.path().join("out"), elsewhere.path().join("moved")).unwrap();
     drop(folder);
@@ -109,16 +93,14 @@ fn a_name_stays_text_in_every_report() {
     let folder = folder_with(&[(HOSTILE_NAME, MISSING_ROOT), ("b.toml", &returning(1, 1))]);
     let args = ["run", ".", "--junit=new/r.xml", "--html=r.html"];
     let text = jitrig_in(folder.path(), args).exits(1).stdout;
-    assert!(
-        text.contains("\\u{1b}[31m\\n") && !text.contains('\x1b'),
-        "{text}"
-    );
+    assert!(text.contains("\\u{1b}[31m\\n") && !text.contains('\x1b'), "{text}");
     let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
     for page in [read("new/r.xml"), read("r.html")] {
         assert!(page.contains("&lt;b x=&quot;1&quot;&gt;&amp;"), "{page}");
         assert!(!page.contains("<b x") && !page.contains(['\x1b', '\u{ffff}']));
     }
-    let count = "import sys, xml.etree.ElementTree as x; print(len(x.parse(sys.argv[1]).findall('.//failure')))";
+    let count =
+        "import sys, xml.etree.ElementTree as x; print(len(x.parse(sys.argv[1]).findall('.//failure')))";
     let mut python = Command::new("python3");
     python.current_dir(&folder).args(["-c", count, "new/r.xml"]);
     assert_eq!(output(&mut python).exits(0).stdout, "1\n");
@@ -141,10 +123,7 @@ fn a_bad_report_path_is_refused_before_any_run(#[case] path: &str, #[case] cause
 fn no_color_turns_colour_off(#[case] variables: &[(&str, &str)], #[case] has_colour: bool) {
     let folder = folder_with(&[("a.toml", &returning(1, 1))]);
     let mut command = Command::new(JITRIG);
-    command
-        .current_dir(&folder)
-        .args(["run", "."])
-        .env_remove("NO_COLOR");
+    command.current_dir(&folder).args(["run", "."]).env_remove("NO_COLOR");
     let report = output(command.envs(variables.iter().copied())).exits(0);
     assert_eq!(report.stdout.contains('\x1b'), has_colour);
 }
@@ -152,11 +131,8 @@ fn no_color_turns_colour_off(#[case] variables: &[(&str, &str)], #[case] has_col
 #[test]
 fn the_text_ends_with_cases_by_isa() {
     let x86 = "isa = 'x86-64'\nhex = '31 c0 c3'\n";
-    let folder = folder_with(&[
-        ("a-arm64.toml", &returning(1, 1)),
-        ("a-x86-64.toml", x86),
-        ("b.toml", &sweep(2)),
-    ]);
+    let folder =
+        folder_with(&[("a-arm64.toml", &returning(1, 1)), ("a-x86-64.toml", x86), ("b.toml", &sweep(2))]);
     let text = jitrig_in(folder.path(), ["run", "."]).exits(1).stdout;
     let ending = "
 case        arm64      x86-64
@@ -183,9 +159,7 @@ fn a_baseline_shows_each_kind_of_change() {
     let skips_poll = polls.replace("allocated:", "allocated: b polled");
     let suite = |texts: [&str; 4], last| {
         let names = ["a.toml", "b.toml", "c.toml", "d.toml"];
-        folder_with(&Vec::from_iter(
-            names.into_iter().zip(texts).chain([(last, &good[..])]),
-        ))
+        folder_with(&Vec::from_iter(names.into_iter().zip(texts).chain([(last, &good[..])])))
     };
     let old = suite([&good, &bad, &polls, &bad], "gone.toml");
     let new = suite([&bad, &good, &skips_poll, &bad], "added.toml");
@@ -204,16 +178,11 @@ fn a_baseline_shows_each_kind_of_change() {
 
 #[rstest]
 fn completions_offer_flags(#[values("bash", "zsh", "fish")] shell: &str) {
-    let script = jitrig(["completions", shell])
-        .exits(0)
-        .says("fail-fast")
-        .stdout;
+    let script = jitrig(["completions", shell]).exits(0).says("fail-fast").stdout;
     assert!(!script.contains("jitrig__worker"));
 }
 
 #[rstest]
 fn help_has_examples(#[values("run", "check", "merge")] command: &str) {
-    jitrig([command, "--help"])
-        .exits(0)
-        .says(&format!("Examples:\n  jitrig {command}"));
+    jitrig([command, "--help"]).exits(0).says(&format!("Examples:\n  jitrig {command}"));
 }

@@ -14,29 +14,14 @@ fn description(style: &str) -> String {
 fn check(style: &str, description: &str) -> Output {
     let object = corpus().join(format!("runtimes/obj/{style}-arm64.o"));
     let folder = folder_with(&[("my runtime.toml", description)]);
-    let flags = [
-        "--arg",
-        "6",
-        "--expect",
-        "21",
-        "--runtime",
-        "my runtime.toml",
-    ];
-    jitrig_in(
-        folder.path(),
-        ["check", object.to_str().unwrap()].into_iter().chain(flags),
-    )
+    let flags = ["--arg", "6", "--expect", "21", "--runtime", "my runtime.toml"];
+    jitrig_in(folder.path(), ["check", object.to_str().unwrap()].into_iter().chain(flags))
 }
 
 #[test]
 fn the_lines_shown_for_an_unknown_import_work_when_pasted() {
-    let error = check("header", "")
-        .exits(2)
-        .says("unknown import `heap_allocate`");
-    let lines = error
-        .stdout
-        .lines()
-        .skip_while(|line| !line.trim().starts_with("[functions."));
+    let error = check("header", "").exits(2).says("unknown import `heap_allocate`");
+    let lines = error.stdout.lines().skip_while(|line| !line.trim().starts_with("[functions."));
     let pasted: Vec<_> = lines.take(4).collect();
     check("header", &pasted.join("\n")).exits(0);
 }
@@ -51,64 +36,27 @@ fn the_lines_shown_for_an_unknown_import_work_when_pasted() {
 #[case("outside_heap", "interior = true", "")]
 #[case("globals", "count = 2", "count = 1")]
 #[case("globals", ", { at = \"thread + 8\" }", "")]
-fn each_part_of_a_description_matters(
-    #[case] style: &str,
-    #[case] part: &str,
-    #[case] instead: &str,
-) {
+fn each_part_of_a_description_matters(#[case] style: &str, #[case] part: &str, #[case] instead: &str) {
     check(style, &description(style).replace(part, instead)).exits(1);
 }
 
 #[rstest]
-#[case(
-    "size =",
-    "sise =",
-    "functions.heap_allocate.sise: unknown key `sise`; did you mean `size`?"
-)]
+#[case("size =", "sise =", "functions.heap_allocate.sise: unknown key `sise`; did you mean `size`?")]
 #[case("\"allocate\"", "\"alloc\"", "did you mean `allocate`?")]
 #[case("\"arg0\"", "\"arg0 +\"", "functions.heap_allocate: size: in `arg0 +`")]
 #[case("from = 8", "count = 1", "it needs `count`")]
 #[case("word[object]", "word[0x9000]", "layout: it reads 0x9000")]
-#[case(
-    "layout",
-    "clobbers = [\"rax\"]\nlayout",
-    "`rax` is no general register of arm64"
-)]
-#[case(
-    "[functions",
-    "tags = { mask = 1, value = 2 }\n[functions",
-    "outside its mask"
-)]
-#[case(
-    "[functions",
-    "roots = [{ at = 64 }]\n[functions",
-    "roots: it reads 0x40"
-)]
-#[case(
-    "[functions",
-    "data = { entry = 8 }\n[functions",
-    "has its own `entry`"
-)]
-fn a_mistake_in_a_description_is_named(
-    #[case] part: &str,
-    #[case] instead: &str,
-    #[case] text: &str,
-) {
-    check("header", &description("header").replace(part, instead))
-        .exits(2)
-        .says(text);
+#[case("layout", "clobbers = [\"rax\"]\nlayout", "`rax` is no general register of arm64")]
+#[case("[functions", "tags = { mask = 1, value = 2 }\n[functions", "outside its mask")]
+#[case("[functions", "roots = [{ at = 64 }]\n[functions", "roots: it reads 0x40")]
+#[case("[functions", "data = { entry = 8 }\n[functions", "has its own `entry`")]
+fn a_mistake_in_a_description_is_named(#[case] part: &str, #[case] instead: &str, #[case] text: &str) {
+    check("header", &description("header").replace(part, instead)).exits(2).says(text);
 }
 
 #[test]
 fn line_endings_and_a_byte_order_mark_change_nothing() {
-    check(
-        "descriptor",
-        &format!(
-            "\u{feff}{}",
-            description("descriptor").replace('\n', "\r\n")
-        ),
-    )
-    .exits(0);
+    check("descriptor", &format!("\u{feff}{}", description("descriptor").replace('\n', "\r\n"))).exits(0);
 }
 
 /// Runs the guide's `console` blocks. `$ cat FILE` shows a file that the reader is to write; after
@@ -117,16 +65,10 @@ fn line_endings_and_a_byte_order_mark_change_nothing() {
 fn the_guide_does_what_it_says() {
     let guide = include_str!("../../../docs/your-compiler.md");
     let folder = folder_with(&[]);
-    let programs = std::path::Path::new(env!("CARGO_BIN_EXE_jitrig"))
-        .parent()
-        .unwrap();
+    let programs = std::path::Path::new(env!("CARGO_BIN_EXE_jitrig")).parent().unwrap();
     let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
-    let blocks = guide
-        .split("```")
-        .filter_map(|block| block.strip_prefix("console"));
-    let steps: Vec<_> = blocks
-        .flat_map(|block| block.split("\n$ ").skip(1))
-        .collect();
+    let blocks = guide.split("```").filter_map(|block| block.strip_prefix("console"));
+    let steps: Vec<_> = blocks.flat_map(|block| block.split("\n$ ").skip(1)).collect();
     assert!(steps.len() > 8);
     for step in steps {
         let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
@@ -134,18 +76,11 @@ fn the_guide_does_what_it_says() {
             fs::write(folder.path().join(file), shown).unwrap();
             continue;
         }
-        let mut done = output(
-            Command::new("sh")
-                .args(["-c", command])
-                .env("PATH", &path)
-                .current_dir(&folder),
-        );
+        let mut done =
+            output(Command::new("sh").args(["-c", command]).env("PATH", &path).current_dir(&folder));
         if !shown.contains("error") {
             done = done.exits(0);
         }
-        shown
-            .lines()
-            .map(|line| line.trim_matches([' ', '…']))
-            .fold(done, Output::says);
+        shown.lines().map(|line| line.trim_matches([' ', '…'])).fold(done, Output::says);
     }
 }

@@ -17,10 +17,7 @@ fn suite() -> TempDir {
 }
 
 fn run(folder: impl AsRef<Path>, flags: &[&str]) -> Output {
-    jitrig_in(
-        folder.as_ref(),
-        [&["run", ".", "--format=json"], flags].concat(),
-    )
+    jitrig_in(folder.as_ref(), [&["run", ".", "--format=json"], flags].concat())
 }
 
 #[rstest]
@@ -38,18 +35,13 @@ fn selecting_nothing_is_said_in_words(
     #[values("--filter=absent", "--isa=arm")] flag: &str,
     #[values("--format=text", "--format=json", "--list", "--shard=1/2")] mode: &str,
 ) {
-    jitrig_in(suite().path(), ["run", ".", flag, mode])
-        .exits(2)
-        .says("no case selected");
+    jitrig_in(suite().path(), ["run", ".", flag, mode]).exits(2).says("no case selected");
 }
 
 #[test]
 fn a_list_names_runs_without_doing_them() {
     let listed = jitrig_in(suite().path(), ["run", ".", "--list", "--filter=add"]).exits(0);
-    assert_eq!(
-        listed.stdout,
-        "arm64  ./add-wrong.toml\narm64  ./add.toml\n"
-    );
+    assert_eq!(listed.stdout, "arm64  ./add-wrong.toml\narm64  ./add.toml\n");
     assert_eq!(runs(&run(suite(), &["--list"]).json()).len(), 5);
 }
 
@@ -57,10 +49,7 @@ fn a_list_names_runs_without_doing_them() {
 fn shards(suite: &TempDir, count: u32, flags: &[&str]) -> TempDir {
     let reports = folder_with(&[]);
     for index in 1..=count {
-        let shard = run(
-            suite,
-            &[&[&format!("--shard={index}/{count}")[..]], flags].concat(),
-        );
+        let shard = run(suite, &[&[&format!("--shard={index}/{count}")[..]], flags].concat());
         assert_ne!(shard.code, 2, "{}", shard.stderr);
         std::fs::write(reports.path().join(index.to_string()), shard.stdout).unwrap();
     }
@@ -72,10 +61,7 @@ fn merged_shards_equal_one_run_even_if_some_are_empty() {
     let suite = suite();
     let reports = shards(&suite, 6, &[]);
     let args = ["merge", "6", "2", "3", "1", "5", "4", "--format=json"];
-    assert_eq!(
-        jitrig_in(reports.path(), args).exits(1).stdout,
-        run(&suite, &[]).stdout
-    );
+    assert_eq!(jitrig_in(reports.path(), args).exits(1).stdout, run(&suite, &[]).stdout);
 }
 
 #[test]
@@ -85,10 +71,7 @@ fn a_run_keeps_its_shard_when_the_suite_grows_or_moves() {
     let listed = |folder: &TempDir| {
         let folder = folder.path().to_str().unwrap();
         let args = ["run", folder, "--list", "--shard=2/3", "--filter=z.toml"];
-        crate::support::jitrig(args)
-            .exits(0)
-            .stdout
-            .replace(folder, "")
+        crate::support::jitrig(args).exits(0).stdout.replace(folder, "")
     };
     assert!((5..20).contains(&listed(&small).lines().count()));
     assert_eq!(listed(&small), listed(&large));
@@ -98,8 +81,7 @@ fn a_run_keeps_its_shard_when_the_suite_grows_or_moves() {
 fn merge_refuses_to_pass_an_incomplete_set() {
     let (suite, passing) = (suite(), ["--filter=add.toml"]);
     let reports = shards(&suite, 2, &passing);
-    let keep =
-        |name, output: Output| std::fs::write(reports.path().join(name), output.stdout).unwrap();
+    let keep = |name, output: Output| std::fs::write(reports.path().join(name), output.stdout).unwrap();
     keep("other", run(&suite, &["--shard=2/2", "--filter=i=2"]));
     keep("whole", run(&suite, &passing));
     keep("stopped", run(&suite, &["--fail-fast"]));
@@ -107,15 +89,9 @@ fn merge_refuses_to_pass_an_incomplete_set() {
     let merge = |names: &[&str]| jitrig_in(reports.path(), [&["merge"], names].concat());
     merge(&["1", "2"]).exits(0);
     merge(&["1"]).exits(2).says("shard 2/2 is missing");
-    merge(&["1", "other"])
-        .exits(2)
-        .says("the same cases and flags");
-    merge(&["1", "2", "1"])
-        .exits(2)
-        .says("shard 1/2 is repeated");
-    merge(&["1", "2", "whole"])
-        .exits(2)
-        .says("./add.toml on arm64 is repeated");
+    merge(&["1", "other"]).exits(2).says("the same cases and flags");
+    merge(&["1", "2", "1"]).exits(2).says("shard 1/2 is repeated");
+    merge(&["1", "2", "whole"]).exits(2).says("./add.toml on arm64 is repeated");
     merge(&["stopped"]).exits(1).says("stopped is partial");
     merge(&["text"]).exits(2).says("text: it is not a report");
 }
@@ -127,10 +103,7 @@ fn what_a_run_writes_among_its_cases_is_not_run() {
     let report = |name: &str, flags: &[&str]| {
         let path = folder.path().join(name);
         let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_jitrig"));
-        command
-            .current_dir(&folder)
-            .args(["run", ".", "--format=json", "--jobs=1"])
-            .args(flags);
+        command.current_dir(&folder).args(["run", ".", "--format=json", "--jobs=1"]).args(flags);
         crate::support::output(command.stdout(std::fs::File::create(&path).unwrap())).exits(1);
         statuses(&serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap())
     };

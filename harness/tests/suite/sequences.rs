@@ -37,8 +37,7 @@ fn labelled(listing: &str) -> Labelled {
         }
     }
     for line in tables.lines() {
-        if let [pc, "ic-call" | "unopt-call", ..] = line.split_whitespace().collect::<Vec<_>>()[..]
-        {
+        if let [pc, "ic-call" | "unopt-call", ..] = line.split_whitespace().collect::<Vec<_>>()[..] {
             found.call_ends.push(number(pc) - base.unwrap());
         }
     }
@@ -56,22 +55,15 @@ fn sites_are_those_that_the_dart_vm_labels(#[case] listing: &str, #[case] totals
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("the code"), vm.code).unwrap();
     let args = "sites --isa x64 --dialect dart-3 --format json".split(' ');
-    let report = jitrig_in(folder.path(), args.chain(["the code"]))
-        .exits(0)
-        .json();
+    let report = jitrig_in(folder.path(), args.chain(["the code"])).exits(0).json();
     let sites = report["sites"].as_array().unwrap();
     let each = |kind: &str, field: &str| -> Vec<u64> {
         let of_kind = sites.iter().filter(|site| site["kind"] == kind);
         of_kind.map(|site| site[field].as_u64().unwrap()).collect()
     };
-    let indices = sites
-        .iter()
-        .flat_map(|site| site["pool_indices"].as_array().unwrap());
+    let indices = sites.iter().flat_map(|site| site["pool_indices"].as_array().unwrap());
     let indices = indices.map(|index| index.as_u64().unwrap()).collect();
-    assert_eq!(
-        [each("edge-counter", "start"), each("call", "end"), indices],
-        labels
-    );
+    assert_eq!([each("edge-counter", "start"), each("call", "end"), indices], labels);
 }
 
 #[test]
@@ -79,10 +71,7 @@ fn sites_prints_text_and_json() {
     let code = "0b009ae5 0bc090e5 02c09ce2 06c1e063 0bc080e5";
     let sites = |format| jitrig(["sites", "--isa", "arm", "--hex", code, "--format", format]);
     let site = json!({"kind": "edge-counter", "start": 0, "end": 20, "pool_indices": [0]});
-    assert_eq!(
-        sites("json").exits(0).json(),
-        json!({"format": 1, "sites": [site]})
-    );
+    assert_eq!(sites("json").exits(0).json(), json!({"format": 1, "sites": [site]}));
     assert_eq!(
         sites("text").stdout,
         "0x0..0x14   edge-counter  [0]  saturating\n0 calls, 1 edge counter, 0 pool loads\n"
@@ -95,30 +84,19 @@ fn sites_prints_text_and_json() {
 #[case("--isa arm --hex 00 --dialect v8", "the dialects are")]
 #[case("--hex 00", "--isa")]
 fn sites_refuses_bad_input(#[case] args: &str, #[case] cause: &str) {
-    jitrig(["sites"].into_iter().chain(args.split(' ')))
-        .exits(2)
-        .says(cause);
+    jitrig(["sites"].into_iter().chain(args.split(' '))).exits(2).says(cause);
 }
 
 #[rstest]
 #[case("kind = 'pool-lod'", "did you mean `pool-load`")]
-#[case(
-    "kind = 'pool-load'\nindex = -1",
-    "sequence.index: -1 is not from 0 to"
-)]
+#[case("kind = 'pool-load'\nindex = -1", "sequence.index: -1 is not from 0 to")]
 #[case("kind = 'pool-load'\nform = 'disp8'", "arm has no `disp8` form")]
-#[case(
-    "kind = 'pool-load'\nform = 'direct'\nindex = 1022",
-    "reaches that pool index"
-)]
+#[case("kind = 'pool-load'\nform = 'direct'\nindex = 1022", "reaches that pool index")]
 #[case("kind = 'pool-load'\nregister = 'r10'", "or the pool pointer")]
 #[case("kind = 'pool-load'\nasm = 'nop'", "`index` is missing")]
 #[case("kind = 'pool-load'\nindex = 0\nhex = ''", "takes 1 to 4096 bytes")]
 #[case("kind = 'pool-load'\ndecoder = 'mine'", "defines `mine`")]
-#[case(
-    "kind = 'ic-call'\nwrapping = true",
-    "sequence.wrapping: it has no meaning"
-)]
+#[case("kind = 'ic-call'\nwrapping = true", "sequence.wrapping: it has no meaning")]
 #[case("kind = 'branch'\n[[safepoint]]", "has no key `safepoint`")]
 #[case("kind = 'branch'\ndistance = 0", "next to the code itself")]
 #[case("kind = 'branch'\nasm = 'bvs .+4'", "the branch is not taken")]

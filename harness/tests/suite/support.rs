@@ -39,9 +39,8 @@ impl Output {
 }
 
 pub fn output(command: &mut Command) -> Output {
-    let done = command
-        .output()
-        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; run ci/setup test"));
+    let done =
+        command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; run ci/setup test"));
     Output {
         code: done.status.code().unwrap_or(-1),
         stdout: String::from_utf8_lossy(&done.stdout).into(),
@@ -50,11 +49,7 @@ pub fn output(command: &mut Command) -> Output {
 }
 
 pub fn jitrig_in(folder: &Path, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Output {
-    output(
-        Command::new(env!("CARGO_BIN_EXE_jitrig"))
-            .current_dir(folder)
-            .args(args),
-    )
+    output(Command::new(env!("CARGO_BIN_EXE_jitrig")).current_dir(folder).args(args))
 }
 
 /// Runs `jitrig` in the corpus's folder.
@@ -77,8 +72,5 @@ pub fn folder_with(files: &[(&str, &str)]) -> tempfile::TempDir {
 
 /// Runs one TOML case.
 pub fn run_case(text: &str, flags: &[&str]) -> Output {
-    jitrig_in(
-        folder_with(&[("case.toml", text)]).path(),
-        [&["run", "case.toml"], flags].concat(),
-    )
+    jitrig_in(folder_with(&[("case.toml", text)]).path(), [&["run", "case.toml"], flags].concat())
 }

@@ -6,16 +6,12 @@ use serde_json::Value;
 use crate::support::{corpus, folder_with, jitrig, jitrig_in};
 
 fn traced(args: &[&str], code: i32) -> Value {
-    jitrig([&["trace", "--format", "json"], args].concat())
-        .exits(code)
-        .json()
+    jitrig([&["trace", "--format", "json"], args].concat()).exits(code).json()
 }
 
 fn field<'a>(list: &'a Value, name: &str) -> Vec<&'a str> {
     let items = list.as_array().unwrap().iter();
-    items
-        .map(|item| item[name].as_str().unwrap_or_default())
-        .collect()
+    items.map(|item| item[name].as_str().unwrap_or_default()).collect()
 }
 
 #[rstest]
@@ -24,27 +20,12 @@ fn the_faulty_value_is_followed_from_its_allocation_to_its_use(
 ) {
     let report = traced(&[&format!("maps/missing-root/spill-{isa}.toml")], 0);
     let (value, finding) = (&report["trace"]["value"], &report["runs"][0]["findings"][0]);
-    assert_eq!(
-        (&value["location"], &value["holds"]),
-        (&"sp+0".into(), &"object 1".into())
-    );
-    assert_eq!(
-        field(&value["life"], "stage"),
-        ["made", "copied", "fault", "copied", "used"]
-    );
-    assert_eq!(
-        field(&value["life"], "import"),
-        ["gc_alloc", "", "gc_poll", "", ""]
-    );
-    let used_at = format!(
-        "entry+{:#x}",
-        finding["used_at"]["offset"].as_u64().unwrap()
-    );
+    assert_eq!((&value["location"], &value["holds"]), (&"sp+0".into(), &"object 1".into()));
+    assert_eq!(field(&value["life"], "stage"), ["made", "copied", "fault", "copied", "used"]);
+    assert_eq!(field(&value["life"], "import"), ["gc_alloc", "", "gc_poll", "", ""]);
+    let used_at = format!("entry+{:#x}", finding["used_at"]["offset"].as_u64().unwrap());
     assert_eq!(field(&value["life"], "place").last(), Some(&&*used_at));
-    assert_eq!(
-        field(&report["trace"]["steps"], "place").last(),
-        Some(&&*used_at)
-    );
+    assert_eq!(field(&report["trace"]["steps"], "place").last(), Some(&&*used_at));
     assert_eq!(report["trace"]["complete"], true);
 }
 
@@ -61,41 +42,24 @@ fn text_has_registers_visits_and_the_finding_and_a_failure_exits_1() {
 #[test]
 fn a_use_that_does_not_fault_ends_the_trace() {
     let report = traced(&["llvm/stale_compare-x86-64.toml", "--last", "1"], 0);
-    assert_eq!(
-        field(&report["trace"]["steps"], "instruction"),
-        ["cmp rbx, rcx"]
-    );
+    assert_eq!(field(&report["trace"]["steps"], "instruction"), ["cmp rbx, rcx"]);
     assert_eq!(report["trace"]["complete"], false);
 }
 
 #[test]
 fn a_long_run_shows_its_last_steps_and_a_visit_long_before_them() {
-    let short =
-        std::fs::read_to_string(corpus().join("maps/missing-root/spill-arm64.toml")).unwrap();
-    let delay =
-        |label: &str| format!("mov x10, #0x40000\n{label}: subs x10, x10, #1\nb.ne {label}\n");
-    let long = (short.replace(
-        "    bl   gc_poll\n",
-        &format!("{}bl gc_poll\n", delay("first")),
-    ))
-    .replace("polled:\n", &format!("polled:\n{}", delay("second")))
-    .replace("offset = 0x24", "");
+    let short = std::fs::read_to_string(corpus().join("maps/missing-root/spill-arm64.toml")).unwrap();
+    let delay = |label: &str| format!("mov x10, #0x40000\n{label}: subs x10, x10, #1\nb.ne {label}\n");
+    let long = (short.replace("    bl   gc_poll\n", &format!("{}bl gc_poll\n", delay("first"))))
+        .replace("polled:\n", &format!("polled:\n{}", delay("second")))
+        .replace("offset = 0x24", "");
     let folder = folder_with(&[("long.toml", &long)]);
-    let output = jitrig_in(
-        folder.path(),
-        ["trace", "long.toml", "--last", "4", "--format", "json"],
-    );
+    let output = jitrig_in(folder.path(), ["trace", "long.toml", "--last", "4", "--format", "json"]);
     let trace = &output.exits(0).json()["trace"];
     let code = field(&trace["steps"], "instruction");
-    assert_eq!(
-        (code.len(), code[0], code[3]),
-        (4, "subs x10, x10, #1", "ldr x0, [x0]")
-    );
+    assert_eq!((code.len(), code[0], code[3]), (4, "subs x10, x10, #1", "ldr x0, [x0]"));
     assert_eq!(trace["steps"][0]["changes"]["x10"], "0");
-    assert_eq!(
-        field(&trace["value"]["life"], "stage"),
-        ["made", "fault", "copied", "used"]
-    );
+    assert_eq!(field(&trace["value"]["life"], "stage"), ["made", "fault", "copied", "used"]);
 }
 
 #[test]
@@ -113,56 +77,33 @@ fn a_torn_patch_is_traced_through_its_failing_schedule() {
 fn source_lines_come_from_dwarf() {
     let report = traced(&["ocaml/sample-arm64.toml", "--last", "300"], 0);
     let sources = field(&report["trace"]["steps"], "source");
-    assert!(
-        sources.iter().any(|source| source.contains("sample.ml:")),
-        "{sources:?}"
-    );
+    assert!(sources.iter().any(|source| source.contains("sample.ml:")), "{sources:?}");
 }
 
 #[test]
 fn of_several_runs_the_failing_one_is_traced() {
     let case = "format = 1\nisa = 'arm64'\nasm = '''entry: mov x0, #${n}\nret'''\n[sweep]\nn = [1, 2, 3]\n[expect]\nresult = 1";
     let folder = folder_with(&[("case.toml", case)]);
-    jitrig_in(folder.path(), ["trace", "case.toml"])
-        .exits(1)
-        .says("x0 = 2");
-    jitrig_in(folder.path(), ["trace", "case.toml", "--filter", "n=3"])
-        .exits(1)
-        .says("x0 = 3");
-    jitrig_in(folder.path(), ["trace", "case.toml", "--isa", "arm"])
-        .exits(2)
-        .says("no case selected");
+    jitrig_in(folder.path(), ["trace", "case.toml"]).exits(1).says("x0 = 2");
+    jitrig_in(folder.path(), ["trace", "case.toml", "--filter", "n=3"]).exits(1).says("x0 = 3");
+    jitrig_in(folder.path(), ["trace", "case.toml", "--isa", "arm"]).exits(2).says("no case selected");
 }
 
 #[test]
 fn a_built_in_case_goes_by_its_name_and_bad_input_exits_2() {
     let folder = folder_with(&[("bad.toml", "format = 1\nasn = ''")]);
     let trace = |args: &[&str]| jitrig_in(folder.path(), [&["trace"], args].concat());
-    trace(&["maps/runaway/endless-loop-arm"])
-        .exits(0)
-        .says("error[timeout]");
+    trace(&["maps/runaway/endless-loop-arm"]).exits(0).says("error[timeout]");
     trace(&["bad.toml"]).exits(2).says("bad.toml").says("`asm`");
     trace(&["missing.toml"]).exits(2).says("missing.toml");
-    trace(&["maps/runaway/endless-loop-arm", "--arg", "1"])
-        .exits(2)
-        .says("go with objects");
+    trace(&["maps/runaway/endless-loop-arm", "--arg", "1"]).exits(2).says("go with objects");
 }
 
 #[test]
 fn a_program_shows_its_patches_and_the_moves_of_its_faulty_value() {
     let report = traced(&["programs/faults/drop-root.toml", "--isa", "x86-64"], 0);
     assert!(field(&report["trace"]["value"]["life"], "stage").contains(&"moved"));
-    let output = jitrig([
-        "trace",
-        "programs/patching/entry-swap.toml",
-        "--isa",
-        "arm",
-        "--last",
-        "5000",
-    ]);
+    let output = jitrig(["trace", "programs/patching/entry-swap.toml", "--isa", "arm", "--last", "5000"]);
     let output = output.exits(0).says("bx ip` at old");
-    assert!(
-        !output.stdout.contains("bytes at replacement"),
-        "new code is no patch"
-    );
+    assert!(!output.stdout.contains("bytes at replacement"), "new code is no patch");
 }

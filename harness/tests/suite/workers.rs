@@ -35,14 +35,7 @@ impl Stuck {
         ]);
         let mut parent = Command::new(JITRIG)
             .current_dir(&folder)
-            .args([
-                "run",
-                "a.toml",
-                "b.toml",
-                "c.toml",
-                "--jobs=1",
-                "--junit=r.xml",
-            ])
+            .args(["run", "a.toml", "b.toml", "c.toml", "--jobs=1", "--junit=r.xml"])
             .env("JITRIG_WORKER_WRAPPER", "sh note-pid")
             .process_group(0)
             .stdout(Stdio::piped())
@@ -53,12 +46,7 @@ impl Stuck {
         // Nothing is printed until the first run has ended.
         stdout.fill_buf().unwrap();
         let pid = std::fs::read_to_string(folder.path().join("pid")).unwrap();
-        Stuck {
-            worker: pid.trim().to_owned(),
-            folder,
-            parent,
-            stdout,
-        }
+        Stuck { worker: pid.trim().to_owned(), folder, parent, stdout }
     }
 
     /// Waits for the workers too, since they hold standard error open.
@@ -99,9 +87,7 @@ fn an_interrupted_run_leaves_a_partial_report(#[values("INT", "TERM")] signal: &
     let (code, text) = run.finish();
     assert_eq!(code, Some(2));
     assert!(
-        text.ends_with(
-            "1 passed; 0 of 0 safepoints reached; this report is partial: interrupted\n"
-        ),
+        text.ends_with("1 passed; 0 of 0 safepoints reached; this report is partial: interrupted\n"),
         "{text}"
     );
     let junit = std::fs::read_to_string(run.folder.path().join("r.xml")).unwrap();
@@ -140,20 +126,14 @@ fn the_report_does_not_depend_on_jobs(#[values("text", "json")] format: &str) {
 }
 
 fn in_shell(folder: &Path, script: &str) -> crate::support::Output {
-    output(
-        Command::new("bash")
-            .current_dir(folder)
-            .args(["-c", script, JITRIG]),
-    )
+    output(Command::new("bash").current_dir(folder).args(["-c", script, JITRIG]))
 }
 
 #[test]
 fn a_worker_that_cannot_start_is_no_pass() {
     let folder = folder_with(&[("a.toml", &returning(1, 1))]);
     let script = r#"JITRIG_WORKER_WRAPPER=./absent "$0" run a.toml"#;
-    in_shell(folder.path(), script)
-        .exits(2)
-        .says("cannot start \"./absent\"");
+    in_shell(folder.path(), script).exits(2).says("cannot start \"./absent\"");
 }
 
 #[test]
@@ -167,9 +147,7 @@ fn a_case_can_come_from_standard_input() {
 fn two_gigabytes_of_address_space_are_enough() {
     let folder = folder_with(&[("a.toml", MISSING_ROOT), ("b.toml", &returning(1, 1))]);
     let script = r#"ulimit -v 2000000; "$0" run . --jobs 2"#;
-    in_shell(folder.path(), script)
-        .exits(1)
-        .says("1 failed, 1 passed");
+    in_shell(folder.path(), script).exits(1).says("1 failed, 1 passed");
 }
 
 #[test]
@@ -178,9 +156,7 @@ fn a_closed_pipe_is_silent_and_costs_no_file() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     let mut command = Command::new(JITRIG);
-    command
-        .current_dir(&folder)
-        .args(["run", ".", "--junit=r.xml"]);
+    command.current_dir(&folder).args(["run", ".", "--junit=r.xml"]);
     assert_eq!(output(command.stdout(writer)).exits(0).stderr, "");
     let junit = std::fs::read_to_string(folder.path().join("r.xml")).unwrap();
     assert!(junit.contains(r#"tests="2" failures="0" errors="0""#));

@@ -10,13 +10,8 @@ use crate::assemble::reader::Reader;
 pub(super) const ALWAYS: u32 = 14;
 
 /// Pairs that do the same once the immediate is negated (0) or inverted (1).
-const OPPOSITES: &[(&str, &str, i64)] = &[
-    ("add", "sub", 0),
-    ("cmp", "cmn", 0),
-    ("mov", "mvn", 1),
-    ("and", "bic", 1),
-    ("adc", "sbc", 1),
-];
+const OPPOSITES: &[(&str, &str, i64)] =
+    &[("add", "sub", 0), ("cmp", "cmn", 0), ("mov", "mvn", 1), ("and", "bic", 1), ("adc", "sbc", 1)];
 
 /// Each instruction that can name a literal, and how far it reaches in ARM code.
 const LITERAL_ACCESSES: &[(&str, i64)] = &[
@@ -42,11 +37,8 @@ pub(super) struct State {
 
 impl State {
     pub fn encode(self, text: &str) -> Encoded {
-        let (old, new) = if self.thumb {
-            (Engine::Thumb, Engine::ThumbV8)
-        } else {
-            (Engine::Arm, Engine::ArmV8)
-        };
+        let (old, new) =
+            if self.thumb { (Engine::Thumb, Engine::ThumbV8) } else { (Engine::Arm, Engine::ArmV8) };
         let (text, skip) = match self.it {
             Some(code) => (format!("it {}\n{text}", CONDITIONS[code as usize]), 2),
             None => (text.to_owned(), 0),
@@ -61,23 +53,14 @@ impl State {
 
     /// Like llvm-mc, turns `sub r0, #-4` into `add r0, #4`.
     fn encode_or_opposite(self, text: &str, values: &[i64]) -> Encoded {
-        if values
-            .iter()
-            .any(|value| !(-1 << 31..1 << 32).contains(value))
-            && !text.starts_with('v')
-        {
+        if values.iter().any(|value| !(-1 << 31..1 << 32).contains(value)) && !text.starts_with('v') {
             refuse!("the immediate does not fit in 32 bits");
         }
         self.encode(&fill(text, values)).or_else(|refusal| {
-            let other = OPPOSITES
-                .iter()
-                .find_map(|&(a, b, less)| Some((opposite(text, [a, b])?, less)));
+            let other = OPPOSITES.iter().find_map(|&(a, b, less)| Some((opposite(text, [a, b])?, less)));
             match (other, values) {
                 (Some((other, less)), [value]) => self
-                    .encode(&fill(
-                        &other,
-                        &[value.wrapping_neg().wrapping_sub(less) & 0xffff_ffff],
-                    ))
+                    .encode(&fill(&other, &[value.wrapping_neg().wrapping_sub(less) & 0xffff_ffff]))
                     .map_err(|_| refusal),
                 _ => Err(refusal),
             }
@@ -95,31 +78,19 @@ fn conditional(mnemonic: &str, stem: &str) -> Option<u32> {
 
 pub(super) fn register(reader: &Reader, text: &str) -> Option<u32> {
     let name = reader.register_name(text);
-    let named = (9..)
-        .zip(["sb", "sl", "fp", "ip", "sp", "lr", "pc"])
-        .find(|&(_, known)| known == name);
-    let numbered = || {
-        name.strip_prefix('r')?
-            .parse()
-            .ok()
-            .filter(|&number| number < 16)
-    };
+    let named = (9..).zip(["sb", "sl", "fp", "ip", "sp", "lr", "pc"]).find(|&(_, known)| known == name);
+    let numbered = || name.strip_prefix('r')?.parse().ok().filter(|&number| number < 16);
     named.map(|(number, _)| number).or_else(numbered)
 }
 
 /// The twelve bits for `value`, if it is a byte rotated by an even amount.
 fn rotated_byte(value: u32) -> Option<u32> {
-    (0..16).find_map(|turn| {
-        Some(turn << 8 | u32::from(u8::try_from(value.rotate_left(2 * turn)).ok()?))
-    })
+    (0..16).find_map(|turn| Some(turn << 8 | u32::from(u8::try_from(value.rotate_left(2 * turn)).ok()?)))
 }
 
 pub(crate) fn instruction(reader: &mut Reader, mnemonic: &str, operands: &str) -> Encoded<Piece> {
     let operands = split(operands)?;
-    let state = State {
-        thumb: reader.thumb,
-        it: reader.it_block.pop(),
-    };
+    let state = State { thumb: reader.thumb, it: reader.it_block.pop() };
     if let Some(piece) = thumb::if_then(reader, mnemonic, &operands)? {
         return Ok(piece);
     }
@@ -145,16 +116,9 @@ fn pc_relative(
     let bias = if state.thumb { 4 } else { 8 };
     let form_of = |stem| Some((stem, conditional(mnemonic, stem)?));
     let first = registers.first().and_then(|text| register(reader, text));
-    let form = ["b", "bl", "blx", "adr", "cbz", "cbnz"]
-        .into_iter()
-        .find_map(form_of);
+    let form = ["b", "bl", "blx", "adr", "cbz", "cbnz"].into_iter().find_map(form_of);
     if let Some((stem, code)) = form {
-        if stem == "blx"
-            && reader
-                .expression(last.trim_start_matches('#'))?
-                .constant()
-                .is_some()
-        {
+        if stem == "blx" && reader.expression(last.trim_start_matches('#'))?.constant().is_some() {
             refuse!("blx needs a label or a register");
         }
         let target = reader.target(last, bias)?;
@@ -167,23 +131,17 @@ fn pc_relative(
                 Piece::late(vec![target], thumb::address(into, mnemonic))
             }
             ("adr", 1, Some(into)) => Piece::late(vec![target], vec![address(into, code)]),
-            ("cbz" | "cbnz", 1, Some(tested @ 0..8)) if state.thumb => Piece::branch(
-                target,
-                vec![thumb::compare_and_branch(tested, stem == "cbnz")],
-            ),
+            ("cbz" | "cbnz", 1, Some(tested @ 0..8)) if state.thumb => {
+                Piece::branch(target, vec![thumb::compare_and_branch(tested, stem == "cbnz")])
+            }
             _ => refuse!("the instruction does not take these operands"),
         }));
     }
-    let access = LITERAL_ACCESSES
-        .iter()
-        .find_map(|&(stem, reach)| Some((form_of(stem)?, reach)));
+    let access = LITERAL_ACCESSES.iter().find_map(|&(stem, reach)| Some((form_of(stem)?, reach)));
     let Some(((stem, code), reach)) = access else {
         return Ok(None);
     };
-    let names: Vec<_> = registers
-        .iter()
-        .map(|text| reader.register_name(text))
-        .collect();
+    let names: Vec<_> = registers.iter().map(|text| reader.register_name(text)).collect();
     let names = names.join(", ");
     let target = match last.strip_prefix('=') {
         None => reader.target(last, bias)?,
@@ -191,16 +149,11 @@ fn pc_relative(
         Some(value) => {
             let value = reader.expression(value)?;
             if let (Expr::Number(known), Some(0..=12 | 14)) = (&value, first) {
-                let suffix = if code == ALWAYS {
-                    ""
-                } else {
-                    CONDITIONS[code as usize]
-                };
+                let suffix = if code == ALWAYS { "" } else { CONDITIONS[code as usize] };
                 let width = if state.thumb { ".w" } else { "" };
-                let moved =
-                    state.encode_or_opposite(&format!("mov{suffix}{width} {names}, #%"), &[*known]);
-                if let Ok(bytes) = moved
-                    .or_else(|_| state.encode(&format!("movw{suffix} {names}, #{}", hex(*known))))
+                let moved = state.encode_or_opposite(&format!("mov{suffix}{width} {names}, #%"), &[*known]);
+                if let Ok(bytes) =
+                    moved.or_else(|_| state.encode(&format!("movw{suffix} {names}, #{}", hex(*known))))
                 {
                     return Ok(Some(bytes.into()));
                 }
@@ -216,8 +169,7 @@ fn pc_relative(
     let widen = state.thumb && step == 1 && !mnemonic.contains('.');
     let text = format!("{mnemonic}{} {names}", if widen { ".w" } else { "" });
     let mut forms = vec![Form::new(4, move |at, to| {
-        let offset =
-            within_reach(to[0].wrapping_sub((at + bias) & !3), -reach, reach, step)? * step;
+        let offset = within_reach(to[0].wrapping_sub((at + bias) & !3), -reach, reach, step)? * step;
         state.encode(&format!("{text}, [pc, #{}]", hex(offset)))
     })];
     if let (true, "ldr", Some(into @ 0..8)) = (state.thumb, stem, first) {
@@ -246,17 +198,8 @@ fn branch(links: bool, code: u32) -> Form {
 
 fn address(into: u32, code: u32) -> Form {
     Form::new(4, move |at, to| {
-        let distance = within_reach(
-            to[0].wrapping_sub(at + 8),
-            i32::MIN.into(),
-            i32::MAX.into(),
-            1,
-        )?;
-        let operation = if distance < 0 {
-            0x024f_0000
-        } else {
-            0x028f_0000
-        };
+        let distance = within_reach(to[0].wrapping_sub(at + 8), i32::MIN.into(), i32::MAX.into(), 1)?;
+        let operation = if distance < 0 { 0x024f_0000 } else { 0x028f_0000 };
         match rotated_byte(distance.unsigned_abs() as u32) {
             Some(immediate) => Ok(word(code << 28 | operation | into << 12 | immediate)),
             None => {

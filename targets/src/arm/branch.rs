@@ -43,7 +43,5 @@ fn decode(bytes: &[u8], address: u64) -> Option<Branch> {
 /// Loading the pc needs no register and switches to Thumb if the target is odd.
 fn veneer(_address: u64, target: u64) -> Vec<u8> {
     const LDR_PC_NEXT_WORD: u32 = 0xe51f_f004;
-    [LDR_PC_NEXT_WORD, target as u32]
-        .map(u32::to_le_bytes)
-        .concat()
+    [LDR_PC_NEXT_WORD, target as u32].map(u32::to_le_bytes).concat()
 }

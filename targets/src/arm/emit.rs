@@ -6,12 +6,7 @@ use crate::{Isa, Reg};
 
 pub(crate) static CONVENTIONS: Conventions = Conventions {
     isa: Isa::Arm,
-    pool: PoolLayout {
-        register: Reg(10),
-        tag: 1,
-        first_offset: 11,
-        word: 4,
-    },
+    pool: PoolLayout { register: Reg(10), tag: 1, first_offset: 11, word: 4 },
     reserved_slots: 0,
     scratch: Reg(12),
     ic_data: Reg(5),
@@ -72,12 +67,7 @@ impl Emitter for Arm {
         &[1022, 16_382, 262_142, 263_166, 266_238]
     }
 
-    fn pool_load_in(
-        &self,
-        form: PoolForm,
-        register: Reg,
-        index: u32,
-    ) -> Result<Sequence, EmitError> {
+    fn pool_load_in(&self, form: PoolForm, register: Reg, index: u32) -> Result<Sequence, EmitError> {
         let (isa, rd) = (Isa::Arm, ABI.name(register));
         let (high, low) = split(index);
         let movw = format!("movw {rd}, #{:#x}", high & 0xffff);

@@ -40,11 +40,7 @@ pub(crate) fn classify(insn: &Insn, detail: &InsnDetail, thumb: bool) -> (Flow, 
         ARM_INS_BKPT => Flow::Breakpoint,
         ARM_INS_UDF | ARM_INS_TRAP => Flow::Undefined,
         _ if mnemonic.starts_with("pop") || mnemonic.starts_with("ldm") => {
-            if is(operands.len().saturating_sub(1), PC) {
-                Flow::Return
-            } else {
-                Flow::Next
-            }
+            if is(operands.len().saturating_sub(1), PC) { Flow::Return } else { Flow::Next }
         }
         _ if !is(0, PC) || only_reads.iter().any(|name| mnemonic.starts_with(name)) => Flow::Next,
         ARM_INS_MOV if is(1, LR) => Flow::Return,

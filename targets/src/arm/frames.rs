@@ -59,10 +59,7 @@ fn multiple(words: &Words, name: &str) -> Vec<Effect> {
         "stmdb" => {
             let slots = listed.zip((0..).step_by(4));
             let stores = slots.map(|(reg, offset)| Effect::Store { reg, base, offset });
-            [Effect::add(base, -bytes)]
-                .into_iter()
-                .chain(stores)
-                .collect()
+            [Effect::add(base, -bytes)].into_iter().chain(stores).collect()
         }
         _ => vec![Effect::Spoil(base)],
     }

@@ -8,9 +8,7 @@ use crate::Reg;
 use crate::dart::op::{Addition, Field, Op};
 
 /// No other instruction's operands are read: the binding is unsafe on system operands.
-const MNEMONICS: &[&str] = &[
-    "ldr", "str", "add", "adds", "movw", "movt", "mvnvs", "blx", "bx",
-];
+const MNEMONICS: &[&str] = &["ldr", "str", "add", "adds", "movw", "movt", "mvnvs", "blx", "bx"];
 
 fn register(id: RegId) -> Option<Reg> {
     match u32::from(id.0) {
@@ -55,20 +53,12 @@ pub(crate) fn lift(insn: &Insn, detail: &InsnDetail) -> Option<Op> {
         ("add" | "adds", [R(to), R(from), Imm(bits), Imm(rotation)]) => {
             add(to, from, (*bits as u32).rotate_right(*rotation as u32))?
         }
-        ("add", [R(to), R(left), R(right)]) => Op::AddRegisters {
-            to: register(*to)?,
-            left: register(*left)?,
-            right: register(*right)?,
-        },
-        ("movw", [R(to), Imm(value)]) => Op::Move(register(*to)?, *value as u64),
-        ("movt", [R(to), Imm(value)]) => Op::MovePart {
-            to: register(*to)?,
-            value: *value as u64,
-            shift: 16,
-        },
-        ("mvnvs", [R(to), Imm(value)]) => {
-            Op::MoveOnOverflow(register(*to)?, u64::from(!*value as u32))
+        ("add", [R(to), R(left), R(right)]) => {
+            Op::AddRegisters { to: register(*to)?, left: register(*left)?, right: register(*right)? }
         }
+        ("movw", [R(to), Imm(value)]) => Op::Move(register(*to)?, *value as u64),
+        ("movt", [R(to), Imm(value)]) => Op::MovePart { to: register(*to)?, value: *value as u64, shift: 16 },
+        ("mvnvs", [R(to), Imm(value)]) => Op::MoveOnOverflow(register(*to)?, u64::from(!*value as u32)),
         ("blx", [R(target)]) => Op::CallRegister(register(*target)?),
         ("bx", [R(target)]) => Op::JumpRegister(register(*target)?),
         _ => return None,

@@ -70,12 +70,7 @@ impl MacroAssembler for Arm {
             Macro::Set(to, value) => set(text, to, value),
             Macro::Load(to, from) => access(text, "ldr", to, from, 0x1000),
             Macro::Store(from, to) => access(text, "str", from, to, 0x1000),
-            Macro::LoadSized {
-                to,
-                from,
-                size,
-                signed,
-            } => {
+            Macro::LoadSized { to, from, size, signed } => {
                 let operation = match (size, signed) {
                     (1, true) => "ldrsb",
                     (1, false) => "ldrb",
@@ -95,20 +90,11 @@ impl MacroAssembler for Arm {
             }
             Macro::Offset(to, from, amount) => offset(text, to, Address(from, amount)),
             Macro::Logic(logic, to, right) => {
-                three(
-                    ["add", "and", "orr", "eor"][logic as usize],
-                    to,
-                    name(right),
-                );
+                three(["add", "and", "orr", "eor"][logic as usize], to, name(right));
             }
             Macro::Checked(Arithmetic::Multiply, to, right, overflow) => {
                 let (to, right) = (name(to), name(right));
-                lines!(
-                    text,
-                    "smull {to}, ip, {to}, {right}",
-                    "cmp ip, {to}, asr #31",
-                    "bne {overflow}"
-                );
+                lines!(text, "smull {to}, ip, {to}, {right}", "cmp ip, {to}, asr #31", "bne {overflow}");
             }
             Macro::Checked(arithmetic, to, right, overflow) => {
                 three(&format!("{}s", arithmetic.stem()), to, name(right));
@@ -146,21 +132,10 @@ impl MacroAssembler for Arm {
             }
             Macro::EnterFrame(marker) => {
                 set(text, IP, marker as i64);
-                lines!(
-                    text,
-                    "str ip, [sp, #-4]!",
-                    "push {{r10, r11, lr}}",
-                    "add r11, sp, #4"
-                );
+                lines!(text, "str ip, [sp, #-4]!", "push {{r10, r11, lr}}", "add r11, sp, #4");
             }
             Macro::LeaveFrame => {
-                lines!(
-                    text,
-                    "sub sp, r11, #4",
-                    "pop {{r10, r11, lr}}",
-                    "add sp, sp, #4",
-                    "bx lr"
-                );
+                lines!(text, "sub sp, r11, #4", "pop {{r10, r11, lr}}", "add sp, sp, #4", "bx lr");
             }
             Macro::Return => lines!(text, "bx lr"),
             Macro::MoveDouble(Fpu(to), Fpu(from)) => lines!(text, "vmov.f64 d{to}, d{from}"),
@@ -181,12 +156,7 @@ impl MacroAssembler for Arm {
             }
             Macro::BranchDouble(condition, Fpu(left), Fpu(right), to) => {
                 let condition = condition.arm_double_suffix();
-                lines!(
-                    text,
-                    "vcmp.f64 d{left}, d{right}",
-                    "vmrs APSR_nzcv, fpscr",
-                    "b{condition} {to}"
-                );
+                lines!(text, "vcmp.f64 d{left}, d{right}", "vmrs APSR_nzcv, fpscr", "b{condition} {to}");
             }
             Macro::CopyQuad { to, from } => {
                 vector(text, "vld1", "d0, d1", from);

@@ -22,8 +22,7 @@ fn call_data(back: &mut Backwards) -> Matched<Option<u32>> {
         }
         back.slot_into(register).map(Some)
     };
-    object_into(CONVENTIONS.ic_data)
-        .or_else(|miss| object_into(CONVENTIONS.descriptor).map_err(|_| miss))
+    object_into(CONVENTIONS.ic_data).or_else(|miss| object_into(CONVENTIONS.descriptor).map_err(|_| miss))
 }
 
 impl Patterns for Arm {
@@ -34,11 +33,7 @@ impl Patterns for Arm {
     fn pool(&self, dialect: Dialect) -> PoolLayout {
         match dialect {
             Dialect::Dart2013 => CONVENTIONS.pool,
-            Dialect::Dart3 => PoolLayout {
-                register: DART3_POOL,
-                first_offset: 7,
-                ..CONVENTIONS.pool
-            },
+            Dialect::Dart3 => PoolLayout { register: DART3_POOL, first_offset: 7, ..CONVENTIONS.pool },
         }
     }
 
@@ -56,11 +51,7 @@ impl Patterns for Arm {
         if let Some((_, high)) = back.take(from_pp) {
             return back.loaded(&end, rd, high + field.offset, PoolForm::Add);
         }
-        let add = Op::AddRegisters {
-            to: rd,
-            left: pp,
-            right: rd,
-        };
+        let add = Op::AddRegisters { to: rd, left: pp, right: rd };
         back.expect("`add {}, pp, #offset` or `add {}, pp, {}`", rd, add)?;
         let (high, form) = match back.constant(rd)? {
             (high, 0) => (high, PoolForm::Move16),
@@ -73,24 +64,14 @@ impl Patterns for Arm {
         let (rt, count) = back.count_store(&CONVENTIONS)?;
         let saturates = back.accept(Op::MoveOnOverflow(rt, CONVENTIONS.max_smi()));
         let add = |sets_flags| {
-            Op::Add(Addition {
-                to: rt,
-                from: rt,
-                value: Conventions::SMI_ONE,
-                width: 4,
-                sets_flags,
-            })
+            Op::Add(Addition { to: rt, from: rt, value: Conventions::SMI_ONE, width: 4, sets_flags })
         };
         let flags_optional = back.dialect == Dialect::Dart3 && !saturates;
         if !(flags_optional && back.accept(add(false))) {
             back.expect("`adds {}, {}, #2`", rt, add(true))?;
         }
         back.expect("the load of the count into {}", rt, Op::Load(rt, count))?;
-        Ok(CounterTail {
-            count,
-            saturates,
-            max_smi_index: None,
-        })
+        Ok(CounterTail { count, saturates, max_smi_index: None })
     }
 
     fn call(&self, back: &mut Backwards) -> Matched<Call> {
@@ -105,12 +86,7 @@ impl Patterns for Arm {
         }
         let target = back.slot_into(LR)?;
         let data = call_data(back)?;
-        Ok(Call {
-            range: back.position..end,
-            target,
-            data,
-            target_first: false,
-        })
+        Ok(Call { range: back.position..end, target, data, target_first: false })
     }
 
     fn entry_jump(&self, back: &mut Backwards) -> Matched<()> {

@@ -4,9 +4,7 @@ use crate::{Abi, Reg, RegSet};
 
 pub(crate) static ABI: Abi = Abi {
     word: 4,
-    names: &[
-        "r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "sp", "lr",
-    ],
+    names: &["r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "sp", "lr"],
     aliases: &[
         ("sb", Reg(9)),
         ("sl", Reg(10)),

@@ -77,11 +77,7 @@ pub(crate) fn describe(number: u32) -> Option<Relocation> {
         R_ARM_COPY => (Target::Copy, Zero, Overwrite(0)),
         _ => return None,
     };
-    Some(Relocation {
-        target,
-        origin,
-        field,
-    })
+    Some(Relocation { target, origin, field })
 }
 
 /// Runs of an immediate's bits: the lowest bit in the value, the lowest in the word, the width.
@@ -90,20 +86,8 @@ type Runs = [(u32, u32, u32)];
 
 const HALF: &Runs = &[(0, 0, 12), (12, 16, 4)];
 const THUMB_HALF: &Runs = &[(0, 16, 8), (8, 28, 3), (11, 10, 1), (12, 0, 4)];
-const THUMB_BRANCH_20: &Runs = &[
-    (1, 16, 11),
-    (12, 0, 6),
-    (18, 29, 1),
-    (19, 27, 1),
-    (20, 10, 1),
-];
-const THUMB_BRANCH_24: &Runs = &[
-    (1, 16, 11),
-    (12, 0, 10),
-    (22, 27, 1),
-    (23, 29, 1),
-    (24, 10, 1),
-];
+const THUMB_BRANCH_20: &Runs = &[(1, 16, 11), (12, 0, 6), (18, 29, 1), (19, 27, 1), (20, 10, 1)];
+const THUMB_BRANCH_24: &Runs = &[(1, 16, 11), (12, 0, 10), (22, 27, 1), (23, 29, 1), (24, 10, 1)];
 
 const BL: u32 = 0xeb00_0000;
 const BLX: u32 = 0xfa00_0000;
@@ -180,9 +164,7 @@ impl Field {
             }
             Field::ThumbBranch20 | Field::ThumbShort(_) if !to_thumb => Err(Unfit::WrongMode),
             Field::ThumbBranch20 => within(21).map(|()| scatter(THUMB_BRANCH_20, old, value)),
-            Field::ThumbShort(width) => {
-                within(width + 1).map(|()| scatter(&[(1, 0, width)], old, value))
-            }
+            Field::ThumbShort(width) => within(width + 1).map(|()| scatter(&[(1, 0, width)], old, value)),
         }
     }
 

@@ -62,10 +62,8 @@ fn general(reader: &Reader, text: &str) -> Encoded<(u32, bool)> {
         "fp" => Some(29),
         "lr" => Some(30),
         "xzr" | "wzr" => Some(31),
-        _ => (name
-            .strip_prefix(['x', 'w'])
-            .and_then(|digits| digits.parse().ok()))
-        .filter(|&number| number < 31),
+        _ => (name.strip_prefix(['x', 'w']).and_then(|digits| digits.parse().ok()))
+            .filter(|&number| number < 31),
     };
     let number = number.ok_or_else(|| format!("`{text}` is not a general register"))?;
     Ok((number, !name.starts_with('w')))
@@ -83,11 +81,8 @@ fn general_or_sp(reader: &Reader, text: &str) -> Encoded<u32> {
 
 /// An instruction with a signed count of words, `width` bits from bit `low` up.
 fn word_offset(bits: u32, target: Expr, low: u32, width: u32) -> Piece {
-    let encode = move |at: i64, to: &[i64]| {
-        Ok(word(
-            bits | signed_field(to[0].wrapping_sub(at), width, 4)? << low,
-        ))
-    };
+    let encode =
+        move |at: i64, to: &[i64]| Ok(word(bits | signed_field(to[0].wrapping_sub(at), width, 4)? << low));
     Piece::branch(target, vec![Form::new(4, encode)])
 }
 
@@ -101,12 +96,7 @@ fn pc_relative(reader: &mut Reader, mnemonic: &str, operands: &[&str]) -> Encode
         (_, [to], Some(code)) => word_offset(0x5400_0000 | code, reader.target(to, 0)?, 5, 19),
         ("cbz" | "cbnz", [tested, to], _) => {
             let (number, wide) = general(reader, tested)?;
-            word_offset(
-                0x3400_0000 | u32::from(wide) << 31 | nonzero | number,
-                reader.target(to, 0)?,
-                5,
-                19,
-            )
+            word_offset(0x3400_0000 | u32::from(wide) << 31 | nonzero | number, reader.target(to, 0)?, 5, 19)
         }
         ("tbz" | "tbnz", [tested, bit, to], _) => {
             let (number, wide) = general(reader, tested)?;
@@ -126,11 +116,7 @@ fn pc_relative(reader: &mut Reader, mnemonic: &str, operands: &[&str]) -> Encode
                 Some((name, symbol)) if name == "pg_hi21" => reader.target(symbol, 0)?,
                 _ => reader.target(of, 0)?,
             };
-            let (bits, unit) = if mnemonic == "adrp" {
-                (0x9000_0000, 4096)
-            } else {
-                (0x1000_0000, 1)
-            };
+            let (bits, unit) = if mnemonic == "adrp" { (0x9000_0000, 4096) } else { (0x1000_0000, 1) };
             let encode = move |at: i64, to: &[i64]| {
                 let field = signed_field((to[0] & -unit).wrapping_sub(at & -unit), 21, unit)?;
                 Ok(word(bits | (field & 3) << 29 | (field >> 2) << 5 | number))
@@ -155,14 +141,12 @@ fn literal(reader: &mut Reader, mnemonic: &str, into: &str, from: &str) -> Encod
             let value = reader.expression(value)?;
             let size = if into.starts_with(['w', 's']) { 4 } else { 8 };
             if let (Some(known), Ok((number, wide))) = (value.constant(), general(reader, &into))
-                && let Some(half) =
-                    (0..size as u32 / 2).find(|half| known & !(0xffff << (16 * half)) == 0)
+                && let Some(half) = (0..size as u32 / 2).find(|half| known & !(0xffff << (16 * half)) == 0)
             {
                 let immediate = (known >> (16 * half)) as u32 & 0xffff;
-                return Ok(word(
-                    0x5280_0000 | u32::from(wide) << 31 | half << 21 | immediate << 5 | number,
-                )
-                .into());
+                return Ok(
+                    word(0x5280_0000 | u32::from(wide) << 31 | half << 21 | immediate << 5 | number).into()
+                );
             }
             reader.literal(value, size)
         }
@@ -178,22 +162,17 @@ fn recent(reader: &mut Reader, mnemonic: &str, operands: &[&str]) -> Encoded<Opt
     if let Some((_, number)) = HINTS.iter().find(|(name, _)| *name == spelling) {
         return Ok(Some(HINT | number << 5));
     }
-    let signing = [
-        "pacia", "pacib", "pacda", "pacdb", "autia", "autib", "autda", "autdb",
-    ];
+    let signing = ["pacia", "pacib", "pacda", "pacdb", "autia", "autib", "autda", "autdb"];
     let signing = (0u32..).zip(signing).find(|&(_, name)| name == mnemonic);
     Ok(Some(match (mnemonic, operands, signing) {
         ("retaa", [], _) => 0xd65f_0bff,
         ("retab", [], _) => 0xd65f_0fff,
-        ("udf", [code], _) => u16::try_from(reader.constant(code)?)
-            .map_err(|_| "the code must be from 0 to 65535")?
-            .into(),
+        ("udf", [code], _) => {
+            u16::try_from(reader.constant(code)?).map_err(|_| "the code must be from 0 to 65535")?.into()
+        }
         ("xpaci", [pointer], _) => 0xdac1_43e0 | general(reader, pointer)?.0,
         (_, [pointer, salt], Some((code, _))) => {
-            0xdac1_0000
-                | code << 10
-                | general_or_sp(reader, salt)? << 5
-                | general(reader, pointer)?.0
+            0xdac1_0000 | code << 10 | general_or_sp(reader, salt)? << 5 | general(reader, pointer)?.0
         }
         _ => return atomic(reader, mnemonic, operands),
     }))
@@ -202,9 +181,7 @@ fn recent(reader: &mut Reader, mnemonic: &str, operands: &[&str]) -> Encoded<Opt
 fn atomic(reader: &Reader, mnemonic: &str, operands: &[&str]) -> Encoded<Option<u32>> {
     const OPERATIONS: [&str; 8] = ["add", "clr", "eor", "set", "smax", "smin", "umax", "umin"];
     let arithmetic = || {
-        let rest = mnemonic
-            .strip_prefix("ld")
-            .or(mnemonic.strip_prefix("st"))?;
+        let rest = mnemonic.strip_prefix("ld").or(mnemonic.strip_prefix("st"))?;
         (0u32..)
             .zip(OPERATIONS)
             .find_map(|(code, name)| Some((0x3820_0000 | code << 12, rest.strip_prefix(name)?)))
@@ -242,12 +219,8 @@ fn atomic(reader: &Reader, mnemonic: &str, operands: &[&str]) -> Encoded<Option<
     if wide != result_wide {
         refuse!("the registers differ in size");
     }
-    let base = (memory
-        .strip_prefix('[')
-        .and_then(|rest| rest.strip_suffix(']')))
-    .ok_or("expected an address such as [x0]")?;
+    let base = (memory.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')))
+        .ok_or("expected an address such as [x0]")?;
     let base = general_or_sp(reader, base.trim())?;
-    Ok(Some(
-        bits | size << 30 | ordering | source << 16 | base << 5 | result,
-    ))
+    Ok(Some(bits | size << 30 | ordering | source << 16 | base << 5 | result))
 }

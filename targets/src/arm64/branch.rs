@@ -24,9 +24,7 @@ fn decode(bytes: &[u8], address: u64) -> Option<Branch> {
     // Only `b` and `bl` are on every revision's list of what may change under a running thread.
     let (bits, insert, threads): (_, fn(&mut [u8], i64), _) = match word >> 24 {
         0x14..=0x17 | 0x94..=0x97 => (28, |at, by| set_bits(at, 0, 26, by >> 2), Threads::Running),
-        0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => {
-            (21, |at, by| set_bits(at, 5, 19, by >> 2), Threads::Stopped)
-        }
+        0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => (21, |at, by| set_bits(at, 5, 19, by >> 2), Threads::Stopped),
         0x36 | 0x37 | 0xb6 | 0xb7 => (16, |at, by| set_bits(at, 5, 14, by >> 2), Threads::Stopped),
         _ => return None,
     };
@@ -50,8 +48,6 @@ fn veneer(address: u64, target: u64) -> Vec<u8> {
     let near = decode(&B.to_le_bytes(), address).and_then(|b| b.towards(target).ok());
     near.unwrap_or_else(|| {
         let (low, high) = (target as u32, (target >> 32) as u32);
-        [LDR_X16_AFTER_NEXT, BR_X16, low, high]
-            .map(u32::to_le_bytes)
-            .concat()
+        [LDR_X16_AFTER_NEXT, BR_X16, low, high].map(u32::to_le_bytes).concat()
     })
 }

@@ -6,12 +6,7 @@ use crate::{Isa, Reg};
 
 pub(crate) static CONVENTIONS: Conventions = Conventions {
     isa: Isa::Arm64,
-    pool: PoolLayout {
-        register: Reg(27),
-        tag: 0,
-        first_offset: 24,
-        word: 8,
-    },
+    pool: PoolLayout { register: Reg(27), tag: 0, first_offset: 24, word: 8 },
     reserved_slots: 8,
     scratch: Reg(16),
     ic_data: Reg(5),
@@ -70,12 +65,7 @@ impl Emitter for Arm64 {
         &[509, 4093, 8189, 2_097_149]
     }
 
-    fn pool_load_in(
-        &self,
-        form: PoolForm,
-        register: Reg,
-        index: u32,
-    ) -> Result<Sequence, EmitError> {
+    fn pool_load_in(&self, form: PoolForm, register: Reg, index: u32) -> Result<Sequence, EmitError> {
         let (isa, xd) = (Isa::Arm64, ABI.name(register));
         let offset = CONVENTIONS.pool.offset(index);
         let add = match offset >> 12 {

@@ -23,9 +23,7 @@ pub(crate) fn classify(insn: &Insn) -> (Flow, Option<u64>) {
         "brk" => Flow::Breakpoint,
         "udf" | "hlt" => Flow::Undefined,
         name if name.starts_with("blr") => Flow::Call(None),
-        name if name.starts_with("b.") || name.starts_with("bc.") => {
-            Flow::ConditionalJump(reach(5, 19))
-        }
+        name if name.starts_with("b.") || name.starts_with("bc.") => Flow::ConditionalJump(reach(5, 19)),
         _ => Flow::Next,
     };
     let loads_literal = word & 0x3b00_0000 == 0x1800_0000;

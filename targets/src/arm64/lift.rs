@@ -1,9 +1,7 @@
 //! Capstone's view of an A64 instruction, as an operation that patterns can match.
 
 use capstone::arch::DetailsArchInsn;
-use capstone::arch::arm64::{
-    Arm64CC, Arm64Extender, Arm64OpMem, Arm64OperandType, Arm64Reg, Arm64Shift,
-};
+use capstone::arch::arm64::{Arm64CC, Arm64Extender, Arm64OpMem, Arm64OperandType, Arm64Reg, Arm64Shift};
 use capstone::{Insn, InsnDetail, RegId};
 
 use crate::Reg;
@@ -11,8 +9,8 @@ use crate::dart::op::{Addition, Field, Op};
 
 /// No other instruction's operands are read: the binding aborts on some system operands.
 const MNEMONICS: &[&str] = &[
-    "ldr", "ldur", "ldrsw", "ldursw", "ldp", "str", "stur", "add", "adds", "mov", "movz", "movk",
-    "orr", "csel", "blr", "br",
+    "ldr", "ldur", "ldrsw", "ldursw", "ldp", "str", "stur", "add", "adds", "mov", "movz", "movk", "orr",
+    "csel", "blr", "br",
 ];
 
 /// A general register other than sp and the zero register, and its width.
@@ -56,11 +54,9 @@ pub(crate) fn lift(insn: &Insn, detail: &InsnDetail) -> Option<Op> {
     });
     let operands: Vec<_> = plain.collect::<Option<_>>()?;
     Some(match (mnemonic, operands.as_slice()) {
-        ("ldr", [R(to), Mem(memory)]) if memory.index() != RegId::INVALID_REG => Op::LoadIndexed {
-            to: whole(*to)?,
-            base: whole(memory.base())?,
-            index: whole(memory.index())?,
-        },
+        ("ldr", [R(to), Mem(memory)]) if memory.index() != RegId::INVALID_REG => {
+            Op::LoadIndexed { to: whole(*to)?, base: whole(memory.base())?, index: whole(memory.index())? }
+        }
         ("ldr" | "ldur", [R(to), Mem(memory)]) => {
             let (to, width) = sized(*to)?;
             Op::Load(to, field(memory, width)?)
@@ -84,18 +80,10 @@ pub(crate) fn lift(insn: &Insn, detail: &InsnDetail) -> Option<Op> {
             })
         }
         ("mov" | "movz", [R(to), Imm(value)]) => Op::Move(whole(*to)?, (*value as u64) << shift),
-        ("movk", [R(to), Imm(value)]) => Op::MovePart {
-            to: whole(*to)?,
-            value: *value as u64,
-            shift,
-        },
+        ("movk", [R(to), Imm(value)]) => Op::MovePart { to: whole(*to)?, value: *value as u64, shift },
         ("orr", [R(to), R(from), Imm(1)]) if to == from => Op::SetTag(whole(*to)?),
         ("csel", [R(to), R(then), R(otherwise)]) if arm64.cc() == Arm64CC::ARM64_CC_VS => {
-            Op::SelectOnOverflow {
-                to: whole(*to)?,
-                then: whole(*then)?,
-                otherwise: whole(*otherwise)?,
-            }
+            Op::SelectOnOverflow { to: whole(*to)?, then: whole(*then)?, otherwise: whole(*otherwise)? }
         }
         ("blr", [R(target)]) => Op::CallRegister(whole(*target)?),
         ("br", [R(target)]) => Op::JumpRegister(whole(*target)?),

@@ -47,12 +47,7 @@ impl MacroAssembler for Arm64 {
             Macro::Set(Reg(to), value) => set(text, to, value),
             Macro::Load(Reg(to), from) => access(text, "ldr", &format!("x{to}"), from),
             Macro::Store(Reg(from), to) => access(text, "str", &format!("x{from}"), to),
-            Macro::LoadSized {
-                to: Reg(to),
-                from,
-                size,
-                signed,
-            } => {
+            Macro::LoadSized { to: Reg(to), from, size, signed } => {
                 let (operation, width) = match (size, signed) {
                     (1, true) => ("ldrsb", 'x'),
                     (1, false) => ("ldrb", 'w'),
@@ -106,12 +101,7 @@ impl MacroAssembler for Arm64 {
                 lines!(text, "b.{condition} {to}");
             }
             // Not `tbz`, which cannot reach the slow paths of a large function.
-            Macro::BranchOnBit {
-                of: Reg(of),
-                bit,
-                set,
-                to,
-            } => {
+            Macro::BranchOnBit { of: Reg(of), bit, set, to } => {
                 let (mask, condition) = (1 << bit, if set { "ne" } else { "eq" });
                 lines!(text, "tst x{of}, #{mask}", "b.{condition} {to}");
             }
@@ -122,12 +112,7 @@ impl MacroAssembler for Arm64 {
             Macro::CallThrough(Reg(register)) => lines!(text, "blr x{register}"),
             // The pool pointer is tagged while it is on the stack.
             Macro::EnterFrame(marker) => {
-                lines!(
-                    text,
-                    "stp x29, x30, [x18, #-16]!",
-                    "mov x29, x18",
-                    "add x17, x27, #1"
-                );
+                lines!(text, "stp x29, x30, [x18, #-16]!", "mov x29, x18", "add x17, x27, #1");
                 set(text, 16, marker as i64);
                 lines!(text, "stp x17, x16, [x18, #-16]!");
             }

@@ -12,9 +12,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
         may_swap: |bytes, _, profile| may_swap(bytes, profile),
         list: |profile| match profile {
             SwapProfile::Strict => "b, bl, nop, brk, svc, hvc and smc",
-            SwapProfile::Recent => {
-                "b, bl, nop, brk, svc, hvc, smc, isb, b.cond, cbz, cbnz, tbz and tbnz"
-            }
+            SwapProfile::Recent => "b, bl, nop, brk, svc, hvc, smc, isb, b.cond, cbz, cbnz, tbz and tbnz",
         },
     },
     longest_instruction: 4,
@@ -41,11 +39,8 @@ const STRICT: [(u32, u32); 6] = [
 ];
 
 /// Those of `isb`, `b.cond`, and `cbz`, `cbnz`, `tbz` and `tbnz` together.
-const ADDED_SINCE: [(u32, u32); 3] = [
-    (0xFFFF_F0FF, 0xD503_30DF),
-    (0xFF00_0010, 0x5400_0000),
-    (0x7C00_0000, 0x3400_0000),
-];
+const ADDED_SINCE: [(u32, u32); 3] =
+    [(0xFFFF_F0FF, 0xD503_30DF), (0xFF00_0010, 0x5400_0000), (0x7C00_0000, 0x3400_0000)];
 
 fn may_swap(bytes: &[u8], profile: SwapProfile) -> bool {
     let Ok(word) = bytes.try_into().map(u32::from_le_bytes) else {
@@ -59,9 +54,7 @@ fn maintenance(instruction: &Instruction) -> Option<Maintenance> {
     let words = instruction.text.split([' ', ',']);
     match words.filter(|word| !word.is_empty()).collect::<Vec<_>>()[..] {
         ["isb", ..] => Some(Maintenance::Refetch),
-        ["dc", "cvau" | "cvac" | "cvap" | "civac", at] => {
-            ABI.register(at).map(Maintenance::CleanLine)
-        }
+        ["dc", "cvau" | "cvac" | "cvap" | "civac", at] => ABI.register(at).map(Maintenance::CleanLine),
         ["ic", "ivau", at] => ABI.register(at).map(Maintenance::InvalidateLine),
         ["mrs", to, from] if from.eq_ignore_ascii_case("ctr_el0") => {
             ABI.register(to).map(Maintenance::ReadCacheType)

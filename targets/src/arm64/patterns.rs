@@ -38,8 +38,7 @@ fn call_data(back: &mut Backwards) -> Matched<u32> {
             back.slot_into(register)
         })
     };
-    object_into(CONVENTIONS.ic_data)
-        .or_else(|miss| object_into(CONVENTIONS.descriptor).map_err(|_| miss))
+    object_into(CONVENTIONS.ic_data).or_else(|miss| object_into(CONVENTIONS.descriptor).map_err(|_| miss))
 }
 
 impl Patterns for Arm64 {
@@ -50,10 +49,7 @@ impl Patterns for Arm64 {
     fn pool(&self, dialect: Dialect) -> PoolLayout {
         match dialect {
             Dialect::Dart2013 => CONVENTIONS.pool,
-            Dialect::Dart3 => PoolLayout {
-                first_offset: 16,
-                ..CONVENTIONS.pool
-            },
+            Dialect::Dart3 => PoolLayout { first_offset: 16, ..CONVENTIONS.pool },
         }
     }
 
@@ -72,10 +68,7 @@ impl Patterns for Arm64 {
             }
             Some(Op::LoadPair(first, second, field)) if back.dialect == Dialect::Dart3 => {
                 let (offset, form) = pool_offset(back, field, true)?;
-                Ok(PoolLoad {
-                    second: Some(second),
-                    ..back.loaded(&end, first, offset, form)?
-                })
+                Ok(PoolLoad { second: Some(second), ..back.loaded(&end, first, offset, form)? })
             }
             _ => Err(end.miss("an `ldr` from {} or from its own destination", PP)),
         }
@@ -83,11 +76,7 @@ impl Patterns for Arm64 {
 
     fn counter_tail(&self, back: &mut Backwards) -> Matched<CounterTail> {
         let (xt, count) = back.count_store(&CONVENTIONS)?;
-        let saturates = back.accept(Op::SelectOnOverflow {
-            to: xt,
-            then: xt,
-            otherwise: X17,
-        });
+        let saturates = back.accept(Op::SelectOnOverflow { to: xt, then: xt, otherwise: X17 });
         let add = Addition {
             to: if saturates { X17 } else { xt },
             from: xt,
@@ -100,11 +89,7 @@ impl Patterns for Arm64 {
             back.expect("the addition of 2 to the count in {}", xt, Op::Add(add))?;
         }
         back.expect("the load of the count into {}", xt, Op::Load(xt, count))?;
-        Ok(CounterTail {
-            count,
-            saturates,
-            max_smi_index: None,
-        })
+        Ok(CounterTail { count, saturates, max_smi_index: None })
     }
 
     fn call(&self, back: &mut Backwards) -> Matched<Call> {
@@ -120,12 +105,7 @@ impl Patterns for Arm64 {
         back.expect("`blr {}`", X16, Op::CallRegister(X16))?;
         let target = back.slot_into(X16)?;
         let data = Some(call_data(back)?);
-        Ok(Call {
-            range: back.position..end,
-            target,
-            data,
-            target_first: false,
-        })
+        Ok(Call { range: back.position..end, target, data, target_first: false })
     }
 
     fn entry_jump(&self, back: &mut Backwards) -> Matched<()> {

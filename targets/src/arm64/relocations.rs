@@ -2,9 +2,7 @@
 
 use goblin::elf::reloc::*;
 
-use crate::relocation::{
-    self, Branch, Fit, Origin, Relocation, Slot, Target, ThreadHelper, Unfit, words,
-};
+use crate::relocation::{self, Branch, Fit, Origin, Relocation, Slot, Target, ThreadHelper, Unfit, words};
 
 const R_AARCH64_PLT32: u32 = 314;
 const R_AARCH64_GOTPCREL32: u32 = 315;
@@ -36,11 +34,7 @@ pub(crate) fn describe(number: u32) -> Option<Relocation> {
             Some((target, origin, relocation::Field::Arm64(field)))
         })?,
     };
-    Some(Relocation {
-        target,
-        origin,
-        field,
-    })
+    Some(Relocation { target, origin, field })
 }
 
 fn in_data(number: u32) -> Option<(Target, Origin, relocation::Field)> {
@@ -202,11 +196,7 @@ impl Field {
                 const MOVN: i64 = 0b00;
                 const MOVZ: i64 = 0b10;
                 Fit::Signed.check(value, 16 * group + 17)?;
-                let (opcode, bits) = if value < 0 {
-                    (MOVN, !value)
-                } else {
-                    (MOVZ, value)
-                };
+                let (opcode, bits) = if value < 0 { (MOVN, !value) } else { (MOVZ, value) };
                 let old = insert(old, 29, 2, opcode);
                 Ok(insert(old, 5, 16, bits >> (16 * group)))
             }
@@ -218,10 +208,7 @@ impl Field {
     }
 
     pub(crate) fn branch(self) -> Option<Branch> {
-        matches!(self, Field::Branch26).then_some(Branch {
-            thumb: false,
-            pc_ahead: 0,
-        })
+        matches!(self, Field::Branch26).then_some(Branch { thumb: false, pc_ahead: 0 })
     }
 }
 

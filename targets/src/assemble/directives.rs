@@ -43,9 +43,7 @@ pub(super) fn read(reader: &mut Reader, directive: &str, text: &str) -> Encoded<
                 let bits = reader.constant(operand)?;
                 integer(bits, if directive == ".inst.n" { 2 } else { 4 })?;
                 let bytes = match reader.thumb {
-                    true if bits > 0xffff || directive == ".inst.w" => {
-                        arm::thumb::wide(bits as u32)
-                    }
+                    true if bits > 0xffff || directive == ".inst.w" => arm::thumb::wide(bits as u32),
                     true => arm::thumb::narrow(bits as u32),
                     false => word(bits as u32),
                 };
@@ -67,16 +65,11 @@ pub(super) fn read(reader: &mut Reader, directive: &str, text: &str) -> Encoded<
             let (name, kind) = text.split_once([',', ' ', '\t']).unwrap_or((text, ""));
             reader.symbol(name).function = kind.to_ascii_lowercase().contains("func");
         }
-        ".text" | ".data" | ".bss" | ".rodata" => {
-            reader.enter_section(directive, directive == ".text")
-        }
+        ".text" | ".data" | ".bss" | ".rodata" => reader.enter_section(directive, directive == ".text"),
         ".section" => {
             let (name, flags) = text.split_once(',').unwrap_or((text, ""));
             let name = name.trim().trim_matches('"');
-            let executable = flags
-                .split(',')
-                .next()
-                .is_some_and(|flags| flags.contains('x'));
+            let executable = flags.split(',').next().is_some_and(|flags| flags.contains('x'));
             reader.enter_section(name, executable || name.starts_with(".text"));
         }
         ".ltorg" | ".pool" => reader.place_literals()?,
@@ -89,15 +82,11 @@ pub(super) fn read(reader: &mut Reader, directive: &str, text: &str) -> Encoded<
                 _ => {}
             }
             let boundary = if reader.thumb { 2 } else { 4 };
-            let align = Extent::Align {
-                boundary,
-                most: u64::MAX,
-            };
+            let align = Extent::Align { boundary, most: u64::MAX };
             reader.push(Content::Gap(align, Filler::Bytes(vec![0])));
         }
         ".att_syntax" => refuse!("only Intel syntax is read; for AT&T syntax, assemble an object"),
-        _ if directive.starts_with(".cfi_") || IGNORED.split(' ').any(|name| name == directive) => {
-        }
+        _ if directive.starts_with(".cfi_") || IGNORED.split(' ').any(|name| name == directive) => {}
         _ => refuse!("unknown or misplaced directive"),
     }
     Ok(())
@@ -106,16 +95,8 @@ pub(super) fn read(reader: &mut Reader, directive: &str, text: &str) -> Encoded<
 fn string_or_float(directive: &str, operand: &str) -> Encoded {
     let not_a_number = |_| format!("`{operand}` is not a decimal number");
     Ok(match directive {
-        ".float" | ".single" => operand
-            .parse::<f32>()
-            .map_err(not_a_number)?
-            .to_le_bytes()
-            .into(),
-        ".double" => operand
-            .parse::<f64>()
-            .map_err(not_a_number)?
-            .to_le_bytes()
-            .into(),
+        ".float" | ".single" => operand.parse::<f32>().map_err(not_a_number)?.to_le_bytes().into(),
+        ".double" => operand.parse::<f64>().map_err(not_a_number)?.to_le_bytes().into(),
         _ => {
             let inside = operand.strip_prefix('"').ok_or("expected a string")?;
             let (mut bytes, "") = unquote(inside, '"')? else {
@@ -131,21 +112,14 @@ fn string_or_float(directive: &str, operand: &str) -> Encoded {
 fn gap_operands(reader: &mut Reader, text: &str) -> Encoded<(Expr, [Option<i64>; 2])> {
     let mut operands = text.splitn(3, ',').map(str::trim);
     let first = reader.expression(operands.next().unwrap_or_default())?;
-    let mut optional = || {
-        (operands
-            .next()
-            .filter(|text| !text.is_empty())
-            .map(|text| reader.constant(text)))
-        .transpose()
-    };
+    let mut optional =
+        || (operands.next().filter(|text| !text.is_empty()).map(|text| reader.constant(text))).transpose();
     Ok((first, [optional()?, optional()?]))
 }
 
 fn align(reader: &mut Reader, directive: &str, text: &str) -> Encoded<()> {
     let (amount, [value, most]) = gap_operands(reader, if text.is_empty() { "2" } else { text })?;
-    let amount = amount
-        .constant()
-        .ok_or("the alignment must be a constant")? as u64;
+    let amount = amount.constant().ok_or("the alignment must be a constant")? as u64;
     let x86 = reader.isa == Isa::X86_64;
     let boundary = if directive == ".balign" || directive == ".align" && x86 {
         amount.max(1)
@@ -158,16 +132,11 @@ fn align(reader: &mut Reader, directive: &str, text: &str) -> Encoded<()> {
     // llvm-mc takes the ISA's default filler as a request for nops.
     let default = if x86 { 0x90 } else { 0 };
     let filler = if reader.in_code_section() && value.is_none_or(|value| value == default) {
-        Filler::Nops {
-            thumb: reader.thumb,
-            longest: 0,
-        }
+        Filler::Nops { thumb: reader.thumb, longest: 0 }
     } else {
         Filler::Bytes(integer(value.unwrap_or(0), 1)?)
     };
-    let most = most
-        .filter(|&most| most > 0)
-        .map_or(u64::MAX, |most| most as u64);
+    let most = most.filter(|&most| most > 0).map_or(u64::MAX, |most| most as u64);
     reader.push(Content::Gap(Extent::Align { boundary, most }, filler));
     Ok(())
 }
@@ -182,17 +151,10 @@ fn gap(reader: &mut Reader, directive: &str, text: &str) -> Encoded<()> {
         }
         (".fill", ..) => refuse!("the size must be from 1 to 8"),
         (_, _, Some(_)) => refuse!("too many operands"),
-        (".nops", ..) => Filler::Nops {
-            thumb: reader.thumb,
-            longest: second.unwrap_or(0) as usize,
-        },
+        (".nops", ..) => Filler::Nops { thumb: reader.thumb, longest: second.unwrap_or(0) as usize },
         _ => Filler::Bytes(integer(second.unwrap_or(0), 1)?),
     };
-    let extent = if directive == ".org" {
-        Extent::Until(amount)
-    } else {
-        Extent::Count(amount)
-    };
+    let extent = if directive == ".org" { Extent::Until(amount) } else { Extent::Count(amount) };
     reader.push(Content::Gap(extent, filler));
     Ok(())
 }

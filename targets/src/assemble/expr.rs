@@ -66,11 +66,7 @@ fn apply(operator: &str, a: i64, b: i64) -> Encoded<i64> {
 impl Expr {
     /// Reads all of `text`. `name` says what a symbol, `.` or a numeric label's `1f` stands for.
     pub fn parse(text: &str, name: &mut dyn FnMut(&str) -> Encoded<Expr>) -> Encoded<Expr> {
-        let mut parser = Parser {
-            rest: text,
-            name,
-            terms: 0,
-        };
+        let mut parser = Parser { rest: text, name, terms: 0 };
         let expr = parser.binary(0)?;
         match parser.rest.trim() {
             "" => Ok(expr),
@@ -107,9 +103,7 @@ impl Expr {
         match self {
             Expr::Number(value) => Ok(*value),
             Expr::Symbol(index) => symbol(*index),
-            Expr::Binary(operator, a, b) => {
-                apply(operator, a.evaluate(symbol)?, b.evaluate(symbol)?)
-            }
+            Expr::Binary(operator, a, b) => apply(operator, a.evaluate(symbol)?, b.evaluate(symbol)?),
         }
     }
 }
@@ -152,8 +146,7 @@ impl Parser<'_> {
         if self.terms > MAX_TERMS {
             refuse!("an expression may have at most {MAX_TERMS} terms");
         }
-        for (sign, operator, left) in [("-", "-", 0), ("+", "+", 0), ("~", "^", -1), ("!", "!", 0)]
-        {
+        for (sign, operator, left) in [("-", "-", 0), ("+", "+", 0), ("~", "^", -1), ("!", "!", 0)] {
             if self.eat(sign) {
                 return Expr::binary(operator, Expr::Number(left), self.operand()?);
             }
@@ -179,9 +172,7 @@ impl Parser<'_> {
         let (token, rest) = split_name(self.rest.trim_start());
         self.rest = rest;
         // Everything is in reach, so nothing needs a linker's stub.
-        let _ = ["@PLT", "@plt", "(PLT)"]
-            .iter()
-            .any(|suffix| self.eat(suffix));
+        let _ = ["@PLT", "@plt", "(PLT)"].iter().any(|suffix| self.eat(suffix));
         match token.chars().next() {
             None if rest.is_empty() => refuse!("an operand is missing"),
             None => refuse!("expected a number or a name at `{rest}`"),
@@ -193,10 +184,7 @@ impl Parser<'_> {
 
 /// The label of `1f` or `1b`, and whether it lies ahead.
 pub(crate) fn numeric_label(token: &str) -> Option<(u64, bool)> {
-    Some((
-        token.strip_suffix(['f', 'b'])?.parse().ok()?,
-        token.ends_with('f'),
-    ))
+    Some((token.strip_suffix(['f', 'b'])?.parse().ok()?, token.ends_with('f')))
 }
 
 fn number(token: &str) -> Encoded<i64> {
@@ -224,15 +212,9 @@ pub(crate) fn unquote(text: &str, quote: char) -> Encoded<(Vec<u8>, &str)> {
             return Ok((bytes, after));
         }
         let code = |skip: usize, most: usize, radix: u32| {
-            let digits = after[skip..]
-                .chars()
-                .take(most)
-                .map_while(|c| c.to_digit(radix));
+            let digits = after[skip..].chars().take(most).map_while(|c| c.to_digit(radix));
             digits.fold((0u8, skip), |(value, length), digit| {
-                (
-                    value.wrapping_mul(radix as u8).wrapping_add(digit as u8),
-                    length + 1,
-                )
+                (value.wrapping_mul(radix as u8).wrapping_add(digit as u8), length + 1)
             })
         };
         let (byte, length) = match after.bytes().next() {

@@ -42,10 +42,7 @@ fn open(engine: Engine) -> Open {
     let keystone = Keystone::new(arch, mode).expect("Keystone is built with these ISAs");
     // Even where it is refused, this sets the uninitialised radix, to 16.
     let _ = keystone.option(OptionType::SYNTAX, OptionValue::SYNTAX_INTEL);
-    Open {
-        keystone,
-        remembered: HashMap::new(),
-    }
+    Open { keystone, remembered: HashMap::new() }
 }
 
 /// The bytes of `text`, whose numbers are all hexadecimal.
@@ -71,10 +68,7 @@ fn ask(keystone: &Keystone, text: &str) -> Encoded {
     let plain = |byte: u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
     // Keystone loops for ever on a statement that starts with punctuation.
     let has_mnemonic = |line: &str| line.starts_with(|c: char| c.is_ascii_alphabetic());
-    if !text.lines().all(has_mnemonic)
-        || text.len() > MAX_INSTRUCTION_TEXT
-        || !text.bytes().all(plain)
-    {
+    if !text.lines().all(has_mnemonic) || text.len() > MAX_INSTRUCTION_TEXT || !text.bytes().all(plain) {
         refuse!("this is not an instruction");
     }
     match keystone.asm(text.to_owned(), 0) {

@@ -34,12 +34,7 @@ pub(super) fn lay_out(isa: Isa, program: Program, base: u64) -> Result<Assembly,
     }
     let mut items = join(program.sections);
     let addresses = vec![base; program.symbols.len()];
-    let mut layout = Layout {
-        isa,
-        base,
-        symbols: program.symbols,
-        addresses,
-    };
+    let mut layout = Layout { isa, base, symbols: program.symbols, addresses };
     let mut unsettled = 1;
     for _ in 0..MAX_PASSES {
         match layout.place(&mut items).or_else(|| layout.grow(&mut items)) {
@@ -54,32 +49,15 @@ pub(super) fn lay_out(isa: Isa, program: Program, base: u64) -> Result<Assembly,
 fn join(sections: Vec<Section>) -> Vec<Placed> {
     let mut placed = Vec::new();
     for Section { items, .. } in sections {
-        let unplaced = |item, section| Placed {
-            item,
-            section,
-            address: 0,
-            size: 0,
-        };
+        let unplaced = |item, section| Placed { item, section, address: 0, size: 0 };
         if let (Some(first), false) = (items.first(), placed.is_empty()) {
             let boundaries = items.iter().filter_map(|item| match item.content {
                 Content::Gap(Extent::Align { boundary, .. }, _) => Some(boundary),
                 _ => None,
             });
             let boundary = boundaries.fold(SECTION_ALIGNMENT, u64::max);
-            let content = Content::Gap(
-                Extent::Align {
-                    boundary,
-                    most: u64::MAX,
-                },
-                Filler::Bytes(vec![0]),
-            );
-            placed.push(unplaced(
-                Item {
-                    line: first.line,
-                    content,
-                },
-                0,
-            ));
+            let content = Content::Gap(Extent::Align { boundary, most: u64::MAX }, Filler::Bytes(vec![0]));
+            placed.push(unplaced(Item { line: first.line, content }, 0));
         }
         let section = placed.len();
         placed.extend(items.into_iter().map(|item| unplaced(item, section)));
@@ -111,12 +89,7 @@ impl Layout {
     }
 
     fn size(&self, items: &[Placed], index: usize) -> Encoded<u64> {
-        let Placed {
-            item,
-            section,
-            address,
-            ..
-        } = &items[index];
+        let Placed { item, section, address, .. } = &items[index];
         let size = match &item.content {
             Content::Label(_) => 0,
             Content::Code(piece) | Content::Data(piece) => piece.size().into(),
@@ -132,23 +105,15 @@ impl Layout {
                 i128::from(self.value(count, false, &mut 0)?) * each as i128
             }
             Content::Gap(Extent::Until(end), _) => {
-                let origin = if end.addresses() == 0 {
-                    items[*section].address
-                } else {
-                    0
-                };
-                i128::from(self.value(end, false, &mut 0)?) + i128::from(origin)
-                    - i128::from(*address)
+                let origin = if end.addresses() == 0 { items[*section].address } else { 0 };
+                i128::from(self.value(end, false, &mut 0)?) + i128::from(origin) - i128::from(*address)
             }
         };
         if size < 0 {
             refuse!("this would move {} bytes backwards", -size);
         }
         if size + i128::from(address - self.base) > MAX_BYTES.into() {
-            refuse!(
-                "the code and data pass the limit of {} MiB",
-                MAX_BYTES >> 20
-            );
+            refuse!("the code and data pass the limit of {} MiB", MAX_BYTES >> 20);
         }
         Ok(size as u64)
     }
@@ -172,10 +137,7 @@ impl Layout {
     }
 
     fn encode(&self, late: &Late, address: u64) -> Encoded {
-        let values = late
-            .values
-            .iter()
-            .map(|expr| self.value(expr, late.branch, &mut 0));
+        let values = late.values.iter().map(|expr| self.value(expr, late.branch, &mut 0));
         let form = &late.forms[0];
         let bytes = (form.encode)(address as i64, &values.collect::<Encoded<Vec<_>>>()?)?;
         if bytes.len() != form.size {
@@ -186,8 +148,7 @@ impl Layout {
 
     /// llvm-mc leaves a branch to a global label to the linker, in its longest form.
     fn is_for_the_linker(&self, late: &Late) -> bool {
-        late.branch
-            && matches!(late.values[..], [Expr::Symbol(target)] if self.symbols[target].global)
+        late.branch && matches!(late.values[..], [Expr::Symbol(target)] if self.symbols[target].global)
     }
 
     /// Moves each piece that does not fit on to its next form. Returns the line of one that did.
@@ -206,24 +167,10 @@ impl Layout {
     }
 
     fn write(&self, items: &[Placed]) -> Result<Assembly, AsmError> {
-        let end = items
-            .last()
-            .map_or(self.base, |last| last.address + last.size);
+        let end = items.last().map_or(self.base, |last| last.address + last.size);
         // Zeroed pages cost nothing until they are touched, so a vast `.space` is quick.
-        let mut assembly = Assembly {
-            bytes: vec![0; (end - self.base) as usize],
-            ..Assembly::default()
-        };
-        for (
-            index,
-            &Placed {
-                ref item,
-                address,
-                size,
-                ..
-            },
-        ) in items.iter().enumerate()
-        {
+        let mut assembly = Assembly { bytes: vec![0; (end - self.base) as usize], ..Assembly::default() };
+        for (index, &Placed { ref item, address, size, .. }) in items.iter().enumerate() {
             let fail = |refusal: Refusal| refusal.at(item.line);
             self.size(items, index).map_err(fail)?;
             let out = &mut assembly.bytes[(address - self.base) as usize..][..size as usize];
@@ -231,16 +178,11 @@ impl Layout {
                 Content::Label(symbol) => assembly.labels.extend(self.label(*symbol)),
                 Content::Code(piece) | Content::Data(piece) => match piece {
                     Piece::Fixed(bytes) => out.copy_from_slice(bytes),
-                    Piece::Late(late) => {
-                        out.copy_from_slice(&self.encode(late, address).map_err(fail)?)
-                    }
+                    Piece::Late(late) => out.copy_from_slice(&self.encode(late, address).map_err(fail)?),
                 },
-                Content::Gap(_, Filler::Bytes(pattern))
-                    if pattern.iter().all(|&byte| byte == 0) => {}
+                Content::Gap(_, Filler::Bytes(pattern)) if pattern.iter().all(|&byte| byte == 0) => {}
                 Content::Gap(_, Filler::Bytes(pattern)) => repeat(out, pattern),
-                Content::Gap(_, Filler::Nops { thumb, longest }) => {
-                    self.nops(out, *thumb, *longest)
-                }
+                Content::Gap(_, Filler::Nops { thumb, longest }) => self.nops(out, *thumb, *longest),
             }
             match item.content {
                 Content::Code(_) => assembly.lines.push((address, item.line)),
@@ -256,12 +198,10 @@ impl Layout {
         // `alias = label + 4` names a place too.
         for (index, symbol) in self.symbols.iter().enumerate() {
             if matches!(&symbol.meaning, Meaning::Equal(expr) if expr.addresses() == 1) {
-                let address =
-                    self.value(&Expr::Symbol(index), false, &mut 0)
-                        .map_err(|refusal| refusal.at(symbol.line))? as u64;
-                assembly
-                    .labels
-                    .extend(self.label(index).map(|label| Label { address, ..label }));
+                let address = self
+                    .value(&Expr::Symbol(index), false, &mut 0)
+                    .map_err(|refusal| refusal.at(symbol.line))? as u64;
+                assembly.labels.extend(self.label(index).map(|label| Label { address, ..label }));
             }
         }
         assembly.labels.sort_by_key(|label| label.address);

@@ -6,17 +6,14 @@ use super::reader::Reader;
 use super::source::quoted_length;
 
 /// The condition codes of ARM and ARM64, by number.
-pub(crate) const CONDITIONS: [&str; 16] = [
-    "eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt", "le", "al", "nv",
-];
+pub(crate) const CONDITIONS: [&str; 16] =
+    ["eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt", "le", "al", "nv"];
 
 pub(crate) fn condition(name: &str) -> Option<u32> {
     match name {
         "cs" => Some(2),
         "cc" => Some(3),
-        _ => (0..)
-            .zip(CONDITIONS)
-            .find_map(|(code, known)| (known == name).then_some(code)),
+        _ => (0..).zip(CONDITIONS).find_map(|(code, known)| (known == name).then_some(code)),
     }
 }
 
@@ -51,11 +48,7 @@ pub(crate) fn split(text: &str) -> Encoded<Vec<&str>> {
 
 /// The only way to write a number that Keystone always reads rightly.
 pub(crate) fn hex(value: i64) -> String {
-    format!(
-        "{}{:#x}",
-        if value < 0 { "-" } else { "" },
-        value.unsigned_abs()
-    )
+    format!("{}{:#x}", if value < 0 { "-" } else { "" }, value.unsigned_abs())
 }
 
 fn hex_float(value: f64) -> String {
@@ -63,20 +56,13 @@ fn hex_float(value: f64) -> String {
     let bits = value.abs().to_bits();
     match bits >> 52 {
         0 => format!("{sign}0x0.0p0"),
-        exponent => format!(
-            "{sign}0x1.{:013x}p{}",
-            bits << 12 >> 12,
-            exponent as i64 - 1023
-        ),
+        exponent => format!("{sign}0x1.{:013x}p{}", bits << 12 >> 12, exponent as i64 - 1023),
     }
 }
 
 /// Splits `#:lo12:label` into `lo12` and `label`.
 pub(crate) fn modifier(operand: &str) -> Option<(String, &str)> {
-    let (name, rest) = operand
-        .trim_start_matches(['#', ' '])
-        .strip_prefix(':')?
-        .split_once(':')?;
+    let (name, rest) = operand.trim_start_matches(['#', ' ']).strip_prefix(':')?.split_once(':')?;
     Some((name.to_ascii_lowercase(), rest))
 }
 
@@ -89,13 +75,8 @@ pub(crate) struct Template {
 
 impl Template {
     pub fn read(reader: &mut Reader, mnemonic: &str, operands: &[&str]) -> Encoded<Template> {
-        let mut template = Template {
-            text: format!("{mnemonic} "),
-            values: Vec::new(),
-        };
-        let floating = ["fmov", "fcm"]
-            .iter()
-            .any(|name| mnemonic.starts_with(name))
+        let mut template = Template { text: format!("{mnemonic} "), values: Vec::new() };
+        let floating = ["fmov", "fcm"].iter().any(|name| mnemonic.starts_with(name))
             || mnemonic.starts_with("vmov") && mnemonic.contains(".f");
         for (index, operand) in operands.iter().enumerate() {
             if index > 0 {
@@ -106,9 +87,7 @@ impl Template {
                     template.text += &format!("#{}", hex_float(value))
                 }
                 // Keystone crashes on a name here.
-                _ if index > 0
-                    && (mnemonic.starts_with("movw") || mnemonic.starts_with("movt")) =>
-                {
+                _ if index > 0 && (mnemonic.starts_with("movw") || mnemonic.starts_with("movt")) => {
                     template.operand(reader, &format!("#{operand}"))?;
                 }
                 _ => template.operand(reader, operand)?,
@@ -131,8 +110,7 @@ impl Template {
                 _ => reader.is_constant(word),
             };
             if is_value {
-                let (value, after) =
-                    rest.split_at(rest.find([',', ']', '}']).unwrap_or(rest.len()));
+                let (value, after) = rest.split_at(rest.find([',', ']', '}']).unwrap_or(rest.len()));
                 // A lane's index and an alignment take no `#`.
                 let bare = self.text.trim_end().ends_with(['[', ':']);
                 self.text += if bare { "%" } else { "#%" };
@@ -141,9 +119,7 @@ impl Template {
             } else if !word.is_empty() {
                 self.text += &reader.register_name(word);
                 rest = after;
-            } else if rest
-                .starts_with([' ', '\t', '[', ']', '{', '}', ',', '!', '^', '-', '+', ':'])
-            {
+            } else if rest.starts_with([' ', '\t', '[', ']', '{', '}', ',', '!', '^', '-', '+', ':']) {
                 self.text += &rest[..1];
                 rest = &rest[1..];
             } else {
@@ -180,11 +156,7 @@ impl Template {
                 }
                 let shifted = Expr::binary(">>", address, Expr::Number(shift))?;
                 let checks_overflow = name.starts_with("abs_") && !name.ends_with("_nc");
-                Expr::binary(
-                    "&",
-                    shifted,
-                    Expr::Number(if checks_overflow { -1 } else { mask }),
-                )?
+                Expr::binary("&", shifted, Expr::Number(if checks_overflow { -1 } else { mask }))?
             }
         };
         self.values.push(value);
@@ -194,29 +166,18 @@ impl Template {
     /// Encodes it now if its values are known; otherwise it takes four bytes.
     pub fn piece(self, encode: impl Fn(&str, &[i64]) -> Encoded + 'static) -> Encoded<Piece> {
         let Template { text, values } = self;
-        Ok(
-            match values
-                .iter()
-                .map(Expr::constant)
-                .collect::<Option<Vec<_>>>()
-            {
-                Some(known) => encode(&text, &known)?.into(),
-                None => Piece::late(
-                    values,
-                    vec![Form::new(4, move |_, known| encode(&text, known))],
-                ),
-            },
-        )
+        Ok(match values.iter().map(Expr::constant).collect::<Option<Vec<_>>>() {
+            Some(known) => encode(&text, &known)?.into(),
+            None => Piece::late(values, vec![Form::new(4, move |_, known| encode(&text, known))]),
+        })
     }
 }
 
 /// A template's text with its values put back.
 pub(crate) fn fill(text: &str, values: &[i64]) -> String {
     let mut values = values.iter();
-    (text
-        .split('%')
-        .map(|part| part.to_owned() + &values.next().map_or(String::new(), |&value| hex(value))))
-    .collect()
+    (text.split('%').map(|part| part.to_owned() + &values.next().map_or(String::new(), |&value| hex(value))))
+        .collect()
 }
 
 /// A template's text with its mnemonic's stem swapped for the other of `pair`, if it ends in its

@@ -16,11 +16,7 @@ pub(crate) type Encoded<T = Vec<u8>> = Result<T, Refusal>;
 
 impl Refusal {
     pub fn at(self, line: usize) -> AsmError {
-        AsmError {
-            line,
-            cause: self.cause,
-            out_of_reach: self.out_of_reach,
-        }
+        AsmError { line, cause: self.cause, out_of_reach: self.out_of_reach }
     }
 
     /// Quotes the statement, since a line may hold several, or a macro.
@@ -33,10 +29,7 @@ impl Refusal {
 
 impl<T: Into<String>> From<T> for Refusal {
     fn from(cause: T) -> Self {
-        Refusal {
-            cause: cause.into(),
-            out_of_reach: false,
-        }
+        Refusal { cause: cause.into(), out_of_reach: false }
     }
 }
 
@@ -54,10 +47,7 @@ pub(crate) fn within_reach(distance: i64, low: i64, high: i64, step: i64) -> Enc
         let cause = format!(
             "the target is out of reach: it is {distance} bytes away, and the range is {low} to {high}"
         );
-        return Err(Refusal {
-            cause,
-            out_of_reach: true,
-        });
+        return Err(Refusal { cause, out_of_reach: true });
     }
     if distance % step != 0 {
         refuse!("the target is not aligned to {step} bytes");
@@ -95,10 +85,7 @@ pub(crate) struct Form {
 
 impl Form {
     pub fn new(size: usize, encode: impl Fn(i64, &[i64]) -> Encoded + 'static) -> Form {
-        Form {
-            size,
-            encode: Box::new(encode),
-        }
+        Form { size, encode: Box::new(encode) }
     }
 }
 
@@ -118,29 +105,18 @@ pub(crate) struct Late {
 
 impl Piece {
     pub fn late(values: Vec<Expr>, forms: Vec<Form>) -> Piece {
-        Piece::Late(Late {
-            values,
-            forms,
-            branch: false,
-        })
+        Piece::Late(Late { values, forms, branch: false })
     }
 
     pub fn branch(target: Expr, forms: Vec<Form>) -> Piece {
-        Piece::Late(Late {
-            values: vec![target],
-            forms,
-            branch: true,
-        })
+        Piece::Late(Late { values: vec![target], forms, branch: true })
     }
 
     /// A data value of `size` bytes.
     pub fn integer(value: Expr, size: usize) -> Encoded<Piece> {
         Ok(match value.constant() {
             Some(known) => integer(known, size)?.into(),
-            None => Piece::late(
-                vec![value],
-                vec![Form::new(size, move |_, v| integer(v[0], size))],
-            ),
+            None => Piece::late(vec![value], vec![Form::new(size, move |_, v| integer(v[0], size))]),
         })
     }
 

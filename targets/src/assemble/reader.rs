@@ -104,10 +104,7 @@ pub(super) fn read(
         next_label_is_function: false,
         register_aliases: HashMap::new(),
         line: 1,
-        program: Program {
-            sections: Vec::new(),
-            symbols: Vec::new(),
-        },
+        program: Program { sections: Vec::new(), symbols: Vec::new() },
         section: 0,
         section_names: HashMap::new(),
         names: HashMap::new(),
@@ -119,9 +116,7 @@ pub(super) fn read(
     source::feed(text, &mut reader)?;
     for section in 0..reader.program.sections.len() {
         reader.section = section;
-        reader
-            .place_literals()
-            .map_err(|refusal| refusal.at(reader.line))?;
+        reader.place_literals().map_err(|refusal| refusal.at(reader.line))?;
     }
     for symbol in &mut reader.program.symbols {
         if symbol.used && matches!(symbol.meaning, Meaning::Undefined) {
@@ -149,8 +144,7 @@ impl Reader {
             self.equate(name, value)
         } else if let Some(register) = rest.strip_prefix(".req") {
             let register = self.register_name(register.trim());
-            self.register_aliases
-                .insert(name.to_ascii_lowercase(), register);
+            self.register_aliases.insert(name.to_ascii_lowercase(), register);
             Ok(())
         } else if name.starts_with('.') {
             directives::read(self, &name.to_ascii_lowercase(), rest)
@@ -193,23 +187,15 @@ impl Reader {
 
     pub(super) fn push(&mut self, content: Content) {
         let line = self.line;
-        self.program.sections[self.section]
-            .items
-            .push(Item { line, content });
+        self.program.sections[self.section].items.push(Item { line, content });
     }
 
     pub(super) fn enter_section(&mut self, name: &str, holds_code: bool) {
         let sections = &mut self.program.sections;
-        self.section = *self
-            .section_names
-            .entry(name.to_owned())
-            .or_insert_with(|| {
-                sections.push(Section {
-                    holds_code,
-                    ..Section::default()
-                });
-                sections.len() - 1
-            });
+        self.section = *self.section_names.entry(name.to_owned()).or_insert_with(|| {
+            sections.push(Section { holds_code, ..Section::default() });
+            sections.len() - 1
+        });
     }
 
     pub(super) fn in_code_section(&self) -> bool {
@@ -243,9 +229,7 @@ impl Reader {
     }
 
     fn meaning(&self, name: &str) -> &Meaning {
-        (self.names.get(name)).map_or(&Meaning::Undefined, |&index| {
-            &self.program.symbols[index].meaning
-        })
+        (self.names.get(name)).map_or(&Meaning::Undefined, |&index| &self.program.symbols[index].meaning)
     }
 
     pub fn defines(&self, name: &str) -> bool {
@@ -346,11 +330,9 @@ impl Reader {
     /// The address that a pc-relative operand names. A plain number counts from `bias` past `.`.
     pub fn target(&mut self, text: &str, bias: i64) -> Encoded<Expr> {
         match self.expression(text.trim_start_matches('#'))? {
-            Expr::Number(offset) => Expr::binary(
-                "+",
-                self.refer_to(".")?,
-                Expr::Number(offset.wrapping_add(bias)),
-            ),
+            Expr::Number(offset) => {
+                Expr::binary("+", self.refer_to(".")?, Expr::Number(offset.wrapping_add(bias)))
+            }
             address => Ok(address),
         }
     }
@@ -375,10 +357,7 @@ impl Reader {
         pool.sort_by_key(|&(_, symbol)| symbol);
         for ((value, size), symbol) in pool {
             self.line = self.program.symbols[symbol].line;
-            let align = Extent::Align {
-                boundary: size as u64,
-                most: u64::MAX,
-            };
+            let align = Extent::Align { boundary: size as u64, most: u64::MAX };
             self.push(Content::Gap(align, Filler::Bytes(vec![0])));
             self.place(symbol);
             self.push(Content::Data(Piece::integer(value, size)?));

@@ -23,13 +23,7 @@ struct Statement {
 /// Hands every statement of `text` to `reader`.
 pub(super) fn feed(text: &str, reader: &mut Reader) -> Result<(), AsmError> {
     let statements = statements(reader.isa, text)?;
-    Expander {
-        reader,
-        macros: HashMap::new(),
-        calls: 0,
-        expanded: 0,
-    }
-    .run(&statements, 0)
+    Expander { reader, macros: HashMap::new(), calls: 0, expanded: 0 }.run(&statements, 0)
 }
 
 /// Drops comments. A label becomes a statement of its own, which ends in its colon.
@@ -40,10 +34,7 @@ fn statements(isa: Isa, text: &str) -> Result<Vec<Statement>, AsmError> {
     for (line, mut rest) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
         let mut finish = |current: &mut String| {
             if !current.trim().is_empty() {
-                all.push(Statement {
-                    line,
-                    text: current.trim().to_owned(),
-                });
+                all.push(Statement { line, text: current.trim().to_owned() });
             }
             current.clear();
         };
@@ -54,9 +45,7 @@ fn statements(isa: Isa, text: &str) -> Result<Vec<Statement>, AsmError> {
                 };
                 (rest, open_comment) = (after, None);
             }
-            let plain = rest
-                .find(['/', '#', '@', ';', ':', '"', '\''])
-                .unwrap_or(rest.len());
+            let plain = rest.find(['/', '#', '@', ';', ':', '"', '\'']).unwrap_or(rest.len());
             current += &rest[..plain];
             rest = &rest[plain..];
             let mut length = 1;
@@ -160,19 +149,13 @@ impl Expander<'_> {
                 let body = &rest[..length];
                 rest = &rest[length + 1..];
                 self.block(statement, &name, body, depth + 1)?;
-            } else if let Some(called) = self
-                .macros
-                .get(&name)
-                .filter(|_| !statement.text.ends_with(':'))
-            {
+            } else if let Some(called) = self.macros.get(&name).filter(|_| !statement.text.ends_with(':')) {
                 let called = Rc::clone(called);
                 let bindings = self.bind(&called, operands).map_err(fail)?;
                 let body = self.substitute(&called.body, &bindings).map_err(fail)?;
                 self.run(&body, depth + 1)?;
             } else {
-                self.reader
-                    .statement(statement.line, &statement.text)
-                    .map_err(fail)?;
+                self.reader.statement(statement.line, &statement.text).map_err(fail)?;
             }
         }
         Ok(())
@@ -214,17 +197,12 @@ impl Expander<'_> {
                         (split_name(text).0.to_owned(), default.to_owned())
                     })
                     .collect();
-                let definition = Macro {
-                    parameters,
-                    body: body.to_vec(),
-                };
-                self.macros
-                    .insert(name.to_ascii_lowercase(), definition.into());
+                let definition = Macro { parameters, body: body.to_vec() };
+                self.macros.insert(name.to_ascii_lowercase(), definition.into());
             }
             ".rept" => {
                 let count = self.reader.constant(operands).map_err(fail)?;
-                let count =
-                    usize::try_from(count).map_err(|_| fail("the count is negative".into()))?;
+                let count = usize::try_from(count).map_err(|_| fail("the count is negative".into()))?;
                 if count.saturating_mul(16 * body.len()) > MAX_EXPANSION {
                     self.spend(usize::MAX, depth).map_err(fail)?;
                 }
@@ -234,9 +212,7 @@ impl Expander<'_> {
             }
             ".irp" => {
                 for value in split(list).map_err(fail)? {
-                    let body = self
-                        .substitute(body, &[(name.to_owned(), value.to_owned())])
-                        .map_err(fail)?;
+                    let body = self.substitute(body, &[(name.to_owned(), value.to_owned())]).map_err(fail)?;
                     self.run(&body, depth)?;
                 }
             }
@@ -262,18 +238,12 @@ impl Expander<'_> {
     fn bind(&mut self, called: &Macro, operands: &str) -> Encoded<Vec<(String, String)>> {
         let mut bindings = called.parameters.clone();
         let mut values = split(operands)?;
-        if values.len() == 1 && bindings.len() > 1 && !operands.contains(['[', '(', '+', '-', '*'])
-        {
+        if values.len() == 1 && bindings.len() > 1 && !operands.contains(['[', '(', '+', '-', '*']) {
             values = operands.split_whitespace().collect();
         }
         for (index, value) in values.into_iter().enumerate() {
             let by_name = value.split_once('=').and_then(|(name, value)| {
-                Some((
-                    bindings
-                        .iter()
-                        .position(|(known, _)| known == name.trim())?,
-                    value,
-                ))
+                Some((bindings.iter().position(|(known, _)| known == name.trim())?, value))
             });
             let (index, value) = by_name.unwrap_or((index, value));
             match bindings.get_mut(index) {
@@ -286,19 +256,13 @@ impl Expander<'_> {
         Ok(bindings)
     }
 
-    fn substitute(
-        &mut self,
-        body: &[Statement],
-        bindings: &[(String, String)],
-    ) -> Encoded<Vec<Statement>> {
+    fn substitute(&mut self, body: &[Statement], bindings: &[(String, String)]) -> Encoded<Vec<Statement>> {
         let mut expanded = body.to_vec();
         for statement in &mut expanded {
             let mut parts = statement.text.split('\\');
             let mut text = parts.next().unwrap_or_default().to_owned();
             for part in parts {
-                let (name, rest) = part
-                    .strip_prefix('@')
-                    .map_or(split_name(part), |rest| ("@", rest));
+                let (name, rest) = part.strip_prefix('@').map_or(split_name(part), |rest| ("@", rest));
                 match bindings.iter().find(|(known, _)| known == name) {
                     Some((_, value)) => {
                         self.spend(value.len(), 0)?;

@@ -29,10 +29,7 @@ impl Sequence {
         if emitted == self.size {
             return Ok(());
         }
-        Err(EmitError::WrongSize {
-            sequence: self.clone(),
-            emitted,
-        })
+        Err(EmitError::WrongSize { sequence: self.clone(), emitted })
     }
 
     /// The bytes of the sequence alone at `address`, with their size checked.
@@ -51,10 +48,7 @@ impl Sequence {
 
     /// One statement of `size` bytes.
     pub(crate) fn statement(size: u64, text: impl fmt::Display) -> Sequence {
-        Sequence {
-            text: format!("    {text}\n"),
-            size,
-        }
+        Sequence { text: format!("    {text}\n"), size }
     }
 
     /// Instructions of four bytes each.
@@ -127,11 +121,7 @@ pub enum EmitError {
     #[error("{isa} has no `{form}` form of pool load")]
     NoSuchForm { isa: Isa, form: PoolForm },
     #[error("the `{form}` form of pool load cannot reach slot {index} on {isa}")]
-    SlotOutOfReach {
-        isa: Isa,
-        form: PoolForm,
-        index: u32,
-    },
+    SlotOutOfReach { isa: Isa, form: PoolForm, index: u32 },
     #[error("this sequence must be {} bytes but came out as {emitted}:\n{sequence}", sequence.size)]
     WrongSize { sequence: Sequence, emitted: u64 },
     #[error(transparent)]
@@ -153,12 +143,7 @@ pub trait Emitter: Sync {
     fn form_boundaries(&self) -> &'static [u32];
 
     /// Loads a slot into `register` in the given form, changing no other register.
-    fn pool_load_in(
-        &self,
-        form: PoolForm,
-        register: Reg,
-        index: u32,
-    ) -> Result<Sequence, EmitError>;
+    fn pool_load_in(&self, form: PoolForm, register: Reg, index: u32) -> Result<Sequence, EmitError>;
 
     /// Adds 1 to element 0 of the Array in the result register. Clobbers the flags and the scratch
     /// register, and x17 on ARM64.
@@ -192,12 +177,10 @@ pub trait Emitter: Sync {
             CallKind::Ic { ic_data } | CallKind::UnoptimisedStatic { ic_data } => {
                 self.pool_load(roles.ic_data, ic_data)?
             }
-            CallKind::OptimisedIc { function, ic_data } => self
-                .pool_load(roles.function, function)?
-                .then(self.pool_load(roles.ic_data, ic_data)?),
-            CallKind::OptimisedStatic { descriptor } => {
-                self.pool_load(roles.descriptor, descriptor)?
+            CallKind::OptimisedIc { function, ic_data } => {
+                self.pool_load(roles.function, function)?.then(self.pool_load(roles.ic_data, ic_data)?)
             }
+            CallKind::OptimisedStatic { descriptor } => self.pool_load(roles.descriptor, descriptor)?,
         };
         Ok(data.then(self.call_through(target_slot)?))
     }

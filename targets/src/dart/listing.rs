@@ -24,13 +24,7 @@ struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     fn new(isa: Isa, address: u64, bytes: &'a [u8]) -> Self {
-        Sweep {
-            isa,
-            address,
-            rest: bytes,
-            targets: BTreeSet::new(),
-            resumes: None,
-        }
+        Sweep { isa, address, rest: bytes, targets: BTreeSet::new(), resumes: None }
     }
 
     fn follow(&mut self, op: Op) {
@@ -62,10 +56,9 @@ impl Iterator for Sweep<'_> {
         self.rest.get(..smallest)?;
         let room = self.resumes.map(|resumes| (resumes - address) as usize);
         let bytes = &self.rest[..room.unwrap_or(self.rest.len())];
-        let (len, op) = with_detail(isa, bytes, address, |insn, detail| {
-            (insn.len(), patterns(isa).lift(insn, detail))
-        })
-        .unwrap_or((smallest, None));
+        let (len, op) =
+            with_detail(isa, bytes, address, |insn, detail| (insn.len(), patterns(isa).lift(insn, detail)))
+                .unwrap_or((smallest, None));
         let op = op.unwrap_or(Op::Other);
         self.rest = &self.rest[len..];
         self.address += len as u64;
@@ -114,13 +107,7 @@ pub struct Listing {
 impl Listing {
     /// Decodes `bytes`, which lie at `base` and start with an instruction. ARM code is A32.
     pub fn new(isa: Isa, dialect: Dialect, base: u64, bytes: &[u8]) -> Listing {
-        Listing {
-            isa,
-            dialect,
-            base,
-            bytes: bytes.to_vec(),
-            code: Sweep::new(isa, base, bytes).collect(),
-        }
+        Listing { isa, dialect, base, bytes: bytes.to_vec(), code: Sweep::new(isa, base, bytes).collect() }
     }
 
     /// Decodes a range of memory, such as a whole function.
@@ -167,18 +154,12 @@ impl Listing {
     ) -> Result<T, Mismatch> {
         let before = &self.code[..self.code.partition_point(|placed| placed.address < end)];
         match before.last() {
-            Some(last) if last.end == end => {
-                pattern(&mut Backwards::new(self.isa, self.dialect, before))
-                    .map_err(|miss| self.explain(miss))
-            }
+            Some(last) if last.end == end => pattern(&mut Backwards::new(self.isa, self.dialect, before))
+                .map_err(|miss| self.explain(miss)),
             Some(last) if last.end > end => {
                 let expected = "the end of an instruction".to_owned();
                 let around = self.mismatch(last.address, expected);
-                Err(Mismatch {
-                    address: end,
-                    found: format!("the middle of {}", around.found),
-                    ..around
-                })
+                Err(Mismatch { address: end, found: format!("the middle of {}", around.found), ..around })
             }
             _ => Err(Mismatch {
                 address: end,
@@ -192,11 +173,7 @@ impl Listing {
         let expected = (miss.expected).replace("{}", self.isa.abi().name(miss.register));
         match miss.address {
             Some(address) => self.mismatch(address, expected),
-            None => Mismatch {
-                address: self.base,
-                expected,
-                found: "the start of the code".to_owned(),
-            },
+            None => Mismatch { address: self.base, expected, found: "the start of the code".to_owned() },
         }
     }
 

@@ -95,11 +95,7 @@ impl<'a> Backwards<'a> {
 
     /// Blames the previous instruction.
     pub fn miss(&self, expected: &'static str, register: Reg) -> Miss {
-        Miss {
-            address: self.rest.last().map(|placed| placed.address),
-            expected,
-            register,
-        }
+        Miss { address: self.rest.last().map(|placed| placed.address), expected, register }
     }
 
     /// Runs a pattern, and consumes nothing if it fails.
@@ -130,19 +126,12 @@ impl<'a> Backwards<'a> {
     }
 
     /// The load that runs from here to where `end` stands, if `offset` is a slot's.
-    pub fn loaded(
-        &self,
-        end: &Self,
-        register: Reg,
-        offset: i64,
-        form: PoolForm,
-    ) -> Matched<PoolLoad> {
+    pub fn loaded(&self, end: &Self, register: Reg, offset: i64, form: PoolForm) -> Matched<PoolLoad> {
         let index = self.pool.index(offset);
         Ok(PoolLoad {
             range: self.position..end.position,
             register,
-            index: index
-                .ok_or_else(|| end.miss("a load of a whole pool slot into {}", register))?,
+            index: index.ok_or_else(|| end.miss("a load of a whole pool slot into {}", register))?,
             second: None,
             form,
         })

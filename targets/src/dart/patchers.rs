@@ -82,16 +82,13 @@ impl Call {
     }
 
     /// Replaces both. Threads must be stopped: one between the loads would get a mixed pair.
-    pub fn set_data_and_target(
-        &self,
-        pool: Pool,
-        data: u64,
-        target: u64,
-    ) -> Result<Plan, PatchError> {
+    pub fn set_data_and_target(&self, pool: Pool, data: u64, target: u64) -> Result<Plan, PatchError> {
         let word = pool.layout.word;
-        Ok(Plan::new(Threads::Stopped)
-            .data(pool.slot(self.data_slot()?), data, word)
-            .data(pool.slot(self.target), target, word))
+        Ok(Plan::new(Threads::Stopped).data(pool.slot(self.data_slot()?), data, word).data(
+            pool.slot(self.target),
+            target,
+            word,
+        ))
     }
 
     fn data_slot(&self) -> Result<u32, Mismatch> {
@@ -105,12 +102,7 @@ impl Call {
 
 /// Swaps the entry jump in a function's patch buffer with the bytes at its patch point. A second
 /// swap restores the function. Threads must be stopped.
-pub fn swap_entry(
-    isa: Isa,
-    memory: &dyn Memory,
-    patch_point: u64,
-    buffer: u64,
-) -> Result<Plan, PatchError> {
+pub fn swap_entry(isa: Isa, memory: &dyn Memory, patch_point: u64, buffer: u64) -> Result<Plan, PatchError> {
     let jump = emitter(isa).entry_jump(0, 0);
     let size = jump.expect("slot 0 is in reach").size();
     if patch_point.abs_diff(buffer) < size {
@@ -126,9 +118,7 @@ pub fn swap_entry(
     if is_jump(patch_point, &at_entry).is_err() {
         is_jump(buffer, &in_buffer)?;
     }
-    Ok(Plan::new(Threads::Stopped)
-        .code(patch_point, in_buffer)
-        .code(buffer, at_entry))
+    Ok(Plan::new(Threads::Stopped).code(patch_point, in_buffer).code(buffer, at_entry))
 }
 
 /// Writes a call to the function's lazy-deopt jump over the code at a suspended call's return
@@ -136,11 +126,7 @@ pub fn swap_entry(
 pub fn lazy_deopt(isa: Isa, return_address: u64, jump: u64) -> Result<Plan, PatchError> {
     let call = emitter(isa).lazy_deopt_call(return_address, jump);
     if return_address.saturating_add(call.size()) > jump {
-        return Err(PatchError::NoRoom {
-            address: return_address,
-            size: call.size(),
-            obstacle: jump,
-        });
+        return Err(PatchError::NoRoom { address: return_address, size: call.size(), obstacle: jump });
     }
     let bytes = (call.assemble(isa, return_address)).map_err(|error| PatchError::OutOfReach {
         site: return_address,

@@ -42,11 +42,7 @@ pub(crate) enum Effect {
 
 impl Effect {
     pub(crate) fn add(reg: Reg, plus: i64) -> Self {
-        Effect::Set {
-            to: reg,
-            from: reg,
-            plus,
-        }
+        Effect::Set { to: reg, from: reg, plus }
     }
 }
 
@@ -62,12 +58,7 @@ impl<'a> Words<'a> {
     fn new(abi: &'static Abi, text: &'a str) -> Self {
         let words = text.split([' ', ',', '[', ']', '{', '}', '#', '!']);
         let mut words = words.filter(|word| !word.is_empty());
-        Words {
-            abi,
-            text,
-            mnemonic: words.next().unwrap_or_default(),
-            operands: words.collect(),
-        }
+        Words { abi, text, mnemonic: words.next().unwrap_or_default(), operands: words.collect() }
     }
 
     pub fn register(&self, index: usize) -> Option<Reg> {
@@ -81,11 +72,7 @@ impl<'a> Words<'a> {
             Some(digits) => u64::from_str_radix(digits, 16).ok()? as i64,
             None => magnitude.parse().ok()?,
         };
-        let value = if word.starts_with('-') {
-            value.wrapping_neg()
-        } else {
-            value
-        };
+        let value = if word.starts_with('-') { value.wrapping_neg() } else { value };
         // No frame is larger, and sums of such numbers cannot overflow.
         i32::try_from(value).ok().map(i64::from)
     }
@@ -111,8 +98,7 @@ impl<'a> Words<'a> {
             })
         });
         let writes_back = is_post_indexed || self.text.ends_with('!');
-        data.chain(writes_back.then_some(Effect::add(base, step)))
-            .collect()
+        data.chain(writes_back.then_some(Effect::add(base, step))).collect()
     }
 
     /// For any other instruction: its first operand, if that is a register, gets an unknown value.
@@ -164,12 +150,7 @@ pub fn frames(isa: Isa, code: &[u8], entry: u64) -> Vec<(Range<u64>, Frame)> {
         body: None,
         sp_varies: false,
     };
-    let at_entry = State {
-        sp: Some(sp_at_entry(abi)),
-        fp: None,
-        saved: Vec::new(),
-        conditional: 0,
-    };
+    let at_entry = State { sp: Some(sp_at_entry(abi)), fp: None, saved: Vec::new(), conditional: 0 };
     walk.explore(walk.start, at_entry);
     let has_frame_pointer = walk.visited.values().any(|(_, state)| state.fp.is_some());
     if walk.sp_varies && !has_frame_pointer {
@@ -255,8 +236,7 @@ impl Walk<'_> {
         let leaves_some = after.sp < Some(sp_at_entry(self.isa.abi()));
         let returns = instruction.flow == Flow::Return && !is_conditional;
         self.sp_varies |= after.sp.is_none() || returns && leaves_some;
-        self.literals
-            .extend(instruction.literal.filter(|_| self.isa == Isa::Arm));
+        self.literals.extend(instruction.literal.filter(|_| self.isa == Isa::Arm));
 
         let has_frame = !after.saved.is_empty() || after.sp < Some(sp_at_entry(self.isa.abi()));
         match instruction.flow {
@@ -318,8 +298,7 @@ impl Walk<'_> {
         let abi = self.isa.abi();
         let from_sp = state.sp.map(|sp| (abi.sp, -sp));
         let from_fp = state.fp.map(|fp| (self.fp, -fp));
-        let (links, saved): (Vec<_>, _) =
-            (state.saved.iter()).partition(|&&(reg, _)| Some(reg) == abi.link);
+        let (links, saved): (Vec<_>, _) = (state.saved.iter()).partition(|&&(reg, _)| Some(reg) == abi.link);
         Some(Frame {
             caller_sp: from_fp.filter(|_| prefers_fp).or(from_sp).or(from_fp)?,
             frame_pointer: from_fp,

@@ -18,12 +18,7 @@ fn frame_here(isa: Isa, lines: &str) -> String {
     let name = |reg| isa.abi().name(reg);
     let mut words = vec![format!("{}+{}", name(frame.caller_sp.0), frame.caller_sp.1)];
     words.extend(frame.return_address.map(|slot| format!("ra{slot}")));
-    words.extend(
-        frame
-            .saved
-            .iter()
-            .map(|&(reg, slot)| format!("{}{slot}", name(reg))),
-    );
+    words.extend(frame.saved.iter().map(|&(reg, slot)| format!("{}{slot}", name(reg))));
     words.join(" ")
 }
 
@@ -31,14 +26,8 @@ fn frame_here(isa: Isa, lines: &str) -> String {
 #[case::pushes("push rbx; push rax; sub rsp, 32; here: call f", "rsp+56 ra-8 rbx-16")]
 #[case::a_spill_is_no_save("push rbx; push rbx; here: call f", "rsp+24 ra-8 rbx-16")]
 #[case::saved_by_a_move("sub rsp, 24; mov [rsp+8], r12; here: call f", "rsp+32 ra-8 r12-24")]
-#[case::realigned(
-    "push rbp; mov rbp, rsp; and rsp, -64; here: call f",
-    "rbp+16 ra-8 rbp-16"
-)]
-#[case::grown_on_one_path(
-    "push rbp; mov rbp, rsp; je here; sub rsp, 16; here: call f",
-    "rbp+16 ra-8 rbp-16"
-)]
+#[case::realigned("push rbp; mov rbp, rsp; and rsp, -64; here: call f", "rbp+16 ra-8 rbp-16")]
+#[case::grown_on_one_path("push rbp; mov rbp, rsp; je here; sub rsp, 16; here: call f", "rbp+16 ra-8 rbp-16")]
 #[case::a_callee_pops("push rax; call f; push rax; here: call f; pop rax; ret", "unknown")]
 #[case::no_frame_pointer("sub rsp, rax; here: call f", "unknown")]
 #[case::after_an_epilogue("push rbx; je here; pop rbx; ret; here: call f", "rsp+16 ra-8 rbx-16")]
@@ -50,14 +39,8 @@ fn x86_64(#[case] code: &str, #[case] expected: &str) {
 
 #[rstest]
 #[case::leaf("here: ret", "sp+0")]
-#[case::pairs(
-    "stp x30, x19, [sp, #-32]!; str d8, [sp, #16]; here: bl f",
-    "sp+32 ra-32 x19-24"
-)]
-#[case::large(
-    "str x30, [sp, #-16]!; sub sp, sp, #2, lsl #12; here: bl f",
-    "sp+8208 ra-16"
-)]
+#[case::pairs("stp x30, x19, [sp, #-32]!; str d8, [sp, #16]; here: bl f", "sp+32 ra-32 x19-24")]
+#[case::large("str x30, [sp, #-16]!; sub sp, sp, #2, lsl #12; here: bl f", "sp+8208 ra-16")]
 #[case::dynamic(
     "stp x29, x30, [sp, #-16]!; mov x29, sp; sub x8, sp, x0; mov sp, x8; here: bl f",
     "x29+16 ra-8 x29-16"
@@ -68,10 +51,7 @@ fn arm64(#[case] code: &str, #[case] expected: &str) {
 }
 
 #[rstest]
-#[case::lists(
-    "push {r4, lr}; vpush {d8, d9}; sub sp, sp, #8; here: bl f",
-    "sp+32 ra-4 r4-8"
-)]
+#[case::lists("push {r4, lr}; vpush {d8, d9}; sub sp, sp, #8; here: bl f", "sp+32 ra-4 r4-8")]
 #[case::conditional_return("push {r4, lr}; popeq {r4, lr}; bxeq lr; here: bl f", "sp+8 ra-4 r4-8")]
 #[case::thumb_it_block(
     ".thumb; push {r4, lr}; sub sp, #8; itt eq; addeq sp, #8; popeq {r4, pc}; here: bl f",

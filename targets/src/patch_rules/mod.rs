@@ -128,9 +128,7 @@ pub(crate) fn aligned_store(word: u64, address: u64, left: u64) -> u64 {
 pub(crate) fn barrier(mnemonic: &str, option: &str) -> Option<Maintenance> {
     match (mnemonic, option) {
         ("dsb", "sy" | "ish" | "osh") => Some(Maintenance::Completion),
-        ("dmb" | "dsb", "sy" | "ish" | "osh" | "st" | "ishst" | "oshst") => {
-            Some(Maintenance::Barrier)
-        }
+        ("dmb" | "dsb", "sy" | "ish" | "osh" | "st" | "ishst" | "oshst") => Some(Maintenance::Barrier),
         _ => None,
     }
 }

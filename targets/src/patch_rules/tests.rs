@@ -13,11 +13,7 @@ use crate::decode;
 #[case(Isa::X86_64, 59..64, &[5])]
 #[case(Isa::X86_64, 60..65, &[4, 1])]
 #[case(Isa::X86_64, 3..13, &[8, 2])]
-fn a_write_splits_into_single_stores(
-    #[case] isa: Isa,
-    #[case] write: Range<u64>,
-    #[case] sizes: &[u64],
-) {
+fn a_write_splits_into_single_stores(#[case] isa: Isa, #[case] write: Range<u64>, #[case] sizes: &[u64]) {
     let stores = isa.patch_rules().stores(write);
     assert_eq!(stores.map(|s| s.end - s.start).collect::<Vec<_>>(), sizes);
 }

@@ -156,11 +156,8 @@ pub(crate) fn sign_extend(value: u64, bits: u32) -> i64 {
 }
 
 impl Relocation {
-    pub(crate) const MARKER: Relocation = Relocation {
-        target: Target::Nothing,
-        origin: Origin::Zero,
-        field: Field::Overwrite(0),
-    };
+    pub(crate) const MARKER: Relocation =
+        Relocation { target: Target::Nothing, origin: Origin::Zero, field: Field::Overwrite(0) };
 
     /// The relocation with this ELF type number, if it is supported.
     pub fn of(isa: Isa, number: u32) -> Option<Relocation> {

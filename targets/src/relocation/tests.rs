@@ -48,15 +48,7 @@ fn a_branch_reaches_exactly_its_range(
     #[case] mode: i64,
 ) {
     let aim = |distance: i64| reached(isa, number, old, PLACE, distance | mode);
-    for distance in [
-        -reach,
-        -reach / 2,
-        -reach / 4 - 4,
-        0,
-        reach / 4,
-        reach / 2,
-        reach - 4,
-    ] {
+    for distance in [-reach, -reach / 2, -reach / 4 - 4, 0, reach / 4, reach / 2, reach - 4] {
         assert_eq!(aim(distance), Ok(distance | mode));
     }
     assert_eq!(aim(reach), Err(Unfit::OutOfReach));
@@ -65,14 +57,8 @@ fn a_branch_reaches_exactly_its_range(
 
 #[test]
 fn calls_switch_modes_between_halfwords() {
-    assert_eq!(
-        reached(Isa::Arm, R_ARM_CALL, A32_BL, PLACE, 0x103),
-        Ok(0x103)
-    );
-    assert_eq!(
-        reached(Isa::Arm, THUMB_CALL, THUMB_BL, PLACE + 2, 0x102),
-        Ok(0x102)
-    );
+    assert_eq!(reached(Isa::Arm, R_ARM_CALL, A32_BL, PLACE, 0x103), Ok(0x103));
+    assert_eq!(reached(Isa::Arm, THUMB_CALL, THUMB_BL, PLACE + 2, 0x102), Ok(0x102));
 }
 
 #[rstest]
@@ -81,10 +67,7 @@ fn calls_switch_modes_between_halfwords() {
 #[case(R_ARM_THM_JUMP24, THUMB_B, 0)]
 #[case(R_ARM_THM_JUMP19, THUMB_BEQ, 0)]
 fn jumps_cannot_switch_modes(#[case] number: u32, #[case] old: u32, #[case] mode: i64) {
-    assert_eq!(
-        stored(Isa::Arm, number, old, PLACE, mode),
-        Err(Unfit::WrongMode)
-    );
+    assert_eq!(stored(Isa::Arm, number, old, PLACE, mode), Err(Unfit::WrongMode));
 }
 
 #[rstest]
@@ -102,39 +85,14 @@ fn arm_addends_are_in_the_place(#[case] number: u32, #[case] old: u32, #[case] a
 }
 
 #[rstest]
-#[case(
-    R_AARCH64_MOVW_UABS_G1_NC,
-    0xf2a0_0000,
-    0x1_2345_6789,
-    Ok("movk x0, #0x2345, lsl #16")
-)]
+#[case(R_AARCH64_MOVW_UABS_G1_NC, 0xf2a0_0000, 0x1_2345_6789, Ok("movk x0, #0x2345, lsl #16"))]
 #[case(R_AARCH64_MOVW_UABS_G1, 0xd2a0_0000, 1 << 32, Err(Unfit::OutOfReach))]
 #[case(R_AARCH64_MOVW_SABS_G0, 0xd280_0000, -2, Ok("mov x0, #-2"))]
-#[case(
-    R_AARCH64_LDST64_ABS_LO12_NC,
-    0xf940_0000,
-    0x1ff8,
-    Ok("ldr x0, [x0, #0xff8]")
-)]
+#[case(R_AARCH64_LDST64_ABS_LO12_NC, 0xf940_0000, 0x1ff8, Ok("ldr x0, [x0, #0xff8]"))]
 #[case(R_AARCH64_LDST64_ABS_LO12_NC, 0xf940_0000, 4, Err(Unfit::Misaligned))]
-#[case(
-    R_AARCH64_TLSLE_ADD_TPREL_HI12,
-    0x9140_0000,
-    0x12_3456,
-    Ok("add x0, x0, #0x123, lsl #12")
-)]
-#[case(
-    R_AARCH64_TLSLE_LDST32_TPREL_LO12_NC,
-    0xb940_0000,
-    0x1ffc,
-    Ok("ldr w0, [x0, #0xffc]")
-)]
-#[case(
-    R_AARCH64_TLSLE_ADD_TPREL_LO12,
-    0x9100_0000,
-    0x1000,
-    Err(Unfit::OutOfReach)
-)]
+#[case(R_AARCH64_TLSLE_ADD_TPREL_HI12, 0x9140_0000, 0x12_3456, Ok("add x0, x0, #0x123, lsl #12"))]
+#[case(R_AARCH64_TLSLE_LDST32_TPREL_LO12_NC, 0xb940_0000, 0x1ffc, Ok("ldr w0, [x0, #0xffc]"))]
+#[case(R_AARCH64_TLSLE_ADD_TPREL_LO12, 0x9100_0000, 0x1000, Err(Unfit::OutOfReach))]
 #[case(R_AARCH64_ADR_PREL_PG_HI21, 0x9000_0000, -0x3000, Ok("adrp x0, #0xfffd000"))]
 fn arm64_immediates(
     #[case] number: u32,

@@ -18,8 +18,8 @@ const DISPLACEMENT_MARKER: i64 = 0x5a6b_7c1d;
 const IMMEDIATE_MARKER: i64 = 0x1e2d_3c4b_6978_4757;
 
 const CONDITIONS: [&str; 16] = [
-    "o", "no", "b c nae", "ae nb nc", "e z", "ne nz", "be na", "a nbe", "s", "ns", "p pe", "np po",
-    "l nge", "ge nl", "le ng", "g nle",
+    "o", "no", "b c nae", "ae nb nc", "e z", "ne nz", "be na", "a nbe", "s", "ns", "p pe", "np po", "l nge",
+    "ge nl", "le ng", "g nle",
 ];
 
 const PREFIXES: &[(&str, u8)] = &[
@@ -82,12 +82,8 @@ pub(crate) fn instruction(reader: &mut Reader, mut text: &str) -> Encoded<Piece>
         }
     };
     let opcodes = branch_opcodes(&mnemonic);
-    let rest = after("short", rest)
-        .filter(|_| opcodes.is_some())
-        .unwrap_or(rest);
-    let operands = split(rest)?
-        .into_iter()
-        .map(|text| Operand::read(reader, text));
+    let rest = after("short", rest).filter(|_| opcodes.is_some()).unwrap_or(rest);
+    let operands = split(rest)?.into_iter().map(|text| Operand::read(reader, text));
     let operands = operands.collect::<Encoded<Vec<_>>>()?;
     let fixed = |bytes: &[u8]| Ok([&prefixes.bytes, bytes].concat().into());
     match (mnemonic.as_str(), &operands[..], opcodes) {
@@ -96,14 +92,7 @@ pub(crate) fn instruction(reader: &mut Reader, mut text: &str) -> Encoded<Piece>
         }
         (
             _,
-            [
-                Operand::Immediate(target)
-                | Operand::Memory(Memory {
-                    bare: true,
-                    displacement: target,
-                    ..
-                }),
-            ],
+            [Operand::Immediate(target) | Operand::Memory(Memory { bare: true, displacement: target, .. })],
             Some(opcodes),
         ) => Ok(branch(&prefixes, opcodes, target.clone())),
         ("int", [Operand::Immediate(Expr::Number(3))], _) => fixed(&[0xcc]),
@@ -112,11 +101,7 @@ pub(crate) fn instruction(reader: &mut Reader, mut text: &str) -> Encoded<Piece>
         ("xchg", [Operand::Register(a), Operand::Register(b)], _)
             if !is_accumulator(a) && !is_accumulator(b) =>
         {
-            general(
-                &prefixes,
-                "xchg",
-                &[b, a].map(|name| Operand::Register(name.clone())),
-            )
+            general(&prefixes, "xchg", &[b, a].map(|name| Operand::Register(name.clone())))
         }
         ("endbr64", [], _) => fixed(&[0xf3, 0x0f, 0x1e, 0xfa]),
         ("push", [Operand::Immediate(Expr::Number(value))], _) => {
@@ -142,10 +127,8 @@ fn branch_opcodes(mnemonic: &str) -> Option<[Vec<u8>; 2]> {
         "jecxz" => [vec![0x67, 0xe3], vec![]],
         _ => {
             let condition = mnemonic.strip_prefix('j')?;
-            let code = CONDITIONS
-                .iter()
-                .position(|names| names.split(' ').any(|name| name == condition))?
-                as u8;
+            let code =
+                CONDITIONS.iter().position(|names| names.split(' ').any(|name| name == condition))? as u8;
             [vec![0x70 + code], vec![0x0f, 0x80 + code]]
         }
     })
@@ -160,8 +143,7 @@ fn branch(prefixes: &Prefixes, [short, near]: [Vec<u8>; 2], target: Expr) -> Pie
             let head = [&prefixes.bytes[..], &opcode].concat();
             let size = head.len() + width;
             Form::new(size, move |at, to| {
-                let field =
-                    signed_field(to[0].wrapping_sub(at + size as i64), 8 * width as u32, 1)?;
+                let field = signed_field(to[0].wrapping_sub(at + size as i64), 8 * width as u32, 1)?;
                 Ok([&head, &field.to_le_bytes()[..width]].concat())
             })
         });
@@ -179,12 +161,7 @@ struct Hole {
 
 impl Hole {
     fn new(marker: i64, size: usize, value: &Expr, signed: bool) -> Hole {
-        Hole {
-            marker: marker.to_le_bytes()[..size].to_vec(),
-            value: value.clone(),
-            from_rip: false,
-            signed,
-        }
+        Hole { marker: marker.to_le_bytes()[..size].to_vec(), value: value.clone(), from_rip: false, signed }
     }
 }
 
@@ -224,11 +201,9 @@ fn general(prefixes: &Prefixes, mnemonic: &str, operands: &[Operand]) -> Encoded
             Operand::Memory(memory) => {
                 absolute = memory.registers.is_empty();
                 let displacement = match memory.displacement.constant() {
-                    Some(known) if !absolute && prefixes.displacement != Some(4) => {
-                        i32::try_from(known)
-                            .map_err(|_| "the displacement does not fit in 32 signed bits")?
-                            .into()
-                    }
+                    Some(known) if !absolute && prefixes.displacement != Some(4) => i32::try_from(known)
+                        .map_err(|_| "the displacement does not fit in 32 signed bits")?
+                        .into(),
                     known => {
                         let from_rip = known.is_none()
                             && memory.registers == ["rip"]
@@ -243,54 +218,33 @@ fn general(prefixes: &Prefixes, mnemonic: &str, operands: &[Operand]) -> Encoded
                 if displacement == 0 && prefixes.displacement == Some(1) {
                     holes.push(Hole::new(0x7b, 1, &memory.displacement, true));
                 }
-                let displacement = if displacement == 0 && prefixes.displacement == Some(1) {
-                    0x7b
-                } else {
-                    displacement
-                };
+                let displacement =
+                    if displacement == 0 && prefixes.displacement == Some(1) { 0x7b } else { displacement };
                 // Keystone would make an absolute address rip-relative; this index is taken out below.
-                let registers = if absolute {
-                    "rax*4".to_owned()
-                } else {
-                    memory.registers.join(" + ")
-                };
+                let registers = if absolute { "rax*4".to_owned() } else { memory.registers.join(" + ") };
                 let sign = if displacement < 0 { '-' } else { '+' };
                 let size = match (memory.size.as_str(), mnemonic) {
                     ("", "nop") => "dword ptr ",
                     ("", "call" | "jmp" | "push" | "pop") => "qword ptr ",
                     (size, _) => size,
                 };
-                format!(
-                    "{size}{}[{registers} {sign} {:#x}]",
-                    memory.segment,
-                    displacement.abs()
-                )
+                format!("{size}{}[{registers} {sign} {:#x}]", memory.segment, displacement.abs())
             }
         });
     }
-    let mut bytes = encode(
-        mnemonic,
-        &texts.join(", "),
-        immediate.map(|value| (value, size)),
-    )?;
+    let mut bytes = encode(mnemonic, &texts.join(", "), immediate.map(|value| (value, size)))?;
     if matches!(operands, [Operand::Register(_), Operand::Immediate(_)]) && immediate.is_none() {
         bytes = without_accumulator_form(bytes);
     }
     // Keystone drops this override; llvm-mc does so only for string instructions.
-    let on_strings = mnemonic.len() == 5
-        && ["movs", "cmps", "lods", "outs"]
-            .iter()
-            .any(|stem| mnemonic.starts_with(stem));
+    let on_strings =
+        mnemonic.len() == 5 && ["movs", "cmps", "lods", "outs"].iter().any(|stem| mnemonic.starts_with(stem));
     if texts.iter().any(|text| text.contains("ds:[")) && bytes[0] != 0x3e && !on_strings {
         bytes.insert(0, 0x3e);
     }
     // llvm-mc puts `lock` and `notrack` after the prefixes that operands bring.
     let late_prefix = matches!(prefixes.bytes[..], [0xf0 | 0x3e]);
-    let at = if late_prefix {
-        legacy_prefix_count(&bytes)
-    } else {
-        0
-    };
+    let at = if late_prefix { legacy_prefix_count(&bytes) } else { 0 };
     bytes.splice(at..at, prefixes.bytes.iter().copied());
     fill_holes(bytes, holes, absolute)
 }
@@ -310,10 +264,7 @@ fn without_accumulator_form(mut bytes: Vec<u8>) -> Vec<u8> {
 }
 
 fn legacy_prefix_count(bytes: &[u8]) -> usize {
-    bytes
-        .iter()
-        .take_while(|byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67))
-        .count()
+    bytes.iter().take_while(|byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67)).count()
 }
 
 /// Keystone ends the process on these.
@@ -384,9 +335,7 @@ fn move_absolute(operands: &[Operand], memory: &Memory) -> Encoded<Piece> {
             "only the accumulator can use a 64-bit address; for a label's address, write `offset label`"
         ),
     };
-    let form = Form::new(head.len() + 8, move |_, to| {
-        Ok([&head[..], &to[0].to_le_bytes()].concat())
-    });
+    let form = Form::new(head.len() + 8, move |_, to| Ok([&head[..], &to[0].to_le_bytes()].concat()));
     Ok(Piece::late(vec![memory.displacement.clone()], vec![form]))
 }
 
@@ -400,11 +349,7 @@ fn fill_holes(mut bytes: Vec<u8>, holes: Vec<Hole>, absolute: bool) -> Encoded<P
         let is_marker = |window: &[u8]| window == hole.marker;
         // An immediate ends the instruction, and a displacement comes before it.
         let is_immediate = hole.marker[0] == IMMEDIATE_MARKER as u8;
-        let offset = if is_immediate {
-            windows.rposition(is_marker)
-        } else {
-            windows.position(is_marker)
-        };
+        let offset = if is_immediate { windows.rposition(is_marker) } else { windows.position(is_marker) };
         let offset = offset.ok_or("this operand must be a constant that is known at this point")?;
         if absolute && !is_immediate {
             bytes[offset - 1] = 0x25;
@@ -416,11 +361,7 @@ fn fill_holes(mut bytes: Vec<u8>, holes: Vec<Hole>, absolute: bool) -> Encoded<P
         let mut bytes = bytes.clone();
         for ((hole, &offset), &value) in holes.iter().zip(&offsets).zip(values) {
             let size = hole.marker.len();
-            let value = if hole.from_rip {
-                value.wrapping_sub(at + bytes.len() as i64)
-            } else {
-                value
-            };
+            let value = if hole.from_rip { value.wrapping_sub(at + bytes.len() as i64) } else { value };
             if hole.signed {
                 signed_field(value, 8 * size as u32, 1)?;
             }

@@ -9,12 +9,7 @@ pub(crate) const ENTRY_POOL: Reg = Reg(13);
 
 pub(crate) static CONVENTIONS: Conventions = Conventions {
     isa: Isa::X86_64,
-    pool: PoolLayout {
-        register: Reg(15),
-        tag: 1,
-        first_offset: 23,
-        word: 8,
-    },
+    pool: PoolLayout { register: Reg(15), tag: 1, first_offset: 23, word: 8 },
     reserved_slots: 5,
     scratch: Reg(11),
     ic_data: Reg(3),
@@ -58,9 +53,7 @@ fn load(form: PoolForm, register: Reg, pool: Reg, index: u32) -> Result<Sequence
             Ok(spelled_out(&[rex, 0x8b, modrm], offset as i32))
         }
         (PoolForm::Disp32, 0x80..0x8000_0000) => Ok(Sequence::statement(7, text)),
-        (PoolForm::Disp8 | PoolForm::Disp32, _) => {
-            Err(EmitError::SlotOutOfReach { isa, form, index })
-        }
+        (PoolForm::Disp8 | PoolForm::Disp32, _) => Err(EmitError::SlotOutOfReach { isa, form, index }),
         _ => Err(EmitError::NoSuchForm { isa, form }),
     }
 }
@@ -85,12 +78,7 @@ impl Emitter for X86_64 {
         &[14, 30, 8190]
     }
 
-    fn pool_load_in(
-        &self,
-        form: PoolForm,
-        register: Reg,
-        index: u32,
-    ) -> Result<Sequence, EmitError> {
+    fn pool_load_in(&self, form: PoolForm, register: Reg, index: u32) -> Result<Sequence, EmitError> {
         load(form, register, CONVENTIONS.pool.register, index)
     }
 
@@ -120,9 +108,6 @@ impl Emitter for X86_64 {
     }
 
     fn lazy_deopt_call(&self, address: u64, target: u64) -> Sequence {
-        Sequence::statement(
-            5,
-            format!("call .{:+}", target.wrapping_sub(address) as i64),
-        )
+        Sequence::statement(5, format!("call .{:+}", target.wrapping_sub(address) as i64))
     }
 }

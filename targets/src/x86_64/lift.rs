@@ -45,11 +45,7 @@ fn in_sequence(insn: &Insn, detail: &InsnDetail) -> Option<Op> {
     let width = x86.operands().next()?.size;
     let field = |memory: &X86OpMem| {
         let plain = [memory.index(), memory.segment()] == [RegId::INVALID_REG; 2];
-        plain.then_some(Field {
-            base: register(memory.base())?,
-            offset: memory.disp(),
-            width,
-        })
+        plain.then_some(Field { base: register(memory.base())?, offset: memory.disp(), width })
     };
     let operands: Vec<_> = x86.operands().map(|operand| operand.op_type).collect();
     Some(match (mnemonic, operands.as_slice()) {

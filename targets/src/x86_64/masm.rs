@@ -2,9 +2,7 @@
 
 use super::registers::ABI;
 use crate::Reg;
-use crate::masm::{
-    Address, Arithmetic, Condition, Fpu, Macro, MacroAssembler, Operand, Registers, lines,
-};
+use crate::masm::{Address, Arithmetic, Condition, Fpu, Macro, MacroAssembler, Operand, Registers, lines};
 
 static REGISTERS: Registers = Registers {
     temporaries: [Reg(0), Reg(2), Reg(1)],
@@ -59,12 +57,7 @@ impl MacroAssembler for X86_64 {
             Macro::Set(to, value) => set(text, name(to), value),
             Macro::Load(to, from) => two(text, "mov", name(to), &memory("qword", from)),
             Macro::Store(from, to) => two(text, "mov", &memory("qword", to), name(from)),
-            Macro::LoadSized {
-                to,
-                from,
-                size,
-                signed,
-            } => {
+            Macro::LoadSized { to, from, size, signed } => {
                 let from = memory(["byte", "word", "dword"][size.ilog2() as usize], from);
                 match (size, signed) {
                     (4, true) => two(text, "movsxd", name(to), &from),
@@ -80,19 +73,10 @@ impl MacroAssembler for X86_64 {
                 lines!(text, "lea {to}, [{from}{amount:+}]");
             }
             Macro::Logic(logic, to, right) => {
-                two(
-                    text,
-                    ["add", "and", "or", "xor"][logic as usize],
-                    name(to),
-                    name(right),
-                );
+                two(text, ["add", "and", "or", "xor"][logic as usize], name(to), name(right));
             }
             Macro::Checked(arithmetic, to, right, overflow) => {
-                let signed = if arithmetic == Arithmetic::Multiply {
-                    "imul"
-                } else {
-                    arithmetic.stem()
-                };
+                let signed = if arithmetic == Arithmetic::Multiply { "imul" } else { arithmetic.stem() };
                 two(text, signed, name(to), name(right));
                 lines!(text, "jo {overflow}");
             }
@@ -121,14 +105,7 @@ impl MacroAssembler for X86_64 {
             Macro::Call(address) => lines!(text, "call at_{address:x}"),
             Macro::CallThrough(register) => one(text, "call", name(register)),
             Macro::EnterFrame(marker) => {
-                lines!(
-                    text,
-                    "push rbp",
-                    "mov rbp, rsp",
-                    "mov r11d, {marker:#x}",
-                    "push r11",
-                    "push r15"
-                );
+                lines!(text, "push rbp", "mov rbp, rsp", "mov r11d, {marker:#x}", "push r11", "push r15");
             }
             Macro::LeaveFrame => lines!(text, "mov r15, qword ptr [rbp-16]", "leave", "ret"),
             Macro::Return => lines!(text, "ret"),
@@ -138,19 +115,12 @@ impl MacroAssembler for X86_64 {
             Macro::LoadSingle(to, from) => two(text, "cvtss2sd", &xmm(to), &memory("dword", from)),
             Macro::WordToDouble(to, from) => two(text, "cvtsi2sd", &xmm(to), name(from)),
             Macro::Double(arithmetic, to, right) => {
-                two(
-                    text,
-                    &format!("{}sd", arithmetic.stem()),
-                    &xmm(to),
-                    &xmm(right),
-                );
+                two(text, &format!("{}sd", arithmetic.stem()), &xmm(to), &xmm(right));
             }
             // A NaN sets the zero, carry and parity flags, so only "above" is false for it unaided.
             Macro::BranchDouble(condition, left, right, to) => {
                 match condition {
-                    Condition::Less | Condition::LessOrEqual => {
-                        two(text, "ucomisd", &xmm(right), &xmm(left))
-                    }
+                    Condition::Less | Condition::LessOrEqual => two(text, "ucomisd", &xmm(right), &xmm(left)),
                     _ => two(text, "ucomisd", &xmm(left), &xmm(right)),
                 }
                 match condition {

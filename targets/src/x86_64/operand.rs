@@ -25,45 +25,29 @@ pub(super) struct Memory {
 /// The bytes in a general register.
 pub(super) fn general_size(name: &str) -> Option<usize> {
     const WORDS: [&str; 8] = ["ax", "cx", "dx", "bx", "sp", "bp", "si", "di"];
-    const BYTES: [&str; 12] = [
-        "al", "cl", "dl", "bl", "ah", "ch", "dh", "bh", "spl", "bpl", "sil", "dil",
-    ];
+    const BYTES: [&str; 12] = ["al", "cl", "dl", "bl", "ah", "ch", "dh", "bh", "spl", "bpl", "sil", "dil"];
     let extended = |suffix| {
-        let digits = name
-            .strip_prefix('r')
-            .and_then(|rest| rest.strip_suffix(suffix));
+        let digits = name.strip_prefix('r').and_then(|rest| rest.strip_suffix(suffix));
         matches!(digits.map(str::parse), Some(Ok(8..16u8)))
     };
-    let classic = |prefix| {
-        name.strip_prefix(prefix)
-            .is_some_and(|rest| WORDS.contains(&rest))
-    };
+    let classic = |prefix| name.strip_prefix(prefix).is_some_and(|rest| WORDS.contains(&rest));
     let sizes = [
         (8, classic("r") || extended("")),
         (4, classic("e") || extended("d")),
         (2, classic("") || extended("w")),
         (1, BYTES.contains(&name) || extended("b")),
     ];
-    sizes
-        .into_iter()
-        .find_map(|(size, matches)| matches.then_some(size))
+    sizes.into_iter().find_map(|(size, matches)| matches.then_some(size))
 }
 
 fn register(text: &str) -> Option<String> {
     let name = text.trim().to_ascii_lowercase();
-    let numbered = |family| {
-        name.strip_prefix(family)
-            .is_some_and(|digits| digits.parse::<u8>().is_ok_and(|n| n < 32))
-    };
+    let numbered =
+        |family| name.strip_prefix(family).is_some_and(|digits| digits.parse::<u8>().is_ok_and(|n| n < 32));
     let known = general_size(&name).is_some()
-        || [
-            "rip", "riz", "eiz", "cs", "ds", "es", "fs", "gs", "ss", "st",
-        ]
-        .contains(&name.as_str())
+        || ["rip", "riz", "eiz", "cs", "ds", "es", "fs", "gs", "ss", "st"].contains(&name.as_str())
         || matches!(name.as_bytes(), [b's', b't', b'(', b'0'..=b'7', b')'])
-        || ["xmm", "ymm", "zmm", "mm", "cr", "dr"]
-            .into_iter()
-            .any(numbered);
+        || ["xmm", "ymm", "zmm", "mm", "cr", "dr"].into_iter().any(numbered);
     // Keystone refuses the registers that APX adds, which is better than taking them for imports.
     let from_apx = matches!(name.strip_prefix('r').map(str::parse), Some(Ok(16..32u8)));
     (known || from_apx).then_some(name)
@@ -80,9 +64,7 @@ impl Operand {
         if let Some(name) = register(text) {
             return Ok(Operand::Register(name));
         }
-        if text.starts_with(['%', '$'])
-            && text[1..].starts_with(|c: char| c.is_ascii_alphanumeric())
-        {
+        if text.starts_with(['%', '$']) && text[1..].starts_with(|c: char| c.is_ascii_alphanumeric()) {
             refuse!("this looks like AT&T syntax, and only Intel syntax is read");
         }
         if let Some(value) = after("offset", text) {
@@ -94,21 +76,13 @@ impl Operand {
             Some(rest) => (format!("{} ptr ", word.to_ascii_lowercase()), rest),
             None => (String::new(), text),
         };
-        let (segment, text) = match text
-            .split_once(':')
-            .map(|(name, rest)| (register(name.trim_start_matches('[')), rest))
-        {
-            Some((Some(name), rest)) => (name + ":", rest),
-            _ => (String::new(), text),
-        };
+        let (segment, text) =
+            match text.split_once(':').map(|(name, rest)| (register(name.trim_start_matches('[')), rest)) {
+                Some((Some(name), rest)) => (name + ":", rest),
+                _ => (String::new(), text),
+            };
         let bare = size.is_empty() && segment.is_empty() && !text.contains('[');
-        let mut memory = Memory {
-            size,
-            segment,
-            registers: Vec::new(),
-            displacement: Expr::Number(0),
-            bare,
-        };
+        let mut memory = Memory { size, segment, registers: Vec::new(), displacement: Expr::Number(0), bare };
         if bare {
             memory.displacement = reader.expression(text)?;
             if memory.displacement.addresses() == 0 {
@@ -128,15 +102,11 @@ impl Memory {
         let mut displacement = String::from("0");
         for term in terms(&sum) {
             let body = term.trim_start_matches(['+', ' ', '\t']);
-            let scaled = body.split_once('*').and_then(|(a, b)| {
-                (register(a).map(|name| (name, b))).or_else(|| Some((register(b)?, a)))
-            });
+            let scaled = body
+                .split_once('*')
+                .and_then(|(a, b)| (register(a).map(|name| (name, b))).or_else(|| Some((register(b)?, a))));
             if let Some(name) = register(body) {
-                let place = self
-                    .registers
-                    .iter()
-                    .take_while(|known| !known.contains('*'))
-                    .count();
+                let place = self.registers.iter().take_while(|known| !known.contains('*')).count();
                 self.registers.insert(place, name);
             } else if let Some((name, scale)) = scaled {
                 match reader.constant(scale)? {
@@ -151,11 +121,7 @@ impl Memory {
                 displacement.extend(["+", body]);
             }
         }
-        self.displacement = Expr::binary(
-            "+",
-            self.displacement.clone(),
-            reader.expression(&displacement)?,
-        )?;
+        self.displacement = Expr::binary("+", self.displacement.clone(), reader.expression(&displacement)?)?;
         match &mut self.registers[..] {
             [] | [_] => {}
             [base, index] if base.contains('*') || base == "rip" || index.starts_with("rip") => {

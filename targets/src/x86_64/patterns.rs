@@ -38,20 +38,16 @@ impl Patterns for X86_64 {
     fn pool(&self, dialect: Dialect) -> PoolLayout {
         match dialect {
             Dialect::Dart2013 => CONVENTIONS.pool,
-            Dialect::Dart3 => PoolLayout {
-                first_offset: 15,
-                ..CONVENTIONS.pool
-            },
+            Dialect::Dart3 => PoolLayout { first_offset: 15, ..CONVENTIONS.pool },
         }
     }
 
     fn pool_load(&self, back: &mut Backwards) -> Matched<PoolLoad> {
         let end = *back;
-        let (to, offset) =
-            back.require("a 64-bit `mov` from [{} + offset]", PP, |op| match op {
-                Op::Load(to, field) if field.base == PP => Some((to, field.offset)),
-                _ => None,
-            })?;
+        let (to, offset) = back.require("a 64-bit `mov` from [{} + offset]", PP, |op| match op {
+            Op::Load(to, field) if field.base == PP => Some((to, field.offset)),
+            _ => None,
+        })?;
         let form = match end.position - back.position {
             ..7 => PoolForm::Disp8,
             _ => PoolForm::Disp32,
@@ -76,11 +72,7 @@ impl Patterns for X86_64 {
         if clamped.is_some_and(|field| field != count) {
             return Err(other_field);
         }
-        Ok(CounterTail {
-            count,
-            saturates: clamped.is_some(),
-            max_smi_index,
-        })
+        Ok(CounterTail { count, saturates: clamped.is_some(), max_smi_index })
     }
 
     fn call(&self, back: &mut Backwards) -> Matched<Call> {
@@ -98,12 +90,7 @@ impl Patterns for X86_64 {
         let target = back.slot_into(R11)?;
         // An optimised static call is only these two: its descriptor may be an immediate.
         let data = back.slot_into(RBX).ok();
-        Ok(Call {
-            range: back.position..end,
-            target,
-            data,
-            target_first: false,
-        })
+        Ok(Call { range: back.position..end, target, data, target_first: false })
     }
 
     fn entry_jump(&self, back: &mut Backwards) -> Matched<()> {

@@ -5,8 +5,8 @@ use crate::{Abi, Reg, RegSet};
 pub(crate) static ABI: Abi = Abi {
     word: 8,
     names: &[
-        "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", "r8", "r9", "r10", "r11", "r12",
-        "r13", "r14", "r15",
+        "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", "r8", "r9", "r10", "r11", "r12", "r13",
+        "r14", "r15",
     ],
     aliases: &[("fp", Reg(6)), ("sp", Reg(7))],
     sp: Reg(7),

@@ -24,9 +24,7 @@ pub(crate) fn describe(number: u32) -> Option<Relocation> {
         R_X86_64_SIZE32 => (Target::Size, Zero, UNSIGNED),
         R_X86_64_SIZE64 => (Target::Size, Zero, QUAD),
 
-        R_X86_64_GOTPCREL | R_X86_64_GOTPCRELX | R_X86_64_REX_GOTPCRELX => {
-            (ADDRESS_SLOT, Place, SIGNED)
-        }
+        R_X86_64_GOTPCREL | R_X86_64_GOTPCRELX | R_X86_64_REX_GOTPCRELX => (ADDRESS_SLOT, Place, SIGNED),
         R_X86_64_GOTPCREL64 => (ADDRESS_SLOT, Place, QUAD),
         R_X86_64_GOT32 => (ADDRESS_SLOT, Got, SIGNED),
         R_X86_64_GOT64 | R_X86_64_GOTPLT64 => (ADDRESS_SLOT, Got, QUAD),
@@ -50,11 +48,7 @@ pub(crate) fn describe(number: u32) -> Option<Relocation> {
         R_X86_64_COPY => (Target::Copy, Zero, Field::Overwrite(0)),
         _ => return None,
     };
-    Some(Relocation {
-        target,
-        origin,
-        field,
-    })
+    Some(Relocation { target, origin, field })
 }
 
 pub(crate) fn veneer(target: u64) -> Vec<u8> {

@@ -21,18 +21,11 @@ pub(super) fn link(image: &mut Image, files: &[ObjectFile], name: &str) -> Resul
         }
     }
     let earlier = image.constructors.len();
-    let options = Options {
-        wanted: &[name],
-        supplied: PATCHER_LIBRARY,
-    };
+    let options = Options { wanted: &[name], supplied: PATCHER_LIBRARY };
     objects::link_with(image, files, options)?;
     let tables = image.constructors[earlier..].iter().cloned();
     let entries = tables.flat_map(|table| table.step_by(word as usize));
-    let value = |bytes: Vec<u8>| {
-        bytes
-            .iter()
-            .rfold(0, |high, &low| high << 8 | u64::from(low))
-    };
+    let value = |bytes: Vec<u8>| bytes.iter().rfold(0, |high, &low| high << 8 | u64::from(low));
     let functions = entries.filter_map(|at| image.read(at, word)).map(value);
     Ok(functions.take_while(|&function| function != 0).collect())
 }
@@ -43,19 +36,12 @@ pub(super) fn function(image: &Image, name: &str) -> Result<u64> {
     let mut overloads = (symbols.iter())
         .filter(|symbol| matches!(symbol.kind, SymbolKind::Function { .. }))
         .filter(|symbol| source_name(&symbol.name).as_deref() == Some(name));
-    let symbol = match symbols
-        .named(name)
-        .is_none()
-        .then(|| overloads.next())
-        .flatten()
-    {
+    let symbol = match symbols.named(name).is_none().then(|| overloads.next()).flatten() {
         None => symbols.require(name)?,
         Some(first) => match overloads.find(|other| other.name != first.name) {
-            Some(other) => bail!(
-                "`{name}` is overloaded; name one symbol, such as `{}` or `{}`",
-                first.name,
-                other.name
-            ),
+            Some(other) => {
+                bail!("`{name}` is overloaded; name one symbol, such as `{}` or `{}`", first.name, other.name)
+            }
             None => first,
         },
     };
@@ -67,10 +53,7 @@ pub(super) fn function(image: &Image, name: &str) -> Result<u64> {
 
 fn source_name(symbol: &str) -> Option<String> {
     let options = DemangleOptions::new().no_params().no_return_type();
-    cpp_demangle::Symbol::new(symbol)
-        .ok()?
-        .demangle(&options)
-        .ok()
+    cpp_demangle::Symbol::new(symbol).ok()?.demangle(&options).ok()
 }
 
 #[cfg(test)]

@@ -74,16 +74,8 @@ pub(crate) struct PreparedPatch {
     pub patched: Option<String>,
 }
 
-pub(super) fn prepare(
-    case: &Case,
-    image: &mut Image,
-    from: &super::Source,
-) -> Result<Option<PreparedPatch>> {
-    let patched = case
-        .expect
-        .patched
-        .as_ref()
-        .map(|result| result.as_word(image));
+pub(super) fn prepare(case: &Case, image: &mut Image, from: &super::Source) -> Result<Option<PreparedPatch>> {
+    let patched = case.expect.patched.as_ref().map(|result| result.as_word(image));
     let patched = patched.transpose().at("expect.patched")?;
     let Some(table) = &case.patch else {
         if patched.is_some() {
@@ -93,28 +85,14 @@ pub(super) fn prepare(
     };
     let files = from.objects(&table.objects).at("patch.objects")?;
     let (patch, source) = table.resolve(image, &files).at("patch")?;
-    Ok(Some(PreparedPatch {
-        patch,
-        source,
-        patched,
-    }))
+    Ok(Some(PreparedPatch { patch, source, patched }))
 }
 
 impl PreparedPatch {
     pub fn check(&self, case: &Prepared) -> Result<Outcome> {
-        let expected = Expected {
-            before: case.expected.as_deref(),
-            after: self.patched.as_deref(),
-        };
+        let expected = Expected { before: case.expected.as_deref(), after: self.patched.as_deref() };
         let patch = (&self.patch, &self.source);
-        patch::check(
-            &case.image,
-            &|| (case.new_runtime)(),
-            patch,
-            expected,
-            case.gc,
-            case.limits,
-        )
+        patch::check(&case.image, &|| (case.new_runtime)(), patch, expected, case.gc, case.limits)
     }
 }
 
@@ -168,11 +146,7 @@ impl PatchTable {
     fn patcher(&self, image: &mut Image, files: &[ObjectFile], name: &str) -> Result<Source> {
         let line = self.line.unwrap_or(DEFAULT_LINE);
         if !line.is_power_of_two() || !LINES.contains(&line) {
-            bail!(
-                "`line` must be a power of two from {} to {}",
-                LINES.start(),
-                LINES.end()
-            );
+            bail!("`line` must be a power of two from {} to {}", LINES.start(), LINES.end());
         }
         let constructors = linking::link(image, files, name)?;
         let function = linking::function(image, name).at("function")?;
@@ -195,10 +169,7 @@ impl PatchTable {
             args,
             line,
             is_protected: self.protected,
-            has_alias: self
-                .args
-                .iter()
-                .any(|a| matches!(a, Argument::Alias { .. })),
+            has_alias: self.args.iter().any(|a| matches!(a, Argument::Alias { .. })),
         }))
     }
 }
@@ -209,10 +180,7 @@ fn extent(image: &Image, place: &str, size: Option<u64>) -> Result<Range<u64>> {
     if image.segment_at(start).is_none() {
         bail!("`{place}` is outside the image");
     }
-    let reserved = image
-        .patch_sites
-        .iter()
-        .filter(|site| site.extent.start == start);
+    let reserved = image.patch_sites.iter().filter(|site| site.extent.start == start);
     let reserved = reserved.map(|site| site.extent.end).max();
     Ok(start..size.map_or(reserved.unwrap_or(start), |size| start.saturating_add(size)))
 }

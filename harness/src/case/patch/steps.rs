@@ -40,24 +40,17 @@ enum BuiltIn {
 }
 
 /// Adds the entries' steps to `patch`, up to one that cannot be carried out.
-pub(super) fn read(
-    entries: &[StepEntry],
-    image: &mut Image,
-    patch: &mut Patch,
-) -> Result<Option<Refusal>> {
+pub(super) fn read(entries: &[StepEntry], image: &mut Image, patch: &mut Patch) -> Result<Option<Refusal>> {
     if entries.is_empty() {
         bail!("`steps` is empty");
     }
     let has_extents = patch.extents.iter().any(|extent| !extent.is_empty());
     let mut first_refusal = None;
     for (number, entry) in (1..).zip(entries) {
-        let refusal = entry
-            .add_to(patch, image, has_extents)
-            .at(format_args!("step {number}"))?;
-        first_refusal = first_refusal.or(refusal.map(|refusal| Refusal {
-            cause: format!("step {number}: {}", refusal.cause),
-            ..refusal
-        }));
+        let refusal = entry.add_to(patch, image, has_extents).at(format_args!("step {number}"))?;
+        first_refusal = first_refusal
+            .or(refusal
+                .map(|refusal| Refusal { cause: format!("step {number}: {}", refusal.cause), ..refusal }));
     }
     Ok(first_refusal)
 }
@@ -76,48 +69,20 @@ impl StepEntry {
             ("target", self.target.is_some()),
             ("veneer", self.veneer.is_some()),
         ];
-        (given
-            .into_iter()
-            .filter_map(|(key, is_given)| is_given.then_some(key)))
-        .collect()
+        (given.into_iter().filter_map(|(key, is_given)| is_given.then_some(key))).collect()
     }
 
-    fn add_to(
-        &self,
-        patch: &mut Patch,
-        image: &mut Image,
-        has_extents: bool,
-    ) -> Result<Option<Refusal>> {
-        let place = [&self.write, &self.flush, &self.at]
-            .into_iter()
-            .flatten()
-            .next();
+    fn add_to(&self, patch: &mut Patch, image: &mut Image, has_extents: bool) -> Result<Option<Refusal>> {
+        let place = [&self.write, &self.flush, &self.at].into_iter().flatten().next();
         let address = place.map_or(Ok(0), |place| image.symbols.place(place))?;
-        let refusal = |kind, cause| {
-            Ok(Some(Refusal {
-                kind,
-                address,
-                cause,
-            }))
-        };
+        let refusal = |kind, cause| Ok(Some(Refusal { kind, address, cause }));
         let steps = match (&self.keys()[..], self) {
-            (
-                ["write", "hex"],
-                StepEntry {
-                    hex: Some(text), ..
-                },
-            ) => {
+            (["write", "hex"], StepEntry { hex: Some(text), .. }) => {
                 let bytes = hex::parse(text).at("hex")?;
-                patch
-                    .note_declared_data(image, address..address.saturating_add(bytes.len() as u64));
+                patch.note_declared_data(image, address..address.saturating_add(bytes.len() as u64));
                 vec![Step::write(address, bytes)]
             }
-            (
-                ["write", "asm"],
-                StepEntry {
-                    asm: Some(text), ..
-                },
-            ) => {
+            (["write", "asm"], StepEntry { asm: Some(text), .. }) => {
                 image.check_inside(address, 1)?;
                 match assemble_at(image, text, address) {
                     Ok(assembly) => {
@@ -132,36 +97,17 @@ impl StepEntry {
                     Err(error) => return Err(error).at("asm"),
                 }
             }
-            (
-                ["flush", "size"],
-                &StepEntry {
-                    size: Some(size), ..
-                },
-            ) => {
+            (["flush", "size"], &StepEntry { size: Some(size), .. }) => {
                 vec![Step::Flush(address..address.saturating_add(size))]
             }
-            (
-                ["barrier"],
-                StepEntry {
-                    barrier: Some(true),
-                    ..
-                },
-            ) => vec![Step::Barrier],
+            (["barrier"], StepEntry { barrier: Some(true), .. }) => vec![Step::Barrier],
             (
                 ["patcher", "at", "target"],
-                &StepEntry {
-                    patcher: Some(patcher),
-                    target: Some(ref target),
-                    ..
-                },
+                &StepEntry { patcher: Some(patcher), target: Some(ref target), .. },
             )
             | (
                 ["patcher", "at", "target", "veneer"],
-                &StepEntry {
-                    patcher: Some(patcher @ BuiltIn::Retarget),
-                    target: Some(ref target),
-                    ..
-                },
+                &StepEntry { patcher: Some(patcher @ BuiltIn::Retarget), target: Some(ref target), .. },
             ) => {
                 let veneer = self.veneer.as_ref().map(|place| image.symbols.place(place));
                 let (target, veneer) = (target.value(image)?, veneer.transpose()?);
@@ -224,13 +170,10 @@ impl BuiltIn {
             BuiltIn::SwapEntry => dart::swap_entry(isa, &memory, at, target),
             BuiltIn::LazyDeopt => dart::lazy_deopt(isa, at, target),
             BuiltIn::CallTarget | BuiltIn::CallData => {
-                let (Some(pool), Some(function)) = (
-                    image.symbols.named("pool"),
-                    image.symbols.function_returning_to(at),
-                ) else {
-                    bail!(
-                        "this patcher needs a `[pool]`, and `at` must be a return address in a function"
-                    );
+                let (Some(pool), Some(function)) =
+                    (image.symbols.named("pool"), image.symbols.function_returning_to(at))
+                else {
+                    bail!("this patcher needs a `[pool]`, and `at` must be a return address in a function");
                 };
                 let pool = Pool::new(isa, Dialect::Dart2013, pool.address);
                 let code = Listing::read(isa, Dialect::Dart2013, &memory, function.address..at);

@@ -58,12 +58,7 @@ impl Guest<'_> {
         marked
     }
 
-    fn mark_with(
-        &self,
-        gc: &mut Collector,
-        runtime: &dyn Runtime,
-        healed: &[Place],
-    ) -> Result<(), Halt> {
+    fn mark_with(&self, gc: &mut Collector, runtime: &dyn Runtime, healed: &[Place]) -> Result<(), Halt> {
         let (heap, memory) = (&self.heap, self.machine.memory());
         gc.forward.clear();
         gc.forward.resize(heap.objects.len(), UNMARKED);
@@ -76,14 +71,7 @@ impl Guest<'_> {
             _ if self.plan.tolerates_bad_roots => Ok(None),
             value => {
                 let pc = self.machine.pc() & !self.image.isa.abi().mode_bit;
-                Err(self.violation(
-                    pc,
-                    Cause::BadField {
-                        holder: holder(),
-                        word,
-                        value,
-                    },
-                ))
+                Err(self.violation(pc, Cause::BadField { holder: holder(), word, value }))
             }
         };
 
@@ -104,12 +92,7 @@ impl Guest<'_> {
                 None => gc.outside.push((place, target)),
             }
         }
-        for entry in self
-            .visitor
-            .listed
-            .iter()
-            .filter(|entry| healed.binary_search(&entry.place).is_err())
-        {
+        for entry in self.visitor.listed.iter().filter(|entry| healed.binary_search(&entry.place).is_err()) {
             let base = self.read(entry.base.unwrap_or(entry.place)).unwrap_or(0);
             if let Value::Object(target) = heap.classify(memory, base) {
                 gc.reach(target);
@@ -119,12 +102,7 @@ impl Guest<'_> {
         let mut globals = Vec::new();
         runtime.global_roots(memory, &mut globals);
         for address in globals {
-            let name = || {
-                format!(
-                    "the global root {}",
-                    crate::check::show::data_place(&self.image, address)
-                )
-            };
+            let name = || format!("the global root {}", crate::check::show::data_place(&self.image, address));
             if let Some(target) = referent(memory.word(address).unwrap_or(0), &name)? {
                 gc.reach(target);
                 gc.outside.push((Place::memory(address), target));
@@ -139,9 +117,7 @@ impl Guest<'_> {
         let mut fields = Vec::new();
         while let Some(holder) = gc.pending.pop() {
             let object = &heap.objects[holder];
-            let bytes = memory
-                .bytes(object.address, object.size.into())
-                .unwrap_or_default();
+            let bytes = memory.bytes(object.address, object.size.into()).unwrap_or_default();
             runtime.fields(memory, object, &mut fields);
             for field in fields.drain(..) {
                 let (Field::Reference(offset) | Field::Ambiguous(offset)) = field;
@@ -153,15 +129,13 @@ impl Guest<'_> {
                     Field::Reference(_) => {
                         referent(word, &|| format!("byte {offset} of object {}", object.id))?
                     }
-                    Field::Ambiguous(_) => heap
-                        .tagging
-                        .address(word)
-                        .and_then(|address| heap.containing(address)),
+                    Field::Ambiguous(_) => {
+                        heap.tagging.address(word).and_then(|address| heap.containing(address))
+                    }
                 };
                 if let Some(target) = target {
                     gc.reach(target);
-                    gc.inside
-                        .push((holder as u32, offset as u32, target as u32));
+                    gc.inside.push((holder as u32, offset as u32, target as u32));
                 }
             }
         }
@@ -169,50 +143,34 @@ impl Guest<'_> {
     }
 
     /// Moves what the listed locations reach. `healed` is sorted.
-    pub(super) fn move_objects(
-        &mut self,
-        runtime: &dyn Runtime,
-        healed: &[Place],
-    ) -> Result<(), Halt> {
+    pub(super) fn move_objects(&mut self, runtime: &dyn Runtime, healed: &[Place]) -> Result<(), Halt> {
         self.mark(runtime, healed)?;
         self.visitor.moves += 1;
         let mut gc = std::mem::take(&mut self.visitor.collector);
         let (used, holes) = self.lay_out(&mut gc);
-        let (memory, objects, width) = (
-            self.machine.memory(),
-            &self.heap.objects,
-            self.image.isa.word() as usize,
-        );
+        let (memory, objects, width) =
+            (self.machine.memory(), &self.heap.objects, self.image.isa.word() as usize);
         let moved = |word: u64, object: usize| {
             word.wrapping_add(gc.forward[object].wrapping_sub(objects[object].address))
         };
         let offset_of = |object: usize| (gc.forward[object] - used.start) as usize;
-        let live = || {
-            (0..objects.len())
-                .rev()
-                .filter(|&object| gc.forward[object] != UNMARKED)
-        };
+        let live = || (0..objects.len()).rev().filter(|&object| gc.forward[object] != UNMARKED);
 
-        gc.copy
-            .resize((used.end.next_multiple_of(PAGE) - used.start) as usize, 0);
+        gc.copy.resize((used.end.next_multiple_of(PAGE) - used.start) as usize, 0);
         self.heap.fill_gaps(&mut gc.copy);
         for object in live() {
-            let bytes = memory
-                .bytes(objects[object].address, objects[object].size.into())
-                .unwrap_or_default();
+            let bytes =
+                memory.bytes(objects[object].address, objects[object].size.into()).unwrap_or_default();
             gc.copy[offset_of(object)..][..bytes.len()].copy_from_slice(bytes);
         }
         // Every new value comes from an old one, so a word that is named twice moves once.
         for &(holder, offset, target) in &gc.inside {
-            let word = memory
-                .word(objects[holder as usize].address + u64::from(offset))
-                .unwrap_or(0);
+            let word = memory.word(objects[holder as usize].address + u64::from(offset)).unwrap_or(0);
             let field = &mut gc.copy[offset_of(holder as usize) + offset as usize..][..width];
             write_word(field, moved(word, target as usize));
         }
         let update = |&(place, target): &(Place, usize)| {
-            self.read(place)
-                .map(|word| (place, word, moved(word, target)))
+            self.read(place).map(|word| (place, word, moved(word, target)))
         };
         let updates: Vec<(Place, u64, u64)> = gc.outside.iter().filter_map(update).collect();
         for handle in &mut self.handles {
@@ -220,12 +178,8 @@ impl Guest<'_> {
                 *handle = moved(*handle, target);
             }
         }
-        let survivors: Vec<Object> = live()
-            .map(|object| Object {
-                address: gc.forward[object],
-                ..objects[object]
-            })
-            .collect();
+        let survivors: Vec<Object> =
+            live().map(|object| Object { address: gc.forward[object], ..objects[object] }).collect();
 
         (gc.live_objects, gc.live_bytes) = (survivors.len() as u64, used.end - used.start);
         let memory = self.machine.memory_mut();
@@ -234,12 +188,9 @@ impl Guest<'_> {
         self.heap.replace(used, survivors.into_iter());
         for (place, old, new) in updates {
             self.write(place, new);
-            if self.machine.calls().is_some()
-                && !(self.heap.is_heap_like(old) && self.heap.is_heap_like(new))
+            if self.machine.calls().is_some() && !(self.heap.is_heap_like(old) && self.heap.is_heap_like(new))
             {
-                self.visitor
-                    .far_pointers
-                    .extend([old, self.image.isa.abi().truncate(new)]);
+                self.visitor.far_pointers.extend([old, self.image.isa.abi().truncate(new)]);
             }
         }
         self.visitor.collector = gc;
@@ -254,34 +205,20 @@ impl Guest<'_> {
     fn lay_out(&self, gc: &mut Collector) -> (Range<u64>, Vec<Range<u64>>) {
         let heap = &self.heap;
         let roomy = heap.used_bytes() < HEAP_BYTES / 2;
-        let astray = self
-            .visitor
-            .listed
-            .iter()
-            .filter(|_| roomy)
-            .filter_map(|entry| {
-                let (pointer, base) = (
-                    self.read(entry.place)?,
-                    heap.target(self.read(entry.base?)?)?,
-                );
-                let other = &heap.objects[heap.target(pointer).filter(|&inside| inside != base)?];
-                let distance =
-                    other.address.abs_diff(heap.objects[base].address) + u64::from(other.size);
-                (distance < MAX_HOLE_BYTES).then_some((
-                    base,
-                    other.address > heap.objects[base].address,
-                    distance,
-                ))
-            });
+        let astray = self.visitor.listed.iter().filter(|_| roomy).filter_map(|entry| {
+            let (pointer, base) = (self.read(entry.place)?, heap.target(self.read(entry.base?)?)?);
+            let other = &heap.objects[heap.target(pointer).filter(|&inside| inside != base)?];
+            let distance = other.address.abs_diff(heap.objects[base].address) + u64::from(other.size);
+            (distance < MAX_HOLE_BYTES).then_some((
+                base,
+                other.address > heap.objects[base].address,
+                distance,
+            ))
+        });
         let astray: Vec<(usize, bool, u64)> = astray.take(MAX_HOLES).collect();
 
         let base = |entry: &Listed| heap.target(self.read(entry.base?)?);
-        let bases = self
-            .visitor
-            .listed
-            .iter()
-            .filter(|_| roomy)
-            .filter_map(base);
+        let bases = self.visitor.listed.iter().filter(|_| roomy).filter_map(base);
         let mut bases: Vec<usize> = bases.take(MAX_MARGINS).collect();
         bases.sort_unstable();
         let margin = stride(0) * (1 + self.visitor.moves % MARGIN_WIDTHS);
@@ -299,11 +236,7 @@ impl Guest<'_> {
             if let Some(&(_, above, distance)) = astray.iter().find(|(base, ..)| *base == index) {
                 let edge = if above { next } else { address }.next_multiple_of(PAGE);
                 let hole = edge..edge + distance.next_multiple_of(PAGE);
-                (address, next) = if above {
-                    (edge - room, hole.end)
-                } else {
-                    (hole.end, hole.end + room)
-                };
+                (address, next) = if above { (edge - room, hole.end) } else { (hole.end, hole.end + room) };
                 holes.push(hole);
             }
             gc.forward[index] = address;

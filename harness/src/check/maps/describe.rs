@@ -25,10 +25,7 @@ pub(super) fn symptom(guest: &Guest, ending: &Result<String, Halt>) -> Result<Op
 
 pub(super) fn wrong_result(result: &str, expected: Option<&str>) -> Finding {
     let expected = expected.unwrap_or_default();
-    Finding::new(
-        Kind::WrongResult,
-        format!("the result is {result}, not {expected}"),
-    )
+    Finding::new(Kind::WrongResult, format!("the result is {result}, not {expected}"))
 }
 
 /// A finding at the safepoint that returns to `pc`.
@@ -55,31 +52,16 @@ impl<'a> AtSafepoint<'a> {
             return "there is no record here".into();
         };
         let record = &self.guest.image.safepoints[index];
-        let pairs = record.derived.iter().map(|pair| {
-            format!(
-                "{} (from {})",
-                self.name(pair.pointer),
-                self.name(pair.base)
-            )
-        });
-        let mut names: Vec<String> = record
-            .roots
+        let pairs = record
+            .derived
             .iter()
-            .map(|&root| self.name(root))
-            .chain(pairs)
-            .collect();
+            .map(|pair| format!("{} (from {})", self.name(pair.pointer), self.name(pair.base)));
+        let mut names: Vec<String> = record.roots.iter().map(|&root| self.name(root)).chain(pairs).collect();
         if names.len() > 8 {
             let more = names.drain(6..).count();
             names.push(format!("and {more} more"));
         }
-        format!(
-            "the map here lists {}",
-            if names.is_empty() {
-                "nothing".into()
-            } else {
-                names.join(", ")
-            }
-        )
+        format!("the map here lists {}", if names.is_empty() { "nothing".into() } else { names.join(", ") })
     }
 
     fn finding(
@@ -91,33 +73,21 @@ impl<'a> AtSafepoint<'a> {
         more: &[(u64, &str)],
     ) -> Finding {
         let listed = self.listed();
-        let call =
-            show::instruction_ending_at(self.guest, self.pc).map(|call| (call, listed.as_str()));
-        let listing = show::listing(
-            self.guest,
-            &call
-                .into_iter()
-                .chain(more.iter().copied())
-                .collect::<Vec<_>>(),
-        );
-        let finding = Finding::new(kind, message)
-            .at(show::return_place(&self.guest.image, self.pc))
-            .with_help(help);
-        Finding {
-            location,
-            listing,
-            ..finding
-        }
+        let call = show::instruction_ending_at(self.guest, self.pc).map(|call| (call, listed.as_str()));
+        let listing =
+            show::listing(self.guest, &call.into_iter().chain(more.iter().copied()).collect::<Vec<_>>());
+        let finding =
+            Finding::new(kind, message).at(show::return_place(&self.guest.image, self.pc)).with_help(help);
+        Finding { location, listing, ..finding }
     }
 }
 
 fn no_object(guest: &Guest, word: u64, value: Value) -> String {
     match value {
         _ if word == guest.machine.memory().stack_fill() => "has not been written yet".into(),
-        Value::Interior(_) => format!(
-            "holds a pointer into the middle of an object ({})",
-            show::word(guest, word)
-        ),
+        Value::Interior(_) => {
+            format!("holds a pointer into the middle of an object ({})", show::word(guest, word))
+        }
         Value::Stale => "holds an address that its object has left".into(),
         _ => format!("holds {}, which is no object", show::word(guest, word)),
     }
@@ -126,15 +96,10 @@ fn no_object(guest: &Guest, word: u64, value: Value) -> String {
 pub(super) fn violation(guest: &Guest, violation: &Violation) -> Finding {
     let at = AtSafepoint::new(guest, violation.pc);
     let place = &at.place;
-    let spot = |location: Option<Location>| {
-        location.map_or("its stated place".into(), |location| at.name(location))
-    };
+    let spot =
+        |location: Option<Location>| location.map_or("its stated place".into(), |location| at.name(location));
     let (kind, location, message, help) = match &violation.cause {
-        &Cause::BadRoot {
-            location,
-            word,
-            value,
-        } => {
+        &Cause::BadRoot { location, word, value } => {
             let name = at.name(location);
             let help = match value {
                 Value::Interior(_) => format!("list {name} as a derived pointer, with its base"),
@@ -145,28 +110,16 @@ pub(super) fn violation(guest: &Guest, violation: &Violation) -> Finding {
                     format!("take {name} out of this map, or store a reference or null in it first")
                 }
             };
-            let message = format!(
-                "the map for {place} lists {name}, which {}",
-                no_object(guest, word, value)
-            );
+            let message =
+                format!("the map for {place} lists {name}, which {}", no_object(guest, word, value));
             (Kind::BadRoot, Some(name), message, help)
         }
         &Cause::RootOutsideFrame { location } => {
             let name = at.name(location);
-            let message =
-                format!("the map for {place} lists {name}, which is not one of the frame's slots");
-            (
-                Kind::BadRoot,
-                Some(name),
-                message,
-                "check the offset, and which register it counts from".into(),
-            )
+            let message = format!("the map for {place} lists {name}, which is not one of the frame's slots");
+            (Kind::BadRoot, Some(name), message, "check the offset, and which register it counts from".into())
         }
-        Cause::BadField {
-            holder,
-            word,
-            value,
-        } => {
+        Cause::BadField { holder, word, value } => {
             let message = format!("at {place}, {holder} {}", no_object(guest, *word, *value));
             (
                 Kind::BadRoot,
@@ -185,12 +138,7 @@ pub(super) fn violation(guest: &Guest, violation: &Violation) -> Finding {
                     AtSafepoint::new(guest, first_pc).place
                 )
             };
-            (
-                Kind::DuplicateRoot,
-                Some(name),
-                message,
-                "list each word once".into(),
-            )
+            (Kind::DuplicateRoot, Some(name), message, "list each word once".into())
         }
         Cause::MissingMap => {
             let message = format!("a frame is suspended at {place}, where there is no record");
@@ -202,11 +150,9 @@ pub(super) fn violation(guest: &Guest, violation: &Violation) -> Finding {
             )
         }
         &Cause::FrameSize { stated, truth } => {
-            let truth = truth.map_or("that does not lead to its caller".into(), |truth| {
-                format!("it is {truth}")
-            });
-            let message =
-                format!("the frame at {place} is described as {stated} bytes, but {truth}");
+            let truth =
+                truth.map_or("that does not lead to its caller".into(), |truth| format!("it is {truth}"));
+            let message = format!("the frame at {place} is described as {stated} bytes, but {truth}");
             (
                 Kind::BadFrame,
                 None,
@@ -215,9 +161,8 @@ pub(super) fn violation(guest: &Guest, violation: &Violation) -> Finding {
             )
         }
         &Cause::ReturnAddress { location, word } => {
-            let holds = word.map_or("is not mapped".into(), |word| {
-                format!("holds {}", show::word(guest, word))
-            });
+            let holds =
+                word.map_or("is not mapped".into(), |word| format!("holds {}", show::word(guest, word)));
             let message = format!(
                 "the return address of the frame at {place} is not in {}, which {holds}",
                 spot(location)
@@ -232,10 +177,9 @@ pub(super) fn violation(guest: &Guest, violation: &Violation) -> Finding {
         &Cause::SavedRegister { register, location } => {
             let name = at.name(Location::Register(register));
             let message = match location {
-                Some(_) => format!(
-                    "the frame at {place} does not keep its caller's {name} in {}",
-                    spot(location)
-                ),
+                Some(_) => {
+                    format!("the frame at {place} does not keep its caller's {name} in {}", spot(location))
+                }
                 None => format!(
                     "the frame at {place} has changed {name}, which an outer frame needs, and does not say where it saved it"
                 ),
@@ -260,10 +204,7 @@ pub(super) fn cause(
     right: Option<&str>,
 ) -> Finding {
     let fault = fault_address(guest, ending);
-    let is_derived = matches!(
-        suspect.map(|suspect| &suspect.holder),
-        Some(Holder::Derived { .. })
-    );
+    let is_derived = matches!(suspect.map(|suspect| &suspect.holder), Some(Holder::Derived { .. }));
     let used = match (first_use, fault) {
         (_, Some(pc)) if is_derived => Some((pc, "it is used here, shifted by the wrong distance")),
         (Use::Stored(pc), _) => Some((pc, "the old address is stored here")),
@@ -271,40 +212,24 @@ pub(super) fn cause(
         (Use::Computed(pc), None) => Some((pc, "the old address is computed with here")),
         (Use::Unknown, None) => None,
     };
-    let at = AtSafepoint::new(
-        guest,
-        suspect.map_or(guest.visitor.experiment_pc, |suspect| suspect.pc),
-    );
+    let at = AtSafepoint::new(guest, suspect.map_or(guest.visitor.experiment_pc, |suspect| suspect.pc));
     let place = &at.place;
     let function = show::return_place(&guest.image, at.pc)
         .map_or("the code".into(), |place| format!("`{}`", place.function));
-    let omits = |what: String| {
-        format!("{function} uses a reference that the map for {place} omits: {what}")
-    };
+    let omits = |what: String| format!("{function} uses a reference that the map for {place} omits: {what}");
     let object = suspect.map_or(0, |suspect| suspect.object);
     let (mut kind, location, message, mut help) = match suspect.map(|suspect| &suspect.holder) {
         Some(&Holder::Omitted(location)) => {
             let name = at.name(location);
             let message = omits(format!(
                 "{name} points {} object {object}",
-                if suspect.is_some_and(|s| s.interior) {
-                    "into"
-                } else {
-                    "to"
-                }
+                if suspect.is_some_and(|s| s.interior) { "into" } else { "to" }
             ));
-            (
-                Kind::MissingRoot,
-                Some(name.clone()),
-                message,
-                format!("list {name} in the map for {place}"),
-            )
+            (Kind::MissingRoot, Some(name.clone()), message, format!("list {name} in the map for {place}"))
         }
         Some(&Holder::Disguised(location)) => {
             let name = at.name(location);
-            let message = omits(format!(
-                "{name} holds a value computed from an object's address"
-            ));
+            let message = omits(format!("{name} holds a value computed from an object's address"));
             (
                 Kind::MissingRoot,
                 Some(name),
@@ -323,11 +248,7 @@ pub(super) fn cause(
                 "make it a global root or a reference field".into(),
             )
         }
-        Some(&Holder::Derived {
-            pointer,
-            base,
-            base_object,
-        }) => {
+        Some(&Holder::Derived { pointer, base, base_object }) => {
             let (pointer, base) = (at.name(pointer), at.name(base));
             let holds = base_object.map_or("no object".into(), |id| format!("object {id}"));
             let message = format!(
@@ -341,8 +262,7 @@ pub(super) fn cause(
             )
         }
         None => {
-            let message =
-                format!("the run depends on an address that changes when objects move at {place}");
+            let message = format!("the run depends on an address that changes when objects move at {place}");
             (
                 Kind::MissingRoot,
                 None,
@@ -353,26 +273,18 @@ pub(super) fn cause(
     };
     let unmapped_code =
         guest.image.rules.missing_record == crate::image::MissingRecord::FaultInMappedFunctions;
-    if kind == Kind::MissingRoot
-        && location.is_some()
-        && unmapped_code
-        && guest.records.at(at.pc).is_none()
-    {
-        (kind, help) = (
-            Kind::MissingMap,
-            format!("{function} has no records at all: compile it with stack maps"),
-        );
+    if kind == Kind::MissingRoot && location.is_some() && unmapped_code && guest.records.at(at.pc).is_none() {
+        (kind, help) =
+            (Kind::MissingMap, format!("{function} has no records at all: compile it with stack maps"));
     }
     let mode_bit = guest.image.isa.abi().mode_bit;
     let effect = ending.as_ref().ok().zip(right);
-    let effect = effect
-        .map(|(result, right)| format!("the result is {result}; it is {right} if nothing moves"));
+    let effect =
+        effect.map(|(result, right)| format!("the result is {result}; it is {right} if nothing moves"));
     Finding {
         used_at: used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !mode_bit)),
         visit: Some(guest.plan.last_active_visit),
-        frame: suspect
-            .map(|suspect| suspect.picture.clone())
-            .unwrap_or_default(),
+        frame: suspect.map(|suspect| suspect.picture.clone()).unwrap_or_default(),
         story: effect.into_iter().collect(),
         ..at.finding(kind, location, message, help, used.as_slice())
     }
@@ -391,11 +303,7 @@ fn fault_address(guest: &Guest, ending: &Result<String, Halt>) -> Option<u64> {
     };
     let pc = guest.machine.pc();
     let candidates = [Some(pc), show::instruction_ending_at(guest, pc)];
-    candidates
-        .into_iter()
-        .flatten()
-        .find(in_function)
-        .filter(|_| finding.kind == Kind::Crash)
+    candidates.into_iter().flatten().find(in_function).filter(|_| finding.kind == Kind::Crash)
 }
 
 pub(super) fn left_stale_by(cause: &Finding) -> String {
@@ -412,61 +320,40 @@ pub(super) fn exemption(image: &Image, suspect: &Suspect) -> String {
     let (Holder::Omitted(location) | Holder::Disguised(location)) = suspect.holder else {
         return String::new();
     };
-    let (name, place) = (
-        show::location(image, location),
-        image.symbols.describe(suspect.pc),
-    );
+    let (name, place) = (show::location(image, location), image.symbols.describe(suspect.pc));
     format!("{name} at {place} looked like a reference, but a real move showed that it is none")
 }
 
 pub(super) fn clobber(guest: &Guest, clobber: &Clobber) -> Finding {
-    let mut finding = show::clobbered_register(
-        guest,
-        clobber.at,
-        show::register(guest.image.isa.abi(), clobber.register),
-    );
-    finding
-        .story
-        .push(match clobber.register == guest.image.convention.sp {
-            true => format!(
-                "it is {} bytes from where it was at the call",
-                clobber.after.wrapping_sub(clobber.before) as i64
-            ),
-            false => format!(
-                "it held {} and now holds {}",
-                show::word(guest, clobber.before),
-                show::word(guest, clobber.after)
-            ),
-        });
+    let mut finding =
+        show::clobbered_register(guest, clobber.at, show::register(guest.image.isa.abi(), clobber.register));
+    finding.story.push(match clobber.register == guest.image.convention.sp {
+        true => format!(
+            "it is {} bytes from where it was at the call",
+            clobber.after.wrapping_sub(clobber.before) as i64
+        ),
+        false => format!(
+            "it held {} and now holds {}",
+            show::word(guest, clobber.before),
+            show::word(guest, clobber.after)
+        ),
+    });
     finding
 }
 
-pub(super) fn import_clobber(
-    guest: &Guest,
-    register: Reg,
-    ending: &Result<String, Halt>,
-) -> Finding {
+pub(super) fn import_clobber(guest: &Guest, register: Reg, ending: &Result<String, Halt>) -> Finding {
     let (import, pc) = guest.last_clobbering_call;
     let (at, import) = (AtSafepoint::new(guest, pc), &guest.image.imports[import]);
     let name = at.name(Location::Register(register));
-    let message = format!(
-        "{name} is used after the call before {}, though `{import}` may clobber it",
-        at.place
-    );
+    let message =
+        format!("{name} is used after the call before {}, though `{import}` may clobber it", at.place);
     let help = format!(
         "keep the value in a callee-saved register; or, if `{import}` does preserve {name}, set its `clobbers` in a runtime file"
     );
     let used = fault_address(guest, ending).map(|pc| (pc, "the clobbered value is used here"));
     Finding {
-        used_at: used.and_then(|(pc, _)| {
-            show::code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit)
-        }),
-        ..at.finding(
-            Kind::ClobberedRegister,
-            Some(name),
-            message,
-            help,
-            used.as_slice(),
-        )
+        used_at: used
+            .and_then(|(pc, _)| show::code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit)),
+        ..at.finding(Kind::ClobberedRegister, Some(name), message, help, used.as_slice())
     }
 }

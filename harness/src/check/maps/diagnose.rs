@@ -75,16 +75,10 @@ enum Diagnosis {
 
 impl Subject<'_> {
     /// Runs to the end and lends the final state.
-    fn inspect<T>(
-        &self,
-        plan: &Plan,
-        look: impl FnOnce(&mut Guest, &dyn Runtime, Ending) -> T,
-    ) -> Result<T> {
+    fn inspect<T>(&self, plan: &Plan, look: impl FnOnce(&mut Guest, &dyn Runtime, Ending) -> T) -> Result<T> {
         let mut runtime = (self.new_runtime)();
         let mut guest = Guest::new(self.image, &*runtime, plan)?;
-        let ending = guest
-            .start(&mut *runtime)
-            .and_then(|()| guest.run(&mut *runtime));
+        let ending = guest.start(&mut *runtime).and_then(|()| guest.run(&mut *runtime));
         if let (Err(Halt::Error(error)), true) = (&ending, plan.limits.deadline_passed()) {
             return Err(error.clone());
         }
@@ -111,10 +105,7 @@ impl Subject<'_> {
             })?;
             match self.explain(&plan, &first, expected, symptom, &mut outcome.notes)? {
                 Ok(findings) => {
-                    return Ok(Outcome {
-                        findings,
-                        ..outcome
-                    });
+                    return Ok(Outcome { findings, ..outcome });
                 }
                 Err(integers) if plan.exempt.len() < MAX_EXEMPTIONS && !integers.is_empty() => {
                     for suspect in integers {
@@ -143,9 +134,7 @@ impl Subject<'_> {
     ) -> Result<Explanation> {
         let still = Plan::new(Gc::Off, plan.limits);
         let went_right = |first: &Ran| {
-            let strict = first
-                .noted_clobber
-                .then(|| self.clobber_by_function(&still, &|_| true));
+            let strict = first.noted_clobber.then(|| self.clobber_by_function(&still, &|_| true));
             Ok(Ok(Vec::from_iter(strict.transpose()?.flatten())))
         };
         let acted = plan.gc != Gc::Off && first.visits > 0;
@@ -153,21 +142,15 @@ impl Subject<'_> {
             return went_right(first);
         }
         let unmoved = acted.then(|| self.run(&still)).transpose()?;
-        let Some(unmoved) = unmoved
-            .as_ref()
-            .filter(|ran| ran.gives(expected) && !first.out_of_heap)
-        else {
+        let Some(unmoved) = unmoved.as_ref().filter(|ran| ran.gives(expected) && !first.out_of_heap) else {
             let unmoved = unmoved.as_ref().unwrap_or(first);
-            return self
-                .explain_unmoved(plan, first, unmoved, expected, symptom)
-                .map(Ok);
+            return self.explain_unmoved(plan, first, unmoved, expected, symptom).map(Ok);
         };
         let right = expected.or(unmoved.ending.as_deref().ok());
         if first.gives(right) {
             if right.is_none() {
                 notes.push(
-                    "the heap overflows if nothing moves, so the result was compared with nothing"
-                        .into(),
+                    "the heap overflows if nothing moves, so the result was compared with nothing".into(),
                 );
             }
             return went_right(first);
@@ -181,18 +164,14 @@ impl Subject<'_> {
 
     /// A violation as seen with every call watched, which tells a wrong frame from its effects.
     fn confirmed(&self, plan: &Plan) -> Result<Option<(Violation, Finding)>> {
-        self.inspect(
-            &Plan {
-                watched_blocks: EXPLAINING_BLOCKS,
-                ..plan.clone()
-            },
-            |guest, _, ending| match ending {
+        self.inspect(&Plan { watched_blocks: EXPLAINING_BLOCKS, ..plan.clone() }, |guest, _, ending| {
+            match ending {
                 Err(Halt::Violation(violation)) => {
                     Some((*violation.clone(), describe::violation(guest, &violation)))
                 }
                 _ => None,
-            },
-        )
+            }
+        })
     }
 
     /// The findings of a run that fails even if nothing moves.
@@ -204,7 +183,8 @@ impl Subject<'_> {
         expected: Option<&str>,
         symptom: Result<Option<Finding>>,
     ) -> Result<Vec<Finding>> {
-        let ended_in = |kind: Kind| matches!(&unmoved.ending, Err(Halt::Finding(finding)) if finding.kind == kind);
+        let ended_in =
+            |kind: Kind| matches!(&unmoved.ending, Err(Halt::Finding(finding)) if finding.kind == kind);
         let mut replay = Plan::new(Gc::Off, plan.limits);
         replay.limits.budget = match ended_in(Kind::Timeout) {
             // Watching calls is slow, and what starts an endless loop comes early.
@@ -212,52 +192,30 @@ impl Subject<'_> {
             false => unmoved.replay_budget(plan),
         };
         let mended = |ran: &Ran| ran.gives(expected);
-        let forbidden =
-            self.image.convention.binds_every_function || ended_in(Kind::ClobberedRegister);
+        let forbidden = self.image.convention.binds_every_function || ended_in(Kind::ClobberedRegister);
         let clobber = if matches!(unmoved.ending, Err(Halt::Error(_))) {
             None
         } else {
-            let watched = Plan {
-                watched_blocks: EXPLAINING_BLOCKS,
-                ..replay.clone()
-            };
+            let watched = Plan { watched_blocks: EXPLAINING_BLOCKS, ..replay.clone() };
             match self.clobber_by_function(&watched, &|ran| forbidden || mended(ran))? {
                 None => self.clobber_by_import(&replay, unmoved, &mended)?,
                 found => found,
             }
         };
-        let caught = first
-            .violation()
-            .is_some()
-            .then(|| self.confirmed(plan))
-            .transpose()?
-            .flatten();
+        let caught = first.violation().is_some().then(|| self.confirmed(plan)).transpose()?.flatten();
         let mut findings: Vec<Finding> = clobber.into_iter().collect();
         match caught {
             // A register that was never saved cannot have been described wrongly.
-            Some((
-                Violation {
-                    cause: Cause::SavedRegister { location: None, .. },
-                    ..
-                },
-                _,
-            )) if !findings.is_empty() => {}
+            Some((Violation { cause: Cause::SavedRegister { location: None, .. }, .. }, _))
+                if !findings.is_empty() => {}
             Some((_, finding)) => findings.push(finding),
             None if findings.is_empty() => {
-                let watched = Plan {
-                    watched_blocks: EXPLAINING_BLOCKS,
-                    ..replay
-                };
+                let watched = Plan { watched_blocks: EXPLAINING_BLOCKS, ..replay };
                 let unplaced = matches!(&symptom, Ok(Some(finding)) if finding.function.is_none());
-                let better = unplaced.then(|| {
-                    self.inspect(&watched, |guest, _, ending| {
-                        describe::symptom(guest, &ending)
-                    })
-                });
+                let better = unplaced
+                    .then(|| self.inspect(&watched, |guest, _, ending| describe::symptom(guest, &ending)));
                 let better = better.transpose()?.and_then(|better| better.ok().flatten());
-                let wrong = || {
-                    describe::wrong_result(first.ending.as_deref().unwrap_or_default(), expected)
-                };
+                let wrong = || describe::wrong_result(first.ending.as_deref().unwrap_or_default(), expected);
                 findings.push(better.or(symptom?).unwrap_or_else(wrong));
             }
             None => {}
@@ -267,20 +225,10 @@ impl Subject<'_> {
 
     /// A function that does not preserve a register, if the run `counts` once that is put right. A
     /// compiler's private convention between two functions breaks nothing, and so is no finding.
-    fn clobber_by_function(
-        &self,
-        plan: &Plan,
-        counts: &dyn Fn(&Ran) -> bool,
-    ) -> Result<Option<Finding>> {
-        let repairing = Plan {
-            on_clobber: OnClobber::Repair,
-            ..plan.clone()
-        };
+    fn clobber_by_function(&self, plan: &Plan, counts: &dyn Fn(&Ran) -> bool) -> Result<Option<Finding>> {
+        let repairing = Plan { on_clobber: OnClobber::Repair, ..plan.clone() };
         self.inspect(&repairing, |guest, _, ending| {
-            let finding = guest
-                .machine
-                .clobber()
-                .map(|clobber| describe::clobber(guest, clobber));
+            let finding = guest.machine.clobber().map(|clobber| describe::clobber(guest, clobber));
             finding.filter(|_| counts(&summarise(guest, ending)))
         })
     }
@@ -292,27 +240,21 @@ impl Subject<'_> {
         unmoved: &Ran,
         mended: &dyn Fn(&Ran) -> bool,
     ) -> Result<Option<Finding>> {
-        let until = |call: u64, registers: RegSet| Plan {
-            last_clobber: (call, registers),
-            ..plan.clone()
-        };
-        let breaks =
-            |call: u64, registers: RegSet| Ok(!mended(&self.run(&until(call, registers))?));
+        let until = |call: u64, registers: RegSet| Plan { last_clobber: (call, registers), ..plan.clone() };
+        let breaks = |call: u64, registers: RegSet| Ok(!mended(&self.run(&until(call, registers))?));
         let all = self.image.isa.abi().registers();
         if unmoved.import_calls == 0 || breaks(0, all)? {
             return Ok(None);
         }
         let call = first_true(1, unmoved.import_calls, |call| breaks(call, all))?;
-        let registers = fewest(&all.iter().collect::<Vec<_>>(), |some| {
-            breaks(call, some.iter().copied().collect())
-        })?;
+        let registers =
+            fewest(&all.iter().collect::<Vec<_>>(), |some| breaks(call, some.iter().copied().collect()))?;
         let Some(&register) = registers.first() else {
             return Ok(None);
         };
-        self.inspect(
-            &until(call, registers.into_iter().collect()),
-            |guest, _, ending| Some(describe::import_clobber(guest, register, &ending)),
-        )
+        self.inspect(&until(call, registers.into_iter().collect()), |guest, _, ending| {
+            Some(describe::import_clobber(guest, register, &ending))
+        })
     }
 
     /// The findings of a run that passes only if nothing moves, or the integers that broke it.
@@ -323,142 +265,72 @@ impl Subject<'_> {
         right: Option<&str>,
         symptom: Result<Option<Finding>>,
     ) -> Result<Explanation> {
-        let caught = first
-            .violation()
-            .is_some()
-            .then(|| self.confirmed(plan))
-            .transpose()?
-            .flatten();
+        let caught = first.violation().is_some().then(|| self.confirmed(plan)).transpose()?.flatten();
         let left_stale = |violation: &Violation| match violation.cause {
             Cause::BadRoot { value, .. } | Cause::BadField { value, .. } => {
                 value != Value::Garbage
-                    || !self
-                        .image
-                        .safepoints
-                        .iter()
-                        .all(|record| record.derived.is_empty())
+                    || !self.image.safepoints.iter().all(|record| record.derived.is_empty())
             }
             _ => false,
         };
-        if let Some((_, finding)) = caught
-            .as_ref()
-            .filter(|(violation, _)| !left_stale(violation))
-        {
+        if let Some((_, finding)) = caught.as_ref().filter(|(violation, _)| !left_stale(violation)) {
             return Ok(Ok(vec![finding.clone()]));
         }
-        let plan = Plan {
-            audit_visit: caught.as_ref().map(|(violation, _)| violation.visit),
-            ..plan.clone()
-        };
+        let plan =
+            Plan { audit_visit: caught.as_ref().map(|(violation, _)| violation.visit), ..plan.clone() };
         let cause = match self.search(&plan, first.visits, right)? {
             Some(Diagnosis::Integers(integers)) => return Ok(Err(integers)),
             Some(Diagnosis::Cause(cause)) => *cause,
             None => {
-                let wrong =
-                    || describe::wrong_result(first.ending.as_deref().unwrap_or_default(), right);
-                return Ok(Ok(vec![
-                    caught
-                        .map(|(_, finding)| finding)
-                        .or(symptom?)
-                        .unwrap_or_else(wrong),
-                ]));
+                let wrong = || describe::wrong_result(first.ending.as_deref().unwrap_or_default(), right);
+                return Ok(Ok(vec![caught.map(|(_, finding)| finding).or(symptom?).unwrap_or_else(wrong)]));
             }
         };
-        let Some((
-            Violation {
-                cause: Cause::BadRoot { .. },
-                ..
-            },
-            mut bad_root,
-        )) = caught
-        else {
+        let Some((Violation { cause: Cause::BadRoot { .. }, .. }, mut bad_root)) = caught else {
             return Ok(Ok(vec![cause]));
         };
         // A later map lists what an earlier one left stale. That one is at fault too if the program
         // itself goes on to use the value.
-        let program_minds = !self
-            .run(&Plan {
-                tolerates_bad_roots: true,
-                ..plan
-            })?
-            .gives(right);
+        let program_minds = !self.run(&Plan { tolerates_bad_roots: true, ..plan })?.gives(right);
         bad_root.story.push(describe::left_stale_by(&cause));
-        Ok(Ok(
-            match (program_minds, cause.location == bad_root.location) {
-                (false, _) => vec![bad_root],
-                (true, true) => vec![bad_root, cause],
-                (true, false) => vec![cause, bad_root],
-            },
-        ))
+        Ok(Ok(match (program_minds, cause.location == bad_root.location) {
+            (false, _) => vec![bad_root],
+            (true, true) => vec![bad_root, cause],
+            (true, false) => vec![cause, bad_root],
+        }))
     }
 
     /// `None` if the run fails without any poison or move.
     fn search(&self, plan: &Plan, visits: u64, right: Option<&str>) -> Result<Option<Diagnosis>> {
-        let until = |visit: u64| Plan {
-            last_active_visit: visit,
-            ..plan.clone()
-        };
-        let visit = first_true(0, visits, |visit| {
-            Ok(!self.run(&until(visit))?.gives(right))
-        })?;
+        let until = |visit: u64| Plan { last_active_visit: visit, ..plan.clone() };
+        let visit = first_true(0, visits, |visit| Ok(!self.run(&until(visit))?.gives(right)))?;
         if visit == 0 {
             return Ok(None);
         }
-        let trying = |experiment: Experiment| Plan {
-            experiment: Some(experiment),
-            ..until(visit)
-        };
+        let trying = |experiment: Experiment| Plan { experiment: Some(experiment), ..until(visit) };
         let culprits = |moves: bool, all: &Ran| -> Result<Vec<usize>> {
-            let expose = |some: &[usize]| {
-                trying(Experiment::Expose {
-                    moves,
-                    only: Some(some.to_vec()),
-                })
-            };
+            let expose = |some: &[usize]| trying(Experiment::Expose { moves, only: Some(some.to_vec()) });
             fewest(&(0..all.suspects.len()).collect::<Vec<_>>(), |some| {
                 Ok(!self.run(&expose(some))?.gives(right))
             })
         };
-        let moved = self.run(&trying(Experiment::Expose {
-            moves: true,
-            only: None,
-        }))?;
+        let moved = self.run(&trying(Experiment::Expose { moves: true, only: None }))?;
         if moved.gives(right) {
-            let poisoned = self.run(&trying(Experiment::Expose {
-                moves: false,
-                only: None,
-            }))?;
-            let integers = if poisoned.gives(right) {
-                Vec::new()
-            } else {
-                culprits(false, &poisoned)?
-            };
+            let poisoned = self.run(&trying(Experiment::Expose { moves: false, only: None }))?;
+            let integers = if poisoned.gives(right) { Vec::new() } else { culprits(false, &poisoned)? };
             return Ok(Some(Diagnosis::Integers(
-                integers
-                    .into_iter()
-                    .map(|index| poisoned.suspects[index].clone())
-                    .collect(),
+                integers.into_iter().map(|index| poisoned.suspects[index].clone()).collect(),
             )));
         }
 
         let culprits = culprits(true, &moved)?;
-        let healed = trying(Experiment::Expose {
-            moves: true,
-            only: Some(Vec::new()),
-        });
-        let failing = trying(Experiment::Expose {
-            moves: true,
-            only: Some(culprits.clone()),
-        });
+        let healed = trying(Experiment::Expose { moves: true, only: Some(Vec::new()) });
+        let failing = trying(Experiment::Expose { moves: true, only: Some(culprits.clone()) });
         let (suspect, used_at) = match culprits.first() {
-            Some(&index) => (
-                self.run(&failing)?.suspects.get(index).cloned(),
-                self.first_use(&failing, Some(&healed))?,
-            ),
-            None => (
-                self.hidden_cause(&trying, right)?,
-                self.first_use(&failing, None)?,
-            ),
+            Some(&index) => {
+                (self.run(&failing)?.suspects.get(index).cloned(), self.first_use(&failing, Some(&healed))?)
+            }
+            None => (self.hidden_cause(&trying, right)?, self.first_use(&failing, None)?),
         };
         let finding = self.inspect(&failing, |guest, _, ending| {
             describe::cause(guest, suspect.as_ref(), used_at, &ending, right)
@@ -484,12 +356,7 @@ impl Subject<'_> {
         // Whatever the disguise, a word that holds an address differs when the heap starts elsewhere.
         let survey = trying(Experiment::Spoil(None));
         let here = self.run(&survey)?.suspects;
-        let there = self
-            .run(&Plan {
-                shifts_heap: true,
-                ..survey
-            })?
-            .suspects;
+        let there = self.run(&Plan { shifts_heap: true, ..survey })?.suspects;
         let differing =
             (0..here.len().min(there.len())).filter(|&index| here[index].word != there[index].word);
         for index in differing.take(MAX_TRIALS) {
@@ -516,11 +383,7 @@ fn summarise(guest: &mut Guest, ending: Ending) -> Ran {
 
 /// The least number from `low` to `high` that passes `test`, given that `high` does. A cause is
 /// usually just before its effect, so the search starts from the top in growing strides.
-fn first_true(
-    mut low: u64,
-    mut high: u64,
-    mut test: impl FnMut(u64) -> Result<bool>,
-) -> Result<u64> {
+fn first_true(mut low: u64, mut high: u64, mut test: impl FnMut(u64) -> Result<bool>) -> Result<u64> {
     let mut stride = 1;
     while low < high {
         let probe = high.saturating_sub(stride).max(low + (high - low) / 2);

@@ -28,14 +28,7 @@ pub(super) struct CheckedFrame {
 impl CheckedFrame {
     pub fn new(pc: u64, sp: u64) -> Self {
         let none = RegSet::EMPTY;
-        CheckedFrame {
-            pc,
-            sp,
-            roots: none,
-            derived: none,
-            saves: none,
-            copies_registers: false,
-        }
+        CheckedFrame { pc, sp, roots: none, derived: none, saves: none, copies_registers: false }
     }
 }
 
@@ -65,10 +58,7 @@ impl FrameCache {
         };
         let start = sp.max(innermost.sp);
         let end = memory.stack_written_below().min(self.base).max(start);
-        let Some(now) = memory
-            .bytes(start, end - start)
-            .filter(|_| start <= self.base)
-        else {
+        let Some(now) = memory.bytes(start, end - start).filter(|_| start <= self.base) else {
             return u64::MAX;
         };
         let then = &self.copy[self.offset(start)..self.offset(end)];
@@ -98,19 +88,11 @@ impl FrameCache {
     /// Adds the frames that a visit walked, innermost first, which end at `end`.
     #[inline]
     pub fn remember(&mut self, memory: &mut Memory, walked: &[CheckedFrame], end: u64, base: u64) {
-        let Some(sp) = walked
-            .first()
-            .map(|frame| frame.sp)
-            .filter(|&sp| base - sp > SHALLOW_BYTES)
-        else {
+        let Some(sp) = walked.first().map(|frame| frame.sp).filter(|&sp| base - sp > SHALLOW_BYTES) else {
             return self.clear();
         };
         for frame in walked.iter().rev() {
-            let outer = self
-                .frames
-                .last()
-                .copied()
-                .unwrap_or(CheckedFrame::new(0, 0));
+            let outer = self.frames.last().copied().unwrap_or(CheckedFrame::new(0, 0));
             self.frames.push(CheckedFrame {
                 roots: outer.roots.minus(frame.saves).union(frame.roots),
                 derived: outer.derived.minus(frame.saves).union(frame.derived),

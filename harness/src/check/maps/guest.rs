@@ -78,8 +78,7 @@ impl<'a> Guest<'a> {
         let tagging = runtime.tagging();
         let fill = tagging.tagged(machine.memory().stack_fill());
         machine.memory_mut().set_stack_fill(fill);
-        let filler: Registers =
-            std::array::from_fn(|n| abi.truncate(tagging.tagged(FILLER + 8 * n as u64)));
+        let filler: Registers = std::array::from_fn(|n| abi.truncate(tagging.tagged(FILLER + 8 * n as u64)));
         for reg in abi.registers().without(abi.sp).iter() {
             machine.set_reg(reg, filler[reg.index()]);
         }
@@ -123,8 +122,7 @@ impl<'a> Guest<'a> {
             OnClobber::Ignore if convention.binds_every_function => OnClobber::Note,
             asked => asked,
         };
-        self.machine
-            .watch_calls(convention, self.plan.watched_blocks, on_clobber);
+        self.machine.watch_calls(convention, self.plan.watched_blocks, on_clobber);
     }
 
     /// Runs to the end and gives the result.
@@ -138,11 +136,7 @@ impl<'a> Guest<'a> {
     }
 
     /// Deals with what the machine stopped for. Gives the result if the run is over.
-    pub fn serve(
-        &mut self,
-        runtime: &mut dyn Runtime,
-        event: Event,
-    ) -> Result<Option<String>, Halt> {
+    pub fn serve(&mut self, runtime: &mut dyn Runtime, event: Event) -> Result<Option<String>, Halt> {
         match event {
             Event::Paused => Ok(None),
             Event::Import(import) if import < self.image.imports.len() => {
@@ -171,18 +165,16 @@ impl<'a> Guest<'a> {
             self.last_clobbering_call = self.last_import;
         }
         let sp = self.machine.reg(abi.sp);
-        if left.is_none() || abi.enforces_stack_alignment && !sp.is_multiple_of(abi.stack_alignment)
-        {
+        if left.is_none() || abi.enforces_stack_alignment && !sp.is_multiple_of(abi.stack_alignment) {
             let name = &self.image.imports[import];
             let cause = if left.is_none() {
                 "outside the stack"
             } else {
                 "misaligned, which faults on real hardware"
             };
-            return Err(self.fault_in_import(
-                Kind::Crash,
-                format!("`{name}` is called with sp {cause} ({sp:#x})"),
-            ));
+            return Err(
+                self.fault_in_import(Kind::Crash, format!("`{name}` is called with sp {cause} ({sp:#x})"))
+            );
         }
         Ok(())
     }
@@ -195,18 +187,11 @@ impl<'a> Guest<'a> {
         };
         let follows_c = convention.callee_saved == abi.callee_saved;
         let double = |n: &u8| follows_c && self.machine.double(*n) != FILLER + u64::from(*n);
-        let register = convention
-            .callee_saved
-            .with(abi.sp)
-            .iter()
-            .find(changed)
-            .map(|reg| show::register(abi, reg));
-        let Some(name) = register.or_else(|| {
-            abi.callee_saved_doubles
-                .clone()
-                .find(double)
-                .map(|n| format!("d{n}"))
-        }) else {
+        let register =
+            convention.callee_saved.with(abi.sp).iter().find(changed).map(|reg| show::register(abi, reg));
+        let Some(name) =
+            register.or_else(|| abi.callee_saved_doubles.clone().find(double).map(|n| format!("d{n}")))
+        else {
             return Ok(());
         };
         Err(show::clobbered_register(self, self.entry_pc, name).into())
@@ -215,29 +200,13 @@ impl<'a> Guest<'a> {
     /// What an event means that no runtime can serve.
     pub fn halt_for(&self, event: Event) -> Halt {
         let pc = self.machine.pc();
-        let here = self
-            .image
-            .symbols
-            .describe(pc & !self.image.isa.abi().mode_bit);
-        let crash = |what: String| {
-            Halt::from(show::finding_at(
-                self,
-                Kind::Crash,
-                pc,
-                format!("{here} {what}"),
-            ))
-        };
+        let here = self.image.symbols.describe(pc & !self.image.isa.abi().mode_bit);
+        let crash =
+            |what: String| Halt::from(show::finding_at(self, Kind::Crash, pc, format!("{here} {what}")));
         match event {
-            Event::Fault(Fault::Access {
-                kind: AccessKind::Fetch,
-                ..
-            })
-            | Event::Import(_) => {
+            Event::Fault(Fault::Access { kind: AccessKind::Fetch, .. }) | Event::Import(_) => {
                 let message = format!("the code jumps to {pc:#x}, where there is no code");
-                match self
-                    .machine
-                    .last_block_watched()
-                    .and_then(|end| show::instruction_ending_at(self, end))
+                match self.machine.last_block_watched().and_then(|end| show::instruction_ending_at(self, end))
                 {
                     Some(jump) => show::finding_at(self, Kind::Crash, jump, message).into(),
                     None => Finding::new(Kind::Crash, message).into(),
@@ -248,11 +217,7 @@ impl<'a> Guest<'a> {
                     return error.into();
                 }
                 let stack = self.machine.memory().stack();
-                let verb = if kind == AccessKind::Read {
-                    "reads"
-                } else {
-                    "writes"
-                };
+                let verb = if kind == AccessKind::Read { "reads" } else { "writes" };
                 crash(if (stack.start - (1 << 20)..stack.start).contains(&page) {
                     format!("overflows the stack of {} MiB", STACK_BYTES >> 20)
                 } else {
@@ -260,9 +225,7 @@ impl<'a> Guest<'a> {
                     format!("{verb} {state} memory, in the page at {page:#x}")
                 })
             }
-            Event::Fault(Fault::UndefinedInstruction) => {
-                crash("is an undefined instruction".into())
-            }
+            Event::Fault(Fault::UndefinedInstruction) => crash("is an undefined instruction".into()),
             Event::Breakpoint => crash("is a breakpoint".into()),
             Event::BudgetSpent => {
                 let message = format!(
@@ -270,20 +233,14 @@ impl<'a> Guest<'a> {
                     self.plan.limits.budget
                 );
                 let help = "if the run is only long, raise the budget with `--budget` or the case's `budget`";
-                show::finding_at(self, Kind::Timeout, pc, message)
-                    .with_help(help)
-                    .into()
+                show::finding_at(self, Kind::Timeout, pc, message).with_help(help).into()
             }
-            Event::SystemCall => Error::new(format_args!(
-                "not checkable: there is a system call before {here}"
-            ))
-            .into(),
+            Event::SystemCall => {
+                Error::new(format_args!("not checkable: there is a system call before {here}")).into()
+            }
             Event::Unreliable => {
-                let text = self
-                    .machine
-                    .instruction_at(pc)
-                    .map(|instruction| instruction.text)
-                    .unwrap_or_default();
+                let text =
+                    self.machine.instruction_at(pc).map(|instruction| instruction.text).unwrap_or_default();
                 Error::new(format_args!(
                     "not checkable: {here} executes `{text}`, which Unicorn lacks or gets wrong; compile without that extension"
                 ))
@@ -349,8 +306,7 @@ impl<'a> Guest<'a> {
     pub fn allocate_adjacent(&mut self, objects: &[(u64, u64)]) -> Result<u64, Halt> {
         let before = self.heap.allocated_bytes;
         let address = self.heap.allocate(self.machine.memory_mut(), objects)?;
-        self.machine
-            .charge((self.heap.allocated_bytes - before) / 8);
+        self.machine.charge((self.heap.allocated_bytes - before) / 8);
         Ok(address)
     }
 
@@ -358,14 +314,8 @@ impl<'a> Guest<'a> {
     pub fn clobber(&mut self, registers: RegSet) {
         // A reference that the map omitted is left as the visit left it, and so is named if used.
         let omitted = std::mem::take(&mut self.visitor.omitted_registers);
-        let clobbered = self
-            .plan
-            .clobbered(self.import_calls, registers)
-            .minus(omitted);
-        for reg in clobbered
-            .and(self.machine.registers_unlike(&self.filler))
-            .iter()
-        {
+        let clobbered = self.plan.clobbered(self.import_calls, registers).minus(omitted);
+        for reg in clobbered.and(self.machine.registers_unlike(&self.filler)).iter() {
             self.machine.set_reg(reg, self.filler[reg.index()]);
         }
         let sp = self.machine.reg(self.image.convention.sp);
@@ -392,9 +342,7 @@ impl<'a> Guest<'a> {
         self.machine.load(&segment)?;
         let image = self.image.to_mut();
         image.segments.push(segment);
-        symbols
-            .into_iter()
-            .for_each(|symbol| image.symbols.add(symbol));
+        symbols.into_iter().for_each(|symbol| image.symbols.add(symbol));
         self.add_safepoints(safepoints);
         Ok(())
     }
@@ -406,8 +354,7 @@ impl<'a> Guest<'a> {
                 Some((address, substitute)) if *address == safepoint.address => substitute.clone(),
                 _ => safepoint,
             };
-            self.records
-                .add(&mut self.image.to_mut().safepoints, safepoint);
+            self.records.add(&mut self.image.to_mut().safepoints, safepoint);
         }
     }
 
@@ -445,13 +392,10 @@ impl<'a> Guest<'a> {
     pub fn coverage(&self) -> Coverage {
         let records = self.image.safepoints.iter().zip(&self.records.visits);
         // Records among the imports are for the runtime's own frames.
-        let records =
-            records.filter(|(record, _)| !(IMPORT_START..IMAGE_START).contains(&record.address));
+        let records = records.filter(|(record, _)| !(IMPORT_START..IMAGE_START).contains(&record.address));
         let total = records.clone().count() as u64;
-        let mut missed: Vec<u64> = records
-            .filter(|(_, visits)| **visits == 0)
-            .map(|(record, _)| record.address)
-            .collect();
+        let mut missed: Vec<u64> =
+            records.filter(|(_, visits)| **visits == 0).map(|(record, _)| record.address).collect();
         missed.sort_unstable();
         Coverage {
             total,

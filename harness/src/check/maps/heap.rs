@@ -98,11 +98,8 @@ impl Heap {
 
     /// Zeroed objects that touch each other, each a size and a layout. Gives the first one's address.
     pub(super) fn allocate(&mut self, memory: &mut Memory, objects: &[(u64, u64)]) -> Result<u64> {
-        let size = objects
-            .iter()
-            .fold(0, |sum: u64, (size, _)| sum.saturating_add(*size));
-        if size.saturating_add(self.used_bytes()) > HEAP_BYTES - 2 * PAGE
-            || self.objects.len() >= MAX_OBJECTS
+        let size = objects.iter().fold(0, |sum: u64, (size, _)| sum.saturating_add(*size));
+        if size.saturating_add(self.used_bytes()) > HEAP_BYTES - 2 * PAGE || self.objects.len() >= MAX_OBJECTS
         {
             self.overflowed = true;
             bail!(
@@ -121,12 +118,7 @@ impl Heap {
         let mut address = start;
         for &(size, layout) in objects {
             self.allocations = self.allocations.wrapping_add(1);
-            self.index(Object {
-                address,
-                layout,
-                size: size as u32,
-                id: self.allocations,
-            });
+            self.index(Object { address, layout, size: size as u32, id: self.allocations });
             address += size;
         }
         self.allocated_bytes += size;
@@ -146,11 +138,7 @@ impl Heap {
     /// Where the next move puts the heap.
     pub(super) fn next_start(&self) -> u64 {
         let start = self.used.end.next_multiple_of(PAGE) + GUARD;
-        if start + HEAP_BYTES > self.ring.end {
-            self.ring.start
-        } else {
-            start
-        }
+        if start + HEAP_BYTES > self.ring.end { self.ring.start } else { start }
     }
 
     /// Replaces the contents. `objects` are in address order inside `used`.
@@ -168,15 +156,8 @@ impl Heap {
             return None;
         }
         let card = ((address - self.used.start) / CARD) as usize;
-        let mut above = self
-            .cards
-            .get(card)
-            .map_or(self.objects.len(), |&below| below as usize);
-        while self
-            .objects
-            .get(above)
-            .is_some_and(|object| object.address <= address)
-        {
+        let mut above = self.cards.get(card).map_or(self.objects.len(), |&below| below as usize);
+        while self.objects.get(above).is_some_and(|object| object.address <= address) {
             above += 1;
         }
         let index = above.checked_sub(1)?;
@@ -199,10 +180,7 @@ impl Heap {
     pub fn object_and_offset(&self, word: u64) -> Option<(&Object, i64)> {
         let object = self.object(word)?;
         let address = self.tagging.address(word).unwrap_or(word);
-        Some((
-            object,
-            address.wrapping_sub(object.address + self.tagging.header) as i64,
-        ))
+        Some((object, address.wrapping_sub(object.address + self.tagging.header) as i64))
     }
 
     /// Whether a word, tagged or not, points into the heap as it is now, or a little outside it as

@@ -37,10 +37,7 @@ pub(crate) struct Plan {
 pub(super) enum Experiment {
     /// Moves, or poisons. `only` picks the suspects to treat as their map says, by their order at
     /// that visit; the others are kept valid, as if the map were right about them.
-    Expose {
-        moves: bool,
-        only: Option<Vec<usize>>,
-    },
+    Expose { moves: bool, only: Option<Vec<usize>> },
     /// Moves with every suspect kept valid, and with the nth way of giving a derived pointer that
     /// lies outside every object another base.
     Rebase(usize),

@@ -35,11 +35,7 @@ pub(super) enum Holder {
     /// One that holds an address in a form that does not look like one.
     Disguised(Location),
     /// A derived pointer whose base is another object, or none.
-    Derived {
-        pointer: Location,
-        base: Location,
-        base_object: Option<u32>,
-    },
+    Derived { pointer: Location, base: Location, base_object: Option<u32> },
     /// A global or a raw word of an object, by name.
     Untraced(String),
 }
@@ -52,37 +48,24 @@ fn owner(guest: &Guest, frames: &[Frame], place: Place) -> Option<(usize, Locati
     if let Some(reg) = place.register().filter(|&reg| !callee_saved.contains(reg)) {
         return (!frames.is_empty()).then_some((0, Location::Register(reg)));
     }
-    let around = frames
-        .partition_point(|frame| frame.sp <= place.0)
-        .checked_sub(1);
+    let around = frames.partition_point(|frame| frame.sp <= place.0).checked_sub(1);
     let first = around.map_or(0, |index| index + 1);
-    let keepers = frames[first..]
-        .iter()
-        .take_while(|frame| holds(frame).is_some())
-        .count();
+    let keepers = frames[first..].iter().take_while(|frame| holds(frame).is_some()).count();
     match keepers.checked_sub(1).map(|last| first + last) {
-        Some(index) => Some((
-            index,
-            Location::Register(jitrig_targets::Reg(holds(&frames[index])? as u8)),
-        )),
+        Some(index) => Some((index, Location::Register(jitrig_targets::Reg(holds(&frames[index])? as u8)))),
         None => Some((around?, frames[around?].slot(guest, place)?)),
     }
 }
 
 impl Guest<'_> {
     pub(super) fn is_exempt(&self, place: Place) -> bool {
-        self.exemption(place)
-            .is_some_and(|key| self.plan.exempt.contains(&key))
+        self.exemption(place).is_some_and(|key| self.plan.exempt.contains(&key))
     }
 
     /// A name for `place` that holds from visit to visit: the frame around it and its spot there.
     fn exemption(&self, place: Place) -> Option<(u64, Location)> {
         let walked = &self.visitor.walked;
-        let frame = walked.get(
-            walked
-                .partition_point(|frame| frame.sp <= place.0)
-                .saturating_sub(1),
-        )?;
+        let frame = walked.get(walked.partition_point(|frame| frame.sp <= place.0).saturating_sub(1))?;
         let slot = Location::Memory {
             base: self.image.convention.sp,
             offset: place.0.wrapping_sub(frame.sp) as i32,
@@ -90,11 +73,7 @@ impl Guest<'_> {
         Some((frame.pc, place.register().map_or(slot, Location::Register)))
     }
 
-    pub(super) fn experiment(
-        &mut self,
-        runtime: &dyn Runtime,
-        experiment: &Experiment,
-    ) -> Result<(), Halt> {
+    pub(super) fn experiment(&mut self, runtime: &dyn Runtime, experiment: &Experiment) -> Result<(), Halt> {
         let frames = self.frames()?;
         self.visitor.experiment_pc = frames.first().map_or(0, |frame| frame.pc);
         let mut suspects = match experiment {
@@ -103,45 +82,28 @@ impl Guest<'_> {
                 let poisonable = |suspect: &Suspect| {
                     matches!(suspect.holder, Holder::Omitted(_)) && !self.is_exempt(suspect.place)
                 };
-                self.frame_suspects(&frames)
-                    .into_iter()
-                    .filter(poisonable)
-                    .collect()
+                self.frame_suspects(&frames).into_iter().filter(poisonable).collect()
             }
             _ => {
                 // A bad field is for the move itself to report.
                 let _ = self.mark(runtime, &[]);
-                [
-                    self.frame_suspects(&frames),
-                    self.untraced_suspects(runtime),
-                ]
-                .concat()
+                [self.frame_suspects(&frames), self.untraced_suspects(runtime)].concat()
             }
         };
         let exposed: Vec<usize> = match experiment {
-            Experiment::Expose { only, .. } => only
-                .clone()
-                .unwrap_or_else(|| (0..suspects.len()).collect()),
+            Experiment::Expose { only, .. } => only.clone().unwrap_or_else(|| (0..suspects.len()).collect()),
             Experiment::Spoil(one) => one.iter().copied().collect(),
             Experiment::Rebase(_) => Vec::new(),
         };
         if let Some(suspect) = exposed.first().and_then(|&index| suspects.get_mut(index)) {
-            suspect.picture = self.picture(
-                &frames,
-                owner(self, &frames, suspect.place).map_or(0, |(position, _)| position),
-            );
+            suspect.picture = self
+                .picture(&frames, owner(self, &frames, suspect.place).map_or(0, |(position, _)| position));
         }
-        let mut left: Vec<(Place, u64)> = exposed
-            .iter()
-            .filter_map(|&index| suspects.get(index))
-            .map(|s| (s.place, s.word))
-            .collect();
+        let mut left: Vec<(Place, u64)> =
+            exposed.iter().filter_map(|&index| suspects.get(index)).map(|s| (s.place, s.word)).collect();
         left.sort_unstable();
         let mut healed: Vec<Place> = suspects.iter().map(|suspect| suspect.place).collect();
-        healed.retain(|place| {
-            left.binary_search_by_key(place, |(place, _)| *place)
-                .is_err()
-        });
+        healed.retain(|place| left.binary_search_by_key(place, |(place, _)| *place).is_err());
         healed.sort_unstable();
         if let Experiment::Rebase(choice) = experiment {
             suspects = self.rebase(&frames, *choice).into_iter().collect();
@@ -149,16 +111,17 @@ impl Guest<'_> {
         self.visitor.suspects = suspects;
 
         if let Experiment::Spoil(_) | Experiment::Expose { moves: false, .. } = experiment {
-            left.into_iter()
-                .for_each(|(place, word)| self.write(place, self.heap.poisoned(word)));
+            left.into_iter().for_each(|(place, word)| self.write(place, self.heap.poisoned(word)));
             return Ok(());
         }
         // Objects that only exposed words reach are kept too, so that every trial has the same layout.
         let held = self.handles.len();
         let tagging = &self.heap.tagging;
-        self.handles.extend(left.iter().filter_map(|&(_, word)| {
-            Some(tagging.tagged(self.heap.object(word)?.address + tagging.header))
-        }));
+        self.handles.extend(
+            left.iter().filter_map(|&(_, word)| {
+                Some(tagging.tagged(self.heap.object(word)?.address + tagging.header))
+            }),
+        );
         let moved = self.move_objects(runtime, &healed);
         self.handles.truncate(held);
         moved
@@ -166,10 +129,8 @@ impl Guest<'_> {
 
     fn suspect(&self, place: Place, pc: u64, holder: Holder) -> Option<Suspect> {
         let word = self.read(place)?;
-        let (object, offset) = self
-            .heap
-            .object_and_offset(word)
-            .map_or((0, 0), |(object, offset)| (object.id, offset));
+        let (object, offset) =
+            self.heap.object_and_offset(word).map_or((0, 0), |(object, offset)| (object.id, offset));
         let exemption = self.exemption(place);
         Some(Suspect {
             place,
@@ -184,89 +145,50 @@ impl Guest<'_> {
     }
 
     fn records_of<'f>(&self, frames: &'f [Frame]) -> impl Iterator<Item = (&'f Frame, &Safepoint)> {
-        frames
-            .iter()
-            .filter_map(|frame| Some((frame, &self.image.safepoints[self.records.at(frame.pc)?])))
+        frames.iter().filter_map(|frame| Some((frame, &self.image.safepoints[self.records.at(frame.pc)?])))
     }
 
     fn object_in(&self, frame: &Frame, location: Location) -> Option<u32> {
-        Some(
-            self.heap
-                .object(self.read(frame.place(self, location))?)?
-                .id,
-        )
+        Some(self.heap.object(self.read(frame.place(self, location))?)?.id)
     }
 
     fn derived_suspect(&self, frame: &Frame, pair: &Derived) -> Option<Suspect> {
-        let [pointer, base] =
-            [pair.pointer, pair.base].map(|location| frame.normalised(self, location));
-        let holder = Holder::Derived {
-            pointer,
-            base,
-            base_object: self.object_in(frame, pair.base),
-        };
+        let [pointer, base] = [pair.pointer, pair.base].map(|location| frame.normalised(self, location));
+        let holder = Holder::Derived { pointer, base, base_object: self.object_in(frame, pair.base) };
         self.suspect(frame.place(self, pair.pointer), frame.pc, holder)
     }
 
     /// Pairs a derived pointer with another root of its frame, for this visit.
     fn rebase(&mut self, frames: &[Frame], choice: usize) -> Option<Suspect> {
         let guest = &*self;
-        let pairs = guest.records_of(frames).flat_map(|(frame, record)| {
-            record.derived.iter().map(move |pair| (frame, record, pair))
-        });
+        let pairs = guest
+            .records_of(frames)
+            .flat_map(|(frame, record)| record.derived.iter().map(move |pair| (frame, record, pair)));
         let (frame, pair, root, object) = pairs
-            .flat_map(|(frame, record, pair)| {
-                record.roots.iter().map(move |&root| (frame, pair, root))
-            })
-            .filter_map(|(frame, pair, root)| {
-                Some((frame, pair, root, guest.object_in(frame, root)?))
-            })
+            .flat_map(|(frame, record, pair)| record.roots.iter().map(move |&root| (frame, pair, root)))
+            .filter_map(|(frame, pair, root)| Some((frame, pair, root, guest.object_in(frame, root)?)))
             .filter(|&(frame, pair, _, object)| guest.object_in(frame, pair.base) != Some(object))
             .nth(choice)?;
-        let (suspect, base) = (
-            Suspect {
-                object,
-                ..self.derived_suspect(frame, pair)?
-            },
-            frame.place(self, root),
-        );
-        self.visitor
-            .listed
-            .iter_mut()
-            .find(|entry| entry.place == suspect.place)?
-            .base = Some(base);
+        let (suspect, base) =
+            (Suspect { object, ..self.derived_suspect(frame, pair)? }, frame.place(self, root));
+        self.visitor.listed.iter_mut().find(|entry| entry.place == suspect.place)?.base = Some(base);
         Some(suspect)
     }
 
     /// The unlisted registers and stack words, other than those that point into objects.
     fn plain_words(&self, frames: &[Frame]) -> Vec<Suspect> {
         let (abi, sp) = (self.image.isa.abi(), self.image.convention.sp);
-        let registers = abi
-            .registers()
-            .without(sp)
-            .iter()
-            .map(|reg| Place(reg.0.into()));
-        let stack = (self.machine.reg(sp)..self.stack_base())
-            .step_by(abi.word as usize)
-            .map(Place);
+        let registers = abi.registers().without(sp).iter().map(|reg| Place(reg.0.into()));
+        let stack = (self.machine.reg(sp)..self.stack_base()).step_by(abi.word as usize).map(Place);
         let plain = |place: &Place| {
-            self.visitor
-                .listed
-                .binary_search_by_key(place, |entry| entry.place)
-                .is_err()
-                && self
-                    .read(*place)
-                    .is_some_and(|word| self.heap.target(word).is_none())
+            self.visitor.listed.binary_search_by_key(place, |entry| entry.place).is_err()
+                && self.read(*place).is_some_and(|word| self.heap.target(word).is_none())
         };
         let suspect = |place: Place| {
             let (index, location) = owner(self, frames, place)?;
             self.suspect(place, frames[index].pc, Holder::Disguised(location))
         };
-        registers
-            .chain(stack.take(1 << 14))
-            .filter(plain)
-            .filter_map(suspect)
-            .collect()
+        registers.chain(stack.take(1 << 14)).filter(plain).filter_map(suspect).collect()
     }
 
     fn frame_suspects(&self, frames: &[Frame]) -> Vec<Suspect> {
@@ -291,51 +213,29 @@ impl Guest<'_> {
     fn untraced_suspects(&self, runtime: &dyn Runtime) -> Vec<Suspect> {
         let (memory, width) = (self.machine.memory(), self.image.isa.word());
         let pc = self.machine.pc() & !self.image.isa.abi().mode_bit;
-        let points_in = |address: &u64| {
-            memory
-                .word(*address)
-                .is_some_and(|word| self.heap.target(word).is_some())
-        };
-        let words = |start: u64, size: u64| {
-            (0..size / width)
-                .map(move |n| start + n * width)
-                .filter(points_in)
-        };
+        let points_in =
+            |address: &u64| memory.word(*address).is_some_and(|word| self.heap.target(word).is_some());
+        let words =
+            |start: u64, size: u64| (0..size / width).map(move |n| start + n * width).filter(points_in);
         let mut traced = Vec::new();
         runtime.global_roots(memory, &mut traced);
         traced.extend(self.visitor.listed.iter().map(|entry| entry.place.0));
         let mut found: Vec<(u64, String)> = Vec::new();
-        for segment in self
-            .image
-            .segments
-            .iter()
-            .filter(|segment| segment.access.write)
-        {
+        for segment in self.image.segments.iter().filter(|segment| segment.access.write) {
             let globals = words(segment.address.next_multiple_of(width), segment.size);
             found.extend(globals.map(|address| (address, show::data_place(&self.image, address))));
         }
         let mut fields = Vec::new();
-        for (_, object) in self
-            .heap
-            .objects
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| self.visitor.collector.is_live(*index))
+        for (_, object) in
+            self.heap.objects.iter().enumerate().filter(|(index, _)| self.visitor.collector.is_live(*index))
         {
             runtime.fields(memory, object, &mut fields);
-            let mut offsets: Vec<u64> = fields
-                .drain(..)
-                .map(|(Field::Reference(at) | Field::Ambiguous(at))| at)
-                .collect();
+            let mut offsets: Vec<u64> =
+                fields.drain(..).map(|(Field::Reference(at) | Field::Ambiguous(at))| at).collect();
             offsets.sort_unstable();
             let raw = words(object.address, object.size.into())
                 .filter(|at| offsets.binary_search(&(at - object.address)).is_err());
-            found.extend(raw.map(|at| {
-                (
-                    at,
-                    format!("byte {} of object {}", at - object.address, object.id),
-                )
-            }));
+            found.extend(raw.map(|at| (at, format!("byte {} of object {}", at - object.address, object.id))));
         }
         traced.sort_unstable();
         found.retain(|(address, _)| traced.binary_search(address).is_err());
@@ -363,14 +263,9 @@ impl Guest<'_> {
             return Vec::new();
         };
         let (abi, sp) = (self.image.isa.abi(), self.image.convention.sp);
-        let end = frames
-            .get(position + 1)
-            .map_or(self.stack_base(), |caller| caller.sp);
-        let registers = if position == 0 {
-            abi.registers().without(sp)
-        } else {
-            self.image.convention.callee_saved
-        };
+        let end = frames.get(position + 1).map_or(self.stack_base(), |caller| caller.sp);
+        let registers =
+            if position == 0 { abi.registers().without(sp) } else { self.image.convention.callee_saved };
         let slots = (0..(end - frame.sp) as i32)
             .step_by(abi.word as usize)
             .map(|offset| Location::Memory { base: sp, offset });

@@ -32,17 +32,12 @@ impl Subject<'_> {
         let Some(healed) = healed else {
             return Ok(Use::Unknown);
         };
-        let (bad, good) = (
-            self.steps_after_visit(failing)?,
-            self.steps_after_visit(healed)?,
-        );
+        let (bad, good) = (self.steps_after_visit(failing)?, self.steps_after_visit(healed)?);
         let abi = self.image.isa.abi();
         let (mut distance, mut computed) = (None, None);
         for (index, (step, twin)) in bad.iter().zip(&good).enumerate() {
             if step.pc != twin.pc {
-                return Ok(Use::Computed(
-                    computed.unwrap_or(bad[index.saturating_sub(1)].pc),
-                ));
+                return Ok(Use::Computed(computed.unwrap_or(bad[index.saturating_sub(1)].pc)));
             }
             // A copy of the stale word differs from its twin by the distance that the object moved.
             let mut is_copy = |(a, b): (&u64, &u64)| {
@@ -50,23 +45,11 @@ impl Subject<'_> {
                 *distance.get_or_insert(apart) == apart
             };
             let differs = |(a, b): &(&u64, &u64)| a != b;
-            if computed.is_none()
-                && step
-                    .stored
-                    .iter()
-                    .zip(&twin.stored)
-                    .filter(differs)
-                    .any(&mut is_copy)
-            {
+            if computed.is_none() && step.stored.iter().zip(&twin.stored).filter(differs).any(&mut is_copy) {
                 return Ok(Use::Stored(step.pc));
             }
             if step.flags != twin.flags
-                || !step
-                    .registers
-                    .iter()
-                    .zip(&twin.registers)
-                    .filter(differs)
-                    .all(is_copy)
+                || !step.registers.iter().zip(&twin.registers).filter(differs).all(is_copy)
             {
                 computed.get_or_insert(step.pc);
             }
@@ -91,9 +74,8 @@ impl Subject<'_> {
                 let (pc, event) = (guest.machine.pc(), guest.machine.step());
                 let stack = guest.machine.memory().stack();
                 let accesses = guest.machine.take_accesses().into_iter();
-                let stores = accesses.filter(|access| {
-                    access.kind == AccessKind::Write && !stack.contains(&access.address)
-                });
+                let stores = accesses
+                    .filter(|access| access.kind == AccessKind::Write && !stack.contains(&access.address));
                 let stored = stores.map(|access| access.value).collect();
                 steps.push(Step {
                     pc,

@@ -76,13 +76,9 @@ impl Guest<'_> {
             observer(self);
         }
         let (plan, visit) = (self.plan, self.visitor.visits);
-        let experiment = plan
-            .experiment
-            .as_ref()
-            .filter(|_| visit == plan.last_active_visit);
+        let experiment = plan.experiment.as_ref().filter(|_| visit == plan.last_active_visit);
         let audits = plan.audit_visit == Some(visit) && visit > plan.last_active_visit;
-        if plan.gc == Gc::Move && visit <= plan.last_active_visit || experiment.is_some() || audits
-        {
+        if plan.gc == Gc::Move && visit <= plan.last_active_visit || experiment.is_some() || audits {
             self.visitor.forget_frames();
         }
         let listing = self.list_roots();
@@ -135,11 +131,8 @@ impl Guest<'_> {
         (self.visitor.listed, self.visitor.walked) = (listed, walked);
         let end = end?;
         if self.image.rules.forbids_duplicates
-            && let Some([first, second]) = self
-                .visitor
-                .listed
-                .array_windows()
-                .find(|[a, b]| a.place == b.place)
+            && let Some([first, second]) =
+                self.visitor.listed.array_windows().find(|[a, b]| a.place == b.place)
         {
             return Err(self.duplicate(first, second));
         }
@@ -152,37 +145,17 @@ impl Guest<'_> {
         // Blame the inner of the two frames.
         let frames = self.frames().unwrap_or_default();
         let lists = |entry: &Listed| {
-            frames
-                .iter()
-                .position(|f| f.pc == entry.pc && f.place(self, entry.location) == entry.place)
+            frames.iter().position(|f| f.pc == entry.pc && f.place(self, entry.location) == entry.place)
         };
-        let (inner, outer) = if lists(first) <= lists(second) {
-            (first, second)
-        } else {
-            (second, first)
-        };
-        let location = lists(inner).map_or(inner.location, |index| {
-            frames[index].normalised(self, inner.location)
-        });
-        self.violation(
-            inner.pc,
-            Cause::DuplicateRoot {
-                location,
-                first_pc: outer.pc,
-            },
-        )
+        let (inner, outer) = if lists(first) <= lists(second) { (first, second) } else { (second, first) };
+        let location =
+            lists(inner).map_or(inner.location, |index| frames[index].normalised(self, inner.location));
+        self.violation(inner.pc, Cause::DuplicateRoot { location, first_pc: outer.pc })
     }
 
-    fn walk_frames(
-        &mut self,
-        listed: &mut Vec<Listed>,
-        walked: &mut Vec<CheckedFrame>,
-    ) -> Result<u64, Halt> {
+    fn walk_frames(&mut self, listed: &mut Vec<Listed>, walked: &mut Vec<CheckedFrame>) -> Result<u64, Halt> {
         let mut walk = Walk::new(self);
-        let unchanged_from = self
-            .visitor
-            .cache
-            .unchanged_from(self.machine.memory(), walk.frame.sp);
+        let unchanged_from = self.visitor.cache.unchanged_from(self.machine.memory(), walk.frame.sp);
         self.visitor.wants_move = false;
         while !walk.is_done() {
             let (pc, sp) = (walk.frame.pc, walk.frame.sp);
@@ -192,8 +165,7 @@ impl Guest<'_> {
                 && let Some(checked) = self.visitor.cache.resume_at(pc, sp)
             {
                 for reg in checked.roots.union(checked.derived).iter() {
-                    let (location, place) =
-                        (Location::Register(reg), walk.frame.places[reg.index()]);
+                    let (location, place) = (Location::Register(reg), walk.frame.places[reg.index()]);
                     let is_root = checked.roots.contains(reg);
                     if is_root && self.bad_value(place).is_some() {
                         // Walk on, to name the frame that lists it.
@@ -202,12 +174,7 @@ impl Guest<'_> {
                         walked.clear();
                         return self.walk_frames(listed, walked);
                     }
-                    listed.push(Listed {
-                        place,
-                        pc,
-                        location,
-                        base: (!is_root).then_some(place),
-                    });
+                    listed.push(Listed { place, pc, location, base: (!is_root).then_some(place) });
                 }
                 return Ok(sp);
             }
@@ -219,18 +186,13 @@ impl Guest<'_> {
             let (record, rule) = walk.describe(self)?;
             let (first, mut checked) = (listed.len(), CheckedFrame::new(pc, sp));
             checked.saves = rule.saved.iter().map(|&(reg, _)| reg).collect();
-            checked.copies_registers = rule
-                .saved
-                .iter()
-                .any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
+            checked.copies_registers =
+                rule.saved.iter().any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
             let mut astray = false;
             if let Some(index) = record {
-                astray =
-                    self.list_frame(&walk, &self.image.safepoints[index], listed, &mut checked)?;
+                astray = self.list_frame(&walk, &self.image.safepoints[index], listed, &mut checked)?;
             }
-            let fault = listed[first..]
-                .iter()
-                .find_map(|entry| self.listing_fault(&walk.frame, rule, entry));
+            let fault = listed[first..].iter().find_map(|entry| self.listing_fault(&walk.frame, rule, entry));
             // A wrong frame size makes its roots look wrong too, so the frame is judged first.
             walk.step(self, rule)?;
             if let Some(cause) = fault {
@@ -256,12 +218,7 @@ impl Guest<'_> {
         for &location in &record.roots {
             walk.rely_on(self, location)?;
             let place = frame.place(self, location);
-            listed.push(Listed {
-                place,
-                pc: frame.pc,
-                location,
-                base: None,
-            });
+            listed.push(Listed { place, pc: frame.pc, location, base: None });
             if let Location::Register(reg) = location {
                 checked.roots = checked.roots.with(reg);
             }
@@ -269,18 +226,10 @@ impl Guest<'_> {
         let mut astray = false;
         for derived in &record.derived {
             walk.rely_on(self, derived.pointer)?;
-            let (place, base) = (
-                frame.place(self, derived.pointer),
-                frame.place(self, derived.base),
-            );
+            let (place, base) = (frame.place(self, derived.pointer), frame.place(self, derived.base));
             let target = |place: Place| self.read(place).and_then(|word| self.heap.target(word));
             astray |= target(place).is_some_and(|inside| Some(inside) != target(base));
-            listed.push(Listed {
-                place,
-                pc: frame.pc,
-                location: derived.pointer,
-                base: Some(base),
-            });
+            listed.push(Listed { place, pc: frame.pc, location: derived.pointer, base: Some(base) });
             if let Location::Register(reg) = derived.pointer {
                 checked.derived = checked.derived.with(reg);
             }
@@ -302,31 +251,17 @@ impl Guest<'_> {
         let location = || frame.normalised(self, entry.location);
         if matches!(entry.location, Location::Memory { .. }) {
             let below_sp = (self.machine.memory().stack().start..frame.sp).contains(&entry.place.0);
-            let return_place =
-                frame.saved_place(self, rule.return_address, frame.caller_sp(self, rule));
+            let return_place = frame.saved_place(self, rule.return_address, frame.caller_sp(self, rule));
             if below_sp || entry.place == return_place || self.read(entry.place).is_none() {
-                return Some(Cause::RootOutsideFrame {
-                    location: location(),
-                });
+                return Some(Cause::RootOutsideFrame { location: location() });
             }
         }
-        let (word, value) = self
-            .bad_value(entry.place)
-            .filter(|_| entry.base.is_none())?;
-        Some(Cause::BadRoot {
-            location: location(),
-            word,
-            value,
-        })
+        let (word, value) = self.bad_value(entry.place).filter(|_| entry.base.is_none())?;
+        Some(Cause::BadRoot { location: location(), word, value })
     }
 
     fn note_omitted_registers(&mut self) {
-        let listed: RegSet = self
-            .visitor
-            .listed
-            .iter()
-            .map_while(|entry| entry.place.register())
-            .collect();
+        let listed: RegSet = self.visitor.listed.iter().map_while(|entry| entry.place.register()).collect();
         let written = self.machine.registers_unlike(&self.filler);
         let unlisted = self.image.isa.abi().registers().and(written).minus(listed);
         let omitted = |reg: &Reg| self.heap.is_heap_like(self.machine.reg(*reg));
@@ -334,9 +269,7 @@ impl Guest<'_> {
     }
 
     fn move_is_due(&mut self) -> bool {
-        let stack_bytes = self
-            .stack_base()
-            .saturating_sub(self.machine.reg(self.image.convention.sp));
+        let stack_bytes = self.stack_base().saturating_sub(self.machine.reg(self.image.convention.sp));
         let visitor = &mut self.visitor;
         let cost = MOVE_OVERHEAD
             + visitor.collector.live_objects
@@ -345,8 +278,7 @@ impl Guest<'_> {
         let allocated = self.heap.allocated_bytes - visitor.since_move.1;
         visitor.since_move.0 += 1;
         let paid_for = visitor.since_move.0 + allocated / 256 >= cost;
-        let nearly_full =
-            self.heap.used_bytes() > HEAP_BYTES / 4 * 3 && allocated > HEAP_BYTES / 64;
+        let nearly_full = self.heap.used_bytes() > HEAP_BYTES / 4 * 3 && allocated > HEAP_BYTES / 64;
         let allowance = match visitor.wants_move {
             true => FIRST_VISIT_ALLOWANCE + visitor.visits,
             false => SHORT_RUN_ALLOWANCE,
@@ -360,35 +292,16 @@ impl Guest<'_> {
 
     /// Adds each unlisted register, and stack word below `end`, that points into the heap.
     pub(super) fn omitted(&self, end: u64, found: &mut Vec<(Place, u64)>) {
-        let registers = self
-            .visitor
-            .omitted_registers
-            .iter()
-            .map(|reg| (Place(reg.0.into()), self.machine.reg(reg)));
+        let registers =
+            self.visitor.omitted_registers.iter().map(|reg| (Place(reg.0.into()), self.machine.reg(reg)));
         found.extend(registers.filter(|&(_, word)| self.heap.is_current(word)));
         let width = self.image.isa.word();
-        let sp = self
-            .machine
-            .reg(self.image.convention.sp)
-            .next_multiple_of(width);
-        let stack = self
-            .machine
-            .memory()
-            .bytes(sp, end.saturating_sub(sp))
-            .unwrap_or_default();
-        for (index, word) in stack
-            .chunks_exact(width as usize)
-            .map(read_word)
-            .enumerate()
-        {
+        let sp = self.machine.reg(self.image.convention.sp).next_multiple_of(width);
+        let stack = self.machine.memory().bytes(sp, end.saturating_sub(sp)).unwrap_or_default();
+        for (index, word) in stack.chunks_exact(width as usize).map(read_word).enumerate() {
             if self.heap.is_current(word) {
                 let place = Place(sp + index as u64 * width);
-                if self
-                    .visitor
-                    .listed
-                    .binary_search_by_key(&place, |entry| entry.place)
-                    .is_err()
-                {
+                if self.visitor.listed.binary_search_by_key(&place, |entry| entry.place).is_err() {
                     found.push((place, word));
                 }
             }

@@ -47,11 +47,7 @@ pub(super) struct Records {
 impl Records {
     pub fn new(safepoints: &[Safepoint]) -> Self {
         Records {
-            index: safepoints
-                .iter()
-                .enumerate()
-                .map(|(index, record)| (record.address, index))
-                .collect(),
+            index: safepoints.iter().enumerate().map(|(index, record)| (record.address, index)).collect(),
             visits: vec![0; safepoints.len()],
             mapped_functions: Default::default(),
         }
@@ -98,9 +94,7 @@ impl Frame {
         match location {
             Location::Register(reg) => self.places[reg.index()],
             Location::Memory { base, offset } => {
-                let address = self
-                    .register(guest, base)
-                    .wrapping_add_signed(offset.into());
+                let address = self.register(guest, base).wrapping_add_signed(offset.into());
                 Place::memory(guest.image.isa.abi().truncate(address))
             }
         }
@@ -109,34 +103,26 @@ impl Frame {
     /// How findings name `location`: a register, or an offset from sp.
     pub(super) fn normalised(&self, guest: &Guest, location: Location) -> Location {
         match location {
-            Location::Memory { .. } => self
-                .slot(guest, self.place(guest, location))
-                .unwrap_or(location),
+            Location::Memory { .. } => self.slot(guest, self.place(guest, location)).unwrap_or(location),
             register => register,
         }
     }
 
     pub(super) fn slot(&self, guest: &Guest, place: Place) -> Option<Location> {
         let offset = i32::try_from(place.0.wrapping_sub(self.sp) as i64).ok()?;
-        Some(Location::Memory {
-            base: guest.image.convention.sp,
-            offset,
-        })
+        Some(Location::Memory { base: guest.image.convention.sp, offset })
     }
 
     #[inline]
     pub(super) fn caller_sp(&self, guest: &Guest, rule: &FrameRule) -> u64 {
-        self.register(guest, rule.caller_sp.0)
-            .wrapping_add_signed(rule.caller_sp.1)
+        self.register(guest, rule.caller_sp.0).wrapping_add_signed(rule.caller_sp.1)
     }
 
     #[inline]
     pub(super) fn saved_place(&self, guest: &Guest, saved: Saved, caller_sp: u64) -> Place {
         match saved {
             Saved::At(location) => self.place(guest, location),
-            Saved::FromCallerSp(offset) => {
-                Place::memory(caller_sp.wrapping_add_signed(offset.into()))
-            }
+            Saved::FromCallerSp(offset) => Place::memory(caller_sp.wrapping_add_signed(offset.into())),
         }
     }
 }
@@ -158,16 +144,10 @@ impl Walk {
     pub fn new(guest: &Guest) -> Self {
         let pc = guest.machine.pc() & !guest.image.isa.abi().mode_bit;
         let sp = guest.machine.reg(guest.image.convention.sp);
-        let calls = guest
-            .machine
-            .calls()
-            .filter(|calls| calls.last().is_some_and(|call| call.return_address == pc));
+        let calls =
+            guest.machine.calls().filter(|calls| calls.last().is_some_and(|call| call.return_address == pc));
         Walk {
-            frame: Frame {
-                pc,
-                sp,
-                places: std::array::from_fn(|number| Place(number as u64)),
-            },
+            frame: Frame { pc, sp, places: std::array::from_fn(|number| Place(number as u64)) },
             outer_calls: calls.map(|calls| calls.len() - 1),
             lost: RegSet::EMPTY,
             lost_by: Vec::new(),
@@ -193,10 +173,8 @@ impl Walk {
             Some(rule) => Ok((record, rule)),
             None => {
                 let place = guest.image.symbols.describe(pc);
-                Err(Error::new(format_args!(
-                    "there is no unwind information for the frame at {place}"
-                ))
-                .into())
+                Err(Error::new(format_args!("there is no unwind information for the frame at {place}"))
+                    .into())
             }
         }
     }
@@ -211,10 +189,7 @@ impl Walk {
         let lost = self.lost_by.iter().rfind(|(reg, _)| *reg == register);
         Err(guest.violation(
             lost.map_or(self.frame.pc, |(_, pc)| *pc),
-            Cause::SavedRegister {
-                register,
-                location: None,
-            },
+            Cause::SavedRegister { register, location: None },
         ))
     }
 
@@ -227,11 +202,7 @@ impl Walk {
         let return_place = frame.saved_place(guest, rule.return_address, caller_sp);
         let word = guest.read(return_place);
         let caller_pc = word.unwrap_or(0) & !guest.image.isa.abi().mode_bit;
-        self.empty_frames = if caller_sp == sp {
-            self.empty_frames + 1
-        } else {
-            0
-        };
+        self.empty_frames = if caller_sp == sp { self.empty_frames + 1 } else { 0 };
 
         let base = guest.entry[guest.image.convention.sp.index()];
         let inside = (sp..=base).contains(&caller_sp) && self.empty_frames < Reg::LIMIT;
@@ -243,31 +214,16 @@ impl Walk {
         };
         if !size_right {
             let truth = call.map(|call| call.sp.wrapping_sub(sp) as i64);
-            return Err(guest.violation(
-                pc,
-                Cause::FrameSize {
-                    stated: caller_sp.wrapping_sub(sp) as i64,
-                    truth,
-                },
-            ));
+            return Err(
+                guest.violation(pc, Cause::FrameSize { stated: caller_sp.wrapping_sub(sp) as i64, truth })
+            );
         }
         let locate = |place: Place| match place.register() {
             Some(reg) => Some(Location::Register(reg)),
-            None => Frame {
-                pc,
-                sp,
-                places: [place; Reg::LIMIT],
-            }
-            .slot(guest, place),
+            None => Frame { pc, sp, places: [place; Reg::LIMIT] }.slot(guest, place),
         };
         if !return_right {
-            return Err(guest.violation(
-                pc,
-                Cause::ReturnAddress {
-                    location: locate(return_place),
-                    word,
-                },
-            ));
+            return Err(guest.violation(pc, Cause::ReturnAddress { location: locate(return_place), word }));
         }
 
         // A slot may be addressed from a register that is itself restored, so resolve all first.
@@ -286,20 +242,11 @@ impl Walk {
         let Some(call) = call else { return Ok(()) };
         for register in guest.image.convention.callee_saved.minus(self.lost).iter() {
             let place = self.frame.places[register.index()];
-            if guest
-                .read(place)
-                .is_some_and(|now| guest.could_have_become(call, register, now))
-            {
+            if guest.read(place).is_some_and(|now| guest.could_have_become(call, register, now)) {
                 continue;
             }
             if stated.contains(register) {
-                return Err(guest.violation(
-                    pc,
-                    Cause::SavedRegister {
-                        register,
-                        location: locate(place),
-                    },
-                ));
+                return Err(guest.violation(pc, Cause::SavedRegister { register, location: locate(place) }));
             }
             // That harms no one unless an outer frame keeps something in it that we need.
             self.lost = self.lost.with(register);
@@ -310,18 +257,12 @@ impl Walk {
 
     /// The call that really made the current frame, if that is known.
     #[inline]
-    fn true_call<'g>(
-        &mut self,
-        guest: &'g Guest,
-        caller_pc: u64,
-        caller_sp: u64,
-    ) -> Option<&'g Call> {
+    fn true_call<'g>(&mut self, guest: &'g Guest, caller_pc: u64, caller_sp: u64) -> Option<&'g Call> {
         let calls = &guest.machine.calls()?[..self.outer_calls?];
         let claimed = |call: &Call| call.return_address == caller_pc && call.sp == caller_sp;
         // A call whose frame is gone may be one that an exception skipped.
-        let found = calls
-            .iter()
-            .rposition(|call| claimed(call) || !call.frame_popped && call.sp > self.frame.sp);
+        let found =
+            calls.iter().rposition(|call| claimed(call) || !call.frame_popped && call.sp > self.frame.sp);
         let index = found.or(calls.len().checked_sub(1))?;
         let call = &calls[index];
         // Code may make up a return address, and then no call was seen.
@@ -342,10 +283,9 @@ impl Walk {
 impl Guest<'_> {
     #[inline]
     pub fn read(&self, place: Place) -> Option<u64> {
-        place.register().map_or_else(
-            || self.machine.memory().word(place.0),
-            |reg| Some(self.machine.reg(reg)),
-        )
+        place
+            .register()
+            .map_or_else(|| self.machine.memory().word(place.0), |reg| Some(self.machine.reg(reg)))
     }
 
     #[inline]
@@ -369,38 +309,19 @@ impl Guest<'_> {
 
     #[cold]
     pub(super) fn violation(&self, pc: u64, cause: Cause) -> Halt {
-        Halt::Violation(Box::new(Violation {
-            pc,
-            visit: self.visitor.visits,
-            cause,
-            frame: Vec::new(),
-        }))
+        Halt::Violation(Box::new(Violation { pc, visit: self.visitor.visits, cause, frame: Vec::new() }))
     }
 
     fn needs_record(&self, pc: u64) -> bool {
-        let function = |address: u64| {
-            self.image
-                .symbols
-                .function_returning_to(address)
-                .map(|f| f.address)
-        };
+        let function = |address: u64| self.image.symbols.function_returning_to(address).map(|f| f.address);
         match self.image.rules.missing_record {
             MissingRecord::Fault => true,
             MissingRecord::Empty => false,
             MissingRecord::FaultInMappedFunctions => {
-                let all = || {
-                    self.image
-                        .safepoints
-                        .iter()
-                        .filter_map(|record| function(record.address))
-                        .collect()
-                };
-                function(pc).is_some_and(|start| {
-                    self.records
-                        .mapped_functions
-                        .get_or_init(all)
-                        .contains(&start)
-                })
+                let all =
+                    || self.image.safepoints.iter().filter_map(|record| function(record.address)).collect();
+                function(pc)
+                    .is_some_and(|start| self.records.mapped_functions.get_or_init(all).contains(&start))
             }
         }
     }
@@ -409,19 +330,14 @@ impl Guest<'_> {
     fn could_return_to(&self, pc: u64) -> bool {
         pc == HOST_RETURN
             || self.records.at(pc).is_some()
-            || self
-                .machine
-                .memory()
-                .image_access(pc.wrapping_sub(1))
-                .is_some_and(|access| access.execute)
+            || self.machine.memory().image_access(pc.wrapping_sub(1)).is_some_and(|access| access.execute)
     }
 
     /// Whether `now` is what `register` held at `call`, allowing for what visits since have done.
     fn could_have_become(&self, call: &Call, register: Reg, now: u64) -> bool {
         let then = call.registers[register.index()];
         let visited_since = call.stops + 1 < self.machine.stops();
-        let movable =
-            |word: u64| self.heap.is_heap_like(word) || self.visitor.far_pointers.contains(&word);
+        let movable = |word: u64| self.heap.is_heap_like(word) || self.visitor.far_pointers.contains(&word);
         now == then || visited_since && movable(then) && movable(now)
     }
 }

@@ -44,10 +44,7 @@ fn check_extents(model: &Model, faults: &mut Faults) {
                 count(run.end - run.start, "byte"),
                 model.place(run.start)
             );
-            (
-                message,
-                "reserve room for all that is written, and list it in `size` or `extents`".into(),
-            )
+            (message, "reserve room for all that is written, and list it in `size` or `extents`".into())
         });
     }
 }
@@ -62,10 +59,7 @@ fn check_flushes(model: &Model, faults: &mut Faults) {
                 count(run.end - run.start, "byte"),
                 model.place(run.start)
             );
-            (
-                message,
-                "flush every byte of written code, after writing it".into(),
-            )
+            (message, "flush every byte of written code, after writing it".into())
         });
     }
 }
@@ -89,12 +83,8 @@ fn check_returns(model: &Model, faults: &mut Faults) {
             None => edge.map_or(run.start, |&edge| edge)..run.end,
         };
         let (before, after) = (sequence.start..address, address..sequence.end);
-        let changes =
-            |range| model.bytes(&model.nothing, range) != model.bytes(&model.everything, range);
-        if changes(&before)
-            && changes(&after)
-            && (spanning.is_some() || !ends_in_branch(model, &before))
-        {
+        let changes = |range| model.bytes(&model.nothing, range) != model.bytes(&model.everything, range);
+        if changes(&before) && changes(&after) && (spanning.is_some() || !ends_in_branch(model, &before)) {
             faults.report(Kind::LiveReturn, address, || {
                 let message = format!(
                     "a suspended frame returns to {}, {} into the code rewritten at {}",
@@ -102,10 +92,7 @@ fn check_returns(model: &Model, faults: &mut Faults) {
                     count(address - sequence.start, "byte"),
                     model.place(sequence.start)
                 );
-                (
-                    message,
-                    "pad the code so that no call returns inside what a patch writes".into(),
-                )
+                (message, "pad the code so that no call returns inside what a patch writes".into())
             });
         }
     }

@@ -72,11 +72,7 @@ struct Explorer<'a, 'image, 'faults> {
 }
 
 /// Leaves the thread as it found it, at the entry of the old code.
-pub(super) fn explore(
-    model: &Model,
-    thread: &mut Thread,
-    faults: &mut Faults,
-) -> Result<Exploration> {
+pub(super) fn explore(model: &Model, thread: &mut Thread, faults: &mut Faults) -> Result<Exploration> {
     let start = thread.snapshot()?;
     let mut explorer = Explorer {
         model,
@@ -86,11 +82,7 @@ pub(super) fn explore(
         visited: FxHashSet::default(),
         versions: FxHashMap::default(),
         has_failed: false,
-        found: Exploration {
-            schedules: 0,
-            is_complete: true,
-            data: model.survey.data.clone(),
-        },
+        found: Exploration { schedules: 0, is_complete: true, data: model.survey.data.clone() },
     };
     explorer.land_between_passes()?;
     explorer.thread.restore(&start)?;
@@ -107,10 +99,7 @@ impl Explorer<'_, '_, '_> {
         let mut passes = Passes::default();
         let mut halt = self.thread.start()?;
         while halt.is_none() && self.may_go_on() {
-            if self
-                .touch(&mut passes)?
-                .is_some_and(|touch| touch.begins_pass)
-            {
+            if self.touch(&mut passes)?.is_some_and(|touch| touch.begins_pass) {
                 let address = self.thread.address();
                 let behaviour = self.land_at_once()?;
                 match &behaviour.ending {
@@ -178,20 +167,11 @@ impl Explorer<'_, '_, '_> {
             || end.is_some_and(|&end| changes(&(address..end)))
             || extent.is_some_and(|extent| extent.start == address);
         let starts: Vec<_> = data.iter().map(|range| range.start).collect();
-        Ok(is_touch.then(|| Touch {
-            begins_pass: passes.begins_at(address, extent, &starts),
-            data,
-        }))
+        Ok(is_touch.then(|| Touch { begins_pass: passes.begins_at(address, extent, &starts), data }))
     }
 
     fn data_used_here(&mut self) -> Result<Vec<Range<u64>>> {
-        match self
-            .model
-            .survey
-            .data
-            .users
-            .contains(&self.thread.address())
-        {
+        match self.model.survey.data.users.contains(&self.thread.address()) {
             true => self.thread.try_instruction(),
             false => Ok(Vec::new()),
         }
@@ -281,10 +261,7 @@ impl Explorer<'_, '_, '_> {
             }
             let here = Rc::new(self.thread.snapshot()?);
             self.found.is_complete &= queue.len() as u64 * here.size() < MAX_QUEUED_BYTES;
-            match self
-                .visited
-                .insert((self.thread.fingerprint(), view.clone()))
-            {
+            match self.visited.insert((self.thread.fingerprint(), view.clone())) {
                 true => queue.extend(branches(&here, &view, choices, &story)),
                 false => self.found.schedules += 1,
             }
@@ -304,8 +281,7 @@ impl Explorer<'_, '_, '_> {
     fn choices(&mut self, view: &View) -> Result<Vec<Choice>> {
         let key = (self.thread.pc(), view.clone());
         let known = self.versions.get(&key).cloned();
-        let Some(fetches) = known.or_else(|| fetch::versions(self.model, view, key.0, self.faults))
-        else {
+        let Some(fetches) = known.or_else(|| fetch::versions(self.model, view, key.0, self.faults)) else {
             self.found.is_complete = false;
             return Ok(Vec::new());
         };
@@ -328,13 +304,7 @@ impl Explorer<'_, '_, '_> {
     }
 
     fn data_used_after(&mut self, shown: &View, view: &View) -> Result<Vec<Range<u64>>> {
-        if !self
-            .model
-            .survey
-            .data
-            .users
-            .contains(&self.thread.address())
-        {
+        if !self.model.survey.data.users.contains(&self.thread.address()) {
             return Ok(Vec::new());
         }
         let here = self.thread.snapshot()?;
@@ -390,16 +360,11 @@ impl Explorer<'_, '_, '_> {
 
     fn fail(&mut self, kind: Kind, story: &Story, outcome: &str) {
         self.has_failed |= !self.faults.is_waived(kind);
-        self.faults
-            .report_schedule(self.model, kind, story, outcome);
+        self.faults.report_schedule(self.model, kind, story, outcome);
     }
 
     fn may_go_on(&mut self) -> bool {
-        let share = if self.has_failed {
-            SHARE_AFTER_FAILURE
-        } else {
-            1
-        };
+        let share = if self.has_failed { SHARE_AFTER_FAILURE } else { 1 };
         let is_within = self.found.schedules.max(self.visited.len() as u64) < MAX_SCHEDULES / share
             && self.thread.cost < MAX_WORK / share;
         self.found.is_complete &= is_within;

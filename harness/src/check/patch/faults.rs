@@ -11,13 +11,8 @@ use crate::image::Image;
 use crate::report::{Finding, Kind, Outcome};
 
 /// The order of the report: causes before what they lead to.
-const CAUSES_FIRST: [Kind; 5] = [
-    Kind::BranchRange,
-    Kind::PatchOverrun,
-    Kind::LiveReturn,
-    Kind::MissingFlush,
-    Kind::TornPatch,
-];
+const CAUSES_FIRST: [Kind; 5] =
+    [Kind::BranchRange, Kind::PatchOverrun, Kind::LiveReturn, Kind::MissingFlush, Kind::TornPatch];
 
 pub(super) struct Faults<'a> {
     image: &'a Image,
@@ -30,13 +25,7 @@ pub(super) struct Faults<'a> {
 
 impl<'a> Faults<'a> {
     pub fn new(image: &'a Image, waived: &'a [Kind]) -> Self {
-        Faults {
-            image,
-            waived,
-            found: BTreeMap::new(),
-            places: BTreeSet::new(),
-            if_torn: None,
-        }
+        Faults { image, waived, found: BTreeMap::new(), places: BTreeSet::new(), if_torn: None }
     }
 
     /// `text` gives the message and the help.
@@ -67,20 +56,13 @@ impl<'a> Faults<'a> {
     }
 
     pub fn report_breakpoint(&mut self, pc: u64) {
-        let message = format!(
-            "a thread can hit the breakpoint at {}",
-            self.image.symbols.describe(pc)
-        );
+        let message = format!("a thread can hit the breakpoint at {}", self.image.symbols.describe(pc));
         let help = "if the VM's handler sends it back there, say so with `trap = \"retry\"`";
         self.report(Kind::Crash, pc, || (message, help.to_owned()));
     }
 
     pub fn report_schedule(&mut self, model: &Model, kind: Kind, story: &Story, outcome: &str) {
-        if self
-            .found
-            .get(&kind)
-            .is_some_and(|(len, _)| *len <= story.len)
-        {
+        if self.found.get(&kind).is_some_and(|(len, _)| *len <= story.len) {
             return;
         }
         let address = story.address(model);
@@ -133,9 +115,7 @@ impl<'a> Faults<'a> {
         findings.sort_by_key(|finding| rank(finding.kind).unwrap_or(CAUSES_FIRST.len()));
         for finding in findings {
             match self.waived.contains(&finding.kind) {
-                true => outcome
-                    .notes
-                    .push(format!("waived {}: {}", finding.kind, finding.message)),
+                true => outcome.notes.push(format!("waived {}: {}", finding.kind, finding.message)),
                 false => outcome.findings.push(finding),
             }
         }

@@ -32,12 +32,7 @@ pub(super) enum Fate {
 
 /// Every version that a thread with `view` can go on with. Those that make it wait for another
 /// are left out, since that other is among the rest. `None` if there are too many.
-pub(super) fn versions(
-    model: &Model,
-    view: &View,
-    pc: u64,
-    faults: &mut Faults,
-) -> Option<Rc<[Fetch]>> {
+pub(super) fn versions(model: &Model, view: &View, pc: u64, faults: &mut Faults) -> Option<Rc<[Fetch]>> {
     let mut known = FxHashSet::from_iter([view.clone()]);
     let mut pending = vec![(view.clone(), model.instruction(view, pc))];
     let mut fetches = Vec::new();
@@ -70,21 +65,12 @@ pub(super) fn versions(
             true => Fate::WaitsForEver,
             false => mixture(model, &view, &instruction, &unseen).map_or(Fate::Runs, Fate::Mixed),
         };
-        fetches.push(Fetch {
-            view,
-            instruction,
-            fate,
-        });
+        fetches.push(Fetch { view, instruction, fate });
     }
     Some(fetches.into())
 }
 
-fn mixture(
-    model: &Model,
-    view: &View,
-    instruction: &Instruction,
-    unseen: &[usize],
-) -> Option<&'static str> {
+fn mixture(model: &Model, view: &View, instruction: &Instruction, unseen: &[usize]) -> Option<&'static str> {
     let atoms = &model.order.atoms;
     let mut seen = model.order.unseen(&model.nothing, &span(instruction));
     seen.retain(|&atom| view.has(atom));
@@ -92,11 +78,7 @@ fn mixture(
     let starts_midway = || {
         let bytes = |view| model.bytes(view, &span(instruction));
         model.new_instruction_around(instruction.address).is_some()
-            && model
-                .survey
-                .old
-                .instructions
-                .contains_key(&instruction.address)
+            && model.survey.old.instructions.contains_key(&instruction.address)
             && bytes(view) != bytes(&model.nothing)
             && bytes(view) == bytes(&model.everything)
     };
@@ -104,8 +86,7 @@ fn mixture(
     if instruction.flow.target().is_some() && seen.iter().any(is_half_seen) {
         Some("fetches a branch that is part old and part new")
     } else {
-        (!seen.is_empty() && starts_midway())
-            .then_some("goes on in the middle of a new instruction")
+        (!seen.is_empty() && starts_midway()).then_some("goes on in the middle of a new instruction")
     }
 }
 
@@ -122,8 +103,7 @@ impl Swap<'_> {
     /// Reports what is wrong with it. True if a missing flush is all there is to say of `from`.
     fn judge(&self, faults: &mut Faults) -> bool {
         let Swap { model, atom, .. } = self;
-        let Fetching::AfterFlush { may_swap, list, .. } = model.image.isa.patch_rules().fetching
-        else {
+        let Fetching::AfterFlush { may_swap, list, .. } = model.image.isa.patch_rules().fetching else {
             self.judge_coherent(faults);
             return false;
         };
@@ -146,10 +126,7 @@ impl Swap<'_> {
                     model.place(address),
                     atom.step + 1
                 );
-                (
-                    message,
-                    "write and flush the new code first, and only then point at it".into(),
-                )
+                (message, "write and flush the new code first, and only then point at it".into())
             });
             if atom.step < opener {
                 return true;
@@ -160,9 +137,7 @@ impl Swap<'_> {
                 "only {} may change under a thread; stop the threads, or go through a data slot",
                 list(model.patch.profile)
             );
-            faults.report(Kind::UnsafeSwap, address, || {
-                (self.describe("while a thread can fetch it"), help)
-            });
+            faults.report(Kind::UnsafeSwap, address, || (self.describe("while a thread can fetch it"), help));
         }
         false
     }
@@ -174,15 +149,11 @@ impl Swap<'_> {
         let both = address..self.from.1.end().max(self.to.1.end());
         let siblings = model.order.unseen(self.from.0, &both).into_iter();
         let mut siblings = siblings.map(|other| &model.order.atoms[other]);
-        let is_sibling =
-            |other: &Atom| other.step == atom.step && !overlap(&other.range, &atom.range);
+        let is_sibling = |other: &Atom| other.step == atom.step && !overlap(&other.range, &atom.range);
         if model.survey.old.fetched.overlaps(&before) {
             let how = "and the instruction before it, while a thread can be between them";
-            let help =
-                "make the site a single instruction, such as one long nop, or stop the threads";
-            faults.report(Kind::UnsafeSwap, address, || {
-                (self.describe(how), help.into())
-            });
+            let help = "make the site a single instruction, such as one long nop, or stop the threads";
+            faults.report(Kind::UnsafeSwap, address, || (self.describe(how), help.into()));
         } else if siblings.any(is_sibling) {
             // Each store is allowed by itself, and a field that has no effect may well be torn.
             let how = "by more than one store, while a thread can fetch it";

@@ -71,17 +71,12 @@ pub(crate) fn check(
     if image.safepoints.is_empty() {
         (image.rules.missing_record, gc) = (MissingRecord::Empty, Gc::Off);
     }
-    let run_whole =
-        |image: &Image, expected| maps::check(image, &|| new_runtime(), expected, gc, limits);
+    let run_whole = |image: &Image, expected| maps::check(image, &|| new_runtime(), expected, gc, limits);
     let mut outcome = run_whole(&image, expected.before)?;
     let mut patch = patch.clone();
     let recording = match source {
         Source::Steps => None,
-        Source::Refused(Refusal {
-            kind,
-            address,
-            cause,
-        }) => {
+        Source::Refused(Refusal { kind, address, cause }) => {
             let place = show::code_place(&image, *address);
             outcome.findings.push(Finding::new(*kind, cause).at(place));
             return Ok(outcome);
@@ -102,16 +97,8 @@ pub(crate) fn check(
     if outcome.result.is_none() && !outcome.findings.is_empty() {
         return Ok(outcome);
     }
-    if patch
-        .writes()
-        .map(|(_, write)| write.bytes.len())
-        .sum::<usize>()
-        > MAX_WRITTEN_BYTES
-    {
-        bail!(
-            "the patch writes more than the limit of {} MiB",
-            MAX_WRITTEN_BYTES >> 20
-        );
+    if patch.writes().map(|(_, write)| write.bytes.len()).sum::<usize>() > MAX_WRITTEN_BYTES {
+        bail!("the patch writes more than the limit of {} MiB", MAX_WRITTEN_BYTES >> 20);
     }
     let patched = patch.applied_to(&image).at("the patch's stores")?;
     image.safepoints.clear();
@@ -119,9 +106,7 @@ pub(crate) fn check(
     let check = Check {
         image: &image,
         patch: &patch,
-        patcher: recording
-            .as_ref()
-            .map(|(patcher, recording)| (*patcher, recording)),
+        patcher: recording.as_ref().map(|(patcher, recording)| (*patcher, recording)),
     };
     let plan = Plan::new(Gc::Off, limits);
     let new_runtime: NewRuntime = &|| new_runtime();
@@ -144,12 +129,7 @@ pub(crate) fn check(
 }
 
 /// `patch` with its steps spelt out, wherever they come from.
-pub(crate) fn spelt_out(
-    image: &Image,
-    patch: &Patch,
-    source: &Source,
-    limits: Limits,
-) -> Result<Patch> {
+pub(crate) fn spelt_out(image: &Image, patch: &Patch, source: &Source, limits: Limits) -> Result<Patch> {
     let mut patch = patch.clone();
     if let Source::Function(patcher) = source {
         take_steps(&mut patch, &mut patcher::record(image, patcher, limits)?);
@@ -169,11 +149,7 @@ impl<'a> Check<'a> {
         let written = self.patch.written();
         let reach = self.image.isa.patch_rules().longest_instruction - 1;
         let mut thread = Thread::new(self.image, new_runtime, plan, written.clone())?;
-        thread.also_stop_at(
-            written
-                .runs()
-                .flat_map(|run| run.start.saturating_sub(reach)..run.end),
-        );
+        thread.also_stop_at(written.runs().flat_map(|run| run.start.saturating_sub(reach)..run.end));
         thread.also_stop_at(self.patch.extents.iter().map(|extent| extent.start));
         thread.budget = thread.budget.min(MAX_RUN);
         Ok(thread)
@@ -186,11 +162,7 @@ impl<'a> Check<'a> {
         thread: &mut Thread,
         outcome: &mut Outcome,
     ) -> Result<(Faults<'a>, Option<Exploration>)> {
-        let new_work = if survey.new.ending.is_return() {
-            survey.new.work
-        } else {
-            0
-        };
+        let new_work = if survey.new.ending.is_return() { survey.new.work } else { 0 };
         thread.budget = PATIENCE.0 * (survey.old.work + new_work) + PATIENCE.1;
         loop {
             thread.also_stop_at(survey.data.users.iter().copied());
@@ -198,20 +170,16 @@ impl<'a> Check<'a> {
             let model = Model::new(self.image, self.patch, survey);
             let mut faults = Faults::new(self.image, &self.patch.allow);
             coverage::check(&model, &mut faults);
-            let remark = (self.patcher)
-                .and_then(|(patcher, run)| recorded::check(&model, patcher, run, &mut faults));
+            let remark =
+                (self.patcher).and_then(|(patcher, run)| recorded::check(&model, patcher, run, &mut faults));
             let can_explore = survey.old.ending.is_return() && survey.new.ending != Ending::Timeout;
             let exploration = can_explore.then(|| explore::explore(&model, thread, &mut faults));
             match exploration.transpose()? {
-                Some(found) if found.data != survey.data && found.is_complete => {
-                    survey.data = found.data
-                }
+                Some(found) if found.data != survey.data && found.is_complete => survey.data = found.data,
                 exploration => {
                     outcome.notes.extend(remark);
                     if !model.is_ever_used() {
-                        outcome
-                            .notes
-                            .push("no run fetches or loads a byte that the patch changes".into());
+                        outcome.notes.push("no run fetches or loads a byte that the patch changes".into());
                     }
                     return Ok((faults, exploration));
                 }
@@ -221,13 +189,9 @@ impl<'a> Check<'a> {
 }
 
 fn add_patched_run(after: Outcome, faults: &mut Faults, outcome: &mut Outcome) {
-    outcome
-        .details
-        .insert("patched".into(), after.result.into());
+    outcome.details.insert("patched".into(), after.result.into());
     let coverage = &mut outcome.safepoints;
-    coverage
-        .unreached
-        .retain(|place| after.safepoints.unreached.contains(place));
+    coverage.unreached.retain(|place| after.safepoints.unreached.contains(place));
     coverage.reached = coverage.total - coverage.unreached.len() as u64;
     coverage.visits += after.safepoints.visits;
     coverage.moved += after.safepoints.moved;
@@ -238,11 +202,7 @@ fn add_patched_run(after: Outcome, faults: &mut Faults, outcome: &mut Outcome) {
 }
 
 /// A search that was cut short is no pass.
-fn conclude(
-    mut outcome: Outcome,
-    survey: &Survey,
-    exploration: Option<&Exploration>,
-) -> Result<Outcome> {
+fn conclude(mut outcome: Outcome, survey: &Survey, exploration: Option<&Exploration>) -> Result<Outcome> {
     let schedules = exploration.map_or(0, |found| found.schedules);
     let is_complete = exploration.is_some_and(|found| found.is_complete);
     let tried = count(schedules, "schedule");
@@ -258,9 +218,7 @@ fn conclude(
         }
     }
     outcome.details.insert("schedules".into(), schedules.into());
-    outcome
-        .details
-        .insert("complete".into(), is_complete.into());
+    outcome.details.insert("complete".into(), is_complete.into());
     outcome.notes.push(match is_complete {
         true => format!("explored all {tried}"),
         false => format!("incomplete: stopped after {tried}"),

@@ -23,14 +23,7 @@ impl<'a> Model<'a> {
     pub fn new(image: &'a Image, patch: &'a Patch, survey: &'a Survey) -> Self {
         let is_code = |part: &_, write: &_| survey.is_code(image, patch, part, write);
         let order = Order::new(image, patch, is_code);
-        Model {
-            image,
-            patch,
-            survey,
-            nothing: order.nothing(),
-            everything: order.everything(),
-            order,
-        }
+        Model { image, patch, survey, nothing: order.nothing(), everything: order.everything(), order }
     }
 
     pub fn bytes(&self, view: &View, range: &Range<u64>) -> Vec<u8> {
@@ -71,19 +64,14 @@ impl<'a> Model<'a> {
 
     /// Whether all that `view` lacks is data that nothing uses, such as the patcher's own lock.
     pub fn has_all_that_matters(&self, view: &View) -> bool {
-        let mut unseen = self
-            .everything
-            .since(view)
-            .map(|atom| &self.order.atoms[atom]);
+        let mut unseen = self.everything.since(view).map(|atom| &self.order.atoms[atom]);
         unseen.all(|atom| !atom.is_code && !self.survey.data.bytes.overlaps(&atom.range))
     }
 
     pub fn is_ever_used(&self) -> bool {
         let Survey { old, new, data } = self.survey;
         let used = [&old.fetched, &new.fetched, &data.bytes];
-        used.iter()
-            .flat_map(|set| set.runs())
-            .any(|run| self.changes(&run))
+        used.iter().flat_map(|set| set.runs()).any(|run| self.changes(&run))
     }
 
     pub fn place(&self, address: u64) -> String {

@@ -76,16 +76,9 @@ impl View {
 
 impl Order {
     /// `is_code` is asked of each store, with the range of the write that it is a part of.
-    pub fn new(
-        image: &Image,
-        patch: &Patch,
-        is_code: impl Fn(&Range<u64>, &Range<u64>) -> bool,
-    ) -> Self {
+    pub fn new(image: &Image, patch: &Patch, is_code: impl Fn(&Range<u64>, &Range<u64>) -> bool) -> Self {
         let rules = image.isa.patch_rules();
-        let mut order = Order {
-            atoms: Vec::new(),
-            by_address: BTreeMap::new(),
-        };
+        let mut order = Order { atoms: Vec::new(), by_address: BTreeMap::new() };
         let mut memory = FxHashMap::default();
         for (step, write) in patch.writes() {
             for store in rules.stores(write.range()) {
@@ -212,9 +205,8 @@ impl Order {
                 || latest.release && !earlier.is_code && earlier.step < latest.step
         };
         let mut view = view.clone();
-        let mut pending: Vec<_> = (0..atom)
-            .filter(|&earlier| !view.has(earlier) && implied(&self.atoms[earlier]))
-            .collect();
+        let mut pending: Vec<_> =
+            (0..atom).filter(|&earlier| !view.has(earlier) && implied(&self.atoms[earlier])).collect();
         pending.push(atom);
         while let Some(next) = pending.pop() {
             if !view.has(next) {
@@ -250,10 +242,7 @@ mod tests {
 
     /// Whether a thread that sees the last atom must see the first.
     fn is_ordered(isa: Isa, steps: Vec<Step>) -> bool {
-        let patch = Patch {
-            steps,
-            ..Patch::default()
-        };
+        let patch = Patch { steps, ..Patch::default() };
         let order = Order::new(&Image::new(isa), &patch, |store, _| store.start < DATA);
         order.see(&order.nothing(), order.atoms.len() - 1).has(0)
     }
@@ -284,11 +273,7 @@ mod tests {
     #[case::inside_a_line(Isa::X86_64, 3, true)]
     #[case::two_instructions(Isa::Arm64, 0, false)]
     #[case::one_slot(Isa::Arm64, DATA, true)]
-    fn the_parts_of_a_write_land_in_any_order(
-        #[case] isa: Isa,
-        #[case] address: u64,
-        #[case] whole: bool,
-    ) {
+    fn the_parts_of_a_write_land_in_any_order(#[case] isa: Isa, #[case] address: u64, #[case] whole: bool) {
         let steps = vec![Step::write(address, vec![1; 8])];
         assert_eq!(is_ordered(isa, steps), whole);
     }

@@ -52,8 +52,7 @@ mod tests {
         let mut passes = Passes::default();
         let extent = |pc| extent.contains(&pc).then_some(&extent);
         let each = touches.iter();
-        each.map(|&(pc, data)| passes.begins_at(pc, extent(pc), data))
-            .collect()
+        each.map(|&(pc, data)| passes.begins_at(pc, extent(pc), data)).collect()
     }
 
     #[test]

@@ -80,11 +80,7 @@ pub(crate) struct Refusal {
 
 impl Step {
     pub fn write(address: u64, bytes: Vec<u8>) -> Self {
-        Step::Write(Write {
-            address,
-            bytes,
-            release: false,
-        })
+        Step::Write(Write { address, bytes, release: false })
     }
 }
 
@@ -124,11 +120,8 @@ impl Patch {
     pub fn note_declared_data(&mut self, image: &Image, written: Range<u64>) {
         let declared = &image.declared_data;
         let block = declared.get(declared.partition_point(|block| block.end < written.end));
-        let touches =
-            |extent: &Range<u64>| extent.start < written.end && written.start <= extent.end;
-        if block.is_some_and(|block| block.start <= written.start)
-            && !self.extents.iter().any(touches)
-        {
+        let touches = |extent: &Range<u64>| extent.start < written.end && written.start <= extent.end;
+        if block.is_some_and(|block| block.start <= written.start) && !self.extents.iter().any(touches) {
             self.data.push(written);
         }
     }

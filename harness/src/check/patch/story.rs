@@ -29,20 +29,13 @@ pub(super) struct Story {
 
 impl Moment {
     pub fn new(pc: u64, view: &View, data: &[Range<u64>]) -> Self {
-        Moment {
-            pc,
-            view: view.clone(),
-            data: data.to_vec(),
-        }
+        Moment { pc, view: view.clone(), data: data.to_vec() }
     }
 }
 
 impl Story {
     pub fn in_pass(pass: u64) -> Self {
-        Story {
-            pass,
-            ..Story::default()
-        }
+        Story { pass, ..Story::default() }
     }
 
     pub fn then(&self, moment: Moment) -> Self {
@@ -117,11 +110,7 @@ impl Story {
 fn loaded(model: &Model, view: &View, range: &Range<u64>) -> String {
     let bytes = model.bytes(view, range);
     let value = match bytes.len() {
-        ..=8 => model.name(
-            bytes
-                .iter()
-                .rfold(0, |value, &byte| value << 8 | u64::from(byte)),
-        ),
+        ..=8 => model.name(bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))),
         _ => hex::encode(bytes),
     };
     format!("[{}] = {value}", model.name(range.start))

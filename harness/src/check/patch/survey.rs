@@ -61,19 +61,12 @@ impl Survey {
     }
 
     /// Whether `part` of `write` is code. Bytes that no run uses go by where they are.
-    pub fn is_code(
-        &self,
-        image: &Image,
-        patch: &Patch,
-        part: &Range<u64>,
-        write: &Range<u64>,
-    ) -> bool {
+    pub fn is_code(&self, image: &Image, patch: &Patch, part: &Range<u64>, write: &Range<u64>) -> bool {
         let fetched = |range| self.old.fetched.overlaps(range) || self.new.fetched.overlaps(range);
         let loaded = |range| self.data.bytes.overlaps(range);
         let is_data = || {
             let is_executable = (image.segment_at(part.start)).is_some_and(|s| s.access.execute);
-            let is_meant_as_data =
-                loaded(write) || patch.data.iter().any(|data| overlap(data, part));
+            let is_meant_as_data = loaded(write) || patch.data.iter().any(|data| overlap(data, part));
             !is_executable || loaded(part) || is_meant_as_data && !fetched(write)
         };
         fetched(part) || !is_data()

@@ -258,9 +258,7 @@ impl<'a> Thread<'a> {
             let (event, ending, work) = self.watched.run(SLICE, &mut self.calls)?;
             self.work += work;
             self.cost += work * WATCHED_COST + PAUSE_COST;
-            let uses = self
-                .uses_of_written_bytes()
-                .map(|(pc, at)| (pc, at.start, at.end));
+            let uses = self.uses_of_written_bytes().map(|(pc, at)| (pc, at.start, at.end));
             let uses: Vec<_> = uses.collect();
             self.data_uses.extend(uses);
             if event == Event::Paused || ending.is_some() {
@@ -305,8 +303,7 @@ impl<'a> Thread<'a> {
 
     fn uses_of_written_bytes(&mut self) -> impl Iterator<Item = (u64, Range<u64>)> {
         let accesses = self.watched.guest.machine.take_accesses().into_iter();
-        let accesses =
-            accesses.map(|access| (access.pc, access.address..access.address + access.size));
+        let accesses = accesses.map(|access| (access.pc, access.address..access.address + access.size));
         accesses.filter(|(_, range)| self.written.overlaps(range))
     }
 

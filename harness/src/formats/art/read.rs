@@ -102,9 +102,7 @@ impl<'a> Tail<'a> {
         let indices = map.bytes((live.len() * bits).div_ceil(8), "a dex register map")?;
         let mut registers = vec![None; count];
         for (nth, register) in live.into_iter().enumerate() {
-            let index: usize = (0..bits)
-                .map(|k| usize::from(bit(indices, nth * bits + k)) << k)
-                .sum();
+            let index: usize = (0..bits).map(|k| usize::from(bit(indices, nth * bits + k)) << k).sum();
             registers[register] = Some(*self.catalog.get(index).ok_or_else(|| {
                 let cause = format_args!("location {index} is not in the catalog");
                 Malformed::at(start + nth * bits / 8, cause)
@@ -127,9 +125,9 @@ impl<'a> Tail<'a> {
             let method_index = entry.u32("a method index")?;
             let dex_pc = entry.u32("a dex pc")?;
             let code = entry.u8("an invoke type")?;
-            let &invoke_type = InvokeType::ALL.get(usize::from(code)).ok_or_else(|| {
-                Malformed::at(entry.offset() - 1, format_args!("{code} is no invoke type"))
-            })?;
+            let &invoke_type = InvokeType::ALL
+                .get(usize::from(code))
+                .ok_or_else(|| Malformed::at(entry.offset() - 1, format_args!("{code} is no invoke type")))?;
             let registers = match self.follow(entry, 4)? {
                 Some(map) => {
                     let count = resolve(method_index, invoke_type).ok_or_else(|| {
@@ -140,12 +138,7 @@ impl<'a> Tail<'a> {
                 }
                 None => Vec::new(),
             };
-            Ok(InlineFrame {
-                method_index,
-                dex_pc,
-                invoke_type,
-                registers,
-            })
+            Ok(InlineFrame { method_index, dex_pc, invoke_type, registers })
         })
     }
 }

@@ -15,12 +15,7 @@ const TWO_MAPS: &str = "45000000 9324 04000000 02000000 01000000  01 06feffffff 
     02 52000000 03000000 01 ffffffff  2a000000 02000000 00 ffffffff";
 
 fn map(registers: &[Option<DexLocation>]) -> StackMap {
-    StackMap {
-        native_pc: 64,
-        register_mask: 3,
-        registers: registers.to_vec(),
-        ..StackMap::default()
-    }
+    StackMap { native_pc: 64, register_mask: 3, registers: registers.to_vec(), ..StackMap::default() }
 }
 
 fn live(locations: &[DexLocation]) -> Vec<Option<DexLocation>> {
@@ -31,20 +26,13 @@ fn frame(
     (method_index, dex_pc, invoke_type): (u32, u32, InvokeType),
     registers: Vec<Option<DexLocation>>,
 ) -> InlineFrame {
-    InlineFrame {
-        method_index,
-        dex_pc,
-        invoke_type,
-        registers,
-    }
+    InlineFrame { method_index, dex_pc, invoke_type, registers }
 }
 
 /// Decodes with the register counts that `maps` have.
 fn decode_like(maps: &[StackMap], bytes: &[u8]) -> Decoded<Vec<StackMap>> {
     let inlined = maps.iter().flat_map(|map| &map.inlined);
-    let mut counts = inlined
-        .map(|frame| frame.registers.len())
-        .filter(|&n| n > 0);
+    let mut counts = inlined.map(|frame| frame.registers.len()).filter(|&n| n > 0);
     let outer = maps.first().map_or(0, |map| map.registers.len());
     decode(bytes, outer, |_, _| counts.next())
 }
@@ -69,10 +57,7 @@ fn one_map_has_arts_bytes(#[case] registers: &[Option<DexLocation>], #[case] tex
 fn a_mask_of_all_ones_is_no_sentinel() {
     let first = StackMap {
         stack_mask: [2, 4].into(),
-        inlined: vec![
-            frame((82, 3, Direct), vec![]),
-            frame((42, 2, Static), vec![]),
-        ],
+        inlined: vec![frame((82, 3, Direct), vec![]), frame((42, 2, Static), vec![])],
         ..map(&live(&[Stack(0), Constant(-2)]))
     };
     let second = StackMap {
@@ -117,17 +102,11 @@ fn inlined_frames_have_arts_bytes() {
     };
     let first = vec![
         frame((42, 2, Static), live(&[Stack(8)])),
-        frame(
-            (82, 3, Static),
-            live(&[Stack(16), Constant(20), Register(15)]),
-        ),
+        frame((82, 3, Static), live(&[Stack(16), Constant(20), Register(15)])),
     ];
     let second = vec![
         frame((42, 2, Direct), live(&[Stack(12)])),
-        frame(
-            (82, 3, Static),
-            live(&[Stack(80), Constant(10), Register(5)]),
-        ),
+        frame((82, 3, Static), live(&[Stack(80), Constant(10), Register(5)])),
         frame((52, 5, Virtual), vec![]),
     ];
     let fourth = vec![
@@ -194,11 +173,7 @@ fn registers(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<Option<
 
 fn stack_maps() -> impl Strategy<Value = Vec<StackMap>> {
     (0..12usize).prop_flat_map(|outer| {
-        let call = (
-            number(),
-            number(),
-            prop::sample::select(&InvokeType::ALL[..]),
-        );
+        let call = (number(), number(), prop::sample::select(&InvokeType::ALL[..]));
         let inlined = (call, registers(0..10)).prop_map(|(call, values)| frame(call, values));
         let parts = (
             (number(), number(), number()),

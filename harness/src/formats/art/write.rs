@@ -132,9 +132,7 @@ impl Catalog {
         let bits = index_bits(self.indices.len());
         let indices = registers.iter().flatten().map(|live| self.indices[live]);
         out.extend(pack_bits(registers.iter().map(Option::is_some)));
-        out.extend(pack_bits(
-            indices.flat_map(|index| (0..bits).map(move |k| index >> k & 1 != 0)),
-        ));
+        out.extend(pack_bits(indices.flat_map(|index| (0..bits).map(move |k| index >> k & 1 != 0))));
         offset
     }
 }

@@ -32,10 +32,7 @@ pub(super) fn each_class(bytes: &[u8], mut visit: impl FnMut(&[u8]) -> Result<()
         [] => Ok(()),
         [only] => Err(only.clone()),
         [first, rest @ ..] => {
-            bail!(
-                "{first} (and {} more)",
-                count(rest.len() as u64, "unreadable file")
-            )
+            bail!("{first} (and {} more)", count(rest.len() as u64, "unreadable file"))
         }
     }
 }
@@ -51,17 +48,11 @@ fn class_entries(archive: &mut ZipArchive<Cursor<&[u8]>>) -> Result<Vec<(usize, 
             continue;
         }
         if entry.size() > MAX_CLASS_BYTES {
-            bail!(
-                "{name}: it unpacks past the limit of {} MiB",
-                MAX_CLASS_BYTES >> 20
-            );
+            bail!("{name}: it unpacks past the limit of {} MiB", MAX_CLASS_BYTES >> 20);
         }
         total += entry.size();
         if total > MAX_UNPACKED_BYTES {
-            bail!(
-                "its classes unpack past the limit of {} MiB",
-                MAX_UNPACKED_BYTES >> 20
-            );
+            bail!("its classes unpack past the limit of {} MiB", MAX_UNPACKED_BYTES >> 20);
         }
         classes.push((index, name.to_owned()));
     }

@@ -77,10 +77,7 @@ pub(super) struct Flow {
 impl Flow {
     /// The offset in an error is that of the instruction.
     pub fn of(code: &[u8]) -> Decoded<Flow> {
-        let mut flow = Flow {
-            starts: vec![false; code.len()],
-            ..Flow::default()
-        };
+        let mut flow = Flow { starts: vec![false; code.len()], ..Flow::default() };
         let table = &TABLE[..];
         let mut reader = Reader::big_endian(code);
         while !reader.is_empty() {
@@ -98,10 +95,7 @@ impl Flow {
     fn step(&mut self, reader: &mut Reader, table: &[Opcode]) -> Decoded<()> {
         const WHAT: &str = "an instruction";
         let start = reader.offset() as u16;
-        let mut branch = |by: i32| {
-            self.branches
-                .push((start, i64::from(start) + i64::from(by)))
-        };
+        let mut branch = |by: i32| self.branches.push((start, i64::from(start) + i64::from(by)));
         let code = reader.u8(WHAT)?;
         let Some(opcode) = table.get(usize::from(code)) else {
             return Err(reader.error(format_args!("{code:#04x} is no opcode")));

@@ -200,17 +200,14 @@ impl<'a> Pool<'a> {
                 3 | 4 | 9..=12 | 17 | 18 => 4,
                 5 | 6 => 8,
                 _ => {
-                    return Err(Malformed::at(
-                        start,
-                        format_args!("{tag} is no constant's tag"),
-                    ));
+                    return Err(Malformed::at(start, format_args!("{tag} is no constant's tag")));
                 }
             };
             match (tag, reader.bytes(size, "a constant")?) {
                 (1, text) => constants.push(Constant::Text(text)),
-                (7, &[high, low]) => constants.push(Constant::Class {
-                    name: u16::from_be_bytes([high, low]),
-                }),
+                (7, &[high, low]) => {
+                    constants.push(Constant::Class { name: u16::from_be_bytes([high, low]) })
+                }
                 // A long or a double takes two indices.
                 (5 | 6, _) => constants.extend([Constant::Other, Constant::Other]),
                 _ => constants.push(Constant::Other),

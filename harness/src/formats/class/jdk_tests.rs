@@ -7,13 +7,9 @@ use std::process::Command;
 use super::*;
 
 fn jmods() -> PathBuf {
-    let settings = Command::new("java")
-        .args(["-XshowSettings:properties", "-version"])
-        .output();
+    let settings = Command::new("java").args(["-XshowSettings:properties", "-version"]).output();
     let settings = String::from_utf8(settings.expect("a JDK; run ci/setup").stderr).unwrap();
-    let home = settings
-        .lines()
-        .find_map(|line| line.trim().strip_prefix("java.home = "));
+    let home = settings.lines().find_map(|line| line.trim().strip_prefix("java.home = "));
     PathBuf::from(home.expect("java.home")).join("jmods")
 }
 
@@ -24,12 +20,7 @@ fn every_table_verifies_and_is_rewritten_no_longer() {
         let bytes = fs::read(module.unwrap().path()).unwrap();
         read(&bytes, true, |maps| {
             if let Some(problem) = maps.problems.first() {
-                panic!(
-                    "{} at {:?}: {}",
-                    maps.name(),
-                    problem.offset,
-                    problem.message
-                );
+                panic!("{} at {:?}: {}", maps.name(), problem.offset, problem.message);
             }
             tables += 1;
             frames += maps.frames.len();
@@ -38,21 +29,12 @@ fn every_table_verifies_and_is_rewritten_no_longer() {
                 return;
             }
             let rewritten = maps.rewritten();
-            assert!(
-                rewritten.len() <= maps.method.tables[0].rest().len(),
-                "{}",
-                maps.name()
-            );
+            assert!(rewritten.len() <= maps.method.tables[0].rest().len(), "{}", maps.name());
             let mut expected = maps.frames.clone();
             for frame in &mut expected {
                 frame.locals = jvm::without_trailing_tops(&frame.locals).to_vec();
             }
-            assert_eq!(
-                jvm::decode(&rewritten, &maps.initial),
-                Ok(expected),
-                "{}",
-                maps.name()
-            );
+            assert_eq!(jvm::decode(&rewritten, &maps.initial), Ok(expected), "{}", maps.name());
         })
         .unwrap();
     }
@@ -63,12 +45,7 @@ fn every_table_verifies_and_is_rewritten_no_longer() {
 /// The class with each table written anew from its frames, after `edit`.
 fn rewrite(bytes: &[u8], class: &ClassFile, edit: impl Fn(&mut Vec<Frame>)) -> Vec<u8> {
     let mut out = bytes.to_vec();
-    for method in class
-        .methods
-        .iter()
-        .rev()
-        .filter(|method| !method.tables.is_empty())
-    {
+    for method in class.methods.iter().rev().filter(|method| !method.tables.is_empty()) {
         let mut maps = MethodMaps::of(class, method, false).unwrap();
         edit(&mut maps.frames);
         let (old, new) = (&method.tables[0], maps.rewritten());
@@ -123,8 +100,5 @@ fn the_jvm_accepts_rewritten_classes_and_rejects_a_broken_one() {
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");
-    assert_eq!(
-        String::from_utf8_lossy(&output.stdout).trim(),
-        BROKEN.replace('/', ".")
-    );
+    assert_eq!(String::from_utf8_lossy(&output.stdout).trim(), BROKEN.replace('/', "."));
 }

@@ -54,13 +54,8 @@ pub(crate) fn read(bytes: &[u8], verify: bool, mut visit: impl FnMut(&MethodMaps
 
 impl<'a, 'file> MethodMaps<'a, 'file> {
     fn of(class: &'a ClassFile<'file>, method: &'a Method<'file>, verify: bool) -> Result<Self> {
-        let mut maps = MethodMaps {
-            class,
-            method,
-            initial: Vec::new(),
-            frames: Vec::new(),
-            problems: Vec::new(),
-        };
+        let mut maps =
+            MethodMaps { class, method, initial: Vec::new(), frames: Vec::new(), problems: Vec::new() };
         let frames = match &method.tables[..] {
             [] => Ok(Vec::new()),
             [table] => {
@@ -86,12 +81,7 @@ impl<'a, 'file> MethodMaps<'a, 'file> {
 
     /// Such as `java/lang/String.charAt(I)C`.
     pub fn name(&self) -> String {
-        let parts = [
-            self.class.name,
-            b".",
-            self.method.name,
-            self.method.descriptor,
-        ];
+        let parts = [self.class.name, b".", self.method.name, self.method.descriptor];
         String::from_utf8_lossy(&parts.concat()).into_owned()
     }
 
@@ -111,9 +101,7 @@ impl<'a, 'file> MethodMaps<'a, 'file> {
     /// The mnemonic of the instruction that a frame describes.
     pub fn instruction(&self, frame: &Frame) -> &'static str {
         let opcode = self.method.code.get(usize::from(frame.offset));
-        opcode
-            .and_then(|&opcode| bytecode::mnemonic(opcode))
-            .unwrap_or("?")
+        opcode.and_then(|&opcode| bytecode::mnemonic(opcode)).unwrap_or("?")
     }
 
     /// The types, with classes by name.
@@ -123,10 +111,7 @@ impl<'a, 'file> MethodMaps<'a, 'file> {
                 Type::Object(index) => self.class.class_name(index),
                 _ => None,
             };
-            class.map_or_else(
-                || entry.to_string(),
-                |name| String::from_utf8_lossy(name).into(),
-            )
+            class.map_or_else(|| entry.to_string(), |name| String::from_utf8_lossy(name).into())
         };
         types.iter().map(name).collect()
     }

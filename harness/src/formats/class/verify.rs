@@ -18,18 +18,11 @@ pub(super) fn problems(maps: &MethodMaps) -> Vec<Problem> {
     let (class, method, frames) = (maps.class, maps.method, &maps.frames);
     let mut problems = Vec::new();
     let mut report = |offset: u16, message: String| {
-        problems.push(Problem {
-            offset: Some(offset),
-            message,
-        });
+        problems.push(Problem { offset: Some(offset), message });
     };
     match Flow::of(method.code) {
         Ok(flow) => {
-            let checker = Checker {
-                class,
-                method,
-                flow,
-            };
+            let checker = Checker { class, method, flow };
             let mut previous = &maps.initial;
             for frame in frames {
                 checker.frame(frame, previous, &mut |cause| report(frame.offset, cause));
@@ -37,10 +30,7 @@ pub(super) fn problems(maps: &MethodMaps) -> Vec<Problem> {
             }
             checker.coverage(frames, &mut report);
         }
-        Err(error) => report(
-            error.offset as u16,
-            format!("the code is malformed: {}", error.cause),
-        ),
+        Err(error) => report(error.offset as u16, format!("the code is malformed: {}", error.cause)),
     }
     problems.sort_by_key(|problem| problem.offset);
     problems
@@ -70,22 +60,14 @@ impl Checker<'_, '_> {
             }
         }
         // An inherited entry was judged where it was written.
-        let inherited = frame
-            .locals
-            .iter()
-            .zip(previous)
-            .take_while(|(now, before)| now == before);
+        let inherited = frame.locals.iter().zip(previous).take_while(|(now, before)| now == before);
         for &entry in frame.locals[inherited.count()..].iter().chain(&frame.stack) {
             match entry {
                 Type::Object(index) if !self.class.is_class_constant(index) => {
-                    report(format!(
-                        "the frame names constant #{index}, which is no Class"
-                    ));
+                    report(format!("the frame names constant #{index}, which is no Class"));
                 }
                 Type::Uninitialized(at) if !self.is_new(at) => {
-                    report(format!(
-                        "the frame has {entry}, and there is no `new` at {at}"
-                    ));
+                    report(format!("the frame has {entry}, and there is no `new` at {at}"));
                 }
                 _ => {}
             }
@@ -115,14 +97,9 @@ impl Checker<'_, '_> {
         for &(branch, target) in &self.flow.branches {
             match u16::try_from(target) {
                 Ok(target) if self.flow.starts_instruction(target) => {
-                    require(target, &|| {
-                        format!("at the target of the branch at {branch}")
-                    });
+                    require(target, &|| format!("at the target of the branch at {branch}"));
                 }
-                _ => report(
-                    branch,
-                    format!("the branch goes to {target}, which is no instruction"),
-                ),
+                _ => report(branch, format!("the branch goes to {target}, which is no instruction")),
             }
         }
         for &handler in &self.method.handlers {

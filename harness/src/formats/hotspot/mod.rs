@@ -32,10 +32,7 @@ pub(crate) struct Layout {
 impl Layout {
     /// HotSpot's defaults, for this size of word.
     pub fn new(word: u64) -> Layout {
-        Layout {
-            cell: word as usize,
-            rows: 2,
-        }
+        Layout { cell: word as usize, rows: 2 }
     }
 
     /// The count of calls that no row accounts for.
@@ -129,10 +126,7 @@ impl TypeCell {
 impl CallProfile {
     /// A fresh record that profiles the arguments in these stack slots.
     pub fn new(layout: Layout, bci: u16, stack_slots: &[u64], profiles_return: bool) -> Self {
-        let unseen = |&stack_slot| Argument {
-            stack_slot,
-            seen: TypeCell::default(),
-        };
+        let unseen = |&stack_slot| Argument { stack_slot, seen: TypeCell::default() };
         CallProfile {
             layout,
             bci,
@@ -191,10 +185,7 @@ impl CallProfile {
         }
         let count = cell(reader, "the count")?;
         let rows = reader.repeat(layout.rows as u64, |reader| {
-            Ok(Row {
-                class: cell(reader, "a row's class")?,
-                count: cell(reader, "a row's count")?,
-            })
+            Ok(Row { class: cell(reader, "a row's class")?, count: cell(reader, "a row's count")? })
         })?;
         let length = match tag {
             VIRTUAL_CALL_TYPE_DATA => match cell(reader, "the length")? {

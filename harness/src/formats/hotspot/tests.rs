@@ -24,24 +24,9 @@ fn observed(word: u64) -> CallProfile {
 
 #[rstest]
 fn the_observed_call_has_the_observed_cells(#[values(4, 8)] word: u64) {
-    let cells = [
-        0x0005_000b,
-        314,
-        B,
-        315,
-        C,
-        315,
-        5,
-        3,
-        STRING,
-        4,
-        A | 2,
-        STRING | 1,
-    ];
+    let cells = [0x0005_000b, 314, B, 315, C, 315, 5, 3, STRING, 4, A | 2, STRING | 1];
     let mut bytes = Vec::new();
-    cells
-        .iter()
-        .for_each(|&cell| push_uint(&mut bytes, cell, word as usize));
+    cells.iter().for_each(|&cell| push_uint(&mut bytes, cell, word as usize));
     assert_eq!(observed(word).encode(), bytes);
 
     let layout = Layout::new(word);
@@ -52,10 +37,7 @@ fn the_observed_call_has_the_observed_cells(#[values(4, 8)] word: u64) {
         layout.argument_type(1),
         layout.return_type(2),
     ];
-    assert_eq!(
-        offsets.map(|at| cells[at / layout.cell]),
-        [314, C, 315, A | 2, STRING | 1]
-    );
+    assert_eq!(offsets.map(|at| cells[at / layout.cell]), [314, C, 315, A | 2, STRING | 1]);
 }
 
 #[test]
@@ -104,17 +86,11 @@ fn a_type_cell_only_gains_bits(#[case] before: u64, #[case] seen: Option<u64>, #
 #[test]
 fn rows_are_searched_past_an_empty_one_and_counts_saturate() {
     let mut profile = CallProfile::new(Layout::new(4), 0, &[], false);
-    let full = Row {
-        class: A,
-        count: u32::MAX.into(),
-    };
+    let full = Row { class: A, count: u32::MAX.into() };
     profile.rows[1] = full;
     profile.see_receiver(Some(A));
     profile.see_receiver(None);
-    assert_eq!(
-        (profile.count, profile.rows),
-        (1, vec![Row::default(), full])
-    );
+    assert_eq!((profile.count, profile.rows), (1, vec![Row::default(), full]));
 }
 
 #[rstest]

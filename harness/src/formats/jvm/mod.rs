@@ -131,9 +131,8 @@ pub(crate) fn read(mut reader: Reader, initial: &[Type]) -> Decoded<Vec<Frame>> 
         };
         entries += frame.locals.len();
         if entries > MAX_EXPANDED_ENTRIES {
-            return Err(reader.error(format_args!(
-                "the frames expand past the limit of {MAX_EXPANDED_ENTRIES} entries"
-            )));
+            return Err(reader
+                .error(format_args!("the frames expand past the limit of {MAX_EXPANDED_ENTRIES} entries")));
         }
         frames.push(frame);
     }
@@ -170,18 +169,12 @@ fn read_frame(reader: &mut Reader, previous: &[Type], earliest: u32) -> Decoded<
         _ => {
             let (chopped, held) = (usize::from(kind::SAME_EXTENDED - first), previous.len());
             let kept = held.checked_sub(chopped).ok_or_else(|| {
-                refuse(format!(
-                    "the frame at offset {offset} chops {chopped} of {held} locals"
-                ))
+                refuse(format!("the frame at offset {offset} chops {chopped} of {held} locals"))
             })?;
             (previous[..kept].to_vec(), Vec::new())
         }
     };
-    Ok(Frame {
-        offset,
-        locals,
-        stack,
-    })
+    Ok(Frame { offset, locals, stack })
 }
 
 /// The table with the shortest form of each frame, as javac chooses them. Trailing Tops are dropped.
@@ -205,10 +198,9 @@ pub(crate) fn encode(frames: &[Frame], initial: &[Type]) -> Vec<u8> {
             ([], Some(0), Some(delta)) => (kind::SAME + delta, &[][..]),
             (item @ [_], Some(0), Some(delta)) => (kind::ONE_ITEM + delta, item),
             (item @ [_], Some(0), None) => (kind::ONE_ITEM_EXTENDED, item),
-            ([], Some(growth @ -3..=3), _) => (
-                kind::SAME_EXTENDED.wrapping_add_signed(growth as i8),
-                &locals[shared..],
-            ),
+            ([], Some(growth @ -3..=3), _) => {
+                (kind::SAME_EXTENDED.wrapping_add_signed(growth as i8), &locals[shared..])
+            }
             _ => (kind::FULL, &frame.stack[..]),
         };
         out.push(first);

@@ -14,10 +14,8 @@ pub(crate) use write::write;
 pub(crate) const SECTION: &str = ".llvm_stackmaps";
 
 /// Code without a `gc` attribute has no records, and one slot may be in many pairs.
-pub(crate) const RULES: MapRules = MapRules {
-    missing_record: MissingRecord::FaultInMappedFunctions,
-    forbids_duplicates: false,
-};
+pub(crate) const RULES: MapRules =
+    MapRules { missing_record: MissingRecord::FaultInMappedFunctions, forbids_duplicates: false };
 
 const VERSION: u8 = 3;
 /// The stack size of a frame that is realigned or grows at run time.

@@ -29,9 +29,8 @@ fn map(reader: &mut Reader) -> Decoded<Vec<Function>> {
     })?;
     let claimed: u128 = heads.iter().map(|head| u128::from(head.2)).sum();
     if claimed != u128::from(record_count) {
-        let cause = format_args!(
-            "the header counts {record_count} records, but the functions claim {claimed}"
-        );
+        let cause =
+            format_args!("the header counts {record_count} records, but the functions claim {claimed}");
         return Err(Malformed::at(start, cause));
     }
     let constants = reader.repeat(constant_count, |reader| reader.u64("a constant"))?;
@@ -54,18 +53,10 @@ fn record(reader: &mut Reader, constants: &[u64]) -> Decoded<Record> {
     reader.align(8)?;
     let count = reader.u32("a count of live-outs")? >> 16;
     let live_outs = reader.repeat(count, |reader| {
-        Ok(LiveOut {
-            register: reader.u16("a live-out")?,
-            size: (reader.u16("a live-out")? >> 8) as u8,
-        })
+        Ok(LiveOut { register: reader.u16("a live-out")?, size: (reader.u16("a live-out")? >> 8) as u8 })
     })?;
     reader.align(8)?;
-    Ok(Record {
-        id,
-        offset,
-        operands,
-        live_outs,
-    })
+    Ok(Record { id, offset, operands, live_outs })
 }
 
 fn operand(reader: &mut Reader, constants: &[u64]) -> Decoded<Operand> {

@@ -32,16 +32,10 @@ impl Record {
             size: abi.word as u16,
             value: match location {
                 Location::Register(reg) => Value::Register(reg.0.into()),
-                Location::Memory { base, offset } => Value::Indirect {
-                    base: base.0.into(),
-                    offset,
-                },
+                Location::Memory { base, offset } => Value::Indirect { base: base.0.into(), offset },
             },
         };
-        let zero = Operand {
-            size: 8,
-            value: Value::Constant(0),
-        };
+        let zero = Operand { size: 8, value: Value::Constant(0) };
         let roots = safepoint.roots.iter().map(|&root| [root, root]);
         let derived = safepoint.derived.iter().map(|d| [d.base, d.pointer]);
         let pairs = roots.chain(derived).flatten().map(operand);
@@ -108,12 +102,7 @@ impl Statepoint<'_> {
         roots.retain(|&root| seen.insert(root));
         let mut seen = FxHashSet::default();
         derived.retain(|pair| seen.insert((pair.pointer, pair.base)));
-        Ok(Safepoint {
-            address: return_address,
-            roots,
-            derived,
-            ..Safepoint::default()
-        })
+        Ok(Safepoint { address: return_address, roots, derived, ..Safepoint::default() })
     }
 }
 
@@ -126,20 +115,12 @@ fn references(abi: &Abi, operand: &Operand) -> Result<Vec<Location>> {
         Value::Constant(_) | Value::Direct { .. } => Ok(Vec::new()),
         Value::Register(number) => Ok(vec![Location::Register(general_register(abi, number)?)]),
         Value::Indirect { .. } if !(1..=MAX_BYTES).contains(&size) || size % abi.word != 0 => {
-            bail!(
-                "a reference of {size} bytes is not supported; references are {} bytes",
-                abi.word
-            )
+            bail!("a reference of {size} bytes is not supported; references are {} bytes", abi.word)
         }
         Value::Indirect { base, offset } => {
             let base = general_register(abi, base)?;
             let lanes = (0..size as i32).step_by(abi.word as usize);
-            Ok(lanes
-                .map(|lane| Location::Memory {
-                    base,
-                    offset: offset.wrapping_add(lane),
-                })
-                .collect())
+            Ok(lanes.map(|lane| Location::Memory { base, offset: offset.wrapping_add(lane) }).collect())
         }
     }
 }

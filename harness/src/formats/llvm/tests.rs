@@ -23,20 +23,12 @@ fn alloca(offset: i32) -> Operand {
 }
 
 fn record(operands: &[Operand]) -> Record {
-    Record {
-        id: 7,
-        offset: 16,
-        operands: operands.to_vec(),
-        live_outs: Vec::new(),
-    }
+    Record { id: 7, offset: 16, operands: operands.to_vec(), live_outs: Vec::new() }
 }
 
 fn functions() -> Vec<Function> {
     let mut patchpoint = record(&[word(Value::Register(19)), constant(1 << 40)]);
-    patchpoint.live_outs.push(LiveOut {
-        register: 72,
-        size: 8,
-    });
+    patchpoint.live_outs.push(LiveOut { register: 72, size: 8 });
     vec![Function {
         address: 0x1000,
         stack_size: None,
@@ -114,10 +106,7 @@ fn a_safepoint_survives_encoding() {
     let safepoint = Safepoint {
         address: 0x1010,
         roots: vec![at("x19"), at("fp-8")],
-        derived: vec![Derived {
-            pointer: at("sp+0"),
-            base: at("x19"),
-        }],
+        derived: vec![Derived { pointer: at("sp+0"), base: at("x19") }],
         ..Safepoint::default()
     };
     let record = Record::for_safepoint(abi, 0x10, &safepoint);

@@ -15,18 +15,11 @@ pub(crate) fn write(functions: &[Function]) -> Result<Vec<u8>> {
     }
 
     let mut bytes = vec![VERSION, 0, 0, 0];
-    let counts = [
-        functions.len() as u32,
-        body.constants.len() as u32,
-        record_count,
-    ];
+    let counts = [functions.len() as u32, body.constants.len() as u32, record_count];
     bytes.extend(counts.into_iter().flat_map(u32::to_le_bytes));
     for function in functions {
-        let fields = [
-            function.address,
-            function.stack_size.unwrap_or(DYNAMIC_SIZE),
-            function.records.len() as u64,
-        ];
+        let fields =
+            [function.address, function.stack_size.unwrap_or(DYNAMIC_SIZE), function.records.len() as u64];
         bytes.extend(fields.into_iter().flat_map(u64::to_le_bytes));
     }
     bytes.extend(body.constants.into_iter().flat_map(i64::to_le_bytes));
@@ -70,8 +63,7 @@ impl Body {
             },
         };
         let halves = [kind.into(), operand.size, register, 0];
-        self.records
-            .extend(halves.into_iter().flat_map(u16::to_le_bytes));
+        self.records.extend(halves.into_iter().flat_map(u16::to_le_bytes));
         self.records.extend(offset.to_le_bytes());
     }
 
@@ -93,7 +85,6 @@ impl Body {
     }
 
     fn align(&mut self) {
-        self.records
-            .resize(self.records.len().next_multiple_of(8), 0);
+        self.records.resize(self.records.len().next_multiple_of(8), 0);
     }
 }

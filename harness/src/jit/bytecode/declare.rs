@@ -95,10 +95,7 @@ impl Declarations {
 
     fn add_class<'a>(&mut self, source: &'a ast::Class, bodies: &mut Bodies<'a>) -> Result<()> {
         let (at, id) = (source.at, ClassId(self.program.classes.len() as u16));
-        let parent = source
-            .parent
-            .as_ref()
-            .map(|name| self.class_named(name, at));
+        let parent = source.parent.as_ref().map(|name| self.class_named(name, at));
         let parent = parent.transpose()?;
         if !self.in_core && parent.is_some_and(ClassId::is_built_in) {
             return Err(at.error("a built-in class cannot be extended"));

@@ -45,12 +45,7 @@ pub(super) struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn run(
-        all: &'a mut Declarations,
-        id: FunctionId,
-        at: Position,
-        body: Body<'a>,
-    ) -> Result<()> {
+    pub fn run(all: &'a mut Declarations, id: FunctionId, at: Position, body: Body<'a>) -> Result<()> {
         let declared = &all.program.functions[id];
         let function = Function {
             class: declared.class,
@@ -58,19 +53,11 @@ impl<'a> Lowering<'a> {
             locals: declared.parameters,
             ..Function::default()
         };
-        let mut lowering = Lowering {
-            all,
-            id,
-            function,
-            scope: Vec::new(),
-            loops: Vec::new(),
-            depth: Some(0),
-            at,
-        };
+        let mut lowering =
+            Lowering { all, id, function, scope: Vec::new(), loops: Vec::new(), depth: Some(0), at };
         lowering.body(body)?;
         let Lowering { all, function, .. } = lowering;
-        if function.code.len() > MAX_OPERATIONS || function.locals + function.max_stack > MAX_FRAME
-        {
+        if function.code.len() > MAX_OPERATIONS || function.locals + function.max_stack > MAX_FRAME {
             return Err(too_large(at));
         }
         let declared = &mut all.program.functions[id];
@@ -110,8 +97,9 @@ impl<'a> Lowering<'a> {
             }
             Body::Getter(field) => self.emit([Op::Load(0), Op::LoadField(field), Op::Return]),
             Body::Setter(field) => self.emit([Op::Load(0), Op::Load(1), Op::StoreField(field)]),
-            Body::FillFields => (1..parameters)
-                .for_each(|n| self.emit([Op::Load(0), Op::Load(n), Op::StoreField(n - 1)])),
+            Body::FillFields => {
+                (1..parameters).for_each(|n| self.emit([Op::Load(0), Op::Load(n), Op::StoreField(n - 1)]))
+            }
         }
         self.emit([Op::Constant(Value::Null), Op::Return]);
         Ok(())
@@ -292,10 +280,7 @@ impl<'a> Lowering<'a> {
     /// The index of `this.name`, which needs no call.
     fn own_field(&self, holder: &Expr, name: &str) -> Option<usize> {
         let is_this = matches!(&holder.kind, ExprKind::Variable(name) if name == "this");
-        let class = self
-            .all
-            .program
-            .class(self.function.class.filter(|_| is_this)?);
+        let class = self.all.program.class(self.function.class.filter(|_| is_this)?);
         class.fields.iter().position(|field| field == name)
     }
 
@@ -366,11 +351,7 @@ impl<'a> Lowering<'a> {
                 self.emit([Op::Binary(*operator)]);
             }
             ExprKind::Conditional(condition, then, otherwise) => {
-                self.choose(
-                    condition,
-                    |l| l.expression(then),
-                    |l| l.expression(otherwise),
-                )?;
+                self.choose(condition, |l| l.expression(then), |l| l.expression(otherwise))?;
             }
             ExprKind::Field(holder, name) => {
                 self.operands(at, [&**holder])?;
@@ -405,11 +386,7 @@ impl<'a> Lowering<'a> {
                 let Some(callee) = parent.and_then(|parent| program.method(parent, name)) else {
                     return Err(at.error(format_args!("no parent class has a method `{name}`")));
                 };
-                let invoke = if name == "init" {
-                    InvokeType::Direct
-                } else {
-                    InvokeType::Super
-                };
+                let invoke = if name == "init" { InvokeType::Direct } else { InvokeType::Super };
                 self.emit([Op::Load(0)]);
                 self.call(at, callee, invoke, arguments)?;
             }
@@ -438,10 +415,7 @@ impl<'a> Lowering<'a> {
         let wanted = function.parameters - usize::from(function.class.is_some());
         if wanted != arguments.len() {
             let (name, wanted) = (&function.full_name, text::count(wanted as u64, "argument"));
-            return Err(at.error(format_args!(
-                "`{name}` takes {wanted}, not {}",
-                arguments.len()
-            )));
+            return Err(at.error(format_args!("`{name}` takes {wanted}, not {}", arguments.len())));
         }
         let (selector, count) = (function.name.clone(), function.parameters);
         self.operands(at, arguments)?;

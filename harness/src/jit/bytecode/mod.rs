@@ -231,11 +231,6 @@ impl CallSite {
     /// The empty type profile of a call that depends on its receiver.
     pub fn new_profile(&self, word: u64) -> CallProfile {
         let slots: Vec<u64> = (1..self.arguments as u64).take(ARGUMENT_LIMIT).collect();
-        CallProfile::new(
-            Layout::new(word),
-            self.pc as u16,
-            &slots,
-            self.profiles_return,
-        )
+        CallProfile::new(Layout::new(word), self.pc as u16, &slots, self.profiles_return)
     }
 }

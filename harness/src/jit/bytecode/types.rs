@@ -25,11 +25,7 @@ pub(crate) fn infer(program: &Program, function: &Function, live: &[BitSet]) -> 
     let mut initial = vec![ANYTHING; function.parameters];
     if let Some(class) = function.class {
         let is_chained = function.name == "init" && program.class(class).parent.is_some();
-        initial[0] = if is_chained {
-            Type::UninitializedThis
-        } else {
-            Type::Object(class.0)
-        };
+        initial[0] = if is_chained { Type::UninitializedThis } else { Type::Object(class.0) };
     }
     let entries = solve(program, function, &initial);
     let mut frames: Vec<Frame> = Vec::new();
@@ -41,12 +37,7 @@ pub(crate) fn infer(program: &Program, function: &Function, live: &[BitSet]) -> 
         }
         frames.push(frame);
     }
-    let width = |local: usize| {
-        frames
-            .iter()
-            .map(|f| f.locals[local].slots())
-            .fold(1, usize::max)
-    };
+    let width = |local: usize| frames.iter().map(|f| f.locals[local].slots()).fold(1, usize::max);
     let widths: Vec<usize> = (0..function.locals).map(width).collect();
     let spread = |locals: &[Type]| {
         let mut entries = Vec::new();
@@ -57,14 +48,8 @@ pub(crate) fn infer(program: &Program, function: &Function, live: &[BitSet]) -> 
         jvm::without_trailing_tops(&entries).to_vec()
     };
     (frames.iter_mut()).for_each(|frame| frame.locals = spread(&frame.locals));
-    let starts = widths.iter().scan(0, |next, width| {
-        Some(std::mem::replace(next, *next + width))
-    });
-    TypedFrames {
-        initial: spread(&initial),
-        slots: starts.collect(),
-        frames,
-    }
+    let starts = widths.iter().scan(0, |next, width| Some(std::mem::replace(next, *next + width)));
+    TypedFrames { initial: spread(&initial), slots: starts.collect(), frames }
 }
 
 /// The types at the function's entry and at each jump target, a local to an entry.
@@ -77,9 +62,7 @@ fn solve(program: &Program, function: &Function, initial: &[Type]) -> Vec<Option
     entries[0] = Some(first);
     let mut pending = BTreeSet::from([0]);
     while let Some(mut pc) = pending.pop_first() {
-        let mut frame = entries[pc]
-            .clone()
-            .expect("only reached blocks are pending");
+        let mut frame = entries[pc].clone().expect("only reached blocks are pending");
         loop {
             step(program, function, pc, &mut frame);
             for next in function.successors(pc).filter(|&next| is_target[next]) {

@@ -127,10 +127,7 @@ impl Assembler {
 
     /// Spill slots run down from the frame's first local.
     pub fn slot(&self, slot: usize) -> Address {
-        Address(
-            self.roles.frame,
-            (self.roles.first_local - slot as i64) * self.word,
-        )
+        Address(self.roles.frame, (self.roles.first_local - slot as i64) * self.word)
     }
 
     pub fn parameter(&self, index: usize, count: usize) -> Address {
@@ -145,11 +142,7 @@ impl Assembler {
 
     /// Pops this many words, or reserves them if negative.
     pub fn drop_words(&mut self, words: i64) {
-        self.emit([Macro::Offset(
-            self.roles.stack,
-            self.roles.stack,
-            words * self.word,
-        )]);
+        self.emit([Macro::Offset(self.roles.stack, self.roles.stack, words * self.word)]);
     }
 
     /// Adds to a word in memory, leaving the sum in `through`.
@@ -176,32 +169,17 @@ impl Assembler {
     }
 
     pub fn branch_if(&mut self, condition: Condition, left: Reg, right: u64, to: Label) {
-        self.emit([Macro::Branch(
-            condition,
-            left,
-            Operand::Constant(right as i64),
-            to,
-        )]);
+        self.emit([Macro::Branch(condition, left, Operand::Constant(right as i64), to)]);
     }
 
     pub fn branch_on_smi(&mut self, of: Reg, is_smi: bool, to: Label) {
-        self.emit([Macro::BranchOnBit {
-            of,
-            bit: 0,
-            set: !is_smi,
-            to,
-        }]);
+        self.emit([Macro::BranchOnBit { of, bit: 0, set: !is_smi, to }]);
     }
 
     /// The untagged class id of what is not a Smi.
     pub fn load_header_class(&mut self, to: Reg, object: Reg) {
         let from = Address(object, Conventions::CLASS_ID_OFFSET as i64);
-        self.emit([Macro::LoadSized {
-            to,
-            from,
-            size: 2,
-            signed: false,
-        }]);
+        self.emit([Macro::LoadSized { to, from, size: 2, signed: false }]);
     }
 
     /// The untagged class id of any value, which must be in another register.
@@ -230,9 +208,7 @@ impl Assembler {
         match operator {
             Operator::Add => self.emit([checked(Arithmetic::Add)]),
             Operator::Subtract => self.emit([checked(Arithmetic::Subtract)]),
-            Operator::Multiply => {
-                self.emit([Macro::ShiftRight(left, 1), checked(Arithmetic::Multiply)])
-            }
+            Operator::Multiply => self.emit([Macro::ShiftRight(left, 1), checked(Arithmetic::Multiply)]),
             Operator::And => self.emit([Macro::Logic(Logic::And, left, right)]),
             Operator::Or => self.emit([Macro::Logic(Logic::Or, left, right)]),
             Operator::Xor => self.emit([Macro::Logic(Logic::Xor, left, right)]),
@@ -250,8 +226,7 @@ impl Assembler {
         if let Some(known) = REMEMBERED.with_borrow(|known| known.code.get(&key).cloned()) {
             return Ok(known);
         }
-        let assembly =
-            jitrig_targets::assemble(key.0, &key.2, base, &mut jitrig_targets::masm::resolve);
+        let assembly = jitrig_targets::assemble(key.0, &key.2, base, &mut jitrig_targets::masm::resolve);
         let assembly = assembly.at("the compiler's output")?;
         let mut labels = vec![0; self.labels];
         for label in &assembly.labels {
@@ -262,10 +237,7 @@ impl Assembler {
         for (start, end, sequence) in &self.sequences {
             (sequence.check_size(labels[end.0] - labels[start.0])).at("the compiler's output")?;
         }
-        let assembled = Rc::new(Assembled {
-            bytes: assembly.bytes,
-            labels,
-        });
+        let assembled = Rc::new(Assembled { bytes: assembly.bytes, labels });
         REMEMBERED.with_borrow_mut(|known| {
             if known.bytes > REMEMBERED_BYTES {
                 *known = Remembered::default();

@@ -71,16 +71,9 @@ impl<'c, 'a, 'g> Builder<'c, 'a, 'g> {
         let mut asm = Assembler::new(unit.isa);
         let (roles, (entry, pool_address)) = (asm.roles, *compiler.free);
         let pool = pool_address + roles.pool.tag;
-        asm.emit(
-            roles
-                .entry_pool
-                .map(|register| Macro::Set(register, pool as i64)),
-        );
+        asm.emit(roles.entry_pool.map(|register| Macro::Set(register, pool as i64)));
         let patch_point = asm.here();
-        asm.emit([
-            Macro::EnterFrame(entry),
-            Macro::Set(roles.pool.register, pool as i64),
-        ]);
+        asm.emit([Macro::EnterFrame(entry), Macro::Set(roles.pool.register, pool as i64)]);
         asm.emit(saved.iter().copied().map(Macro::Push));
         asm.drop_words(saved.len() as i64 - slots as i64);
         let mut builder = Builder {
@@ -88,14 +81,7 @@ impl<'c, 'a, 'g> Builder<'c, 'a, 'g> {
             emitter: dart::emitter(unit.isa),
             body: asm.here(),
             asm,
-            code: Code {
-                function,
-                name,
-                entry,
-                pool,
-                saved,
-                ..Code::default()
-            },
+            code: Code { function, name, entry, pool, saved, ..Code::default() },
             pool: BTreeMap::new(),
             shared_slots: FxHashMap::default(),
             next_slot: 0,
@@ -108,11 +94,7 @@ impl<'c, 'a, 'g> Builder<'c, 'a, 'g> {
             }
         }
         let is_padded = !unit.program.functions[function].in_core;
-        let padding = if is_padded {
-            unit.settings.pool_padding
-        } else {
-            0
-        };
+        let padding = if is_padded { unit.settings.pool_padding } else { 0 };
         builder.next_slot = roles.reserved_slots.max(padding);
         builder
     }
@@ -144,12 +126,7 @@ impl<'c, 'a, 'g> Builder<'c, 'a, 'g> {
     }
 
     /// Loads a Smi as a constant, and a static object from the pool.
-    pub fn load_constant(
-        &mut self,
-        to: Reg,
-        word: u64,
-        note: impl FnOnce() -> String,
-    ) -> Result<(), Halt> {
+    pub fn load_constant(&mut self, to: Reg, word: u64, note: impl FnOnce() -> String) -> Result<(), Halt> {
         if word & 1 == 0 {
             self.emit([Macro::Set(to, word as i64)]);
         } else {
@@ -216,12 +193,7 @@ impl<'c, 'a, 'g> Builder<'c, 'a, 'g> {
         let lazy_deopt_jump = self.sequence(jump);
         self.emit([Macro::JumpTo(Import::LazyDeopt.address())]);
 
-        let Builder {
-            compiler,
-            asm,
-            mut code,
-            ..
-        } = self;
+        let Builder { compiler, asm, mut code, .. } = self;
         let (word, pool_address) = (asm.word as u64, compiler.free.1);
         let assembled = asm.assemble(code.entry)?;
         code.patch_point = assembled.address(self.patch_point);
@@ -234,26 +206,18 @@ impl<'c, 'a, 'g> Builder<'c, 'a, 'g> {
 
         let pool_size = (FIRST_ELEMENT + u64::from(self.next_slot)) * word;
         let (space, pool_end) = (&mut compiler.space, pool_address + pool_size);
-        let mapped = space
-            .guest
-            .machine
-            .memory_mut()
-            .map(pool_address..pool_end, Access::DATA);
+        let mapped = space.guest.machine.memory_mut().map(pool_address..pool_end, Access::DATA);
         mapped.at("the object pools")?;
         let pool = space.stamp(pool_address, ClassId::LIST, pool_size)?;
         space.set(pool, FIRST_FIELD, smi(self.next_slot.into()))?;
         for (slot, word) in self.pool {
             space.set(pool, FIRST_ELEMENT + u64::from(slot), word)?;
         }
-        *compiler.free = (
-            code.end.next_multiple_of(PAGE),
-            pool_end.next_multiple_of(PAGE),
-        );
+        *compiler.free = (code.end.next_multiple_of(PAGE), pool_end.next_multiple_of(PAGE));
 
         let mut frames = Vec::new();
         for (label, descriptor, map) in self.sites {
-            code.descriptors
-                .insert(assembled.address(label), descriptor);
+            code.descriptors.insert(assembled.address(label), descriptor);
             frames.push((assembled.address(label), map));
         }
         let safepoints = maps::encode_and_read_back(compiler, &mut code, slots, frames)?;
@@ -264,10 +228,7 @@ impl<'c, 'a, 'g> Builder<'c, 'a, 'g> {
             kind: SymbolKind::FUNCTION,
         };
         let segment = Segment::new(code.entry, assembled.bytes.clone(), Access::CODE);
-        compiler
-            .space
-            .guest
-            .install(segment, vec![symbol], safepoints)?;
+        compiler.space.guest.install(segment, vec![symbol], safepoints)?;
         Ok((code, assembled))
     }
 }

@@ -67,16 +67,9 @@ pub(super) fn encode_and_read_back(
         let mut strikes = |kind| compiler.seeder.strikes(kind, name);
         let site = code.descriptors[address];
         if site.purpose != Purpose::Deoptimise {
-            seed_roots(
-                map,
-                unit.settings.maps(),
-                site.words - slots..site.words,
-                &mut strikes,
-            );
+            seed_roots(map, unit.settings.maps(), site.words - slots..site.words, &mut strikes);
         }
-        map.frames
-            .iter_mut()
-            .for_each(|frames| seed_frames(frames, &mut strikes));
+        map.frames.iter_mut().for_each(|frames| seed_frames(frames, &mut strikes));
         compiler.seeder.was_at(*address);
     }
     let mut strikes = |kind| compiler.seeder.strikes(kind, name);
@@ -93,9 +86,7 @@ pub(super) fn encode_and_read_back(
     maps.retain(|(address, _)| is_safepoint(address));
     let art_safepoints = art_maps.iter().map(|map| codec.art_roots(map));
     let mut safepoints = match unit.settings.maps() {
-        MapFormat::Art => art_safepoints
-            .filter(|record| is_safepoint(&record.address))
-            .collect(),
+        MapFormat::Art => art_safepoints.filter(|record| is_safepoint(&record.address)).collect(),
         MapFormat::Dart | MapFormat::Jvm => codec.dart(&maps).at(name)?,
         MapFormat::Llvm => codec.llvm(&maps).at(name)?,
     };
@@ -112,15 +103,8 @@ pub(super) fn encode_and_read_back(
 
 pub(crate) fn frame_rule(unit: &Unit, saved: &[Reg]) -> FrameRule {
     let (roles, word) = (conventions(unit.isa), unit.isa.word() as i64);
-    let at = |words: i64| {
-        Saved::At(Location::Memory {
-            base: roles.frame,
-            offset: (words * word) as i32,
-        })
-    };
-    let spilled = (0..)
-        .zip(saved)
-        .map(|(slot, &register)| (register, at(roles.first_local - slot)));
+    let at = |words: i64| Saved::At(Location::Memory { base: roles.frame, offset: (words * word) as i32 });
+    let spilled = (0..).zip(saved).map(|(slot, &register)| (register, at(roles.first_local - slot)));
     FrameRule {
         caller_sp: (roles.frame, last_argument(unit.isa) * word),
         return_address: at(1),
@@ -136,37 +120,21 @@ fn seed_roots(
 ) {
     let roots = map.roots.clone();
     // Dart's maps have no bits for outgoing arguments.
-    let arguments = if format.names_registers() {
-        0..0
-    } else {
-        map.pushed..spill_slots.start
-    };
+    let arguments = if format.names_registers() { 0..0 } else { map.pushed..spill_slots.start };
     let is_fixed = |root: &Home| {
         matches!(root, Home::Stack(word) if arguments.contains(word))
             || map.derived.iter().any(|(_, base)| base == root)
     };
-    map.roots
-        .retain(|root| is_fixed(root) || !strikes(FaultKind::DropRoot));
+    map.roots.retain(|root| is_fixed(root) || !strikes(FaultKind::DropRoot));
     let is_derived = |home: &Home| map.derived.iter().any(|(pointer, _)| pointer == home);
     let is_listed: rustc_hash::FxHashSet<usize> = (roots.iter())
-        .filter_map(|root| {
-            if let Home::Stack(word) = root {
-                Some(*word)
-            } else {
-                None
-            }
-        })
+        .filter_map(|root| if let Home::Stack(word) = root { Some(*word) } else { None })
         .collect();
-    let unlisted = spill_slots
-        .filter(|word| !is_listed.contains(word))
-        .map(Home::Stack);
-    map.roots
-        .extend(unlisted.filter(|home| !is_derived(home) && strikes(FaultKind::AddRoot)));
+    let unlisted = spill_slots.filter(|word| !is_listed.contains(word)).map(Home::Stack);
+    map.roots.extend(unlisted.filter(|home| !is_derived(home) && strikes(FaultKind::AddRoot)));
     for (_, base) in &mut map.derived {
         let other = roots.iter().find(|root| *root != base);
-        *base = *other
-            .filter(|_| strikes(FaultKind::SwapBase))
-            .unwrap_or(base);
+        *base = *other.filter(|_| strikes(FaultKind::SwapBase)).unwrap_or(base);
     }
 }
 
@@ -178,10 +146,7 @@ fn seed_frames(map: &mut art::StackMap, strikes: &mut impl FnMut(FaultKind) -> b
         frame.dex_pc += u32::from(strikes(FaultKind::InlinePc));
     }
     let inlined = map.inlined.iter_mut().map(|frame| &mut frame.registers);
-    for variable in inlined
-        .chain([&mut map.registers])
-        .flat_map(|all| all.chunks_mut(2))
-    {
+    for variable in inlined.chain([&mut map.registers]).flat_map(|all| all.chunks_mut(2)) {
         if variable[0].is_some() && strikes(FaultKind::InlineValue) {
             variable.copy_from_slice(&[Some(DexLocation::Constant(0x0bad_0bac)), None]);
         }
@@ -200,10 +165,7 @@ impl Codec<'_> {
     }
 
     fn stack(&self, bytes: u64) -> Location {
-        Location::Memory {
-            base: conventions(self.unit.isa).stack,
-            offset: bytes as i32,
-        }
+        Location::Memory { base: conventions(self.unit.isa).stack, offset: bytes as i32 }
     }
 
     fn location(&self, home: Home) -> Location {
@@ -231,19 +193,10 @@ impl Codec<'_> {
         let safepoint = |map: dart::Stackmap| {
             let address = self.code.entry + u64::from(map.pc_offset);
             let words = map.tagged_words(self.code.descriptors.get(&address)?.words)?;
-            let roots = words
-                .into_iter()
-                .map(|word| self.location(Home::Stack(word)));
-            Some(Safepoint {
-                address,
-                roots: roots.collect(),
-                ..Safepoint::default()
-            })
+            let roots = words.into_iter().map(|word| self.location(Home::Stack(word)));
+            Some(Safepoint { address, roots: roots.collect(), ..Safepoint::default() })
         };
-        let safepoints = dart::decode(&bytes)?
-            .into_iter()
-            .filter_map(safepoint)
-            .collect();
+        let safepoints = dart::decode(&bytes)?.into_iter().filter_map(safepoint).collect();
         self.code.tables.push(("dart", bytes));
         Ok(safepoints)
     }
@@ -251,10 +204,8 @@ impl Codec<'_> {
     fn llvm(&mut self, maps: &[(u64, FrameMap)]) -> Result<Vec<Safepoint>> {
         let abi = self.unit.isa.abi();
         let record = |(address, map): &(u64, FrameMap)| {
-            let pair = |&(pointer, base)| Derived {
-                pointer: self.location(pointer),
-                base: self.location(base),
-            };
+            let pair =
+                |&(pointer, base)| Derived { pointer: self.location(pointer), base: self.location(base) };
             let claim = Safepoint {
                 roots: map.roots.iter().map(|&root| self.location(root)).collect(),
                 derived: map.derived.iter().map(pair).collect(),
@@ -271,23 +222,14 @@ impl Codec<'_> {
         for function in llvm::read(&bytes)? {
             for record in &function.records {
                 let address = function.address_of(record);
-                safepoints.extend(
-                    record
-                        .statepoint()
-                        .map(|s| s.safepoint(abi, address))
-                        .transpose()?,
-                );
+                safepoints.extend(record.statepoint().map(|s| s.safepoint(abi, address)).transpose()?);
             }
         }
         self.code.tables.push(("llvm", bytes));
         Ok(safepoints)
     }
 
-    fn art(
-        &mut self,
-        maps: &[(u64, FrameMap)],
-        is_optimised: bool,
-    ) -> Result<Vec<art::StackMap>, Halt> {
+    fn art(&mut self, maps: &[(u64, FrameMap)], is_optimised: bool) -> Result<Vec<art::StackMap>, Halt> {
         let (program, word) = (&self.unit.program, self.unit.isa.word());
         let stack_map = |(address, map): &(u64, FrameMap)| {
             let mut entry = map.frames.clone().unwrap_or_else(|| art::StackMap {
@@ -299,47 +241,33 @@ impl Codec<'_> {
                 match *root {
                     Home::Register(register) => entry.register_mask |= 1 << register.0,
                     Home::Stack(n) => {
-                        _ = entry
-                            .stack_mask
-                            .insert((n as u64 * word) as u32 / SLOT_BYTES as u32)
+                        _ = entry.stack_mask.insert((n as u64 * word) as u32 / SLOT_BYTES as u32)
                     }
                 }
             }
             entry
         };
         let unreadable = |cause: &dyn std::fmt::Display| {
-            let message = format!(
-                "no frames can be recovered from the CodeInfo of `{}`: {cause}",
-                self.code.name
-            );
+            let message =
+                format!("no frames can be recovered from the CodeInfo of `{}`: {cause}", self.code.name);
             let mut finding = Finding::new(Kind::WrongCallStack, message);
             finding.function = Some(self.code.name.clone());
             Halt::from(finding)
         };
-        let bytes = art::encode(&maps.iter().map(stack_map).collect::<Vec<_>>())
-            .map_err(|e| unreadable(&e))?;
+        let bytes =
+            art::encode(&maps.iter().map(stack_map).collect::<Vec<_>>()).map_err(|e| unreadable(&e))?;
         let registers = |function: FunctionId| dex_registers(&program.functions[function]);
-        let outer = if is_optimised {
-            registers(self.code.function)
-        } else {
-            0
-        };
-        let decoded = art::decode(&bytes, outer, |index, invoke| {
-            resolve(program, index, invoke).map(registers)
-        });
+        let outer = if is_optimised { registers(self.code.function) } else { 0 };
+        let decoded =
+            art::decode(&bytes, outer, |index, invoke| resolve(program, index, invoke).map(registers));
         let decoded = decoded.map_err(|e| unreadable(&e))?;
         self.code.tables.push(("art", bytes));
         Ok(decoded)
     }
 
     fn art_roots(&self, map: &art::StackMap) -> Safepoint {
-        let registers = jitrig_targets::RegSet(map.register_mask)
-            .iter()
-            .map(Location::Register);
-        let slots = map
-            .stack_mask
-            .iter()
-            .map(|&slot| self.stack(u64::from(slot) * SLOT_BYTES as u64));
+        let registers = jitrig_targets::RegSet(map.register_mask).iter().map(Location::Register);
+        let slots = map.stack_mask.iter().map(|&slot| self.stack(u64::from(slot) * SLOT_BYTES as u64));
         Safepoint {
             address: self.code.entry + u64::from(map.native_pc),
             roots: registers.chain(slots).collect(),

@@ -35,11 +35,7 @@ impl InlineCache {
         }
         match self.0.iter_mut().find(|entry| entry.class == class) {
             Some(entry) => entry.count += 1,
-            None => self.0.push(Entry {
-                class,
-                target,
-                count: 1,
-            }),
+            None => self.0.push(Entry { class, target, count: 1 }),
         }
     }
 }

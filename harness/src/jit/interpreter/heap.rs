@@ -28,11 +28,7 @@ impl Objects {
             values: Vec::new(),
             bytes: text.clone().into_bytes(),
         };
-        Objects {
-            word,
-            objects: program.strings.iter().map(string).collect(),
-            words: 0,
-        }
+        Objects { word, objects: program.strings.iter().map(string).collect(), words: 0 }
     }
 
     /// The one field of a built-in class is its length.
@@ -79,9 +75,7 @@ impl Heap for Objects {
     }
 
     fn allocate(&mut self, class: ClassId, length: u64) -> Result<u64, Trap> {
-        let (values, bytes) = class
-            .element()
-            .map_or((length, 0), |e| (0, length * e.size()));
+        let (values, bytes) = class.element().map_or((length, 0), |e| (0, length * e.size()));
         self.words += 3 + values + bytes / 4;
         if self.words > MAX_WORDS {
             trap!("the program allocates more than {MAX_WORDS} words");

@@ -134,13 +134,7 @@ impl Interpreter {
     ) {
         values.resize(self.program.functions[function].locals, Value::Null);
         self.stack_words += self.frame_words(function);
-        self.frames.push(Frame {
-            function,
-            pc: 0,
-            invoke,
-            values,
-            optimised,
-        });
+        self.frames.push(Frame { function, pc: 0, invoke, values, optimised });
     }
 
     fn top(&mut self) -> &mut Frame {
@@ -198,9 +192,7 @@ impl Interpreter {
                 result = Value::Object(self.heap.allocate(class, fields)?);
             }
             (Op::MakeList(_), elements) => result = self.heap.make_list(ClassId::LIST, elements)?,
-            (Op::Native(Native::Patch(patch)), arguments) => {
-                result = self.patch(patch, arguments)?
-            }
+            (Op::Native(Native::Patch(patch)), arguments) => result = self.patch(patch, arguments)?,
             (Op::Native(native), _) => result = natives::call(&mut self.heap, native, &taken)?,
             (Op::Call(site), _) => return self.call(site, taken),
             (Op::Return, &[value]) => {
@@ -243,18 +235,10 @@ impl Interpreter {
                 (class, method)
             }
         };
-        let (callee, is_counted) = self
-            .patched_calls
-            .get(&id)
-            .copied()
-            .unwrap_or((callee, true));
+        let (callee, is_counted) = self.patched_calls.get(&id).copied().unwrap_or((callee, true));
         let caller = self.top().optimised.clone();
         if is_counted && caller.as_ref().is_none_or(|c| c.cached.contains(&site.pc)) {
-            self.feedback
-                .caches
-                .entry(id)
-                .or_default()
-                .count(class, callee);
+            self.feedback.caches.entry(id).or_default().count(class, callee);
         }
         if caller.is_none() && site.callee.is_none() {
             self.profile(id).see_receiver(Some(class_address(class)));
@@ -267,9 +251,7 @@ impl Interpreter {
         if self.stack_words + self.frame_words(callee) > MAX_STACK {
             trap!("calls nest too deeply: the stack holds {MAX_STACK} values");
         }
-        let inlined = caller
-            .as_ref()
-            .and_then(|c| c.inlined.get(&(site.pc, class)));
+        let inlined = caller.as_ref().and_then(|c| c.inlined.get(&(site.pc, class)));
         let optimised = inlined.or(self.optimised.get(&callee)).cloned();
         self.enter(callee, site.invoke, arguments, optimised);
         Ok(())
@@ -294,9 +276,7 @@ impl Interpreter {
         let program = &*self.program.clone();
         let named = |index: usize| {
             let name = self.heap.string(arguments[index])?;
-            let own = program
-                .function_named(&name)
-                .filter(|&f| !program.functions[f].in_core);
+            let own = program.function_named(&name).filter(|&f| !program.functions[f].in_core);
             own.ok_or_else(|| Trap(format!("the program has no function `{name}`")))
         };
         // One may stand in for the other only if every caller can call it.
@@ -304,11 +284,7 @@ impl Interpreter {
             let (from, to) = (named(first)?, named(first + 1)?);
             let (a, b) = (&program.functions[from], &program.functions[to]);
             if (a.class, a.parameters) != (b.class, b.parameters) {
-                trap!(
-                    "`{}` and `{}` take different arguments",
-                    a.full_name,
-                    b.full_name
-                );
+                trap!("`{}` and `{}` take different arguments", a.full_name, b.full_name);
             }
             Ok::<_, Trap>((from, to))
         };
@@ -333,8 +309,7 @@ impl Interpreter {
                     trap!("there is no such static call");
                 }
                 for site in program.calls(function, from) {
-                    self.patched_calls
-                        .insert(site, (to, patch == Patch::RebindCalls));
+                    self.patched_calls.insert(site, (to, patch == Patch::RebindCalls));
                     if patch == Patch::RebindCalls {
                         self.feedback.caches.remove(&site);
                     }

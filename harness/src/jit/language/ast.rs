@@ -137,9 +137,6 @@ impl Operator {
 
     pub fn is_comparison(self) -> bool {
         use Operator::*;
-        matches!(
-            self,
-            Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual
-        )
+        matches!(self, Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual)
     }
 }

@@ -37,10 +37,7 @@ pub(crate) fn tokens(source: &str) -> Result<Vec<Token<'_>>> {
     let mut tokens = Vec::new();
     let mut at = Position { line: 1, column: 1 };
     for (line, number) in source.trim_start_matches('\u{feff}').lines().zip(1..) {
-        at = Position {
-            line: number,
-            column: 1,
-        };
+        at = Position { line: number, column: 1 };
         let mut rest = line;
         while let Some(first) = rest.chars().next().filter(|_| !rest.starts_with("//")) {
             let mut length = first.len_utf8();
@@ -53,11 +50,7 @@ pub(crate) fn tokens(source: &str) -> Result<Vec<Token<'_>>> {
             rest = &rest[length..];
         }
     }
-    tokens.push(Token {
-        kind: Kind::End,
-        text: "",
-        at,
-    });
+    tokens.push(Token { kind: Kind::End, text: "", at });
     Ok(tokens)
 }
 
@@ -87,16 +80,13 @@ fn first_token(rest: &str, at: Position) -> Result<Token<'_>> {
 }
 
 fn word_length(text: &str) -> usize {
-    text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-        .unwrap_or(text.len())
+    text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len())
 }
 
 fn number_length(text: &str) -> usize {
     let mut length = word_length(text);
     let extend = |length: usize, marks: &[char]| match text[length..].strip_prefix(marks) {
-        Some(digits) if digits.starts_with(|c: char| c.is_ascii_digit()) => {
-            length + 1 + word_length(digits)
-        }
+        Some(digits) if digits.starts_with(|c: char| c.is_ascii_digit()) => length + 1 + word_length(digits),
         _ => length,
     };
     length = extend(length, &['.']);

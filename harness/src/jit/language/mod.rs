@@ -22,9 +22,6 @@ pub(crate) struct Position {
 
 impl Position {
     pub fn error(self, cause: impl fmt::Display) -> Error {
-        Error::new(format_args!(
-            "line {}, column {}: {cause}",
-            self.line, self.column
-        ))
+        Error::new(format_args!("line {}, column {}: {cause}", self.line, self.column))
     }
 }

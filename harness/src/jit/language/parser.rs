@@ -14,12 +14,7 @@ pub(crate) fn parse(source: &str) -> Result<Module> {
     if source.len() > MAX_SOURCE_BYTES {
         bail!("the program is longer than {MAX_SOURCE_BYTES} bytes");
     }
-    let mut parser = Parser {
-        tokens: lexer::tokens(source)?,
-        next: 0,
-        depth: 0,
-        deepest: 0,
-    };
+    let mut parser = Parser { tokens: lexer::tokens(source)?, next: 0, depth: 0, deepest: 0 };
     parser.module()
 }
 
@@ -59,9 +54,7 @@ impl<'a> Parser<'a> {
             Kind::End => "the end of the program".to_owned(),
             _ => format!("`{}`", text::printable(token.text)),
         };
-        token
-            .at
-            .error(format_args!("expected {wanted}, found {found}"))
+        token.at.error(format_args!("expected {wanted}, found {found}"))
     }
 
     fn name(&mut self) -> Result<String> {
@@ -163,11 +156,7 @@ impl<'a> Parser<'a> {
         Ok(name)
     }
 
-    fn function(
-        &mut self,
-        at: Position,
-        name: fn(&mut Self) -> Result<String>,
-    ) -> Result<Function> {
+    fn function(&mut self, at: Position, name: fn(&mut Self) -> Result<String>) -> Result<Function> {
         let start = self.next;
         let name = name(self)?;
         self.expect("(")?;
@@ -251,11 +240,7 @@ impl<'a> Parser<'a> {
         if self.accept("=") {
             return Ok(Statement::Assign(target, self.expression()?));
         }
-        let updates = [
-            ("+=", Operator::Add),
-            ("-=", Operator::Subtract),
-            ("*=", Operator::Multiply),
-        ];
+        let updates = [("+=", Operator::Add), ("-=", Operator::Subtract), ("*=", Operator::Multiply)];
         let Some((spelling, operator)) = updates.into_iter().find(|row| self.accept(row.0)) else {
             return Ok(Statement::Expr(target));
         };
@@ -281,8 +266,7 @@ impl<'a> Parser<'a> {
             }
             let then = parser.expression()?;
             parser.expect(":")?;
-            let kind =
-                ExprKind::Conditional(condition.into(), then.into(), parser.expression()?.into());
+            let kind = ExprKind::Conditional(condition.into(), then.into(), parser.expression()?.into());
             Ok(Expr { at, kind })
         })
     }
@@ -294,9 +278,7 @@ impl<'a> Parser<'a> {
         loop {
             let at = self.peek().at;
             let constant = |value| Box::new(literal(at, Literal::Bool(value)));
-            let operator = Operator::ALL
-                .into_iter()
-                .find(|row| row.2 >= lowest && self.accept(row.1));
+            let operator = Operator::ALL.into_iter().find(|row| row.2 >= lowest && self.accept(row.1));
             let kind = if let Some((operator, _, precedence)) = operator {
                 ExprKind::Binary(operator, left.into(), self.binary(precedence + 1)?.into())
             } else if lowest <= 2 && self.accept("&&") {
@@ -319,9 +301,7 @@ impl<'a> Parser<'a> {
         } else if self.accept("-") {
             let operand = self.nested(Self::unary)?;
             match operand.kind {
-                ExprKind::Literal(Literal::Int(n)) => {
-                    ExprKind::Literal(Literal::Int(n.wrapping_neg()))
-                }
+                ExprKind::Literal(Literal::Int(n)) => ExprKind::Literal(Literal::Int(n.wrapping_neg())),
                 ExprKind::Literal(Literal::Double(x)) => ExprKind::Literal(Literal::Double(-x)),
                 _ => {
                     let minus_one = literal(at, Literal::Int(-1));

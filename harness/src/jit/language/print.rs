@@ -14,19 +14,13 @@ const POSTFIX: u8 = 11;
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         if !self.interface_methods.is_empty() {
-            writeln!(
-                f,
-                "interface Methods {{ {} }}",
-                self.interface_methods.join(", ")
-            )?;
+            writeln!(f, "interface Methods {{ {} }}", self.interface_methods.join(", "))?;
         }
         for global in &self.globals {
             writeln!(f, "var {} = {};", global.name, global.value)?;
         }
         self.classes.iter().try_for_each(|class| class.fmt(f))?;
-        self.functions
-            .iter()
-            .try_for_each(|each| function(f, each, 0))
+        self.functions.iter().try_for_each(|each| function(f, each, 0))
     }
 }
 
@@ -43,18 +37,13 @@ impl Display for Class {
         for fields in self.fields.chunks(12) {
             writeln!(f, "  var {};", fields.join(", "))?;
         }
-        self.methods
-            .iter()
-            .try_for_each(|method| function(f, method, 2))?;
+        self.methods.iter().try_for_each(|method| function(f, method, 2))?;
         writeln!(f, "}}")
     }
 }
 
 fn function(f: &mut Formatter, function: &Function, indent: usize) -> fmt::Result {
-    let (name, parameters) = (
-        function.name.replace(':', " "),
-        function.parameters.join(", "),
-    );
+    let (name, parameters) = (function.name.replace(':', " "), function.parameters.join(", "));
     write!(f, "{:indent$}fn {name}({parameters}) ", "")?;
     match &function.body {
         Some(body) => block(f, body, indent)?,
@@ -97,9 +86,7 @@ fn statement(f: &mut Formatter, statement: &Statement, indent: usize) -> fmt::Re
         Statement::ForRange(name, start, end, body) => {
             compound(format_args!("for {name} in {start}..{end}"), body)
         }
-        Statement::ForEach(name, list, body) => {
-            compound(format_args!("for {name} in {list}"), body)
-        }
+        Statement::ForEach(name, list, body) => compound(format_args!("for {name} in {list}"), body),
         Statement::Var(name, value) => write!(f, "var {name} = {value};"),
         Statement::Assign(target, value) => write!(f, "{target} = {value};"),
         Statement::Break(_) => write!(f, "break;"),
@@ -147,11 +134,7 @@ fn spell(expression: &Expr) -> (String, u8) {
     let text = match &expression.kind {
         ExprKind::Literal(value) => {
             let text = value.to_string();
-            let binding = if text.starts_with('-') {
-                PREFIX
-            } else {
-                POSTFIX
-            };
+            let binding = if text.starts_with('-') { PREFIX } else { POSTFIX };
             return (text, binding);
         }
         ExprKind::Not(value) => return (format!("!{}", operand(value, PREFIX)), PREFIX),
@@ -195,9 +178,6 @@ mod tests {
         text: &str,
     ) {
         let module = parse(&format!("fn f() {{ return (({text})); }}")).unwrap();
-        assert_eq!(
-            module.to_string(),
-            format!("fn f() {{\n  return {text};\n}}\n")
-        );
+        assert_eq!(module.to_string(), format!("fn f() {{\n  return {text};\n}}\n"));
     }
 }

@@ -53,11 +53,7 @@ impl Allocation {
 
 impl Place {
     pub fn fpu(self) -> Option<Fpu> {
-        if let Place::Fpu(number) = self {
-            Some(Fpu(number))
-        } else {
-            None
-        }
+        if let Place::Fpu(number) = self { Some(Fpu(number)) } else { None }
     }
 }
 
@@ -84,22 +80,15 @@ fn walk(
     mut visit: impl FnMut(&Instruction, bool, &Live, bool),
 ) -> Live {
     let successors = block.exit.successors().iter();
-    let mut live: Live = successors
-        .flat_map(|&next| &live_in[next])
-        .copied()
-        .collect();
+    let mut live: Live = successors.flat_map(|&next| &live_in[next]).copied().collect();
     add_uses(graph, block.exit.inputs().iter().copied(), &mut live);
     for instruction in block.instructions.iter().rev() {
-        let is_used = instruction
-            .result
-            .is_some_and(|result| live.remove(&result));
+        let is_used = instruction.result.is_some_and(|result| live.remove(&result));
         visit(instruction, is_used, &live, false);
         if let Some(environment) = &instruction.environment {
             add_uses(
                 graph,
-                environment
-                    .frames()
-                    .flat_map(|frame| frame.values.iter().flatten().copied()),
+                environment.frames().flat_map(|frame| frame.values.iter().flatten().copied()),
                 &mut live,
             );
             visit(instruction, is_used, &live, true);
@@ -142,40 +131,24 @@ fn define(needs: &mut [Needs], var: Var, live: &Live) {
 
 fn survey(graph: &Graph, id: BlockId, live_in: &[Live], needs: &mut [Needs]) -> Vec<Vec<Var>> {
     let (block, mut survivors) = (&graph.blocks[id], Vec::new());
-    let live = walk(
-        graph,
-        block,
-        live_in,
-        |instruction, is_used, live, are_survivors| {
-            if are_survivors {
-                *survivors.last_mut().expect("visited before") =
-                    Vec::from_iter(live.iter().copied());
-                let is_call = matches!(instruction.kind, Kind::Call(_));
-                live.iter()
-                    .for_each(|&var| needs[var].crosses_call |= is_call);
-                return;
+    let live = walk(graph, block, live_in, |instruction, is_used, live, are_survivors| {
+        if are_survivors {
+            *survivors.last_mut().expect("visited before") = Vec::from_iter(live.iter().copied());
+            let is_call = matches!(instruction.kind, Kind::Call(_));
+            live.iter().for_each(|&var| needs[var].crosses_call |= is_call);
+            return;
+        }
+        survivors.push(Vec::new());
+        if let Some(result) = instruction.result.filter(|_| is_used) {
+            define(needs, result, live);
+        }
+        for input in instruction.inputs.iter().copied().chain(instruction.result.map(Input::Var)) {
+            if let Input::Var(var) = input {
+                needs[var].weight = needs[var].weight.saturating_add(block.count);
             }
-            survivors.push(Vec::new());
-            if let Some(result) = instruction.result.filter(|_| is_used) {
-                define(needs, result, live);
-            }
-            for input in instruction
-                .inputs
-                .iter()
-                .copied()
-                .chain(instruction.result.map(Input::Var))
-            {
-                if let Input::Var(var) = input {
-                    needs[var].weight = needs[var].weight.saturating_add(block.count);
-                }
-            }
-        },
-    );
-    for &parameter in block
-        .parameters
-        .iter()
-        .filter(|parameter| live.contains(parameter))
-    {
+        }
+    });
+    for &parameter in block.parameters.iter().filter(|parameter| live.contains(parameter)) {
         define(needs, parameter, &live);
     }
     survivors.reverse();
@@ -185,32 +158,20 @@ fn survey(graph: &Graph, id: BlockId, live_in: &[Live], needs: &mut [Needs]) -> 
 pub(super) fn registers(graph: &Graph, isa: Isa, format: MapFormat) -> Allocation {
     let (registers, live_in) = (macro_assembler(isa).registers(), live_at_entries(graph));
     let mut needs = vec![Needs::default(); graph.vars.len()];
-    let survivors = (0..graph.blocks.len())
-        .map(|id| survey(graph, id, &live_in, &mut needs))
-        .collect();
+    let survivors = (0..graph.blocks.len()).map(|id| survey(graph, id, &live_in, &mut needs)).collect();
     let mut order: Vec<Var> = (0..needs.len()).filter(|&var| needs[var].is_used).collect();
     order.sort_by_key(|&var| Reverse(needs[var].weight));
 
     let mut places: Vec<Option<Place>> = vec![None; needs.len()];
     for var in order {
-        let taken: BTreeSet<Place> = needs[var]
-            .conflicts
-            .iter()
-            .filter_map(|&other| places[other])
-            .collect();
-        let (is_free, stays) = (
-            |place: &Place| !taken.contains(place),
-            !needs[var].crosses_call,
-        );
+        let taken: BTreeSet<Place> = needs[var].conflicts.iter().filter_map(|&other| places[other]).collect();
+        let (is_free, stays) = (|place: &Place| !taken.contains(place), !needs[var].crosses_call);
         places[var] = if graph.vars[var] == Representation::Double {
             let fpu = DOUBLES.filter(|_| stays).map(Place::Fpu);
             fpu.chain((0..).map(Place::DoubleSlot)).find(is_free)
         } else {
             let volatile = registers.volatile.iter().filter(|_| stays);
-            let preserved = registers
-                .preserved
-                .iter()
-                .filter(|_| stays || format.names_registers());
+            let preserved = registers.preserved.iter().filter(|_| stays || format.names_registers());
             let general = volatile.chain(preserved).copied().map(Place::Register);
             general.chain((0..).map(Place::Slot)).find(is_free)
         };
@@ -218,20 +179,9 @@ pub(super) fn registers(graph: &Graph, isa: Isa, format: MapFormat) -> Allocatio
     let used: BTreeSet<Place> = places.iter().flatten().copied().collect();
     let is_used = |&register: &Reg| used.contains(&Place::Register(register));
     Allocation {
-        saved: registers
-            .preserved
-            .iter()
-            .copied()
-            .filter(is_used)
-            .collect(),
-        word_slots: used
-            .iter()
-            .filter(|place| matches!(place, Place::Slot(_)))
-            .count(),
-        double_slots: used
-            .iter()
-            .filter(|place| matches!(place, Place::DoubleSlot(_)))
-            .count(),
+        saved: registers.preserved.iter().copied().filter(is_used).collect(),
+        word_slots: used.iter().filter(|place| matches!(place, Place::Slot(_))).count(),
+        double_slots: used.iter().filter(|place| matches!(place, Place::DoubleSlot(_))).count(),
         words_per_double: 8 / isa.word() as usize,
         places,
         survivors,

@@ -44,18 +44,8 @@ pub(super) fn code(
     allocation: &Allocation,
 ) -> Result<Code, Halt> {
     let function = &compiler.unit.program.functions[id];
-    let name = format!(
-        "{}@opt{}",
-        function.full_name,
-        1 + history.deoptimisations[&id]
-    );
-    let mut asm = Builder::new(
-        compiler,
-        id,
-        name,
-        allocation.frame_slots(),
-        allocation.saved.clone(),
-    );
+    let name = format!("{}@opt{}", function.full_name, 1 + history.deoptimisations[&id]);
+    let mut asm = Builder::new(compiler, id, name, allocation.frame_slots(), allocation.saved.clone());
     let mut generator = Generator {
         blocks: graph.blocks.iter().map(|_| asm.label()).collect(),
         asm,
@@ -86,23 +76,13 @@ impl<'c> Generator<'c, '_, '_> {
         let (words, doubles) = match (test, operands[1]) {
             (Test::Doubles(_), right) => (
                 (a, Operand::Register(b)),
-                (
-                    self.double(operands[0], DOUBLE_A),
-                    self.double(right, DOUBLE_B),
-                ),
+                (self.double(operands[0], DOUBLE_A), self.double(right, DOUBLE_B)),
             ),
-            (_, Input::Word(word)) => (
-                (
-                    self.register(operands[0], a),
-                    Operand::Constant(word.into()),
-                ),
-                (DOUBLE_A, DOUBLE_B),
-            ),
+            (_, Input::Word(word)) => {
+                ((self.register(operands[0], a), Operand::Constant(word.into())), (DOUBLE_A, DOUBLE_B))
+            }
             (_, right) => (
-                (
-                    self.register(operands[0], a),
-                    Operand::Register(self.register(right, b)),
-                ),
+                (self.register(operands[0], a), Operand::Register(self.register(right, b))),
                 (DOUBLE_A, DOUBLE_B),
             ),
         };
@@ -140,13 +120,7 @@ impl<'c> Generator<'c, '_, '_> {
         let start = self.asm.label();
         fast(&mut self.asm, start);
         let resume = Some(self.asm.here());
-        self.slow_paths.push(SlowPath {
-            start,
-            purpose,
-            at,
-            survivors,
-            resume,
-        });
+        self.slow_paths.push(SlowPath { start, purpose, at, survivors, resume });
     }
 
     fn slow_path(&mut self, path: SlowPath) {
@@ -163,46 +137,27 @@ impl<'c> Generator<'c, '_, '_> {
         self.asm.emit([Macro::Jump(resume)]);
     }
 
-    fn instruction(
-        &mut self,
-        instruction: &'c Instruction,
-        survivors: &'c [Var],
-    ) -> Result<(), Halt> {
+    fn instruction(&mut self, instruction: &'c Instruction, survivors: &'c [Var]) -> Result<(), Halt> {
         let ([a, b, c], inputs) = (self.asm.temporaries, &instruction.inputs[..]);
         let at = || instruction.environment.as_deref().expect("it can call out");
-        let result = instruction
-            .result
-            .and_then(|result| self.allocation.places[result]);
+        let result = instruction.result.and_then(|result| self.allocation.places[result]);
         let last = match instruction.kind {
-            Kind::Parameter(index) => {
-                Some(Macro::Load(a, self.asm.parameter(index, self.parameters)))
-            }
+            Kind::Parameter(index) => Some(Macro::Load(a, self.asm.parameter(index, self.parameters))),
             Kind::Constant(word) => Some(Macro::Set(a, word as i64)),
-            Kind::LoadGlobal(global) => Some(Macro::Load(
-                a,
-                self.asm.thread(thread::GLOBALS + global as u64),
-            )),
+            Kind::LoadGlobal(global) => {
+                Some(Macro::Load(a, self.asm.thread(thread::GLOBALS + global as u64)))
+            }
             Kind::Load(word) => Some(Macro::Load(a, self.field(inputs[0], word))),
-            Kind::Store(word) => Some(Macro::Store(
-                self.register(inputs[1], b),
-                self.field(inputs[0], word),
-            )),
-            Kind::Derive => Some(Macro::Offset(
-                a,
-                self.register(inputs[0], a),
-                self.asm.roles.element_offset(0),
-            )),
-            Kind::Unbox => Some(Macro::LoadDouble(
-                DOUBLE_A,
-                Address(self.register(inputs[0], a), BOXED),
-            )),
+            Kind::Store(word) => Some(Macro::Store(self.register(inputs[1], b), self.field(inputs[0], word))),
+            Kind::Derive => {
+                Some(Macro::Offset(a, self.register(inputs[0], a), self.asm.roles.element_offset(0)))
+            }
+            Kind::Unbox => Some(Macro::LoadDouble(DOUBLE_A, Address(self.register(inputs[0], a), BOXED))),
             Kind::FillBox => Some(Macro::StoreDouble(
                 self.double(inputs[1], DOUBLE_A),
                 Address(self.register(inputs[0], a), BOXED),
             )),
-            Kind::LoadElement(displacement) => {
-                Some(Macro::Load(a, self.element(inputs, displacement)))
-            }
+            Kind::LoadElement(displacement) => Some(Macro::Load(a, self.element(inputs, displacement))),
             Kind::StoreElement(displacement) => {
                 let element = self.element(inputs, displacement);
                 Some(Macro::Store(self.register(inputs[2], c), element))
@@ -215,11 +170,7 @@ impl<'c> Generator<'c, '_, '_> {
             Kind::Double(arithmetic) => {
                 let left = self.double(inputs[0], DOUBLE_A);
                 self.copy(Place::Fpu(DOUBLE_A.0), Place::Fpu(left.0));
-                Some(Macro::Double(
-                    arithmetic,
-                    DOUBLE_A,
-                    self.double(inputs[1], DOUBLE_B),
-                ))
+                Some(Macro::Double(arithmetic, DOUBLE_A, self.double(inputs[1], DOUBLE_B)))
             }
             _ => {
                 self.compound(instruction.kind, inputs, at, survivors)?;
@@ -244,9 +195,9 @@ impl<'c> Generator<'c, '_, '_> {
         let [a, b, _] = self.asm.temporaries;
         match kind {
             Kind::Tick(ticks) => self.asm.tick(ticks),
-            Kind::Poll => self.or_else(Purpose::Operation, at(), survivors, |asm, slow| {
-                asm.branch_if_poll_is_due(slow)
-            }),
+            Kind::Poll => {
+                self.or_else(Purpose::Operation, at(), survivors, |asm, slow| asm.branch_if_poll_is_due(slow))
+            }
             Kind::ClassOf => {
                 let value = self.register(inputs[0], b);
                 self.asm.load_class(a, value);
@@ -256,31 +207,20 @@ impl<'c> Generator<'c, '_, '_> {
                 self.asm.branch_on_smi(value, class != ClassId::SMI, failed);
                 if class != ClassId::SMI {
                     self.asm.load_header_class(a, value);
-                    self.asm
-                        .branch_if(Condition::NotEqual, a, class.0.into(), failed);
+                    self.asm.branch_if(Condition::NotEqual, a, class.0.into(), failed);
                 }
             }
             // The first test is signed, or a list shorter than the load would pass the second.
             Kind::CheckBounds { element_size, size } => {
-                let (length, offset) = (
-                    self.field(inputs[0], FIRST_FIELD),
-                    self.register(inputs[1], b),
-                );
+                let (length, offset) = (self.field(inputs[0], FIRST_FIELD), self.register(inputs[1], b));
                 let failed = self.guard(at());
                 self.asm.emit([Macro::Load(a, length)]);
-                self.asm.emit(
-                    (element_size > 1).then(|| Macro::ShiftLeft(a, element_size.ilog2() as u8)),
-                );
+                self.asm.emit((element_size > 1).then(|| Macro::ShiftLeft(a, element_size.ilog2() as u8)));
                 if size > 1 {
                     self.asm.emit([Macro::Offset(a, a, -2 * (size as i64 - 1))]);
                     self.asm.branch_if(Condition::LessOrEqual, a, 0, failed);
                 }
-                self.asm.emit([Macro::Branch(
-                    Condition::AboveOrEqual,
-                    offset,
-                    Operand::Register(a),
-                    failed,
-                )]);
+                self.asm.emit([Macro::Branch(Condition::AboveOrEqual, offset, Operand::Register(a), failed)]);
             }
             Kind::Smi(operator) => {
                 self.load(a, inputs[0]);
@@ -291,9 +231,7 @@ impl<'c> Generator<'c, '_, '_> {
                 let branch = self.branch(test, inputs);
                 self.asm.boolean(|asm, to| asm.emit([branch(to)]));
             }
-            Kind::Allocate(class) => {
-                self.call_preserving(Purpose::Allocate(class), at(), survivors)
-            }
+            Kind::Allocate(class) => self.call_preserving(Purpose::Allocate(class), at(), survivors),
             Kind::LoadTyped(element, displacement) => {
                 self.load_typed(element, displacement, inputs, at, survivors)
             }
@@ -313,8 +251,7 @@ impl<'c> Generator<'c, '_, '_> {
         let [sum, spare, _] = self.asm.temporaries;
         self.load(sum, inputs[1]);
         let pointer = self.register(inputs[0], spare);
-        self.asm
-            .emit([scale, Macro::Logic(Logic::Add, sum, pointer)]);
+        self.asm.emit([scale, Macro::Logic(Logic::Add, sum, pointer)]);
         Address(sum, displacement)
     }
 
@@ -342,37 +279,16 @@ impl<'c> Generator<'c, '_, '_> {
                 self.asm.emit([Macro::CopyQuad { to, from }]);
             }
             _ if size < self.asm.word as u64 => {
-                self.asm.emit([
-                    Macro::LoadSized {
-                        to: a,
-                        from,
-                        size,
-                        signed,
-                    },
-                    Macro::ShiftLeft(a, 1),
-                ]);
+                self.asm.emit([Macro::LoadSized { to: a, from, size, signed }, Macro::ShiftLeft(a, 1)]);
             }
             // A whole word may not fit a Smi. Doubling it is tagging it.
-            _ => self.or_else(
-                Purpose::BoxInteger { signed },
-                at(),
-                survivors,
-                |asm, slow| {
-                    asm.emit([
-                        Macro::LoadSized {
-                            to: b,
-                            from,
-                            size,
-                            signed,
-                        },
-                        Macro::Move(a, b),
-                    ]);
-                    if !signed {
-                        asm.branch_if(Condition::Less, b, 0, slow);
-                    }
-                    asm.emit([Macro::Checked(Arithmetic::Add, a, b, slow)]);
-                },
-            ),
+            _ => self.or_else(Purpose::BoxInteger { signed }, at(), survivors, |asm, slow| {
+                asm.emit([Macro::LoadSized { to: b, from, size, signed }, Macro::Move(a, b)]);
+                if !signed {
+                    asm.branch_if(Condition::Less, b, 0, slow);
+                }
+                asm.emit([Macro::Checked(Arithmetic::Add, a, b, slow)]);
+            }),
         }
     }
 
@@ -388,14 +304,8 @@ impl<'c> Generator<'c, '_, '_> {
             self.asm.emit([Macro::Push(register)]);
         }
         let purpose = match target {
-            Target::Direct(callee) => self
-                .asm
-                .direct_call(callee)
-                .map(|()| Purpose::Call(Some(callee)))?,
-            Target::Cached(site, stub) => self
-                .asm
-                .cached_call(site, stub)
-                .map(|()| Purpose::Call(None))?,
+            Target::Direct(callee) => self.asm.direct_call(callee).map(|()| Purpose::Call(Some(callee)))?,
+            Target::Cached(site, stub) => self.asm.cached_call(site, stub).map(|()| Purpose::Call(None))?,
             Target::Runtime => {
                 self.asm.call_runtime();
                 Purpose::Operation
@@ -413,9 +323,7 @@ impl<'c> Generator<'c, '_, '_> {
                 self.pass(&self.graph.blocks[target].parameters, arguments);
                 target
             }
-            Exit::Branch(Test::Words(condition), operands, [holds, fails])
-                if next == Some(holds) =>
-            {
+            Exit::Branch(Test::Words(condition), operands, [holds, fails]) if next == Some(holds) => {
                 let branch = self.branch(Test::Words(opposite(condition)), &operands);
                 self.asm.emit([branch(self.blocks[fails])]);
                 holds
@@ -435,8 +343,7 @@ impl<'c> Generator<'c, '_, '_> {
             }
             Exit::Open => unreachable!("every path is closed"),
         };
-        self.asm
-            .emit((next != Some(last)).then_some(Macro::Jump(self.blocks[last])));
+        self.asm.emit((next != Some(last)).then_some(Macro::Jump(self.blocks[last])));
     }
 }
 

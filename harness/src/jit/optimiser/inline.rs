@@ -44,11 +44,7 @@ struct Variant {
 
 impl Translator<'_, '_, '_> {
     fn rows(&self, site: SiteId) -> Result<Vec<Entry>, Halt> {
-        Ok(self
-            .compiler
-            .metadata
-            .inline_cache(&self.compiler.space, site)?
-            .0)
+        Ok(self.compiler.metadata.inline_cache(&self.compiler.space, site)?.0)
     }
 
     pub(super) fn hottest_call(&self, function: &Function) -> Result<i64, Halt> {
@@ -61,13 +57,7 @@ impl Translator<'_, '_, '_> {
         Ok(hottest)
     }
 
-    fn decide(
-        &mut self,
-        frame: &Activation,
-        row: Entry,
-        is_hot: bool,
-        has_constant: bool,
-    ) -> Decision {
+    fn decide(&mut self, frame: &Activation, row: Entry, is_hot: bool, has_constant: bool) -> Decision {
         let callee = &self.compiler.unit.program.functions[row.target];
         let recognised = recognise(callee);
         if let Some(native) = callee.native {
@@ -81,12 +71,8 @@ impl Translator<'_, '_, '_> {
                 .map(|caller| caller.function)
                 .chain([frame.id])
         };
-        let deoptimised_less_than = |function, limit| {
-            self.history
-                .deoptimisations
-                .get(function)
-                .is_some_and(|&count| count < limit)
-        };
+        let deoptimised_less_than =
+            |function, limit| self.history.deoptimisations.get(function).is_some_and(|&count| count < limit);
         let size = callee.code.len();
         let is_allowed = callers().count() <= MAX_DEPTH
             && callers().all(|caller| caller != row.target)
@@ -94,12 +80,7 @@ impl Translator<'_, '_, '_> {
             && deoptimised_less_than(&row.target, MAX_DEOPTIMISATIONS)
             && deoptimised_less_than(&self.root, MAX_CALLER_DEOPTIMISATIONS);
         let is_small = size <= SMALL
-            || callee
-                .code
-                .iter()
-                .filter(|op| matches!(op, Op::Call(_)))
-                .count()
-                <= 1
+            || callee.code.iter().filter(|op| matches!(op, Op::Call(_))).count() <= 1
             || has_constant && size <= SMALL_WITH_CONSTANT;
         if is_allowed && (recognised == Some(Recognised::AlwaysInline) || is_hot && is_small) {
             self.inlined_size += size;
@@ -108,28 +89,13 @@ impl Translator<'_, '_, '_> {
         Decision::Call
     }
 
-    pub(super) fn call(
-        &mut self,
-        frame: &mut Activation,
-        mut path: Path,
-        id: SiteId,
-    ) -> Result<(), Halt> {
+    pub(super) fn call(&mut self, frame: &mut Activation, mut path: Path, id: SiteId) -> Result<(), Halt> {
         let unit = self.compiler.unit;
         let site = &unit.program.sites[id];
-        let (before, first) = (
-            frame.environment(&path, site.pc),
-            path.values.len() - site.arguments,
-        );
-        let cache = self
-            .compiler
-            .metadata
-            .inline_cache(&self.compiler.space, id)?;
+        let (before, first) = (frame.environment(&path, site.pc), path.values.len() - site.arguments);
+        let cache = self.compiler.metadata.inline_cache(&self.compiler.space, id)?;
         if cache.0.is_empty() || cache.is_megamorphic() {
-            let stub = if cache.0.is_empty() {
-                unit.stubs.inline_cache
-            } else {
-                unit.stubs.megamorphic
-            };
+            let stub = if cache.0.is_empty() { unit.stubs.inline_cache } else { unit.stubs.megamorphic };
             frame.inlining.cached.push(site.pc);
             self.real_call(frame, path, site, Target::Cached(id, stub), &before);
             return Ok(());
@@ -146,9 +112,7 @@ impl Translator<'_, '_, '_> {
         }
         let needs_dispatch = rows.iter().any(|row| row.target != rows[0].target);
         let is_hot = needs_dispatch || total > 0 && total >= frame.hottest_call / HOT_FRACTION;
-        let has_constant = path.values[first..]
-            .iter()
-            .any(|argument| matches!(argument, Input::Word(_)));
+        let has_constant = path.values[first..].iter().any(|argument| matches!(argument, Input::Word(_)));
 
         let mut variants: Vec<Variant> = Vec::new();
         let mut tests = Vec::new();
@@ -212,9 +176,7 @@ impl Translator<'_, '_, '_> {
         variant: Variant,
         before: &Rc<Environment>,
     ) -> Result<(), Halt> {
-        let mut path = self
-            .merge(variant.paths, |_| before.clone())
-            .expect("each variant has a path");
+        let mut path = self.merge(variant.paths, |_| before.clone()).expect("each variant has a path");
         let inlining = match variant.decision {
             Decision::Call => {
                 self.real_call(frame, path, site, Target::Direct(variant.target), before);
@@ -230,13 +192,9 @@ impl Translator<'_, '_, '_> {
                 Rc::default()
             }
             Decision::Inline => {
-                let entry = Path {
-                    values: path.take(site.arguments),
-                    ..path.clone()
-                };
+                let entry = Path { values: path.take(site.arguments), ..path.clone() };
                 let outer = frame.environment(&path, site.pc);
-                let (returns, inlining) =
-                    self.body(variant.target, site.invoke, Some(outer), entry)?;
+                let (returns, inlining) = self.body(variant.target, site.invoke, Some(outer), entry)?;
                 for mut returned in returns {
                     returned.values = [path.values.clone(), returned.take(1)].concat();
                     frame.go_to(site.pc + 1, returned);
@@ -245,10 +203,7 @@ impl Translator<'_, '_, '_> {
             }
         };
         self.assumptions.inlined.insert(variant.target);
-        let keys = variant
-            .classes
-            .into_iter()
-            .map(|class| ((site.pc, class), inlining.clone()));
+        let keys = variant.classes.into_iter().map(|class| ((site.pc, class), inlining.clone()));
         frame.inlining.inlined.extend(keys);
         Ok(())
     }
@@ -282,45 +237,23 @@ impl Translator<'_, '_, '_> {
         let offset = self.checked(path, arguments[1], ClassId::SMI, at);
         let bounds = Kind::CheckBounds {
             element_size: class.element().map_or(1, Element::size),
-            size: if let Native::Load(element) = native {
-                element.size()
-            } else {
-                1
-            },
+            size: if let Native::Load(element) = native { element.size() } else { 1 },
         };
         self.effect(block, bounds, &[list, offset], Some(at));
         let (data, displacement) = self.data(path, list, class);
         match native {
             Native::Load(element @ Element::Float32x4) => {
                 let quad = self.value(block, Kind::Allocate(ClassId::QUAD), &[], Some(at));
-                self.effect(
-                    block,
-                    Kind::LoadTyped(element, displacement),
-                    &[data, offset, quad],
-                    None,
-                );
+                self.effect(block, Kind::LoadTyped(element, displacement), &[data, offset, quad], None);
                 quad
             }
-            Native::Load(element) => self.value(
-                block,
-                Kind::LoadTyped(element, displacement),
-                &[data, offset],
-                Some(at),
-            ),
-            Native::Index => self.value(
-                block,
-                Kind::LoadElement(displacement),
-                &[data, offset],
-                None,
-            ),
+            Native::Load(element) => {
+                self.value(block, Kind::LoadTyped(element, displacement), &[data, offset], Some(at))
+            }
+            Native::Index => self.value(block, Kind::LoadElement(displacement), &[data, offset], None),
             _ => {
                 let value = self.tagged(path, arguments[2], at);
-                self.effect(
-                    block,
-                    Kind::StoreElement(displacement),
-                    &[data, offset, value],
-                    None,
-                );
+                self.effect(block, Kind::StoreElement(displacement), &[data, offset, value], None);
                 Input::Word(NULL as i32)
             }
         }
@@ -339,15 +272,11 @@ impl Translator<'_, '_, '_> {
             && let Some(depth) = self.loops.iter().position(|open| base < open.first_var)
         {
             let known = self.loops[depth].derived.get(&base).copied();
-            let pointer = known.unwrap_or_else(|| {
-                self.value(self.loops[depth].preheader, Kind::Derive, &[list], None)
-            });
+            let pointer =
+                known.unwrap_or_else(|| self.value(self.loops[depth].preheader, Kind::Derive, &[list], None));
             self.loops[depth].derived.insert(base, pointer);
             return (pointer, 0);
         }
-        (
-            list,
-            jitrig_targets::dart::conventions(unit.isa).element_offset(0),
-        )
+        (list, jitrig_targets::dart::conventions(unit.isa).element_offset(0))
     }
 }

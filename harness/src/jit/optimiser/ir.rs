@@ -185,11 +185,7 @@ mod tests {
     #[test]
     fn the_hotter_arm_follows_its_branch_and_a_cold_one_goes_last() {
         let order = |then, otherwise| {
-            let block = |count, exit| Block {
-                count,
-                exit,
-                ..Block::default()
-            };
+            let block = |count, exit| Block { count, exit, ..Block::default() };
             let test = Exit::Branch(Test::Words(Condition::Equal), [Input::Word(0); 2], [1, 2]);
             let blocks = vec![
                 block(9, test),
@@ -197,11 +193,7 @@ mod tests {
                 block(otherwise, Exit::Jump(3, Vec::new())),
                 block(9, Exit::Return(Input::Word(0))),
             ];
-            Graph {
-                blocks,
-                vars: Vec::new(),
-            }
-            .block_order()
+            Graph { blocks, vars: Vec::new() }.block_order()
         };
         assert_eq!(order(8, 1), [0, 1, 3, 2]);
         assert_eq!(order(0, 9), [0, 2, 3, 1]);

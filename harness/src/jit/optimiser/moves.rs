@@ -13,11 +13,7 @@ impl Generator<'_, '_, '_> {
     }
 
     fn address(&self, place: Place) -> Address {
-        self.asm.slot(
-            self.allocation
-                .frame_slot(place)
-                .expect("the place is a slot"),
-        )
+        self.asm.slot(self.allocation.frame_slot(place).expect("the place is a slot"))
     }
 
     pub(super) fn copy(&mut self, to: Place, from: Place) {
@@ -40,9 +36,7 @@ impl Generator<'_, '_, '_> {
 
     pub(super) fn temporary_for(&self, place: Place, number: u8) -> Place {
         match place {
-            Place::Register(_) | Place::Slot(_) => {
-                Place::Register(self.asm.temporaries[usize::from(number)])
-            }
+            Place::Register(_) | Place::Slot(_) => Place::Register(self.asm.temporaries[usize::from(number)]),
             Place::Fpu(_) | Place::DoubleSlot(_) => Place::Fpu(number),
         }
     }
@@ -66,9 +60,7 @@ impl Generator<'_, '_, '_> {
     }
 
     pub(super) fn double(&mut self, input: Input, spare: Fpu) -> Fpu {
-        let Input::Var(var) = input else {
-            unreachable!("constants are boxed")
-        };
+        let Input::Var(var) = input else { unreachable!("constants are boxed") };
         self.place(var).fpu().unwrap_or_else(|| {
             self.copy(Place::Fpu(spare.0), self.place(var));
             spare
@@ -80,18 +72,13 @@ impl Generator<'_, '_, '_> {
         let (mut moves, mut constants) = (Vec::new(), Vec::new());
         for (&parameter, &argument) in parameters.iter().zip(arguments) {
             match (self.allocation.places[parameter], argument) {
-                (Some(to), Input::Var(var)) if to != self.place(var) => {
-                    moves.push((to, self.place(var)))
-                }
+                (Some(to), Input::Var(var)) if to != self.place(var) => moves.push((to, self.place(var))),
                 (Some(to), Input::Word(_)) => constants.push((to, argument)),
                 _ => {}
             }
         }
         while let Some(&(blocked, _)) = moves.first() {
-            match moves
-                .iter()
-                .position(|&(to, _)| moves.iter().all(|&(_, from)| from != to))
-            {
+            match moves.iter().position(|&(to, _)| moves.iter().all(|&(_, from)| from != to)) {
                 Some(ready) => {
                     let (to, from) = moves.swap_remove(ready);
                     self.copy(to, from);

@@ -41,43 +41,28 @@ const KNOWN: [(&str, Recognised, u32); 20] = [
 ];
 
 pub(super) fn recognise(function: &Function) -> Option<Recognised> {
-    let row = KNOWN
-        .iter()
-        .find(|row| function.in_core && row.0 == function.full_name);
+    let row = KNOWN.iter().find(|row| function.in_core && row.0 == function.full_name);
     row.map(|row| row.1)
 }
 
 /// Reports every known method that is missing from the core library or has changed.
-pub(crate) fn check_fingerprints(
-    program: &Program,
-    seeder: &mut Seeder,
-) -> Result<(), Box<Finding>> {
+pub(crate) fn check_fingerprints(program: &Program, seeder: &mut Seeder) -> Result<(), Box<Finding>> {
     let mut changes = Vec::new();
     for (name, _, expected) in KNOWN {
-        let mut core = program
-            .functions
-            .iter()
-            .take_while(|function| function.in_core);
+        let mut core = program.functions.iter().take_while(|function| function.in_core);
         let edit = u32::from(seeder.strikes(FaultKind::Fingerprint, name));
-        match core
-            .find(|function| function.full_name == name)
-            .map(|f| f.fingerprint ^ edit)
-        {
+        match core.find(|function| function.full_name == name).map(|f| f.fingerprint ^ edit) {
             Some(actual) if actual == expected => {}
-            Some(actual) => {
-                changes.push((name, format!("{name} has changed: s/{expected}/{actual}/")))
-            }
+            Some(actual) => changes.push((name, format!("{name} has changed: s/{expected}/{actual}/"))),
             None => changes.push((name, format!("{name} is missing"))),
         }
     }
     let Some(&(first, _)) = changes.first() else {
         return Ok(());
     };
-    let message =
-        format!("the core library's `{first}` is not the method that the optimiser knows");
-    let mut finding = Finding::new(Kind::WrongFingerprint, message).with_help(
-        "check that the optimiser still does what the source says, then update its fingerprint",
-    );
+    let message = format!("the core library's `{first}` is not the method that the optimiser knows");
+    let mut finding = Finding::new(Kind::WrongFingerprint, message)
+        .with_help("check that the optimiser still does what the source says, then update its fingerprint");
     finding.function = Some(first.to_owned());
     finding.story = changes.into_iter().map(|(_, change)| change).collect();
     Err(finding.into())
@@ -99,13 +84,8 @@ mod tests {
     #[test]
     fn an_edit_to_a_known_method_is_reported_but_a_comment_is_not() {
         assert_eq!(changes("return false;", "return  false; // done"), [""; 0]);
-        let [edited] = &changes("return false;", "return null;")[..] else {
-            panic!()
-        };
+        let [edited] = &changes("return false;", "return null;")[..] else { panic!() };
         assert!(edited.starts_with("ListIterator.moveNext has changed: s/"));
-        assert_eq!(
-            changes("fn forEach", "fn each"),
-            ["_GrowableList.forEach is missing"]
-        );
+        assert_eq!(changes("fn forEach", "fn each"), ["_GrowableList.forEach is missing"]);
     }
 }

@@ -21,10 +21,7 @@ pub(super) struct Pushed {
 
 impl Pushed {
     pub fn arguments(arguments: usize) -> Self {
-        Pushed {
-            arguments,
-            ..Pushed::default()
-        }
+        Pushed { arguments, ..Pushed::default() }
     }
 
     fn saved_words(&self) -> usize {
@@ -34,24 +31,14 @@ impl Pushed {
 
 impl Generator<'_, '_, '_> {
     /// Calls the runtime without disturbing any survivor. The result register has its answer.
-    pub(super) fn call_preserving(
-        &mut self,
-        purpose: Purpose,
-        at: &Environment,
-        survivors: &[Var],
-    ) {
+    pub(super) fn call_preserving(&mut self, purpose: Purpose, at: &Environment, survivors: &[Var]) {
         let names_registers = self.asm.compiler.unit.settings.maps().names_registers();
         let needs_saving = |place: &Place| match place {
-            Place::Register(register) => {
-                !(names_registers && self.allocation.saved.contains(register))
-            }
+            Place::Register(register) => !(names_registers && self.allocation.saved.contains(register)),
             place => place.fpu().is_some(),
         };
-        let mut places: Vec<Place> = survivors
-            .iter()
-            .map(|&var| self.place(var))
-            .filter(needs_saving)
-            .collect();
+        let mut places: Vec<Place> =
+            survivors.iter().map(|&var| self.place(var)).filter(needs_saving).collect();
         // Dart's order: doubles from the highest down, then general registers from the lowest up.
         places.sort_by_key(|&place| match place {
             Place::Fpu(number) => (-i32::from(number) - 1, place),
@@ -67,8 +54,7 @@ impl Generator<'_, '_, '_> {
                 }
                 _ => {
                     self.asm.drop_words(-fpu_words);
-                    self.asm
-                        .emit(place.fpu().map(|fpu| Macro::StoreDouble(fpu, top)));
+                    self.asm.emit(place.fpu().map(|fpu| Macro::StoreDouble(fpu, top)));
                     fpu_words as usize
                 }
             };
@@ -80,8 +66,7 @@ impl Generator<'_, '_, '_> {
             match place {
                 Place::Register(register) => self.asm.emit([Macro::Pop(register)]),
                 _ => {
-                    self.asm
-                        .emit(place.fpu().map(|fpu| Macro::LoadDouble(fpu, top)));
+                    self.asm.emit(place.fpu().map(|fpu| Macro::LoadDouble(fpu, top)));
                     self.asm.drop_words(fpu_words);
                 }
             }
@@ -103,10 +88,7 @@ impl Generator<'_, '_, '_> {
             frames: Some(self.stack_map(at, pushed, words)),
             ..FrameMap::default()
         };
-        let home = |var| {
-            self.home(var, pushed, words)
-                .expect("only doubles are in FPU registers")
-        };
+        let home = |var| self.home(var, pushed, words).expect("only doubles are in FPU registers");
         for &var in survivors {
             match self.graph.vars[var] {
                 Representation::Tagged => map.roots.push(home(var)),
@@ -114,12 +96,7 @@ impl Generator<'_, '_, '_> {
                 Representation::Raw | Representation::Double => {}
             }
         }
-        let descriptor = Descriptor {
-            purpose,
-            function: at.function,
-            pc: at.pc,
-            words,
-        };
+        let descriptor = Descriptor { purpose, function: at.function, pc: at.pc, words };
         self.asm.returns_here(descriptor, map);
     }
 
@@ -152,10 +129,7 @@ impl Generator<'_, '_, '_> {
         };
         let inline_frame = |frame: &Environment| {
             let mut registers: Vec<_> = frame.values.iter().flat_map(locate).collect();
-            registers.resize(
-                dex_registers(&self.asm.compiler.unit.program.functions[frame.function]),
-                None,
-            );
+            registers.resize(dex_registers(&self.asm.compiler.unit.program.functions[frame.function]), None);
             art::InlineFrame {
                 method_index: frame.function as u32,
                 dex_pc: frame.pc as u32,

@@ -51,9 +51,7 @@ impl Activation<'_> {
             function: self.id,
             invoke: self.invoke,
             pc,
-            values: values
-                .map(|(slot, &value)| is_live(slot).then_some(value))
-                .collect(),
+            values: values.map(|(slot, &value)| is_live(slot).then_some(value)).collect(),
         })
     }
 
@@ -80,11 +78,7 @@ pub(super) fn function(
     };
     let block = translator.new_block(1);
     let parameter = |index| translator.value(block, Kind::Parameter(index), &[], None);
-    let entry = Path {
-        block,
-        values: (0..parameters).map(parameter).collect(),
-        facts: Vec::new(),
-    };
+    let entry = Path { block, values: (0..parameters).map(parameter).collect(), facts: Vec::new() };
     translator.assumptions.inlining = translator.body(root, InvokeType::Static, None, entry)?.1;
     Ok((translator.graph, translator.assumptions))
 }
@@ -108,10 +102,7 @@ impl Translator<'_, '_, '_> {
             outer,
             hottest_call: self.hottest_call(function)?,
             inlining: Inlining::default(),
-            edge_counts: self
-                .compiler
-                .metadata
-                .edge_counts(&self.compiler.space, id)?,
+            edge_counts: self.compiler.metadata.edge_counts(&self.compiler.space, id)?,
             waiting: BTreeMap::new(),
             heads: FxHashMap::default(),
             returns: Vec::new(),
@@ -120,12 +111,7 @@ impl Translator<'_, '_, '_> {
             Op::Jump(head) if head < pc => Some((head, pc)),
             _ => None,
         };
-        let back_edges: FxHashMap<Pc, Pc> = function
-            .code
-            .iter()
-            .enumerate()
-            .filter_map(back_edge)
-            .collect();
+        let back_edges: FxHashMap<Pc, Pc> = function.code.iter().enumerate().filter_map(back_edge).collect();
         entry.values.resize(function.locals, DEAD);
         frame.go_to(0, entry);
         while let Some((pc, mut paths)) = frame.waiting.pop_first() {
@@ -134,8 +120,7 @@ impl Translator<'_, '_, '_> {
                     paths.iter_mut().for_each(|path| path.values[local] = DEAD);
                 }
             }
-            let mut path =
-                (self.merge(paths, |path| frame.environment(path, pc))).expect("some path waits");
+            let mut path = (self.merge(paths, |path| frame.environment(path, pc))).expect("some path waits");
             if let Some(&end) = back_edges.get(&pc) {
                 path = self.enter_loop(&mut frame, path, pc, end);
             }
@@ -146,12 +131,10 @@ impl Translator<'_, '_, '_> {
 
     /// A local that enters as a double is guessed to stay one, unless that guess has failed.
     fn enter_loop(&mut self, frame: &mut Activation, entry: Path, head: Pc, end: Pc) -> Path {
-        let stored = frame.function.code[head..end]
-            .iter()
-            .filter_map(|op| match *op {
-                Op::Store(local) if frame.live[head].contains(local) => Some(local),
-                _ => None,
-            });
+        let stored = frame.function.code[head..end].iter().filter_map(|op| match *op {
+            Op::Store(local) if frame.live[head].contains(local) => Some(local),
+            _ => None,
+        });
         let slots = Vec::from_iter(stored.collect::<std::collections::BTreeSet<_>>());
         self.loops.push(OpenLoop {
             preheader: entry.block,
@@ -170,11 +153,7 @@ impl Translator<'_, '_, '_> {
     }
 
     fn operation(&mut self, frame: &mut Activation, mut path: Path, pc: Pc) -> Result<(), Halt> {
-        let (program, op, block) = (
-            &self.compiler.unit.program,
-            frame.function.code[pc],
-            path.block,
-        );
+        let (program, op, block) = (&self.compiler.unit.program, frame.function.code[pc], path.block);
         let (takes, leaves) = program.effect(frame.function, op);
         let operands = path.values[path.values.len() - takes..].to_vec();
         let state = |path: &Path| frame.environment(path, pc);
@@ -197,21 +176,11 @@ impl Translator<'_, '_, '_> {
                 result = self.constant(block, program.globals[global])?;
             }
             Op::LoadField(field) => {
-                result = self.value(
-                    block,
-                    Kind::Load(FIRST_FIELD + field as u64),
-                    &operands,
-                    None,
-                )
+                result = self.value(block, Kind::Load(FIRST_FIELD + field as u64), &operands, None)
             }
             Op::StoreField(field) => {
                 let operands = self.all_tagged(&path, &operands, &state(&path));
-                self.effect(
-                    block,
-                    Kind::Store(FIRST_FIELD + field as u64),
-                    &operands,
-                    None,
-                );
+                self.effect(block, Kind::Store(FIRST_FIELD + field as u64), &operands, None);
             }
             Op::Pop => {}
             Op::Duplicate => result = operands[0],
@@ -222,16 +191,10 @@ impl Translator<'_, '_, '_> {
             Op::Not | Op::IsNull => {
                 let sought = Input::Word(if op == Op::Not { FALSE } else { NULL } as i32);
                 let operands = [self.tagged(&path, operands[0], &state(&path)), sought];
-                result = self.value(
-                    block,
-                    Kind::Compare(Test::Words(Condition::Equal)),
-                    &operands,
-                    None,
-                );
+                result = self.value(block, Kind::Compare(Test::Words(Condition::Equal)), &operands, None);
             }
             Op::Jump(target) if target < pc => {
-                let ((head, slots), state) =
-                    (&frame.heads[&target], frame.environment(&path, target));
+                let ((head, slots), state) = (&frame.heads[&target], frame.environment(&path, target));
                 self.jump(path, *head, slots, &state);
                 self.loops.pop();
                 return Ok(());
@@ -242,10 +205,7 @@ impl Translator<'_, '_, '_> {
             }
             Op::JumpUnless(target) => {
                 let condition = self.tagged(&path, operands[0], &state(&path));
-                let is_fresh = matches!(
-                    frame.function.code[pc - 1],
-                    Op::Binary(_) | Op::Not | Op::IsNull
-                );
+                let is_fresh = matches!(frame.function.code[pc - 1], Op::Binary(_) | Op::Not | Op::IsNull);
                 let (test, operands) = self.branch_test(block, condition, is_fresh);
                 path.take(1);
                 let [holds, fails] = self.fork(path, test, operands);
@@ -289,25 +249,16 @@ impl Translator<'_, '_, '_> {
     }
 
     /// Branches on a comparison itself, if nothing else can use its result.
-    fn branch_test(
-        &mut self,
-        block: BlockId,
-        condition: Input,
-        is_fresh: bool,
-    ) -> (Test, [Input; 2]) {
+    fn branch_test(&mut self, block: BlockId, condition: Input, is_fresh: bool) -> (Test, [Input; 2]) {
         let instructions = &mut self.graph.blocks[block].instructions;
-        if let Some(last) = instructions
-            .last()
-            .filter(|last| is_fresh && last.result.map(Input::Var) == Some(condition))
+        if let Some(last) =
+            instructions.last().filter(|last| is_fresh && last.result.map(Input::Var) == Some(condition))
             && let (Kind::Compare(test), &[left, right]) = (last.kind, &last.inputs[..])
         {
             instructions.pop();
             return (test, [left, right]);
         }
-        (
-            Test::Words(Condition::Equal),
-            [condition, Input::Word(TRUE as i32)],
-        )
+        (Test::Words(Condition::Equal), [condition, Input::Word(TRUE as i32)])
     }
 
     fn in_runtime(&mut self, path: &Path, operands: &[Input], at: &Rc<Environment>) -> Input {
@@ -327,10 +278,9 @@ impl Translator<'_, '_, '_> {
             _ if self.history.failed.contains(&place) => None,
             None => Some([ClassId::SMI; 2]).filter(|_| is_inline_on_smis(operator)),
             // Two Smis reach the slow path only by overflowing, or if there is no fast one.
-            Some(seen) => seen
-                .first()
-                .copied()
-                .filter(|pair| seen.len() == 1 && pair.contains(&ClassId::DOUBLE)),
+            Some(seen) => {
+                seen.first().copied().filter(|pair| seen.len() == 1 && pair.contains(&ClassId::DOUBLE))
+            }
         };
         let is_number = |class: &ClassId| [ClassId::SMI, ClassId::DOUBLE].contains(class);
         let Some(classes) = classes.filter(|pair| pair.iter().all(is_number)) else {
@@ -339,12 +289,9 @@ impl Translator<'_, '_, '_> {
         if classes == [ClassId::SMI; 2] {
             let operands = [0, 1].map(|n| self.checked(path, operands[n], ClassId::SMI, at));
             return match condition(operator) {
-                Some(condition) => self.value(
-                    path.block,
-                    Kind::Compare(Test::Words(condition)),
-                    &operands,
-                    None,
-                ),
+                Some(condition) => {
+                    self.value(path.block, Kind::Compare(Test::Words(condition)), &operands, None)
+                }
                 None => self.value(path.block, Kind::Smi(operator), &operands, Some(at)),
             };
         }

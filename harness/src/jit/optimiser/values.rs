@@ -68,10 +68,7 @@ impl Translator<'_, '_, '_> {
     }
 
     pub fn new_block(&mut self, count: i64) -> BlockId {
-        self.graph.blocks.push(Block {
-            count,
-            ..Block::default()
-        });
+        self.graph.blocks.push(Block { count, ..Block::default() });
         self.graph.blocks.len() - 1
     }
 
@@ -107,10 +104,7 @@ impl Translator<'_, '_, '_> {
         use crate::jit::natives::Element::{Float32, Float64};
         let result = self.new_var(match (kind, inputs) {
             (
-                Kind::Double(_)
-                | Kind::SmiToDouble
-                | Kind::Unbox
-                | Kind::LoadTyped(Float32 | Float64, _),
+                Kind::Double(_) | Kind::SmiToDouble | Kind::Unbox | Kind::LoadTyped(Float32 | Float64, _),
                 _,
             ) => Representation::Double,
             (Kind::ClassOf, _) => Representation::Raw,
@@ -147,9 +141,7 @@ impl Translator<'_, '_, '_> {
             _ if self.is_unboxed(value) => Some(ClassId::DOUBLE),
             Input::Var(var) => {
                 let checked = path.facts.iter().find(|fact| fact.0 == var);
-                checked
-                    .map(|fact| fact.1)
-                    .or(self.classes.get(&var).copied())
+                checked.map(|fact| fact.1).or(self.classes.get(&var).copied())
             }
         }
     }
@@ -163,26 +155,12 @@ impl Translator<'_, '_, '_> {
         object
     }
 
-    pub fn all_tagged(
-        &mut self,
-        path: &Path,
-        values: &[Input],
-        at: &Rc<Environment>,
-    ) -> Vec<Input> {
-        values
-            .iter()
-            .map(|&value| self.tagged(path, value, at))
-            .collect()
+    pub fn all_tagged(&mut self, path: &Path, values: &[Input], at: &Rc<Environment>) -> Vec<Input> {
+        values.iter().map(|&value| self.tagged(path, value, at)).collect()
     }
 
     /// The value, tagged, behind a guard on its class.
-    pub fn checked(
-        &mut self,
-        path: &mut Path,
-        value: Input,
-        class: ClassId,
-        at: &Rc<Environment>,
-    ) -> Input {
+    pub fn checked(&mut self, path: &mut Path, value: Input, class: ClassId, at: &Rc<Environment>) -> Input {
         let value = self.tagged(path, value, at);
         if self.class_of(path, value) != Some(class) {
             self.effect(path.block, Kind::CheckClass(class), &[value], Some(at));
@@ -192,22 +170,12 @@ impl Translator<'_, '_, '_> {
     }
 
     /// A Smi or a double, as `class` guesses, as a raw double.
-    pub fn unboxed(
-        &mut self,
-        path: &mut Path,
-        value: Input,
-        class: ClassId,
-        at: &Rc<Environment>,
-    ) -> Input {
+    pub fn unboxed(&mut self, path: &mut Path, value: Input, class: ClassId, at: &Rc<Environment>) -> Input {
         if self.is_unboxed(value) {
             return value;
         }
         let value = self.checked(path, value, class, at);
-        let kind = if class == ClassId::SMI {
-            Kind::SmiToDouble
-        } else {
-            Kind::Unbox
-        };
+        let kind = if class == ClassId::SMI { Kind::SmiToDouble } else { Kind::Unbox };
         self.value(path.block, kind, &[value], None)
     }
 
@@ -216,20 +184,14 @@ impl Translator<'_, '_, '_> {
         let count = self.graph.blocks[path.block].count;
         let targets = [self.new_block(count), self.new_block(count)];
         self.graph.blocks[path.block].exit = Exit::Branch(test, operands, targets);
-        targets.map(|block| Path {
-            block,
-            ..path.clone()
-        })
+        targets.map(|block| Path { block, ..path.clone() })
     }
 
     /// Ends the path's block with a jump that passes the values in `slots` to the target.
     pub fn jump(&mut self, mut path: Path, target: BlockId, slots: &[usize], at: &Rc<Environment>) {
         let mut arguments = Vec::new();
         for (index, &slot) in slots.iter().enumerate() {
-            let (parameter, value) = (
-                self.graph.blocks[target].parameters[index],
-                path.values[slot],
-            );
+            let (parameter, value) = (self.graph.blocks[target].parameters[index], path.values[slot]);
             arguments.push(match self.graph.vars[parameter] {
                 Representation::Double => self.unboxed(&mut path, value, ClassId::DOUBLE, at),
                 _ => self.tagged(&path, value, at),
@@ -246,16 +208,10 @@ impl Translator<'_, '_, '_> {
         slots: &[usize],
         is_double: impl Fn(&Self, usize) -> bool,
     ) -> Path {
-        let mut path = Path {
-            block: self.new_block(count),
-            ..like.clone()
-        };
+        let mut path = Path { block: self.new_block(count), ..like.clone() };
         for &slot in slots {
-            let representation = if is_double(self, slot) {
-                Representation::Double
-            } else {
-                Representation::Tagged
-            };
+            let representation =
+                if is_double(self, slot) { Representation::Double } else { Representation::Tagged };
             let parameter = self.new_var(representation);
             self.graph.blocks[path.block].parameters.push(parameter);
             path.values[slot] = Input::Var(parameter);
@@ -264,27 +220,15 @@ impl Translator<'_, '_, '_> {
     }
 
     /// Joins paths. `at` describes the state of each, in case a value needs a box on the way.
-    pub fn merge(
-        &mut self,
-        mut paths: Vec<Path>,
-        at: impl Fn(&Path) -> Rc<Environment>,
-    ) -> Option<Path> {
+    pub fn merge(&mut self, mut paths: Vec<Path>, at: impl Fn(&Path) -> Rc<Environment>) -> Option<Path> {
         if paths.len() < 2 {
             return paths.pop();
         }
-        let differs = |slot: &usize| {
-            paths
-                .iter()
-                .any(|path| path.values[*slot] != paths[0].values[*slot])
-        };
+        let differs = |slot: &usize| paths.iter().any(|path| path.values[*slot] != paths[0].values[*slot]);
         let slots: Vec<usize> = (0..paths[0].values.len()).filter(differs).collect();
-        let count = paths
-            .iter()
-            .map(|path| self.graph.blocks[path.block].count)
-            .fold(0, i64::saturating_add);
+        let count = paths.iter().map(|path| self.graph.blocks[path.block].count).fold(0, i64::saturating_add);
         let mut merged = self.with_parameters(&paths[0], count, &slots, |this, slot| {
-            (paths.iter())
-                .all(|path| this.class_of(path, path.values[slot]) == Some(ClassId::DOUBLE))
+            (paths.iter()).all(|path| this.class_of(path, path.values[slot]) == Some(ClassId::DOUBLE))
         });
         (merged.facts).retain(|fact| paths.iter().all(|path| path.facts.contains(fact)));
         for path in paths {

@@ -71,19 +71,12 @@ impl Vm {
             std::mem::replace(&mut self.reference.low_water, depth).saturating_sub(ALWAYS_COMPARED);
         let mut recovered = Vec::new();
         for machine_frame in self.frames(guest) {
-            let frames = self
-                .bytecode_frames(guest, &machine_frame)
-                .filter(|frames| frames.len() <= depth);
+            let frames = self.bytecode_frames(guest, &machine_frame).filter(|frames| frames.len() <= depth);
             let Some(frames) = frames else {
-                let message =
-                    "the inline info describes frames that the program cannot have".to_owned();
-                return Err(at_return(
-                    guest,
-                    Kind::WrongCallStack,
-                    machine_frame.return_address,
-                    message,
-                )
-                .into());
+                let message = "the inline info describes frames that the program cannot have".to_owned();
+                return Err(
+                    at_return(guest, Kind::WrongCallStack, machine_frame.return_address, message).into()
+                );
             };
             depth -= frames.len();
             recovered.push((machine_frame, frames, depth));
@@ -124,29 +117,15 @@ impl Vm {
                 continue;
             };
             let line = |function: FunctionId, pc: Pc, invoke: Option<_>| {
-                let invoke = invoke
-                    .map(|invoke| format!(" ({invoke})"))
-                    .unwrap_or_default();
-                format!(
-                    "{}@{pc}{invoke}",
-                    unit.program.functions[function].full_name
-                )
+                let invoke = invoke.map(|invoke| format!(" ({invoke})")).unwrap_or_default();
+                format!("{}@{pc}{invoke}", unit.program.functions[function].full_name)
             };
-            let found: Vec<_> = frames
-                .iter()
-                .map(|f| line(f.function, f.pc, f.invoke))
-                .collect();
+            let found: Vec<_> = frames.iter().map(|f| line(f.function, f.pc, f.invoke)).collect();
             let truth = frames.iter().zip(&self.reference.frames[depth..]);
-            let truth: Vec<_> = truth
-                .map(|(own, f)| line(f.function, f.pc, own.invoke.and(Some(f.invoke))))
-                .collect();
+            let truth: Vec<_> =
+                truth.map(|(own, f)| line(f.function, f.pc, own.invoke.and(Some(f.invoke)))).collect();
             let message = format!("in the recovered frame {}, {difference}", found[index]);
-            let mut finding = at_return(
-                guest,
-                Kind::WrongCallStack,
-                machine_frame.return_address,
-                message,
-            );
+            let mut finding = at_return(guest, Kind::WrongCallStack, machine_frame.return_address, message);
             finding.story = vec![
                 format!("recovered:   {}", found.join(" > ")),
                 format!("interpreter: {}", truth.join(" > ")),
@@ -157,50 +136,26 @@ impl Vm {
     }
 
     /// How a frame differs from the interpreter's at this depth, if it does.
-    fn difference(
-        &mut self,
-        guest: &mut Guest,
-        frame: &BytecodeFrame,
-        depth: usize,
-    ) -> Option<String> {
+    fn difference(&mut self, guest: &mut Guest, frame: &BytecodeFrame, depth: usize) -> Option<String> {
         let (program, heap) = (&self.unit.program, &self.reference.heap);
-        let Frame {
-            function,
-            pc,
-            invoke,
-            values,
-            ..
-        } = &self.reference.frames[depth];
+        let Frame { function, pc, invoke, values, .. } = &self.reference.frames[depth];
         if (frame.function, frame.pc) != (*function, *pc) {
-            return Some(format!(
-                "the program is in {}@{pc}",
-                program.functions[*function].full_name
-            ));
+            return Some(format!("the program is in {}@{pc}", program.functions[*function].full_name));
         }
         if frame.invoke.is_some_and(|recovered| recovered != *invoke) {
             return Some(format!("the invoke type should be {invoke}"));
         }
-        let (live, function) = (
-            &self.unit.live_locals(*function)[*pc],
-            &program.functions[*function],
-        );
-        let space = Space {
-            guest,
-            statics: &mut self.statics,
-        };
+        let (live, function) = (&self.unit.live_locals(*function)[*pc], &program.functions[*function]);
+        let space = Space { guest, statics: &mut self.statics };
         let holds = |slot: Slot, expected: Value| match (slot, expected) {
             (Slot::Double(value), _) => expected.is_same(Value::Double(value)),
             (Slot::Tagged(word), _) if is_stale(space.guest, word) => true,
             (Slot::Tagged(word), Value::Object(identity)) => {
                 word & 1 != 0
                     && space.class(word).ok() == heap.class(identity).ok()
-                    && space
-                        .get_smi(word, IDENTITY)
-                        .is_ok_and(|own| own as u64 == identity)
+                    && space.get_smi(word, IDENTITY).is_ok_and(|own| own as u64 == identity)
             }
-            (Slot::Tagged(word), _) => space
-                .decode(word)
-                .is_ok_and(|value| value.is_same(expected)),
+            (Slot::Tagged(word), _) => space.decode(word).is_ok_and(|value| value.is_same(expected)),
         };
         let mut variables = frame.slots.iter().zip(values).enumerate();
         let (index, (slot, &expected)) = variables.find(|&(index, (slot, &expected))| {
@@ -216,10 +171,7 @@ impl Vm {
             Some(Slot::Tagged(word)) => format!("is {}", show::word(space.guest, word)),
         };
         let expected = natives::text(heap, program, expected).unwrap_or_default();
-        Some(format!(
-            "{} {found}, but should be {expected}",
-            variable_name(function, index)
-        ))
+        Some(format!("{} {found}, but should be {expected}", variable_name(function, index)))
     }
 
     /// Holds each slot of the top frame against the type that its StackMapTable gives it.
@@ -231,26 +183,16 @@ impl Vm {
     ) -> Result<(), Halt> {
         let (unit, address) = (self.unit.clone(), guest.machine.pc());
         let function = &unit.program.functions[site.function];
-        let (frames, slots) = self.codes[code]
-            .typed_frames
-            .as_ref()
-            .expect("only typed code asks");
-        let frame = frames
-            .binary_search_by_key(&site.pc, |frame| frame.offset.into())
-            .map(|index| &frames[index]);
-        let Some(frame) = frame
-            .ok()
-            .filter(|frame| frame.stack.len() == function.depths[site.pc])
-        else {
+        let (frames, slots) = self.codes[code].typed_frames.as_ref().expect("only typed code asks");
+        let frame =
+            frames.binary_search_by_key(&site.pc, |frame| frame.offset.into()).map(|index| &frames[index]);
+        let Some(frame) = frame.ok().filter(|frame| frame.stack.len() == function.depths[site.pc]) else {
             let message = format!("no typed frame fits the block at bytecode {}", site.pc);
             return Err(at_return(guest, Kind::WrongType, address, message).into());
         };
         let locals = jvm::by_slot(&frame.locals).filter(|(_, stated)| *stated != Type::Top);
-        let locals = locals
-            .map(|(slot, stated)| (slots.partition_point(|&first| first <= slot) - 1, stated));
-        let typed: Vec<_> = locals
-            .chain((function.locals..).zip(frame.stack.iter().copied()))
-            .collect();
+        let locals = locals.map(|(slot, stated)| (slots.partition_point(|&first| first <= slot) - 1, stated));
+        let typed: Vec<_> = locals.chain((function.locals..).zip(frame.stack.iter().copied())).collect();
         let fp = guest.machine.reg(dart::conventions(unit.isa).frame);
         self.statistics.typed_frames_checked += 1;
         for (slot, stated) in typed {
@@ -262,20 +204,14 @@ impl Vm {
             {
                 continue;
             }
-            let class = &unit
-                .program
-                .class(space.class_of(space.decode(word)?)?)
-                .name;
+            let class = &unit.program.class(space.class_of(space.decode(word)?)?).name;
             let name = variable_name(function, slot);
             let message = format!(
                 "the typed frame at bytecode {} says that {name} is {stated}, but it holds a {class}",
                 site.pc
             );
             let mut finding = at_return(guest, Kind::WrongType, address, message);
-            finding.location = Some(format!(
-                "sp+{}",
-                place - guest.machine.reg(guest.image.convention.sp)
-            ));
+            finding.location = Some(format!("sp+{}", place - guest.machine.reg(guest.image.convention.sp)));
             return Err(finding.into());
         }
         Ok(())
@@ -285,10 +221,7 @@ impl Vm {
     pub(super) fn compare_ends(&mut self, guest: &mut Guest) -> Result<String, Halt> {
         let (unit, truth) = (self.unit.clone(), self.reference.finish()?);
         let word = guest.machine.reg(dart::conventions(unit.isa).result);
-        let space = Space {
-            guest,
-            statics: &mut self.statics,
-        };
+        let space = Space { guest, statics: &mut self.statics };
         let result = natives::text(&space, &unit.program, space.decode(word)?)?;
         let counted = self.metadata.feedback(&space, &unit.program)?;
         if unit.settings.profile {
@@ -302,24 +235,15 @@ impl Vm {
         };
         for (&function, counts) in &counted.edges {
             for (edge, &count) in counts.iter().enumerate() {
-                let expected = predicted
-                    .edges
-                    .get(&function)
-                    .map_or(0, |counts| counts[edge]);
+                let expected = predicted.edges.get(&function).map_or(0, |counts| counts[edge]);
                 let has_wrapped = count < 0 && unit.settings.counters == Counters::Saturating;
                 if count != expected {
-                    let kind = if has_wrapped {
-                        Kind::CounterOverflow
-                    } else {
-                        Kind::WrongProfile
-                    };
+                    let kind = if has_wrapped { Kind::CounterOverflow } else { Kind::WrongProfile };
                     let name = &unit.program.functions[function].full_name;
                     return wrong(
                         kind,
                         function,
-                        format!(
-                            "edge {edge} of `{name}` counts {count}, and the interpreter {expected}"
-                        ),
+                        format!("edge {edge} of `{name}` counts {count}, and the interpreter {expected}"),
                     );
                 }
             }
@@ -332,34 +256,25 @@ impl Vm {
             );
         }
         let cached = counted.caches.keys().chain(predicted.caches.keys());
-        for &site in cached
-            .chain(counted.profiles.keys())
-            .chain(predicted.profiles.keys())
-        {
-            let (what, [found, expected]) =
-                if counted.caches.get(&site) != predicted.caches.get(&site) {
-                    (
-                        "inline cache",
-                        [&counted, predicted]
-                            .map(|all| all.caches.get(&site).map(|cache| self.cache_text(cache))),
-                    )
-                } else if counted.profiles.get(&site) != predicted.profiles.get(&site) {
-                    (
-                        "type profile",
-                        [&counted, predicted].map(|all| {
-                            all.profiles
-                                .get(&site)
-                                .map(|record| self.record_text(record))
-                        }),
-                    )
-                } else {
-                    continue;
-                };
+        for &site in cached.chain(counted.profiles.keys()).chain(predicted.profiles.keys()) {
+            let (what, [found, expected]) = if counted.caches.get(&site) != predicted.caches.get(&site) {
+                (
+                    "inline cache",
+                    [&counted, predicted]
+                        .map(|all| all.caches.get(&site).map(|cache| self.cache_text(cache))),
+                )
+            } else if counted.profiles.get(&site) != predicted.profiles.get(&site) {
+                (
+                    "type profile",
+                    [&counted, predicted]
+                        .map(|all| all.profiles.get(&site).map(|record| self.record_text(record))),
+                )
+            } else {
+                continue;
+            };
             let site = &unit.program.sites[site];
             let [found, expected] = [found, expected].map(|text| {
-                text.map_or("empty".to_owned(), |text| {
-                    text.split_whitespace().collect::<Vec<_>>().join(" ")
-                })
+                text.map_or("empty".to_owned(), |text| text.split_whitespace().collect::<Vec<_>>().join(" "))
             });
             let message = format!(
                 "the {what} of the call of `{}` at bytecode {} is {found}; the interpreter's is {expected}",
@@ -388,9 +303,7 @@ fn has_type(
         | (Type::Null | Type::Object(_), Value::Null) => true,
         (Type::Float, Value::Double(x)) => value.is_same(Value::Double((x as f32).into())),
         (Type::Object(wanted), _) => is_a(ClassId(wanted)),
-        (Type::UninitializedThis, _) => {
-            class_under_construction(function, stated).is_some_and(is_a)
-        }
+        (Type::UninitializedThis, _) => class_under_construction(function, stated).is_some_and(is_a),
         (Type::Uninitialized(_), Value::Object(object)) => {
             let mut fields = (FIRST_FIELD..).take(program.class(class).fields.len());
             class_under_construction(function, stated) == Some(class)

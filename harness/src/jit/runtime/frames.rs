@@ -41,20 +41,9 @@ impl Vm {
         fp.wrapping_add_signed(words * self.unit.isa.word() as i64)
     }
 
-    fn frame_at(
-        &self,
-        return_address: u64,
-        fp: u64,
-        saved: Vec<(Reg, u64)>,
-    ) -> Option<MachineFrame> {
+    fn frame_at(&self, return_address: u64, fp: u64, saved: Vec<(Reg, u64)>) -> Option<MachineFrame> {
         let (code, site) = self.site(return_address)?;
-        Some(MachineFrame {
-            code,
-            site,
-            return_address,
-            fp,
-            saved,
-        })
+        Some(MachineFrame { code, site, return_address, fp, saved })
     }
 
     /// Innermost first.
@@ -68,29 +57,14 @@ impl Vm {
                 (own.iter().enumerate())
                     .map(|(slot, &register)| (register, self.slot_address(frame.fp, slot))),
             );
-            let caller_fp = machine
-                .memory()
-                .word(frame.fp)
-                .filter(|&fp| fp > frame.fp)?;
-            self.frame_at(
-                machine.memory().word(frame.fp + self.unit.isa.word())?,
-                caller_fp,
-                saved,
-            )
+            let caller_fp = machine.memory().word(frame.fp).filter(|&fp| fp > frame.fp)?;
+            self.frame_at(machine.memory().word(frame.fp + self.unit.isa.word())?, caller_fp, saved)
         })
     }
 
     /// Outermost first. `None` if the inline info does not describe frames of this program.
-    pub(super) fn bytecode_frames(
-        &self,
-        guest: &Guest,
-        frame: &MachineFrame,
-    ) -> Option<Vec<BytecodeFrame>> {
-        let (code, program, memory) = (
-            &self.codes[frame.code],
-            &self.unit.program,
-            guest.machine.memory(),
-        );
+    pub(super) fn bytecode_frames(&self, guest: &Guest, frame: &MachineFrame) -> Option<Vec<BytecodeFrame>> {
+        let (code, program, memory) = (&self.codes[frame.code], &self.unit.program, guest.machine.memory());
         let size = |function: FunctionId, pc: Pc, is_calling: bool| {
             let function = program.functions.get(function)?;
             let arguments = match *function.code.get(pc)? {
@@ -102,22 +76,13 @@ impl Vm {
         let is_calling = matches!(frame.site.purpose, Purpose::Call(_));
         let Some(inline_info) = &code.inline_info else {
             let (function, pc) = (code.function, frame.site.pc);
-            let (locals, live) = (
-                program.functions[function].locals,
-                &self.unit.live_locals(function)[pc],
-            );
+            let (locals, live) = (program.functions[function].locals, &self.unit.live_locals(function)[pc]);
             let read = |slot: usize| {
                 let word = memory.word(self.slot_address(frame.fp, slot));
-                word.filter(|_| slot >= locals || live.contains(slot))
-                    .map(Slot::Tagged)
+                word.filter(|_| slot >= locals || live.contains(slot)).map(Slot::Tagged)
             };
             let slots = (0..size(function, pc, is_calling)?).map(read).collect();
-            return Some(vec![BytecodeFrame {
-                function,
-                pc,
-                invoke: None,
-                slots,
-            }]);
+            return Some(vec![BytecodeFrame { function, pc, invoke: None, slots }]);
         };
 
         let sp = self.slot_address(frame.fp, frame.site.words) + self.unit.isa.word();
@@ -137,38 +102,20 @@ impl Vm {
                 Some(Slot::Double(f64::from_bits(guest.machine.double(number))))
             }
             (DexLocation::Stack(low), Some(DexLocation::Stack(high))) => {
-                let bytes = [
-                    memory.bytes(on_stack(low), 4)?,
-                    memory.bytes(on_stack(high), 4)?,
-                ]
-                .concat();
+                let bytes = [memory.bytes(on_stack(low), 4)?, memory.bytes(on_stack(high), 4)?].concat();
                 Some(Slot::Double(f64::from_le_bytes(bytes.try_into().ok()?)))
             }
             _ => None,
         };
         let map = inline_info.get(&frame.return_address)?;
-        let inlined = (map.inlined.iter()).map(|f| {
-            (
-                f.method_index as usize,
-                f.dex_pc,
-                Some(f.invoke_type),
-                &f.registers,
-            )
-        });
-        let all = [(code.function, map.dex_pc, None, &map.registers)]
-            .into_iter()
-            .chain(inlined);
-        let recover =
-            |(depth, (function, pc, invoke, registers)): (usize, (_, u32, _, &Vec<_>))| {
-                let size = size(function, pc as Pc, is_calling || depth < map.inlined.len())?;
-                let slots = registers.chunks(2).take(size).map(read).collect();
-                Some(BytecodeFrame {
-                    function,
-                    pc: pc as Pc,
-                    invoke,
-                    slots,
-                })
-            };
+        let inlined = (map.inlined.iter())
+            .map(|f| (f.method_index as usize, f.dex_pc, Some(f.invoke_type), &f.registers));
+        let all = [(code.function, map.dex_pc, None, &map.registers)].into_iter().chain(inlined);
+        let recover = |(depth, (function, pc, invoke, registers)): (usize, (_, u32, _, &Vec<_>))| {
+            let size = size(function, pc as Pc, is_calling || depth < map.inlined.len())?;
+            let slots = registers.chunks(2).take(size).map(read).collect();
+            Some(BytecodeFrame { function, pc: pc as Pc, invoke, slots })
+        };
         all.enumerate().map(recover).collect()
     }
 }

@@ -75,20 +75,13 @@ pub(crate) struct Vm {
 
 impl Vm {
     pub fn new(unit: Rc<Unit>, forced: Option<Forced>) -> Self {
-        let failing_guard = if let Some(Forced::Guard(guard)) = forced {
-            Some(guard)
-        } else {
-            None
-        };
+        let failing_guard = if let Some(Forced::Guard(guard)) = forced { Some(guard) } else { None };
         Vm {
             reference: unit.interpreter(),
             statics: Statics::default(),
             metadata: Metadata::default(),
             seeder: Seeder::new(unit.settings.fault.clone()),
-            history: History {
-                failing_guard,
-                ..History::default()
-            },
+            history: History { failing_guard, ..History::default() },
             free: (objects::CODE.start + PAGE, POOLS_START),
             codes: Vec::new(),
             listings: FxHashMap::default(),
@@ -109,22 +102,13 @@ impl Vm {
     }
 
     fn space<'a, 'g>(&'a mut self, guest: &'a mut Guest<'g>) -> Space<'a, 'g> {
-        Space {
-            guest,
-            statics: &mut self.statics,
-        }
+        Space { guest, statics: &mut self.statics }
     }
 
-    fn compiler<'a, 'g>(
-        &'a mut self,
-        guest: &'a mut Guest<'g>,
-    ) -> (Compiler<'a, 'g>, &'a mut History) {
+    fn compiler<'a, 'g>(&'a mut self, guest: &'a mut Guest<'g>) -> (Compiler<'a, 'g>, &'a mut History) {
         let compiler = Compiler {
             unit: &self.unit,
-            space: Space {
-                guest,
-                statics: &mut self.statics,
-            },
+            space: Space { guest, statics: &mut self.statics },
             metadata: &mut self.metadata,
             seeder: &mut self.seeder,
             free: &mut self.free,
@@ -134,40 +118,25 @@ impl Vm {
 
     /// The code that a return address is in, and its descriptor.
     fn site(&self, address: u64) -> Option<(CodeId, Descriptor)> {
-        let id = self
-            .codes
-            .partition_point(|code| code.entry < address)
-            .checked_sub(1)?;
+        let id = self.codes.partition_point(|code| code.entry < address).checked_sub(1)?;
         Some((id, *self.codes[id].descriptors.get(&address)?))
     }
 
     /// The values on top of the stack, deepest first.
     fn operands(&mut self, guest: &mut Guest, count: usize) -> Result<Vec<Value>, Halt> {
-        let (sp, space) = (
-            guest.machine.reg(guest.image.convention.sp),
-            self.space(guest),
-        );
+        let (sp, space) = (guest.machine.reg(guest.image.convention.sp), self.space(guest));
         let operand = |depth: usize| space.decode(space.read(sp + depth as u64 * space.word())?);
         (0..count).rev().map(operand).collect()
     }
 
     fn clobber(&self, guest: &mut Guest) {
         let registers = macro_assembler(self.unit.isa).registers();
-        guest.clobber(
-            registers
-                .volatile
-                .iter()
-                .chain(&registers.temporaries)
-                .copied()
-                .collect(),
-        );
+        guest.clobber(registers.volatile.iter().chain(&registers.temporaries).copied().collect());
     }
 
     fn serve(&mut self, guest: &mut Guest, code: CodeId, site: Descriptor) -> Result<(), Halt> {
         let function = &self.unit.clone().program.functions[site.function];
-        if let (Purpose::Operation, Op::StoreGlobal(global)) =
-            (site.purpose, function.code[site.pc])
-        {
+        if let (Purpose::Operation, Op::StoreGlobal(global)) = (site.purpose, function.code[site.pc]) {
             self.assign_global(guest, global)?;
         }
         if site.purpose == Purpose::Deoptimise {
@@ -184,40 +153,25 @@ impl Vm {
             Purpose::BoxInteger { signed } => {
                 let space = self.space(guest);
                 let raw = space.read(space.thread(thread::RAW))?;
-                Value::Int(if signed {
-                    self.unit.isa.abi().signed(raw)
-                } else {
-                    raw as i64
-                })
+                Value::Int(if signed { self.unit.isa.abi().signed(raw) } else { raw as i64 })
             }
             Purpose::CheckTypes => self.check_types(guest, code, site).map(|()| Value::Null)?,
             _ => self.operation(guest, function, site)?,
         };
         let result = self.space(guest).encode(result)?;
         self.clobber(guest);
-        guest
-            .machine
-            .set_reg(dart::conventions(self.unit.isa).result, result);
+        guest.machine.set_reg(dart::conventions(self.unit.isa).result, result);
         Ok(())
     }
 
-    fn operation(
-        &mut self,
-        guest: &mut Guest,
-        function: &Function,
-        site: Descriptor,
-    ) -> Result<Value, Halt> {
+    fn operation(&mut self, guest: &mut Guest, function: &Function, site: Descriptor) -> Result<Value, Halt> {
         let (program, op) = (self.unit.program.clone(), function.code[site.pc]);
         let operands = self.operands(guest, program.effect(function, op).0)?;
         let mut space = self.space(guest);
         match (op, &operands[..]) {
             (Op::Binary(operator), &[left, right]) => {
                 let classes = [space.class_of(left)?, space.class_of(right)?];
-                self.history
-                    .operands
-                    .entry((site.function, site.pc))
-                    .or_default()
-                    .insert(classes);
+                self.history.operands.entry((site.function, site.pc)).or_default().insert(classes);
                 Ok(value::binary(operator, left, right)?)
             }
             (Op::StoreGlobal(global), &[value]) => {
@@ -225,18 +179,15 @@ impl Vm {
                 space.write(space.thread(thread::GLOBALS + global as u64), word)?;
                 Ok(Value::Null)
             }
-            (Op::New(class), _) => space
-                .allocate(class, program.class(class).fields.len() as u64)
-                .map(Value::Object),
+            (Op::New(class), _) => {
+                space.allocate(class, program.class(class).fields.len() as u64).map(Value::Object)
+            }
             (Op::MakeList(_), elements) => space.make_list(ClassId::LIST, elements),
             (Op::Native(Native::Patch(patch)), arguments) => self.patch(guest, patch, arguments),
             (Op::Native(native), arguments) => natives::call(&mut space, native, arguments),
             _ => {
                 let clock = space.read(space.thread(thread::CLOCK))?;
-                space.write(
-                    space.thread(thread::NEXT_POLL),
-                    clock + 1 + clock / POLL_SPACING,
-                )?;
+                space.write(space.thread(thread::NEXT_POLL), clock + 1 + clock / POLL_SPACING)?;
                 if site.pc == Function::ENTRY_POLL {
                     self.optimise_if_hot(guest, site.function)?;
                 }
@@ -269,12 +220,7 @@ impl Vm {
             frame: Some(frame_rule(&unit, &[])),
             ..Default::default()
         };
-        let symbol = Symbol {
-            name: "stub:invoke".to_owned(),
-            address,
-            size,
-            kind: SymbolKind::FUNCTION,
-        };
+        let symbol = Symbol { name: "stub:invoke".to_owned(), address, size, kind: SymbolKind::FUNCTION };
         let segment = Segment::new(address, code.bytes.clone(), Access::CODE);
         guest.install(segment, vec![symbol], vec![record])?;
         guest.machine.set_reg(roles.context, THREAD);
@@ -284,10 +230,7 @@ impl Vm {
 
 impl Runtime for Vm {
     fn tagging(&self) -> Tagging {
-        Tagging {
-            references: vec![Tag { mask: 1, value: 1 }],
-            ..Tagging::default()
-        }
+        Tagging { references: vec![Tag { mask: 1, value: 1 }], ..Tagging::default() }
     }
 
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
@@ -296,10 +239,7 @@ impl Runtime for Vm {
         self.space(guest).initialise(&unit.program)?;
         let stub = self.invocation_stub(guest)?;
         guest.machine.call(stub, &[]);
-        guest.machine.set_reg(
-            guest.image.convention.sp,
-            guest.machine.reg(unit.isa.abi().sp),
-        );
+        guest.machine.set_reg(guest.image.convention.sp, guest.machine.reg(unit.isa.abi().sp));
         Ok(())
     }
 
@@ -307,15 +247,10 @@ impl Runtime for Vm {
         let (import, name) = Import::ALL[import];
         if import == Import::LazyDeopt {
             let call = dart::emitter(self.unit.isa).lazy_deopt_call(0, 0);
-            guest
-                .machine
-                .set_pc(guest.machine.pc().wrapping_sub(call.size()));
+            guest.machine.set_pc(guest.machine.pc().wrapping_sub(call.size()));
         }
         let Some((code, site)) = self.site(guest.machine.pc()) else {
-            return Err(guest.fault_in_import(
-                Kind::Crash,
-                format!("`{name}` is called from no known site"),
-            ));
+            return Err(guest.fault_in_import(Kind::Crash, format!("`{name}` is called from no known site")));
         };
         if import == Import::LazyDeopt {
             self.advance_reference(guest, site.function, site.pc + 1)?;
@@ -344,12 +279,7 @@ impl Runtime for Vm {
             return;
         };
         let count = match class.is_built_in() {
-            true => {
-                memory
-                    .word(object.address + objects::FIRST_FIELD * word)
-                    .unwrap_or(0)
-                    >> 1
-            }
+            true => memory.word(object.address + objects::FIRST_FIELD * word).unwrap_or(0) >> 1,
             false => self.unit.program.class(class).fields.len() as u64,
         };
         let end = (first + count).min(u64::from(object.size) / word);

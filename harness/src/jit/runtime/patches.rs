@@ -18,18 +18,11 @@ fn memory<'a>(guest: &'a Guest) -> impl Memory + 'a {
 }
 
 fn refusal(guest: &Guest, error: impl Into<PatchError>) -> Halt {
-    guest.fault_in_import(
-        Kind::PatternMismatch,
-        format!("a patcher refuses: {}", error.into()),
-    )
+    guest.fault_in_import(Kind::PatternMismatch, format!("a patcher refuses: {}", error.into()))
 }
 
 impl Vm {
-    pub(super) fn apply(
-        &mut self,
-        guest: &mut Guest,
-        plan: Result<Plan, PatchError>,
-    ) -> Result<(), Halt> {
+    pub(super) fn apply(&mut self, guest: &mut Guest, plan: Result<Plan, PatchError>) -> Result<(), Halt> {
         self.statistics.patches += 1;
         let plan = plan.map_err(|error| refusal(guest, error))?;
         for step in plan.steps {
@@ -49,12 +42,7 @@ impl Vm {
 
     pub(super) fn swap_entry(&mut self, guest: &mut Guest, code: CodeId) -> Result<(), Halt> {
         let code = &self.codes[code];
-        let plan = dart::swap_entry(
-            self.unit.isa,
-            &memory(guest),
-            code.patch_point,
-            code.body.end,
-        );
+        let plan = dart::swap_entry(self.unit.isa, &memory(guest), code.patch_point, code.body.end);
         self.apply(guest, plan)
     }
 
@@ -62,10 +50,7 @@ impl Vm {
     fn listing(&mut self, guest: &Guest, id: CodeId) -> (&Listing, Pool) {
         let (isa, code) = (self.unit.isa, &self.codes[id]);
         let listing = self.listings.entry(id).or_insert_with(|| {
-            let bytes = guest
-                .machine
-                .memory()
-                .bytes_up_to(code.body.start, code.body.end - code.body.start);
+            let bytes = guest.machine.memory().bytes_up_to(code.body.start, code.body.end - code.body.start);
             Listing::new(isa, Dialect::Dart2013, code.body.start, bytes)
         });
         (listing, Pool::new(isa, Dialect::Dart2013, code.pool))
@@ -78,12 +63,7 @@ impl Vm {
         return_address: u64,
     ) -> Result<(dart::Call, Pool), Halt> {
         let (listing, pool) = self.listing(guest, code);
-        Ok((
-            listing
-                .call(return_address)
-                .map_err(|error| refusal(guest, error))?,
-            pool,
-        ))
+        Ok((listing.call(return_address).map_err(|error| refusal(guest, error))?, pool))
     }
 
     pub(super) fn call_target(
@@ -93,8 +73,7 @@ impl Vm {
         return_address: u64,
     ) -> Result<u64, Halt> {
         let (call, pool) = self.call_at(guest, code, return_address)?;
-        call.target(pool, &memory(guest))
-            .map_err(|error| refusal(guest, error))
+        call.target(pool, &memory(guest)).map_err(|error| refusal(guest, error))
     }
 
     /// Invalid code is left alone: it will make no further call.
@@ -121,10 +100,7 @@ impl Vm {
     ) -> Result<Value, Halt> {
         let unit = self.unit.clone();
         let mut functions = Vec::new();
-        for &argument in arguments
-            .iter()
-            .filter(|argument| matches!(argument, Value::Object(_)))
-        {
+        for &argument in arguments.iter().filter(|argument| matches!(argument, Value::Object(_))) {
             let name = self.space(guest).string(argument)?;
             let Some(function) = unit.program.function_named(&name) else {
                 trap!("there is no function `{name}`");
@@ -135,24 +111,15 @@ impl Vm {
             (Patch::ReadCounter | Patch::WriteCounter, &[(_, code)]) => {
                 return self.counter(guest, code, arguments);
             }
-            (
-                Patch::RetargetCalls | Patch::RebindCalls,
-                &[(caller, code), (from, _), (to, to_code)],
-            ) => {
+            (Patch::RetargetCalls | Patch::RebindCalls, &[(caller, code), (from, _), (to, to_code)]) => {
                 for id in unit.program.calls(caller, from) {
                     let site = &unit.program.sites[id];
-                    let (call, pool) =
-                        self.call_at(guest, code, self.codes[code].return_address(site.pc))?;
+                    let (call, pool) = self.call_at(guest, code, self.codes[code].return_address(site.pc))?;
                     let plan = if patch == Patch::RetargetCalls {
                         Ok(call.set_target(pool, self.codes[to_code].entry))
                     } else {
-                        let mut space = Space {
-                            guest,
-                            statics: &mut self.statics,
-                        };
-                        let data =
-                            self.metadata
-                                .new_ic_data(&mut space, (id, site), Some((to, 0)))?;
+                        let mut space = Space { guest, statics: &mut self.statics };
+                        let data = self.metadata.new_ic_data(&mut space, (id, site), Some((to, 0)))?;
                         call.set_data_and_target(pool, data, unit.stubs.static_call)
                     };
                     self.apply(guest, plan)?;
@@ -173,19 +140,12 @@ impl Vm {
         Ok(Value::Null)
     }
 
-    fn counter(
-        &mut self,
-        guest: &mut Guest,
-        code: CodeId,
-        arguments: &[Value],
-    ) -> Result<Value, Halt> {
+    fn counter(&mut self, guest: &mut Guest, code: CodeId, arguments: &[Value]) -> Result<Value, Halt> {
         let Some(&end) = self.codes[code].counters.get(arguments[1].int()? as usize) else {
             trap!("there is no such edge");
         };
         let (listing, pool) = self.listing(guest, code);
-        let counter = listing
-            .edge_counter(end)
-            .map_err(|error| refusal(guest, error))?;
+        let counter = listing.edge_counter(end).map_err(|error| refusal(guest, error))?;
         match arguments.get(2).map(|count| count.int()).transpose()? {
             None => {
                 let count = counter.read(pool, &memory(guest));
@@ -193,9 +153,7 @@ impl Vm {
                 if count < 0 && self.unit.settings.counters == Counters::Saturating {
                     let message = format!("a counter that should saturate has wrapped to {count}");
                     let last = show::instruction_ending_at(guest, end).unwrap_or(end);
-                    return Err(
-                        show::finding_at(guest, Kind::CounterOverflow, last, message).into(),
-                    );
+                    return Err(show::finding_at(guest, Kind::CounterOverflow, last, message).into());
                 }
                 return Ok(Value::Int(count));
             }
@@ -204,9 +162,7 @@ impl Vm {
                 self.apply(guest, plan)?;
             }
             Some(count) => {
-                let address = counter
-                    .address(pool, &memory(guest))
-                    .map_err(|error| refusal(guest, error))?;
+                let address = counter.address(pool, &memory(guest)).map_err(|error| refusal(guest, error))?;
                 self.space(guest).write(address, smi(count))?;
             }
         }

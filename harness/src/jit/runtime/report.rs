@@ -52,9 +52,7 @@ impl Statistics {
 
     pub fn of(outcome: &Outcome) -> Statistics {
         let field = outcome.details.get(Self::FIELD);
-        field
-            .and_then(|field| Statistics::deserialize(field).ok())
-            .unwrap_or_default()
+        field.and_then(|field| Statistics::deserialize(field).ok()).unwrap_or_default()
     }
 
     /// One line for the text report, if anything was optimised.
@@ -71,9 +69,7 @@ impl Statistics {
     }
 
     pub fn store(&self, outcome: &mut Outcome) {
-        outcome
-            .details
-            .insert(Self::FIELD.to_owned(), serde_json::json!(self));
+        outcome.details.insert(Self::FIELD.to_owned(), serde_json::json!(self));
     }
 }
 
@@ -98,30 +94,17 @@ impl Vm {
     }
 
     fn class_name(&self, class: ClassId) -> &str {
-        self.unit
-            .program
-            .classes
-            .get(usize::from(class.0))
-            .map_or("?", |class| &class.name)
+        self.unit.program.classes.get(usize::from(class.0)).map_or("?", |class| &class.name)
     }
 
     pub(super) fn cache_text(&self, cache: &InlineCache) -> String {
         let state = match cache.0[..] {
-            [
-                Entry {
-                    class: ClassId::ILLEGAL,
-                    count,
-                    ..
-                },
-            ] => return format!("static, count {count}"),
+            [Entry { class: ClassId::ILLEGAL, count, .. }] => return format!("static, count {count}"),
             [_] => "monomorphic",
             _ if cache.is_megamorphic() => "megamorphic",
             _ => "polymorphic",
         };
-        let entries = cache
-            .0
-            .iter()
-            .map(|entry| format!("{} {}", self.class_name(entry.class), entry.count));
+        let entries = cache.0.iter().map(|entry| format!("{} {}", self.class_name(entry.class), entry.count));
         format!("{state}, {}", entries.collect::<Vec<_>>().join(", "))
     }
 
@@ -132,11 +115,7 @@ impl Vm {
     /// Each function's edge counts, then each of its calls' cache and type profile.
     pub(super) fn profile_lines(&self, counted: &Feedback) -> Vec<String> {
         let (program, mut lines) = (&self.unit.program, Vec::new());
-        for (&id, counts) in counted
-            .edges
-            .iter()
-            .filter(|(_, counts)| !counts.is_empty())
-        {
+        for (&id, counts) in counted.edges.iter().filter(|(_, counts)| !counts.is_empty()) {
             let function = &program.functions[id];
             lines.push(format!("{}: edges {counts:?}", function.full_name));
             for (pc, op) in function.code.iter().enumerate() {
@@ -145,20 +124,9 @@ impl Vm {
                     .caches
                     .get(site)
                     .map_or("never called".to_owned(), |cache| self.cache_text(cache));
-                lines.push(format!(
-                    "  call of {} at {pc}: {state}",
-                    program.sites[*site].selector
-                ));
-                let record = counted
-                    .profiles
-                    .get(site)
-                    .map(|record| self.record_text(record));
-                lines.extend(
-                    record
-                        .iter()
-                        .flat_map(|text| text.lines())
-                        .map(|line| format!("    {line}")),
-                );
+                lines.push(format!("  call of {} at {pc}: {state}", program.sites[*site].selector));
+                let record = counted.profiles.get(site).map(|record| self.record_text(record));
+                lines.extend(record.iter().flat_map(|text| text.lines()).map(|line| format!("    {line}")));
             }
         }
         lines

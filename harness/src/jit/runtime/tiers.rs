@@ -22,10 +22,7 @@ impl Vm {
         word: u64,
         value: u64,
     ) -> Result<(), Halt> {
-        let mut space = Space {
-            guest,
-            statics: &mut self.statics,
-        };
+        let mut space = Space { guest, statics: &mut self.statics };
         let object = self.metadata.function(&mut space, id)?;
         space.set(object, word, value)
     }
@@ -38,11 +35,7 @@ impl Vm {
     }
 
     /// Compiles the function if it has no code yet.
-    pub(super) fn baseline_code(
-        &mut self,
-        guest: &mut Guest,
-        id: FunctionId,
-    ) -> Result<CodeId, Halt> {
+    pub(super) fn baseline_code(&mut self, guest: &mut Guest, id: FunctionId) -> Result<CodeId, Halt> {
         if let Some(&known) = self.baseline.get(&id) {
             return Ok(known);
         }
@@ -58,25 +51,11 @@ impl Vm {
         Ok(self.codes[self.optimised.get(&id).map_or(baseline, |code| code.0)].entry)
     }
 
-    pub(super) fn optimise_if_hot(
-        &mut self,
-        guest: &mut Guest,
-        id: FunctionId,
-    ) -> Result<(), Halt> {
-        let mut space = Space {
-            guest,
-            statics: &mut self.statics,
-        };
+    pub(super) fn optimise_if_hot(&mut self, guest: &mut Guest, id: FunctionId) -> Result<(), Halt> {
+        let mut space = Space { guest, statics: &mut self.statics };
         let object = self.metadata.function(&mut space, id)?;
-        let usage = self
-            .unit
-            .isa
-            .abi()
-            .signed(space.get(object, function::USAGE)?);
-        let is_hot = self
-            .unit
-            .threshold
-            .is_some_and(|threshold| usage > threshold.into());
+        let usage = self.unit.isa.abi().signed(space.get(object, function::USAGE)?);
+        let is_hot = self.unit.threshold.is_some_and(|threshold| usage > threshold.into());
         if !is_hot || self.optimised.contains_key(&id) {
             return Ok(());
         }
@@ -87,9 +66,7 @@ impl Vm {
         let (code, assumptions) = optimiser::compile(&mut compiler, history, id)?;
         let code = self.adopt(guest, code)?;
         self.swap_entry(guest, self.baseline[&id])?;
-        self.reference
-            .optimised
-            .insert(id, assumptions.inlining.clone());
+        self.reference.optimised.insert(id, assumptions.inlining.clone());
         self.inlined.extend(&assumptions.inlined);
         self.optimised.insert(id, (code, assumptions));
         Ok(())
@@ -97,19 +74,13 @@ impl Vm {
 
     pub(super) fn is_invalid(&self, id: CodeId) -> bool {
         let code = &self.codes[id];
-        code.inline_info.is_some()
-            && self
-                .optimised
-                .get(&code.function)
-                .is_none_or(|current| current.0 != id)
+        code.inline_info.is_some() && self.optimised.get(&code.function).is_none_or(|current| current.0 != id)
     }
 
     pub(super) fn assign_global(&mut self, guest: &mut Guest, global: usize) -> Result<(), Halt> {
         if self.history.assigned_globals.insert(global) {
-            let dependent = self
-                .optimised
-                .values()
-                .filter(|(_, assumed)| assumed.constants.contains(&global));
+            let dependent =
+                self.optimised.values().filter(|(_, assumed)| assumed.constants.contains(&global));
             for code in dependent.map(|&(code, _)| code).collect::<Vec<_>>() {
                 self.invalidate(guest, code)?;
             }
@@ -135,8 +106,7 @@ impl Vm {
         let waiting = self
             .frames(guest)
             .filter(|frame| frame.code == code && matches!(frame.site.purpose, Purpose::Call(_)));
-        let addresses: std::collections::BTreeSet<u64> =
-            waiting.map(|frame| frame.return_address).collect();
+        let addresses: std::collections::BTreeSet<u64> = waiting.map(|frame| frame.return_address).collect();
         for address in addresses {
             let plan = dart::lazy_deopt(self.unit.isa, address, self.codes[code].lazy_deopt_jump);
             self.apply(guest, plan)?;
@@ -149,10 +119,7 @@ impl Vm {
     pub(super) fn deoptimise(&mut self, guest: &mut Guest) -> Result<(), Halt> {
         let (isa, program) = (self.unit.isa, self.unit.program.clone());
         let (roles, word) = (dart::conventions(isa), isa.word());
-        let top = self
-            .frames(guest)
-            .next()
-            .expect("the caller found its site");
+        let top = self.frames(guest).next().expect("the caller found its site");
         let Some(frames) = self.bytecode_frames(guest, &top) else {
             return Err(guest.fault_in_import(
                 Kind::WrongCallStack,
@@ -166,30 +133,17 @@ impl Vm {
         }
         let from_fp = |fp: u64, words: i64| fp.wrapping_add_signed(words * word as i64);
         let (mut fp, mut sp, mut pc, mut pool) = (top.fp, 0, 0, 0);
-        for (
-            depth,
-            BytecodeFrame {
-                function,
-                pc: at,
-                slots,
-                ..
-            },
-        ) in frames.iter().enumerate()
-        {
+        for (depth, BytecodeFrame { function, pc: at, slots, .. }) in frames.iter().enumerate() {
             let code = self.baseline_code(guest, *function)?;
             let mut words = Vec::new();
             if depth > 0 {
                 let caller_fp = std::mem::replace(&mut fp, from_fp(sp, -last_argument(isa)));
                 // A pool pointer is tagged while it is on the stack.
-                words = vec![
-                    (fp, caller_fp),
-                    (from_fp(fp, 1), pc),
-                    (from_fp(fp, roles.caller_pool), pool | 1),
-                ];
+                words =
+                    vec![(fp, caller_fp), (from_fp(fp, 1), pc), (from_fp(fp, roles.caller_pool), pool | 1)];
             }
             words.push((from_fp(fp, roles.pc_marker), self.codes[code].entry));
-            let (function, is_innermost) =
-                (&program.functions[*function], depth + 1 == frames.len());
+            let (function, is_innermost) = (&program.functions[*function], depth + 1 == frames.len());
             let is_calling = !is_innermost || matches!(top.site.purpose, Purpose::Call(_));
             // Callees have copied their arguments, so nulls stand in for those.
             let size = function.locals + function.depths[*at];
@@ -201,8 +155,7 @@ impl Vm {
                 };
                 words.push((self.slot_address(fp, slot), value));
             }
-            (words.into_iter())
-                .try_for_each(|(address, word)| self.space(guest).write(address, word))?;
+            (words.into_iter()).try_for_each(|(address, word)| self.space(guest).write(address, word))?;
             let code = &self.codes[code];
             (sp, pool) = (self.slot_address(fp, size) + word, code.pool);
             pc = match function.code[*at] {
@@ -210,11 +163,7 @@ impl Vm {
                 _ => code.operations[*at],
             };
         }
-        guest.machine.set_registers(&[
-            (roles.frame, fp),
-            (roles.stack, sp),
-            (roles.pool.register, pool),
-        ]);
+        guest.machine.set_registers(&[(roles.frame, fp), (roles.stack, sp), (roles.pool.register, pool)]);
         guest.machine.set_pc(pc);
         guest.frames_rewritten();
         let rebuilt = self.reference.frames.iter_mut().rev().take(frames.len());

@@ -34,11 +34,7 @@ impl<'a> Inputs<'a> {
                 bail!("{name}: it is not an ELF file or a static archive");
             }
         }
-        Ok(Inputs {
-            files,
-            objects,
-            members,
-        })
+        Ok(Inputs { files, objects, members })
     }
 
     pub fn isa(&self) -> Result<Isa> {
@@ -59,8 +55,7 @@ impl<'a> Inputs<'a> {
         let mut defined: FxHashSet<_> = self.objects.iter().flat_map(definitions).collect();
         let mut needed: Vec<_> = self.objects.iter().flat_map(needs).collect();
         needed.extend(wanted);
-        let in_image =
-            |name| (image.symbols.named(name)).is_some_and(|s| s.kind != SymbolKind::Import);
+        let in_image = |name| (image.symbols.named(name)).is_some_and(|s| s.kind != SymbolKind::Import);
         let mut taken = vec![false; self.members.len()];
         while let Some(name) = needed.pop() {
             if let Some(&index) = definers.get(name)
@@ -103,15 +98,12 @@ pub(super) fn needs<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
 
 fn parse_object(name: String, bytes: &[u8]) -> Result<Option<Object<'_>>> {
     let isa = foreign::identify(bytes).at(&name)?;
-    isa.map(|isa| Object::parse(name.clone(), isa, bytes).at(&name))
-        .transpose()
+    isa.map(|isa| Object::parse(name.clone(), isa, bytes).at(&name)).transpose()
 }
 
 /// Members that are no code at all, such as a compiler's metadata, are passed over.
 fn parse_members<'a>(name: &str, bytes: &'a [u8]) -> Result<Vec<Object<'a>>> {
-    let archive = Archive::parse(bytes).at(format_args!(
-        "{name}: the archive is truncated or malformed"
-    ))?;
+    let archive = Archive::parse(bytes).at(format_args!("{name}: the archive is truncated or malformed"))?;
     let mut members = Vec::new();
     for member in (0..).map_while(|index| archive.get_at(index)) {
         let name = format!("{name}({})", member.extended_name());

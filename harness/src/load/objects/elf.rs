@@ -81,10 +81,7 @@ impl Section<'_> {
     }
 
     pub fn access(&self) -> Access {
-        Access {
-            write: self.has(SHF_WRITE),
-            execute: self.has(SHF_EXECINSTR),
-        }
+        Access { write: self.has(SHF_WRITE), execute: self.has(SHF_EXECINSTR) }
     }
 }
 
@@ -114,14 +111,9 @@ impl<'a> Object<'a> {
         let kind = match head.e_type {
             header::ET_REL => Kind::Relocatable,
             header::ET_EXEC => Kind::Executable { movable: false },
-            header::ET_DYN if elf.is_lib && (elf.soname.is_some() || !is_interpreted) => {
-                Kind::Shared
-            }
+            header::ET_DYN if elf.is_lib && (elf.soname.is_some() || !is_interpreted) => Kind::Shared,
             header::ET_DYN => Kind::Executable { movable: true },
-            other => bail!(
-                "its ELF type is {}, which holds no code to link",
-                header::et_to_str(other)
-            ),
+            other => bail!("its ELF type is {}, which holds no code to link", header::et_to_str(other)),
         };
         let sections = sections(&elf, bytes)?;
         let (mut loads, mut thread_data) = (Vec::new(), None);
@@ -131,10 +123,7 @@ impl<'a> Object<'a> {
                 Block::new(header.p_vaddr, header.p_memsz, header.p_align, stored)
             };
             let block = || block().at(format_args!("segment {index}"));
-            let access = Access {
-                write: header.is_write(),
-                execute: header.is_executable(),
-            };
+            let access = Access { write: header.is_write(), execute: header.is_executable() };
             match header.p_type {
                 PT_LOAD if header.p_memsz > 0 => loads.push((block()?, access)),
                 PT_TLS => thread_data = Some(block()?),
@@ -190,12 +179,7 @@ impl<'a> Block<'a> {
         if size < bytes.len() as u64 {
             bail!("it is larger in the file than in memory");
         }
-        Ok(Block {
-            address,
-            size,
-            alignment,
-            bytes,
-        })
+        Ok(Block { address, size, alignment, bytes })
     }
 }
 
@@ -209,9 +193,8 @@ fn sections<'a>(elf: &Elf<'a>, bytes: &'a [u8]) -> Result<Vec<Section<'a>>> {
         let block = match header.sh_type {
             SHT_NULL => Block::new(0, 0, 1, &[]),
             SHT_NOBITS => Block::new(header.sh_addr, header.sh_size, header.sh_addralign, &[]),
-            _ => slice(bytes, header.sh_offset, header.sh_size).and_then(|stored| {
-                Block::new(header.sh_addr, header.sh_size, header.sh_addralign, stored)
-            }),
+            _ => slice(bytes, header.sh_offset, header.sh_size)
+                .and_then(|stored| Block::new(header.sh_addr, header.sh_size, header.sh_addralign, stored)),
         };
         let block = block.at(format_args!("section {name}"))?;
         // Otherwise a small file could ask for any amount of work.
@@ -230,11 +213,7 @@ fn sections<'a>(elf: &Elf<'a>, bytes: &'a [u8]) -> Result<Vec<Section<'a>>> {
     Ok(sections)
 }
 
-fn symbols<'a>(
-    table: &Symtab<'a>,
-    names: &Strtab<'a>,
-    sections: &[Section],
-) -> Result<Vec<Symbol<'a>>> {
+fn symbols<'a>(table: &Symtab<'a>, names: &Strtab<'a>, sections: &[Section]) -> Result<Vec<Symbol<'a>>> {
     const SHN_X86_64_LCOMMON: u32 = 0xff02;
     let wide_indices = sections.iter().find(|s| s.kind == SHT_SYMTAB_SHNDX);
     let wide_indices = wide_indices.map_or(&[][..], |s| s.block.bytes.as_chunks().0);
@@ -265,16 +244,8 @@ fn symbols<'a>(
     };
     let symbols: Vec<_> = (table.iter().enumerate().map(symbol)).collect::<Result<_>>()?;
     // Names can share their bytes in the file, but each is copied.
-    if symbols
-        .iter()
-        .map(|symbol| symbol.name.len())
-        .sum::<usize>()
-        > MAX_NAME_BYTES
-    {
-        bail!(
-            "its symbols' names take more than {} MiB",
-            MAX_NAME_BYTES >> 20
-        );
+    if symbols.iter().map(|symbol| symbol.name.len()).sum::<usize>() > MAX_NAME_BYTES {
+        bail!("its symbols' names take more than {} MiB", MAX_NAME_BYTES >> 20);
     }
     Ok(symbols)
 }

@@ -31,9 +31,7 @@ pub(super) fn identify(bytes: &[u8]) -> Result<Option<Isa>> {
             ("a PE file", machine.and_then(coff_isa))
         }
         [0, 0, 0xff, 0xff, ..] => ("a PE/COFF object", half(6).and_then(coff_isa)),
-        [0x64, 0x86 | 0xaa, ..] | [0x4c | 0xc4, 0x01, ..] => {
-            ("a PE/COFF object", half(0).and_then(coff_isa))
-        }
+        [0x64, 0x86 | 0xaa, ..] | [0x4c | 0xc4, 0x01, ..] => ("a PE/COFF object", half(0).and_then(coff_isa)),
         [b'B', b'C', 0xc0, 0xde, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => ("LLVM bitcode", None),
         [0, b'a', b's', b'm', ..] => ("WebAssembly", None),
         _ => return Ok(None),

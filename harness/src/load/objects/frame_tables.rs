@@ -9,8 +9,7 @@ use crate::image::{FrameRule, Image, MapRules, Safepoint};
 
 pub(super) fn add(image: &mut Image) -> Result<()> {
     // LLVM's `gc "ocaml"` writes the same tables for code that keeps the C convention.
-    let is_from_ocamlopt =
-        |module| (image.symbols.named(&format!("caml{module}__gc_roots"))).is_some();
+    let is_from_ocamlopt = |module| (image.symbols.named(&format!("caml{module}__gc_roots"))).is_some();
     if ocaml::tables(image).any(|(module, _)| is_from_ocamlopt(module)) {
         image.rules = MapRules::STRICT;
         image.convention.callee_saved = RegSet::EMPTY;
@@ -32,10 +31,7 @@ pub(crate) fn descriptor_safepoint(image: &Image, descriptor: &Descriptor) -> Sa
         && let Some(unwound) = image.unwind_rule(safepoint.address)
     {
         let size = u64::from(descriptor.frame_size) + abi.pushed_by_call();
-        safepoint.frame = Some(FrameRule {
-            caller_sp: (abi.sp, size as i64),
-            ..unwound.clone()
-        });
+        safepoint.frame = Some(FrameRule { caller_sp: (abi.sp, size as i64), ..unwound.clone() });
     }
     safepoint
 }

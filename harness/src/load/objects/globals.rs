@@ -59,10 +59,7 @@ impl Globals<'_> {
             Some(section) => self.section_bounds.get(section)?.0,
             None => self.section_bounds.get(name.strip_prefix("__stop_")?)?.1,
         };
-        Some(Definition {
-            address,
-            ..Definition::default()
-        })
+        Some(Definition { address, ..Definition::default() })
     }
 }
 
@@ -105,15 +102,9 @@ pub(super) fn resolve<'a>(objects: &'a [Object<'a>], layout: &Layout<'a>) -> Res
         for (section, &address) in object.sections.iter().zip(&placement.sections) {
             if let Some(start) = address.filter(|_| section.has(SHF_ALLOC)) {
                 let bounds = section_bounds.entry(section.name).or_insert((start, start));
-                *bounds = (
-                    bounds.0.min(start),
-                    bounds.1.max(start + section.block.size),
-                );
+                *bounds = (bounds.0.min(start), bounds.1.max(start + section.block.size));
             }
         }
     }
-    Ok(Globals {
-        by_name,
-        section_bounds,
-    })
+    Ok(Globals { by_name, section_bounds })
 }

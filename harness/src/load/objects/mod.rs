@@ -53,10 +53,7 @@ pub(crate) struct Options<'a> {
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        Options {
-            wanted: &["entry"],
-            supplied: &[],
-        }
+        Options { wanted: &["entry"], supplied: &[] }
     }
 }
 
@@ -104,11 +101,7 @@ pub(crate) fn units(file: &ObjectFile) -> Result<impl Iterator<Item = Result<Uni
     Ok(objects.map(|object| {
         let mut image = Image::new(object.isa);
         image.rules = llvm::RULES;
-        let llvm = link(
-            &mut image,
-            std::slice::from_ref(&object),
-            Options::default(),
-        )?;
+        let llvm = link(&mut image, std::slice::from_ref(&object), Options::default())?;
         let name = object.name;
         Ok(Unit { name, image, llvm })
     }))
@@ -116,12 +109,7 @@ pub(crate) fn units(file: &ObjectFile) -> Result<impl Iterator<Item = Result<Uni
 
 fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<Vec<MappedFunction>> {
     if let Some(other) = objects.iter().find(|object| object.isa != image.isa) {
-        bail!(
-            "{}: it is {} code, but the rest is {}",
-            other.name,
-            other.isa,
-            image.isa
-        );
+        bail!("{}: it is {} code, but the rest is {}", other.name, other.isa, image.isa);
     }
     let layout = place::place(image, objects)?;
     let globals = globals::resolve(objects, &layout)?;

@@ -48,9 +48,7 @@ fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a elf::Sy
     let mut sized = BTreeMap::new();
     let mut unsized_functions = Vec::new();
     for source in table.iter().filter(|symbol| is_named(symbol)) {
-        let (Home::Section(index), Some(value)) =
-            (source.home, placement.address_of(object, source))
-        else {
+        let (Home::Section(index), Some(value)) = (source.home, placement.address_of(object, source)) else {
             continue;
         };
         let section = &object.sections[index];
@@ -64,9 +62,7 @@ fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a elf::Sy
             Some(offset) => section.block.size.saturating_sub(offset),
             None => 0,
         };
-        let function = SymbolKind::Function {
-            thumb: address != value,
-        };
+        let function = SymbolKind::Function { thumb: address != value };
         let kind = match source.kind {
             _ if !is_code => SymbolKind::Data,
             STT_FUNC if source.size > 0 && room > 0 => {
@@ -80,12 +76,7 @@ fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a elf::Sy
                 SymbolKind::Label
             }
         };
-        let symbol = Symbol {
-            name: source.name.to_owned(),
-            address,
-            size: source.size.min(room),
-            kind,
-        };
+        let symbol = Symbol { name: source.name.to_owned(), address, size: source.size.min(room), kind };
         all.push((source, symbol));
     }
 

@@ -59,9 +59,7 @@ impl Layout<'_> {
             .collect();
         let priority = |name: &str| name.strip_prefix(".init_array.")?.parse().ok();
         tables.sort_by_key(|(section, _)| priority(section.name).unwrap_or(u32::MAX));
-        let ranges = tables
-            .into_iter()
-            .map(|(section, at)| at..at + section.block.size);
+        let ranges = tables.into_iter().map(|(section, at)| at..at + section.block.size);
         ranges.collect()
     }
 }
@@ -97,11 +95,7 @@ struct Piece<'a> {
 }
 
 pub(super) fn place<'a>(image: &mut Image, objects: &'a [Object<'a>]) -> Result<Layout<'a>> {
-    let mut placer = Placer {
-        next: image.free_address(),
-        image,
-        layout: Layout::default(),
-    };
+    let mut placer = Placer { next: image.free_address(), image, layout: Layout::default() };
     let mut groups = FxHashSet::default();
     for object in objects {
         placer.layout.files.push(Placement {
@@ -134,19 +128,12 @@ pub(super) fn place<'a>(image: &mut Image, objects: &'a [Object<'a>]) -> Result<
 }
 
 /// Of COMDAT groups with one signature, only the first is kept.
-fn kept_sections<'a>(
-    object: &Object<'a>,
-    signatures: &mut FxHashSet<&'a str>,
-) -> Result<Vec<Option<u64>>> {
+fn kept_sections<'a>(object: &Object<'a>, signatures: &mut FxHashSet<&'a str>) -> Result<Vec<Option<u64>>> {
     const GRP_COMDAT: u32 = 1;
     let mut kept = vec![Some(0); object.sections.len()];
     for group in object.sections.iter().filter(|s| s.kind == SHT_GROUP) {
         let Some(signature) = object.symbols.get(group.info) else {
-            bail!(
-                "section {}: symbol {} does not exist",
-                group.name,
-                group.info
-            );
+            bail!("section {}: symbol {} does not exist", group.name, group.info);
         };
         let words = group.block.bytes.as_chunks().0;
         let mut words = words.iter().map(|&word| u32::from_le_bytes(word));
@@ -194,9 +181,7 @@ fn variables<'a>(objects: &'a [Object<'a>], image: &Image) -> Result<Vec<Piece<'
         .map(|symbol| symbol.name)
         .collect();
     let is_missing = |name| {
-        name != MODULE_BASE
-            && !defined_thread_locals.contains(name)
-            && image.symbols.named(name).is_none()
+        name != MODULE_BASE && !defined_thread_locals.contains(name) && image.symbols.named(name).is_none()
     };
     let mut pieces: Vec<Piece> = Vec::new();
     let mut indices = FxHashMap::default();
@@ -237,11 +222,7 @@ struct Placer<'a, 'i> {
 }
 
 impl<'a> Placer<'a, '_> {
-    fn segment<'p>(
-        &mut self,
-        pieces: impl Iterator<Item = &'p Piece<'a>>,
-        access: Access,
-    ) -> Result<()>
+    fn segment<'p>(&mut self, pieces: impl Iterator<Item = &'p Piece<'a>>, access: Access) -> Result<()>
     where
         'a: 'p,
     {
@@ -256,8 +237,7 @@ impl<'a> Placer<'a, '_> {
 
     fn put(&mut self, segment: &mut Segment, address: u64, piece: &Piece<'a>) -> Result<()> {
         let Block { size, bytes, .. } = piece.block;
-        self.check_room(segment.address..address + size)
-            .at(piece.file_name)?;
+        self.check_room(segment.address..address + size).at(piece.file_name)?;
         segment.size = segment.size.max(address + size - segment.address);
         if !bytes.is_empty() {
             let start = (address - segment.address) as usize;
@@ -266,9 +246,7 @@ impl<'a> Placer<'a, '_> {
             segment.bytes[start..][..bytes.len()].copy_from_slice(bytes);
         }
         match piece.item {
-            Item::Section { file, index } => {
-                self.layout.files[file].sections[index] = Some(address)
-            }
+            Item::Section { file, index } => self.layout.files[file].sections[index] = Some(address),
             Item::Variable(name) => self.layout.allocated.push((name, address..address + size)),
             Item::Module { file } => self.layout.files[file].module = address,
         }
@@ -282,10 +260,7 @@ impl<'a> Placer<'a, '_> {
             bail!("code and data take more than the limit of {limit} MiB");
         }
         if range.end > IMAGE_END {
-            bail!(
-                "it needs addresses up to {:#x}, but the limit is {IMAGE_END:#x}",
-                range.end
-            );
+            bail!("it needs addresses up to {:#x}, but the limit is {IMAGE_END:#x}", range.end);
         }
         Ok(())
     }
@@ -308,20 +283,13 @@ impl<'a> Placer<'a, '_> {
             self.check_room(range.clone())?;
             let reserved = [0..PAGE, IMPORT_START..self.layout.stubs.end];
             let taken = self.image.segments.iter().map(Segment::range);
-            if (taken.chain(reserved))
-                .any(|other| other.start < range.end && range.start < other.end)
-            {
+            if (taken.chain(reserved)).any(|other| other.start < range.end && range.start < other.end) {
                 bail!(
                     "its segment at {:#x} overlaps memory that is in use; link it with -pie",
                     block.address
                 );
             }
-            self.add(Segment {
-                address: range.start,
-                size: block.size,
-                bytes: block.bytes.to_vec(),
-                access,
-            });
+            self.add(Segment { address: range.start, size: block.size, bytes: block.bytes.to_vec(), access });
         }
         let loaded = |section: &super::elf::Section| match section.has(SHF_ALLOC) {
             true => Some(bias + section.block.address),
@@ -389,11 +357,7 @@ impl<'a> Placer<'a, '_> {
         let (size, alignment) = main.map_or((0, 1), |main| (main.block.size, main.block.alignment));
         let padded = size.next_multiple_of(alignment);
         let is_below = thread_data_is_below(self.image.isa);
-        let room_below = if is_below {
-            padded
-        } else {
-            THREAD_RECORD_BYTES
-        };
+        let room_below = if is_below { padded } else { THREAD_RECORD_BYTES };
         let pointer = (segment.address + room_below).next_multiple_of(alignment.max(64));
         self.layout.first_module = match is_below {
             true => pointer - padded,

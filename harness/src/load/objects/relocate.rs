@@ -23,13 +23,8 @@ const SHT_RELR: u32 = 19;
 const ANDROID_PACKED_RELOCATIONS: [u32; 2] = [0x6000_0001, 0x6000_0002];
 
 /// The sections that describe a file's code.
-const TABLES: &[&str] = &[
-    llvm::SECTION,
-    ".eh_frame",
-    ".debug_frame",
-    dwarf_lines::SECTION,
-    dwarf_lines::STRINGS_SECTION,
-];
+const TABLES: &[&str] =
+    &[llvm::SECTION, ".eh_frame", ".debug_frame", dwarf_lines::SECTION, dwarf_lines::STRINGS_SECTION];
 
 /// One of those sections, relocated.
 pub(super) struct Table<'a> {
@@ -126,12 +121,7 @@ impl<'a, 'i> Linker<'a, 'i> {
                 (_, Some(relocated)) => (relocated.into(), 0),
                 _ => (stored.into(), placement.bias),
             };
-            tables.push(Table {
-                name: section.name,
-                address,
-                bytes,
-                bias,
-            });
+            tables.push(Table { name: section.name, address, bytes, bias });
         }
         tables
     }
@@ -195,10 +185,7 @@ impl<'a, 'i> Linker<'a, 'i> {
             if section.kind == SHT_RELR {
                 self.add_bias(section.block.bytes, bias).at(section.name)?;
             } else if ANDROID_PACKED_RELOCATIONS.contains(&section.kind) {
-                bail!(
-                    "{}: Android's packed relocations are not supported",
-                    section.name
-                );
+                bail!("{}: Android's packed relocations are not supported", section.name);
             }
         }
         let tables = object.relocations.iter();
@@ -211,16 +198,8 @@ impl<'a, 'i> Linker<'a, 'i> {
                     known => known.map_or(0, Relocation::size),
                 };
                 let mut place = self.memory(address, size)?.to_vec();
-                self.apply(
-                    file,
-                    &entry,
-                    &object.dynamic_symbols,
-                    &mut place,
-                    address,
-                    false,
-                )?;
-                self.memory(address, size)
-                    .map(|old| old.copy_from_slice(&place))
+                self.apply(file, &entry, &object.dynamic_symbols, &mut place, address, false)?;
+                self.memory(address, size).map(|old| old.copy_from_slice(&place))
             };
             apply().at(format_args!("address {:#x}", entry.r_offset))?;
         }
@@ -228,9 +207,7 @@ impl<'a, 'i> Linker<'a, 'i> {
             return Ok(());
         };
         // Thread-local variables may start out as pointers.
-        let relocated = self
-            .memory(bias + template.address, template.bytes.len())?
-            .to_vec();
+        let relocated = self.memory(bias + template.address, template.bytes.len())?.to_vec();
         let block = self.memory(self.layout.files[file].module, relocated.len())?;
         block.copy_from_slice(&relocated);
         Ok(())
@@ -290,10 +267,7 @@ impl<'a, 'i> Linker<'a, 'i> {
         };
         let symbol = symbols.get(entry.r_sym).filter(|_| entry.r_sym != 0);
         if symbol.is_none() && entry.r_sym != 0 {
-            bail!(
-                "relocation {type_name}: symbol {} does not exist",
-                entry.r_sym
-            );
+            bail!("relocation {type_name}: symbol {} does not exist", entry.r_sym);
         }
         let mut store = || {
             let implicit = relocation.implicit_addend(place).map_err(Error::new)?;
@@ -342,8 +316,7 @@ impl<'a, 'i> Linker<'a, 'i> {
                 return Ok(());
             }
             Target::Copy => {
-                self.copies
-                    .extend(site.symbol.map(|s| (site.address, s.name)));
+                self.copies.extend(site.symbol.map(|s| (site.address, s.name)));
                 return Ok(());
             }
         };
@@ -389,12 +362,7 @@ impl<'a, 'i> Linker<'a, 'i> {
     fn definition(&mut self, site: &Site) -> Result<Definition> {
         let (object, placement) = (&self.objects[site.file], &self.layout.files[site.file]);
         let module = placement.module;
-        let at = |address, has_mode| Definition {
-            address,
-            size: 0,
-            module,
-            has_mode,
-        };
+        let at = |address, has_mode| Definition { address, size: 0, module, has_mode };
         let Some(symbol) = site.symbol else {
             let is_thread_local = site.relocation.target == Target::Descriptor
                 || matches!(site.relocation.origin, Origin::Thread | Origin::Module);
@@ -418,10 +386,9 @@ impl<'a, 'i> Linker<'a, 'i> {
             }
             // A stack protector only needs its canary to stay the same.
             "__stack_chk_guard" => at(self.stubs.slot(vec![CANARY])?, false),
-            name if let Some(known) = self.image.symbols.named(name) => Definition {
-                size: known.size,
-                ..at(known.entry(), known.kind != SymbolKind::Data)
-            },
+            name if let Some(known) = self.image.symbols.named(name) => {
+                Definition { size: known.size, ..at(known.entry(), known.kind != SymbolKind::Data) }
+            }
             name if symbol.is_weak() && !self.supplied.contains(&name) => at(0, false),
             name => at(self.image.import(name)?, true),
         })
@@ -449,10 +416,7 @@ impl<'a, 'i> Linker<'a, 'i> {
             Slot::Module => vec![module, 0],
             Slot::Descriptor => {
                 let helper = ThreadHelper::Descriptor;
-                vec![
-                    self.stubs.thread_helper("_dl_tlsdesc_return", helper)?,
-                    from_thread,
-                ]
+                vec![self.stubs.thread_helper("_dl_tlsdesc_return", helper)?, from_thread]
             }
         })
     }

@@ -47,10 +47,7 @@ pub(super) fn read(image: &Image, tables: &[Table]) -> Result<Vec<Function>> {
 }
 
 /// Each function comes with the name of its file.
-pub(super) fn add(
-    image: &mut Image,
-    functions: Vec<(&str, Function)>,
-) -> Result<Vec<MappedFunction>> {
+pub(super) fn add(image: &mut Image, functions: Vec<(&str, Function)>) -> Result<Vec<MappedFunction>> {
     // A linker keeps one copy of a weak or COMDAT function, but the maps of all of them.
     let mut copies: FxHashMap<u64, Vec<_>> = FxHashMap::default();
     for (file, function) in functions {
@@ -67,25 +64,16 @@ pub(super) fn add(
         if code.start != symbol.map(|symbol| symbol.address) {
             code = Code::of(image, symbol);
         }
-        let fitting = candidates
-            .iter()
-            .position(|(_, function)| code.fits(function));
+        let fitting = candidates.iter().position(|(_, function)| code.fits(function));
         let (file, function) = candidates.swap_remove(fitting.unwrap_or(0));
-        let place = format_args!(
-            "{file}: {}: `{}`",
-            llvm::SECTION,
-            image.symbols.describe(address)
-        );
+        let place = format_args!("{file}: {}: `{}`", llvm::SECTION, image.symbols.describe(address));
         let meanings = code.meanings(&function).at(place)?;
         mapped.push(MappedFunction { function, meanings });
     }
     for MappedFunction { function, meanings } in &mapped {
         for (record, meaning) in function.records.iter().zip(meanings) {
             let extent = match meaning {
-                Meaning::Statepoint {
-                    safepoint,
-                    reserved,
-                } => {
+                Meaning::Statepoint { safepoint, reserved } => {
                     image.safepoints.push(safepoint.clone());
                     reserved.clone()
                 }
@@ -155,8 +143,7 @@ impl Code {
             let (before, after) = self.split(address);
             let before = &before[before.partition_point(|i| Some(&i.address) < previous)..];
             let after = &after[..after.partition_point(|i| next.is_none_or(|&n| i.address < n))];
-            let extent =
-                |part: &[Instruction]| address..part.last().map_or(address, Instruction::end);
+            let extent = |part: &[Instruction]| address..part.last().map_or(address, Instruction::end);
             Ok(match safepoint {
                 Some(safepoint) => {
                     statepoints.insert(address);
@@ -166,9 +153,7 @@ impl Code {
                     }
                 }
                 // Only patchpoints have live-outs.
-                None if record.live_outs.is_empty() => {
-                    Meaning::Stackmap(extent(self.shadow(after)))
-                }
+                None if record.live_outs.is_empty() => Meaning::Stackmap(extent(self.shadow(after))),
                 None => Meaning::Patchpoint(extent(self.patchpoint(after))),
             })
         };

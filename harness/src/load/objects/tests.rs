@@ -7,10 +7,7 @@ use crate::image::{Access, Segment, Symbol, SymbolKind};
 
 fn corpus(name: &str) -> ObjectFile {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus/cases/llvm/obj");
-    ObjectFile {
-        name: name.to_owned(),
-        ..ObjectFile::read(&folder.join(name)).unwrap()
-    }
+    ObjectFile { name: name.to_owned(), ..ObjectFile::read(&folder.join(name)).unwrap() }
 }
 
 fn error_for(file: ObjectFile) -> String {
@@ -76,44 +73,23 @@ fn a_malformed_part_is_named(
 
 #[rstest]
 #[case(b"\xcf\xfa\xed\xfe\x0c\0\0\x01", "Mach-O", "for aarch64-linux-gnu")]
-#[case(
-    b"\xca\xfe\xba\xbe\0\0\0\x02",
-    "universal Mach-O",
-    "or x86_64-linux-gnu"
-)]
+#[case(b"\xca\xfe\xba\xbe\0\0\0\x02", "universal Mach-O", "or x86_64-linux-gnu")]
 #[case(b"\x64\x86\x05\0", "PE/COFF", "for x86_64-linux-gnu")]
 #[case(b"MZ\x90\0", "PE file", "or x86_64-linux-gnu")]
 #[case(b"BC\xc0\xde", "bitcode", "or x86_64-linux-gnu")]
 #[case(b"\0asm\x01", "WebAssembly", "or x86_64-linux-gnu")]
-#[case(
-    b"\x7fELF\x01\x02\x01\0\0\0\0\0\0\0\0\0\0\x01\0\x28",
-    "big-endian",
-    "gnueabihf"
-)]
-#[case(
-    b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x01\0\xf3\0",
-    "RISC-V",
-    "or x86_64-linux-gnu"
-)]
+#[case(b"\x7fELF\x01\x02\x01\0\0\0\0\0\0\0\0\0\0\x01\0\x28", "big-endian", "gnueabihf")]
+#[case(b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x01\0\xf3\0", "RISC-V", "or x86_64-linux-gnu")]
 #[case(b"!<thin>\n", "thin archive", "pass those")]
 #[case(b"define i64 @f()", "not an ELF file", "archive")]
 fn other_formats_are_refused_by_name(#[case] bytes: &[u8], #[case] name: &str, #[case] end: &str) {
-    let error = error_for(ObjectFile {
-        name: "x.o".to_owned(),
-        bytes: bytes.to_vec(),
-    });
+    let error = error_for(ObjectFile { name: "x.o".to_owned(), bytes: bytes.to_vec() });
     assert!(error.contains(name) && error.ends_with(end), "{error}");
 }
 
 #[rstest]
-#[case(
-    "tree-arm64.o",
-    "tree-x86-64.o: it is x86-64 code, but the rest is arm64"
-)]
-#[case(
-    "deopt-x86-64.o",
-    "tree-x86-64.o: `entry` is also defined in deopt-x86-64.o"
-)]
+#[case("tree-arm64.o", "tree-x86-64.o: it is x86-64 code, but the rest is arm64")]
+#[case("deopt-x86-64.o", "tree-x86-64.o: `entry` is also defined in deopt-x86-64.o")]
 fn files_that_do_not_belong_together_are_named(#[case] first: &str, #[case] expected: &str) {
     let error = load(&[corpus(first), corpus("tree-x86-64.o")]).unwrap_err();
     assert!(error.to_string().starts_with(expected), "{error}");
@@ -139,9 +115,7 @@ fn a_damaged_object_loads_or_is_named(
     for _ in 0..300 {
         let mut file = whole.clone();
         let at = random.usize(..file.bytes.len() - 8) & !3;
-        let value = random
-            .choice([0, 1, 0x7fff_ffff, u64::MAX, u64::MAX >> 1])
-            .unwrap();
+        let value = random.choice([0, 1, 0x7fff_ffff, u64::MAX, u64::MAX >> 1]).unwrap();
         let size = random.usize(1..=8);
         file.bytes[at..][..size].copy_from_slice(&value.to_le_bytes()[..size]);
         if let Err(error) = load(&[file]) {

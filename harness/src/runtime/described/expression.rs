@@ -16,15 +16,9 @@ type Operator = fn(u64, u64) -> u64;
 const OPERATORS: [&[(&str, Operator)]; 5] = [
     &[("|", |a, b| a | b)],
     &[("&", |a, b| a & b)],
-    &[
-        ("<<", |a, b| a.unbounded_shl(b.min(64) as u32)),
-        (">>", |a, b| a.unbounded_shr(b.min(64) as u32)),
-    ],
+    &[("<<", |a, b| a.unbounded_shl(b.min(64) as u32)), (">>", |a, b| a.unbounded_shr(b.min(64) as u32))],
     &[("+", u64::wrapping_add), ("-", u64::wrapping_sub)],
-    &[
-        ("*", u64::wrapping_mul),
-        ("/", |a, b| a.checked_div(b).unwrap_or(0)),
-    ],
+    &[("*", u64::wrapping_mul), ("/", |a, b| a.checked_div(b).unwrap_or(0))],
 ];
 
 /// Something that a call brings.
@@ -79,9 +73,7 @@ impl Values<'_> {
 
     pub fn load(&self, address: u64, size: u64) -> Result<u64, Unmapped> {
         let bytes = self.memory.bytes(address, size).unwrap_or_default();
-        Reader::new(bytes)
-            .uint(size as usize, "")
-            .map_err(|_| Unmapped(address))
+        Reader::new(bytes).uint(size as usize, "").map_err(|_| Unmapped(address))
     }
 }
 
@@ -110,14 +102,9 @@ impl Scope<'_> {
     }
 
     fn operand(&mut self, tokens: &mut &[&str]) -> Result<Expression> {
-        let Some(&token) = tokens.split_off_first() else {
-            bail!("a value is missing at the end")
-        };
+        let Some(&token) = tokens.split_off_first() else { bail!("a value is missing at the end") };
         let minus = |from, operand| {
-            Expression::Binary(
-                u64::wrapping_sub,
-                Box::new([Expression::Constant(from), operand]),
-            )
+            Expression::Binary(u64::wrapping_sub, Box::new([Expression::Constant(from), operand]))
         };
         Ok(match token {
             "-" => minus(0, self.operand(tokens)?),
@@ -155,14 +142,8 @@ impl Scope<'_> {
 
     fn name(&mut self, name: &str) -> Result<Expression> {
         let abi = self.image.isa.abi();
-        let argument = name
-            .strip_prefix("arg")
-            .and_then(|digits| digits.parse::<usize>().ok());
-        let input = match (
-            name,
-            argument.filter(|&index| index < MAX_ARGUMENTS),
-            abi.register(name),
-        ) {
+        let argument = name.strip_prefix("arg").and_then(|digits| digits.parse::<usize>().ok());
+        let input = match (name, argument.filter(|&index| index < MAX_ARGUMENTS), abi.register(name)) {
             ("word", ..) => return Ok(Expression::Constant(abi.word)),
             ("object", ..) if self.has_object => return Ok(Expression::Object),
             ("object", ..) => bail!("there is no `object` here, only after an allocation"),
@@ -177,15 +158,11 @@ impl Scope<'_> {
                 ));
             }
         };
-        let Some(inputs) = &mut self.inputs else {
-            bail!("`{name}` has a value only in a function's table")
-        };
+        let Some(inputs) = &mut self.inputs else { bail!("`{name}` has a value only in a function's table") };
         if !inputs.contains(&input) {
             inputs.push(input);
         }
-        Ok(Expression::Input(
-            inputs.iter().take_while(|&&known| known != input).count(),
-        ))
+        Ok(Expression::Input(inputs.iter().take_while(|&&known| known != input).count()))
     }
 }
 
@@ -202,12 +179,7 @@ fn tokens(text: &str) -> Result<Vec<&str>> {
     let mut rest = text.trim();
     while let Some(first) = rest.chars().next() {
         let size = match first {
-            '\'' => {
-                rest[1..]
-                    .find('\'')
-                    .ok_or_else(|| Error::new("a quote is not closed"))?
-                    + 2
-            }
+            '\'' => rest[1..].find('\'').ok_or_else(|| Error::new("a quote is not closed"))? + 2,
             _ if is_in_name(first) => rest.find(|c| !is_in_name(c)).unwrap_or(rest.len()),
             _ if rest.starts_with("<<") || rest.starts_with(">>") => 2,
             _ => first.len_utf8(),
@@ -230,26 +202,11 @@ mod tests {
     use crate::machine::Machine;
 
     fn evaluate(text: &str) -> Result<u64> {
-        let image = crate::load::asm::load(
-            Isa::Arm,
-            "entry: bx lr\ntable: .word 0x11223344",
-            &["entry"],
-        )?;
-        let expression = Scope {
-            image: &image,
-            inputs: Some(Vec::new()),
-            has_object: false,
-        }
-        .parse(text)?;
+        let image = crate::load::asm::load(Isa::Arm, "entry: bx lr\ntable: .word 0x11223344", &["entry"])?;
+        let expression = Scope { image: &image, inputs: Some(Vec::new()), has_object: false }.parse(text)?;
         let machine = Machine::new(&image)?;
-        let values = Values {
-            memory: machine.memory(),
-            inputs: &[5, 7],
-            object: 0,
-        };
-        values
-            .of(&expression)
-            .map_err(|Unmapped(address)| Error::new(format_args!("unmapped {address}")))
+        let values = Values { memory: machine.memory(), inputs: &[5, 7], object: 0 };
+        values.of(&expression).map_err(|Unmapped(address)| Error::new(format_args!("unmapped {address}")))
     }
 
     #[rstest]

@@ -99,9 +99,9 @@ impl<'de> Deserialize<'de> for Formula {
         match Value::deserialize(deserializer)? {
             Value::String(text) => Ok(Formula(text)),
             Value::Number(number) if !number.is_f64() => Ok(Formula(number.to_string())),
-            other => Err(D::Error::custom(format_args!(
-                "{other} is no integer, and no expression in a string"
-            ))),
+            other => {
+                Err(D::Error::custom(format_args!("{other} is no integer, and no expression in a string")))
+            }
         }
     }
 }
@@ -140,25 +140,16 @@ impl Description {
         let mut address = start;
         for (name, &size) in &self.data {
             let (name, size) = (name.clone(), u64::from(size));
-            image.symbols.add(Symbol {
-                name,
-                address,
-                size,
-                kind: SymbolKind::Data,
-            });
+            image.symbols.add(Symbol { name, address, size, kind: SymbolKind::Data });
             address += size.max(1).next_multiple_of(DATA_ALIGNMENT);
         }
         if address - start > MAX_IMAGE_BYTES {
-            bail!(
-                "runtime: data: the blocks exceed the limit of {} MiB",
-                MAX_IMAGE_BYTES >> 20
-            );
+            bail!("runtime: data: the blocks exceed the limit of {} MiB", MAX_IMAGE_BYTES >> 20);
         }
         if address > start {
-            image.segments.push(Segment {
-                size: address - start,
-                ..Segment::new(start, Vec::new(), Access::DATA)
-            });
+            image
+                .segments
+                .push(Segment { size: address - start, ..Segment::new(start, Vec::new(), Access::DATA) });
         }
         Ok(())
     }
@@ -166,11 +157,7 @@ impl Description {
 
 /// The lines of a runtime file that would describe `import`, going by its name.
 pub(crate) fn lines_for(import: &str) -> String {
-    let is_like = |words: &[&str]| {
-        words
-            .iter()
-            .any(|word| import.to_lowercase().contains(word))
-    };
+    let is_like = |words: &[&str]| words.iter().any(|word| import.to_lowercase().contains(word));
     let body = if is_like(&["alloc", "new"]) {
         "does = \"allocate\"        # or \"poll\", \"return\", \"fail\"\nsize = \"arg0\"            # in bytes\nlayout = \"conservative\"  # or which words are references"
     } else if is_like(&["poll", "safepoint", "collect", "yield"]) {

@@ -40,17 +40,8 @@ pub(super) enum Target {
 
 impl Function {
     /// `reference` is the expression for a new object's reference; `clobbers` is the default.
-    pub fn new(
-        image: &Image,
-        written: &file::Function,
-        reference: &str,
-        clobbers: RegSet,
-    ) -> Result<Self> {
-        let scope = |has_object| Scope {
-            image,
-            inputs: Some(Vec::new()),
-            has_object,
-        };
+    pub fn new(image: &Image, written: &file::Function, reference: &str, clobbers: RegSet) -> Result<Self> {
+        let scope = |has_object| Scope { image, inputs: Some(Vec::new()), has_object };
         let allocation = match (written.does, &written.size, &written.layout) {
             (Action::Allocate, Some(size), Some(layout)) => {
                 let mut scope = scope(false);
@@ -64,9 +55,7 @@ impl Function {
                 bail!("`size` is missing: say how many bytes, such as \"arg0\"")
             }
             (Action::Allocate, _, None) => {
-                bail!(
-                    "`layout` is missing: say which words are references, or \"none\", or \"conservative\""
-                )
+                bail!("`layout` is missing: say which words are references, or \"none\", or \"conservative\"")
             }
             (_, None, None) => None,
             _ => bail!("`size` and `layout` go with does = \"allocate\""),
@@ -74,17 +63,9 @@ impl Function {
         let mut scope = scope(allocation.is_some());
         let mut all = Vec::new();
         let default_result = allocation.is_some().then_some(reference);
-        if let Some(result) = written
-            .result
-            .as_ref()
-            .map(|result| result.0.as_str())
-            .or(default_result)
-        {
+        if let Some(result) = written.result.as_ref().map(|result| result.0.as_str()).or(default_result) {
             let target = Target::Register(image.isa.abi().result);
-            all.push(Assignment {
-                target,
-                value: scope.parse(result).at("result")?,
-            });
+            all.push(Assignment { target, value: scope.parse(result).at("result")? });
         }
         all.extend(assignments(&mut scope, &written.set).at("set")?);
         let named = |names: &Vec<String>| names.iter().map(|name| register(image, name)).collect();
@@ -93,25 +74,14 @@ impl Function {
             allocation,
             inputs: scope.inputs.unwrap_or_default(),
             assignments: all,
-            clobbers: written
-                .clobbers
-                .as_ref()
-                .map_or(Ok(clobbers), named)
-                .at("clobbers")?,
+            clobbers: written.clobbers.as_ref().map_or(Ok(clobbers), named).at("clobbers")?,
         })
     }
 }
 
-pub(super) fn assignments(
-    scope: &mut Scope,
-    written: &BTreeMap<String, Formula>,
-) -> Result<Vec<Assignment>> {
+pub(super) fn assignments(scope: &mut Scope, written: &BTreeMap<String, Formula>) -> Result<Vec<Assignment>> {
     let assignment = |(place, value): (&String, &Formula)| {
-        let target = match place
-            .contains('[')
-            .then(|| scope.parse(place))
-            .transpose()?
-        {
+        let target = match place.contains('[').then(|| scope.parse(place)).transpose()? {
             Some(Expression::Load(size, address)) => Target::Memory(size, *address),
             None if scope.image.isa.abi().register(place).is_some() => {
                 Target::Register(register(scope.image, place)?)
@@ -121,10 +91,7 @@ pub(super) fn assignments(
                 scope.image.isa
             ),
         };
-        Ok(Assignment {
-            target,
-            value: scope.parse(&value.0)?,
-        })
+        Ok(Assignment { target, value: scope.parse(&value.0)? })
     };
     written.iter().map(assignment).collect()
 }
@@ -132,9 +99,6 @@ pub(super) fn assignments(
 fn register(image: &Image, name: &str) -> Result<Reg> {
     match Location::parse(image.isa, name) {
         Ok(Location::Register(reg)) if reg != image.isa.abi().sp => Ok(reg),
-        _ => bail!(
-            "`{name}` is no general register of {} that a call may change",
-            image.isa
-        ),
+        _ => bail!("`{name}` is no general register of {} that a call may change", image.isa),
     }
 }

@@ -21,38 +21,21 @@ struct Part {
 }
 
 enum Offsets {
-    Run {
-        count: Expression,
-        stride: Expression,
-    },
+    Run { count: Expression, stride: Expression },
     Bitmap(Expression),
-    Table {
-        address: Expression,
-        count: Expression,
-        width: u64,
-    },
+    Table { address: Expression, count: Expression, width: u64 },
 }
 
 impl Layout {
     pub fn new(image: &Image, written: &file::Layout) -> Result<Self> {
-        let mut scope = Scope {
-            image,
-            inputs: Some(Vec::new()),
-            has_object: true,
-        };
+        let mut scope = Scope { image, inputs: Some(Vec::new()), has_object: true };
         let parts = match written {
             file::Layout::Conservative => None,
-            file::Layout::Parts(parts) => Some(
-                parts
-                    .iter()
-                    .map(|part| Part::new(&mut scope, part))
-                    .collect::<Result<_>>()?,
-            ),
+            file::Layout::Parts(parts) => {
+                Some(parts.iter().map(|part| Part::new(&mut scope, part)).collect::<Result<_>>()?)
+            }
         };
-        Ok(Layout {
-            inputs: scope.inputs.unwrap_or_default(),
-            parts,
-        })
+        Ok(Layout { inputs: scope.inputs.unwrap_or_default(), parts })
     }
 
     /// Adds the fields of an object of `size` bytes, `header` of which come before its address.
@@ -65,19 +48,14 @@ impl Layout {
     ) -> Result<(), Unmapped> {
         let word = values.memory.word_size();
         let Some(parts) = &self.parts else {
-            fields.extend(
-                (header % word..size)
-                    .step_by(word as usize)
-                    .map(Field::Ambiguous),
-            );
+            fields.extend((header % word..size).step_by(word as usize).map(Field::Ambiguous));
             return Ok(());
         };
         let all_ones = u64::MAX >> (64 - 8 * word);
         let at_most_all = |count| Ok(values.of(count)?.min(size));
         for part in parts {
             let start = header.wrapping_add(values.of(&part.from)?);
-            let mut add =
-                |offset: u64| fields.push(Field::Reference(start.wrapping_add(offset) & all_ones));
+            let mut add = |offset: u64| fields.push(Field::Reference(start.wrapping_add(offset) & all_ones));
             match &part.offsets {
                 Offsets::Run { count, stride } => {
                     let stride = values.of(stride)?;
@@ -85,15 +63,9 @@ impl Layout {
                 }
                 Offsets::Bitmap(bits) => {
                     let bits = values.of(bits)?;
-                    (0..64)
-                        .filter(|bit| bits >> bit & 1 != 0)
-                        .for_each(|bit| add(bit * word));
+                    (0..64).filter(|bit| bits >> bit & 1 != 0).for_each(|bit| add(bit * word));
                 }
-                Offsets::Table {
-                    address,
-                    count,
-                    width,
-                } => {
+                Offsets::Table { address, count, width } => {
                     let table = values.of(address)?;
                     for index in 0..at_most_all(count)? {
                         add(values.load(table.wrapping_add(index * width), *width)?);
@@ -107,51 +79,24 @@ impl Layout {
 
 impl Part {
     fn new(scope: &mut Scope, part: &file::Part) -> Result<Part> {
-        let width = scope
-            .width(part.width.as_deref().unwrap_or("word"))
-            .at("width")?;
+        let width = scope.width(part.width.as_deref().unwrap_or("word")).at("width")?;
         let mut parse = |key: &str, formula: &Option<Formula>, default: &str| {
-            scope
-                .parse(formula.as_ref().map_or(default, |formula| &formula.0))
-                .at(key)
+            scope.parse(formula.as_ref().map_or(default, |formula| &formula.0)).at(key)
         };
-        let (from, count) = (
-            parse("from", &part.from, "0")?,
-            parse("count", &part.count, "0")?,
-        );
+        let (from, count) = (parse("from", &part.from, "0")?, parse("count", &part.count, "0")?);
         let offsets = match part {
-            file::Part {
-                count: Some(_),
-                bitmap: None,
-                offsets: None,
-                width: None,
-                ..
-            } => Offsets::Run {
-                count,
-                stride: parse("stride", &part.stride, "word")?,
-            },
-            file::Part {
-                bitmap: Some(_),
-                count: None,
-                stride: None,
-                offsets: None,
-                width: None,
-                ..
-            } => Offsets::Bitmap(parse("bitmap", &part.bitmap, "")?),
-            file::Part {
-                offsets: Some(_),
-                count: Some(_),
-                stride: None,
-                bitmap: None,
-                ..
-            } => Offsets::Table {
-                address: parse("offsets", &part.offsets, "")?,
-                count,
-                width,
-            },
-            _ => bail!(
-                "it needs `count` (and `stride`), or `bitmap`, or `offsets` and `count` (and `width`)"
-            ),
+            file::Part { count: Some(_), bitmap: None, offsets: None, width: None, .. } => {
+                Offsets::Run { count, stride: parse("stride", &part.stride, "word")? }
+            }
+            file::Part { bitmap: Some(_), count: None, stride: None, offsets: None, width: None, .. } => {
+                Offsets::Bitmap(parse("bitmap", &part.bitmap, "")?)
+            }
+            file::Part { offsets: Some(_), count: Some(_), stride: None, bitmap: None, .. } => {
+                Offsets::Table { address: parse("offsets", &part.offsets, "")?, count, width }
+            }
+            _ => {
+                bail!("it needs `count` (and `stride`), or `bitmap`, or `offsets` and `count` (and `width`)")
+            }
         };
         Ok(Part { from, offsets })
     }

@@ -58,15 +58,8 @@ pub(crate) struct DescribedRuntime {
 
 impl DescribedRuntime {
     /// `image` has had [`Description::define_data`]. Its functions that are described are overridden.
-    pub fn new(
-        image: &mut Image,
-        description: &Description,
-        entry: &str,
-        args: &[i64],
-    ) -> Result<Self> {
-        description
-            .names()
-            .for_each(|name| image.override_function(name));
+    pub fn new(image: &mut Image, description: &Description, entry: &str, args: &[i64]) -> Result<Self> {
+        description.names().for_each(|name| image.override_function(name));
         Ok(DescribedRuntime {
             model: Rc::new(Model::new(image, description).at("runtime")?),
             standard: StandardRuntime::new(image, entry, args)?,
@@ -102,41 +95,25 @@ impl DescribedRuntime {
     /// Lets every object move, keeping the references among `inputs` valid.
     fn safepoint(&mut self, guest: &mut Guest, inputs: &mut [u64]) -> Result<(), Halt> {
         self.try_description(guest);
-        let is_reference = |word: u64| {
-            matches!(
-                guest.heap.classify(guest.machine.memory(), word),
-                Value::Object(_)
-            )
-        };
-        let references: Vec<&mut u64> = inputs
-            .iter_mut()
-            .filter(|word| is_reference(**word))
-            .collect();
+        let is_reference =
+            |word: u64| matches!(guest.heap.classify(guest.machine.memory(), word), Value::Object(_));
+        let references: Vec<&mut u64> = inputs.iter_mut().filter(|word| is_reference(**word)).collect();
         guest.handles = references.iter().map(|word| **word).collect();
         guest.safepoint(self)?;
-        references
-            .into_iter()
-            .zip(guest.handles.drain(..))
-            .for_each(|(word, moved)| *word = moved);
+        references.into_iter().zip(guest.handles.drain(..)).for_each(|(word, moved)| *word = moved);
         let Some((import, address)) = self.unreadable.get() else {
             return Ok(());
         };
-        let key = import.map_or("roots".into(), |import| {
-            format!("functions.{}: layout", guest.image.imports[import])
-        });
-        Err(Error::new(format_args!(
-            "runtime: {key}: it reads {address:#x}, which is not mapped"
-        ))
-        .into())
+        let key = import
+            .map_or("roots".into(), |import| format!("functions.{}: layout", guest.image.imports[import]));
+        Err(Error::new(format_args!("runtime: {key}: it reads {address:#x}, which is not mapped")).into())
     }
 
     fn serve(&mut self, guest: &mut Guest, import: usize, function: &Function) -> Result<(), Halt> {
         let mut inputs = read(guest, &function.inputs);
         let mut object = 0;
         match (&function.allocation, function.action) {
-            (Some(allocation), _) => {
-                object = self.allocate(guest, import, allocation, &mut inputs)?
-            }
+            (Some(allocation), _) => object = self.allocate(guest, import, allocation, &mut inputs)?,
             (_, Action::Poll) => self.safepoint(guest, &mut inputs)?,
             (_, Action::Fail) => {
                 let message = format!("the code calls `{}`", guest.image.imports[import]);
@@ -157,23 +134,15 @@ impl DescribedRuntime {
         allocation: &Allocation,
         inputs: &mut [u64],
     ) -> Result<u64, Halt> {
-        let values = Values {
-            memory: guest.machine.memory(),
-            inputs: &read(guest, &allocation.inputs),
-            object: 0,
-        };
-        let size = values
-            .of(&allocation.size)
-            .map_err(|unmapped| crash(guest, import, unmapped))?;
+        let values =
+            Values { memory: guest.machine.memory(), inputs: &read(guest, &allocation.inputs), object: 0 };
+        let size = values.of(&allocation.size).map_err(|unmapped| crash(guest, import, unmapped))?;
         let origin = (import, read(guest, &allocation.layout.inputs));
         self.safepoint(guest, inputs)?;
-        let layout = *self
-            .origin_indices
-            .entry(origin)
-            .or_insert_with_key(|origin| {
-                self.origins.push(origin.clone());
-                self.origins.len() as u64 - 1
-            });
+        let layout = *self.origin_indices.entry(origin).or_insert_with_key(|origin| {
+            self.origins.push(origin.clone());
+            self.origins.len() as u64 - 1
+        });
         let header = self.model.tagging.header;
         let start = guest.allocate(size.saturating_add(header), layout)?;
         self.newest = guest.heap.object(start).copied();
@@ -184,41 +153,24 @@ impl DescribedRuntime {
 impl Model {
     fn new(image: &Image, description: &Description) -> Result<Model> {
         let abi = image.isa.abi();
-        let is_taken = |name: &&String| {
-            image
-                .symbols
-                .iter()
-                .filter(|symbol| symbol.name == **name)
-                .count()
-                > 1
-        };
+        let is_taken =
+            |name: &&String| image.symbols.iter().filter(|symbol| symbol.name == **name).count() > 1;
         if let Some(name) = description.data.keys().find(is_taken) {
             bail!("data: the code has its own `{name}`");
         }
         let tagging = tagging(image, description).at("tags")?;
-        let mut scope = Scope {
-            image,
-            inputs: None,
-            has_object: false,
-        };
+        let mut scope = Scope { image, inputs: None, has_object: false };
         let start = function::assignments(&mut scope, &description.set).at("set")?;
         let run = |roots: &file::Roots| {
             let count = roots.count.as_ref().map_or("1", |count| &count.0);
             Ok([scope.parse(&roots.at.0)?, scope.parse(count)?])
         };
-        let roots = description
-            .roots
-            .iter()
-            .map(run)
-            .collect::<Result<_>>()
-            .at("roots")?;
+        let roots = description.roots.iter().map(run).collect::<Result<_>>().at("roots")?;
 
         // A register that holds the thread's state is reserved for that.
-        let clobbers = start.iter().fold(abi.caller_saved(), |set, assignment| {
-            match assignment.target {
-                Target::Register(reg) => set.without(reg),
-                Target::Memory(..) => set,
-            }
+        let clobbers = start.iter().fold(abi.caller_saved(), |set, assignment| match assignment.target {
+            Target::Register(reg) => set.without(reg),
+            Target::Memory(..) => set,
         });
         let reference = format!("object | {}", tagging.references[0].value);
         let defaults: FxHashMap<String, file::Function> =
@@ -226,18 +178,13 @@ impl Model {
         // One file may serve many programs, so what this one never imports is left unread.
         let function = |name: &String| {
             let written = description.functions.get(name).or(defaults.get(name));
-            let function =
-                written.map(|written| Function::new(image, written, &reference, clobbers));
+            let function = written.map(|written| Function::new(image, written, &reference, clobbers));
             function.transpose().at(format_args!("functions.{name}"))
         };
         let initialiser = |name: &str| Ok(image.symbols.require(name)?.entry());
         Ok(Model {
             functions: image.imports.iter().map(function).collect::<Result<_>>()?,
-            initialisers: description
-                .initialisers()
-                .map(initialiser)
-                .collect::<Result<_>>()
-                .at("init")?,
+            initialisers: description.initialisers().map(initialiser).collect::<Result<_>>().at("init")?,
             tagging,
             start,
             roots,
@@ -263,10 +210,9 @@ fn read(guest: &Guest, inputs: &[Input]) -> Vec<u64> {
     let (machine, abi) = (&guest.machine, guest.image.isa.abi());
     let value = |input: &Input| match *input {
         Input::Register(reg) => machine.reg(reg),
-        Input::Stack(index) => machine
-            .memory()
-            .word(machine.reg(abi.sp).wrapping_add(index * abi.word))
-            .unwrap_or(0),
+        Input::Stack(index) => {
+            machine.memory().word(machine.reg(abi.sp).wrapping_add(index * abi.word)).unwrap_or(0)
+        }
     };
     inputs.iter().map(value).collect()
 }
@@ -278,11 +224,7 @@ fn assign(
     inputs: &[u64],
     object: u64,
 ) -> Result<(), Unmapped> {
-    let values = Values {
-        memory: guest.machine.memory(),
-        inputs,
-        object,
-    };
+    let values = Values { memory: guest.machine.memory(), inputs, object };
     let (mut registers, mut stores) = (Vec::new(), Vec::new());
     for Assignment { target, value } in assignments {
         match target {
@@ -292,15 +234,9 @@ fn assign(
             }
         }
     }
-    registers
-        .into_iter()
-        .for_each(|(reg, value)| guest.machine.set_reg(reg, value));
+    registers.into_iter().for_each(|(reg, value)| guest.machine.set_reg(reg, value));
     stores.into_iter().try_for_each(|(address, size, value)| {
-        guest
-            .machine
-            .memory_mut()
-            .write(address, &value.to_le_bytes()[..size])
-            .ok_or(Unmapped(address))
+        guest.machine.memory_mut().write(address, &value.to_le_bytes()[..size]).ok_or(Unmapped(address))
     })
 }
 
@@ -349,30 +285,17 @@ impl Runtime for DescribedRuntime {
             return;
         };
         let header = self.model.tagging.header;
-        let values = Values {
-            memory,
-            inputs,
-            object: object.address + header,
-        };
+        let values = Values { memory, inputs, object: object.address + header };
         // A load through null is of a header that the code has yet to write.
         if let Err(Unmapped(address @ crate::image::layout::PAGE..)) =
-            allocation
-                .layout
-                .fields(&values, header, object.size.into(), fields)
+            allocation.layout.fields(&values, header, object.size.into(), fields)
         {
             self.unreadable.set(Some((Some(*import), address)));
         }
     }
 
     fn global_roots(&self, memory: &Memory, roots: &mut Vec<u64>) {
-        let (values, word) = (
-            Values {
-                memory,
-                inputs: &[],
-                object: 0,
-            },
-            memory.word_size(),
-        );
+        let (values, word) = (Values { memory, inputs: &[], object: 0 }, memory.word_size());
         let added = self.model.roots.iter().try_for_each(|[address, count]| {
             let (address, size) = (values.of(address)?, values.of(count)?.saturating_mul(word));
             if size > 0 {

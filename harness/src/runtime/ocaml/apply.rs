@@ -32,10 +32,7 @@ pub(super) enum Application {
 impl Application {
     /// `name` is without `caml_`.
     pub fn named(name: &str) -> Option<Application> {
-        let (kind, count) = name.split_at(
-            name.find(|c: char| c.is_ascii_digit())
-                .unwrap_or(name.len()),
-        );
+        let (kind, count) = name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
         Some(match (kind, count.parse()) {
             ("apply", Ok(count @ 1..=MAX_ARITY)) => Application::Apply(count),
             ("curry", Ok(_)) => Application::Curry,
@@ -51,9 +48,7 @@ impl Application {
 
 /// Whether the compiler, not the runtime's authors, wrote this function of an executable.
 pub(super) fn is_generated(name: &str) -> bool {
-    ["caml_apply", "caml_curry", "caml_tuplify", "caml_send"]
-        .iter()
-        .any(|prefix| name.starts_with(prefix))
+    ["caml_apply", "caml_curry", "caml_tuplify", "caml_send"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Imports that stand in closures and frames as code addresses.
@@ -110,10 +105,7 @@ impl Call<'_, '_> {
             Application::Send(count) => {
                 // The third argument is a cache, which only saves time.
                 let args = arguments(3 + count)?;
-                self.apply(
-                    self.method(args[0], args[1])?,
-                    &[&args[..1], &args[3..]].concat(),
-                )
+                self.apply(self.method(args[0], args[1])?, &[&args[..1], &args[3..]].concat())
             }
             Application::ResumeWaiting => {
                 let frame = self.pop_frame(WAITING_FRAME_BYTES)?;
@@ -153,14 +145,8 @@ impl Call<'_, '_> {
     fn apply(&mut self, closure: u64, args: &[u64]) -> Result<(), Halt> {
         let (&first, rest) = args.split_first().unwrap_or((&UNIT, &[]));
         if !rest.is_empty() {
-            let list = rest
-                .iter()
-                .try_rfold(UNIT, |tail, &head| self.new_block(0, &[head, tail]))?;
-            self.push_frame(
-                WAITING_FRAME_BYTES,
-                self.program.continuations.waiting,
-                &[list],
-            )?;
+            let list = rest.iter().try_rfold(UNIT, |tail, &head| self.new_block(0, &[head, tail]))?;
+            self.push_frame(WAITING_FRAME_BYTES, self.program.continuations.waiting, &[list])?;
         }
         self.set_arguments(&[first, closure]);
         self.jump(self.field(closure, 0)?)
@@ -174,11 +160,7 @@ impl Call<'_, '_> {
         }
         self.safepoint(&mut environment)?;
         let information = 1 << (8 * self.word - 8) | super::values::int(2);
-        let fields = [
-            &[self.program.continuations.partial, information],
-            &environment[..],
-        ]
-        .concat();
+        let fields = [&[self.program.continuations.partial, information], &environment[..]].concat();
         let partial = self.new_block(tag::CLOSURE, &fields)?;
         self.guest.clobber(RegSet::EMPTY);
         self.set_reg(self.ocaml.result(), partial);
@@ -205,10 +187,7 @@ impl Call<'_, '_> {
                 roots,
                 ..Safepoint::default()
             };
-            let list = Location::Memory {
-                base: self.abi.sp,
-                offset: 0,
-            };
+            let list = Location::Memory { base: self.abi.sp, offset: 0 };
             self.guest.add_safepoints(vec![
                 record(continuations.waiting, WAITING_FRAME_BYTES, vec![list]),
                 record(continuations.wide, WIDE_FRAME_BYTES, Vec::new()),
@@ -225,11 +204,7 @@ impl Call<'_, '_> {
     /// Returns from the frame that has just been resumed, and gives its address.
     fn pop_frame(&mut self, size: u64) -> Result<u64, Halt> {
         // The guest took this return for a call, and popped what it took for a return address.
-        let popped = if self.abi.link.is_none() {
-            self.word
-        } else {
-            0
-        };
+        let popped = if self.abi.link.is_none() { self.word } else { 0 };
         let frame = self.reg(self.abi.sp) - popped;
         let return_address = self.field(frame, size / self.word - 1)?;
         self.guest.machine.set_pc(return_address);

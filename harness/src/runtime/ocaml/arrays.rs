@@ -6,59 +6,39 @@ use crate::check::maps::Halt;
 
 pub(super) fn named(name: &str) -> Option<Primitive> {
     Some(match name {
-        "modify" | "initialize" => (2, |call, args| {
-            Ok(call.set_field(args[0], 0, args[1]).and(Ok(UNIT))?)
-        }),
+        "modify" | "initialize" => (2, |call, args| Ok(call.set_field(args[0], 0, args[1]).and(Ok(UNIT))?)),
         "ml_array_bound_error" => (0, |call, _| call.invalid_argument("index out of bounds")),
         "make_vect" => (2, |call, args| {
-            let kind = if call.has_tag(args[1], tag::DOUBLE)? {
-                tag::DOUBLE_ARRAY
-            } else {
-                0
-            };
+            let kind = if call.has_tag(args[1], tag::DOUBLE)? { tag::DOUBLE_ARRAY } else { 0 };
             let array = call.new_array(kind, call.untag(args[0]), "Array.make")?;
-            Ok(call
-                .fill(array, 0, call.untag(args[0]) as u64, args[1])
-                .and(Ok(array))?)
+            Ok(call.fill(array, 0, call.untag(args[0]) as u64, args[1]).and(Ok(array))?)
         }),
-        "make_float_vect" | "floatarray_create" => (1, |call, args| {
-            call.new_array(tag::DOUBLE_ARRAY, call.untag(args[0]), "Float.Array.create")
-        }),
+        "make_float_vect" | "floatarray_create" => {
+            (1, |call, args| call.new_array(tag::DOUBLE_ARRAY, call.untag(args[0]), "Float.Array.create"))
+        }
         "make_array" => (1, |call, args| {
             let items = call.fields(args[0], 0)?;
             if items.is_empty() || !call.has_tag(items[0], tag::DOUBLE)? {
                 return Ok(args[0]);
             }
-            let doubles: Result<Vec<_>, _> =
-                items.iter().map(|&item| call.bytes(item, 8)).collect();
+            let doubles: Result<Vec<_>, _> = items.iter().map(|&item| call.bytes(item, 8)).collect();
             Ok(call.new_raw(tag::DOUBLE_ARRAY, &doubles?.concat())?)
         }),
         "array_fill" => (4, |call, args| {
             Ok(call
-                .fill(
-                    args[0],
-                    call.untag(args[1]) as u64,
-                    call.untag(args[2]) as u64,
-                    args[3],
-                )
+                .fill(args[0], call.untag(args[1]) as u64, call.untag(args[2]) as u64, args[3])
                 .and(Ok(UNIT))?)
         }),
         "array_blit" | "floatarray_blit" => (5, |call, args| {
             let size = call.item_size(args[2])?;
             let at = |array, index| call.item(array, call.untag(index) as u64, size);
-            Ok(call
-                .copy(at(args[0], args[1]), at(args[2], args[3]), at(0, args[4]))
-                .and(Ok(UNIT))?)
+            Ok(call.copy(at(args[0], args[1]), at(args[2], args[3]), at(0, args[4])).and(Ok(UNIT))?)
         }),
         "array_sub" => (3, |call, args| {
             let size = call.item_size(args[0])?;
             let at = |array, index| call.item(array, call.untag(index) as u64, size);
             let bytes = call.bytes(at(args[0], args[1]), at(0, args[2]))?.to_vec();
-            let kind = if bytes.is_empty() {
-                0
-            } else {
-                call.header(args[0])?.tag()
-            };
+            let kind = if bytes.is_empty() { 0 } else { call.header(args[0])?.tag() };
             Ok(call.new_raw(kind, &bytes)?)
         }),
         "array_append" => (2, |call, args| call.concatenate(args)),
@@ -69,11 +49,7 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
 
 impl Call<'_, '_> {
     fn item_size(&self, array: u64) -> Result<u64, Halt> {
-        Ok(if self.has_tag(array, tag::DOUBLE_ARRAY)? {
-            8
-        } else {
-            self.word
-        })
+        Ok(if self.has_tag(array, tag::DOUBLE_ARRAY)? { 8 } else { self.word })
     }
 
     fn new_array(&mut self, kind: u8, length: i64, function: &str) -> Served {

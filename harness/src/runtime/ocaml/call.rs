@@ -56,14 +56,8 @@ impl Service {
         if let Some(unboxed) = numbers::Unboxed::named(name) {
             return Some(Service::Unboxed(unboxed));
         }
-        let tables = [
-            arrays::named,
-            compare::named,
-            numbers::named,
-            objects::named,
-            strings::named,
-            system::named,
-        ];
+        let tables =
+            [arrays::named, compare::named, numbers::named, objects::named, strings::named, system::named];
         Some(match name.strip_prefix("caml_")? {
             _ if name == UNCAUGHT => Service::Uncaught,
             "call_gc" => Service::Allocate(None),
@@ -95,15 +89,7 @@ pub(super) struct Call<'c, 'i> {
 impl<'c, 'i> Call<'c, 'i> {
     pub fn new(guest: &'c mut Guest<'i>, runtime: &'c mut OcamlRuntime) -> Self {
         let (isa, program) = (guest.image.isa, Rc::clone(&runtime.program));
-        Call {
-            guest,
-            runtime,
-            program,
-            abi: isa.abi(),
-            ocaml: isa.ocaml(),
-            word: isa.word(),
-            import: 0,
-        }
+        Call { guest, runtime, program, abi: isa.abi(), ocaml: isa.ocaml(), word: isa.word(), import: 0 }
     }
 
     pub fn reg(&self, reg: Reg) -> u64 {
@@ -175,12 +161,7 @@ impl<'c, 'i> Call<'c, 'i> {
 
     fn import_at(&self, address: u64) -> Option<usize> {
         let address = address & !self.abi.mode_bit;
-        let overridden = self
-            .guest
-            .image
-            .overrides
-            .iter()
-            .find(|(function, _)| *function == address);
+        let overridden = self.guest.image.overrides.iter().find(|(function, _)| *function == address);
         let direct = || usize::try_from(address.checked_sub(IMPORT_START)? / IMPORT_STRIDE).ok();
         let import = overridden.map(|&(_, import)| import).or_else(direct);
         import.filter(|&import| import < self.program.services.len())
@@ -191,11 +172,7 @@ impl<'c, 'i> Call<'c, 'i> {
         if entry::is_from_module(name) {
             return Error::new(entry::missing_module(name)).into();
         }
-        let caller = self
-            .guest
-            .image
-            .symbols
-            .describe(self.guest.machine.pc() & !self.abi.mode_bit);
+        let caller = self.guest.image.symbols.describe(self.guest.machine.pc() & !self.abi.mode_bit);
         Error::new(format_args!(
             "the call before {caller} is to `{name}`, which jitrig's OCaml runtime lacks"
         ))
@@ -249,28 +226,20 @@ impl<'c, 'i> Call<'c, 'i> {
     /// The code has lowered the allocation pointer by all that it wants but `more` bytes. A
     /// collector learns that amount from the frame table alone, so the two must agree.
     fn allocate(&mut self, more: u64) -> Result<(), Halt> {
-        let taken = self
-            .runtime
-            .state
-            .young
-            .wrapping_sub(self.reg(self.ocaml.allocation_pointer));
+        let taken = self.runtime.state.young.wrapping_sub(self.reg(self.ocaml.allocation_pointer));
         let wanted = self.abi.truncate(taken.wrapping_add(more));
         let site = self.guest.machine.pc() & !self.abi.mode_bit;
         self.safepoint(&mut Vec::new())?;
         let blocks: Vec<(u64, u64)> = match self.program.allocations.get(&site) {
-            Some(sizes) => sizes
-                .iter()
-                .map(|&words| (u64::from(words) * self.word, 0))
-                .collect(),
+            Some(sizes) => sizes.iter().map(|&words| (u64::from(words) * self.word, 0)).collect(),
             // Only a run with the collector off gets past a safepoint that has no descriptor.
             None => vec![(wanted, 0)],
         };
         let stated: u64 = blocks.iter().map(|(size, _)| size).sum();
         if stated != wanted {
             let place = self.guest.image.symbols.describe(site);
-            let message = format!(
-                "the code allocates {wanted} bytes, and its descriptor at {place} says {stated}"
-            );
+            let message =
+                format!("the code allocates {wanted} bytes, and its descriptor at {place} says {stated}");
             return Err(show::finding_at(self.guest, Kind::BadFrame, site, message).into());
         }
         if !blocks.is_empty() {
@@ -284,11 +253,7 @@ impl<'c, 'i> Call<'c, 'i> {
     fn set_trap(&mut self, trap: u64) -> Result<(), Halt> {
         match self.ocaml.trap_pointer {
             Some(reg) => self.set_reg(reg, trap),
-            None => self.set_field(
-                self.program.statics.domain_state + EXCEPTION_POINTER,
-                0,
-                trap,
-            )?,
+            None => self.set_field(self.program.statics.domain_state + EXCEPTION_POINTER, 0, trap)?,
         }
         Ok(())
     }
@@ -314,19 +279,13 @@ impl<'c, 'i> Call<'c, 'i> {
         let name = || {
             let exception = self.reg(self.ocaml.result());
             let has_arguments = self.header(exception)?.tag() != tag::OBJECT;
-            let constructor = if has_arguments {
-                self.field(exception, 0)?
-            } else {
-                exception
-            };
+            let constructor = if has_arguments { self.field(exception, 0)? } else { exception };
             Ok(String::from_utf8_lossy(self.string(self.field(constructor, 0)?)?).into_owned())
         };
         match name() {
-            Ok(name) => crate::report::Finding::new(
-                Kind::Crash,
-                format!("the exception {name} is not caught"),
-            )
-            .into(),
+            Ok(name) => {
+                crate::report::Finding::new(Kind::Crash, format!("the exception {name} is not caught")).into()
+            }
             Err(halt) => halt,
         }
     }
@@ -348,10 +307,7 @@ impl<'c, 'i> Call<'c, 'i> {
     /// Ends the run, with the status as its result.
     pub fn exit(&mut self, status: i64) -> Served {
         if self.guest.machine.pc() != HOST_RETURN {
-            self.set_reg(
-                self.abi.sp,
-                self.runtime.state.base - self.abi.stack_alignment,
-            );
+            self.set_reg(self.abi.sp, self.runtime.state.base - self.abi.stack_alignment);
             self.guest.machine.set_pc(HOST_RETURN);
         }
         self.runtime.state.calls = usize::MAX;

@@ -18,11 +18,7 @@ const MAX_FORWARDS: usize = 1000;
 
 pub(super) fn named(name: &str) -> Option<Primitive> {
     Some(match name {
-        "compare" => (2, |call, args| {
-            Ok(int(call
-                .compare(args, true)?
-                .map_or(0, |order| order as i64)))
-        }),
+        "compare" => (2, |call, args| Ok(int(call.compare(args, true)?.map_or(0, |order| order as i64)))),
         "equal" => (2, |call, args| call.holds(args, Ordering::is_eq)),
         "notequal" => (2, |call, args| Ok(call.holds(args, Ordering::is_eq)? ^ 2)),
         "lessthan" => (2, |call, args| call.holds(args, Ordering::is_lt)),
@@ -31,14 +27,7 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
         "greaterequal" => (2, |call, args| call.holds(args, Ordering::is_ge)),
         "hash" => (4, |call, args| {
             let [meaningful, total, seed] = [0, 1, 2].map(|n| call.untag(args[n]));
-            Ok(int(call
-                .hash(
-                    args[3],
-                    meaningful,
-                    (total as usize).min(MAX_HASHED),
-                    seed as u32,
-                )?
-                .into()))
+            Ok(int(call.hash(args[3], meaningful, (total as usize).min(MAX_HASHED), seed as u32)?.into()))
         }),
         _ => return None,
     })
@@ -46,8 +35,7 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
 
 /// In the total order NaN equals itself and is below every other float.
 pub(super) fn order_of_floats(a: f64, b: f64, total: bool) -> Option<Ordering> {
-    a.partial_cmp(&b)
-        .or(total.then(|| b.is_nan().cmp(&a.is_nan())))
+    a.partial_cmp(&b).or(total.then(|| b.is_nan().cmp(&a.is_nan())))
 }
 
 /// What two values' outermost layers say.
@@ -99,44 +87,28 @@ impl Call<'_, '_> {
             (a_is_int, b_is_int) => return decided(b_is_int.cmp(&a_is_int)),
         }
         let (left, right) = (self.header(a)?, self.header(b)?);
-        let [kind, other] = [left, right].map(|header| {
-            if header.tag() == tag::INFIX {
-                tag::CLOSURE
-            } else {
-                header.tag()
-            }
-        });
+        let [kind, other] =
+            [left, right].map(|header| if header.tag() == tag::INFIX { tag::CLOSURE } else { header.tag() });
         match kind {
             _ if kind != other => decided(kind.cmp(&other)),
             tag::STRING => decided(self.string(a)?.cmp(self.string(b)?)),
             tag::ABSTRACT => self.invalid_argument("compare: abstract value"),
             tag::CLOSURE => self.invalid_argument("compare: functional value"),
-            tag::OBJECT => decided(
-                self.untag(self.field(a, 1)?)
-                    .cmp(&self.untag(self.field(b, 1)?)),
-            ),
+            tag::OBJECT => decided(self.untag(self.field(a, 1)?).cmp(&self.untag(self.field(b, 1)?))),
             tag::CUSTOM => decided(self.boxed(a)?.1.cmp(&self.boxed(b)?.1)),
             _ if left.words() != right.words() => decided(left.words().cmp(&right.words())),
             tag::DOUBLE | tag::DOUBLE_ARRAY => {
                 let pairs = self.doubles(a)?.zip(self.doubles(b)?);
                 let mut orders = pairs.map(|(a, b)| order_of_floats(a, b, total));
                 let equal = Some(Ordering::Equal);
-                Ok(Step::Decided(
-                    orders.find(|&order| order != equal).unwrap_or(equal),
-                ))
+                Ok(Step::Decided(orders.find(|&order| order != equal).unwrap_or(equal)))
             }
             _ => Ok(Step::Descend(left.words())),
         }
     }
 
     fn doubles(&self, block: u64) -> Result<impl Iterator<Item = f64>, Halt> {
-        Ok(self
-            .bytes(block, self.size(block)?)?
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(f64::from_le_bytes))
+        Ok(self.bytes(block, self.size(block)?)?.as_chunks().0.iter().copied().map(f64::from_le_bytes))
     }
 
     /// A forced lazy value stands for its result.
@@ -204,34 +176,20 @@ struct Murmur(u32);
 
 impl Murmur {
     fn mix(&mut self, data: u32) {
-        let data = data
-            .wrapping_mul(0xcc9e_2d51)
-            .rotate_left(15)
-            .wrapping_mul(0x1b87_3593);
-        self.0 = (self.0 ^ data)
-            .rotate_left(13)
-            .wrapping_mul(5)
-            .wrapping_add(0xe654_6b64);
+        let data = data.wrapping_mul(0xcc9e_2d51).rotate_left(15).wrapping_mul(0x1b87_3593);
+        self.0 = (self.0 ^ data).rotate_left(13).wrapping_mul(5).wrapping_add(0xe654_6b64);
     }
 
     fn mix_double(&mut self, value: f64) {
         // Adding zero turns -0 into +0.
-        let bits = if value.is_nan() {
-            0x7ff0_0000_0000_0001
-        } else {
-            (value + 0.0).to_bits()
-        };
+        let bits = if value.is_nan() { 0x7ff0_0000_0000_0001 } else { (value + 0.0).to_bits() };
         self.mix(bits as u32);
         self.mix((bits >> 32) as u32);
     }
 
     fn mix_string(&mut self, text: &[u8]) {
         for chunk in text.chunks(4) {
-            self.mix(
-                chunk
-                    .iter()
-                    .rfold(0, |word, &byte| word << 8 | u32::from(byte)),
-            );
+            self.mix(chunk.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)));
         }
         self.0 ^= text.len() as u32;
     }

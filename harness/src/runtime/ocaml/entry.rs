@@ -20,27 +20,16 @@ impl Entry {
     /// `name` is a symbol, `f` or `Module.f`. `modules` are in the order of initialisation.
     pub fn find(image: &Image, modules: &[String], name: &str, args: &[i64]) -> Result<Entry> {
         let bits = 8 * image.isa.word() - 1;
-        if let Some(arg) = args
-            .iter()
-            .find(|&&arg| !matches!(arg >> (bits - 1), 0 | -1))
-        {
+        if let Some(arg) = args.iter().find(|&&arg| !matches!(arg >> (bits - 1), 0 | -1)) {
             bail!("the argument {arg} does not fit OCaml's {bits}-bit integers");
         }
-        let functions = || {
-            image
-                .symbols
-                .iter()
-                .filter(|s| matches!(s.kind, SymbolKind::Function { .. }))
-        };
+        let functions = || image.symbols.iter().filter(|s| matches!(s.kind, SymbolKind::Function { .. }));
         let entry = |candidates| Entry {
             name: name.to_owned(),
             candidates,
             args: args.iter().map(|&arg| int(arg)).collect(),
         };
-        if modules
-            .iter()
-            .any(|module| name == format!("caml{module}__entry"))
-        {
+        if modules.iter().any(|module| name == format!("caml{module}__entry")) {
             return Ok(entry(Vec::new()));
         }
         if let Some(symbol) = functions().find(|symbol| symbol.name == name) {
@@ -49,26 +38,17 @@ impl Entry {
         let stems: Vec<String> = match name.split_once('.') {
             // A symbol names the file's module, and none of those inside it.
             Some((module, path)) => vec![stem(module, path.rsplit('.').next().unwrap_or(path))],
-            None => modules
-                .iter()
-                .map(|module| stem(module, name))
-                .chain([name.to_owned()])
-                .collect(),
+            None => modules.iter().map(|module| stem(module, name)).chain([name.to_owned()]).collect(),
         };
         let ranked = |symbol: &Symbol| {
             let (own, stamp) = split_stamp(&symbol.name)?;
-            Some((
-                stems.iter().position(|stem| stem == own)?,
-                stamp,
-                symbol.entry(),
-            ))
+            Some((stems.iter().position(|stem| stem == own)?, stamp, symbol.entry()))
         };
         let mut found: Vec<_> = functions().filter_map(ranked).collect();
         found.sort_unstable();
         if found.is_empty() {
             let prefix = stem(modules.last().map_or("", String::as_str), "");
-            let known =
-                functions().filter_map(|symbol| split_stamp(&symbol.name)?.0.strip_prefix(&prefix));
+            let known = functions().filter_map(|symbol| split_stamp(&symbol.name)?.0.strip_prefix(&prefix));
             bail!(
                 "there is no OCaml function `{name}`{} (`--entry {prefix}entry` runs the modules' initialisers alone)",
                 text::suggestion(name, known)
@@ -86,16 +66,8 @@ impl Entry {
             let kind = Header(memory.word(closure.checked_sub(word)?)?).tag();
             let arity = apply::arity(memory.word(closure + word)?, word);
             let code = memory.word(closure + if arity == 1 { 0 } else { 2 * word })?;
-            let rank = self
-                .candidates
-                .iter()
-                .position(|&candidate| candidate == code)?;
-            matches!(kind, tag::CLOSURE | tag::INFIX).then_some((
-                rank,
-                code,
-                closure,
-                arity.unsigned_abs(),
-            ))
+            let rank = self.candidates.iter().position(|&candidate| candidate == code)?;
+            matches!(kind, tag::CLOSURE | tag::INFIX).then_some((rank, code, closure, arity.unsigned_abs()))
         };
         let mut args = self.args.clone();
         let Some((_, code, closure, arity)) = globals.iter().filter_map(exported).max() else {
@@ -106,12 +78,7 @@ impl Entry {
             args.push(int(0));
         }
         if args.len() as u64 != arity {
-            bail!(
-                "`{}` takes {}, and is given {}",
-                self.name,
-                text::count(arity, "argument"),
-                args.len()
-            );
+            bail!("`{}` takes {}, and is given {}", self.name, text::count(arity, "argument"), args.len());
         }
         args.push(closure);
         Ok(Some((code, args)))
@@ -136,15 +103,11 @@ fn split_stamp(symbol: &str) -> Option<(&str, u64)> {
 
 /// The symbol that takes the entry's module from an archive.
 pub(super) fn symbol_to_link(entry: &str) -> String {
-    entry
-        .split_once('.')
-        .map_or_else(|| entry.to_owned(), |(module, _)| stem(module, "entry"))
+    entry.split_once('.').map_or_else(|| entry.to_owned(), |(module, _)| stem(module, "entry"))
 }
 
 pub(super) fn is_from_module(symbol: &str) -> bool {
-    symbol
-        .strip_prefix("caml")
-        .is_some_and(|rest| rest.starts_with(char::is_uppercase))
+    symbol.strip_prefix("caml").is_some_and(|rest| rest.starts_with(char::is_uppercase))
 }
 
 /// A module's block is `camlMODULE`, and its constants are `camlMODULE__NUMBER`.

@@ -77,23 +77,14 @@ impl OcamlRuntime {
         }
         let mut image = elf::empty_image(files)?;
         statics::define(&mut image);
-        let options = elf::Options {
-            wanted: &[&wanted],
-            supplied: &[],
-        };
+        let options = elf::Options { wanted: &[&wanted], supplied: &[] };
         elf::link_with(&mut image, files, options)?;
         if let Some(order) = linked_order(&image) {
             let roots = |module: &String| {
-                image
-                    .symbols
-                    .named(&format!("caml{module}__gc_roots"))
-                    .map(|roots| roots.address)
+                image.symbols.named(&format!("caml{module}__gc_roots")).map(|roots| roots.address)
             };
             modules.sort_by_cached_key(|module| {
-                order
-                    .iter()
-                    .position(|&listed| Some(listed) == roots(module))
-                    .unwrap_or(usize::MAX)
+                order.iter().position(|&listed| Some(listed) == roots(module)).unwrap_or(usize::MAX)
             });
         }
         image.ocaml_modules = modules;
@@ -111,9 +102,7 @@ impl OcamlRuntime {
 
     /// Whether one of the OCaml modules in an image, linked in any way, has this entry.
     pub fn defines(image: &Image, entry: &str) -> bool {
-        let modules: Vec<String> = ocaml::tables(image)
-            .map(|(module, _)| module.into())
-            .collect();
+        let modules: Vec<String> = ocaml::tables(image).map(|(module, _)| module.into()).collect();
         !modules.is_empty() && Entry::find(image, &modules, entry, &[]).is_ok()
     }
 
@@ -149,19 +138,12 @@ impl Program {
             initialisers.push(symbol(module, "entry")?.entry());
             let roots = symbol(module, "gc_roots")?;
             if add_globals(image, roots.address, &mut globals).is_none() {
-                bail!(
-                    "{} lists something that is no block of the file's data",
-                    roots.name
-                );
+                bail!("{} lists something that is no block of the file's data", roots.name);
             }
         }
         let sites = ocaml::descriptors(image)?.into_iter();
         Ok(Program {
-            services: image
-                .imports
-                .iter()
-                .map(|name| Service::named(name))
-                .collect(),
+            services: image.imports.iter().map(|name| Service::named(name)).collect(),
             statics: Statics::find(image),
             continuations,
             uncaught_handler,
@@ -183,10 +165,7 @@ pub(crate) fn missing_ocaml_data(image: &Image) -> Option<Error> {
 
 /// An executable brings OCaml's own runtime. Only what the compiler generated for it is kept.
 fn replace_linked_runtime(image: &mut Image) {
-    let functions = image
-        .symbols
-        .iter()
-        .filter(|s| matches!(s.kind, SymbolKind::Function { .. }));
+    let functions = image.symbols.iter().filter(|s| matches!(s.kind, SymbolKind::Function { .. }));
     let names: Vec<String> = functions
         .map(|function| function.name.clone())
         .filter(|name| name.starts_with("caml_") && !apply::is_generated(name))
@@ -205,19 +184,14 @@ fn linked_order(image: &Image) -> Option<Vec<u64>> {
 
 /// The words from `address` up to the first zero.
 fn list_at(image: &Image, address: u64) -> Option<Vec<u64>> {
-    let words = image
-        .bytes_from(address)?
-        .chunks_exact(image.isa.word() as usize)
-        .map(read_word);
+    let words = image.bytes_from(address)?.chunks_exact(image.isa.word() as usize).map(read_word);
     Some(words.take_while(|&word| word != 0).collect())
 }
 
 fn add_globals(image: &Image, list: u64, globals: &mut Vec<u64>) -> Option<()> {
     let word = image.isa.word();
     for block in list_at(image, list)? {
-        let (header, rest) = image
-            .bytes_from(block.checked_sub(word)?)?
-            .split_at_checked(word as usize)?;
+        let (header, rest) = image.bytes_from(block.checked_sub(word)?)?.split_at_checked(word as usize)?;
         let fields = Header(read_word(header)).words();
         if fields > rest.len() as u64 / word {
             return None;

@@ -25,23 +25,14 @@ impl<'a> Conversion<'a> {
             Some((width, precision)) => (size(width)?, Some(size(precision)?)),
             None => (size(sizes)?, None),
         };
-        Some(Conversion {
-            flags: &text[..text.len() - sizes.len()],
-            width,
-            precision,
-            letter,
-        })
+        Some(Conversion { flags: &text[..text.len() - sizes.len()], width, precision, letter })
     }
 
     /// `value` is a signed integer of `bits` bits.
     pub fn integer(&self, value: i64, bits: u32) -> Option<String> {
         let unsigned = value as u64 & u64::MAX >> (64 - bits);
         let marked = |mark| {
-            if self.flags.contains('#') && value != 0 {
-                mark
-            } else {
-                ""
-            }
+            if self.flags.contains('#') && value != 0 { mark } else { "" }
         };
         let (prefix, digits) = match self.letter {
             'd' | 'i' => (self.sign(value < 0), value.unsigned_abs().to_string()),
@@ -70,9 +61,7 @@ impl<'a> Conversion<'a> {
                 let after_first = precision.saturating_sub(1);
                 let (digits, exponent) = scientific(after_first)?;
                 match after_first.checked_add_signed(-exponent) {
-                    Some(places) if exponent >= -4 => {
-                        (self.trim(format!("{magnitude:.places$}")), None)
-                    }
+                    Some(places) if exponent >= -4 => (self.trim(format!("{magnitude:.places$}")), None),
                     _ => (self.trim(digits), Some(exponent)),
                 }
             }
@@ -82,27 +71,18 @@ impl<'a> Conversion<'a> {
         if self.letter.is_ascii_uppercase() {
             text.make_ascii_uppercase();
         }
-        Some(self.pad(
-            self.sign(value.is_sign_negative()),
-            &text,
-            value.is_finite(),
-        ))
+        Some(self.pad(self.sign(value.is_sign_negative()), &text, value.is_finite()))
     }
 
     fn trim(&self, digits: String) -> String {
         if self.flags.contains('#') || !digits.contains('.') {
             return digits;
         }
-        digits
-            .trim_end_matches('0')
-            .trim_end_matches('.')
-            .to_owned()
+        digits.trim_end_matches('0').trim_end_matches('.').to_owned()
     }
 
     fn sign(&self, negative: bool) -> &'static str {
-        let asked = ["+", " "]
-            .into_iter()
-            .find(|&sign| self.flags.contains(sign));
+        let asked = ["+", " "].into_iter().find(|&sign| self.flags.contains(sign));
         if negative { "-" } else { asked.unwrap_or("") }
     }
 
@@ -133,11 +113,7 @@ pub(super) fn parse_integer(text: &[u8], bits: u32) -> Option<i64> {
     };
     digits.chars().next()?.to_digit(radix)?;
     let magnitude = u64::from_str_radix(&digits.replace('_', ""), radix).ok()?;
-    let value = if negative {
-        magnitude.wrapping_neg()
-    } else {
-        magnitude
-    };
+    let value = if negative { magnitude.wrapping_neg() } else { magnitude };
     (magnitude <= largest).then_some((value << (64 - bits)) as i64 >> (64 - bits))
 }
 

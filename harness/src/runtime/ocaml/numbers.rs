@@ -24,33 +24,18 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
             let value = call.double(args[1])?;
             call.format(args[0], |conversion| conversion.float(value))
         }),
-        "int_of_string" => (1, |call, args| {
-            Ok(int(call.parse(
-                args[0],
-                call.bits(Boxed::Native) - 1,
-                "int_of_string",
-            )?))
-        }),
-        "int32_of_string" => (1, |call, args| {
-            call.parse_boxed(args[0], Boxed::Int32, "Int32.of_string")
-        }),
-        "int64_of_string" => (1, |call, args| {
-            call.parse_boxed(args[0], Boxed::Int64, "Int64.of_string")
-        }),
-        "nativeint_of_string" => (1, |call, args| {
-            call.parse_boxed(args[0], Boxed::Native, "Nativeint.of_string")
-        }),
+        "int_of_string" => {
+            (1, |call, args| Ok(int(call.parse(args[0], call.bits(Boxed::Native) - 1, "int_of_string")?)))
+        }
+        "int32_of_string" => (1, |call, args| call.parse_boxed(args[0], Boxed::Int32, "Int32.of_string")),
+        "int64_of_string" => (1, |call, args| call.parse_boxed(args[0], Boxed::Int64, "Int64.of_string")),
+        "nativeint_of_string" => {
+            (1, |call, args| call.parse_boxed(args[0], Boxed::Native, "Nativeint.of_string"))
+        }
         "modf_float" => (1, |call, args| {
             let value = call.double(args[0])?;
-            let fraction = if value.is_infinite() {
-                0.0
-            } else {
-                value.fract()
-            };
-            let parts = [
-                call.new_double(fraction.copysign(value))?,
-                call.new_double(value.trunc())?,
-            ];
+            let fraction = if value.is_infinite() { 0.0 } else { value.fract() };
+            let parts = [call.new_double(fraction.copysign(value))?, call.new_double(value.trunc())?];
             Ok(call.new_block(0, &parts)?)
         }),
         "frexp_float" => (1, |call, args| {
@@ -58,54 +43,31 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
             let parts = [call.new_double(fraction)?, int(power)];
             Ok(call.new_block(0, &parts)?)
         }),
-        "float_of_string" => (1, |call, args| {
-            match String::from_utf8_lossy(call.string(args[0])?)
-                .replace('_', "")
-                .parse()
-            {
+        "float_of_string" => {
+            (1, |call, args| match String::from_utf8_lossy(call.string(args[0])?).replace('_', "").parse() {
                 Ok(value) => Ok(call.new_double(value)?),
                 Err(_) => call.raise("Failure", Some("float_of_string")),
-            }
-        }),
-        // On 32-bit ISAs, `Int64` is all calls.
-        "int64_of_int" => (1, |call, args| {
-            Ok(call.new_boxed(Boxed::Int64, call.untag(args[0]))?)
-        }),
-        "int64_to_int" => (1, |call, args| Ok(int(call.boxed(args[0])?.1))),
-        "int64_of_int32" | "int64_of_nativeint" => (1, |call, args| {
-            call.rebox(Boxed::Int64, args, |value, _| value)
-        }),
-        "int64_to_int32" => (1, |call, args| {
-            call.rebox(Boxed::Int32, args, |value, _| value)
-        }),
-        "int64_to_nativeint" => (1, |call, args| {
-            call.rebox(Boxed::Native, args, |value, _| value)
-        }),
-        "int64_neg" => (1, |call, args| {
-            call.rebox(Boxed::Int64, args, |value, _| value.wrapping_neg())
-        }),
-        "int64_bswap" => (1, |call, args| {
-            call.rebox(Boxed::Int64, args, |value, _| value.swap_bytes())
-        }),
-        "int64_shift_left" => (2, |call, args| {
-            call.rebox(Boxed::Int64, args, i64::wrapping_shl)
-        }),
-        "int64_shift_right" => (2, |call, args| {
-            call.rebox(Boxed::Int64, args, i64::wrapping_shr)
-        }),
-        "int64_shift_right_unsigned" => (2, |call, args| {
-            call.rebox(Boxed::Int64, args, |value, by| {
-                (value as u64).wrapping_shr(by) as i64
             })
+        }
+        // On 32-bit ISAs, `Int64` is all calls.
+        "int64_of_int" => (1, |call, args| Ok(call.new_boxed(Boxed::Int64, call.untag(args[0]))?)),
+        "int64_to_int" => (1, |call, args| Ok(int(call.boxed(args[0])?.1))),
+        "int64_of_int32" | "int64_of_nativeint" => {
+            (1, |call, args| call.rebox(Boxed::Int64, args, |value, _| value))
+        }
+        "int64_to_int32" => (1, |call, args| call.rebox(Boxed::Int32, args, |value, _| value)),
+        "int64_to_nativeint" => (1, |call, args| call.rebox(Boxed::Native, args, |value, _| value)),
+        "int64_neg" => (1, |call, args| call.rebox(Boxed::Int64, args, |value, _| value.wrapping_neg())),
+        "int64_bswap" => (1, |call, args| call.rebox(Boxed::Int64, args, |value, _| value.swap_bytes())),
+        "int64_shift_left" => (2, |call, args| call.rebox(Boxed::Int64, args, i64::wrapping_shl)),
+        "int64_shift_right" => (2, |call, args| call.rebox(Boxed::Int64, args, i64::wrapping_shr)),
+        "int64_shift_right_unsigned" => (2, |call, args| {
+            call.rebox(Boxed::Int64, args, |value, by| (value as u64).wrapping_shr(by) as i64)
         }),
-        "int64_compare" => (2, |call, args| {
-            Ok(int(
-                call.boxed(args[0])?.1.cmp(&call.boxed(args[1])?.1) as i64
-            ))
-        }),
-        "int_compare" => (2, |call, args| {
-            Ok(int(call.untag(args[0]).cmp(&call.untag(args[1])) as i64))
-        }),
+        "int64_compare" => {
+            (2, |call, args| Ok(int(call.boxed(args[0])?.1.cmp(&call.boxed(args[1])?.1) as i64)))
+        }
+        "int_compare" => (2, |call, args| Ok(int(call.untag(args[0]).cmp(&call.untag(args[1])) as i64))),
         _ => return None,
     })
 }
@@ -168,22 +130,16 @@ impl Unboxed {
             "hypot" => TwoFloats(f64::hypot),
             "copysign" => TwoFloats(f64::copysign),
             "fmod" => TwoFloats(|a, b| a % b),
-            "ldexp_float_unboxed" => {
-                FloatAndInt64(|value, power| value * f64::from(power as i32).exp2())
-            }
+            "ldexp_float_unboxed" => FloatAndInt64(|value, power| value * f64::from(power as i32).exp2()),
             "int64_float_of_bits_unboxed" => Int64ToFloat(|bits| f64::from_bits(bits as u64)),
-            "int32_float_of_bits_unboxed" => {
-                Int64ToFloat(|bits| f32::from_bits(bits as u32).into())
-            }
+            "int32_float_of_bits_unboxed" => Int64ToFloat(|bits| f32::from_bits(bits as u32).into()),
             "int64_to_float_unboxed" => Int64ToFloat(|value| value as f64),
             "int32_to_float_unboxed" => Int64ToFloat(|value| (value as i32).into()),
             "int64_bits_of_float_unboxed" => FloatsToInt64(|value, _| value.to_bits() as i64),
             "int32_bits_of_float_unboxed" => {
                 FloatsToInt64(|value, _| ((value as f32).to_bits() as i32).into())
             }
-            "int64_of_float_unboxed" | "int32_of_float_unboxed" => {
-                FloatsToInt64(|value, _| value as i64)
-            }
+            "int64_of_float_unboxed" | "int32_of_float_unboxed" => FloatsToInt64(|value, _| value as i64),
             "signbit" => FloatsToInt64(|value, _| int(value.is_sign_negative().into()) as i64),
             "float_compare_unboxed" => {
                 FloatsToInt64(|a, b| order_of_floats(a, b, true).map_or(0, |order| order as i64))
@@ -191,10 +147,7 @@ impl Unboxed {
             "classify_float_unboxed" => FloatsToInt64(|value, _| {
                 use FpCategory::*;
                 let classes = [Normal, Subnormal, Zero, Infinite, Nan];
-                int(classes
-                    .iter()
-                    .take_while(|&&class| class != value.classify())
-                    .count() as i64) as i64
+                int(classes.iter().take_while(|&&class| class != value.classify()).count() as i64) as i64
             }),
             "int64_neg_native" => TwoInt64s(|a, _| Some(a.wrapping_neg())),
             "int64_direct_bswap" => TwoInt64s(|a, _| Some(a.swap_bytes())),
@@ -221,7 +174,8 @@ impl Call<'_, '_> {
         let words = [0, 1, 2, 3].map(|n| self.reg(self.abi.args[n]));
         // With 32-bit words, a 64-bit integer is a pair of registers, low half first.
         let is_narrow = self.word == 4;
-        let [a, b] = [0, 1].map(|n| if is_narrow { words[2 * n] | words[2 * n + 1] << 32 } else { words[n] } as i64);
+        let [a, b] =
+            [0, 1].map(|n| if is_narrow { words[2 * n] | words[2 * n + 1] << 32 } else { words[n] } as i64);
         let (mut float, mut integer) = (None, None);
         match function {
             Unboxed::Float(function) => float = Some(function(x)),
@@ -257,17 +211,14 @@ impl Call<'_, '_> {
         let format = self.string(format)?;
         let Some(text) = Conversion::parse(format).as_ref().and_then(convert) else {
             let format = String::from_utf8_lossy(format);
-            let error = Error::new(format_args!(
-                "jitrig's OCaml runtime lacks the number format `{format}`"
-            ));
+            let error = Error::new(format_args!("jitrig's OCaml runtime lacks the number format `{format}`"));
             return Err(crate::check::maps::Halt::from(error).into());
         };
         Ok(self.new_string(text.as_bytes())?)
     }
 
     fn parse(&mut self, text: u64, bits: u32, function: &str) -> Served<i64> {
-        parse_integer(self.string(text)?, bits)
-            .map_or_else(|| self.raise("Failure", Some(function)), Ok)
+        parse_integer(self.string(text)?, bits).map_or_else(|| self.raise("Failure", Some(function)), Ok)
     }
 
     fn parse_boxed(&mut self, text: u64, kind: Boxed, function: &str) -> Served {

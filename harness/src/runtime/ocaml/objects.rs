@@ -9,24 +9,14 @@ const INT_TAG: i64 = 1000;
 pub(super) fn named(name: &str) -> Option<Primitive> {
     Some(match name {
         "obj_tag" => (1, |call, args| {
-            Ok(int(if is_int(args[0]) {
-                INT_TAG
-            } else {
-                call.header(args[0])?.tag().into()
-            }))
+            Ok(int(if is_int(args[0]) { INT_TAG } else { call.header(args[0])?.tag().into() }))
         }),
-        "obj_block" => (2, |call, args| {
-            call.new_dummy(call.untag(args[0]) as u8, call.untag(args[1]) as u64)
-        }),
-        "obj_dup" => (1, |call, args| {
-            call.duplicate(call.header(args[0])?.tag(), args[0])
-        }),
-        "obj_with_tag" => (2, |call, args| {
-            call.duplicate(call.untag(args[0]) as u8, args[1])
-        }),
-        "obj_set_tag" => (2, |call, args| {
-            call.set_tag(args[0], call.untag(args[1]) as u8)
-        }),
+        "obj_block" => {
+            (2, |call, args| call.new_dummy(call.untag(args[0]) as u8, call.untag(args[1]) as u64))
+        }
+        "obj_dup" => (1, |call, args| call.duplicate(call.header(args[0])?.tag(), args[0])),
+        "obj_with_tag" => (2, |call, args| call.duplicate(call.untag(args[0]) as u8, args[1])),
+        "obj_set_tag" => (2, |call, args| call.set_tag(args[0], call.untag(args[1]) as u8)),
         "obj_make_forward" => (2, |call, args| {
             call.set_field(args[0], 0, args[1])?;
             call.set_tag(args[0], tag::FORWARD)
@@ -38,14 +28,11 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
             Ok(call.set_field(args[0], 1, id).and(Ok(args[0]))?)
         }),
         "get_public_method" => (2, |call, args| Ok(call.method(args[0], args[1])?)),
-        "alloc_dummy" | "alloc_dummy_function" => (1, |call, args| {
-            call.new_dummy(0, call.untag(args[0]) as u64)
-        }),
+        "alloc_dummy" | "alloc_dummy_function" => {
+            (1, |call, args| call.new_dummy(0, call.untag(args[0]) as u64))
+        }
         "alloc_dummy_float" => (1, |call, args| {
-            call.new_dummy(
-                tag::DOUBLE_ARRAY,
-                (call.untag(args[0]) as u64).saturating_mul(8 / call.word),
-            )
+            call.new_dummy(tag::DOUBLE_ARRAY, (call.untag(args[0]) as u64).saturating_mul(8 / call.word))
         }),
         "alloc_dummy_infix" => (2, |call, args| {
             let (words, offset) = (call.untag(args[0]) as u64, call.untag(args[1]) as u64);
@@ -58,11 +45,7 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
         }),
         "update_dummy" => (2, |call, args| {
             let header = call.header(args[1])?;
-            let offset = if header.tag() == tag::INFIX {
-                header.words() * call.word
-            } else {
-                0
-            };
+            let offset = if header.tag() == tag::INFIX { header.words() * call.word } else { 0 };
             let [dummy, value] = [args[0], args[1]].map(|block| block.wrapping_sub(offset));
             call.copy(value, dummy, call.size(value)?)?;
             call.set_tag(dummy, call.header(value)?.tag())

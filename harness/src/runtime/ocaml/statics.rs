@@ -55,27 +55,15 @@ pub(super) fn define(image: &mut Image) {
     let mut bytes = Vec::new();
     let mut label = |bytes: &Vec<u8>, name: &str| {
         let address = start + bytes.len() as u64;
-        image.symbols.add(Symbol {
-            name: name.to_owned(),
-            address,
-            size: word,
-            kind: SymbolKind::Data,
-        });
+        image.symbols.add(Symbol { name: name.to_owned(), address, size: word, kind: SymbolKind::Data });
     };
     let push = |bytes: &mut Vec<u8>, value: u64| push_uint(bytes, value, word as usize);
 
     // Its first field is the allocation limit. Code may reload the pointer from the second.
     label(&bytes, DOMAIN_STATE);
-    bytes.extend(
-        [u64::MAX, IDLE_YOUNG]
-            .into_iter()
-            .flat_map(u64::to_le_bytes),
-    );
+    bytes.extend([u64::MAX, IDLE_YOUNG].into_iter().flat_map(u64::to_le_bytes));
     bytes.resize(DOMAIN_STATE_BYTES, 0);
-    for (name, halves) in [
-        ("caml_negf_mask", [1 << 63, 0]),
-        ("caml_absf_mask", [u64::MAX >> 1, u64::MAX]),
-    ] {
+    for (name, halves) in [("caml_negf_mask", [1 << 63, 0]), ("caml_absf_mask", [u64::MAX >> 1, u64::MAX])] {
         label(&bytes, name);
         bytes.extend(halves.into_iter().flat_map(u64::to_le_bytes));
     }
@@ -91,10 +79,7 @@ pub(super) fn define(image: &mut Image) {
     }
     for (name, id) in EXCEPTIONS.into_iter().zip(1..) {
         let text = padded(name.as_bytes(), word);
-        push(
-            &mut bytes,
-            Header::new(text.len() as u64 / word, tag::STRING).0,
-        );
+        push(&mut bytes, Header::new(text.len() as u64 / word, tag::STRING).0);
         let string = start + bytes.len() as u64;
         bytes.extend(text);
         push(&mut bytes, Header::new(2, tag::OBJECT).0);
@@ -102,20 +87,14 @@ pub(super) fn define(image: &mut Image) {
         push(&mut bytes, string);
         push(&mut bytes, int(-id));
     }
-    image
-        .segments
-        .push(Segment::new(start, bytes, Access::DATA));
+    image.segments.push(Segment::new(start, bytes, Access::DATA));
 }
 
 impl Statics {
     /// A definition in the program itself comes after ours, and is the one that its code uses.
     pub fn find(image: &Image) -> Self {
         let address = |name: &str| {
-            let last = image
-                .symbols
-                .iter()
-                .filter(|symbol| symbol.name == name)
-                .last();
+            let last = image.symbols.iter().filter(|symbol| symbol.name == name).last();
             last.expect("it was defined before the link").address
         };
         Statics {

@@ -17,22 +17,16 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
             let whole_words = length / call.word;
             let string = call.new_zeroed(tag::STRING, whole_words + 1)?;
             let last = padded(&vec![0; (length % call.word) as usize], call.word);
-            Ok(call
-                .write(string + whole_words * call.word, &last)
-                .and(Ok(string))?)
+            Ok(call.write(string + whole_words * call.word, &last).and(Ok(string))?)
         }),
         "blit_string" => (5, |call, args| {
             let at = |string, index| call.item(string, call.untag(index) as u64, 1);
-            Ok(call
-                .copy(at(args[0], args[1]), at(args[2], args[3]), at(0, args[4]))
-                .and(Ok(UNIT))?)
+            Ok(call.copy(at(args[0], args[1]), at(args[2], args[3]), at(0, args[4])).and(Ok(UNIT))?)
         }),
         "fill_string" => (4, |call, args| {
             let start = call.item(args[0], call.untag(args[1]) as u64, 1);
             let length = call.bytes(start, call.untag(args[2]) as u64)?.len();
-            Ok(call
-                .write(start, &vec![call.untag(args[3]) as u8; length])
-                .and(Ok(UNIT))?)
+            Ok(call.write(start, &vec![call.untag(args[3]) as u8; length]).and(Ok(UNIT))?)
         }),
         "string_get64" => (2, |call, args| {
             let address = call.eight_bytes_at(args[0], args[1])?;
@@ -40,8 +34,7 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
             Ok(call.new_boxed(Boxed::Int64, value as i64)?)
         }),
         "string_set64" => (3, |call, args| {
-            let (address, (_, value)) =
-                (call.eight_bytes_at(args[0], args[1])?, call.boxed(args[2])?);
+            let (address, (_, value)) = (call.eight_bytes_at(args[0], args[1])?, call.boxed(args[2])?);
             Ok(call.write(address, &value.to_le_bytes()).and(Ok(UNIT))?)
         }),
         "md5_string" => (3, |call, args| {

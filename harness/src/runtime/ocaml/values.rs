@@ -64,14 +64,7 @@ impl Call<'_, '_> {
 
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Halt> {
         self.guest.machine.charge(bytes.len() as u64 / 8);
-        if bytes.is_empty()
-            || self
-                .guest
-                .machine
-                .memory_mut()
-                .write(address, bytes)
-                .is_some()
-        {
+        if bytes.is_empty() || self.guest.machine.memory_mut().write(address, bytes).is_some() {
             return Ok(());
         }
         let name = &self.guest.image.imports[self.import];
@@ -88,33 +81,24 @@ impl Call<'_, '_> {
 
     /// The address of the `index`th item of `size` bytes.
     pub fn item(&self, block: u64, index: u64, size: u64) -> u64 {
-        self.abi
-            .truncate(block.wrapping_add(index.wrapping_mul(size)))
+        self.abi.truncate(block.wrapping_add(index.wrapping_mul(size)))
     }
 
     pub fn field(&self, block: u64, index: u64) -> Result<u64, Halt> {
-        self.bytes(self.item(block, index, self.word), self.word)
-            .map(read_word)
+        self.bytes(self.item(block, index, self.word), self.word).map(read_word)
     }
 
     /// The fields from `first` on.
     pub fn fields(&self, block: u64, first: u64) -> Result<Vec<u64>, Halt> {
-        (first..self.header(block)?.words())
-            .map(|index| self.field(block, index))
-            .collect()
+        (first..self.header(block)?.words()).map(|index| self.field(block, index)).collect()
     }
 
     pub fn set_field(&mut self, block: u64, index: u64, value: u64) -> Result<(), Halt> {
-        self.write(
-            self.item(block, index, self.word),
-            &value.to_le_bytes()[..self.word as usize],
-        )
+        self.write(self.item(block, index, self.word), &value.to_le_bytes()[..self.word as usize])
     }
 
     pub fn store_all(&mut self, block: u64, values: &[u64]) -> Result<(), Halt> {
-        (0..)
-            .zip(values)
-            .try_for_each(|(index, &value)| self.set_field(block, index, value))
+        (0..).zip(values).try_for_each(|(index, &value)| self.set_field(block, index, value))
     }
 
     pub fn header(&self, block: u64) -> Result<Header, Halt> {
@@ -143,10 +127,7 @@ impl Call<'_, '_> {
         if words == 0 {
             return Ok(self.program.statics.atoms + u64::from(tag) * self.word);
         }
-        let block = self
-            .guest
-            .allocate(words.saturating_add(1).saturating_mul(self.word), 0)?
-            + self.word;
+        let block = self.guest.allocate(words.saturating_add(1).saturating_mul(self.word), 0)? + self.word;
         self.set_header(block, Header::new(words, tag))?;
         Ok(block)
     }
@@ -190,12 +171,9 @@ impl Call<'_, '_> {
     /// The kind and value of a boxed integer, which is the only custom block that there is here.
     pub fn boxed(&self, value: u64) -> Result<(Boxed, i64), Halt> {
         let operations = self.field(value, 0)?;
-        let known = Boxed::ALL
-            .into_iter()
-            .find(|&kind| self.program.statics.operations(kind) == operations);
+        let known = Boxed::ALL.into_iter().find(|&kind| self.program.statics.operations(kind) == operations);
         let kind = known.ok_or_else(|| {
-            self.guest
-                .fault_in_import(Kind::Crash, format!("{value:#x} is no boxed integer"))
+            self.guest.fault_in_import(Kind::Crash, format!("{value:#x} is no boxed integer"))
         })?;
         let spare = 64 - self.bits(kind);
         let bits = read_word(self.bytes(value + self.word, u64::from(self.bits(kind) / 8))?);
@@ -204,11 +182,7 @@ impl Call<'_, '_> {
 
     pub fn new_boxed(&mut self, kind: Boxed, value: i64) -> Result<u64, Halt> {
         let operations = &self.program.statics.operations(kind).to_le_bytes()[..self.word as usize];
-        let bytes = [
-            operations,
-            &value.to_le_bytes()[..self.bits(kind) as usize / 8],
-        ]
-        .concat();
+        let bytes = [operations, &value.to_le_bytes()[..self.bits(kind) as usize / 8]].concat();
         self.new_raw(tag::CUSTOM, &bytes)
     }
 }

@@ -19,23 +19,14 @@ const TYPED_LOADS: [(&str, u32, Type); 9] = [
 ];
 /// The ends of immediates, of Smis and of words lie at these powers of two.
 const EDGES: [u32; 14] = [7, 8, 11, 12, 15, 16, 29, 30, 30, 31, 32, 62, 62, 63];
-const DOUBLES: [&str; 10] = [
-    "0.0",
-    "-0.0",
-    "0.5",
-    "1.5",
-    "-2.25",
-    "0.1",
-    "1073741824.0",
-    "9.3e18",
-    "1e300",
-    "5e-324",
-];
+const DOUBLES: [&str; 10] =
+    ["0.0", "-0.0", "0.5", "1.5", "-2.25", "0.1", "1073741824.0", "9.3e18", "1e300", "5e-324"];
 
 const OR_INT: &str = "fn orInt(v) { return v == null ? 77 : v; }\n";
 const OR_DOUBLE: &str = "fn orDouble(v) { return v == null ? 7.5 : v; }\n";
 const PAIR: &str = "class Pair { var head, tail; }\n";
-const GROWN: &str = "fn grown(a, b) { var all = GrowableList(); all.add(a); all.add(b); all.add(a); return all; }\n";
+const GROWN: &str =
+    "fn grown(a, b) { var all = GrowableList(); all.add(a); all.add(b); all.add(a); return all; }\n";
 const FILLED: &str = "fn filled(list, last, n) {
 list._setUint8(last, n + 125);
 list._setUint8(last / 2, 195 - n);
@@ -49,9 +40,7 @@ impl Generator {
     pub fn expression(&mut self, wanted: Type, depth: u32) -> String {
         self.spend(1);
         if depth == 0 || self.one_in(5) {
-            let variable = self
-                .variable(wanted)
-                .filter(|_| wanted != Type::Int || !self.one_in(4));
+            let variable = self.variable(wanted).filter(|_| wanted != Type::Int || !self.one_in(4));
             return variable.unwrap_or_else(|| self.fresh(wanted, 0));
         }
         if self.one_in(2)
@@ -140,13 +129,7 @@ impl Generator {
             }
             Type::Any => match self.some_type() {
                 Type::Any => self
-                    .pick(&[
-                        "null",
-                        "null",
-                        "\"text\"",
-                        "[round]",
-                        "Float32x4(round, 0.5, -1, 1e9)",
-                    ])
+                    .pick(&["null", "null", "\"text\"", "[round]", "Float32x4(round, 0.5, -1, 1e9)"])
                     .into(),
                 other => self.fresh(other, depth),
             },
@@ -169,8 +152,8 @@ impl Generator {
 
     /// A call of one of the program's own functions, if one fits.
     pub fn call(&mut self, wanted: Type, depth: u32) -> Option<String> {
-        let fitting = (self.callees.iter())
-            .filter(|callee| wanted.accepts(callee.result) && self.affords(callee.cost));
+        let fitting =
+            (self.callees.iter()).filter(|callee| wanted.accepts(callee.result) && self.affords(callee.cost));
         let fitting = Vec::from_iter(fitting.cloned());
         let callee = (!fitting.is_empty()).then(|| self.pick(&fitting))?;
         self.spend(callee.cost);
@@ -179,10 +162,7 @@ impl Generator {
             name if callee.is_recursive => format!("{name}({}, ", self.rng.u32(..=MAX_DEPTH)),
             name => format!("{name}("),
         };
-        Some(format!(
-            "{start}{})",
-            self.arguments(&callee.parameters, depth)
-        ))
+        Some(format!("{start}{})", self.arguments(&callee.parameters, depth)))
     }
 
     pub fn arguments(&mut self, parameters: &[Type], depth: u32) -> String {
@@ -236,11 +216,7 @@ impl Generator {
         let load = if is_indexed && self.one_in(2) {
             format!("{list}[{}]", self.offset(1))
         } else {
-            let loads = Vec::from_iter(
-                TYPED_LOADS
-                    .into_iter()
-                    .filter(|load| wanted.accepts(load.2)),
-            );
+            let loads = Vec::from_iter(TYPED_LOADS.into_iter().filter(|load| wanted.accepts(load.2)));
             let (name, size, _) = self.pick(&loads);
             format!("{list}.{name}({})", self.offset(size))
         };
@@ -275,11 +251,7 @@ impl Generator {
                 _ => self.binary(Int, &ARITHMETIC, Int, depth),
             },
             (Double, _) => match self.rng.u32(..6) {
-                0 => format!(
-                    "{}({})",
-                    self.pick(&["double", "float"]),
-                    self.expression(Number, depth)
-                ),
+                0 => format!("{}({})", self.pick(&["double", "float"]), self.expression(Number, depth)),
                 1 => self.binary(Number, &["+", "-", "*", "/", "%"], Double, depth),
                 2 => self.binary(Double, &["+", "-", "*", "/"], Number, depth),
                 _ => self.binary(Double, &["+", "-", "*", "/"], Double, depth),

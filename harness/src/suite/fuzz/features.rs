@@ -62,11 +62,7 @@ impl Features {
             large_integers: rng.bool(),
             patches: rng.u32(..16) == 0,
             rounds: rng.u32(4..=6).max(classes + 1),
-            crowd: if rng.u32(..6) == 0 {
-                rng.u32(4..=14)
-            } else {
-                0
-            },
+            crowd: if rng.u32(..6) == 0 { rng.u32(4..=14) } else { 0 },
             padding: words_near_a_limit(rng, &[(20, 7), (40, 8), (500, 12)]),
             fields: words_near_a_limit(rng, &[(40, 7), (80, 8), (1000, 12)]),
         }

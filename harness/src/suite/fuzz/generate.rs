@@ -118,11 +118,7 @@ impl Generator {
     pub fn declare(&mut self, holds: Type, is_writable: bool) -> String {
         self.names += 1;
         let name = format!("v{}", self.names);
-        self.scope.push(Variable {
-            name: name.clone(),
-            holds,
-            is_writable,
-        });
+        self.scope.push(Variable { name: name.clone(), holds, is_writable });
         name
     }
 
@@ -174,13 +170,11 @@ impl Generator {
                 None => {
                     let padding = (0..self.features.fields).map(|field| format!("p{field}, "));
                     let padding = String::from_iter(padding);
-                    format!(
-                        "var {padding}n, peer;\nfn init(n) {{ this.n = n; this.peer = this; }}\n"
-                    )
+                    format!("var {padding}n, peer;\nfn init(n) {{ this.n = n; this.peer = this; }}\n")
                 }
-                Some(_) if self.rng.u32(..4) == 0 => format!(
-                    "var own{number};\nfn init(n) {{ this.own{number} = [n]; super.init(n); }}\n"
-                ),
+                Some(_) if self.rng.u32(..4) == 0 => {
+                    format!("var own{number};\nfn init(n) {{ this.own{number} = [n]; super.init(n); }}\n")
+                }
                 Some(_) => String::new(),
             };
             let members = vec![members];
@@ -204,9 +198,7 @@ impl Generator {
             name,
             is_method: false,
             is_recursive: false,
-            parameters: (0..self.rng.u32(1..=most))
-                .map(|_| self.some_type())
-                .collect(),
+            parameters: (0..self.rng.u32(1..=most)).map(|_| self.some_type()).collect(),
             result: self.some_type(),
             cost: 0,
         }
@@ -219,9 +211,7 @@ impl Generator {
             if class.parent.is_none() || self.one_in(2) {
                 let inherited = (class.parent.is_some() && self.one_in(3)).then_some(callee.cost);
                 let statements = self.rng.u32(..=1);
-                class
-                    .members
-                    .push(self.function(callee, statements, inherited));
+                class.members.push(self.function(callee, statements, inherited));
             }
         }
     }
@@ -229,17 +219,9 @@ impl Generator {
     /// One definition of `callee`, whose cost grows to cover it. With the cost of the `inherited`
     /// definition, it calls that too.
     fn function(&mut self, callee: &mut Callee, statements: u32, inherited: Option<u32>) -> String {
-        self.begin_function(if callee.is_recursive {
-            MAX_DEPTH + 1
-        } else {
-            1
-        });
+        self.begin_function(if callee.is_recursive { MAX_DEPTH + 1 } else { 1 });
         if callee.is_method {
-            self.scope.push(Variable {
-                name: "this".into(),
-                holds: Type::Object,
-                is_writable: false,
-            });
+            self.scope.push(Variable { name: "this".into(), holds: Type::Object, is_writable: false });
         }
         let depth = callee.is_recursive.then(|| self.declare(Type::Int, false));
         let mut parameters = Vec::from_iter(depth.clone());
@@ -255,9 +237,7 @@ impl Generator {
             let arguments = self.arguments(&callee.parameters, 1);
             let last = self.expression(result, 0);
             let inner = self.declare(result, true);
-            body += &format!(
-                "var {inner} = {depth} > 0 ? {name}({depth} - 1, {arguments}) : {last};\n"
-            );
+            body += &format!("var {inner} = {depth} > 0 ? {name}({depth} - 1, {arguments}) : {last};\n");
         }
         if let Some(cost) = inherited {
             self.spend(cost);
@@ -270,10 +250,7 @@ impl Generator {
         }
         let returned = self.expression(result, 2);
         callee.cost = callee.cost.max(self.spent + 5);
-        format!(
-            "fn {name}({}) {{\n{body}return {returned};\n}}\n",
-            parameters.join(", ")
-        )
+        format!("fn {name}({}) {{\n{body}return {returned};\n}}\n", parameters.join(", "))
     }
 
     fn begin_function(&mut self, repeats: u32) {
@@ -304,14 +281,9 @@ impl Generator {
         for &parameter in &hot.parameters {
             arguments.push(self.changing(parameter, 1));
         }
-        let patches = if self.features.patches {
-            self.patches()
-        } else {
-            String::new()
-        };
+        let patches = if self.features.patches { self.patches() } else { String::new() };
         let last = self.declare(hot.result, false);
-        let (rounds, arguments, observed) =
-            (self.features.rounds, arguments.join(", "), self.observe(0));
+        let (rounds, arguments, observed) = (self.features.rounds, arguments.join(", "), self.observe(0));
         format!(
             "fn entry() {{\nwhile round < {rounds} {{\n{patches}var {last} = hot({arguments});\n\
              {observed}round += 1;\n}}\nreturn [sum, kept];\n}}\n"

@@ -16,14 +16,7 @@ use features::{pick, words_near_a_limit};
 const MAP_FORMATS: [&str; 4] = ["dart", "art", "llvm", "jvm"];
 /// How rarely a pool is padded up to an offset of so many bits. Large pools are slow to fill, and
 /// since every function has one, any larger would pass the limit on the size of an image.
-const POOL_LIMITS: [(u32, u32); 6] = [
-    (12, 7),
-    (10, 12),
-    (60, 15),
-    (120, 16),
-    (400, 20),
-    (1500, 21),
-];
+const POOL_LIMITS: [(u32, u32); 6] = [(12, 7), (10, 12), (60, 15), (120, 16), (400, 20), (1500, 21)];
 
 /// The case for one program, which depends on nothing else.
 pub(crate) fn case(seed: u64, number: u64) -> Value {

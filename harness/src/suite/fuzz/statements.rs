@@ -89,18 +89,14 @@ impl Generator {
 
     /// A loop of at least two iterations, unless it is left early.
     fn repetition(&mut self, depth: u32, result: Type) -> String {
-        let (mut count, mut first, mut start) =
-            (self.rng.u32(2..=3), self.scope.len(), String::new());
+        let (mut count, mut first, mut start) = (self.rng.u32(2..=3), self.scope.len(), String::new());
         let head = match self.rng.u32(..5) {
             0 | 1 if self.features.has(Type::List) => {
                 let mut list = self.expression(Type::List, 1);
                 count = 4;
                 self.spend(40);
                 if self.one_in(4) {
-                    list = format!(
-                        "ImmutableList([{list}[0], {}])",
-                        self.expression(Type::Object, 0)
-                    );
+                    list = format!("ImmutableList([{list}[0], {}])", self.expression(Type::Object, 0));
                 }
                 format!("for {} in {list}", self.declare(Type::Object, true))
             }
@@ -113,10 +109,7 @@ impl Generator {
                 let index = self.declare(Type::Int, false);
                 let loaded = self.or_default(holds, format!("{list}.{load}({index})"));
                 start = format!("var {} = {loaded};\n", self.declare(holds, true));
-                format!(
-                    "var {list} = {bytes};\nfor {index} in {offset} - 1..{offset} + {}",
-                    count - 1
-                )
+                format!("var {list} = {bytes};\nfor {index} in {offset} - 1..{offset} + {}", count - 1)
             }
             0 | 3 => {
                 let left = self.declare(Type::Int, false);
@@ -141,9 +134,7 @@ impl Generator {
         let writable = Vec::from_iter(self.scope.iter().filter(|v| v.is_writable).cloned());
         let Variable { name, holds, .. } = self.pick(&writable);
         // Exchanges in a loop make cycles among the moves at its head.
-        let alike = writable
-            .iter()
-            .find(|other| other.holds == holds && other.name != name);
+        let alike = writable.iter().find(|other| other.holds == holds && other.name != name);
         match alike.filter(|_| self.one_in(3)) {
             Some(Variable { name: other, .. }) => {
                 let spare = self.declare(holds, true);

@@ -10,11 +10,9 @@ fn program(seed: u64, number: u64) -> String {
 }
 
 fn interpret(source: &str) -> String {
-    let result = parse(source)
-        .and_then(|module| Executable::new(Isa::Arm, &module, "entry", &[], Default::default()));
-    result
-        .unwrap_or_else(|error| panic!("{error}\n{source}"))
-        .result
+    let result =
+        parse(source).and_then(|module| Executable::new(Isa::Arm, &module, "entry", &[], Default::default()));
+    result.unwrap_or_else(|error| panic!("{error}\n{source}")).result
 }
 
 #[test]

@@ -75,12 +75,7 @@ struct Task<J: Job> {
 
 impl<J: Job> Task<J> {
     fn new(input: Rc<J::Input>, steps: Option<Range<usize>>) -> Self {
-        Task {
-            input,
-            steps,
-            outputs: VecDeque::new(),
-            took: Duration::ZERO,
-        }
+        Task { input, steps, outputs: VecDeque::new(), took: Duration::ZERO }
     }
 
     fn is_done(&self) -> bool {
@@ -116,11 +111,7 @@ pub(crate) struct Pool<'a, J: Job> {
 }
 
 impl<'a, J: Job> Pool<'a, J> {
-    pub fn new(
-        job: &'a J,
-        inputs: impl Iterator<Item = J::Input> + 'a,
-        jobs: usize,
-    ) -> Result<Self> {
+    pub fn new(job: &'a J, inputs: impl Iterator<Item = J::Input> + 'a, jobs: usize) -> Result<Self> {
         let interrupted = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, interrupted.clone()).at("cannot catch Ctrl-C")?;
@@ -175,9 +166,8 @@ impl<'a, J: Job> Pool<'a, J> {
     fn assign(&mut self) -> Result<()> {
         let depth = self.depth();
         loop {
-            let least_busy = (self.workers.iter().enumerate())
-                .map(|(index, worker)| (worker.queue.len(), index))
-                .min();
+            let least_busy =
+                (self.workers.iter().enumerate()).map(|(index, worker)| (worker.queue.len(), index)).min();
             let may_grow = self.workers.len() < self.jobs;
             let chosen = match least_busy {
                 Some((0, index)) => Some(index),
@@ -218,12 +208,9 @@ impl<'a, J: Job> Pool<'a, J> {
 
     fn add_worker(&mut self) -> Result<()> {
         match self.launcher.launch() {
-            Ok(process) => self.workers.push(Worker {
-                process,
-                queue: VecDeque::new(),
-                step: None,
-                panic: None,
-            }),
+            Ok(process) => {
+                self.workers.push(Worker { process, queue: VecDeque::new(), step: None, panic: None })
+            }
             Err(error) if self.workers.is_empty() => return Err(error),
             // Out of processes or descriptors: the workers that we have will do.
             Err(_) => self.jobs = self.workers.len(),
@@ -236,9 +223,8 @@ impl<'a, J: Job> Pool<'a, J> {
         for worker in &mut self.workers {
             worker.process.flush();
         }
-        let has_plenty = |worker: &Worker<J>| {
-            worker.queue.len() > 2 && self.typical * worker.queue.len() as u32 > 2 * NAP
-        };
+        let has_plenty =
+            |worker: &Worker<J>| worker.queue.len() > 2 && self.typical * worker.queue.len() as u32 > 2 * NAP;
         if self.workers.iter().all(has_plenty) {
             std::thread::sleep(NAP);
         }
@@ -266,9 +252,7 @@ impl<'a, J: Job> Pool<'a, J> {
                 None => format!("the worker process died ({})", worker.process.end()),
             },
             Some(timeout) => {
-                format!(
-                    "the worker process hung, and was stopped after the --timeout of {timeout:?}"
-                )
+                format!("the worker process hung, and was stopped after the --timeout of {timeout:?}")
             }
             None => return Ok(()),
         }))
@@ -350,9 +334,7 @@ impl<J: Job> Iterator for Pool<'_, J> {
             match self.assign() {
                 Err(error) => self.stop(error.to_string()),
                 Ok(()) if self.tasks.is_empty() => return None,
-                Ok(()) if self.interrupted.load(Ordering::Relaxed) => {
-                    self.stop("interrupted".into())
-                }
+                Ok(()) if self.interrupted.load(Ordering::Relaxed) => self.stop("interrupted".into()),
                 Ok(()) => self.listen(),
             }
         }

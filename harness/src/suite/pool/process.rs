@@ -25,11 +25,7 @@ pub(super) struct Launcher {
 
 impl Launcher {
     pub fn new(job_name: &'static str, job: Vec<u8>) -> Result<Self> {
-        Ok(Launcher {
-            binary: std::env::current_exe().at("cannot find the jitrig binary")?,
-            job_name,
-            job,
-        })
+        Ok(Launcher { binary: std::env::current_exe().at("cannot find the jitrig binary")?, job_name, job })
     }
 
     pub fn launch(&self) -> Result<Process> {

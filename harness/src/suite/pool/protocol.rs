@@ -35,7 +35,5 @@ pub(super) fn line(message: &impl Serialize) -> Result<Vec<u8>> {
 /// Cuts an input's steps into tasks, so that a long sweep is spread over the workers.
 pub(super) fn shares(steps: usize) -> impl Iterator<Item = Range<usize>> {
     let size = steps.div_ceil(64).max(4);
-    (0..steps)
-        .step_by(size)
-        .map(move |start| start..steps.min(start + size))
+    (0..steps).step_by(size).map(move |start| start..steps.min(start + size))
 }

@@ -13,8 +13,7 @@ use crate::report::{Finding, Kind};
 use crate::{Isa, load};
 
 pub(super) fn passes(lines: usize) -> Vec<Pass> {
-    let runs = run_lengths(lines)
-        .map(|length| edit(move |lines, countdown| countdown.remove(lines, length)));
+    let runs = run_lengths(lines).map(|length| edit(move |lines, countdown| countdown.remove(lines, length)));
     // A call goes only with its label, and a push with its pop, wherever they start.
     let windows = [2, 3, 4].map(|length| {
         edit(move |lines, countdown| {
@@ -74,8 +73,7 @@ fn text(document: &Value) -> &str {
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric() && !"_.$".contains(c))
-        .filter(|word| !word.is_empty())
+    text.split(|c: char| !c.is_alphanumeric() && !"_.$".contains(c)).filter(|word| !word.is_empty())
 }
 
 fn image(document: &Value, isa: Isa) -> Result<Image> {
@@ -115,9 +113,7 @@ pub(super) fn with_labels(
         while image.symbols.named(&label).is_some() {
             label.push('_');
         }
-        lines
-            .get_mut(line.checked_sub(1)?)?
-            .insert_str(0, &format!("{label}:\n"));
+        lines.get_mut(line.checked_sub(1)?)?.insert_str(0, &format!("{label}:\n"));
         labels.insert(address, label.clone());
         Some(label)
     };
@@ -127,9 +123,7 @@ pub(super) fn with_labels(
     let mut labelled = document.clone();
     let records = labelled.get_mut("safepoint").and_then(Value::as_array_mut);
     for record in records.into_iter().flatten() {
-        let place = record["at"]
-            .as_str()
-            .filter(|place| image.symbols.named(place).is_none());
+        let place = record["at"].as_str().filter(|place| image.symbols.named(place).is_none());
         let address = place.and_then(|place| image.symbols.place(place).ok());
         if let Some(label) = address.and_then(|address| label_at(address, "safepoint")) {
             record["at"] = label.into();

@@ -49,13 +49,7 @@ pub(crate) fn code(document: &Value) -> Option<&str> {
 
 /// A job that runs whatever it is given.
 pub(crate) fn every_run(settings: Settings, filter: Filter) -> Cases {
-    Cases {
-        settings,
-        flags: Vec::new(),
-        filter,
-        shard: None,
-        list: false,
-    }
+    Cases { settings, flags: Vec::new(), filter, shard: None, list: false }
 }
 
 impl Shrinker {
@@ -68,19 +62,13 @@ impl Shrinker {
         let symptom = Symptom::of(&document, run)?;
         let expect = document["expect"].clone();
         if let Some(expect) = document.get_mut("expect").and_then(Value::as_object_mut) {
-            expect.retain(|key, _| {
-                !["function", "offset", "location", "safepoints"].contains(&key.as_str())
-            });
+            expect.retain(|key, _| !["function", "offset", "location", "safepoints"].contains(&key.as_str()));
         }
         let mut search = Search {
             shrinker: self,
             symptom,
             budget: None,
-            best: Shrunk {
-                document,
-                run: run.clone(),
-                stopped: None,
-            },
+            best: Shrunk { document, run: run.clone(), stopped: None },
         };
         search.prepare()?;
         search.within_small_budget()?;
@@ -140,9 +128,7 @@ impl Search<'_> {
             // What runs out of a small budget may only be slow, so the case's own has the last word.
             self.budget = None;
             let reduced = self.best.document.clone();
-            if self.adopt_first([reduced].into_iter())?.is_some()
-                || self.is_stopped_with_a_verdict()
-            {
+            if self.adopt_first([reduced].into_iter())?.is_some() || self.is_stopped_with_a_verdict() {
                 return Ok(());
             }
             self.best.document = start.clone();
@@ -198,11 +184,8 @@ impl Search<'_> {
         if self.best.stopped.is_some() {
             return Ok(None);
         }
-        let settings = Settings {
-            budget: self.budget,
-            timeout: self.shrinker.settings.timeout,
-            ..Settings::default()
-        };
+        let settings =
+            Settings { budget: self.budget, timeout: self.shrinker.settings.timeout, ..Settings::default() };
         let (name, folder) = (self.best.run.case.clone(), &self.shrinker.folder);
         let entries = candidates.map(|document| {
             let (name, folder) = (name.clone(), folder.clone());

@@ -11,18 +11,11 @@ use crate::jit::language::parse;
 
 pub(super) fn passes(lines: usize) -> Vec<Pass> {
     let lengths = || run_lengths(lines / 2);
-    let declarations =
-        || lengths().map(|length| edit(move |m, c| remove_declarations(m, c, length)));
+    let declarations = || lengths().map(|length| edit(move |m, c| remove_declarations(m, c, length)));
     let statements = lengths().map(|length| {
         edit(move |module, countdown| walk::blocks(module, &mut |b| countdown.remove(b, length)))
     });
-    let others = [
-        unwrap_statement,
-        simplify_expression,
-        remove_parameter,
-        merge_with_parent,
-        halve_number,
-    ];
+    let others = [unwrap_statement, simplify_expression, remove_parameter, merge_with_parent, halve_number];
     let passes = declarations().chain(statements).chain(declarations());
     passes.chain(others.map(edit)).collect()
 }
@@ -46,9 +39,7 @@ fn edit(change: impl Fn(&mut Module, &mut Countdown) + 'static) -> Pass {
     Box::new(move |document, n| {
         let (mut module, mut countdown) = (module(document).ok()?, Countdown(Some(n)));
         change(&mut module, &mut countdown);
-        countdown
-            .has_ended()
-            .then(|| with_program(document, &module))
+        countdown.has_ended().then(|| with_program(document, &module))
     })
 }
 

@@ -33,9 +33,7 @@ impl Symptom {
         // The compiler moves a program's values about as the program shrinks.
         let in_place = finding.filter(|_| document.get("asm").is_some());
         let worded = match (finding, &run.message) {
-            (Some(finding), _) => {
-                (in_place.is_some() || finding.kind == Kind::Crash).then(|| cause(finding))
-            }
+            (Some(finding), _) => (in_place.is_some() || finding.kind == Kind::Crash).then(|| cause(finding)),
             (None, Some(message)) if message.contains("--timeout") => {
                 bail!("a run that the wall clock stopped cannot be shrunk")
             }
@@ -83,7 +81,6 @@ fn cause(finding: &Finding) -> String {
 fn wording(message: &str, names: &[&String]) -> String {
     let words = message.split(|c: char| !c.is_alphanumeric() && !"_.$".contains(c));
     let is_name = |word: &str| names.iter().any(|name| *name == word);
-    let stays =
-        |word: &&str| !word.is_empty() && !word.contains(char::is_numeric) && !is_name(word);
+    let stays = |word: &&str| !word.is_empty() && !word.contains(char::is_numeric) && !is_name(word);
     Vec::from_iter(words.filter(stays)).join(" ")
 }

@@ -3,10 +3,7 @@
 use crate::jit::language::ast::{Expr, ExprKind, Function, Module, Statement};
 
 pub(super) fn functions(module: &mut Module) -> impl Iterator<Item = &mut Function> {
-    let methods = module
-        .classes
-        .iter_mut()
-        .flat_map(|class| &mut class.methods);
+    let methods = module.classes.iter_mut().flat_map(|class| &mut class.methods);
     // Callers tend to come last, and a call that goes takes its callee with it.
     module.functions.iter_mut().rev().chain(methods)
 }
@@ -31,22 +28,16 @@ pub(super) fn expressions(module: &mut Module, visit: &mut dyn FnMut(&mut Expr))
 /// Visits `expression` and all that is in it.
 pub(super) fn within(expression: &mut Expr, visit: &mut dyn FnMut(&mut Expr)) {
     visit(expression);
-    operands(expression)
-        .into_iter()
-        .for_each(|operand| within(operand, visit));
+    operands(expression).into_iter().for_each(|operand| within(operand, visit));
 }
 
 /// A statement's own expressions and blocks.
 pub(super) fn parts(statement: &mut Statement) -> (Vec<&mut Expr>, Vec<&mut Vec<Statement>>) {
     match statement {
-        Statement::Var(_, value) | Statement::Return(value) | Statement::Expr(value) => {
-            (vec![value], vec![])
-        }
+        Statement::Var(_, value) | Statement::Return(value) | Statement::Expr(value) => (vec![value], vec![]),
         Statement::Assign(target, value) => (vec![value, target], vec![]),
         Statement::If(condition, then, otherwise) => (vec![condition], vec![then, otherwise]),
-        Statement::While(head, body) | Statement::ForEach(_, head, body) => {
-            (vec![head], vec![body])
-        }
+        Statement::While(head, body) | Statement::ForEach(_, head, body) => (vec![head], vec![body]),
         Statement::ForRange(_, start, end, body) => (vec![start, end], vec![body]),
         Statement::Break(_) | Statement::Continue(_) => (vec![], vec![]),
     }
@@ -58,9 +49,7 @@ pub(super) fn operands(expression: &mut Expr) -> Vec<&mut Expr> {
         ExprKind::Not(a) | ExprKind::Field(a, _) => vec![a],
         ExprKind::Binary(_, a, b) | ExprKind::Index(a, b) => vec![a, b],
         ExprKind::Conditional(a, b, c) => vec![b, c, a],
-        ExprKind::MethodCall(receiver, _, all) => {
-            [&mut **receiver].into_iter().chain(all).collect()
-        }
+        ExprKind::MethodCall(receiver, _, all) => [&mut **receiver].into_iter().chain(all).collect(),
         ExprKind::List(all)
         | ExprKind::Call(_, all)
         | ExprKind::SuperCall(_, all)

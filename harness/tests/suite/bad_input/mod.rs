@@ -34,29 +34,14 @@ fn rounds() -> std::ops::Range<u64> {
 /// What went wrong, if `jitrig COMMAND FILES` did not end in good order.
 fn breakage(folder: &Path, command: &str, files: &[String]) -> Option<String> {
     // macOS has no limit on address space.
-    let script =
-        format!(r#"ulimit -v 2000000 2>/dev/null; ulimit -t 30; exec "$0" {command} "$@""#);
+    let script = format!(r#"ulimit -v 2000000 2>/dev/null; ulimit -t 30; exec "$0" {command} "$@""#);
     let mut shell = Command::new("sh");
     shell.args(["-c", &script, env!("CARGO_BIN_EXE_jitrig")]);
-    let done = output(
-        shell
-            .args(files)
-            .current_dir(folder)
-            .env("RUST_BACKTRACE", "0"),
-    );
+    let done = output(shell.args(files).current_dir(folder).env("RUST_BACKTRACE", "0"));
     assert!(!done.stderr.contains("Usage:"), "{}", done.stderr);
-    let died = done
-        .stdout
-        .lines()
-        .find(|line| line.contains("the worker process"));
+    let died = done.stdout.lines().find(|line| line.contains("the worker process"));
     let is_orderly = (0..=2).contains(&done.code) && died.is_none();
-    let said = || {
-        format!(
-            "{:.400} {:.400}",
-            died.unwrap_or_default(),
-            done.stderr.trim()
-        )
-    };
+    let said = || format!("{:.400} {:.400}", died.unwrap_or_default(), done.stderr.trim());
     (!is_orderly).then(|| format!("exit {}: {}", done.code, said()))
 }
 
@@ -91,8 +76,7 @@ fn fuzz(commands: &[&str], batch: Batch, mut make: impl FnMut(&mut Rng, Input) -
     for seed in rounds() {
         let (mut rng, mut temporary) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
         let (folder, known) = (temporary.path(), faults.len());
-        let files =
-            Vec::from_iter((0..count).map(|number| make(&mut rng, Input { folder, number })));
+        let files = Vec::from_iter((0..count).map(|number| make(&mut rng, Input { folder, number })));
         let with_files = |command| files.chunks(at_once).map(move |files| (command, files));
         for (command, files) in commands.iter().flat_map(with_files) {
             let Some(together) = breakage(folder, command, files) else {
@@ -106,11 +90,7 @@ fn fuzz(commands: &[&str], batch: Batch, mut make: impl FnMut(&mut Rng, Input) -
             if culprits.is_empty() {
                 culprits.push(format!("all of {}: {together}", folder.display()));
             }
-            faults.extend(
-                culprits
-                    .iter()
-                    .map(|culprit| format!("seed {seed}: {command} {culprit}")),
-            );
+            faults.extend(culprits.iter().map(|culprit| format!("seed {seed}: {command} {culprit}")));
         }
         temporary.disable_cleanup(faults.len() > known);
     }
@@ -152,9 +132,7 @@ fn case_files(#[case] marker: &str, #[case] command: &str) {
 #[test]
 fn assembly() {
     let seeds = seeds::assembly();
-    fuzz(&[RUN], Batch::Together(30), |rng, input| {
-        input.file("toml", spoilt_text(rng, &seeds))
-    });
+    fuzz(&[RUN], Batch::Together(30), |rng, input| input.file("toml", spoilt_text(rng, &seeds)));
 }
 
 /// A good case, with one of its files spoilt.
@@ -183,11 +161,9 @@ fn files_that_cases_name(#[case] suffix: &str) {
 #[test]
 fn objects() {
     let seeds = seeds::objects();
-    fuzz(
-        &["maps", "maps --verify"],
-        Batch::Together(100),
-        |rng, input| input.file("o", spoilt_bytes(rng, &seeds)),
-    );
+    fuzz(&["maps", "maps --verify"], Batch::Together(100), |rng, input| {
+        input.file("o", spoilt_bytes(rng, &seeds))
+    });
 }
 
 #[test]
@@ -202,11 +178,9 @@ fn archives_and_linked_files() {
         ld.lld-19 -shared -z notext "$1/llvm/obj/gcroot_tree_thumb-arm.o" -o arm.so
         clang-19 -c -g -O1 --target=aarch64-linux-gnu "$0/tests/suite/llvm/library.c""#,
     );
-    fuzz(
-        &["maps --verify", CHECK],
-        Batch::Together(40),
-        |rng, input| input.file("bin", spoilt_bytes(rng, &seeds)),
-    );
+    fuzz(&["maps --verify", CHECK], Batch::Together(40), |rng, input| {
+        input.file("bin", spoilt_bytes(rng, &seeds))
+    });
 }
 
 #[test]
@@ -215,29 +189,22 @@ fn class_files() {
         r#"javac -d . "$0/tests/suite/bad_input/Frames.java"
         jar --create --no-manifest --no-compress --date 2020-01-01T00:00:00Z --file a.jar Frames.class"#,
     );
-    fuzz(
-        &["maps", "maps --verify"],
-        Batch::Together(200),
-        |rng, input| input.file("class", spoilt_bytes(rng, &seeds)),
-    );
+    fuzz(&["maps", "maps --verify"], Batch::Together(200), |rng, input| {
+        input.file("class", spoilt_bytes(rng, &seeds))
+    });
 }
 
 /// Random bytes try the disassembler, and compiled code the patterns.
 #[rstest]
 fn raw_code(#[values("arm", "arm64", "x86-64")] isa: &str) {
     let seeds = seeds::objects();
-    let commands =
-        ["dart-2013", "dart-3"].map(|name| format!("sites --isa {isa} --dialect {name}"));
-    fuzz(
-        &commands.each_ref().map(String::as_str),
-        Batch::Together(1),
-        |rng, input| {
-            let mut code = vec![0; 32 << 10];
-            rng.fill(&mut code);
-            code.extend(spoilt_bytes(rng, &seeds));
-            input.file("bin", code)
-        },
-    );
+    let commands = ["dart-2013", "dart-3"].map(|name| format!("sites --isa {isa} --dialect {name}"));
+    fuzz(&commands.each_ref().map(String::as_str), Batch::Together(1), |rng, input| {
+        let mut code = vec![0; 32 << 10];
+        rng.fill(&mut code);
+        code.extend(spoilt_bytes(rng, &seeds));
+        input.file("bin", code)
+    });
 }
 
 /// Capstone's binding aborts on an operand that it has no name for. An odd address means Thumb.
@@ -259,11 +226,9 @@ fn any_bytes_disassemble(#[case] isa: Isa, #[case] address: u64) {
 fn reports() {
     let report = |shard| jitrig(["run", "maps/inputs", "--format=json", shard]).json();
     let seeds = ["--shard=1/1", "--shard=1/2"].map(|shard| format!("{:#}", report(shard)));
-    fuzz(
-        &["merge --junit junit.xml --html report.html"],
-        Batch::Apart(20),
-        |rng, input| input.file("json", spoilt_text(rng, &seeds)),
-    );
+    fuzz(&["merge --junit junit.xml --html report.html"], Batch::Apart(20), |rng, input| {
+        input.file("json", spoilt_text(rng, &seeds))
+    });
 }
 
 /// Each of these once took gigabytes.
@@ -273,7 +238,5 @@ fn reports() {
 fn a_sweep_that_would_fill_memory_is_refused(#[case] uses: usize, #[case] more: &str) {
     let (uses, value) = ("${i}".repeat(uses), "a".repeat(300_000));
     let case = format!("hex = '{uses} ${{j}}'\n[sweep]\ni = ['{value}']\n{more}");
-    run_case(&case, &[])
-        .exits(2)
-        .says("past the limit of 64 MiB");
+    run_case(&case, &[]).exits(2).says("past the limit of 64 MiB");
 }

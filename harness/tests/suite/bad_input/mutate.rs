@@ -103,9 +103,7 @@ pub fn text(rng: &mut Rng, seed: &str, donor: &str) -> String {
 
 fn any_text(rng: &mut Rng, seed: &str, donor: &str) -> String {
     let lines = |text: &str| {
-        let lines = text
-            .lines()
-            .filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
         Vec::from_iter(lines.map(str::to_owned))
     };
     let (mut own, lent) = (lines(seed), [lines(seed), lines(donor)].concat());
@@ -135,12 +133,7 @@ fn line(rng: &mut Rng, line: &str, donor: &str) -> String {
     let (at, new) = match (rng.u8(..16), rng.choice(&numbers)) {
         (0..6, Some(&number)) => (number, edge(rng).to_string()),
         (6..8, Some(&number)) => (number, rng.u8(..70).to_string()),
-        (8, _) => (
-            at,
-            own[at..own.len().min(at + rng.usize(1..4))]
-                .concat()
-                .repeat(3000),
-        ),
+        (8, _) => (at, own[at..own.len().min(at + rng.usize(1..4))].concat().repeat(3000)),
         (9..12, _) => (at, format!("{}{}", own[at], pick(rng, &ODD_TEXT))),
         (12, _) => (at, pick(rng, &ODD_TEXT).to_string()),
         _ => (at, pick(rng, &tokens(donor)).to_string()),

@@ -7,9 +7,7 @@ use std::process::Command;
 use crate::support::{corpus, output};
 
 fn files(folder: &Path, suffixes: &[&str]) -> Vec<PathBuf> {
-    let entries = walkdir::WalkDir::new(folder)
-        .sort_by_file_name()
-        .into_iter();
+    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter();
     let paths = entries.map(|entry| entry.unwrap().into_path());
     let is_wanted = |path: &PathBuf| {
         let path = path.to_string_lossy();
@@ -37,11 +35,7 @@ pub fn cases() -> Vec<Case> {
             }
         }
         let extension = path.extension().unwrap().display().to_string();
-        Case {
-            text,
-            extension,
-            files,
-        }
+        Case { text, extension, files }
     };
     let mut paths = files(&corpus(), &[".toml", ".json"]);
     paths.retain(|path| !path.to_string_lossy().ends_with(".runtime.toml"));

@@ -47,9 +47,7 @@ impl Build {
 
     /// `start.o` and `library.o`, which have no maps, and `tree.o`, which has.
     fn program(&self, flags: &str) -> &Self {
-        self.run(&format!(
-            r#"clang-19 --target=$T -O2 -c {flags} "$HERE/start.c" "$HERE/library.c""#
-        ));
+        self.run(&format!(r#"clang-19 --target=$T -O2 -c {flags} "$HERE/start.c" "$HERE/library.c""#));
         if [A32, THUMB].contains(&self.triple) {
             // A32 whatever the rest is, so that Thumb code calls across modes.
             self.run(&format!(
@@ -132,12 +130,7 @@ fn linked_files_are_loaded(#[values(X86_64, ARM64, A32, THUMB)] triple: &'static
         link -e start -pie start.o library.o tree.o runtime.o -o pie
         link -e start fixed.o tree.o library.so -o dynamic"#,
     );
-    for files in [
-        "whole.so",
-        "fixed.o library.so tree.so",
-        "pie",
-        "dynamic library.so",
-    ] {
+    for files in ["whole.so", "fixed.o library.so tree.so", "pie", "dynamic library.so"] {
         let run = build.passes(&format!("{files} {START}"));
         assert_eq!(run["safepoints"]["reached"], 8, "{files}");
     }
@@ -146,13 +139,11 @@ fn linked_files_are_loaded(#[values(X86_64, ARM64, A32, THUMB)] triple: &'static
 #[rstest]
 fn a_variable_that_no_file_defines_is_named(#[values(X86_64, ARM64, THUMB)] triple: &'static str) {
     let build = Build::new(triple);
-    build.program("-fpic").run(
-        r#"echo 'long bump(long by) { return by; }' | clang-19 --target=$T -c -xc - -o bump.o"#,
-    );
+    build
+        .program("-fpic")
+        .run(r#"echo 'long bump(long by) { return by; }' | clang-19 --target=$T -c -xc - -o bump.o"#);
     let report = build.jitrig(&format!("check start.o bump.o tree.o {START}"));
-    report
-        .exits(2)
-        .says("a variable that no file defines: `scale`");
+    report.exits(2).says("a variable that no file defines: `scale`");
 }
 
 #[test]
@@ -167,9 +158,7 @@ fn an_archive_gives_the_members_that_are_needed() {
     let misspelt = build.jitrig("check all.a --entry strat").exits(2);
     misspelt.says("no member defines `strat`; did you mean `start`?");
     let listing = build.jitrig("maps all.a").exits(0);
-    listing
-        .says("all.a(tree.o): make")
-        .says("all.a(unused.o): entry");
+    listing.says("all.a(tree.o): make").says("all.a(unused.o): entry");
 }
 
 #[rstest]
@@ -180,12 +169,7 @@ fn only_the_kept_copy_of_a_function_has_maps(#[values(X86_64, ARM64)] triple: &'
         .statepoints("$HERE/strong_copy.ll", "-relocation-model=pic", "strong.o")
         .run("ld.lld-19 -shared -z notext weak.o strong.o -o both.so")
         .run("llvm-objcopy-19 --strip-all --keep-section=.llvm_stackmaps both.so stripped.so");
-    for files in [
-        "weak.o strong.o",
-        "strong.o weak.o",
-        "both.so",
-        "stripped.so",
-    ] {
+    for files in ["weak.o strong.o", "strong.o weak.o", "both.so", "stripped.so"] {
         let run = build.passes(&format!("{files} --arg 4 --expect 8"));
         assert_eq!(run["safepoints"]["reached"], 5, "{files}");
     }
@@ -200,23 +184,9 @@ fn patch_sites_have_their_extents(#[values(X86_64, ARM64)] triple: &'static str)
     let functions = document["functions"].as_array().unwrap().iter();
     let records = functions.flat_map(|function| function["records"].as_array().unwrap());
     let sites: Vec<_> = records
-        .map(|record| {
-            format!(
-                "{} {}",
-                record["kind"].as_str().unwrap(),
-                record["reserved"]
-            )
-        })
+        .map(|record| format!("{} {}", record["kind"].as_str().unwrap(), record["reserved"]))
         .collect();
-    assert_eq!(
-        sites,
-        [
-            "stackmap 8",
-            "patchpoint 20",
-            "patchpoint 16",
-            "statepoint 16"
-        ]
-    );
+    assert_eq!(sites, ["stackmap 8", "patchpoint 20", "patchpoint 16", "statepoint 16"]);
 }
 
 #[rstest]

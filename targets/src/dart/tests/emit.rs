@@ -58,11 +58,7 @@ fn form_ends_at_a_listed_boundary(#[case] isa: Isa, #[case] form: PoolForm, #[ca
 #[case(Arm, Counter::Wrapping, "E590C00B E29CC002 E580C00B")]
 #[case(Arm64, Counter::Wrapping, "F8417010 91000A10 F8017010")]
 #[case(X86_64, Counter::Wrapping, "49 C7 C3 00000002 4C 01 58 17")]
-#[case(
-    X86_64,
-    SATURATING,
-    "49 C7 C3 00000002 4C 01 58 17 0F 81 0000000B 4D 8B 9F 0000003F 4C 89 58 17"
-)]
+#[case(X86_64, SATURATING, "49 C7 C3 00000002 4C 01 58 17 0F 81 0000000B 4D 8B 9F 0000003F 4C 89 58 17")]
 fn counter_has_the_vms_bytes(#[case] isa: Isa, #[case] counter: Counter, #[case] hex: &str) {
     let tail = emitter(isa).counter_tail(counter).unwrap();
     assert_eq!(tail.assemble(isa, 0).unwrap(), code(hex));
@@ -78,12 +74,7 @@ fn ic_call_has_the_vms_bytes(#[case] isa: Isa, #[case] ic_data: u32, #[case] hex
 }
 
 #[rstest]
-#[case(
-    Arm,
-    0x1234_5678,
-    "E305C678 E341C234 E12FFF1C",
-    "E305C678 E341C234 E12FFF3C"
-)]
+#[case(Arm, 0x1234_5678, "E305C678 E341C234 E12FFF1C", "E305C678 E341C234 E12FFF3C")]
 #[case(
     Arm64,
     0x7F00_1234_5678,
@@ -98,24 +89,15 @@ fn code_rewrites_have_the_vms_bytes(
     #[case] call: &str,
 ) {
     let bytes = |sequence: Sequence| sequence.assemble(isa, 0x1000).unwrap();
-    assert_eq!(
-        bytes(emitter(isa).entry_jump(target, 3).unwrap()),
-        code(jump)
-    );
-    assert_eq!(
-        bytes(emitter(isa).lazy_deopt_call(0x1000, target)),
-        code(call)
-    );
+    assert_eq!(bytes(emitter(isa).entry_jump(target, 3).unwrap()), code(jump));
+    assert_eq!(bytes(emitter(isa).lazy_deopt_call(0x1000, target)), code(call));
 }
 
 #[test]
 fn sequence_that_grew_is_refused() {
     let tail = emitter(Arm).counter_tail(SATURATING).unwrap();
     let error = tail.check_size(24).unwrap_err().to_string();
-    assert!(
-        error.contains("must be 16 bytes but came out as 24"),
-        "{error}"
-    );
+    assert!(error.contains("must be 16 bytes but came out as 24"), "{error}");
 }
 
 proptest! {

@@ -42,21 +42,9 @@ impl Flat {
     "E3010000 E08A000E E5900003",
     "expected `add r0, pp, #offset` or `add r0, pp, r0` at 0x4, found `add r0, sl, lr`"
 )]
-#[case(
-    Arm64,
-    "F9400000",
-    "expected `add x0, x27, #offset` at 0x0, found the start of the code"
-)]
-#[case(
-    X86_64,
-    "90",
-    "expected a 64-bit `mov` from [r15 + offset] at 0x0, found `nop`"
-)]
-fn mismatch_says_what_was_expected_and_found(
-    #[case] isa: Isa,
-    #[case] hex: &str,
-    #[case] message: &str,
-) {
+#[case(Arm64, "F9400000", "expected `add x0, x27, #offset` at 0x0, found the start of the code")]
+#[case(X86_64, "90", "expected a 64-bit `mov` from [r15 + offset] at 0x0, found `nop`")]
+fn mismatch_says_what_was_expected_and_found(#[case] isa: Isa, #[case] hex: &str, #[case] message: &str) {
     let bytes = code(hex);
     let found = Listing::new(isa, Dialect::Dart2013, 0, &bytes).pool_load(bytes.len() as u64);
     assert_eq!(found.unwrap_err().to_string(), message);
@@ -64,12 +52,7 @@ fn mismatch_says_what_was_expected_and_found(
 
 #[test]
 fn an_end_must_be_an_instructions() {
-    let listing = Listing::new(
-        X86_64,
-        Dialect::Dart2013,
-        0,
-        &code("48 B8 49 8B 47 17 00000000"),
-    );
+    let listing = Listing::new(X86_64, Dialect::Dart2013, 0, &code("48 B8 49 8B 47 17 00000000"));
     let found = |end| listing.pool_load(end).unwrap_err().found;
     assert!(found(6).starts_with("the middle of `movabs rax"));
     assert_eq!([found(0), found(11)], ["no code just before it"; 2]);
@@ -93,15 +76,8 @@ fn counter_is_read_and_reset(#[values(Arm, Arm64, X86_64)] isa: Isa) {
 
 #[rstest]
 fn only_one_slot_may_change_under_running_threads(#[values(Arm, Arm64, X86_64)] isa: Isa) {
-    let kind = CallKind::OptimisedIc {
-        function: 8,
-        ic_data: 9,
-    };
-    let bytes = emitter(isa)
-        .call(kind, 10)
-        .unwrap()
-        .assemble(isa, 0)
-        .unwrap();
+    let kind = CallKind::OptimisedIc { function: 8, ic_data: 9 };
+    let bytes = emitter(isa).call(kind, 10).unwrap().assemble(isa, 0).unwrap();
     let call = Listing::new(isa, Dialect::Dart2013, 0, &bytes).call(bytes.len() as u64);
     let (call, pool) = (call.unwrap(), Pool::new(isa, Dialect::Dart2013, 0x100));
     assert_eq!(call.set_target(pool, 4), pool.set(10, 4));
@@ -111,10 +87,7 @@ fn only_one_slot_may_change_under_running_threads(#[values(Arm, Arm64, X86_64)] 
     assert_eq!(both.threads, Threads::Stopped);
     let mut memory = Flat::with(0, &[]);
     memory.apply(both);
-    assert_eq!(
-        (call.data(pool, &memory), call.target(pool, &memory)),
-        (Ok(5), Ok(4))
-    );
+    assert_eq!((call.data(pool, &memory), call.target(pool, &memory)), (Ok(5), Ok(4)));
 }
 
 #[rstest]
@@ -181,10 +154,7 @@ fn branch_reaches_exactly_its_limits(
     }
     let step = Branch::read(isa, &memory, SITE).unwrap().step();
     for distance in [least - step, greatest + step] {
-        assert!(matches!(
-            towards(distance),
-            Err(PatchError::OutOfReach { .. })
-        ));
+        assert!(matches!(towards(distance), Err(PatchError::OutOfReach { .. })));
     }
 }
 
@@ -192,26 +162,13 @@ fn branch_reaches_exactly_its_limits(
 #[case(Arm, "EB000000", "ldr pc, [pc, #-4]; .word 0xf0000000")]
 #[case(Arm64, "94000000", "ldr x16, far; br x16; far: .quad 0xf0000000")]
 #[case(X86_64, "E8 00000000", "jmp qword ptr [rip]; .quad 0xf0000000")]
-fn veneer_is_flushed_before_the_branch_opens_it(
-    #[case] isa: Isa,
-    #[case] hex: &str,
-    #[case] veneer: &str,
-) {
+fn veneer_is_flushed_before_the_branch_opens_it(#[case] isa: Isa, #[case] hex: &str, #[case] veneer: &str) {
     let memory = Flat::with(0x40, &code(hex));
     let plan = retarget(isa, &memory, 0x40, 0xf000_0000, Some(0x100)).unwrap();
     let (address, bytes) = (0x100, assembled(isa, veneer));
     let size = bytes.len() as u64;
-    assert_eq!(
-        plan.steps[..2],
-        [
-            Step::Store { address, bytes },
-            Step::Flush { address, size }
-        ]
-    );
-    assert_eq!(
-        plan.steps[2..],
-        retarget(isa, &memory, 0x40, 0x100, None).unwrap().steps
-    );
+    assert_eq!(plan.steps[..2], [Step::Store { address, bytes }, Step::Flush { address, size }]);
+    assert_eq!(plan.steps[2..], retarget(isa, &memory, 0x40, 0x100, None).unwrap().steps);
 }
 
 #[test]
@@ -221,10 +178,7 @@ fn displacement_across_a_cache_line_needs_stopped_threads() {
         retarget(X86_64, &memory, site, 0, None).unwrap().threads
     };
     use Threads::{Running, Stopped};
-    assert_eq!(
-        [59, 60, 62, 63].map(threads),
-        [Running, Stopped, Stopped, Running]
-    );
+    assert_eq!([59, 60, 62, 63].map(threads), [Running, Stopped, Stopped, Running]);
 }
 
 #[rstest]

@@ -33,40 +33,27 @@ impl<'a> Atomic<'a> {
             let (operation, size) = name.strip_prefix("__atomic_")?.rsplit_once('_')?;
             (Family::Standard, operation, size)
         };
-        let is_known =
-            operation == "load" || compares(operation) || combine(operation, 0, 0).is_some();
-        is_known.then_some(Atomic {
-            family,
-            operation,
-            size: size.parse().ok()?,
-        })
+        let is_known = operation == "load" || compares(operation) || combine(operation, 0, 0).is_some();
+        is_known.then_some(Atomic { family, operation, size: size.parse().ok()? })
     }
 }
 
 fn compares(operation: &str) -> bool {
-    matches!(
-        operation,
-        "cas" | "val_compare_and_swap" | "compare_exchange"
-    )
+    matches!(operation, "cas" | "val_compare_and_swap" | "compare_exchange")
 }
 
 fn combine(operation: &str, old: u64, operand: u64) -> Option<u64> {
     let fetching = operation.strip_prefix("fetch_and_");
-    Some(
-        match fetching
-            .or(operation.strip_prefix("fetch_"))
-            .unwrap_or(operation)
-        {
-            "swp" | "lock_test_and_set" | "exchange" | "store" => operand,
-            "ldadd" | "add" => old.wrapping_add(operand),
-            "sub" => old.wrapping_sub(operand),
-            "ldset" | "or" => old | operand,
-            "ldeor" | "xor" => old ^ operand,
-            "ldclr" => old & !operand,
-            "and" => old & operand,
-            _ => return None,
-        },
-    )
+    Some(match fetching.or(operation.strip_prefix("fetch_")).unwrap_or(operation) {
+        "swp" | "lock_test_and_set" | "exchange" | "store" => operand,
+        "ldadd" | "add" => old.wrapping_add(operand),
+        "sub" => old.wrapping_sub(operand),
+        "ldset" | "or" => old | operand,
+        "ldeor" | "xor" => old ^ operand,
+        "ldclr" => old & !operand,
+        "and" => old & operand,
+        _ => return None,
+    })
 }
 
 impl Recorder<'_> {
@@ -82,9 +69,7 @@ impl Recorder<'_> {
             (Family::Standard, false) => (a, None, b, c >= ORDER_RELEASE),
         };
         let bytes = self.load(address, size);
-        self.recording
-            .loaded
-            .insert(address..address.saturating_add(size));
+        self.recording.loaded.insert(address..address.saturating_add(size));
         let old = (bytes.iter()).rfold(0, |value, &byte| value << 8 | u64::from(byte));
         let new = match expected {
             Some(expected) => (expected == bytes).then_some(operand),

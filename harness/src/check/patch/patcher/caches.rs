@@ -17,19 +17,12 @@ pub(super) struct Caches {
 
 impl Caches {
     pub fn new(line: u64) -> Self {
-        Caches {
-            line,
-            ..Caches::default()
-        }
+        Caches { line, ..Caches::default() }
     }
 
     pub fn dirty(&mut self, written: Range<u64>) {
         for line in written.start / self.line..written.end.div_ceil(self.line) {
-            for stage in [
-                &mut self.cleaning,
-                &mut self.cleaned,
-                &mut self.invalidating,
-            ] {
+            for stage in [&mut self.cleaning, &mut self.cleaned, &mut self.invalidating] {
                 stage.remove(&line);
             }
         }

@@ -61,10 +61,7 @@ fn has_no_effect(name: &str) -> bool {
     );
     is_delete
         || prints
-        || matches!(
-            name,
-            "free" | "__cxa_atexit" | "__aeabi_atexit" | "pthread_mutex_lock" | "gc_poll"
-        )
+        || matches!(name, "free" | "__cxa_atexit" | "__aeabi_atexit" | "pthread_mutex_lock" | "gc_poll")
 }
 
 impl Recorder<'_> {
@@ -73,9 +70,7 @@ impl Recorder<'_> {
         let args @ [a, b, c, d] = [0, 1, 2, 3].map(|n| self.machine.reg(abi.args[n]));
         let result = match name {
             "__clear_cache" | "cacheflush" => self.serve(SystemCall::CacheFlush, [a, b, 0]) as u64,
-            "flush_icache" => {
-                self.serve(SystemCall::CacheFlush, [a, a.saturating_add(b), 0]) as u64
-            }
+            "flush_icache" => self.serve(SystemCall::CacheFlush, [a, a.saturating_add(b), 0]) as u64,
             "memcpy" | "memmove" | "__memcpy_chk" | "__memmove_chk" => self.copy(a, b, c),
             "memset" | "__memset_chk" => self.fill(a, b, c),
             "memcmp" | "bcmp" => self.load(a, c).cmp(&self.load(b, c)) as u64,
@@ -98,15 +93,13 @@ impl Recorder<'_> {
                 0
             }
             "__aeabi_uidiv" | "__aeabi_uidivmod" => {
-                self.machine
-                    .set_reg(abi.args[1], a.checked_rem(b).unwrap_or(0));
+                self.machine.set_reg(abi.args[1], a.checked_rem(b).unwrap_or(0));
                 a.checked_div(b).unwrap_or(0)
             }
             "__aeabi_idiv" | "__aeabi_idivmod" => {
                 let (a, b) = (abi.signed(a), abi.signed(b));
                 let remainder = a.checked_rem(b).unwrap_or(0);
-                self.machine
-                    .set_reg(abi.args[1], abi.truncate(remainder as u64));
+                self.machine.set_reg(abi.args[1], abi.truncate(remainder as u64));
                 abi.truncate(a.checked_div(b).unwrap_or(0) as u64)
             }
             "__cxa_guard_acquire" => u64::from(self.load(a, 1) == [0]),
@@ -194,10 +187,7 @@ impl Recorder<'_> {
             self.recording.unexecutable.insert(pages.clone());
         }
         // The patcher may share these pages only because a case file put it there.
-        let access = Access {
-            write: protection & PROT_WRITE != 0,
-            execute: true,
-        };
+        let access = Access { write: protection & PROT_WRITE != 0, execute: true };
         self.machine.memory_mut().protect(pages, access);
         0
     }

@@ -72,17 +72,13 @@ struct Recorder<'a> {
 pub(super) fn record(image: &Image, patcher: &Patcher, limits: Limits) -> Result<Recording> {
     // A flush that the code defines is under test, and no service stands in for it.
     let mut image = image.clone();
-    let is_flush =
-        |import: usize| matches!(&*image.imports[import], "flush_icache" | "__clear_cache");
+    let is_flush = |import: usize| matches!(&*image.imports[import], "flush_icache" | "__clear_cache");
     image.overrides.retain(|&(_, import)| !is_flush(import));
     let image = &image;
     let mut machine = Machine::new(image)?;
     machine.limits = limits;
     for code in image.segments.iter().filter(|s| s.access.execute) {
-        let access = Access {
-            write: !patcher.is_protected,
-            execute: true,
-        };
+        let access = Access { write: !patcher.is_protected, execute: true };
         machine.memory_mut().protect(code.range(), access);
         if patcher.has_alias {
             machine.load(&Segment {
@@ -139,9 +135,7 @@ impl Recorder<'_> {
                 Event::Import(index) if index < self.image.imports.len() => self.call(index)?,
                 Event::SystemCall => self.system_call()?,
                 Event::Returned => return Ok(()),
-                Event::Fault(Fault::Access { kind, page, mapped }) => {
-                    self.fault(kind, page, mapped)
-                }
+                Event::Fault(Fault::Access { kind, page, mapped }) => self.fault(kind, page, mapped),
                 Event::BudgetSpent => break,
                 Event::DeadlinePassed => {
                     bail!("stopped by the wall clock, with no verdict; see --timeout")
@@ -205,9 +199,7 @@ impl Recorder<'_> {
     }
 
     fn flush(&mut self, start: u64, end: u64) {
-        self.recording
-            .steps
-            .push(Step::Flush(start..end.max(start)));
+        self.recording.steps.push(Step::Flush(start..end.max(start)));
         self.recording.lacks_refetch = false;
     }
 
@@ -226,12 +218,8 @@ impl Recorder<'_> {
 
     fn note_write(&mut self, range: Range<u64>, release: bool) {
         let address = self.original(range.start);
-        let bytes = self
-            .machine
-            .memory()
-            .bytes(range.start, range.end - range.start);
-        let (Some(access), Some(bytes)) = (self.machine.memory().image_access(address), bytes)
-        else {
+        let bytes = self.machine.memory().bytes(range.start, range.end - range.start);
+        let (Some(access), Some(bytes)) = (self.machine.memory().image_access(address), bytes) else {
             return;
         };
         let bytes = bytes.to_vec();
@@ -239,11 +227,7 @@ impl Recorder<'_> {
             self.machine.write_code(address, &bytes);
             self.machine.write_code(address + ALIAS_DISTANCE, &bytes);
         }
-        let write = Write {
-            address,
-            bytes,
-            release,
-        };
+        let write = Write { address, bytes, release };
         self.caches.dirty(write.range());
         self.recording.steps.push(Step::Write(write));
     }
@@ -268,11 +252,7 @@ impl Recorder<'_> {
 
     fn load(&mut self, address: u64, size: u64) -> Vec<u8> {
         self.machine.memory_mut().grow_stack(address);
-        let bytes = self
-            .machine
-            .memory()
-            .bytes(address, size)
-            .map(<[u8]>::to_vec);
+        let bytes = self.machine.memory().bytes(address, size).map(<[u8]>::to_vec);
         if bytes.is_none() && size > 0 {
             self.fault(AccessKind::Read, address, false);
         }
@@ -283,11 +263,7 @@ impl Recorder<'_> {
     fn original(&self, address: u64) -> u64 {
         let original = address.wrapping_sub(ALIAS_DISTANCE);
         let is_code = (self.image.segment_at(original)).is_some_and(|s| s.access.execute);
-        if self.patcher.has_alias && is_code {
-            original
-        } else {
-            address
-        }
+        if self.patcher.has_alias && is_code { original } else { address }
     }
 
     fn system_call(&mut self) -> Result<()> {
@@ -300,8 +276,7 @@ impl Recorder<'_> {
             );
         };
         let result = self.serve(call, args);
-        self.machine
-            .set_reg(self.image.isa.abi().result, result as u64);
+        self.machine.set_reg(self.image.isa.abi().result, result as u64);
         Ok(())
     }
 }
