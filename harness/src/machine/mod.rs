@@ -23,7 +23,6 @@ pub(crate) use calls::{Call, Clobber, OnClobber};
 use engine::{Engine, Rig, State, Stop, Transfer, Uc};
 pub(crate) use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
 pub(crate) use snapshot::Snapshot;
-pub(crate) use stepping::MemoryAccess;
 
 /// General registers by DWARF number.
 pub(crate) type Registers = [u64; Reg::LIMIT];

@@ -103,7 +103,7 @@ impl Subject<'_> {
                 let symptom = describe::symptom(guest, &ending);
                 (summarise(guest, ending), outcome, symptom)
             })?;
-            match self.explain(&plan, &first, expected, symptom, &mut outcome.notes)? {
+            match self.explain(plan, &first, expected, symptom, &mut outcome.notes)? {
                 Ok(findings) => {
                     return Ok(Outcome { findings, ..outcome });
                 }
