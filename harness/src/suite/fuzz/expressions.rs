@@ -27,6 +27,13 @@ const OR_DOUBLE: &str = "fn orDouble(v) { return v == null ? 7.5 : v; }\n";
 const PAIR: &str = "class Pair { var head, tail; }\n";
 const GROWN: &str =
     "fn grown(a, b) { var all = GrowableList(); all.add(a); all.add(b); all.add(a); return all; }\n";
+/// It is recursive, so that it is not wholly inlined and its callers wait in a call.
+const UPSET: &str = "fn upset(depth, late, value) {
+if depth > 0 { return upset(depth - 1, late, value); }
+if round == late { steady = round; }
+return value;
+}
+";
 const FILLED: &str = "fn filled(list, last, n) {
 list._setUint8(last, n + 125);
 list._setUint8(last / 2, 195 - n);
@@ -62,8 +69,17 @@ impl Generator {
                 self.spend(10);
                 format!("new Pair({head}, {tail}).head")
             }
+            3..=5 if self.features.upsets => self.upsetting(wanted, depth - 1),
             _ => self.operation(wanted, depth - 1),
         }
+    }
+
+    /// An expression that, in one of the last rounds, invalidates the code that waits for its value.
+    pub fn upsetting(&mut self, wanted: Type, depth: u32) -> String {
+        let late = self.features.rounds - self.pick(&[1, 1, 2]);
+        self.helpers.insert(UPSET);
+        self.spend(20);
+        format!("upset(1, {late}, {})", self.expression(wanted, depth))
     }
 
     /// An expression that changes its class, or overflows a Smi, in one of the last rounds.

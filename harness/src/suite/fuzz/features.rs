@@ -31,6 +31,8 @@ pub(super) struct Features {
     pub large_integers: bool,
     /// Whether the program patches its own code.
     pub patches: bool,
+    /// Whether a callee changes a global that its waiting callers took for a constant.
+    pub upsets: bool,
     pub rounds: u32,
     /// Variables that are live across the hot function's calls.
     pub crowd: u32,
@@ -61,6 +63,7 @@ impl Features {
             typed_lists: (0..typed_lists).map(|_| pick(rng, &TYPED_LISTS)).collect(),
             large_integers: rng.bool(),
             patches: rng.u32(..16) == 0,
+            upsets: rng.u32(..6) == 0,
             rounds: rng.u32(4..=6).max(classes + 1),
             crowd: if rng.u32(..6) == 0 { rng.u32(4..=14) } else { 0 },
             padding: words_near_a_limit(rng, &[(20, 7), (40, 8), (500, 12)]),

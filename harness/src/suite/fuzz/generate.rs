@@ -125,6 +125,9 @@ impl Generator {
     fn module(&mut self) -> String {
         let mut classes = self.classes();
         let mut text = String::from("var round = 0;\nvar sum = 0;\nvar kept = null;\n");
+        if self.features.upsets {
+            text += "var steady = 1;\n";
+        }
         let mut functions = String::new();
         for number in 0..self.rng.u32(..=2) {
             let mut callee = self.signature(format!("f{number}"));
@@ -233,6 +236,11 @@ impl Generator {
             _ => String::new(),
         };
         body.extend((0..statements).map(|_| self.statement(2, result)));
+        if name == "hot" && self.features.upsets {
+            let holds = self.some_type();
+            let value = self.upsetting(holds, 1);
+            body += &format!("var {} = {value};\n", self.declare(holds, true));
+        }
         if let Some(depth) = depth {
             let arguments = self.arguments(&callee.parameters, 1);
             let last = self.expression(result, 0);

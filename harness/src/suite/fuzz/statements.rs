@@ -63,6 +63,9 @@ impl Generator {
                 Type::Any => others.push(name),
             }
         }
+        if self.features.upsets {
+            terms += " + steady";
+        }
         let mut text = String::new();
         if !terms.is_empty() {
             text += &format!("sum = (sum * 3{terms}) % {MODULUS};\n");

@@ -46,6 +46,7 @@ fn a_few_thousand_programs_hold_every_trigger() {
         "4611686018427387904",
         "redirectEntry",
         "continue",
+        "upset(1, ",
     ];
     let missing = Vec::from_iter(triggers.into_iter().filter(|text| !cases.contains(text)));
     assert_eq!(missing, [""; 0]);
