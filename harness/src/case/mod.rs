@@ -23,7 +23,7 @@ use crate::image::Image;
 use crate::load::objects;
 use crate::machine::{DEFAULT_BUDGET, Limits};
 use crate::report::Outcome;
-use crate::runtime::Runtime;
+use crate::runtime::{Description, Runtime};
 use crate::{Isa, jit, load};
 pub(crate) use document::{Integer, OneOrMany};
 pub(crate) use runs::{Planned, plan, run};
@@ -176,13 +176,16 @@ impl Case {
 
     /// The code under test, with the case's own records.
     pub fn image(&self, isa: Isa, source: &Source) -> Result<Image> {
-        let description = self.description(source)?;
+        self.image_for(isa, source, self.description(source)?.as_ref())
+    }
+
+    fn image_for(&self, isa: Isa, source: &Source, description: Option<&Description>) -> Result<Image> {
         let mut image = match (&self.asm, &self.hex, &self.object) {
             (Some(text), ..) => load::asm::load(isa, text, &self.entries()).at("asm")?,
             (_, Some(text), _) => load::hex::load(isa, text).at("hex")?,
             (.., paths) => {
                 let files = source.objects(paths.as_deref().unwrap_or_default())?;
-                self.link(&files, description.as_ref())?
+                self.link(&files, description)?
             }
         };
         if let Some(description) = description.filter(|_| self.object.is_none()) {
@@ -216,9 +219,10 @@ impl Case {
             return self.prepare_program(program, isa, settings);
         }
         let limits = self.limits(settings);
-        let mut image = self.image(isa, source)?;
+        let description = self.description(source)?;
+        let mut image = self.image_for(isa, source, description.as_ref())?;
         let patch = patch::prepare(self, &mut image, source)?;
-        let new_runtime = self.new_runtime(&mut image, source)?;
+        let new_runtime = self.new_runtime(&mut image, description.as_ref())?;
         Ok(Prepared {
             expected: self
                 .expect

@@ -46,7 +46,11 @@ impl Case {
         Ok(image)
     }
 
-    pub(super) fn new_runtime(&self, image: &mut Image, source: &Source) -> Result<NewRuntime> {
+    pub(super) fn new_runtime(
+        &self,
+        image: &mut Image,
+        description: Option<&Description>,
+    ) -> Result<NewRuntime> {
         fn copies(runtime: impl Runtime + Clone + 'static) -> NewRuntime {
             Box::new(move || Box::new(runtime.clone()))
         }
@@ -57,8 +61,8 @@ impl Case {
             true => vec![0],
             false => args,
         };
-        Ok(match self.description(source)? {
-            Some(description) => copies(DescribedRuntime::new(image, &description, &self.entry, &args)?),
+        Ok(match description {
+            Some(description) => copies(DescribedRuntime::new(image, description, &self.entry, &args)?),
             None if image.ocaml_modules.is_empty() => {
                 copies(StandardRuntime::new(image, &self.entry, &args)?)
             }
