@@ -40,7 +40,7 @@ impl Case {
         };
         Ok(Prepared {
             image: program.image.clone(),
-            new_runtime: Box::new(program.runtimes()),
+            new_runtime: Box::new(program.runtimes(None)),
             expected: Some(expected),
             patch: None,
             program: Some(program),

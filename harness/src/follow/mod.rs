@@ -8,6 +8,7 @@ use crate::check::maps::{self, Gc, Observer, Plan};
 use crate::check::patch::{self, Step};
 use crate::error::Result;
 use crate::image::{Image, MissingRecord};
+use crate::jit::Statistics;
 use crate::machine::Event;
 use crate::report::{Finding, Landing, Run, Status};
 pub(crate) use patch_text::{step_text, write_text};
@@ -77,7 +78,10 @@ pub(crate) fn choose(plans: impl Iterator<Item = Planned>, settings: &Settings) 
 }
 
 impl Followed {
-    pub fn of(run: Run, case: Prepared) -> Result<Self> {
+    pub fn of(run: Run, mut case: Prepared) -> Result<Self> {
+        if let Some(program) = &case.program {
+            case.new_runtime = Box::new(program.runtimes(Statistics::of(&run.outcome).forced_at));
+        }
         let mut image = case.image.clone();
         let mut gc = case.gc;
         if case.patch.is_some() && image.safepoints.is_empty() {

@@ -125,10 +125,10 @@ impl Executable {
         Ok(Executable { image, result, unit: Rc::new(unit) })
     }
 
-    /// Makes the runtime for each run in which no deoptimisation is forced.
-    pub fn runtimes(&self) -> impl Fn() -> Box<dyn Runtime> + use<> {
+    /// Makes the runtime for a run and each of its replays.
+    pub fn runtimes(&self, forced: Option<Forced>) -> impl Fn() -> Box<dyn Runtime> + use<> {
         let unit = self.unit.clone();
-        move || Box::new(Vm::new(unit.clone(), None))
+        move || Box::new(Vm::new(unit.clone(), forced))
     }
 
     /// The code that one run compiles, as it was before any patch.
@@ -146,8 +146,8 @@ impl Executable {
     /// Judges every run that the settings ask for, up to the first with a finding.
     pub fn check(&self, expected: Option<&str>, gc: Gc, limits: Limits) -> Result<Outcome> {
         let run = |forced| {
-            let new_runtime = || Box::new(Vm::new(self.unit.clone(), forced)) as Box<dyn Runtime>;
-            maps::check(&self.image, &new_runtime, expected.or(Some(&self.result)), gc, limits)
+            let new_runtime = self.runtimes(forced);
+            maps::check(&self.image, &|| new_runtime(), expected.or(Some(&self.result)), gc, limits)
         };
         let mut outcome = run(None)?;
         let mut statistics = Statistics::of(&outcome);

@@ -43,7 +43,8 @@ const POLL_SPACING: u64 = 256;
 type CodeId = usize;
 
 /// Where a run must deoptimise, by order of first appearance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Forced {
     Guard(usize),
     Safepoint(usize),

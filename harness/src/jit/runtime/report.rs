@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Vm;
+use super::{Forced, Vm};
 use crate::formats::hotspot::CallProfile;
 use crate::jit::bytecode::{ClassId, FunctionId, Op};
 use crate::jit::faults::FaultKind;
@@ -30,6 +30,9 @@ pub(crate) struct Statistics {
     pub optimised_safepoints: usize,
     /// Further runs, each with one forced deoptimisation. Theirs are added to `deoptimised`.
     pub forced_runs: usize,
+    /// Where this run was forced to deoptimise, if it is one of those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forced_at: Option<Forced>,
     pub megamorphic: u64,
     pub patches: u64,
     pub stacks_compared: u64,
@@ -84,6 +87,7 @@ impl Vm {
             inlined: self.inlined.iter().copied().map(name).collect(),
             guards: self.history.guards,
             optimised_safepoints: self.reached.len(),
+            forced_at: self.forced,
             faults_seeded: self.seeder.seeded,
             fault_address: self.seeder.seeded_at,
             fault_chances: self.seeder.chances().clone(),
