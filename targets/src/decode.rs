@@ -155,10 +155,15 @@ fn data(bytes: &[u8], address: u64) -> Instruction {
     Instruction { address, len: bytes.len(), text, flow: Flow::Undefined, literal: None }
 }
 
+impl Isa {
+    /// Whether [`unreliable_instruction`] can find anything.
+    #[doc(hidden)]
+    pub fn has_unreliable_instructions(self) -> bool {
+        self == Isa::X86_64
+    }
+}
+
 /// The first instruction in a basic block that the emulator runs wrongly without saying so.
 pub fn unreliable_instruction(isa: Isa, bytes: &[u8], address: u64) -> Option<Instruction> {
-    match isa {
-        Isa::X86_64 => x86_64::flow::first_unreliable(bytes, address),
-        Isa::Arm | Isa::Arm64 => None,
-    }
+    isa.has_unreliable_instructions().then(|| x86_64::flow::first_unreliable(bytes, address))?
 }

@@ -192,6 +192,16 @@ impl Image {
         segment.bytes.get((address - segment.address) as usize..)
     }
 
+    /// How to step out of a frame that is suspended at this return address, given its record.
+    #[inline]
+    pub fn frame_rule<'a>(
+        &'a self,
+        return_address: u64,
+        record: Option<&'a Safepoint>,
+    ) -> Option<&'a FrameRule> {
+        record.and_then(|record| record.frame.as_ref()).or_else(|| self.unwind_rule(return_address))
+    }
+
     /// The unwind rule for a frame that is suspended at this return address.
     pub fn unwind_rule(&self, return_address: u64) -> Option<&FrameRule> {
         // A call that never returns can be its function's last instruction.

@@ -4,7 +4,7 @@
 
 use jitrig_targets::{Flow, Reg};
 
-use super::engine::Uc;
+use super::engine::{Uc, read};
 use super::{Machine, Registers};
 use crate::image::Convention;
 use crate::image::layout::{IMAGE_START, IMPORT_START};
@@ -18,13 +18,19 @@ pub(crate) struct Call {
     pub return_address: u64,
     /// The caller's sp, as it will be after the return.
     pub sp: u64,
-    /// The callee-saved registers on entry; the others are 0.
+    /// The callee-saved registers on entry, as visits have changed them since.
     pub registers: Registers,
     /// The value of [`Machine::stops`] when the call was made.
     pub stops: u64,
     /// The callee's frame came and went: a tail call, an epilogue or an exception.
     pub frame_popped: bool,
     frame_pushed: bool,
+}
+
+impl Call {
+    fn new(return_address: u64, sp: u64, registers: Registers, stops: u64) -> Self {
+        Call { return_address, sp, registers, stops, frame_popped: false, frame_pushed: false }
+    }
 }
 
 /// A return with a register that the callee should have preserved and did not.
@@ -37,7 +43,7 @@ pub(crate) struct Clobber {
     pub after: u64,
 }
 
-/// What to do about a [`Clobber`]. A reference that has moved looks like one.
+/// What to do about a [`Clobber`]. A reference that has moved may look like one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OnClobber {
     Ignore,
@@ -61,14 +67,9 @@ impl Machine {
     pub fn watch_calls(&mut self, convention: Convention, blocks: u64, on_clobber: OnClobber) {
         let abi = self.isa.abi();
         let pushed = if abi.link.is_none() { abi.word } else { 0 };
-        let first = Call {
-            return_address: self.return_address().unwrap_or(0) & !abi.mode_bit,
-            sp: self.reg(convention.sp).wrapping_add(pushed),
-            registers: self.registers,
-            stops: self.stops(),
-            frame_popped: false,
-            frame_pushed: false,
-        };
+        let return_address = self.return_address().unwrap_or(0) & !abi.mode_bit;
+        let sp = self.reg(convention.sp).wrapping_add(pushed);
+        let first = Call::new(return_address, sp, self.registers, self.stops());
         self.state_mut().calls = Some(CallWatch {
             convention,
             on_clobber,
@@ -76,12 +77,33 @@ impl Machine {
             calls: vec![first],
             previous_block: (0, 0),
         });
-        self.state_mut().distrust_blocks();
+        self.state_mut().notice_blocks();
     }
 
-    /// Ends the watch, as when the host has rewritten frames.
     pub fn stop_watching_calls(&mut self) {
         self.state_mut().calls = None;
+    }
+
+    /// Forgets the calls made with sp at or below `frame`, whose frames the host has taken away.
+    pub fn abandon_calls(&mut self, frame: u64) {
+        if let Some(watch) = &mut self.state_mut().calls {
+            while watch.calls.pop_if(|call| call.sp <= frame).is_some() {}
+        }
+    }
+
+    /// Notes a call whose frame the host has built, as if made with the registers as they are.
+    pub fn assume_call(&mut self, return_address: u64, sp: u64) {
+        let (registers, stops) = (self.registers, self.stops());
+        if let Some(watch) = &mut self.state_mut().calls {
+            watch.calls.push(Call { frame_pushed: true, ..Call::new(return_address, sp, registers, stops) });
+        }
+    }
+
+    /// Says what the nth call in progress must now leave in a register, whose object has moved.
+    pub fn expect_after_call(&mut self, call: usize, register: Reg, word: u64) {
+        if let Some(call) = self.state_mut().calls.as_mut().and_then(|watch| watch.calls.get_mut(call)) {
+            call.registers[register.index()] = word;
+        }
     }
 
     /// The calls in progress, outermost first, or `None` once the watch has ended.
@@ -114,10 +136,6 @@ pub(super) fn enter_block(uc: &mut Uc, address: u64, size: u64) {
     uc.get_data_mut().calls = Some(watch);
 }
 
-fn read(uc: &Uc, reg: Reg) -> u64 {
-    uc.reg_read(uc.get_data().cpu.registers[reg.index()]).unwrap_or(0)
-}
-
 impl CallWatch {
     fn follow(&mut self, uc: &mut Uc, address: u64) {
         let abi = uc.get_data().isa.abi();
@@ -146,14 +164,7 @@ impl CallWatch {
             for reg in self.convention.callee_saved.iter() {
                 registers[reg.index()] = read(uc, reg);
             }
-            self.calls.push(Call {
-                return_address: after_transfer,
-                sp: caller_sp,
-                registers,
-                stops: uc.get_data().stops,
-                frame_popped: false,
-                frame_pushed: false,
-            });
+            self.calls.push(Call::new(after_transfer, caller_sp, registers, uc.get_data().stops));
         }
     }
 

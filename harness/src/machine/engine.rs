@@ -1,12 +1,13 @@
 //! Unicorn engines, their hooks, and their reuse from run to run.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::rc::Rc;
 
 use jitrig_targets::{Isa, Reg, RegSet};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use unicorn_engine::{
     Context as CpuState, ControlType, MemType, Prot, TlbEntry, TlbType, UcHookId, Unicorn, uc_error,
 };
@@ -15,6 +16,7 @@ use super::arena::{Arena, Lease};
 use super::calls::{self, CallWatch, Clobber};
 use super::cpu::{Cpu, SystemCall};
 use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
+use super::returns::{self, Returns};
 use super::stepping::Stepping;
 use super::{AccessKind, Event, Fault, Registers};
 use crate::error::{Context, Result};
@@ -27,6 +29,8 @@ const TRANSLATION_BUFFER_BYTES: u32 = 32 << 20;
 /// A rig that dirtied more than this gives its memory back.
 const KEEP_BYTES: u64 = 32 << 20;
 const RECENT_BLOCKS: usize = 1024;
+/// A translated block lies on at most two pages.
+const MAX_BLOCK_BYTES: u64 = 2 * PAGE;
 
 /// What the hooks and the machine share.
 pub(super) struct State {
@@ -45,9 +49,11 @@ pub(super) struct State {
     pub overrides: FxHashMap<u64, usize>,
     pub calls: Option<CallWatch>,
     pub clobber: Option<Clobber>,
+    pub returns: Returns,
     pub stepping: Stepping,
-    /// Blocks known to hold nothing that Unicorn gets wrong, and a direct-mapped cache of them.
-    trusted: FxHashSet<u64>,
+    /// The start and size of blocks that hold nothing that Unicorn gets wrong, and a direct-mapped
+    /// cache of them.
+    trusted: BTreeSet<(u64, u32)>,
     recent: [u64; RECENT_BLOCKS],
 }
 
@@ -73,16 +79,28 @@ impl State {
             overrides: FxHashMap::default(),
             calls: None,
             clobber: None,
+            returns: Returns::default(),
             stepping: Stepping::default(),
-            trusted: FxHashSet::default(),
+            trusted: BTreeSet::new(),
             recent: [u64::MAX; RECENT_BLOCKS],
         }
     }
 
-    /// Forgets what is known about blocks, after code has changed.
-    pub fn distrust_blocks(&mut self) {
-        self.trusted.clear();
+    /// Sends the next entry to each block through the slow path.
+    pub fn notice_blocks(&mut self) {
         self.recent.fill(u64::MAX);
+    }
+
+    /// Likewise for one block.
+    pub fn notice_block(&mut self, address: u64) {
+        self.recent[block_key(address, 0).0] = u64::MAX;
+    }
+
+    /// Forgets what is known about the blocks that hold these bytes, which have changed.
+    pub fn distrust_code(&mut self, code: Range<u64>) {
+        let nearby = (code.start.saturating_sub(MAX_BLOCK_BYTES), 0)..(code.end, 0);
+        let changed = self.trusted.extract_if(nearby, |&(start, size)| start + u64::from(size) > code.start);
+        changed.for_each(|(start, _)| self.recent[block_key(start, 0).0] = u64::MAX);
     }
 }
 
@@ -216,6 +234,11 @@ pub(super) fn transfer(uc: &Uc, direction: Transfer, set: RegSet, registers: &mu
     debug_assert_eq!(status, uc_error::OK);
 }
 
+/// A register's value, for a hook.
+pub(super) fn read(uc: &Uc, reg: Reg) -> u64 {
+    uc.reg_read(uc.get_data().cpu.registers[reg.index()]).unwrap_or(0)
+}
+
 /// 1 while Thumb code runs, else 0.
 pub(super) fn mode(uc: &Uc) -> u64 {
     let cpu = uc.get_data().cpu;
@@ -295,18 +318,19 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     if state.calls.is_some() {
         calls::enter_block(uc, address, size.into());
     }
+    let is_awaited = returns::enter_block(uc, address);
     let state = uc.get_data_mut();
     if let Some(event) = trap_at(state, address) {
         return stop(uc, Stop::Before(event, address));
     }
     let (slot, key) = block_key(address, size);
-    if state.trusted.insert(key) {
+    if state.isa.has_unreliable_instructions() && state.trusted.insert((address, size)) {
         let bytes = state.memory.bytes_up_to(address, size.into());
         if let Some(instruction) = jitrig_targets::unreliable_instruction(state.isa, bytes, address) {
             return stop(uc, Stop::Before(Event::Unreliable, instruction.address));
         }
     }
-    if state.calls.is_none() && !state.stepping.is_on() {
+    if state.calls.is_none() && !is_awaited && !state.stepping.is_on() {
         state.recent[slot] = key;
     }
 }

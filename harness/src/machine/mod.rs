@@ -8,6 +8,7 @@ mod calls;
 mod cpu;
 mod engine;
 mod memory;
+mod returns;
 mod snapshot;
 mod stepping;
 
@@ -22,6 +23,7 @@ use crate::image::{Image, Segment};
 pub(crate) use calls::{Call, Clobber, OnClobber};
 use engine::{Engine, Rig, State, Stop, Transfer, Uc};
 pub(crate) use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
+pub(crate) use returns::Claim;
 pub(crate) use snapshot::Snapshot;
 
 /// General registers by DWARF number.
@@ -173,7 +175,7 @@ impl Machine {
     fn keep_hook(&mut self, hook: UcHookId) {
         self.parts.as_mut().expect("the machine is alive").1.temporary_hooks.push(hook);
         self.uc_mut().ctl_flush_tb().expect("Unicorn can drop its translations");
-        self.state_mut().distrust_blocks();
+        self.state_mut().notice_blocks();
         self.memory_mut().tlb_stale = true;
     }
 
@@ -200,7 +202,7 @@ impl Machine {
         if self.stops() > 0 && self.memory().image_access(address).is_some_and(|access| access.execute) {
             self.refresh_tlb();
             self.uc_mut().ctl_remove_cache(address, address + bytes.len() as u64).ok()?;
-            self.state_mut().distrust_blocks();
+            self.state_mut().distrust_code(address..address + bytes.len() as u64);
             if let Some(writes) = &mut self.state_mut().stepping.code_writes {
                 writes.push(address..address + bytes.len() as u64);
             }

@@ -210,7 +210,7 @@ impl<'a> Verifier<'a> {
             return outside("in its caller's");
         }
         let slot = Saved::FromCallerSp(from_caller.try_into().ok()?);
-        let rule = (safepoint.frame.as_ref()).or(self.image.unwind_rule(safepoint.address))?;
+        let rule = self.image.frame_rule(safepoint.address, Some(safepoint))?;
         if rule.return_address == slot {
             return Some("is where the return address is kept".to_owned());
         }

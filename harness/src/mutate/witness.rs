@@ -235,8 +235,14 @@ impl Trial {
 
         let word = |place: Place| guest.read(place).unwrap_or(u64::MAX);
         let value = |place: Place| guest.heap.classify(guest.machine.memory(), word(place));
-        let returns: FxHashSet<u64> = frames.iter().map(|frame| frame.pc).collect();
-        let is_return = |place: Place| returns.contains(&(word(place) & !guest.image.isa.abi().mode_bit));
+        let return_place = |frame: &Frame| {
+            Some(frame.return_place(guest, guest.image.frame_rule(frame.pc, guest.record_at(frame.pc))?))
+        };
+        let returns: FxHashSet<Place> = frames.iter().filter_map(return_place).collect();
+        let popped = guest.machine.memory().stack().start..guest.machine.reg(guest.image.convention.sp);
+        let is_in_frame = |place: Place| {
+            !returns.contains(&place) && !place.address().is_some_and(|address| popped.contains(&address))
+        };
         let mut left_behind = Vec::new();
         for (&place, &base) in &faulty {
             let is_added = place == base && truth.get(&place) != Some(&place);
@@ -245,7 +251,8 @@ impl Trial {
                 _ if place != base || !is_added && self.overwrites_unlisted => {}
                 _ if self.is_overwritten(guest, word(place)) => self.is_harmful = true,
                 _ if !is_added => {}
-                Value::Fixed if !is_return(place) => drop(self.evidence.insert(Evidence::NoObject)),
+                _ if !is_in_frame(place) => self.is_harmful = true,
+                Value::Fixed => drop(self.evidence.insert(Evidence::NoObject)),
                 Value::Object(_) => drop(self.evidence.insert(Evidence::CurrentObject)),
                 _ => self.is_harmful = true,
             }

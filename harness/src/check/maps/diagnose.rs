@@ -43,6 +43,8 @@ struct Ran {
     out_of_heap: bool,
     /// Whether a function that had to preserve a register seemed not to.
     noted_clobber: bool,
+    /// Whether a frame seemed not to have the size that its record gives.
+    noted_frame: bool,
     suspects: Vec<Suspect>,
 }
 
@@ -134,8 +136,11 @@ impl Subject<'_> {
     ) -> Result<Explanation> {
         let still = Plan::new(Gc::Off, plan.limits);
         let went_right = |first: &Ran| {
-            let strict = first.noted_clobber.then(|| self.clobber_by_function(&still, &|_| true));
-            Ok(Ok(Vec::from_iter(strict.transpose()?.flatten())))
+            let clobber = first.noted_clobber.then(|| self.clobber_by_function(&still, &|_| true));
+            let frame = first.noted_frame.then(|| self.confirmed(plan)).transpose()?.flatten();
+            let frame = frame.filter(|(violation, _)| matches!(violation.cause, Cause::FrameSize { .. }));
+            let clobber = clobber.transpose()?.flatten();
+            Ok(Ok(clobber.into_iter().chain(frame.map(|(_, finding)| finding)).collect()))
         };
         let acted = plan.gc != Gc::Off && first.visits > 0;
         if first.ending.is_ok() && first.gives(expected) && (expected.is_some() || !acted) {
@@ -377,6 +382,7 @@ fn summarise(guest: &mut Guest, ending: Ending) -> Ran {
         import_calls: guest.import_calls,
         out_of_heap: guest.heap.overflowed,
         noted_clobber: guest.machine.clobber().is_some(),
+        noted_frame: guest.machine.return_belied_claim(),
         suspects: std::mem::take(&mut guest.visitor.suspects),
     }
 }

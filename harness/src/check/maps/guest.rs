@@ -358,9 +358,8 @@ impl<'a> Guest<'a> {
         }
     }
 
-    /// Tells the check that the host has rebuilt frames, so that watched calls no longer hold.
+    /// Tells the check that the host has rebuilt frames. It tells the machine of their calls itself.
     pub fn frames_rewritten(&mut self) {
-        self.machine.stop_watching_calls();
         self.visitor.forget_frames();
     }
 

@@ -17,7 +17,7 @@ use super::violation::Cause;
 use super::walk::{Frame, Place, Walk};
 use super::{Gc, Guest, Halt};
 use crate::image::{FrameRule, Location, Safepoint, Saved};
-use crate::machine::{HEAP_BYTES, read_word};
+use crate::machine::{Claim, HEAP_BYTES, read_word};
 use crate::runtime::Runtime;
 
 /// Visits of each safepoint that move. The second loop iteration and collection are among them.
@@ -54,6 +54,8 @@ pub(super) struct Visitor {
     pub experiment_pc: u64,
     pub walked: Vec<CheckedFrame>,
     cache: FrameCache,
+    /// See [`Walk::owed`].
+    owed: Vec<(usize, Reg, Place)>,
     /// Whether this visit saw something that only a move can judge.
     wants_move: bool,
     /// Visits since the last move, and the bytes that had been allocated by then.
@@ -106,13 +108,13 @@ impl Guest<'_> {
         } else {
             self.poison(scanned_to);
         }
+        // Otherwise each return of a reference that has moved would seem to clobber its register.
+        for (call, register, place) in std::mem::take(&mut self.visitor.owed) {
+            self.machine.expect_after_call(call, register, self.read(place).unwrap_or(0));
+        }
+        let base = self.stack_base();
         let Visitor { cache, walked, .. } = &mut self.visitor;
-        cache.remember(
-            self.machine.memory_mut(),
-            walked,
-            scanned_to,
-            self.entry[self.image.convention.sp.index()],
-        );
+        cache.remember(self.machine.memory_mut(), walked, scanned_to, base);
         Ok(())
     }
 
@@ -176,10 +178,13 @@ impl Guest<'_> {
                     }
                     listed.push(Listed { place, pc, location, base: (!is_root).then_some(place) });
                 }
+                self.visitor.owed = walk.owed;
                 return Ok(sp);
             }
+            let mut is_new = false;
             if let Some(index) = self.records.at(pc) {
                 let visits = &mut self.records.visits[index];
+                is_new = *visits == 0;
                 self.visitor.wants_move |= *visits < FIRST_VISITS;
                 *visits = visits.saturating_add(1);
             }
@@ -193,14 +198,23 @@ impl Guest<'_> {
                 astray = self.list_frame(&walk, &self.image.safepoints[index], listed, &mut checked)?;
             }
             let fault = listed[first..].iter().find_map(|entry| self.listing_fault(&walk.frame, rule, entry));
+            // Such a frame leads to its return address whatever its size, so only its return can tell.
+            let hides_size = is_new && matches!(rule.return_address, Saved::At(_));
+            let frame = hides_size.then(|| walk.frame.return_place(self, rule).address().unwrap_or(sp));
             // A wrong frame size makes its roots look wrong too, so the frame is judged first.
             walk.step(self, rule)?;
             if let Some(cause) = fault {
                 return Err(self.violation(pc, cause));
             }
+            if let Some(frame) = frame.filter(|_| !walk.was_watched && self.plan.gc != Gc::Off) {
+                let claim =
+                    Claim { stack_pointer: self.image.convention.sp, frame, caller_sp: walk.frame.sp };
+                self.machine.await_return(walk.frame.pc, claim);
+            }
             walked.push(checked);
             self.visitor.wants_move |= astray;
         }
+        self.visitor.owed = walk.owed;
         self.visitor.cache.clear();
         Ok(self.stack_base())
     }
@@ -251,8 +265,7 @@ impl Guest<'_> {
         let location = || frame.normalised(self, entry.location);
         if matches!(entry.location, Location::Memory { .. }) {
             let below_sp = (self.machine.memory().stack().start..frame.sp).contains(&entry.place.0);
-            let return_place = frame.saved_place(self, rule.return_address, frame.caller_sp(self, rule));
-            if below_sp || entry.place == return_place || self.read(entry.place).is_none() {
+            if below_sp || entry.place == frame.return_place(self, rule) || self.read(entry.place).is_none() {
                 return Some(Cause::RootOutsideFrame { location: location() });
             }
         }

@@ -118,6 +118,12 @@ impl Frame {
         self.register(guest, rule.caller_sp.0).wrapping_add_signed(rule.caller_sp.1)
     }
 
+    /// Where the frame keeps its return address.
+    #[inline]
+    pub fn return_place(&self, guest: &Guest, rule: &FrameRule) -> Place {
+        self.saved_place(guest, rule.return_address, self.caller_sp(guest, rule))
+    }
+
     #[inline]
     pub(super) fn saved_place(&self, guest: &Guest, saved: Saved, caller_sp: u64) -> Place {
         match saved {
@@ -137,6 +143,10 @@ pub(super) struct Walk {
     lost_by: Vec<(Reg, u64)>,
     /// Frames in a row that took no stack. There is a limit, so that a cycle ends.
     empty_frames: usize,
+    /// Whether the last step was held against a real call.
+    pub was_watched: bool,
+    /// References that watched calls must give back: the call, the register, and where it is now.
+    pub owed: Vec<(usize, Reg, Place)>,
 }
 
 impl Walk {
@@ -152,6 +162,8 @@ impl Walk {
             lost: RegSet::EMPTY,
             lost_by: Vec::new(),
             empty_frames: 0,
+            was_watched: false,
+            owed: Vec::new(),
         }
     }
 
@@ -168,8 +180,7 @@ impl Walk {
         if record.is_none() && guest.needs_record(pc) {
             return Err(guest.violation(pc, Cause::MissingMap));
         }
-        let own = record.and_then(|index| guest.image.safepoints[index].frame.as_ref());
-        match own.or_else(|| guest.image.unwind_rule(pc)) {
+        match guest.image.frame_rule(pc, record.map(|index| &guest.image.safepoints[index])) {
             Some(rule) => Ok((record, rule)),
             None => {
                 let place = guest.image.symbols.describe(pc);
@@ -204,7 +215,7 @@ impl Walk {
         let caller_pc = word.unwrap_or(0) & !guest.image.isa.abi().mode_bit;
         self.empty_frames = if caller_sp == sp { self.empty_frames + 1 } else { 0 };
 
-        let base = guest.entry[guest.image.convention.sp.index()];
+        let base = guest.stack_base();
         let inside = (sp..=base).contains(&caller_sp) && self.empty_frames < Reg::LIMIT;
         let size_fits = inside && (caller_pc != HOST_RETURN || caller_sp == base);
         let call = self.true_call(guest, caller_pc, caller_sp);
@@ -239,10 +250,14 @@ impl Walk {
         (self.frame.pc, self.frame.sp) = (caller_pc, caller_sp);
         self.lost = self.lost.minus(stated);
 
-        let Some(call) = call else { return Ok(()) };
+        self.was_watched = call.is_some();
+        let Some((call, index)) = call.zip(self.outer_calls) else { return Ok(()) };
         for register in guest.image.convention.callee_saved.minus(self.lost).iter() {
             let place = self.frame.places[register.index()];
-            if guest.read(place).is_some_and(|now| guest.could_have_become(call, register, now)) {
+            if let Some(now) = guest.read(place).filter(|&now| guest.could_have_become(call, register, now)) {
+                if now == call.registers[register.index()] && guest.heap.is_current(now) {
+                    self.owed.push((index, register, place));
+                }
                 continue;
             }
             if stated.contains(register) {

@@ -131,6 +131,7 @@ impl Vm {
             let callers = self.space(guest).read(address)?;
             guest.machine.set_reg(register, callers);
         }
+        guest.machine.abandon_calls(top.fp);
         let from_fp = |fp: u64, words: i64| fp.wrapping_add_signed(words * word as i64);
         let (mut fp, mut sp, mut pc, mut pool) = (top.fp, 0, 0, 0);
         for (depth, BytecodeFrame { function, pc: at, slots, .. }) in frames.iter().enumerate() {
@@ -138,6 +139,8 @@ impl Vm {
             let mut words = Vec::new();
             if depth > 0 {
                 let caller_fp = std::mem::replace(&mut fp, from_fp(sp, -last_argument(isa)));
+                guest.machine.set_reg(roles.frame, caller_fp);
+                guest.machine.assume_call(pc, sp);
                 // A pool pointer is tagged while it is on the stack.
                 words =
                     vec![(fp, caller_fp), (from_fp(fp, 1), pc), (from_fp(fp, roles.caller_pool), pool | 1)];
