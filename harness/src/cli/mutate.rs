@@ -7,11 +7,18 @@ use clap::Args;
 
 use super::flags::{CallFlags, Format, RunFlags, output_error};
 use super::inputs;
-use super::outputs::Stdout;
-use super::suite::WorkerFlags;
-use crate::error::{Result, bail};
-use crate::mutate::{Mutation, Summary};
-use crate::suite::pool::Pool;
+use super::outputs::{Stdout, start_junit};
+use super::suite::{SelectionFlags, WorkerFlags};
+use super::typed::Typed;
+use crate::error::{Error, Result};
+use crate::mutate::{Measure, Mutation, Summary};
+use crate::output;
+use crate::report::{self, Status};
+use crate::suite::cases::selecting;
+use crate::suite::pool::{Finished, Pool};
+use crate::suite::shell;
+
+const NOTHING_SEEDED: &str = "no fault could be seeded: that takes a passing run with a safepoint or a patch";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,28 +42,48 @@ pub(super) struct Mutate {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    call: CallFlags,
+    call: Typed<CallFlags>,
     #[command(flatten)]
-    run: RunFlags,
+    run: Typed<RunFlags>,
     #[command(flatten)]
     workers: WorkerFlags,
-    /// The form of the report
-    #[arg(long, default_value = "text", ignore_case = true)]
+    #[command(flatten)]
+    selection: SelectionFlags,
+    /// The form of the report on standard output
+    #[arg(long, default_value = "text", ignore_case = true, help_heading = "Reports")]
     format: Format,
+    /// Also write a JUnit XML report, in which a run fails if a fault is missed
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    junit: Option<PathBuf>,
 }
 
 impl Mutate {
     pub fn execute(self) -> Result<u8> {
-        let sources = inputs::sources(&self.files, &self.call)?;
+        let sources = inputs::sources(&self.files, &self.call.flags)?;
         // Among many cases, those with nothing to mutate are only counted.
         let shows_skips = self.all || sources.len() <= self.files.len();
-        let job = Mutation { settings: self.run.settings(), count: self.count };
+        let may_be_empty = self.selection.shard.is_some() && !sources.is_empty();
+        let job = Mutation {
+            settings: self.run.flags.settings(),
+            count: self.count,
+            filter: self.selection.filter(),
+            shard: self.selection.shard,
+        };
+        let mut junit = self.junit.as_deref().map(start_junit).transpose()?;
         let (mut summary, mut runs, mut out) = (Summary::default(), Vec::new(), Stdout::default());
+        let mut statuses = report::Summary::default();
         let mut pool = Pool::new(&job, sources.into_iter(), self.workers.jobs())?;
-        for measure in pool.by_ref().map(|finished| finished.output) {
+        for Finished { output: mut measure, took, .. } in pool.by_ref() {
+            if measure.status.is_trouble() && measure.isa.is_some() {
+                measure.replay = Some(self.replay(&measure));
+            }
             summary.count(&measure);
+            if let Some(junit) = &mut junit {
+                statuses.count(measure.status);
+                junit.add(&measure.as_run(), took).map_err(output_error)?;
+            }
             match self.format {
-                Format::Text if measure.is_skipped() && !shows_skips => {}
+                Format::Text if measure.status == Status::Skip && !shows_skips => {}
                 Format::Text => {
                     measure.write(&mut out.pending, job.seed(), self.all).map_err(output_error)?
                 }
@@ -74,12 +101,21 @@ impl Mutate {
         }
         .map_err(output_error)?;
         out.flush(self.format)?;
-        if let Some(cause) = pool.stopped() {
-            bail!("the report is partial: {cause}");
+        let flaw = match pool.stopped() {
+            Some(cause) => Some(format!("the report is partial: {cause}")),
+            None => (summary.is_empty() && !may_be_empty).then(|| NOTHING_SEEDED.to_owned()),
+        };
+        if let Some((junit, path)) = junit.zip(self.junit.as_deref()) {
+            output::replace(path, |out| junit.write(out, &statuses, flaw.as_deref()))?;
         }
-        if summary.is_empty() {
-            bail!("no fault could be seeded: that takes a passing run with a safepoint or a patch");
-        }
-        Ok(summary.exit_code())
+        flaw.map_or(Ok(summary.exit_code()), |flaw| Err(Error::new(flaw)))
+    }
+
+    fn replay(&self, measure: &Measure) -> String {
+        let mut words = vec!["mutate".into()];
+        words.extend(selecting(Some(&measure.case), measure.isa));
+        words.extend(self.count.iter().flat_map(|count| shell::option("count", count.to_string().as_ref())));
+        words.extend(self.call.words.iter().chain(&self.run.words).cloned());
+        shell::command_on(&Vec::from_iter(self.files.iter().map(Into::into)), words)
     }
 }

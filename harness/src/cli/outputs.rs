@@ -1,7 +1,7 @@
 //! Where a report goes: standard output, the progress bar, and the files that flags name.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anstream::ColorChoice;
@@ -65,6 +65,21 @@ impl Stdout {
     }
 }
 
+/// Fails now, and not after a long run, if a report cannot go to `path`.
+fn probe_report(path: &Path) -> Result<()> {
+    // As in `--junit cases/*.toml`, where the report's own name was forgotten.
+    let is_input = |end| ["toml", "json", "o", "a", "so"].iter().any(|&own| end == own);
+    if path.is_file() && path.extension().is_some_and(is_input) {
+        bail!("{}: this looks like an input, so no report replaces it", path.display());
+    }
+    output::probe(path)
+}
+
+pub(super) fn start_junit(path: &Path) -> Result<Junit> {
+    probe_report(path)?;
+    Junit::new().at("cannot make a temporary file")
+}
+
 /// Takes runs in order and keeps none of them.
 pub(super) struct Reporter<'a> {
     flags: &'a OutputFlags,
@@ -80,15 +95,8 @@ pub(super) struct Reporter<'a> {
 impl<'a> Reporter<'a> {
     pub fn new(flags: &'a OutputFlags) -> Result<Self> {
         let baseline = flags.baseline.as_deref().map(Baseline::read).transpose()?;
-        for path in flags.junit.iter().chain(&flags.html) {
-            // As in `--junit cases/*.toml`, where the report's own name was forgotten.
-            let is_input = |end| ["toml", "json", "o", "a", "so"].iter().any(|&own| end == own);
-            if path.is_file() && path.extension().is_some_and(is_input) {
-                bail!("{}: this looks like an input, so no report replaces it", path.display());
-            }
-            output::probe(path)?;
-        }
-        let junit = flags.junit.as_ref().map(|_| Junit::new()).transpose();
+        let junit = flags.junit.as_deref().map(start_junit).transpose()?;
+        flags.html.as_deref().map(probe_report).transpose()?;
         let mut out = Stdout::default();
         if flags.format == Format::Json {
             out.pending.extend(json::START.bytes());
@@ -99,7 +107,7 @@ impl<'a> Reporter<'a> {
             bar: ProgressBar::hidden(),
             ending: Ending::default(),
             matrix: Matrix::new(MAX_TEXT_CASES),
-            junit: junit.at("cannot make a temporary file")?,
+            junit,
             html: flags.html.as_ref().map(|_| Html::new()),
             baseline,
         })
@@ -180,17 +188,18 @@ impl<'a> Reporter<'a> {
         }
         .map_err(output_error)?;
 
+        let flaw = (ending.partial.is_some() || ending.selected_nothing()).then(|| ending.to_string());
         // One that cannot be written must not cost the others.
         let mut written = self.out.flush(self.flags.format);
         if let Some((junit, path)) = self.junit.zip(self.flags.junit.as_ref()) {
-            written = written.and(output::replace(path, |out| junit.write(out, &ending)));
+            written =
+                written.and(output::replace(path, |out| junit.write(out, &ending.summary, flaw.as_deref())));
         }
         if let Some((html, path)) = self.html.zip(self.flags.html.as_ref()) {
             written = written.and(output::replace(path, |out| html.write(out, &ending)));
         }
-        let needs_saying = ending.partial.is_some() || ending.selected_nothing();
-        if needs_saying && self.flags.format == Format::Json && !self.out.is_closed {
-            warn(&ending.to_string());
+        if let Some(flaw) = flaw.filter(|_| self.flags.format == Format::Json && !self.out.is_closed) {
+            warn(&flaw);
         }
         match written {
             Err(error) if ending.exit_code() == 1 => warn(&error.to_string()),

@@ -77,7 +77,7 @@ impl Run {
     }
 
     fn bless(&self) -> Result<()> {
-        let job = Bless { settings: self.suite.run.flags.settings(), filter: self.suite.filter() };
+        let job = Bless { settings: self.suite.run.flags.settings(), filter: self.suite.selection.filter() };
         let sources = discover::cases(&self.paths).map(|entry| entry.source);
         let mut pool = Pool::new(&job, sources, self.suite.jobs())?;
         for finished in pool.by_ref() {

@@ -34,14 +34,7 @@ impl WorkerFlags {
 }
 
 #[derive(Args)]
-pub(super) struct SuiteFlags {
-    #[command(flatten)]
-    pub run: Typed<RunFlags>,
-    #[command(flatten)]
-    workers: WorkerFlags,
-    /// Stop after the first run that fails or cannot be checked
-    #[arg(long)]
-    fail_fast: bool,
+pub(super) struct SelectionFlags {
     /// Do only runs whose name has this text (repeatable)
     #[arg(long, value_name = "TEXT", help_heading = "Selection")]
     filter: Vec<String>,
@@ -51,9 +44,28 @@ pub(super) struct SuiteFlags {
     /// Make --filter and --skip match whole names
     #[arg(long, help_heading = "Selection")]
     exact: bool,
-    /// Do only the Kth of N parts of the runs; `jitrig merge` joins the reports
+    /// Do only the Kth of N parts of the runs
     #[arg(long, value_name = "K/N", help_heading = "Selection")]
     pub shard: Option<Shard>,
+}
+
+impl SelectionFlags {
+    pub fn filter(&self) -> Filter {
+        Filter { include: self.filter.clone(), exclude: self.skip.clone(), exact: self.exact }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct SuiteFlags {
+    #[command(flatten)]
+    pub run: Typed<RunFlags>,
+    #[command(flatten)]
+    workers: WorkerFlags,
+    /// Stop after the first run that fails or cannot be checked
+    #[arg(long)]
+    fail_fast: bool,
+    #[command(flatten)]
+    pub selection: SelectionFlags,
     /// Name the selected runs and do none of them
     #[arg(long, help_heading = "Selection", conflicts_with_all = ["junit", "html", "baseline", "save"])]
     list: bool,
@@ -67,10 +79,6 @@ pub(super) struct SuiteFlags {
 impl SuiteFlags {
     pub fn jobs(&self) -> usize {
         self.workers.jobs()
-    }
-
-    pub fn filter(&self) -> Filter {
-        Filter { include: self.filter.clone(), exclude: self.skip.clone(), exact: self.exact }
     }
 
     /// Runs and reports the cases, and gives the exit code. `entries` is called again, to count
@@ -98,8 +106,8 @@ impl SuiteFlags {
         let job = Cases {
             settings: self.run.flags.settings(),
             flags: self.run.words.clone(),
-            filter: self.filter(),
-            shard: self.shard,
+            filter: self.selection.filter(),
+            shard: self.selection.shard,
             list: self.list,
         };
         let mut pool = Pool::new(&job, entries(), self.jobs())?;
@@ -111,7 +119,7 @@ impl SuiteFlags {
             (least, Some(most)) if least == most => most,
             _ => entries().count(),
         });
-        let suite = self.shard.map(|shard| (shard, fingerprint(&job, entries())));
+        let suite = job.shard.map(|shard| (shard, fingerprint(&job, entries())));
         let (mut cases, mut last_case, mut partial) = (0, None, None);
         while partial.is_none() {
             let mut next = pool.next_ready();
@@ -131,7 +139,7 @@ impl SuiteFlags {
             let Ran::Here { index, mut run, document } = finished.output else {
                 continue;
             };
-            run.order = self.shard.map(|_| (finished.number, index));
+            run.order = job.shard.map(|_| (finished.number, index));
             if run.status.is_trouble()
                 && let Err(error) = on_failure(&finished.input, document, &mut run)
             {

@@ -26,7 +26,10 @@ use crate::check::patch::{self, Source};
 use crate::error::{Error, Result};
 use crate::jit::Statistics;
 use crate::jit::faults::FaultKind;
+use crate::report::shard::{Shard, stable_hash};
 use crate::report::{Outcome, Status};
+use crate::suite::cases::{Filter, is_in_shard};
+use crate::suite::discover;
 use crate::suite::pool::Job;
 use report::{Evidence, Fault, Mutant, Verdict};
 pub(crate) use report::{Measure, Summary};
@@ -42,6 +45,8 @@ pub(crate) struct Mutation {
     pub settings: Settings,
     /// The most faults to seed in each of a run's maps, its patch and its compiler.
     pub count: Option<u64>,
+    pub filter: Filter,
+    pub shard: Option<Shard>,
 }
 
 impl Job for Mutation {
@@ -52,7 +57,10 @@ impl Job for Mutation {
     type Output = Measure;
 
     fn plan(&self, source: &case::Source) -> Vec<Planned> {
-        case::plan(source, &self.settings)
+        let key = stable_hash(discover::identity(source.name.as_ref(), source.name.as_ref()));
+        let mut runs = case::plan(source, &self.settings);
+        runs.retain(|planned| self.filter.selects(planned) && is_in_shard(self.shard, key, planned));
+        runs
     }
 
     fn label(&self, planned: &Planned) -> Self::Label {

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde::{Deserialize, Serialize};
 
 use crate::Isa;
-use crate::report::{CodePlace, Status};
+use crate::report::{CodePlace, Outcome, Run, Status};
 use crate::text::{count, printable};
 
 /// Unreached safepoints named in text. JSON has them all.
@@ -84,14 +84,35 @@ pub(super) struct Mutant {
     pub verdict: Verdict,
 }
 
+impl Mutant {
+    fn is_missed(&self) -> bool {
+        matches!(self.verdict, Verdict::Missed)
+    }
+
+    fn text(&self) -> String {
+        let (word, why) = match &self.verdict {
+            Verdict::Missed => ("missed", "the check passes, and nothing shows that it is harmless".into()),
+            Verdict::Caught { by } => ("caught", by.clone()),
+            Verdict::Harmless { evidence } => {
+                ("harmless", evidence.iter().map(|one| one.text()).collect::<Vec<_>>().join(", or "))
+            }
+        };
+        let place = self.place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
+        format!("{word:<8}  {place}{}: {why}", self.change)
+    }
+}
+
 /// The faults seeded in one case on one ISA.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Measure {
-    case: String,
-    isa: Option<Isa>,
-    status: Status,
+    pub case: String,
+    pub isa: Option<Isa>,
+    pub status: Status,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     message: Option<String>,
+    /// The command that repeats just this run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) notes: Vec<String>,
     /// The mutants are a sample if there are fewer of them.
@@ -143,6 +164,7 @@ impl Measure {
             isa,
             status: Status::Pass,
             message: None,
+            replay: None,
             notes: Vec::new(),
             possible: 0,
             unreached: Vec::new(),
@@ -162,10 +184,6 @@ impl Measure {
             Tally { missed: 1.., .. } => Measure { status: Status::Fail, ..self },
             _ => self,
         }
-    }
-
-    pub fn is_skipped(&self) -> bool {
-        self.status == Status::Skip
     }
 
     fn tally(&self) -> Tally {
@@ -190,19 +208,8 @@ impl Measure {
         };
         let (isa, rest) = (self.isa.map_or("", Isa::name), printable(&format!("{}  ({facts})", self.case)));
         writeln!(out, "{style}{:<5}{style:#} {isa:<6} {rest}", self.status.word())?;
-        for Mutant { place, change, verdict, .. } in &self.mutants {
-            let (word, why) = match verdict {
-                Verdict::Missed => {
-                    ("missed", "the check passes, and nothing shows that it is harmless".into())
-                }
-                _ if !lists_all => continue,
-                Verdict::Caught { by } => ("caught", by.clone()),
-                Verdict::Harmless { evidence } => {
-                    ("harmless", evidence.iter().map(|one| one.text()).collect::<Vec<_>>().join(", or "))
-                }
-            };
-            let place = place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
-            writeln!(out, "  {word:<8}  {}", printable(&format!("{place}{change}: {why}")))?;
+        for mutant in self.mutants.iter().filter(|mutant| lists_all || mutant.is_missed()) {
+            writeln!(out, "  {}", printable(&mutant.text()))?;
         }
         for note in &self.notes {
             writeln!(out, "  note: {note}")?;
@@ -216,7 +223,17 @@ impl Measure {
             );
             writeln!(out, "  not reached, so a fault there would pass: {}", printable(&places.join(", ")))?;
         }
-        Ok(())
+        self.replay.iter().try_for_each(|replay| writeln!(out, "  replay: {}", printable(replay)))
+    }
+
+    /// As a test that fails if a fault is missed.
+    pub fn as_run(&self) -> Run {
+        let notes = self.mutants.iter().filter(|mutant| mutant.is_missed()).map(Mutant::text).collect();
+        Run {
+            message: Some(self.message.clone().unwrap_or_else(|| self.tally().text())),
+            replay: self.replay.clone(),
+            ..Run::new(&self.case, self.isa, self.status, Outcome { notes, ..Outcome::default() })
+        }
     }
 }
 
@@ -231,7 +248,7 @@ impl Summary {
         }
         self.unreached += measure.unreached.len() as u64;
         self.errors += u64::from(measure.status == Status::Error);
-        self.skipped += u64::from(measure.is_skipped());
+        self.skipped += u64::from(measure.status == Status::Skip);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -241,7 +258,7 @@ impl Summary {
     pub fn exit_code(&self) -> u8 {
         match self.verdicts.missed {
             1.. => 1,
-            0 if self.errors > 0 || self.is_empty() => 2,
+            0 if self.errors > 0 => 2,
             0 => 0,
         }
     }

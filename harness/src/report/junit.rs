@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::time::Duration;
 
 use super::markup::escape;
-use super::{Ending, Run, Status, text};
+use super::{Run, Status, Summary, text};
 use crate::Isa;
 use crate::text::one_line;
 
@@ -46,10 +46,9 @@ impl Junit {
         )
     }
 
-    pub fn write(self, out: &mut dyn Write, ending: &Ending) -> io::Result<()> {
-        // CI systems read only test cases, so a report that is no verdict says so in one.
-        let is_flawed = ending.partial.is_some() || ending.selected_nothing();
-        let summary = &ending.summary;
+    /// CI systems read only test cases, so a `flaw` that makes the report no verdict becomes one.
+    pub fn write(self, out: &mut dyn Write, summary: &Summary, flaw: Option<&str>) -> io::Result<()> {
+        let is_flawed = flaw.is_some();
         let counts = format!(
             r#"name="jitrig" tests="{}" failures="{}" errors="{}" time="{:.3}""#,
             summary.runs() + u64::from(is_flawed),
@@ -63,8 +62,8 @@ impl Junit {
         let mut cases = self.cases.into_inner()?;
         cases.rewind()?;
         io::copy(&mut cases, out)?;
-        if is_flawed {
-            let message = escape(&one_line(&ending.to_string()));
+        if let Some(flaw) = flaw {
+            let message = escape(&one_line(flaw));
             writeln!(out, r#"    <testcase name="the whole suite" classname="jitrig">"#)?;
             writeln!(out, "      <error message=\"{message}\"/>\n    </testcase>")?;
         }

@@ -63,6 +63,28 @@ impl Filter {
     }
 }
 
+/// The flags that select one run.
+pub(crate) fn selecting(name: Option<&str>, isa: Option<Isa>) -> Vec<OsString> {
+    let mut words = Vec::new();
+    if let Some(name) = name {
+        words.extend(shell::option("filter", name.as_ref()));
+        words.push("--exact".into());
+    }
+    if let Some(isa) = isa {
+        words.extend(shell::option("isa", isa.name().as_ref()));
+    }
+    words
+}
+
+/// Whether a run belongs to `shard`, if there is one. `key` stands for its case.
+pub(crate) fn is_in_shard(shard: Option<Shard>, key: u64, planned: &Planned) -> bool {
+    shard.is_none_or(|shard| {
+        let variant = planned.name.strip_prefix(&planned.source.name).unwrap_or_default();
+        let isa = planned.isa.map_or("", Isa::name);
+        shard.holds(stable_hash(format!("{key} {variant} {isa}").as_bytes()))
+    })
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Cases {
     pub settings: Settings,
@@ -99,24 +121,10 @@ impl Cases {
             (Replay::Run, path) => (vec!["run".into()], Vec::from_iter(path.map(Into::into))),
         };
         let is_built_in = matches!(entry.replay, Replay::Run) && files.is_empty();
-        let looks_like_flag = |file: &OsString| file.as_encoded_bytes().starts_with(b"-");
-        let files_go_last = files.iter().any(looks_like_flag);
-        if !files_go_last {
-            words.splice(1..1, files.iter().cloned());
-        }
-        if is_built_in || run.case != entry.source.name {
-            words.extend(shell::option("filter", run.case.as_ref()));
-            words.push("--exact".into());
-        }
-        if let Some(isa) = run.isa {
-            words.extend(shell::option("isa", isa.name().as_ref()));
-        }
+        let needs_name = is_built_in || run.case != entry.source.name;
+        words.extend(selecting(needs_name.then_some(&run.case), run.isa));
         words.extend(self.flags.iter().cloned());
-        if files_go_last {
-            words.push("--".into());
-            words.extend(files);
-        }
-        shell::command(&words)
+        shell::command_on(&files, words)
     }
 
     fn ran(&self, entry: &Entry, index: usize, mut run: Run, document: Option<Value>) -> Ran {
@@ -139,14 +147,7 @@ impl Job for Cases {
         let mut runs = case::plan(&entry.source, &self.settings);
         runs.retain(|planned| self.filter.selects(planned));
         let any = !runs.is_empty();
-        let is_here = |(_, planned): &(usize, Planned)| {
-            self.shard.is_none_or(|shard| {
-                let variant = planned.name.strip_prefix(&entry.source.name);
-                let isa = planned.isa.map_or("", Isa::name);
-                let run = format!("{} {} {isa}", entry.key, variant.unwrap_or_default());
-                shard.holds(stable_hash(run.as_bytes()))
-            })
-        };
+        let is_here = |(_, planned): &(usize, Planned)| is_in_shard(self.shard, entry.key, planned);
         let here = runs.into_iter().enumerate().filter(is_here);
         let mut steps = Vec::from_iter(here.map(|(index, planned)| Step::Here(index, planned)));
         if any && steps.is_empty() {

@@ -3,9 +3,20 @@
 use std::ffi::{OsStr, OsString};
 
 /// `jitrig` and `words`, on one line of printable text.
-pub(crate) fn command(words: &[OsString]) -> String {
+fn command(words: &[OsString]) -> String {
     let quoted = words.iter().map(|word| quote(word));
     format!("jitrig {}", Vec::from_iter(quoted).join(" "))
+}
+
+/// Likewise, with `files` after the subcommand, or last where one could pass for a flag.
+pub(crate) fn command_on(files: &[OsString], mut words: Vec<OsString>) -> String {
+    if files.iter().any(|file| file.as_encoded_bytes().starts_with(b"-")) {
+        words.push("--".into());
+        words.extend_from_slice(files);
+    } else {
+        words.splice(1..1, files.iter().cloned());
+    }
+    command(&words)
 }
 
 /// `--name value`, joined by `=` where the value could pass for a flag.
