@@ -11,6 +11,8 @@ mod memory;
 mod returns;
 mod snapshot;
 mod stepping;
+#[cfg(test)]
+mod tests;
 
 use std::time::Instant;
 

@@ -7,13 +7,16 @@ use rstest::rstest;
 use super::*;
 use crate::case::Origin;
 
+/// The first run with this name, which may end in a sweep's values.
 fn prepared(name: &str) -> Prepared {
+    let file = name.split('[').next().unwrap();
     let source = case::Source {
-        name: name.to_owned(),
-        origin: Origin::BuiltIn(Path::new(name).with_extension("toml")),
+        name: file.to_owned(),
+        origin: Origin::BuiltIn(Path::new(file).with_extension("toml")),
     };
     let settings = Settings::default();
-    case::plan(&source, &settings)[0].prepare(&settings).unwrap()
+    let runs = case::plan(&source, &settings);
+    runs.iter().find(|run| run.name.starts_with(name)).unwrap().prepare(&settings).unwrap()
 }
 
 /// The finding for each fault that the check catches, and that fault's evidence.
@@ -83,5 +86,40 @@ fn a_check_that_sees_nothing_is_reported_as_missing_faults() {
     measure.write(&mut text, 0, false).unwrap();
     assert_eq!(summary.exit_code(), 1);
     let text = String::from_utf8(text).unwrap();
-    assert!(text.lines().any(|line| line.contains("missed") && line.contains("drop the root sp+")), "{text}");
+    let names_it = |line: &str| line.contains("missed") && line.contains("drop the root sp+");
+    assert!(text.lines().any(names_it), "{text}");
+    let run = measure.as_run();
+    assert!(run.status == Status::Fail && run.outcome.notes.iter().any(|note| names_it(note)), "{run:?}");
+}
+
+#[test]
+fn a_wrong_frame_size_is_caught_after_a_deoptimisation() {
+    let mut case = prepared("programs/calls/inline-cache[tier=optimised]");
+    case.program = None;
+    let witness = Witness::of(&case).unwrap().unwrap();
+    let image = &witness.run.image;
+    let is_in_last_callee = |edit: &&maps::Edit| {
+        let place = crate::check::show::return_place(image, image.safepoints[edit.record].address);
+        edit.change.fault() == Fault::FrameSize && place.is_some_and(|place| place.function == "F.id")
+    };
+    let edits = maps::edits(image, &witness.frame_sizes);
+    let kind = |edit: &maps::Edit| edit.check(&mut case, image).unwrap().findings.first().map(|f| f.kind);
+    let kinds = Vec::from_iter(edits.iter().filter(is_in_last_callee).map(kind));
+    assert_eq!(kinds, [Some(crate::Kind::BadFrame); 2]);
+}
+
+#[rstest]
+#[case::left_by_an_earlier_call(39976, Some([Evidence::NoObject].into()))]
+#[case::the_frames_own(40024, None)]
+fn a_return_address_is_harmless_as_a_root_only_where_no_frame_keeps_it(
+    #[case] offset: i32,
+    #[case] evidence: Option<BTreeSet<Evidence>>,
+) {
+    let case = prepared("llvm/evaluator-x86-64");
+    let witness = Witness::of(&case).unwrap().unwrap();
+    let address = case.image.symbols.place("large_frame+0x8f").unwrap();
+    let record = case.image.safepoints.iter().position(|record| record.address == address).unwrap();
+    let root = crate::image::Location::Memory { base: case.image.convention.sp, offset };
+    let faulty = maps::Edit { record, change: maps::Change::Add(root) }.applied(&case.image);
+    assert_eq!(witness.evidence(&case, record, faulty).unwrap(), evidence);
 }

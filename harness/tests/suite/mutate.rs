@@ -131,3 +131,35 @@ fn a_program_gets_faults_in_its_maps_and_from_its_compiler() {
     }
     assert!(mutants(&report).any(|one| one["evidence"] == json!(["never-reached"])));
 }
+
+#[test]
+fn shards_share_out_the_selected_runs() {
+    let runs = |flags: &[&str]| {
+        let report = mutated(&[&["maps/wrong-base", "--count", "2", "--filter", "paired"], flags].concat());
+        Vec::from_iter(report["runs"].as_array().unwrap().iter().map(Value::to_string))
+    };
+    let (mut whole, mut parts) = (
+        runs(&[]),
+        ["1/9", "2/9", "3/9", "4/9", "5/9", "6/9", "7/9", "8/9", "9/9"]
+            .map(|shard| runs(&["--shard", shard]))
+            .concat(),
+    );
+    whole.sort();
+    parts.sort();
+    assert_eq!((whole.len(), &whole), (6, &parts));
+}
+
+#[test]
+fn junit_has_each_run_and_trouble_has_its_replay() {
+    let folder = folder_with(&[]);
+    let junit = folder.path().join("mutate.xml");
+    let objects = ["llvm/obj/tree-arm64.o", "llvm/obj/hidden_int-arm64.o"];
+    let flags = ["--arg", "3", "--count", "2", "--junit", junit.to_str().unwrap()];
+    let replay =
+        format!("mutate {} --filter {} --exact --isa arm64 --count 2 --arg 3", objects.join(" "), objects[1]);
+    jitrig([&["mutate"], &objects[..], &flags].concat()).exits(2).says(&format!("replay: jitrig {replay}\n"));
+    let xml = std::fs::read_to_string(junit).unwrap();
+    assert!(xml.contains(r#"tests="2" failures="0" errors="1""#), "{xml}");
+    let again = jitrig(replay.split(' ')).exits(2).says("it must pass before it is mutated");
+    assert!(!again.stdout.contains("pass  arm64"), "{}", again.stdout);
+}

@@ -107,3 +107,19 @@ fn a_program_shows_its_patches_and_the_moves_of_its_faulty_value() {
     let output = output.exits(0).says("bx ip` at old");
     assert!(!output.stdout.contains("bytes at replacement"), "new code is no patch");
 }
+
+#[test]
+fn a_failure_that_needs_a_forced_deoptimisation_is_traced_with_it() {
+    let case = "program = '''
+        fn add(a, b) { return a + b; }
+        fn entry() { var sum = 0; for i in 0..4 { sum = add(sum, i + 5); } return sum; }'''
+        jit = { optimise_after = 1, fault = { kind = 'inline-value', function = 'add', nth = 2 } }";
+    let folder = folder_with(&[("case.toml", case)]);
+    let last_place = |deopt: &str, code: i32| {
+        let args = ["trace", "case.toml", "--isa", "arm64", "--format", "json", "--deopt", deopt];
+        let report = jitrig_in(folder.path(), args).exits(code).json();
+        field(&report["trace"]["steps"], "place").pop().unwrap().to_owned()
+    };
+    assert!(last_place("each", 1).starts_with("add"));
+    assert!(last_place("natural", 0).starts_with("stub:invoke"));
+}
