@@ -233,3 +233,49 @@ fn the_wall_clock_gives_an_error_and_the_budget_a_finding() {
     run_case(endless, &["--budget", "100000"]).exits(1).says("error[timeout]");
     run_case(endless, &["--budget", "18000000000000000000", "--timeout", "0.2"]).exits(2).says("wall clock");
 }
+
+#[rstest]
+fn a_root_listed_one_slot_off_is_named_even_though_that_slot_goes_bad_later(
+    #[values("auto", "move")] gc: &str,
+) {
+    let asm = format!(
+        "entry: {ENTER} {NEW} made: str x0, [sp]\n str xzr, [sp, #8]\n mov x19, #2
+        again: bl gc_poll
+        polled: ldr x0, [sp]\n ldr x0, [x0]\n mov x9, #12345\n str x9, [sp, #8]
+        subs x19, x19, #1\n b.ne again\n {LEAVE}"
+    );
+    let listing = |roots| verdict(&run(&case(&asm, &[("made", ""), ("polled", roots)], 0), gc));
+    assert_eq!(
+        listing("roots = ['sp+8']"),
+        json!([["missing-root", "entry", "sp+0"], ["bad-root", "entry", "sp+8"]])
+    );
+    assert_eq!(listing("roots = ['sp+0']"), json!([]));
+}
+
+#[rstest]
+fn a_null_derived_pointer_must_not_move_with_an_object(#[values("auto", "move")] gc: &str) {
+    let asm = format!(
+        "entry: {ENTER} {NEW} made: stp x0, xzr, [sp]\n mov x19, #0\n bl gc_poll
+        polled: mov x0, #0\n cbz x19, 1f\n ldr x0, [x19]\n 1: {LEAVE}"
+    );
+    let based_on = |base: &str| {
+        let record = format!("roots = ['sp+0', 'sp+8']\nderived = {{ x19 = '{base}' }}");
+        verdict(&run(&case(&asm, &[("made", ""), ("polled", &record)], 0), gc))
+    };
+    assert_eq!(based_on("sp+0"), json!([["wrong-base", "entry", "x19"]]));
+    assert_eq!(based_on("sp+8"), json!([]));
+}
+
+#[rstest]
+fn a_callee_must_give_back_the_same_object_however_it_has_moved(#[values("auto", "move")] gc: &str) {
+    let returning = |last: &str| {
+        let asm = format!(
+            "entry: {ENTER} {NEW} made: mov x19, x0\n bl helper
+            helped: mov x0, #0\n {LEAVE}
+            helper: {ENTER} {NEW} other: ldp x19, x30, [sp, #32]\n {last}\n add sp, sp, #48\n ret"
+        );
+        verdict(&run(&case(&asm, &[("made", ""), ("helped", "roots = ['x19']"), ("other", "")], 0), gc))
+    };
+    assert_eq!(returning("mov x19, x0"), json!([["clobbered-register", "helper", "x19"]]));
+    assert_eq!(returning("nop"), json!([]));
+}

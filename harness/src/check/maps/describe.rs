@@ -250,15 +250,16 @@ pub(super) fn cause(
         }
         Some(&Holder::Derived { pointer, base, base_object }) => {
             let (pointer, base) = (at.name(pointer), at.name(base));
-            let holds = base_object.map_or("no object".into(), |id| format!("object {id}"));
+            let named = |id: Option<u32>| id.map_or("no object".into(), |id| format!("object {id}"));
+            let (holds, origin) = (named(base_object), named(Some(object).filter(|&id| id != 0)));
             let message = format!(
-                "at {place}, {pointer} is derived from object {object} but paired with {base}, which holds {holds}"
+                "at {place}, {pointer} is derived from {origin} but paired with {base}, which holds {holds}"
             );
             (
                 Kind::WrongBase,
                 Some(pointer.clone()),
                 message,
-                format!("pair {pointer} with a root that holds object {object}"),
+                format!("pair {pointer} with a root that holds {origin}"),
             )
         }
         None => {

@@ -281,8 +281,12 @@ impl Subject<'_> {
         if let Some((_, finding)) = caught.as_ref().filter(|(violation, _)| !left_stale(violation)) {
             return Ok(Ok(vec![finding.clone()]));
         }
-        let plan =
-            Plan { audit_visit: caught.as_ref().map(|(violation, _)| violation.visit), ..plan.clone() };
+        let plan = Plan {
+            audit_visit: caught.as_ref().map(|(violation, _)| violation.visit),
+            // A second fault, which the run did not live to meet, would stop every replay that did.
+            forgives_later_maps: caught.is_none(),
+            ..plan.clone()
+        };
         let cause = match self.search(&plan, first.visits, right)? {
             Some(Diagnosis::Integers(integers)) => return Ok(Err(integers)),
             Some(Diagnosis::Cause(cause)) => *cause,
@@ -292,7 +296,10 @@ impl Subject<'_> {
             }
         };
         let Some((Violation { cause: Cause::BadRoot { .. }, .. }, mut bad_root)) = caught else {
-            return Ok(Ok(vec![cause]));
+            let unmoved = Plan { last_active_visit: 0, forgives_later_maps: false, ..plan.clone() };
+            let has_second = plan.forgives_later_maps && self.run(&unmoved)?.violation().is_some();
+            let second = has_second.then(|| self.confirmed(&unmoved)).transpose()?.flatten();
+            return Ok(Ok([cause].into_iter().chain(second.map(|(_, finding)| finding)).collect()));
         };
         // A later map lists what an earlier one left stale. That one is at fault too if the program
         // itself goes on to use the value.

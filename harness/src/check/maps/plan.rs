@@ -18,6 +18,8 @@ pub(crate) struct Plan {
     pub(super) on_clobber: OnClobber,
     /// Later visits check the maps but neither poison nor move.
     pub(super) last_active_visit: u64,
+    /// Whether those later visits let a wrong map pass.
+    pub(super) forgives_later_maps: bool,
     /// A visit that checks the heap's fields even if it moves nothing.
     pub(super) audit_visit: Option<u64>,
     /// What the last active visit does instead of the usual.
@@ -53,6 +55,7 @@ impl Plan {
             watched_blocks: WATCHED_BLOCKS,
             on_clobber: OnClobber::Ignore,
             last_active_visit: if gc == Gc::Off { 0 } else { u64::MAX },
+            forgives_later_maps: gc == Gc::Off,
             audit_visit: None,
             experiment: None,
             exempt: FxHashSet::default(),

@@ -20,6 +20,7 @@ pub(super) struct Suspect {
     pub pc: u64,
     pub holder: Holder,
     pub word: u64,
+    /// The id of the object that it should follow, or 0 for none.
     pub object: u32,
     pub interior: bool,
     /// Its entry in the plan's exemptions, should it turn out to be an integer.
@@ -158,7 +159,7 @@ impl Guest<'_> {
         self.suspect(frame.place(self, pair.pointer), frame.pc, holder)
     }
 
-    /// Pairs a derived pointer with another root of its frame, for this visit.
+    /// Pairs a derived pointer with another root of its frame, null ones too, for this visit.
     fn rebase(&mut self, frames: &[Frame], choice: usize) -> Option<Suspect> {
         let guest = &*self;
         let pairs = guest
@@ -166,9 +167,10 @@ impl Guest<'_> {
             .flat_map(|(frame, record)| record.derived.iter().map(move |pair| (frame, record, pair)));
         let (frame, pair, root, object) = pairs
             .flat_map(|(frame, record, pair)| record.roots.iter().map(move |&root| (frame, pair, root)))
-            .filter_map(|(frame, pair, root)| Some((frame, pair, root, guest.object_in(frame, root)?)))
-            .filter(|&(frame, pair, _, object)| guest.object_in(frame, pair.base) != Some(object))
+            .map(|(frame, pair, root)| (frame, pair, root, guest.object_in(frame, root)))
+            .filter(|&(frame, pair, _, object)| guest.object_in(frame, pair.base) != object)
             .nth(choice)?;
+        let object = object.unwrap_or(0);
         let (suspect, base) =
             (Suspect { object, ..self.derived_suspect(frame, pair)? }, frame.place(self, root));
         self.visitor.listed.iter_mut().find(|entry| entry.place == suspect.place)?.base = Some(base);

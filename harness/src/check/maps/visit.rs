@@ -86,8 +86,7 @@ impl Guest<'_> {
         let listing = self.list_roots();
         self.note_omitted_registers();
         let mut scanned_to = match listing {
-            // With the collector off the maps are only counted.
-            Err(_) if plan.gc == Gc::Off => return Ok(()),
+            Err(_) if plan.forgives_later_maps && visit > plan.last_active_visit => return Ok(()),
             Err(halt) => return Err(self.with_picture(halt)),
             Ok(end) => end,
         };
