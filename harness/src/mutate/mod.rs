@@ -23,7 +23,7 @@ use crate::Isa;
 use crate::case::{self, Planned, Prepared, Settings};
 use crate::check::maps::Gc;
 use crate::check::patch::{self, Source};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 use crate::jit::Statistics;
 use crate::jit::faults::FaultKind;
 use crate::report::shard::{Shard, stable_hash};
@@ -124,6 +124,7 @@ impl Mutation {
     }
 
     fn seed_maps(&self, case: &mut Prepared, witness: &Witness, measure: &mut Measure) -> Result<()> {
+        control(case.check())?;
         let image = &witness.run.image;
         let edits = maps::edits(image, &witness.frame_sizes);
         for edit in self.sample(edits, witness.cost, measure, |edit| edit.change.fault()) {
@@ -163,7 +164,8 @@ impl Mutation {
             return Ok(());
         }
         let original = patch::spelt_out(&case.image, &prepared.patch, &prepared.source, case.limits)?;
-        prepared.source = Source::Steps;
+        (prepared.patch, prepared.source) = (original.clone(), Source::Steps);
+        control(prepared.check(case))?;
         let mut views = Views::of(case, &original)?;
         let edits = patches::edits(&original.steps);
         for edit in self.sample(edits, views.cost, measure, |edit| edit.fault) {
@@ -214,6 +216,14 @@ fn witness_of(case: &mut Prepared, measure: &mut Measure) -> Result<Option<Witne
         None => measure.notes.push(format!("the maps are left alone, since {excuse}")),
     }
     Ok(witness)
+}
+
+/// Faults go into a changed copy of the case. If that failed by itself, each would seem to be caught.
+fn control(checked: Result<Outcome>) -> Result<()> {
+    match checked?.findings.first() {
+        Some(finding) => bail!("with no fault seeded, the run to be mutated fails: {}", finding.message),
+        None => Ok(()),
+    }
 }
 
 fn verdict(

@@ -55,7 +55,9 @@ fn no_fault_that_is_caught_has_evidence_of_being_harmless(
     #[values(
         "maps/missing-root/callee-saved-listed-arm",
         "maps/missing-root/two-copies-listed-x86-64",
+        "maps/bad-frame/size-late-exact-arm",
         "llvm/interior-arm64",
+        "patches/patcher-stores-to-a-variable-arm64",
         "patches/body-behind-a-jump-arm64",
         "patches/breakpoint-x86-64",
         "patches/ic-one-record-arm64"

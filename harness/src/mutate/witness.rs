@@ -17,7 +17,7 @@ use crate::check::maps::{Frame, Gc, Guest, Observer, Place, Plan, Value};
 use crate::error::Result;
 use crate::follow::{Replay, SLICE};
 use crate::image::layout::IMAGE_END;
-use crate::image::{FrameRule, Image, Location, MissingRecord, Safepoint, Saved};
+use crate::image::{Image, Location, MissingRecord, Safepoint};
 use crate::machine::{AccessKind, Event};
 
 /// Added to a pointer to overwrite it. Tags and the distances between copies survive.
@@ -53,7 +53,6 @@ pub(super) struct Traced {
 struct Trial {
     true_address: u64,
     faulty: Safepoint,
-    is_resized: bool,
     /// Also overwrites every pointer that no map lists, which shows whether an added root is stale.
     overwrites_unlisted: bool,
     overwritten: FxHashSet<u64>,
@@ -146,17 +145,14 @@ impl Witness {
         let true_record = &self.run.image.safepoints[record];
         let is_lost =
             faulty.address != true_record.address && case.image.rules.missing_record != MissingRecord::Empty;
-        let is_resized = faulty.frame != true_record.frame;
-        let needs_size =
-            |rule: &FrameRule| saved_by(rule).any(|saved| matches!(saved, Saved::FromCallerSp(_)));
-        if is_lost || is_resized && faulty.frame.as_ref().is_none_or(needs_size) {
+        // A wrong size is a fault even where nothing is found from it.
+        if is_lost || faulty.frame != true_record.frame {
             return Ok(None);
         }
         let run = |overwrites_unlisted: bool| -> Result<_> {
             let trial = Rc::new(RefCell::new(Trial {
                 true_address: true_record.address,
                 faulty: faulty.clone(),
-                is_resized,
                 overwrites_unlisted,
                 overwritten: FxHashSet::default(),
                 evidence: BTreeSet::new(),
@@ -178,21 +174,6 @@ impl Witness {
             found => found.map(|(_, evidence)| evidence),
         })
     }
-}
-
-fn saved_by(rule: &FrameRule) -> impl Iterator<Item = Saved> {
-    rule.saved.iter().map(|&(_, saved)| saved).chain([rule.return_address])
-}
-
-/// Whether a record finds anything from its frame's sp.
-fn uses_sp(image: &Image, record: &Safepoint) -> bool {
-    let sp = image.convention.sp;
-    let is_from_sp = |location: Location| matches!(location, Location::Memory { base, .. } if base == sp);
-    let derived = record.derived.iter().flat_map(|one| [one.pointer, one.base]);
-    let rule_uses = |rule: &FrameRule| {
-        rule.caller_sp.0 == sp || saved_by(rule).any(|saved| matches!(saved, Saved::At(at) if is_from_sp(at)))
-    };
-    record.roots.iter().copied().chain(derived).any(is_from_sp) || record.frame.as_ref().is_none_or(rule_uses)
 }
 
 /// What these records list. Gives whether any place is listed twice.
@@ -224,14 +205,7 @@ impl Trial {
             _ => guest.record_at(pc),
         });
         self.is_harmful |= has_repeats && guest.image.rules.forbids_duplicates;
-        // A wrong size gives the caller a wrong sp, which matters unless nothing is found from it.
-        let minds_sp = |caller: Option<&Frame>| {
-            caller
-                .and_then(|caller| guest.record_at(caller.pc))
-                .is_none_or(|record| uses_sp(&guest.image, record))
-        };
-        let mut own = (0..frames.len()).filter(|&n| frames[n].pc == self.true_address);
-        self.is_harmful |= self.is_resized && own.any(|n| minds_sp(frames.get(n + 1)));
+        self.is_harmful |= frames.iter().any(|frame| self.lists_below(guest, frame));
 
         let word = |place: Place| guest.read(place).unwrap_or(u64::MAX);
         let value = |place: Place| guest.heap.classify(guest.machine.memory(), word(place));
@@ -239,10 +213,6 @@ impl Trial {
             Some(frame.return_place(guest, guest.image.frame_rule(frame.pc, guest.record_at(frame.pc))?))
         };
         let returns: FxHashSet<Place> = frames.iter().filter_map(return_place).collect();
-        let popped = guest.machine.memory().stack().start..guest.machine.reg(guest.image.convention.sp);
-        let is_in_frame = |place: Place| {
-            !returns.contains(&place) && !place.address().is_some_and(|address| popped.contains(&address))
-        };
         let mut left_behind = Vec::new();
         for (&place, &base) in &faulty {
             let is_added = place == base && truth.get(&place) != Some(&place);
@@ -251,7 +221,7 @@ impl Trial {
                 _ if place != base || !is_added && self.overwrites_unlisted => {}
                 _ if self.is_overwritten(guest, word(place)) => self.is_harmful = true,
                 _ if !is_added => {}
-                _ if !is_in_frame(place) => self.is_harmful = true,
+                _ if returns.contains(&place) => self.is_harmful = true,
                 Value::Fixed => drop(self.evidence.insert(Evidence::NoObject)),
                 Value::Object(_) => drop(self.evidence.insert(Evidence::CurrentObject)),
                 _ => self.is_harmful = true,
@@ -291,6 +261,14 @@ impl Trial {
             self.overwritten.insert(new);
             guest.write(place, new);
         }
+    }
+
+    /// Whether the faulty record lists a slot below its frame, which belongs to a callee.
+    fn lists_below(&self, guest: &Guest, frame: &Frame) -> bool {
+        let below = guest.machine.memory().stack().start..frame.sp;
+        let slots = self.faulty.roots.iter().filter(|root| matches!(root, Location::Memory { .. }));
+        let mut addresses = slots.filter_map(|&slot| frame.place(guest, slot).address());
+        frame.pc == self.faulty.address && addresses.any(|address| below.contains(&address))
     }
 
     fn is_overwritten(&self, guest: &Guest, word: u64) -> bool {

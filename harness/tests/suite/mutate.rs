@@ -163,3 +163,10 @@ fn junit_has_each_run_and_trouble_has_its_replay() {
     let again = jitrig(replay.split(' ')).exits(2).says("it must pass before it is mutated");
     assert!(!again.stdout.contains("pass  arm64"), "{}", again.stdout);
 }
+
+#[test]
+fn a_patchers_store_to_a_variable_is_not_what_catches_its_faults() {
+    let report = mutated(&["patches/patcher-stores-to-a-variable-arm64.toml"]);
+    assert_eq!(mutant(&report, "drop step 3")["by"], "missing-flush");
+    assert_eq!(mutant(&report, "split step 2")["verdict"], "harmless");
+}

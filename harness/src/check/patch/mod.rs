@@ -87,10 +87,7 @@ pub(crate) fn check(
                 outcome.findings.push(recorded::failure(&image, failure));
                 return Ok(outcome);
             }
-            take_steps(&mut patch, &mut recording);
-            for run in patch.written().runs() {
-                patch.note_declared_data(&image, run);
-            }
+            take_steps(&image, &mut patch, &mut recording);
             Some((patcher, recording))
         }
     };
@@ -132,15 +129,18 @@ pub(crate) fn check(
 pub(crate) fn spelt_out(image: &Image, patch: &Patch, source: &Source, limits: Limits) -> Result<Patch> {
     let mut patch = patch.clone();
     if let Source::Function(patcher) = source {
-        take_steps(&mut patch, &mut patcher::record(image, patcher, limits)?);
+        take_steps(image, &mut patch, &mut patcher::record(image, patcher, limits)?);
     }
     Ok(patch)
 }
 
-fn take_steps(patch: &mut Patch, recording: &mut Recording) {
+fn take_steps(image: &Image, patch: &mut Patch, recording: &mut Recording) {
     patch.steps = std::mem::take(&mut recording.steps);
     let is_own = |run: &_| !(patch.extents.iter()).any(|extent| byte_set::overlap(extent, run));
     patch.data = recording.loaded.runs().filter(is_own).collect();
+    for run in patch.written().runs() {
+        patch.note_declared_data(image, run);
+    }
 }
 
 impl<'a> Check<'a> {
