@@ -6,9 +6,9 @@ use std::sync::{Mutex, PoisonError};
 
 use hexpatch_keystone::{Arch, Error, Keystone, Mode, OptionType, OptionValue};
 
+use super::MAX_REMEMBERED;
 use super::piece::{Encoded, refuse};
 
-const MAX_REMEMBERED: usize = 1 << 16;
 const MAX_INSTRUCTION_TEXT: usize = 300;
 
 /// Keystone's V8 modes add `sdiv` and its like, and drop some older instructions.

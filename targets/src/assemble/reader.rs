@@ -6,10 +6,8 @@ use std::rc::Rc;
 
 use super::expr::{Expr, numeric_label, split_name};
 use super::piece::{Encoded, Piece, Refusal, refuse};
-use super::{AsmError, directives, source};
+use super::{AsmError, MAX_REMEMBERED, directives, source};
 use crate::{Isa, arm, arm64, x86_64};
-
-const MAX_REMEMBERED: usize = 1 << 16;
 
 pub(super) enum Meaning {
     Undefined,
