@@ -62,7 +62,6 @@ impl Mutate {
         let sources = inputs::sources(&self.files, &self.call.flags)?;
         // Among many cases, those with nothing to mutate are only counted.
         let shows_skips = self.all || sources.len() <= self.files.len();
-        let may_be_empty = self.selection.shard.is_some() && !sources.is_empty();
         let job = Mutation {
             settings: self.run.flags.settings(),
             count: self.count,
@@ -72,7 +71,7 @@ impl Mutate {
         let mut junit = self.junit.as_deref().map(start_junit).transpose()?;
         let (mut summary, mut runs, mut out) = (Summary::default(), Vec::new(), Stdout::default());
         let mut statuses = report::Summary::default();
-        let mut pool = Pool::new(&job, sources.into_iter(), self.workers.jobs())?;
+        let mut pool = Pool::new(&job, sources.iter().cloned(), self.workers.jobs())?;
         for Finished { output: mut measure, took, .. } in pool.by_ref() {
             if measure.status.is_trouble() && measure.isa.is_some() {
                 measure.replay = Some(self.replay(&measure));
@@ -101,9 +100,12 @@ impl Mutate {
         }
         .map_err(output_error)?;
         out.flush(self.format)?;
+        // A shard may happen to be empty, but not the whole selection.
+        let may_be_empty =
+            || job.shard.is_some() && sources.iter().any(|source| !job.selected(source).is_empty());
         let flaw = match pool.stopped() {
             Some(cause) => Some(format!("the report is partial: {cause}")),
-            None => (summary.is_empty() && !may_be_empty).then(|| NOTHING_SEEDED.to_owned()),
+            None => (summary.is_empty() && !may_be_empty()).then(|| NOTHING_SEEDED.to_owned()),
         };
         if let Some((junit, path)) = junit.zip(self.junit.as_deref()) {
             output::replace(path, |out| junit.write(out, &statuses, flaw.as_deref()))?;

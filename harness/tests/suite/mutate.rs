@@ -147,6 +147,7 @@ fn shards_share_out_the_selected_runs() {
     whole.sort();
     parts.sort();
     assert_eq!((whole.len(), &whole), (6, &parts));
+    jitrig(["mutate", "maps/wrong-base", "--filter", "misspelt", "--shard", "1/2"]).exits(2);
 }
 
 #[test]
