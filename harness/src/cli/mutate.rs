@@ -101,8 +101,10 @@ impl Mutate {
         .map_err(output_error)?;
         out.flush(self.format)?;
         // A shard may happen to be empty, but not the whole selection.
-        let may_be_empty =
-            || job.shard.is_some() && sources.iter().any(|source| !job.selected(source).is_empty());
+        let may_be_empty = || {
+            job.shard.is_some()
+                && sources.iter().any(|source| !job.filter.runs(source, &job.settings).is_empty())
+        };
         let flaw = match pool.stopped() {
             Some(cause) => Some(format!("the report is partial: {cause}")),
             None => (summary.is_empty() && !may_be_empty()).then(|| NOTHING_SEEDED.to_owned()),

@@ -123,7 +123,7 @@ impl Edit {
             Change::Rebase(index, base) => record.derived[index].base = base,
             Change::ShiftPc(by) => record.address = record.address.wrapping_add_signed(by),
             Change::Resize(by) => {
-                record.frame = record.frame.or_else(|| image.unwind_rule(record.address).cloned());
+                record.frame = image.frame_rule(record.address, Some(&record)).cloned();
                 record.frame.iter_mut().for_each(|rule| rule.caller_sp.1 += by);
             }
         }

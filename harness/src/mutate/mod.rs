@@ -58,7 +58,7 @@ impl Job for Mutation {
 
     fn plan(&self, source: &case::Source) -> Vec<Planned> {
         let key = stable_hash(discover::identity(source.name.as_ref(), source.name.as_ref()));
-        let mut runs = self.selected(source);
+        let mut runs = self.filter.runs(source, &self.settings);
         runs.retain(|planned| is_in_shard(self.shard, key, planned));
         runs
     }
@@ -82,13 +82,6 @@ impl Job for Mutation {
 }
 
 impl Mutation {
-    /// The runs of a case that the filter selects, in every shard.
-    pub fn selected(&self, source: &case::Source) -> Vec<Planned> {
-        let mut runs = case::plan(source, &self.settings);
-        runs.retain(|planned| self.filter.selects(planned));
-        runs
-    }
-
     fn measure(&self, planned: &Planned) -> Measure {
         let run = planned.run(&self.settings);
         let mut measure = Measure::new(&run.case, run.isa);

@@ -35,8 +35,7 @@ impl Job for Bless {
     type Output = Result<Option<String>, String>;
 
     fn plan(&self, source: &Source) -> Vec<()> {
-        let runs = case::plan(source, &self.settings);
-        Vec::from_iter(runs.iter().any(|run| self.filter.selects(run)).then_some(()))
+        Vec::from_iter((!self.filter.runs(source, &self.settings).is_empty()).then_some(()))
     }
 
     fn label(&self, _: &()) {}

@@ -48,7 +48,14 @@ pub(crate) struct Filter {
 }
 
 impl Filter {
-    pub fn selects(&self, planned: &Planned) -> bool {
+    /// The runs of a case that are wanted, in every shard.
+    pub fn runs(&self, source: &Source, settings: &Settings) -> Vec<Planned> {
+        let mut runs = case::plan(source, settings);
+        runs.retain(|planned| self.selects(planned));
+        runs
+    }
+
+    fn selects(&self, planned: &Planned) -> bool {
         let matches = |text: &String| match self.exact {
             true => planned.name == *text || planned.source.name == *text,
             false => planned.name.contains(text),
@@ -144,8 +151,7 @@ impl Job for Cases {
     type Output = Ran;
 
     fn plan(&self, entry: &Entry) -> Vec<Step> {
-        let mut runs = case::plan(&entry.source, &self.settings);
-        runs.retain(|planned| self.filter.selects(planned));
+        let runs = self.filter.runs(&entry.source, &self.settings);
         let any = !runs.is_empty();
         let is_here = |(_, planned): &(usize, Planned)| is_in_shard(self.shard, entry.key, planned);
         let here = runs.into_iter().enumerate().filter(is_here);
