@@ -11,6 +11,7 @@ write_case() {
     [0-9]*) expectation="result = $5" ;;
     *@*) expectation=$(printf 'finding = "%s"\nfunction = "%s"' "${5%@*}" "${5#*@}") ;;
     esac
+    place=$(../place.sh "$1-$2.toml" 'offset|location')
     cat >"$1-$2.toml" <<CASE
 # Written by build.sh from src/$3, with llc $6.
 format = 1
@@ -19,7 +20,7 @@ object = "obj/$1-$2.o"
 args = [$4]
 
 [expect]
-$expectation
+$expectation$place
 CASE
 }
 

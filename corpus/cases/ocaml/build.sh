@@ -20,6 +20,7 @@ native() {
 
 # write_case NAME ENTRY EXPECTATION COMMENT
 write_case() {
+    place=$("$here/../place.sh" "$here/$1.toml")
     cat >"$here/$1.toml" <<CASE
 # Written by build.sh: $4
 format = 1
@@ -28,7 +29,7 @@ entry = "$2"
 args = [6]
 
 [expect]
-$3
+$3$place
 CASE
 }
 

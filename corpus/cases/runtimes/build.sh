@@ -12,6 +12,7 @@ build() {
         isa=${target%:*} triple=${target#*:}
         ../llvm/statepoints.sh "src/$style.c" "$triple" 'default<O1>' "$@" |
             llc-19 -mtriple="$triple" -O2 -filetype=obj -o "obj/$name-$isa.o"
+        place=$(../place.sh "$name-$isa.toml")
         cat >"$name-$isa.toml" <<CASE
 # Written by build.sh from src/$style.c.
 format = 1
@@ -20,7 +21,7 @@ runtime = "$style.runtime.toml"
 args = [6]
 
 [expect]
-$expectation
+$expectation$place
 CASE
     done
 }
