@@ -7,7 +7,7 @@ use gdbstub::stub::SingleThreadStopReason as Reason;
 use jitrig_targets::gdb::{self, Description};
 
 use super::symbol_file;
-use crate::check::maps::Halt;
+use crate::check::maps::{self, Halt};
 use crate::check::patch::Step;
 use crate::error::Result;
 use crate::follow::{Course, Followed, Replay, SLICE, SilentUse, step_text};
@@ -142,7 +142,7 @@ impl<'a> Session<'a> {
     }
 
     fn symptom(&self, ending: &Result<String, Halt>) -> String {
-        match self.replay.guest.symptom(ending) {
+        match maps::symptom(&self.replay.guest, ending) {
             Ok(finding) => self.text_of(finding.as_slice()),
             Err(error) => format!("error: {}\n", printable(&error.to_string())),
         }

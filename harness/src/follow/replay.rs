@@ -38,7 +38,7 @@ impl<'a> Replay<'a> {
         observer: Option<Observer>,
     ) -> Result<Self> {
         let mut runtime = (case.new_runtime)();
-        let mut guest = Guest::new(image, &*runtime, plan)?;
+        let mut guest = plan.guest(image, &*runtime)?;
         guest.observer = observer;
         let ending = guest.start(&mut *runtime).err().map(Err);
         Ok(Replay {

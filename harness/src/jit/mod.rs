@@ -26,7 +26,7 @@ use std::rc::Rc;
 use jitrig_targets::masm::macro_assembler;
 use jitrig_targets::{Isa, RegSet, dart};
 
-use crate::check::maps::{self, Gc, Guest, Halt, Plan};
+use crate::check::maps::{self, Gc, Guest, Halt};
 use crate::error::{Result, bail};
 use crate::image::{Convention, Image};
 use crate::machine::Limits;
@@ -133,8 +133,8 @@ impl Executable {
 
     /// The code that one run compiles, as it was before any patch.
     pub fn compiled(&self, limits: Limits) -> Result<(Image, Notes)> {
-        let (mut vm, plan) = (Vm::new(self.unit.clone(), None), Plan::new(Gc::Off, limits));
-        let mut guest = Guest::new(&self.image, &vm, &plan)?;
+        let mut vm = Vm::new(self.unit.clone(), None);
+        let mut guest = Guest::new(&self.image, &vm, limits)?;
         if let Err(Halt::Error(error)) = guest.start(&mut vm).and_then(|()| guest.run(&mut vm)) {
             return Err(error);
         }

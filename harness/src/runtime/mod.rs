@@ -7,10 +7,12 @@ mod standard;
 mod tagging;
 
 use crate::check::maps::{Guest, Halt, Object};
+use crate::error::Error;
+use crate::image::Image;
 use crate::machine::Memory;
 use crate::report::Outcome;
 pub(crate) use described::{DescribedRuntime, Description};
-pub(crate) use ocaml::{OcamlRuntime, missing_ocaml_data};
+pub(crate) use ocaml::OcamlRuntime;
 pub(crate) use standard::StandardRuntime;
 pub(crate) use tagging::{Tag, Tagging};
 
@@ -45,6 +47,12 @@ pub(crate) trait Runtime {
     /// Adds the addresses of words outside the heap and the stack that may hold references.
     /// Asked only when objects really move.
     fn global_roots(&self, _memory: &Memory, _roots: &mut Vec<u64>) {}
+
+    /// The error for a run that uses a variable that no file defines, if the runtime knows better
+    /// than to ask for the variable's size.
+    fn missing_data(&self, _image: &Image) -> Option<Error> {
+        None
+    }
 
     /// Adds the runtime's own figures and notes to the outcome of the run that is reported.
     fn annotate(&self, _guest: &Guest, _outcome: &mut Outcome) {}

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use super::Halt;
 use super::heap::{Object, Value, stride};
 use super::violation::Cause;
-use super::visit::Listed;
+use super::visit::{Listed, Visit};
 use super::walk::Place;
-use super::{Guest, Halt};
 use crate::image::layout::PAGE;
 use crate::machine::{HEAP_BYTES, read_word, write_word};
 use crate::runtime::{Field, Runtime};
@@ -49,17 +49,17 @@ impl Collector {
     }
 }
 
-impl Guest<'_> {
+impl Visit<'_, '_> {
     /// Finds the live objects and checks their fields. `healed` are further pointers to keep valid.
     pub(super) fn mark(&mut self, runtime: &dyn Runtime, healed: &[Place]) -> Result<(), Halt> {
-        let mut collector = std::mem::take(&mut self.visitor.collector);
+        let mut collector = std::mem::take(&mut self.checker.collector);
         let marked = self.mark_with(&mut collector, runtime, healed);
-        self.visitor.collector = collector;
+        self.checker.collector = collector;
         marked
     }
 
     fn mark_with(&self, gc: &mut Collector, runtime: &dyn Runtime, healed: &[Place]) -> Result<(), Halt> {
-        let (heap, memory) = (&self.heap, self.machine.memory());
+        let (heap, memory) = (&self.guest.heap, self.guest.machine.memory());
         gc.forward.clear();
         gc.forward.resize(heap.objects.len(), UNMARKED);
         gc.pending.clear();
@@ -70,13 +70,13 @@ impl Guest<'_> {
             Value::Fixed => Ok(None),
             _ if self.plan.tolerates_bad_roots => Ok(None),
             value => {
-                let pc = self.machine.pc() & !self.image.isa.abi().mode_bit;
-                Err(self.violation(pc, Cause::BadField { holder: holder(), word, value }))
+                let pc = self.guest.machine.pc() & !self.guest.image.isa.abi().mode_bit;
+                Err(self.guest.violation(pc, Cause::BadField { holder: holder(), word, value }))
             }
         };
 
         for &place in healed {
-            let Some(target) = self.read(place).and_then(|word| heap.target(word)) else {
+            let Some(target) = self.guest.read(place).and_then(|word| heap.target(word)) else {
                 continue;
             };
             gc.reach(target);
@@ -92,8 +92,8 @@ impl Guest<'_> {
                 None => gc.outside.push((place, target)),
             }
         }
-        for entry in self.visitor.listed.iter().filter(|entry| healed.binary_search(&entry.place).is_err()) {
-            let base = self.read(entry.base.unwrap_or(entry.place)).unwrap_or(0);
+        for entry in self.checker.listed.iter().filter(|entry| healed.binary_search(&entry.place).is_err()) {
+            let base = self.guest.read(entry.base.unwrap_or(entry.place)).unwrap_or(0);
             if let Value::Object(target) = heap.classify(memory, base) {
                 gc.reach(target);
                 gc.outside.push((entry.place, target));
@@ -102,13 +102,14 @@ impl Guest<'_> {
         let mut globals = Vec::new();
         runtime.global_roots(memory, &mut globals);
         for address in globals {
-            let name = || format!("the global root {}", crate::check::show::data_place(&self.image, address));
+            let name =
+                || format!("the global root {}", crate::check::show::data_place(&self.guest.image, address));
             if let Some(target) = referent(memory.word(address).unwrap_or(0), &name)? {
                 gc.reach(target);
                 gc.outside.push((Place::memory(address), target));
             }
         }
-        for &handle in &self.handles {
+        for &handle in &self.guest.handles {
             referent(handle, &|| "a reference passed to the runtime".into())?
                 .into_iter()
                 .for_each(|target| gc.reach(target));
@@ -145,11 +146,10 @@ impl Guest<'_> {
     /// Moves what the listed locations reach. `healed` is sorted.
     pub(super) fn move_objects(&mut self, runtime: &dyn Runtime, healed: &[Place]) -> Result<(), Halt> {
         self.mark(runtime, healed)?;
-        self.visitor.moves += 1;
-        let mut gc = std::mem::take(&mut self.visitor.collector);
+        let mut gc = std::mem::take(&mut self.checker.collector);
         let (used, holes) = self.lay_out(&mut gc);
         let (memory, objects, width) =
-            (self.machine.memory(), &self.heap.objects, self.image.isa.word() as usize);
+            (self.guest.machine.memory(), &self.guest.heap.objects, self.guest.image.isa.word() as usize);
         let moved = |word: u64, object: usize| {
             word.wrapping_add(gc.forward[object].wrapping_sub(objects[object].address))
         };
@@ -157,7 +157,7 @@ impl Guest<'_> {
         let live = || (0..objects.len()).rev().filter(|&object| gc.forward[object] != UNMARKED);
 
         gc.copy.resize((used.end.next_multiple_of(PAGE) - used.start) as usize, 0);
-        self.heap.fill_gaps(&mut gc.copy);
+        self.guest.heap.fill_gaps(&mut gc.copy);
         for object in live() {
             let bytes =
                 memory.bytes(objects[object].address, objects[object].size.into()).unwrap_or_default();
@@ -170,11 +170,11 @@ impl Guest<'_> {
             write_word(field, moved(word, target as usize));
         }
         let update = |&(place, target): &(Place, usize)| {
-            self.read(place).map(|word| (place, word, moved(word, target)))
+            self.guest.read(place).map(|word| (place, word, moved(word, target)))
         };
         let updates: Vec<(Place, u64, u64)> = gc.outside.iter().filter_map(update).collect();
-        for handle in &mut self.handles {
-            if let Value::Object(target) = self.heap.classify(memory, *handle) {
+        for handle in &mut self.guest.handles {
+            if let Value::Object(target) = self.guest.heap.classify(memory, *handle) {
                 *handle = moved(*handle, target);
             }
         }
@@ -182,18 +182,19 @@ impl Guest<'_> {
             live().map(|object| Object { address: gc.forward[object], ..objects[object] }).collect();
 
         (gc.live_objects, gc.live_bytes) = (survivors.len() as u64, used.end - used.start);
-        let memory = self.machine.memory_mut();
+        let memory = self.guest.machine.memory_mut();
         memory.place_heap(used.start..used.end.next_multiple_of(PAGE), holes);
         memory.heap_bytes().copy_from_slice(&gc.copy);
-        self.heap.replace(used, survivors.into_iter());
+        self.guest.heap.replace(used, survivors.into_iter());
         for (place, old, new) in updates {
-            self.write(place, new);
-            if self.machine.calls().is_some() && !(self.heap.is_heap_like(old) && self.heap.is_heap_like(new))
+            self.guest.write(place, new);
+            if self.guest.machine.calls().is_some()
+                && !(self.guest.heap.is_heap_like(old) && self.guest.heap.is_heap_like(new))
             {
-                self.visitor.far_pointers.extend([old, self.image.isa.abi().truncate(new)]);
+                self.guest.heap.far_pointers.extend([old, self.guest.image.isa.abi().truncate(new)]);
             }
         }
-        self.visitor.collector = gc;
+        self.checker.collector = gc;
         Ok(())
     }
 
@@ -203,10 +204,11 @@ impl Guest<'_> {
     /// A derived pointer that lies in another object is wrong only if it is used there. Its base
     /// goes beside a hole, so that such a use faults whatever the neighbours hold.
     fn lay_out(&self, gc: &mut Collector) -> (Range<u64>, Vec<Range<u64>>) {
-        let heap = &self.heap;
+        let heap = &self.guest.heap;
         let roomy = heap.used_bytes() < HEAP_BYTES / 2;
-        let astray = self.visitor.listed.iter().filter(|_| roomy).filter_map(|entry| {
-            let (pointer, base) = (self.read(entry.place)?, heap.target(self.read(entry.base?)?)?);
+        let astray = self.checker.listed.iter().filter(|_| roomy).filter_map(|entry| {
+            let (pointer, base) =
+                (self.guest.read(entry.place)?, heap.target(self.guest.read(entry.base?)?)?);
             let other = &heap.objects[heap.target(pointer).filter(|&inside| inside != base)?];
             let distance = other.address.abs_diff(heap.objects[base].address) + u64::from(other.size);
             (distance < MAX_HOLE_BYTES).then_some((
@@ -217,11 +219,11 @@ impl Guest<'_> {
         });
         let astray: Vec<(usize, bool, u64)> = astray.take(MAX_HOLES).collect();
 
-        let base = |entry: &Listed| heap.target(self.read(entry.base?)?);
-        let bases = self.visitor.listed.iter().filter(|_| roomy).filter_map(base);
+        let base = |entry: &Listed| heap.target(self.guest.read(entry.base?)?);
+        let bases = self.checker.listed.iter().filter(|_| roomy).filter_map(base);
         let mut bases: Vec<usize> = bases.take(MAX_MARGINS).collect();
         bases.sort_unstable();
-        let margin = stride(0) * (1 + self.visitor.moves % MARGIN_WIDTHS);
+        let margin = stride(0) * (1 + (heap.moves() + 1) % MARGIN_WIDTHS);
 
         let start = heap.next_start();
         let (mut next, mut holes) = (start, Vec::new());

@@ -6,6 +6,7 @@ use super::heap::Value;
 use super::suspects::{Holder, Suspect};
 use super::uses::Use;
 use super::violation::{Cause, Violation};
+use super::visit::RootChecker;
 use super::{Guest, Halt};
 use crate::check::show;
 use crate::error::Result;
@@ -14,7 +15,7 @@ use crate::machine::Clobber;
 use crate::report::{CodePlace, Finding, Kind};
 
 /// How the run ended, as a finding. `None` if it returned.
-pub(super) fn symptom(guest: &Guest, ending: &Result<String, Halt>) -> Result<Option<Finding>> {
+pub(crate) fn symptom(guest: &Guest, ending: &Result<String, Halt>) -> Result<Option<Finding>> {
     match ending {
         Ok(_) => Ok(None),
         Err(Halt::Finding(finding)) => Ok(Some(*finding.clone())),
@@ -212,7 +213,10 @@ pub(super) fn cause(
         (Use::Computed(pc), None) => Some((pc, "the old address is computed with here")),
         (Use::Unknown, None) => None,
     };
-    let at = AtSafepoint::new(guest, suspect.map_or(guest.visitor.experiment_pc, |suspect| suspect.pc));
+    let at = AtSafepoint::new(
+        guest,
+        suspect.map_or(RootChecker::of(guest).state.experiment_pc, |suspect| suspect.pc),
+    );
     let place = &at.place;
     let function = show::return_place(&guest.image, at.pc)
         .map_or("the code".into(), |place| format!("`{}`", place.function));
@@ -284,7 +288,7 @@ pub(super) fn cause(
         effect.map(|(result, right)| format!("the result is {result}; it is {right} if nothing moves"));
     Finding {
         used_at: used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !mode_bit)),
-        visit: Some(guest.plan.last_active_visit),
+        visit: Some(RootChecker::of(guest).last_active_visit()),
         frame: suspect.map(|suspect| suspect.picture.clone()).unwrap_or_default(),
         story: effect.into_iter().collect(),
         ..at.finding(kind, location, message, help, used.as_slice())
@@ -343,7 +347,7 @@ pub(super) fn clobber(guest: &Guest, clobber: &Clobber) -> Finding {
 }
 
 pub(super) fn import_clobber(guest: &Guest, register: Reg, ending: &Result<String, Halt>) -> Finding {
-    let (import, pc) = guest.last_clobbering_call;
+    let (import, pc) = RootChecker::of(guest).state.last_clobbering_call;
     let (at, import) = (AtSafepoint::new(guest, pc), &guest.image.imports[import]);
     let name = at.name(Location::Register(register));
     let message =

@@ -10,6 +10,7 @@ use super::heap::Value;
 use super::plan::Experiment;
 use super::suspects::Suspect;
 use super::violation::{Cause, Violation};
+use super::visit::RootChecker;
 use super::{Gc, Guest, Halt, Plan, describe};
 use crate::error::{Result, bail};
 use crate::image::Image;
@@ -79,7 +80,7 @@ impl Subject<'_> {
     /// Runs to the end and lends the final state.
     fn inspect<T>(&self, plan: &Plan, look: impl FnOnce(&mut Guest, &dyn Runtime, Ending) -> T) -> Result<T> {
         let mut runtime = (self.new_runtime)();
-        let mut guest = Guest::new(self.image, &*runtime, plan)?;
+        let mut guest = plan.guest(self.image, &*runtime)?;
         let ending = guest.start(&mut *runtime).and_then(|()| guest.run(&mut *runtime));
         if let (Err(Halt::Error(error)), true) = (&ending, plan.limits.deadline_passed()) {
             return Err(error.clone());
@@ -390,7 +391,7 @@ fn summarise(guest: &mut Guest, ending: Ending) -> Ran {
         out_of_heap: guest.heap.overflowed,
         noted_clobber: guest.machine.clobber().is_some(),
         noted_frame: guest.machine.return_belied_claim(),
-        suspects: std::mem::take(&mut guest.visitor.suspects),
+        suspects: RootChecker::of(guest).state.suspects.clone(),
     }
 }
 

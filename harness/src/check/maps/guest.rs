@@ -1,22 +1,22 @@
 //! One run of an image: the machine and the heap, as a runtime uses them.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::rc::Rc;
 
 use jitrig_targets::{Reg, RegSet};
 
 use super::heap::{Heap, Value};
-use super::plan::Plan;
+use super::monitor::{Monitor, NoCollector};
 use super::violation::Violation;
-use super::visit::Visitor;
 use super::walk::Records;
 use crate::check::show;
 use crate::error::{Error, Result};
 use crate::image::layout::{IMAGE_START, IMPORT_START, PAGE};
 use crate::image::{Image, Safepoint, Segment, Symbol};
-use crate::machine::{AccessKind, Event, Fault, Machine, OnClobber, Registers, STACK_BYTES};
+use crate::machine::{AccessKind, Event, Fault, Limits, Machine, Registers, STACK_BYTES};
 use crate::report::{Coverage, Finding, Kind};
-use crate::runtime::{self, Runtime};
+use crate::runtime::Runtime;
 
 /// Why a run ended early.
 #[derive(Clone, Debug)]
@@ -57,24 +57,29 @@ pub(crate) struct Guest<'a> {
     /// References that the host holds. Moves update them.
     pub handles: Vec<u64>,
     pub observer: Option<Observer>,
-    pub(super) plan: &'a Plan,
-    pub(super) records: Records,
-    pub(super) visitor: Visitor,
+    pub records: Records,
+    /// `None` only while it is being called.
+    monitor: Option<Box<dyn Monitor>>,
+    visits: u64,
+    /// The whole run's. The machine's own may be that of a slice.
+    budget: u64,
+    /// See [`Runtime::missing_data`].
+    missing_data: Option<Error>,
     /// The registers on entry to the call in progress, with sp as it must be after the return.
-    pub(super) entry: Registers,
+    entry: Registers,
     entry_pc: u64,
-    pub(super) filler: Registers,
+    filler: Registers,
     /// Calls to imports so far, and the last one: its index and return address.
-    pub(super) import_calls: u64,
-    last_import: (usize, u64),
-    pub(super) last_clobbering_call: (usize, u64),
+    pub import_calls: u64,
+    pub last_import: (usize, u64),
 }
 
 impl<'a> Guest<'a> {
-    pub fn new(image: &'a Image, runtime: &dyn Runtime, plan: &'a Plan) -> Result<Self> {
+    /// A guest that no check watches, until [`Guest::set_monitor`].
+    pub fn new(image: &'a Image, runtime: &dyn Runtime, limits: Limits) -> Result<Self> {
         let abi = image.isa.abi();
         let mut machine = Machine::new(image)?;
-        machine.limits = plan.limits;
+        machine.limits = limits;
         let tagging = runtime.tagging();
         let fill = tagging.tagged(machine.memory().stack_fill());
         machine.memory_mut().set_stack_fill(fill);
@@ -87,21 +92,39 @@ impl<'a> Guest<'a> {
         }
         machine.set_registers(&image.registers);
         Ok(Guest {
-            heap: Heap::new(image.isa, tagging, plan.shifts_heap, machine.memory_mut()),
+            heap: Heap::new(image.isa, tagging, machine.memory_mut()),
             machine,
             image: Cow::Borrowed(image),
             handles: Vec::new(),
             observer: None,
-            plan,
             records: Records::new(&image.safepoints),
-            visitor: Visitor::default(),
+            monitor: Some(Box::new(NoCollector::default())),
+            visits: 0,
+            budget: limits.budget,
+            missing_data: runtime.missing_data(image),
             entry: [0; Reg::LIMIT],
             entry_pc: 0,
             filler,
             import_calls: 0,
             last_import: (0, 0),
-            last_clobbering_call: (0, 0),
         })
+    }
+
+    pub fn set_monitor(&mut self, monitor: impl Monitor) {
+        self.monitor = Some(Box::new(monitor));
+    }
+
+    /// The monitor, if it is of this type.
+    pub fn monitor<M: Monitor>(&self) -> Option<&M> {
+        (self.monitor.as_deref()? as &dyn Any).downcast_ref()
+    }
+
+    #[inline]
+    fn with_monitor<T>(&mut self, tell: impl FnOnce(&mut dyn Monitor, &mut Self) -> T) -> T {
+        let mut monitor = self.monitor.take().expect("a monitor does not call itself");
+        let answer = tell(&mut *monitor, self);
+        self.monitor = Some(monitor);
+        answer
     }
 
     /// Sets up the runtime's first call.
@@ -112,17 +135,35 @@ impl<'a> Guest<'a> {
     }
 
     fn begin_call(&mut self) {
-        let (abi, convention) = (self.image.isa.abi(), self.image.convention);
+        let abi = self.image.isa.abi();
         (self.entry, self.entry_pc) = (*self.machine.registers(), self.machine.pc());
         if abi.link.is_none() {
             self.entry[abi.sp.index()] += abi.word;
         }
-        self.visitor.forget_frames();
-        let on_clobber = match self.plan.on_clobber {
-            OnClobber::Ignore if convention.binds_every_function => OnClobber::Note,
-            asked => asked,
-        };
-        self.machine.watch_calls(convention, self.plan.watched_blocks, on_clobber);
+        self.with_monitor(|monitor, guest| monitor.call_begins(guest));
+    }
+
+    /// sp as it must be when the call in progress has returned.
+    #[inline]
+    pub fn stack_base(&self) -> u64 {
+        self.entry[self.image.convention.sp.index()]
+    }
+
+    /// Lets the monitor check the maps of every suspended frame, and move every object.
+    pub fn safepoint(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
+        self.visits += 1;
+        if let Some(observer) = self.observer.clone() {
+            observer(self);
+        }
+        self.with_monitor(|monitor, guest| monitor.safepoint(guest, runtime))
+    }
+
+    /// The registers, other than `except`, that point to where the heap is or was.
+    #[inline]
+    pub fn heap_like_registers(&self, except: RegSet) -> RegSet {
+        let written = self.machine.registers_unlike(&self.filler);
+        let candidates = self.image.isa.abi().registers().and(written).minus(except);
+        candidates.iter().filter(|&reg| self.heap.is_heap_like(self.machine.reg(reg))).collect()
     }
 
     /// Runs to the end and gives the result.
@@ -161,9 +202,6 @@ impl<'a> Guest<'a> {
         let left = self.machine.leave_function();
         self.import_calls += 1;
         self.last_import = (import, self.machine.pc());
-        if self.import_calls == self.plan.last_clobber.0 {
-            self.last_clobbering_call = self.last_import;
-        }
         let sp = self.machine.reg(abi.sp);
         if left.is_none() || abi.enforces_stack_alignment && !sp.is_multiple_of(abi.stack_alignment) {
             let name = &self.image.imports[import];
@@ -228,10 +266,8 @@ impl<'a> Guest<'a> {
             Event::Fault(Fault::UndefinedInstruction) => crash("is an undefined instruction".into()),
             Event::Breakpoint => crash("is a breakpoint".into()),
             Event::BudgetSpent => {
-                let message = format!(
-                    "the run is still at {here} after its budget of {} instructions",
-                    self.plan.limits.budget
-                );
+                let message =
+                    format!("the run is still at {here} after its budget of {} instructions", self.budget);
                 let help = "if the run is only long, raise the budget with `--budget` or the case's `budget`";
                 show::finding_at(self, Kind::Timeout, pc, message).with_help(help).into()
             }
@@ -257,12 +293,12 @@ impl<'a> Guest<'a> {
 
     /// A variable that no file defines is linked as an import, so a use of it lands among those.
     fn undefined_variable(&self, user: &str, address: u64) -> Option<Error> {
-        // An OCaml block's header lies before its symbol.
+        // A header may lie before its symbol.
         if !(IMPORT_START - PAGE..IMAGE_START).contains(&address) {
             return None;
         }
-        if let Some(error) = runtime::missing_ocaml_data(&self.image) {
-            return Some(error);
+        if let Some(error) = &self.missing_data {
+            return Some(error.clone());
         }
         let names = self.image.uncalled_imports_in(address);
         let (first, rest) = names.split_first()?;
@@ -312,9 +348,7 @@ impl<'a> Guest<'a> {
 
     /// Spoils `registers` and the stack below sp, as a real callee would.
     pub fn clobber(&mut self, registers: RegSet) {
-        // A reference that the map omitted is left as the visit left it, and so is named if used.
-        let omitted = std::mem::take(&mut self.visitor.omitted_registers);
-        let clobbered = self.plan.clobbered(self.import_calls, registers).minus(omitted);
+        let clobbered = self.with_monitor(|monitor, guest| monitor.clobbers(guest, registers));
         for reg in clobbered.and(self.machine.registers_unlike(&self.filler)).iter() {
             self.machine.set_reg(reg, self.filler[reg.index()]);
         }
@@ -360,7 +394,7 @@ impl<'a> Guest<'a> {
 
     /// Tells the check that the host has rebuilt frames. It tells the machine of their calls itself.
     pub fn frames_rewritten(&mut self) {
-        self.visitor.forget_frames();
+        self.with_monitor(|monitor, _| monitor.frames_rewritten());
     }
 
     /// The register that the harness fills with this made-up value.
@@ -370,7 +404,7 @@ impl<'a> Guest<'a> {
 
     /// Safepoint visits so far.
     pub fn visits(&self) -> u64 {
-        self.visitor.visits
+        self.visits
     }
 
     /// The record for a frame that is suspended at this return address.
@@ -380,12 +414,7 @@ impl<'a> Guest<'a> {
 
     /// How many visits have moved every object.
     pub fn moves(&self) -> u64 {
-        self.visitor.moves
-    }
-
-    /// What a run's ending says for itself, with no search for a cause.
-    pub fn symptom(&self, ending: &Result<String, Halt>) -> Result<Option<Finding>> {
-        super::describe::symptom(self, ending)
+        self.heap.moves()
     }
 
     pub fn coverage(&self) -> Coverage {
@@ -399,8 +428,8 @@ impl<'a> Guest<'a> {
         Coverage {
             total,
             reached: total - missed.len() as u64,
-            visits: self.visitor.visits,
-            moved: self.visitor.moves,
+            visits: self.visits,
+            moved: self.heap.moves(),
             unreached: missed
                 .into_iter()
                 .filter_map(|address| show::return_place(&self.image, address))

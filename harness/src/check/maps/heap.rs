@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use jitrig_targets::Isa;
+use rustc_hash::FxHashSet;
 
 use crate::error::{Result, bail};
 use crate::image::layout::PAGE;
@@ -47,7 +48,7 @@ pub(crate) enum Value {
 
 #[derive(Clone)]
 pub(crate) struct Heap {
-    pub(super) tagging: Tagging,
+    pub tagging: Tagging,
     word: u64,
     /// The addresses that the heap travels through. The oldest are reused only at the end.
     ring: Range<u64>,
@@ -56,35 +57,51 @@ pub(crate) struct Heap {
     /// The part that is filled.
     used: Range<u64>,
     /// In address order.
-    pub(super) objects: Vec<Object>,
+    pub objects: Vec<Object>,
     /// For each card, how many objects start below it.
     cards: Vec<u32>,
     allocations: u32,
-    pub(super) allocated_bytes: u64,
-    pub(super) overflowed: bool,
+    pub allocated_bytes: u64,
+    pub overflowed: bool,
+    moves: u64,
+    /// Derived pointers that moves have changed and that look nothing like heap addresses.
+    pub far_pointers: FxHashSet<u64>,
 }
 
 impl Heap {
-    pub(super) fn new(isa: Isa, tagging: Tagging, shifted: bool, memory: &mut Memory) -> Self {
+    pub fn new(isa: Isa, tagging: Tagging, memory: &mut Memory) -> Self {
         // Far from the round numbers that programs compute with, and within a NaN's payload.
         let (start, size, mirror) = match isa.word() {
             4 => (0x8a35_0000, 3 * HEAP_BYTES, 1 << 30),
             _ => (0x2a00_8a35_0000, 1 << 40, 1 << 42),
         };
-        let first = if shifted { start + 0x123 * PAGE } else { start };
-        memory.place_heap(first..first, Vec::new());
+        memory.place_heap(start..start, Vec::new());
         Heap {
             tagging,
             word: isa.word(),
             ring: start..start + size,
             mirror,
-            used: first..first,
+            used: start..start,
             objects: Vec::new(),
             cards: Vec::new(),
             allocations: 0,
             allocated_bytes: 0,
             overflowed: false,
+            moves: 0,
+            far_pointers: FxHashSet::default(),
         }
+    }
+
+    /// Starts a heap that is still empty at another address.
+    pub fn shift(&mut self, memory: &mut Memory) {
+        let start = self.ring.start + 0x123 * PAGE;
+        self.used = start..start;
+        memory.place_heap(start..start, Vec::new());
+    }
+
+    /// How many times every object has moved.
+    pub fn moves(&self) -> u64 {
+        self.moves
     }
 
     /// The id of the newest object.
@@ -92,12 +109,12 @@ impl Heap {
         self.allocations
     }
 
-    pub(super) fn used_bytes(&self) -> u64 {
+    pub fn used_bytes(&self) -> u64 {
         self.used.end - self.used.start
     }
 
     /// Zeroed objects that touch each other, each a size and a layout. Gives the first one's address.
-    pub(super) fn allocate(&mut self, memory: &mut Memory, objects: &[(u64, u64)]) -> Result<u64> {
+    pub fn allocate(&mut self, memory: &mut Memory, objects: &[(u64, u64)]) -> Result<u64> {
         let size = objects.iter().fold(0, |sum: u64, (size, _)| sum.saturating_add(*size));
         if size.saturating_add(self.used_bytes()) > HEAP_BYTES - 2 * PAGE || self.objects.len() >= MAX_OBJECTS
         {
@@ -131,19 +148,20 @@ impl Heap {
         self.objects.push(object);
     }
 
-    pub(super) fn fill_gaps(&self, bytes: &mut [u8]) {
+    pub fn fill_gaps(&self, bytes: &mut [u8]) {
         fill_words(bytes, GAP_FILL >> (64 - 8 * self.word), self.word);
     }
 
     /// Where the next move puts the heap.
-    pub(super) fn next_start(&self) -> u64 {
+    pub fn next_start(&self) -> u64 {
         let start = self.used.end.next_multiple_of(PAGE) + GUARD;
         if start + HEAP_BYTES > self.ring.end { self.ring.start } else { start }
     }
 
     /// Replaces the contents. `objects` are in address order inside `used`.
-    pub(super) fn replace(&mut self, used: Range<u64>, objects: impl Iterator<Item = Object>) {
+    pub fn replace(&mut self, used: Range<u64>, objects: impl Iterator<Item = Object>) {
         self.used = used;
+        self.moves += 1;
         self.objects.clear();
         self.cards.clear();
         objects.for_each(|object| self.index(object));
@@ -151,7 +169,7 @@ impl Heap {
 
     /// The index of the object that `address` points into or just past.
     #[inline]
-    pub(super) fn containing(&self, address: u64) -> Option<usize> {
+    pub fn containing(&self, address: u64) -> Option<usize> {
         if !self.used.contains(&address) {
             return None;
         }
@@ -167,7 +185,7 @@ impl Heap {
 
     /// The index of the object that a word points into, tagged or not.
     #[inline]
-    pub(super) fn target(&self, word: u64) -> Option<usize> {
+    pub fn target(&self, word: u64) -> Option<usize> {
         self.containing(self.tagging.address(word).unwrap_or(word))
     }
 
@@ -186,7 +204,7 @@ impl Heap {
     /// Whether a word, tagged or not, points into the heap as it is now, or a little outside it as
     /// a biased pointer may.
     #[inline]
-    pub(super) fn is_current(&self, word: u64) -> bool {
+    pub fn is_current(&self, word: u64) -> bool {
         let near = self.used.start - BIAS..self.used.end + BIAS;
         near.contains(&self.tagging.address(word).unwrap_or(word))
     }
@@ -200,7 +218,7 @@ impl Heap {
     }
 
     #[inline]
-    pub(super) fn poisoned(&self, word: u64) -> u64 {
+    pub fn poisoned(&self, word: u64) -> u64 {
         word.wrapping_add(self.mirror)
     }
 
@@ -230,6 +248,6 @@ impl Heap {
 }
 
 /// The room for an object. There is always a gap, so a pointer just past it is not its neighbour's.
-pub(super) fn stride(size: u64) -> u64 {
+pub(crate) fn stride(size: u64) -> u64 {
     (size + 1).next_multiple_of(ALIGNMENT)
 }

@@ -10,6 +10,7 @@ mod diagnose;
 mod frame_cache;
 mod guest;
 mod heap;
+mod monitor;
 mod plan;
 mod suspects;
 mod uses;
@@ -22,8 +23,10 @@ use crate::image::Image;
 use crate::machine::Limits;
 use crate::report::Outcome;
 use crate::runtime::NewRuntime;
+pub(crate) use describe::symptom;
 pub(crate) use guest::{Guest, Halt, Observer};
 pub(crate) use heap::{Heap, Object, Value};
+pub(crate) use monitor::Monitor;
 pub(crate) use plan::Plan;
 pub(crate) use walk::{Frame, Place};
 

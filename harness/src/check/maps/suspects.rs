@@ -2,6 +2,7 @@
 
 use super::heap::Value;
 use super::plan::Experiment;
+use super::visit::Visit;
 use super::walk::{Frame, Place};
 use super::{Guest, Halt};
 use crate::check::show;
@@ -58,25 +59,25 @@ fn owner(guest: &Guest, frames: &[Frame], place: Place) -> Option<(usize, Locati
     }
 }
 
-impl Guest<'_> {
+impl Visit<'_, '_> {
     pub(super) fn is_exempt(&self, place: Place) -> bool {
         self.exemption(place).is_some_and(|key| self.plan.exempt.contains(&key))
     }
 
     /// A name for `place` that holds from visit to visit: the frame around it and its spot there.
     fn exemption(&self, place: Place) -> Option<(u64, Location)> {
-        let walked = &self.visitor.walked;
+        let walked = &self.checker.walked;
         let frame = walked.get(walked.partition_point(|frame| frame.sp <= place.0).saturating_sub(1))?;
         let slot = Location::Memory {
-            base: self.image.convention.sp,
+            base: self.guest.image.convention.sp,
             offset: place.0.wrapping_sub(frame.sp) as i32,
         };
         Some((frame.pc, place.register().map_or(slot, Location::Register)))
     }
 
     pub(super) fn experiment(&mut self, runtime: &dyn Runtime, experiment: &Experiment) -> Result<(), Halt> {
-        let frames = self.frames()?;
-        self.visitor.experiment_pc = frames.first().map_or(0, |frame| frame.pc);
+        let frames = self.guest.frames()?;
+        self.checker.experiment_pc = frames.first().map_or(0, |frame| frame.pc);
         let mut suspects = match experiment {
             Experiment::Spoil(_) => self.plain_words(&frames),
             Experiment::Expose { moves: false, .. } => {
@@ -97,8 +98,10 @@ impl Guest<'_> {
             Experiment::Rebase(_) => Vec::new(),
         };
         if let Some(suspect) = exposed.first().and_then(|&index| suspects.get_mut(index)) {
-            suspect.picture = self
-                .picture(&frames, owner(self, &frames, suspect.place).map_or(0, |(position, _)| position));
+            suspect.picture = self.picture(
+                &frames,
+                owner(self.guest, &frames, suspect.place).map_or(0, |(position, _)| position),
+            );
         }
         let mut left: Vec<(Place, u64)> =
             exposed.iter().filter_map(|&index| suspects.get(index)).map(|s| (s.place, s.word)).collect();
@@ -109,29 +112,28 @@ impl Guest<'_> {
         if let Experiment::Rebase(choice) = experiment {
             suspects = self.rebase(&frames, *choice).into_iter().collect();
         }
-        self.visitor.suspects = suspects;
+        self.checker.suspects = suspects;
 
         if let Experiment::Spoil(_) | Experiment::Expose { moves: false, .. } = experiment {
-            left.into_iter().for_each(|(place, word)| self.write(place, self.heap.poisoned(word)));
+            left.into_iter()
+                .for_each(|(place, word)| self.guest.write(place, self.guest.heap.poisoned(word)));
             return Ok(());
         }
         // Objects that only exposed words reach are kept too, so that every trial has the same layout.
-        let held = self.handles.len();
-        let tagging = &self.heap.tagging;
-        self.handles.extend(
-            left.iter().filter_map(|&(_, word)| {
-                Some(tagging.tagged(self.heap.object(word)?.address + tagging.header))
-            }),
-        );
+        let held = self.guest.handles.len();
+        let tagging = &self.guest.heap.tagging;
+        self.guest.handles.extend(left.iter().filter_map(|&(_, word)| {
+            Some(tagging.tagged(self.guest.heap.object(word)?.address + tagging.header))
+        }));
         let moved = self.move_objects(runtime, &healed);
-        self.handles.truncate(held);
+        self.guest.handles.truncate(held);
         moved
     }
 
     fn suspect(&self, place: Place, pc: u64, holder: Holder) -> Option<Suspect> {
-        let word = self.read(place)?;
+        let word = self.guest.read(place)?;
         let (object, offset) =
-            self.heap.object_and_offset(word).map_or((0, 0), |(object, offset)| (object.id, offset));
+            self.guest.heap.object_and_offset(word).map_or((0, 0), |(object, offset)| (object.id, offset));
         let exemption = self.exemption(place);
         Some(Suspect {
             place,
@@ -146,48 +148,52 @@ impl Guest<'_> {
     }
 
     fn records_of<'f>(&self, frames: &'f [Frame]) -> impl Iterator<Item = (&'f Frame, &Safepoint)> {
-        frames.iter().filter_map(|frame| Some((frame, &self.image.safepoints[self.records.at(frame.pc)?])))
+        frames
+            .iter()
+            .filter_map(|frame| Some((frame, &self.guest.image.safepoints[self.guest.records.at(frame.pc)?])))
     }
 
     fn object_in(&self, frame: &Frame, location: Location) -> Option<u32> {
-        Some(self.heap.object(self.read(frame.place(self, location))?)?.id)
+        Some(self.guest.heap.object(self.guest.read(frame.place(self.guest, location))?)?.id)
     }
 
     fn derived_suspect(&self, frame: &Frame, pair: &Derived) -> Option<Suspect> {
-        let [pointer, base] = [pair.pointer, pair.base].map(|location| frame.normalised(self, location));
+        let [pointer, base] =
+            [pair.pointer, pair.base].map(|location| frame.normalised(self.guest, location));
         let holder = Holder::Derived { pointer, base, base_object: self.object_in(frame, pair.base) };
-        self.suspect(frame.place(self, pair.pointer), frame.pc, holder)
+        self.suspect(frame.place(self.guest, pair.pointer), frame.pc, holder)
     }
 
     /// Pairs a derived pointer with another root of its frame, null ones too, for this visit.
     fn rebase(&mut self, frames: &[Frame], choice: usize) -> Option<Suspect> {
-        let guest = &*self;
-        let pairs = guest
+        let visit = &*self;
+        let pairs = visit
             .records_of(frames)
             .flat_map(|(frame, record)| record.derived.iter().map(move |pair| (frame, record, pair)));
         let (frame, pair, root, object) = pairs
             .flat_map(|(frame, record, pair)| record.roots.iter().map(move |&root| (frame, pair, root)))
-            .map(|(frame, pair, root)| (frame, pair, root, guest.object_in(frame, root)))
-            .filter(|&(frame, pair, _, object)| guest.object_in(frame, pair.base) != object)
+            .map(|(frame, pair, root)| (frame, pair, root, visit.object_in(frame, root)))
+            .filter(|&(frame, pair, _, object)| visit.object_in(frame, pair.base) != object)
             .nth(choice)?;
         let object = object.unwrap_or(0);
         let (suspect, base) =
-            (Suspect { object, ..self.derived_suspect(frame, pair)? }, frame.place(self, root));
-        self.visitor.listed.iter_mut().find(|entry| entry.place == suspect.place)?.base = Some(base);
+            (Suspect { object, ..self.derived_suspect(frame, pair)? }, frame.place(self.guest, root));
+        self.checker.listed.iter_mut().find(|entry| entry.place == suspect.place)?.base = Some(base);
         Some(suspect)
     }
 
     /// The unlisted registers and stack words, other than those that point into objects.
     fn plain_words(&self, frames: &[Frame]) -> Vec<Suspect> {
-        let (abi, sp) = (self.image.isa.abi(), self.image.convention.sp);
+        let (abi, sp) = (self.guest.image.isa.abi(), self.guest.image.convention.sp);
         let registers = abi.registers().without(sp).iter().map(|reg| Place(reg.0.into()));
-        let stack = (self.machine.reg(sp)..self.stack_base()).step_by(abi.word as usize).map(Place);
+        let stack =
+            (self.guest.machine.reg(sp)..self.guest.stack_base()).step_by(abi.word as usize).map(Place);
         let plain = |place: &Place| {
-            self.visitor.listed.binary_search_by_key(place, |entry| entry.place).is_err()
-                && self.read(*place).is_some_and(|word| self.heap.target(word).is_none())
+            self.checker.listed.binary_search_by_key(place, |entry| entry.place).is_err()
+                && self.guest.read(*place).is_some_and(|word| self.guest.heap.target(word).is_none())
         };
         let suspect = |place: Place| {
-            let (index, location) = owner(self, frames, place)?;
+            let (index, location) = owner(self.guest, frames, place)?;
             self.suspect(place, frames[index].pc, Holder::Disguised(location))
         };
         registers.chain(stack.take(1 << 14)).filter(plain).filter_map(suspect).collect()
@@ -195,9 +201,9 @@ impl Guest<'_> {
 
     fn frame_suspects(&self, frames: &[Frame]) -> Vec<Suspect> {
         let mut omitted = Vec::new();
-        self.omitted(self.stack_base(), &mut omitted);
+        self.omitted(self.guest.stack_base(), &mut omitted);
         let omitted = omitted.into_iter().filter_map(|(place, _)| {
-            let (index, location) = owner(self, frames, place)?;
+            let (index, location) = owner(self.guest, frames, place)?;
             self.suspect(place, frames[index].pc, Holder::Omitted(location))
         });
         let pairs = self
@@ -213,23 +219,28 @@ impl Guest<'_> {
 
     /// Words of writable data and of live objects that point into the heap and are not traced.
     fn untraced_suspects(&self, runtime: &dyn Runtime) -> Vec<Suspect> {
-        let (memory, width) = (self.machine.memory(), self.image.isa.word());
-        let pc = self.machine.pc() & !self.image.isa.abi().mode_bit;
+        let (memory, width) = (self.guest.machine.memory(), self.guest.image.isa.word());
+        let pc = self.guest.machine.pc() & !self.guest.image.isa.abi().mode_bit;
         let points_in =
-            |address: &u64| memory.word(*address).is_some_and(|word| self.heap.target(word).is_some());
+            |address: &u64| memory.word(*address).is_some_and(|word| self.guest.heap.target(word).is_some());
         let words =
             |start: u64, size: u64| (0..size / width).map(move |n| start + n * width).filter(points_in);
         let mut traced = Vec::new();
         runtime.global_roots(memory, &mut traced);
-        traced.extend(self.visitor.listed.iter().map(|entry| entry.place.0));
+        traced.extend(self.checker.listed.iter().map(|entry| entry.place.0));
         let mut found: Vec<(u64, String)> = Vec::new();
-        for segment in self.image.segments.iter().filter(|segment| segment.access.write) {
+        for segment in self.guest.image.segments.iter().filter(|segment| segment.access.write) {
             let globals = words(segment.address.next_multiple_of(width), segment.size);
-            found.extend(globals.map(|address| (address, show::data_place(&self.image, address))));
+            found.extend(globals.map(|address| (address, show::data_place(&self.guest.image, address))));
         }
         let mut fields = Vec::new();
-        for (_, object) in
-            self.heap.objects.iter().enumerate().filter(|(index, _)| self.visitor.collector.is_live(*index))
+        for (_, object) in self
+            .guest
+            .heap
+            .objects
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| self.checker.collector.is_live(*index))
         {
             runtime.fields(memory, object, &mut fields);
             let mut offsets: Vec<u64> =
@@ -251,7 +262,7 @@ impl Guest<'_> {
     #[cold]
     pub(super) fn with_picture(&self, mut halt: Halt) -> Halt {
         if let Halt::Violation(violation) = &mut halt
-            && let Ok(frames) = self.frames()
+            && let Ok(frames) = self.guest.frames()
             && let Some(position) = frames.iter().position(|frame| frame.pc == violation.pc)
         {
             violation.frame = self.picture(&frames, position);
@@ -264,28 +275,31 @@ impl Guest<'_> {
         let Some(frame) = frames.get(position) else {
             return Vec::new();
         };
-        let (abi, sp) = (self.image.isa.abi(), self.image.convention.sp);
-        let end = frames.get(position + 1).map_or(self.stack_base(), |caller| caller.sp);
-        let registers =
-            if position == 0 { abi.registers().without(sp) } else { self.image.convention.callee_saved };
+        let (abi, sp) = (self.guest.image.isa.abi(), self.guest.image.convention.sp);
+        let end = frames.get(position + 1).map_or(self.guest.stack_base(), |caller| caller.sp);
+        let registers = if position == 0 {
+            abi.registers().without(sp)
+        } else {
+            self.guest.image.convention.callee_saved
+        };
         let slots = (0..(end - frame.sp) as i32)
             .step_by(abi.word as usize)
             .map(|offset| Location::Memory { base: sp, offset });
         let describe = |location: Location| {
-            let place = frame.place(self, location);
-            let word = self.read(place)?;
-            let listed = self.visitor.listed.iter().any(|entry| entry.place == place);
-            let value = self.heap.classify(self.machine.memory(), word);
+            let place = frame.place(self.guest, location);
+            let word = self.guest.read(place)?;
+            let listed = self.checker.listed.iter().any(|entry| entry.place == place);
+            let value = self.guest.heap.classify(self.guest.machine.memory(), word);
             let state = match value {
                 Value::Stale => SlotState::Stale,
                 _ if listed => SlotState::Listed,
-                _ if self.heap.is_current(word) => SlotState::Unlisted,
+                _ if self.guest.heap.is_current(word) => SlotState::Unlisted,
                 _ if matches!(location, Location::Register(_)) => return None,
                 _ => SlotState::Other,
             };
             Some(Slot {
-                location: show::location(&self.image, location),
-                holds: show::word(self, word),
+                location: show::location(&self.guest.image, location),
+                holds: show::word(self.guest, word),
                 state,
             })
         };

@@ -1,7 +1,7 @@
 //! Finds the instruction that first uses a stale word, by stepping a failing and a healed run.
 
 use super::diagnose::Subject;
-use super::{Guest, Halt, Plan};
+use super::{Halt, Plan};
 use crate::error::Result;
 use crate::machine::{AccessKind, Registers};
 
@@ -59,7 +59,7 @@ impl Subject<'_> {
 
     fn steps_after_visit(&self, plan: &Plan) -> Result<Vec<Step>> {
         let mut runtime = (self.new_runtime)();
-        let mut guest = Guest::new(self.image, &*runtime, plan)?;
+        let mut guest = plan.guest(self.image, &*runtime)?;
         let mut steps = Vec::new();
         let mut record = || -> Result<(), Halt> {
             guest.start(&mut *runtime)?;

@@ -9,14 +9,14 @@ use crate::report::Slot;
 #[derive(Clone, Debug)]
 pub(crate) struct Violation {
     /// The return address of the frame at fault.
-    pub(super) pc: u64,
-    pub(super) visit: u64,
-    pub(super) cause: Cause,
-    pub(super) frame: Vec<Slot>,
+    pub pc: u64,
+    pub visit: u64,
+    pub cause: Cause,
+    pub frame: Vec<Slot>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     BadRoot {
         location: Location,
         word: u64,

@@ -4,8 +4,8 @@
 use jitrig_targets::{Reg, RegSet};
 use rustc_hash::FxHashMap;
 
+use super::guest::{Guest, Halt};
 use super::violation::{Cause, Violation};
-use super::{Guest, Halt};
 use crate::error::Error;
 use crate::image::layout::HOST_RETURN;
 use crate::image::{FrameRule, Location, MissingRecord, Safepoint, Saved};
@@ -13,7 +13,7 @@ use crate::machine::Call;
 
 /// Where a value is now: a register's number, or an address. No address is that low.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Place(pub(super) u64);
+pub(crate) struct Place(pub u64);
 
 impl Place {
     #[inline]
@@ -37,7 +37,7 @@ impl Place {
 }
 
 /// The image's records by return address, and how many visits found a frame at each.
-pub(super) struct Records {
+pub(crate) struct Records {
     index: FxHashMap<u64, usize>,
     pub visits: Vec<u32>,
     /// The starts of the functions that have a record; worked out when first needed.
@@ -76,7 +76,7 @@ pub(crate) struct Frame {
     /// The return address, without the Thumb bit.
     pub pc: u64,
     pub sp: u64,
-    pub(super) places: [Place; Reg::LIMIT],
+    pub places: [Place; Reg::LIMIT],
 }
 
 impl Frame {
@@ -101,20 +101,20 @@ impl Frame {
     }
 
     /// How findings name `location`: a register, or an offset from sp.
-    pub(super) fn normalised(&self, guest: &Guest, location: Location) -> Location {
+    pub fn normalised(&self, guest: &Guest, location: Location) -> Location {
         match location {
             Location::Memory { .. } => self.slot(guest, self.place(guest, location)).unwrap_or(location),
             register => register,
         }
     }
 
-    pub(super) fn slot(&self, guest: &Guest, place: Place) -> Option<Location> {
+    pub fn slot(&self, guest: &Guest, place: Place) -> Option<Location> {
         let offset = i32::try_from(place.0.wrapping_sub(self.sp) as i64).ok()?;
         Some(Location::Memory { base: guest.image.convention.sp, offset })
     }
 
     #[inline]
-    pub(super) fn caller_sp(&self, guest: &Guest, rule: &FrameRule) -> u64 {
+    pub fn caller_sp(&self, guest: &Guest, rule: &FrameRule) -> u64 {
         self.register(guest, rule.caller_sp.0).wrapping_add_signed(rule.caller_sp.1)
     }
 
@@ -125,7 +125,7 @@ impl Frame {
     }
 
     #[inline]
-    pub(super) fn saved_place(&self, guest: &Guest, saved: Saved, caller_sp: u64) -> Place {
+    pub fn saved_place(&self, guest: &Guest, saved: Saved, caller_sp: u64) -> Place {
         match saved {
             Saved::At(location) => self.place(guest, location),
             Saved::FromCallerSp(offset) => Place::memory(caller_sp.wrapping_add_signed(offset.into())),
@@ -134,7 +134,7 @@ impl Frame {
 }
 
 /// A walk from the innermost frame outwards.
-pub(super) struct Walk {
+pub(crate) struct Walk {
     pub frame: Frame,
     /// How many watched calls are outside the one that `frame` is making.
     outer_calls: Option<usize>,
@@ -323,8 +323,8 @@ impl Guest<'_> {
     }
 
     #[cold]
-    pub(super) fn violation(&self, pc: u64, cause: Cause) -> Halt {
-        Halt::Violation(Box::new(Violation { pc, visit: self.visitor.visits, cause, frame: Vec::new() }))
+    pub fn violation(&self, pc: u64, cause: Cause) -> Halt {
+        Halt::Violation(Box::new(Violation { pc, visit: self.visits(), cause, frame: Vec::new() }))
     }
 
     fn needs_record(&self, pc: u64) -> bool {
@@ -352,7 +352,7 @@ impl Guest<'_> {
     fn could_have_become(&self, call: &Call, register: Reg, now: u64) -> bool {
         let then = call.registers[register.index()];
         let visited_since = call.stops + 1 < self.machine.stops();
-        let movable = |word: u64| self.heap.is_heap_like(word) || self.visitor.far_pointers.contains(&word);
+        let movable = |word: u64| self.heap.is_heap_like(word) || self.heap.far_pointers.contains(&word);
         now == then || visited_since && movable(then) && movable(now)
     }
 }

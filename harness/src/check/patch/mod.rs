@@ -21,7 +21,7 @@ mod story;
 mod survey;
 mod thread;
 
-use super::maps::{self, Gc, Plan};
+use super::maps::{self, Gc};
 use super::show;
 use crate::error::{Context, Result, bail};
 use crate::image::{Image, MissingRecord};
@@ -105,9 +105,8 @@ pub(crate) fn check(
         patch: &patch,
         patcher: recording.as_ref().map(|(patcher, recording)| (*patcher, recording)),
     };
-    let plan = Plan::new(Gc::Off, limits);
     let new_runtime: NewRuntime = &|| new_runtime();
-    let mut thread = check.thread(new_runtime, &plan)?;
+    let mut thread = check.thread(new_runtime, limits)?;
     let mut survey = Survey::take(&patch, &mut thread)?;
     let (mut faults, exploration) = check.judge(&mut survey, &mut thread, &mut outcome)?;
     drop(thread);
@@ -145,10 +144,10 @@ fn take_steps(image: &Image, patch: &mut Patch, recording: &mut Recording) {
 
 impl<'a> Check<'a> {
     /// A thread that stops wherever an instruction can hold a written byte, and at each extent.
-    fn thread(&self, new_runtime: NewRuntime<'a>, plan: &'a Plan) -> Result<Thread<'a>> {
+    fn thread(&self, new_runtime: NewRuntime<'a>, limits: Limits) -> Result<Thread<'a>> {
         let written = self.patch.written();
         let reach = self.image.isa.patch_rules().longest_instruction - 1;
-        let mut thread = Thread::new(self.image, new_runtime, plan, written.clone())?;
+        let mut thread = Thread::new(self.image, new_runtime, limits, written.clone())?;
         thread.also_stop_at(written.runs().flat_map(|run| run.start.saturating_sub(reach)..run.end));
         thread.also_stop_at(self.patch.extents.iter().map(|extent| extent.start));
         thread.budget = thread.budget.min(MAX_RUN);

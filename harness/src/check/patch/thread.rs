@@ -9,10 +9,10 @@ use std::rc::Rc;
 use rustc_hash::FxHasher;
 
 use super::byte_set::ByteSet;
-use crate::check::maps::{Guest, Halt, Heap, Plan};
+use crate::check::maps::{Guest, Halt, Heap};
 use crate::error::{Error, Result};
 use crate::image::Image;
-use crate::machine::{self, Event};
+use crate::machine::{self, Event, Limits};
 use crate::report::Kind;
 use crate::runtime::{NewRuntime, Runtime, StandardRuntime};
 use crate::text::count;
@@ -149,14 +149,13 @@ fn fork(runtime: &dyn Runtime) -> Result<Box<dyn Runtime>> {
 }
 
 impl<'a> Runner<'a> {
-    fn new(image: &'a Image, new_runtime: NewRuntime<'a>, plan: &'a Plan) -> Result<Self> {
+    fn new(image: &'a Image, new_runtime: NewRuntime<'a>, limits: Limits) -> Result<Self> {
         let mut runtime = new_runtime();
-        let mut guest = Guest::new(image, &*runtime, plan)?;
+        let mut guest = Guest::new(image, &*runtime, limits)?;
         guest.start(&mut *runtime).map_err(|halt| match halt {
             Halt::Error(error) => error,
             _ => Error::new("the runtime cannot start the entry"),
         })?;
-        guest.machine.stop_watching_calls();
         guest.machine.allow_snapshots();
         Ok(Runner { guest, runtime })
     }
@@ -198,20 +197,20 @@ impl<'a> Thread<'a> {
     pub fn new(
         image: &'a Image,
         new_runtime: NewRuntime<'a>,
-        plan: &'a Plan,
+        limits: Limits,
         written: ByteSet,
     ) -> Result<Self> {
-        let mut watched = Runner::new(image, new_runtime, plan)?;
+        let mut watched = Runner::new(image, new_runtime, limits)?;
         watched.guest.machine.log_accesses();
         Ok(Thread {
             watched,
-            fast: Runner::new(image, new_runtime, plan)?,
+            fast: Runner::new(image, new_runtime, limits)?,
             written,
             stops: BTreeSet::new(),
             data_uses: BTreeSet::new(),
             calls: Calls::default(),
             work: 0,
-            budget: plan.limits.budget,
+            budget: limits.budget,
             cost: 0,
         })
     }

@@ -157,12 +157,6 @@ impl Program {
     }
 }
 
-/// The error for a run that has used data of a module that is not loaded, if there is any such.
-pub(crate) fn missing_ocaml_data(image: &Image) -> Option<Error> {
-    let data = (image.imports.iter()).find(|name| entry::is_module_data(name))?;
-    Some(Error::new(entry::missing_module(data)))
-}
-
 /// An executable brings OCaml's own runtime. Only what the compiler generated for it is kept.
 fn replace_linked_runtime(image: &mut Image) {
     let functions = image.symbols.iter().filter(|s| matches!(s.kind, SymbolKind::Function { .. }));
@@ -247,6 +241,11 @@ impl Runtime for OcamlRuntime {
         };
         let words = u64::from(object.size) / word;
         fields.extend((1 + first..words).map(|index| Field::Reference(index * word)));
+    }
+
+    fn missing_data(&self, image: &Image) -> Option<Error> {
+        let data = (image.imports.iter()).find(|name| entry::is_module_data(name))?;
+        Some(Error::new(entry::missing_module(data)))
     }
 
     fn global_roots(&self, _memory: &Memory, roots: &mut Vec<u64>) {

@@ -1,0 +1,40 @@
+//! How a check takes part in a run.
+
+use std::any::Any;
+
+use jitrig_targets::RegSet;
+
+use super::guest::{Guest, Halt};
+use crate::runtime::Runtime;
+
+/// Is told what a guest does, and decides what a collector would do about it.
+pub(crate) trait Monitor: Any {
+    /// The host has set up a call of the guest, which is about to run.
+    fn call_begins(&mut self, _guest: &mut Guest) {}
+
+    /// The guest is suspended where a collector may run.
+    fn safepoint(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt>;
+
+    /// Which of the registers that an import may spoil this call of it does.
+    fn clobbers(&mut self, guest: &Guest, declared: RegSet) -> RegSet;
+
+    /// The host has rebuilt frames, so what is known of the stack is out of date.
+    fn frames_rewritten(&mut self) {}
+}
+
+/// Reads no map and moves nothing, so a reference stays good wherever it is kept.
+#[derive(Default)]
+pub(super) struct NoCollector {
+    references: RegSet,
+}
+
+impl Monitor for NoCollector {
+    fn safepoint(&mut self, guest: &mut Guest, _runtime: &dyn Runtime) -> Result<(), Halt> {
+        self.references = guest.heap_like_registers(RegSet::EMPTY);
+        Ok(())
+    }
+
+    fn clobbers(&mut self, _guest: &Guest, declared: RegSet) -> RegSet {
+        declared.minus(std::mem::take(&mut self.references))
+    }
+}
