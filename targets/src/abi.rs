@@ -1,88 +1,6 @@
-//! General registers and the C calling convention.
+//! The C calling convention.
 
-/// A general register, by its DWARF number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Reg(pub u8);
-
-impl Reg {
-    /// More than any ISA's count of general registers.
-    pub const LIMIT: usize = 32;
-
-    /// The number, for indexing a register file.
-    #[inline]
-    pub const fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-/// A set of general registers; bit n is DWARF register n.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct RegSet(pub u32);
-
-impl RegSet {
-    /// No register.
-    pub const EMPTY: RegSet = RegSet(0);
-
-    /// The registers from `first` to `last`, both included.
-    #[inline]
-    pub const fn span(first: u8, last: u8) -> RegSet {
-        RegSet((u32::MAX >> (31 - last)) & (u32::MAX << first))
-    }
-
-    /// This set and `reg`.
-    #[inline]
-    pub const fn with(self, reg: Reg) -> RegSet {
-        RegSet(self.0 | 1 << reg.0)
-    }
-
-    /// This set without `reg`.
-    #[inline]
-    pub const fn without(self, reg: Reg) -> RegSet {
-        RegSet(self.0 & !(1 << reg.0))
-    }
-
-    /// The registers in either set.
-    #[inline]
-    pub const fn union(self, other: RegSet) -> RegSet {
-        RegSet(self.0 | other.0)
-    }
-
-    /// The registers in both sets.
-    #[inline]
-    pub const fn and(self, other: RegSet) -> RegSet {
-        RegSet(self.0 & other.0)
-    }
-
-    /// The registers that are not in `other`.
-    #[inline]
-    pub const fn minus(self, other: RegSet) -> RegSet {
-        RegSet(self.0 & !other.0)
-    }
-
-    /// Whether `reg` is a member.
-    #[inline]
-    pub const fn contains(self, reg: Reg) -> bool {
-        self.0 >> reg.0 & 1 != 0
-    }
-
-    /// The members, lowest number first.
-    #[inline]
-    pub fn iter(self) -> impl Iterator<Item = Reg> {
-        let mut rest = self.0;
-        std::iter::from_fn(move || {
-            let lowest = (rest != 0).then(|| Reg(rest.trailing_zeros() as u8))?;
-            rest &= rest - 1;
-            Some(lowest)
-        })
-    }
-}
-
-impl FromIterator<Reg> for RegSet {
-    #[inline]
-    fn from_iter<I: IntoIterator<Item = Reg>>(regs: I) -> Self {
-        regs.into_iter().fold(RegSet::EMPTY, RegSet::with)
-    }
-}
+use crate::{Reg, RegSet};
 
 /// An ISA's general registers and its C convention on Linux.
 #[derive(Debug)]
@@ -109,6 +27,12 @@ pub struct Abi {
     pub callee_saved: RegSet,
     /// The numbers of the `d` registers that a function must preserve.
     pub callee_saved_doubles: std::ops::Range<u8>,
+    /// The vector lanes that a function must preserve.
+    pub callee_saved_lanes: RegSet,
+    /// The vector lanes that can pass arguments.
+    pub argument_lanes: RegSet,
+    /// The vector lanes that can pass a result.
+    pub result_lanes: RegSet,
     /// The alignment of sp at a call.
     pub stack_alignment: u64,
     /// Whether the hardware faults on an access through a misaligned sp.

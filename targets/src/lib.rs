@@ -7,13 +7,28 @@ mod arm64;
 mod x86_64;
 
 mod abi;
-pub use abi::{Abi, Reg, RegSet};
+pub use abi::Abi;
+
+mod register;
+pub use register::{Reg, RegSet};
 
 mod assemble;
 pub use assemble::{AsmError, Assembly, Label, assemble};
 
 mod decode;
-pub use decode::{Flow, Instruction, decode, disassemble, unreliable_instruction};
+pub use decode::{decode, decode_alone, disassemble, unreliable_instruction};
+
+mod code_address;
+pub use code_address::{CodeAddress, ItState};
+
+mod effect;
+pub use effect::{
+    Bitwise, CacheOperation, Comparison, Condition, Effect, Fence, Index, Ordering, Relation, Source, Sum,
+    Width,
+};
+
+mod instruction;
+pub use instruction::{Flow, Instruction};
 
 mod isa;
 pub use isa::{Isa, UnknownIsa};

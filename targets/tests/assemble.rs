@@ -5,7 +5,9 @@
 use std::path::Path;
 use std::process::Command;
 
-use jitrig_targets::{AsmError, Assembly, Flow, Isa, assemble, decode, disassemble, unreliable_instruction};
+use jitrig_targets::{
+    AsmError, Assembly, Flow, Isa, assemble, decode_alone, disassemble, unreliable_instruction,
+};
 use rstest::rstest;
 
 const BASE: u64 = 0x1000_0000;
@@ -119,7 +121,7 @@ fn reach_ends_where_the_encoding_does(
     #[case] step: u64,
 ) {
     let at = |distance| ours(isa, &format!("{start} far; .org {distance}; far:"));
-    let reached = decode(isa, &at(farthest).unwrap().bytes, BASE).unwrap();
+    let reached = decode_alone(isa, &at(farthest).unwrap().bytes, BASE).unwrap();
     assert_eq!(reached.flow.target().or(reached.literal), Some(BASE + farthest));
     assert!(at(farthest + step).unwrap_err().out_of_reach);
 }

@@ -109,9 +109,10 @@ pub(crate) fn follows_call(guest: &Guest, address: u64) -> bool {
 /// The instruction's text, with a name in place of a direct target.
 pub(crate) fn instruction(image: &Image, instruction: &Instruction) -> String {
     let target = instruction.flow.target().map(|target| target & !image.isa.abi().mode_bit);
-    match (target, instruction.text.rsplit_once(' ')) {
+    let text = instruction.text();
+    match (target, text.rsplit_once(' ')) {
         (Some(target), Some((rest, _))) => format!("{rest} {}", image.symbols.describe(target)),
-        _ => instruction.text.clone(),
+        _ => text,
     }
 }
 

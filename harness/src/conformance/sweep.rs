@@ -88,7 +88,7 @@ fn describe(finding: &mut Finding, isa: Isa, trial: &str, code: &[u8]) {
     finding.message = format!("{trial}: {}", finding.message);
     let lines = disassemble(isa, code, START).map(|instruction| ListingLine {
         place: format!("{:#x}", instruction.address),
-        instruction: instruction.text,
+        instruction: instruction.text(),
         note: String::new(),
     });
     finding.listing = lines.collect();

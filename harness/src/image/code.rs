@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jitrig_targets::{Flow, Instruction, disassemble};
+use jitrig_targets::{Instruction, disassemble};
 
 use super::layout::PAGE;
 use super::{Image, Symbol, SymbolKind};
@@ -25,14 +25,8 @@ impl Image {
         let mut offset = 0;
         while offset < code.len() {
             let (rest, address) = (&code[offset..], function.address + offset as u64);
-            let next = match rest.first_chunk() {
-                Some(&word) if literals.contains(&address) => Some(Instruction {
-                    address,
-                    len: word.len(),
-                    text: format!(".word {:#010x}", u32::from_le_bytes(word)),
-                    flow: Flow::Undefined,
-                    literal: None,
-                }),
+            let next = match rest.first_chunk::<4>() {
+                Some(&word) if literals.contains(&address) => Some(Instruction::data(address, &word)),
                 _ => disassemble(self.isa, rest, function.entry() + offset as u64).next(),
             };
             let Some(next) = next else { break };

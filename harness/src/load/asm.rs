@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jitrig_targets::{Assembly, Flow, Isa, Label, assemble, decode};
+use jitrig_targets::{Assembly, Flow, Isa, Label, assemble, decode_alone};
 
 use crate::error::{Error, Result, bail};
 use crate::image::{Access, Image, Segment, Symbol, SymbolKind, layout};
@@ -75,7 +75,7 @@ fn functions<'a>(isa: Isa, assembly: &'a Assembly, entries: &[&str]) -> BTreeMap
             let before = labels.partition_point(|label| label.address <= address);
             let thumb = labels[..before].last().is_some_and(|label| label.thumb);
             let bytes = &assembly.bytes[(address - layout::IMAGE_START) as usize..];
-            let instruction = decode(isa, bytes, address | u64::from(thumb));
+            let instruction = decode_alone(isa, bytes, address | u64::from(thumb));
             (address, instruction.map_or(Flow::Next, |decoded| decoded.flow))
         })
         .collect();

@@ -215,7 +215,7 @@ impl Machine {
     /// The instruction at `address`, which is odd for Thumb.
     pub fn instruction_at(&self, address: u64) -> Option<Instruction> {
         let bytes = self.memory().bytes_up_to(address & !self.abi.mode_bit, 16);
-        jitrig_targets::decode(self.isa, bytes, address)
+        jitrig_targets::decode_alone(self.isa, bytes, address)
     }
 
     #[inline]
@@ -244,7 +244,7 @@ impl Machine {
     #[inline]
     pub fn registers_unlike(&self, others: &Registers) -> RegSet {
         let pairs = self.registers.iter().zip(others).rev();
-        RegSet(pairs.fold(0, |set, (own, other)| set << 1 | u32::from(own != other)))
+        RegSet::of_general_bits(pairs.fold(0, |set, (own, other)| set << 1 | u32::from(own != other)))
     }
 
     /// The next instruction's address, odd for Thumb.

@@ -26,8 +26,8 @@ pub(super) fn read(
         if !verify || !problems.is_empty() {
             let code = image.instructions(symbol).into_iter().map(|instruction| {
                 let text = match instruction.flow.target() {
-                    Some(target) => name_target(image, &instruction.text, target),
-                    None => instruction.text,
+                    Some(target) => name_target(image, &instruction.text(), target),
+                    None => instruction.text(),
                 };
                 Line { offset: instruction.address - symbol.address, text }
             });

@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use jitrig_targets::frames::{Frame, frames};
-use jitrig_targets::{Abi, Flow, Instruction, Reg, decode};
+use jitrig_targets::{Abi, Flow, Instruction, Reg, decode_alone};
 use rustc_hash::FxHashSet;
 
 use super::Problem;
@@ -104,7 +104,7 @@ impl<'a> Verifier<'a> {
         let cause = match self.ending_at(address) {
             Some(last) if is_reserved || matches!(last.flow, Flow::Call(_)) => return true,
             _ if self.follows_thumb_call(address) => return true,
-            Some(last) => format!("it follows `{}`", last.text),
+            Some(last) => format!("it follows `{}`", last.text()),
             None if self.instructions.last().is_none_or(|i| i.end() < address) => {
                 "it lies outside the function".to_owned()
             }
@@ -124,7 +124,7 @@ impl<'a> Verifier<'a> {
         let mode = self.function.entry() - self.function.address;
         let is_call = |size: u64| {
             let start = address.checked_sub(size)?;
-            let call = decode(self.image.isa, self.image.bytes_from(start)?, start | mode)?;
+            let call = decode_alone(self.image.isa, self.image.bytes_from(start)?, start | mode)?;
             Some(call.end() == address && matches!(call.flow, Flow::Call(_)))
         };
         mode != 0 && [2, 4].map(is_call).contains(&Some(true))

@@ -195,7 +195,8 @@ impl Moment {
         let Action::Instruction(Some(instruction)) = &self.action else {
             return Vec::new();
         };
-        let words = instruction.text.split(|c: char| !c.is_ascii_alphanumeric());
+        let text = instruction.text();
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric());
         words.skip(1).filter_map(|word| isa.abi().register(word)).collect()
     }
 

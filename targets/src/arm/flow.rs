@@ -4,14 +4,24 @@ use capstone::arch::DetailsArchInsn;
 use capstone::arch::arm::{ArmCC, ArmInsn, ArmOperandType, ArmReg};
 use capstone::{Insn, InsnDetail, RegId};
 
-use crate::Flow;
+use crate::decode::with_detail;
+use crate::{CodeAddress, Flow, Instruction, Isa, ItState};
 
 const PC: RegId = RegId(ArmReg::ARM_REG_PC as u16);
 const LR: RegId = RegId(ArmReg::ARM_REG_LR as u16);
 const SP: RegId = RegId(ArmReg::ARM_REG_SP as u16);
 
+pub(crate) fn decode(bytes: &[u8], at: CodeAddress, _it: &mut ItState) -> Option<Instruction> {
+    with_detail(Isa::Arm, bytes, at.bits(), |insn, detail| {
+        let mut instruction = Instruction::new(Isa::Arm, at, insn.bytes());
+        (instruction.flow, instruction.literal) = classify(insn, detail, at.is_thumb());
+        instruction.effects.set_unknown();
+        instruction
+    })
+}
+
 /// The flow, and the address of the literal that the instruction accesses.
-pub(crate) fn classify(insn: &Insn, detail: &InsnDetail, thumb: bool) -> (Flow, Option<u64>) {
+fn classify(insn: &Insn, detail: &InsnDetail, thumb: bool) -> (Flow, Option<u64>) {
     use ArmInsn::*;
     let arch = detail.arch_detail();
     let Some(arm) = arch.arm() else {

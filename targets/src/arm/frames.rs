@@ -72,6 +72,7 @@ pub(crate) fn is_conditional(bytes: &[u8]) -> bool {
 
 /// How many instructions this one makes conditional.
 pub(crate) fn it_block(instruction: &Instruction) -> usize {
-    let more = instruction.mnemonic().strip_prefix("it");
+    let mnemonic = instruction.mnemonic();
+    let more = mnemonic.strip_prefix("it");
     more.map_or(0, |more| more.len() + 1)
 }

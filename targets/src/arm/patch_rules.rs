@@ -48,7 +48,7 @@ fn may_swap(bytes: &[u8], thumb: bool) -> bool {
 }
 
 fn maintenance(instruction: &Instruction) -> Option<Maintenance> {
-    match instruction.text.split_once(' ')? {
+    match instruction.text().split_once(' ')? {
         ("mcr", operands) if operands.ends_with("c7, c10, #5") => Some(Maintenance::Barrier),
         (mnemonic, _) if mnemonic.starts_with("stl") => Some(Maintenance::Release),
         (mnemonic, option) => barrier(mnemonic, option),

@@ -2,10 +2,20 @@
 
 use capstone::Insn;
 
-use crate::Flow;
+use crate::decode::with_detail;
+use crate::{CodeAddress, Flow, Instruction, Isa};
+
+pub(crate) fn decode(bytes: &[u8], at: CodeAddress) -> Option<Instruction> {
+    with_detail(Isa::Arm64, bytes, at.bits(), |insn, _| {
+        let mut instruction = Instruction::new(Isa::Arm64, at, insn.bytes());
+        (instruction.flow, instruction.literal) = classify(insn);
+        instruction.effects.set_unknown();
+        instruction
+    })
+}
 
 /// The flow, and the address of the literal that the instruction loads.
-pub(crate) fn classify(insn: &Insn) -> (Flow, Option<u64>) {
+fn classify(insn: &Insn) -> (Flow, Option<u64>) {
     let word = insn.bytes().try_into().map_or(0, u32::from_le_bytes);
     // The address that a signed count of words, `width` bits from bit `low` up, leads to.
     let reach = |low: u32, width: u32| {

@@ -20,7 +20,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
     call_args: [Reg(0), Reg(1), Reg(2)],
     calls: &[(226, SystemCall::Protect), (283, SystemCall::MemoryBarrier)],
     maintenance,
-    reach: |branch| match branch.mnemonic() {
+    reach: |branch| match branch.mnemonic().as_str() {
         "b" | "bl" => 128 << 20,
         "tbz" | "tbnz" => 32 << 10,
         _ => 1 << 20,
@@ -51,7 +51,8 @@ fn may_swap(bytes: &[u8], profile: SwapProfile) -> bool {
 }
 
 fn maintenance(instruction: &Instruction) -> Option<Maintenance> {
-    let words = instruction.text.split([' ', ',']);
+    let text = instruction.text();
+    let words = text.split([' ', ',']);
     match words.filter(|word| !word.is_empty()).collect::<Vec<_>>()[..] {
         ["isb", ..] => Some(Maintenance::Refetch),
         ["dc", "cvau" | "cvac" | "cvap" | "civac", at] => ABI.register(at).map(Maintenance::CleanLine),

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::{Abi, Flow, Instruction, Isa, Reg, arm, arm64, decode, x86_64};
+use crate::{Abi, Flow, Instruction, Isa, Reg, arm, arm64, decode_alone, x86_64};
 
 /// A frame, before one instruction runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -216,7 +216,7 @@ impl Walk<'_> {
     fn step(&mut self, address: u64, before: State, pending: &mut Vec<(u64, State)>) {
         let bytes = self.code.get(address.wrapping_sub(self.start) as usize..);
         let bytes = bytes.unwrap_or_default();
-        let Some(instruction) = decode(self.isa, bytes, address | u64::from(self.thumb)) else {
+        let Some(instruction) = decode_alone(self.isa, bytes, address | u64::from(self.thumb)) else {
             return;
         };
         let mut after = before.clone();
@@ -259,7 +259,8 @@ impl Walk<'_> {
     }
 
     fn effects(&self, instruction: &Instruction) -> Vec<Effect> {
-        let words = Words::new(self.isa.abi(), &instruction.text);
+        let text = instruction.text();
+        let words = Words::new(self.isa.abi(), &text);
         match self.isa {
             Isa::Arm => arm::frames::effects(&words),
             Isa::Arm64 => arm64::frames::effects(&words),

@@ -4,7 +4,17 @@ use capstone::arch::DetailsArchInsn;
 use capstone::arch::x86::{X86OperandType, X86Reg};
 use capstone::{Insn, InsnDetail, RegId};
 
-use crate::{Flow, Instruction, Isa, disassemble};
+use crate::decode::with_detail;
+use crate::{CodeAddress, Flow, Instruction, Isa, disassemble};
+
+pub(crate) fn decode(bytes: &[u8], at: CodeAddress) -> Option<Instruction> {
+    with_detail(Isa::X86_64, bytes, at.bits(), |insn, detail| {
+        let mut instruction = Instruction::new(Isa::X86_64, at, insn.bytes());
+        (instruction.flow, instruction.literal) = classify(insn, detail);
+        instruction.effects.set_unknown();
+        instruction
+    })
+}
 
 /// The flow, and the rip-relative address that the instruction accesses.
 pub(crate) fn classify(insn: &Insn, detail: &InsnDetail) -> (Flow, Option<u64>) {
@@ -41,8 +51,8 @@ pub(crate) fn first_unreliable(bytes: &[u8], address: u64) -> Option<Instruction
     let last = bytes.iter().rposition(starts_vex_or_evex)?;
     disassemble(Isa::X86_64, bytes, address)
         .take_while(|instruction| instruction.address.wrapping_sub(address) <= last as u64)
-        .find(|instruction| match instruction.mnemonic() {
+        .find(|instruction| match instruction.mnemonic().as_str() {
             "bzhi" => true,
-            name => name.starts_with('v') && instruction.text.contains("mm"),
+            name => name.starts_with('v') && instruction.text().contains("mm"),
         })
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use jitrig_targets::{Flow, Instruction, decode};
+use jitrig_targets::{Instruction, decode_alone};
 
 use super::order::{Order, View};
 use super::plan::Patch;
@@ -36,13 +36,7 @@ impl<'a> Model<'a> {
         let address = pc & !isa.abi().mode_bit;
         let longest = address..address + isa.patch_rules().longest_instruction;
         let bytes = self.bytes(view, &longest);
-        decode(isa, &bytes, pc).unwrap_or_else(|| Instruction {
-            address,
-            len: bytes.len(),
-            text: "(no instruction)".to_owned(),
-            flow: Flow::Undefined,
-            literal: None,
-        })
+        decode_alone(isa, &bytes, pc).unwrap_or_else(|| Instruction::missing(address, &bytes))
     }
 
     /// The instruction of the patched run that has `address` inside it, if none starts there.

@@ -266,7 +266,8 @@ impl Codec<'_> {
     }
 
     fn art_roots(&self, map: &art::StackMap) -> Safepoint {
-        let registers = jitrig_targets::RegSet(map.register_mask).iter().map(Location::Register);
+        let registers =
+            jitrig_targets::RegSet::of_general_bits(map.register_mask).iter().map(Location::Register);
         let slots = map.stack_mask.iter().map(|&slot| self.stack(u64::from(slot) * SLOT_BYTES as u64));
         Safepoint {
             address: self.code.entry + u64::from(map.native_pc),

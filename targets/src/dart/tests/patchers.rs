@@ -148,7 +148,7 @@ fn branch_reaches_exactly_its_limits(
             panic!("{plan:?}");
         };
         let new = [&old[..(address - SITE) as usize], bytes].concat();
-        let [old, new] = [&old, &new].map(|bytes| crate::decode(isa, bytes, SITE).unwrap());
+        let [old, new] = [&old, &new].map(|bytes| crate::decode_alone(isa, bytes, SITE).unwrap());
         assert_eq!(new.mnemonic(), old.mnemonic());
         assert_eq!(new.flow.target(), Some(SITE.wrapping_add_signed(distance)));
     }
