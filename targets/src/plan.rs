@@ -24,18 +24,45 @@ pub(crate) fn read(memory: &dyn Memory, address: u64, len: u64) -> Result<Vec<u8
 
 /// One action of a patch.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Step {
     /// Writes bytes, with one store if the hardware has one that fits.
-    Store { address: u64, bytes: Vec<u8> },
-    /// Makes written code visible to every thread.
-    Flush { address: u64, size: u64 },
+    Write(Write),
+    /// Makes code in this range visible to every thread. It is a barrier too.
+    Flush(Range<u64>),
+    /// Orders earlier stores to data before every later store.
+    Barrier,
 }
 
-/// When a plan may be applied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The bytes of a [`Step::Write`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Write {
+    pub address: u64,
+    pub bytes: Vec<u8>,
+    /// Ordered after every earlier store to data.
+    pub release: bool,
+}
+
+impl Step {
+    /// A plain write.
+    pub fn write(address: u64, bytes: Vec<u8>) -> Self {
+        Step::Write(Write { address, bytes, release: false })
+    }
+}
+
+impl Write {
+    /// The addresses that it writes.
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address + self.bytes.len() as u64
+    }
+}
+
+/// When a patch may be applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Threads {
     /// At any time.
+    #[default]
     Running,
     /// Only while no thread is in the patched code, unless at a safepoint.
     Stopped,
@@ -60,16 +87,15 @@ impl Plan {
     /// Adds a store of `width` bytes of data.
     pub(crate) fn data(mut self, address: u64, value: u64, width: u64) -> Plan {
         let bytes = value.to_le_bytes()[..width as usize].to_vec();
-        self.steps.push(Step::Store { address, bytes });
+        self.steps.push(Step::write(address, bytes));
         self
     }
 
     /// Adds a store of code, with its flush and its extent.
     pub(crate) fn code(mut self, address: u64, bytes: Vec<u8>) -> Plan {
-        let size = bytes.len() as u64;
-        self.steps.push(Step::Store { address, bytes });
-        self.steps.push(Step::Flush { address, size });
-        self.extents.push(address..address.saturating_add(size));
+        let extent = address..address.saturating_add(bytes.len() as u64);
+        self.steps.extend([Step::write(address, bytes), Step::Flush(extent.clone())]);
+        self.extents.push(extent);
         self
     }
 }

@@ -2,7 +2,7 @@
 
 use jitrig_targets::branch;
 use jitrig_targets::dart::{self, Call, Dialect, EdgeCounter, Listing, Pool};
-use jitrig_targets::plan::{Memory, PatchError, Plan, Step};
+use jitrig_targets::plan::{Memory, PatchError, Plan, Step, Write};
 
 use super::{Guest, Patcher, Refusal};
 
@@ -42,8 +42,9 @@ fn call(guest: &Guest, return_address: u64) -> Result<Call, Refusal> {
 fn apply(guest: &mut Guest, plan: Result<Plan, PatchError>) -> Result<(), Refusal> {
     for step in plan.map_err(refusal)?.steps {
         match step {
-            Step::Store { address, bytes } => guest.write(address, &bytes)?,
-            Step::Flush { address, size } => guest.flush(address, size as usize),
+            Step::Write(Write { address, bytes, .. }) => guest.write(address, &bytes)?,
+            Step::Flush(range) => guest.flush(range.start, (range.end - range.start) as usize),
+            Step::Barrier => {}
         }
     }
     Ok(())

@@ -23,7 +23,7 @@ impl Arena {
     }
 }
 
-/// The right to touch an arena. A rig hands out one at a time, to its one running machine.
+/// The right to touch an arena. A pool hands out one at a time, to its one running machine.
 pub(super) struct Lease(pub std::rc::Rc<Arena>);
 
 #[expect(unsafe_code, reason = "Unicorn holds a pointer to the same memory")]

@@ -26,7 +26,7 @@ pub(super) type Uc<'a> = Unicorn<'a, State>;
 
 /// Unicorn's default of 1 GiB an engine ends the process where memory is capped.
 const TRANSLATION_BUFFER_BYTES: u32 = 32 << 20;
-/// A rig that dirtied more than this gives its memory back.
+/// A pool that dirtied more than this gives its memory back.
 const KEEP_BYTES: u64 = 32 << 20;
 const RECENT_BLOCKS: usize = 1024;
 /// A translated block lies on at most two pages.
@@ -112,25 +112,25 @@ pub(super) struct Engine {
 }
 
 /// One arena and the engines that have run in it.
-pub(super) struct Rig {
+pub(super) struct EnginePool {
     idle: Vec<Engine>,
     arena: Rc<Arena>,
 }
 
 thread_local! {
-    static RIGS: RefCell<Vec<Rig>> = const { RefCell::new(Vec::new()) };
+    static POOLS: RefCell<Vec<EnginePool>> = const { RefCell::new(Vec::new()) };
 }
 
-impl Rig {
-    /// A rig that no machine is using, and its engine for `isa` in the power-on state.
-    pub fn acquire(isa: Isa) -> Result<(Rig, Engine)> {
-        let mut rig = match RIGS.with_borrow_mut(Vec::pop) {
-            Some(rig) => rig,
-            None => Rig { idle: Vec::new(), arena: Rc::new(Arena::reserve(ARENA_BYTES)?) },
+impl EnginePool {
+    /// A pool that no machine is using, and its engine for `isa` in the power-on state.
+    pub fn acquire(isa: Isa) -> Result<(EnginePool, Engine)> {
+        let mut pool = match POOLS.with_borrow_mut(Vec::pop) {
+            Some(pool) => pool,
+            None => EnginePool { idle: Vec::new(), arena: Rc::new(Arena::reserve(ARENA_BYTES)?) },
         };
-        let engine = match rig.idle.iter().position(|engine| engine.uc.get_data().isa == isa) {
-            Some(index) => rig.idle.swap_remove(index).reset(&rig.arena),
-            None => Engine::open(isa, &rig.arena),
+        let engine = match pool.idle.iter().position(|engine| engine.uc.get_data().isa == isa) {
+            Some(index) => pool.idle.swap_remove(index).reset(&pool.arena),
+            None => Engine::open(isa, &pool.arena),
         };
         let mut engine = engine.at("cannot start Unicorn")?;
         let undefined = Cpu::of(isa).undefined;
@@ -138,7 +138,7 @@ impl Rig {
         if imports[..4] != undefined {
             imports.as_chunks_mut().0.fill(undefined);
         }
-        Ok((rig, engine))
+        Ok((pool, engine))
     }
 
     pub fn release(mut self, mut engine: Engine) {
@@ -147,7 +147,7 @@ impl Rig {
             memory.arena.bytes_mut(IMPORT_BYTES..memory.regions_end).fill(0);
             self.idle.push(engine);
             // While the thread ends there is nowhere to keep it.
-            let _ = RIGS.try_with(|rigs| rigs.borrow_mut().push(self));
+            let _ = POOLS.try_with(|pools| pools.borrow_mut().push(self));
         }
     }
 }

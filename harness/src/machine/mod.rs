@@ -23,7 +23,7 @@ use crate::error::Result;
 use crate::image::layout::HOST_RETURN;
 use crate::image::{Image, Segment};
 pub(crate) use calls::{Call, Clobber, OnClobber};
-use engine::{Engine, Rig, State, Stop, Transfer, Uc};
+use engine::{Engine, EnginePool, State, Stop, Transfer, Uc};
 pub(crate) use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
 pub(crate) use returns::Claim;
 pub(crate) use snapshot::Snapshot;
@@ -103,7 +103,7 @@ pub(crate) struct Machine {
     isa: Isa,
     abi: &'static Abi,
     /// `None` only while the machine is dropped.
-    parts: Option<(Rig, Engine)>,
+    parts: Option<(EnginePool, Engine)>,
     /// A copy of the engine's; `changed` are written back before it runs.
     registers: Registers,
     changed: RegSet,
@@ -119,7 +119,7 @@ impl Machine {
         let mut machine = Machine {
             isa: image.isa,
             abi,
-            parts: Some(Rig::acquire(image.isa)?),
+            parts: Some(EnginePool::acquire(image.isa)?),
             registers: [0; Reg::LIMIT],
             changed: abi.registers(),
             pc: 0,
@@ -408,8 +408,8 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        if let Some((rig, engine)) = self.parts.take() {
-            rig.release(engine);
+        if let Some((pool, engine)) = self.parts.take() {
+            pool.release(engine);
         }
     }
 }

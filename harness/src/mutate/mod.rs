@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::Isa;
 use crate::case::{self, Planned, Prepared, Settings};
 use crate::check::maps::Gc;
-use crate::check::patch::{self, Source};
+use crate::check::patch::{self, StepSource};
 use crate::error::{Error, Result, bail};
 use crate::jit::Statistics;
 use crate::jit::faults::FaultKind;
@@ -164,7 +164,7 @@ impl Mutation {
             return Ok(());
         }
         let original = patch::spelt_out(&case.image, &prepared.patch, &prepared.source, case.limits)?;
-        (prepared.patch, prepared.source) = (original.clone(), Source::Steps);
+        (prepared.patch, prepared.source) = (original.clone(), StepSource::Steps);
         control(prepared.check(case))?;
         let mut views = Views::of(case, &original)?;
         let edits = patches::edits(&original.steps);

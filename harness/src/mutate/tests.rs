@@ -38,7 +38,7 @@ fn caught_in_maps(mut case: Prepared) -> Vec<(String, Option<BTreeSet<Evidence>>
 fn caught_in_patch(mut case: Prepared) -> Vec<(String, Option<BTreeSet<Evidence>>)> {
     let mut prepared = case.patch.take().unwrap();
     let original = patch::spelt_out(&case.image, &prepared.patch, &prepared.source, case.limits).unwrap();
-    prepared.source = Source::Steps;
+    prepared.source = StepSource::Steps;
     let mut views = Views::of(&case, &original).unwrap();
     let mut caught = Vec::new();
     for edit in patches::edits(&original.steps) {

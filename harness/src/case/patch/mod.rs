@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::setup::{Block, Word};
 use super::{Case, Prepared};
-use crate::check::patch::{self, ALIAS_DISTANCE, Expected, Patch, Patcher, Source, Threads, Trap};
+use crate::check::patch::{self, ALIAS_DISTANCE, Expected, Patch, Patcher, StepSource, Threads, Trap};
 use crate::error::{Context, Result, bail};
 use crate::image::Image;
 use crate::load::objects::ObjectFile;
@@ -70,7 +70,7 @@ enum Argument {
 /// A patch that has been read against its image.
 pub(crate) struct PreparedPatch {
     pub patch: Patch,
-    pub source: Source,
+    pub source: StepSource,
     pub patched: Option<String>,
 }
 
@@ -103,7 +103,7 @@ impl PatchTable {
     }
 
     /// Adds the patcher's objects and arguments to the image, and reads the rest against it.
-    fn resolve(&self, image: &mut Image, files: &[ObjectFile]) -> Result<(Patch, Source)> {
+    fn resolve(&self, image: &mut Image, files: &[ObjectFile]) -> Result<(Patch, StepSource)> {
         let source = match (&self.steps, &self.function) {
             (None, Some(function)) => self.patcher(image, files, function)?,
             (Some(_), None) if !files.is_empty() || !self.args.is_empty() => {
@@ -112,7 +112,7 @@ impl PatchTable {
             (Some(_), None) if self.line.is_some() || self.protected => {
                 bail!("`line` and `protected` go with `function`, not with `steps`")
             }
-            (Some(_), None) => Source::Steps,
+            (Some(_), None) => StepSource::Steps,
             _ => bail!("give either `steps` or `function`"),
         };
         let mut patch = Patch {
@@ -127,7 +127,7 @@ impl PatchTable {
             Some(entries) => steps::read(entries, image, &mut patch)?,
             None => None,
         };
-        Ok((patch, refusal.map_or(source, Source::Refused)))
+        Ok((patch, refusal.map_or(source, StepSource::Refused)))
     }
 
     fn extents(&self, image: &Image) -> Result<Vec<Range<u64>>> {
@@ -143,7 +143,7 @@ impl PatchTable {
         Ok(extents)
     }
 
-    fn patcher(&self, image: &mut Image, files: &[ObjectFile], name: &str) -> Result<Source> {
+    fn patcher(&self, image: &mut Image, files: &[ObjectFile], name: &str) -> Result<StepSource> {
         let line = self.line.unwrap_or(DEFAULT_LINE);
         if !line.is_power_of_two() || !LINES.contains(&line) {
             bail!("`line` must be a power of two from {} to {}", LINES.start(), LINES.end());
@@ -162,7 +162,7 @@ impl PatchTable {
             args.push(value.at(format_args!("argument {number}"))?);
         }
         let arena = Block::Zeros { size: ARENA_BYTES }.place(image)?;
-        Ok(Source::Function(Patcher {
+        Ok(StepSource::Function(Patcher {
             function,
             constructors,
             arena: arena..arena + ARENA_BYTES,

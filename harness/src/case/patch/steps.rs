@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jitrig_targets::branch;
 use jitrig_targets::dart::{self, Dialect, Listing, Pool};
-use jitrig_targets::plan::{self, PatchError, Plan};
+use jitrig_targets::plan::{PatchError, Plan};
 use serde::Deserialize;
 
 use crate::case::setup::{Word, assemble_at};
@@ -148,11 +148,7 @@ fn adopt(plan: Plan, patch: &mut Patch, has_extents: bool) -> Vec<Step> {
     if !has_extents {
         patch.extents.extend(plan.extents);
     }
-    let step = |step| match step {
-        plan::Step::Store { address, bytes } => Step::write(address, bytes),
-        plan::Step::Flush { address, size } => Step::Flush(address..address.saturating_add(size)),
-    };
-    plan.steps.into_iter().map(step).collect()
+    plan.steps
 }
 
 impl BuiltIn {

@@ -12,13 +12,13 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::faults::Faults;
-use super::fetch::{self, Fate, Fetch, MAX_VERSIONS};
-use super::model::{Model, span};
+use super::fetch::{self, Fetch, FetchOutcome, MAX_VERSIONS};
 use super::order::View;
 use super::passes::Passes;
+use super::patched_code::{PatchedCode, span};
 use super::plan::Threads;
-use super::story::{Moment, Story};
-use super::survey::DataUse;
+use super::reference_runs::DataUse;
+use super::schedule::{Moment, Schedule};
 use super::thread::{Behaviour, Ending, Snapshot, Thread};
 use crate::error::{Result, bail};
 use crate::report::Kind;
@@ -35,7 +35,7 @@ const SHARE_AFTER_FAILURE: u64 = 200;
 pub(super) struct Exploration {
     pub schedules: u64,
     pub is_complete: bool,
-    /// What the survey knew of data, and what the schedules added.
+    /// What the reference runs knew of data, and what the schedules added.
     pub data: DataUse,
 }
 
@@ -45,7 +45,7 @@ struct Branch {
     /// What memory holds in `state`.
     base: View,
     choice: Choice,
-    story: Story,
+    schedule: Schedule,
 }
 
 struct Choice {
@@ -61,7 +61,7 @@ struct Touch {
 }
 
 struct Explorer<'a, 'image, 'faults> {
-    model: &'a Model<'a>,
+    code: &'a PatchedCode<'a>,
     thread: &'a mut Thread<'image>,
     faults: &'a mut Faults<'faults>,
     allowed: FxHashSet<Behaviour>,
@@ -72,17 +72,17 @@ struct Explorer<'a, 'image, 'faults> {
 }
 
 /// Leaves the thread as it found it, at the entry of the old code.
-pub(super) fn explore(model: &Model, thread: &mut Thread, faults: &mut Faults) -> Result<Exploration> {
+pub(super) fn explore(code: &PatchedCode, thread: &mut Thread, faults: &mut Faults) -> Result<Exploration> {
     let start = thread.snapshot()?;
     let mut explorer = Explorer {
-        model,
+        code,
         thread,
         faults,
         allowed: FxHashSet::default(),
         visited: FxHashSet::default(),
         versions: FxHashMap::default(),
         has_failed: false,
-        found: Exploration { schedules: 0, is_complete: true, data: model.survey.data.clone() },
+        found: Exploration { schedules: 0, is_complete: true, data: code.runs.data.clone() },
     };
     explorer.land_between_passes()?;
     explorer.thread.restore(&start)?;
@@ -104,7 +104,7 @@ impl Explorer<'_, '_, '_> {
                 let behaviour = self.land_at_once()?;
                 match &behaviour.ending {
                     // The run of the patched code reports its own faults.
-                    _ if !self.model.survey.new.ending.is_return() => {}
+                    _ if !self.code.runs.new.ending.is_return() => {}
                     Ending::Returned(_) => {}
                     Ending::Unjudged(cause) => bail!("{cause}"),
                     ending => {
@@ -124,9 +124,9 @@ impl Explorer<'_, '_, '_> {
     }
 
     fn land_within_passes(&mut self) -> Result<()> {
-        let model = self.model;
+        let code = self.code;
         let mut passes = Passes::default();
-        let mut story = Story::default();
+        let mut schedule = Schedule::default();
         let mut safepoints = 0;
         let mut arrivals = FxHashMap::<u64, u64>::default();
         let mut halt = self.thread.start()?;
@@ -136,19 +136,19 @@ impl Explorer<'_, '_, '_> {
             let had_used_data = passes.has_used_data();
             if let Some(touch) = self.touch(&mut passes)? {
                 if touch.begins_pass {
-                    story = Story::in_pass(passes.count);
+                    schedule = Schedule::in_pass(passes.count);
                 }
-                story.fork = fork;
+                schedule.fork = fork;
                 let (pc, now) = (self.thread.pc(), self.thread.safepoints());
                 let has_stopped = std::mem::replace(&mut safepoints, now) < now;
-                match model.patch.threads {
-                    Threads::Running => self.branch_from_old_code(&touch, &story)?,
+                match code.patch.threads {
+                    Threads::Running => self.branch_from_old_code(&touch, &schedule)?,
                     Threads::Stopped if has_stopped && !touch.begins_pass => {
-                        self.land_at_safepoint(&touch, &story, had_used_data)?;
+                        self.land_at_safepoint(&touch, &schedule, had_used_data)?;
                     }
                     Threads::Stopped => {}
                 }
-                story = story.then(Moment::new(pc, &model.nothing, &touch.data));
+                schedule = schedule.then(Moment::new(pc, &code.nothing, &touch.data));
             }
             halt = self.thread.advance()?;
         }
@@ -156,13 +156,13 @@ impl Explorer<'_, '_, '_> {
     }
 
     fn touch(&mut self, passes: &mut Passes) -> Result<Option<Touch>> {
-        let model = self.model;
+        let code = self.code;
         let address = self.thread.address();
-        let changes = |range: &Range<u64>| model.changes(range);
+        let changes = |range: &Range<u64>| code.changes(range);
         let mut data = self.data_used_here()?;
         data.retain(changes);
-        let end = model.survey.old.instructions.get(&address);
-        let extent = model.patch.extent_at(address);
+        let end = code.runs.old.instructions.get(&address);
+        let extent = code.patch.extent_at(address);
         let is_touch = !data.is_empty()
             || end.is_some_and(|&end| changes(&(address..end)))
             || extent.is_some_and(|extent| extent.start == address);
@@ -171,7 +171,7 @@ impl Explorer<'_, '_, '_> {
     }
 
     fn data_used_here(&mut self) -> Result<Vec<Range<u64>>> {
-        match self.model.survey.data.users.contains(&self.thread.address()) {
+        match self.code.runs.data.users.contains(&self.thread.address()) {
             true => self.thread.try_instruction(),
             false => Ok(Vec::new()),
         }
@@ -180,7 +180,7 @@ impl Explorer<'_, '_, '_> {
     /// How the thread would behave if the whole patch landed now. It is left as it was.
     fn land_at_once(&mut self) -> Result<Behaviour> {
         let here = self.thread.snapshot()?;
-        self.show(&self.model.nothing, &self.model.everything)?;
+        self.show(&self.code.nothing, &self.code.everything)?;
         let behaviour = self.thread.outcome()?;
         self.thread.restore(&here)?;
         self.found.schedules += 1;
@@ -188,36 +188,36 @@ impl Explorer<'_, '_, '_> {
     }
 
     /// Landing at the safepoint just passed comes to the same as landing here, at the next touch.
-    fn land_at_safepoint(&mut self, touch: &Touch, story: &Story, holds_data: bool) -> Result<()> {
-        let model = self.model;
+    fn land_at_safepoint(&mut self, touch: &Touch, schedule: &Schedule, holds_data: bool) -> Result<()> {
+        let code = self.code;
         let (pc, address) = (self.thread.pc(), self.thread.address());
         if self.faults.has_at(Kind::LiveReturn, address) {
             return Ok(());
         }
         let behaviour = self.land_at_once()?;
         // A safepoint between two extents is where a VM means to patch them.
-        let around = (model.patch.extent_at(address)).filter(|extent| extent.start < address);
+        let around = (code.patch.extent_at(address)).filter(|extent| extent.start < address);
         let is_between = around.is_none() && !holds_data && behaviour.ending.is_return();
         if !is_between && !self.is_allowed(&behaviour) {
-            let kind = match around.is_some_and(|extent| model.rewrites_code_in(extent)) {
+            let kind = match around.is_some_and(|extent| code.rewrites_code_in(extent)) {
                 true => Kind::LiveReturn,
                 false => Kind::TornPatch,
             };
-            let story = story.then(Moment::new(pc, &model.everything, &touch.data));
-            self.fail(kind, &story, &self.misbehaviour(&behaviour));
+            let schedule = schedule.then(Moment::new(pc, &code.everything, &touch.data));
+            self.fail(kind, &schedule, &self.misbehaviour(&behaviour));
         }
         Ok(())
     }
 
-    fn branch_from_old_code(&mut self, touch: &Touch, story: &Story) -> Result<()> {
-        let model = self.model;
-        let mut choices = self.choices(&model.nothing)?;
-        choices.retain(|choice| choice.view != model.nothing);
+    fn branch_from_old_code(&mut self, touch: &Touch, schedule: &Schedule) -> Result<()> {
+        let code = self.code;
+        let mut choices = self.choices(&code.nothing)?;
+        choices.retain(|choice| choice.view != code.nothing);
         let here = Rc::new(self.thread.snapshot()?);
         // The first walk has run this one.
-        let is_whole = |choice: &Choice| touch.begins_pass && choice.view == model.everything;
+        let is_whole = |choice: &Choice| touch.begins_pass && choice.view == code.everything;
         choices.retain(|choice| !is_whole(choice));
-        let mut queue = branches(&here, &model.nothing, choices, story).collect::<VecDeque<_>>();
+        let mut queue = branches(&here, &code.nothing, choices, schedule).collect::<VecDeque<_>>();
         while let Some(branch) = queue.pop_front()
             && self.may_go_on()
         {
@@ -229,27 +229,27 @@ impl Explorer<'_, '_, '_> {
 
     /// Runs a branch until it ends or branches again.
     fn follow(&mut self, branch: Branch, queue: &mut VecDeque<Branch>) -> Result<()> {
-        let model = self.model;
-        let (mut view, mut choice, mut story) = (branch.base, branch.choice, branch.story);
+        let code = self.code;
+        let (mut view, mut choice, mut schedule) = (branch.base, branch.choice, branch.schedule);
         self.thread.restore(&branch.state)?;
         let behaviour = loop {
             let fetch = &choice.fetch.0[choice.fetch.1];
-            let is_changed = |range: &Range<u64>| model.changes(range);
+            let is_changed = |range: &Range<u64>| code.changes(range);
             if is_changed(&span(&fetch.instruction)) || choice.data.iter().any(is_changed) {
-                story = story.then(Moment::new(self.thread.pc(), &choice.view, &choice.data));
+                schedule = schedule.then(Moment::new(self.thread.pc(), &choice.view, &choice.data));
             }
             self.show(&view, &choice.view)?;
             view = choice.view;
             let pc = self.thread.address();
-            let halt = match fetch.fate {
-                Fate::Mixed(how) => {
+            let halt = match fetch.outcome {
+                FetchOutcome::Mixed(how) => {
                     self.found.schedules += 1;
-                    self.fail(Kind::TornPatch, &story, how);
+                    self.fail(Kind::TornPatch, &schedule, how);
                     return Ok(());
                 }
-                Fate::WaitsForEver => Some(Ending::Waits { pc }),
-                Fate::Runs if model.has_all_that_matters(&view) => break self.thread.outcome()?,
-                Fate::Runs => self.thread.advance()?,
+                FetchOutcome::WaitsForEver => Some(Ending::Waits { pc }),
+                FetchOutcome::Runs if code.has_all_that_matters(&view) => break self.thread.outcome()?,
+                FetchOutcome::Runs => self.thread.advance()?,
             };
             if let Some(ending) = halt {
                 break self.thread.behaviour(ending);
@@ -262,7 +262,7 @@ impl Explorer<'_, '_, '_> {
             let here = Rc::new(self.thread.snapshot()?);
             self.found.is_complete &= queue.len() as u64 * here.size() < MAX_QUEUED_BYTES;
             match self.visited.insert((self.thread.fingerprint(), view.clone())) {
-                true => queue.extend(branches(&here, &view, choices, &story)),
+                true => queue.extend(branches(&here, &view, choices, &schedule)),
                 false => self.found.schedules += 1,
             }
             return Ok(());
@@ -272,7 +272,7 @@ impl Explorer<'_, '_, '_> {
             if let Ending::Breakpoint { pc } = behaviour.ending {
                 self.faults.report_breakpoint(pc);
             }
-            self.fail(Kind::TornPatch, &story, &self.misbehaviour(&behaviour));
+            self.fail(Kind::TornPatch, &schedule, &self.misbehaviour(&behaviour));
         }
         Ok(())
     }
@@ -281,16 +281,16 @@ impl Explorer<'_, '_, '_> {
     fn choices(&mut self, view: &View) -> Result<Vec<Choice>> {
         let key = (self.thread.pc(), view.clone());
         let known = self.versions.get(&key).cloned();
-        let Some(fetches) = known.or_else(|| fetch::versions(self.model, view, key.0, self.faults)) else {
+        let Some(fetches) = known.or_else(|| fetch::versions(self.code, view, key.0, self.faults)) else {
             self.found.is_complete = false;
             return Ok(Vec::new());
         };
         self.versions.insert(key, fetches.clone());
         let mut choices = Vec::new();
         for (index, fetch) in fetches.iter().enumerate() {
-            let data = match fetch.fate {
-                Fate::Runs if fetch.view == *view => self.data_used_here()?,
-                Fate::Runs => self.data_used_after(view, &fetch.view)?,
+            let data = match fetch.outcome {
+                FetchOutcome::Runs if fetch.view == *view => self.data_used_here()?,
+                FetchOutcome::Runs => self.data_used_after(view, &fetch.view)?,
                 _ => Vec::new(),
             };
             let views = self.versions_of_data(&fetch.view, &data);
@@ -304,7 +304,7 @@ impl Explorer<'_, '_, '_> {
     }
 
     fn data_used_after(&mut self, shown: &View, view: &View) -> Result<Vec<Range<u64>>> {
-        if !self.model.survey.data.users.contains(&self.thread.address()) {
+        if !self.code.runs.data.users.contains(&self.thread.address()) {
             return Ok(Vec::new());
         }
         let here = self.thread.snapshot()?;
@@ -315,7 +315,7 @@ impl Explorer<'_, '_, '_> {
     }
 
     fn versions_of_data(&mut self, view: &View, data: &[Range<u64>]) -> Vec<View> {
-        let order = &self.model.order;
+        let order = &self.code.order;
         let mut known = FxHashSet::from_iter([view.clone()]);
         let mut views = vec![view.clone()];
         let mut next = 0;
@@ -334,18 +334,18 @@ impl Explorer<'_, '_, '_> {
 
     /// Brings the thread's memory from one view to a later one.
     fn show(&mut self, shown: &View, view: &View) -> Result<()> {
-        let mut atoms = view.since(shown).map(|atom| &self.model.order.atoms[atom]);
+        let mut atoms = view.since(shown).map(|atom| &self.code.order.atoms[atom]);
         atoms.try_for_each(|atom| self.thread.write(atom.range.start, &atom.bytes))
     }
 
     fn is_allowed(&self, behaviour: &Behaviour) -> bool {
-        let patched = &self.model.survey.new.ending;
-        self.allowed.contains(behaviour) || !patched.is_return() && behaviour.ending == *patched
+        let ending = &self.code.runs.new.ending;
+        self.allowed.contains(behaviour) || !ending.is_return() && behaviour.ending == *ending
     }
 
     fn misbehaviour(&self, behaviour: &Behaviour) -> String {
         let is_odd_result = self.allowed.iter().all(|a| a.ending != behaviour.ending);
-        let ending = behaviour.ending.describe(self.model.image);
+        let ending = behaviour.ending.describe(self.code.image);
         match behaviour.ending {
             Ending::Returned(_) if is_odd_result => {
                 format!("{ending}, which landing the patch between two passes never gives")
@@ -358,9 +358,9 @@ impl Explorer<'_, '_, '_> {
         }
     }
 
-    fn fail(&mut self, kind: Kind, story: &Story, outcome: &str) {
+    fn fail(&mut self, kind: Kind, schedule: &Schedule, outcome: &str) {
         self.has_failed |= !self.faults.is_waived(kind);
-        self.faults.report_schedule(self.model, kind, story, outcome);
+        self.faults.report_schedule(self.code, kind, schedule, outcome);
     }
 
     fn may_go_on(&mut self) -> bool {
@@ -376,12 +376,12 @@ fn branches(
     state: &Rc<Snapshot>,
     base: &View,
     choices: Vec<Choice>,
-    story: &Story,
+    schedule: &Schedule,
 ) -> impl Iterator<Item = Branch> {
     choices.into_iter().map(move |choice| Branch {
         state: state.clone(),
         base: base.clone(),
         choice,
-        story: story.clone(),
+        schedule: schedule.clone(),
     })
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::model::Model;
+use super::patched_code::PatchedCode;
 use super::plan::Threads;
-use super::story::Story;
+use super::schedule::Schedule;
 use super::thread::Ending;
 use crate::check::show;
 use crate::image::Image;
@@ -17,7 +17,7 @@ const CAUSES_FIRST: [Kind; 5] =
 pub(super) struct Faults<'a> {
     image: &'a Image,
     waived: &'a [Kind],
-    /// Each with the length of its story.
+    /// Each with the length of its schedule.
     found: BTreeMap<Kind, (usize, Finding)>,
     places: BTreeSet<(Kind, u64)>,
     if_torn: Option<Finding>,
@@ -61,12 +61,12 @@ impl<'a> Faults<'a> {
         self.report(Kind::Crash, pc, || (message, help.to_owned()));
     }
 
-    pub fn report_schedule(&mut self, model: &Model, kind: Kind, story: &Story, outcome: &str) {
-        if self.found.get(&kind).is_some_and(|(len, _)| *len <= story.len) {
+    pub fn report_schedule(&mut self, code: &PatchedCode, kind: Kind, schedule: &Schedule, outcome: &str) {
+        if self.found.get(&kind).is_some_and(|(len, _)| *len <= schedule.len) {
             return;
         }
-        let address = story.address(model);
-        let (how, help) = match model.patch.threads {
+        let address = schedule.address(code);
+        let (how, help) = match code.patch.threads {
             Threads::Running => (
                 "meets the patch",
                 "switch by one store that a thread uses once a pass, or patch with threads stopped",
@@ -76,12 +76,12 @@ impl<'a> Faults<'a> {
                 "keep safepoints out of the sequence that the patch changes",
             ),
         };
-        let message = format!("a thread that {how} at {} {outcome}", model.place(address));
+        let message = format!("a thread that {how} at {} {outcome}", code.place(address));
         let place = show::code_place(self.image, address);
         let mut finding = Finding::new(kind, message).at(place).with_help(help);
-        finding.story = story.lines(model);
-        finding.schedule = story.landings(model);
-        self.found.insert(kind, (story.len, finding));
+        finding.story = schedule.lines(code);
+        finding.schedule = schedule.landings(code);
+        self.found.insert(kind, (schedule.len, finding));
     }
 
     pub fn has_at(&self, kind: Kind, address: u64) -> bool {

@@ -8,8 +8,8 @@ use rustc_hash::FxHashSet;
 
 use super::byte_set::overlap;
 use super::faults::Faults;
-use super::model::{Model, span};
 use super::order::{Atom, View};
+use super::patched_code::{PatchedCode, span};
 use crate::report::Kind;
 
 /// More versions than this of one instruction or load are past the bound.
@@ -19,10 +19,10 @@ pub(super) const MAX_VERSIONS: usize = 4096;
 pub(super) struct Fetch {
     pub view: View,
     pub instruction: Instruction,
-    pub fate: Fate,
+    pub outcome: FetchOutcome,
 }
 
-pub(super) enum Fate {
+pub(super) enum FetchOutcome {
     Runs,
     /// No step is left to end the wait.
     WaitsForEver,
@@ -32,21 +32,21 @@ pub(super) enum Fate {
 
 /// Every version that a thread with `view` can go on with. Those that make it wait for another
 /// are left out, since that other is among the rest. `None` if there are too many.
-pub(super) fn versions(model: &Model, view: &View, pc: u64, faults: &mut Faults) -> Option<Rc<[Fetch]>> {
+pub(super) fn versions(code: &PatchedCode, view: &View, pc: u64, faults: &mut Faults) -> Option<Rc<[Fetch]>> {
     let mut known = FxHashSet::from_iter([view.clone()]);
-    let mut pending = vec![(view.clone(), model.instruction(view, pc))];
+    let mut pending = vec![(view.clone(), code.instruction(view, pc))];
     let mut fetches = Vec::new();
     while let Some((view, instruction)) = pending.pop() {
-        let unseen = model.order.unseen(&view, &span(&instruction));
+        let unseen = code.order.unseen(&view, &span(&instruction));
         let mut is_stale = false;
         for &atom in &unseen {
-            let next = model.order.see(&view, atom);
+            let next = code.order.see(&view, atom);
             let swap = Swap {
-                model,
+                code,
                 pc,
-                atom: &model.order.atoms[atom],
+                atom: &code.order.atoms[atom],
                 from: (&view, &instruction),
-                to: (&next, &model.instruction(&next, pc)),
+                to: (&next, &code.instruction(&next, pc)),
             };
             // A change that must follow another is judged from the version in between.
             if !unseen.iter().any(|&other| other != atom && next.has(other)) {
@@ -59,28 +59,35 @@ pub(super) fn versions(model: &Model, view: &View, pc: u64, faults: &mut Faults)
         if known.len() > MAX_VERSIONS {
             return None;
         }
-        let fate = match model.patch.waits_at(pc, instruction.flow) {
+        let outcome = match code.patch.waits_at(pc, instruction.flow) {
             _ if is_stale => continue,
             true if !unseen.is_empty() => continue,
-            true => Fate::WaitsForEver,
-            false => mixture(model, &view, &instruction, &unseen).map_or(Fate::Runs, Fate::Mixed),
+            true => FetchOutcome::WaitsForEver,
+            false => {
+                mixture(code, &view, &instruction, &unseen).map_or(FetchOutcome::Runs, FetchOutcome::Mixed)
+            }
         };
-        fetches.push(Fetch { view, instruction, fate });
+        fetches.push(Fetch { view, instruction, outcome });
     }
     Some(fetches.into())
 }
 
-fn mixture(model: &Model, view: &View, instruction: &Instruction, unseen: &[usize]) -> Option<&'static str> {
-    let atoms = &model.order.atoms;
-    let mut seen = model.order.unseen(&model.nothing, &span(instruction));
+fn mixture(
+    code: &PatchedCode,
+    view: &View,
+    instruction: &Instruction,
+    unseen: &[usize],
+) -> Option<&'static str> {
+    let atoms = &code.order.atoms;
+    let mut seen = code.order.unseen(&code.nothing, &span(instruction));
     seen.retain(|&atom| view.has(atom));
     let is_half_seen = |&a: &usize| unseen.iter().any(|&b| atoms[a].step == atoms[b].step);
     let starts_midway = || {
-        let bytes = |view| model.bytes(view, &span(instruction));
-        model.new_instruction_around(instruction.address).is_some()
-            && model.survey.old.instructions.contains_key(&instruction.address)
-            && bytes(view) != bytes(&model.nothing)
-            && bytes(view) == bytes(&model.everything)
+        let bytes = |view| code.bytes(view, &span(instruction));
+        code.new_instruction_around(instruction.address).is_some()
+            && code.runs.old.instructions.contains_key(&instruction.address)
+            && bytes(view) != bytes(&code.nothing)
+            && bytes(view) == bytes(&code.everything)
     };
     // Where a torn branch leads is luck, even if it does no harm in this case.
     if instruction.flow.target().is_some() && seen.iter().any(is_half_seen) {
@@ -92,7 +99,7 @@ fn mixture(model: &Model, view: &View, instruction: &Instruction, unseen: &[usiz
 
 /// One atom changes an instruction while a thread stands at it.
 struct Swap<'a> {
-    model: &'a Model<'a>,
+    code: &'a PatchedCode<'a>,
     pc: u64,
     atom: &'a Atom,
     from: (&'a View, &'a Instruction),
@@ -102,20 +109,20 @@ struct Swap<'a> {
 impl Swap<'_> {
     /// Reports what is wrong with it. True if a missing flush is all there is to say of `from`.
     fn judge(&self, faults: &mut Faults) -> bool {
-        let Swap { model, atom, .. } = self;
-        let Fetching::AfterFlush { may_swap, list, .. } = model.image.isa.patch_rules().fetching else {
+        let Swap { code, atom, .. } = self;
+        let Fetching::AfterFlush { may_swap, list, .. } = code.image.isa.patch_rules().fetching else {
             self.judge_coherent(faults);
             return false;
         };
         let address = self.from.1.address;
         let is_listed = |(view, instruction): (&View, &Instruction)| {
-            let bytes = model.bytes(view, &span(instruction));
-            may_swap(&bytes, self.pc != address, model.patch.profile)
+            let bytes = code.bytes(view, &span(instruction));
+            may_swap(&bytes, self.pc != address, code.patch.profile)
         };
         let is_allowed = is_listed(self.from) && is_listed(self.to);
-        let is_behind_patch = !model.survey.old.fetched.overlaps(&span(self.from.1));
-        let latest = self.from.0.since(&model.nothing).last();
-        let opener = latest.map(|atom| model.order.atoms[atom].step);
+        let is_behind_patch = !code.runs.old.fetched.overlaps(&span(self.from.1));
+        let latest = self.from.0.since(&code.nothing).last();
+        let opener = latest.map(|atom| code.order.atoms[atom].step);
         if let Some(opener) = opener.filter(|_| is_behind_patch)
             && (atom.step < opener || !is_allowed)
         {
@@ -123,7 +130,7 @@ impl Swap<'_> {
                 let message = format!(
                     "step {} opens a path to {} before what step {} writes there is flushed",
                     opener + 1,
-                    model.place(address),
+                    code.place(address),
                     atom.step + 1
                 );
                 (message, "write and flush the new code first, and only then point at it".into())
@@ -135,7 +142,7 @@ impl Swap<'_> {
         if !is_allowed {
             let help = format!(
                 "only {} may change under a thread; stop the threads, or go through a data slot",
-                list(model.patch.profile)
+                list(code.patch.profile)
             );
             faults.report(Kind::UnsafeSwap, address, || (self.describe("while a thread can fetch it"), help));
         }
@@ -143,14 +150,14 @@ impl Swap<'_> {
     }
 
     fn judge_coherent(&self, faults: &mut Faults) {
-        let Swap { model, atom, .. } = self;
+        let Swap { code, atom, .. } = self;
         let address = self.from.1.address;
         let before = atom.changed.start..address;
         let both = address..self.from.1.end().max(self.to.1.end());
-        let siblings = model.order.unseen(self.from.0, &both).into_iter();
-        let mut siblings = siblings.map(|other| &model.order.atoms[other]);
+        let siblings = code.order.unseen(self.from.0, &both).into_iter();
+        let mut siblings = siblings.map(|other| &code.order.atoms[other]);
         let is_sibling = |other: &Atom| other.step == atom.step && !overlap(&other.range, &atom.range);
-        if model.survey.old.fetched.overlaps(&before) {
+        if code.runs.old.fetched.overlaps(&before) {
             let how = "and the instruction before it, while a thread can be between them";
             let help = "make the site a single instruction, such as one long nop, or stop the threads";
             faults.report(Kind::UnsafeSwap, address, || (self.describe(how), help.into()));
@@ -164,13 +171,13 @@ impl Swap<'_> {
     }
 
     fn describe(&self, how: &str) -> String {
-        let Swap { model, atom, .. } = self;
-        let (step, from) = (atom.step + 1, model.text(self.from.1));
-        let into = match model.image.isa.patch_rules().fetching {
+        let Swap { code, atom, .. } = self;
+        let (step, from) = (atom.step + 1, code.text(self.from.1));
+        let into = match code.image.isa.patch_rules().fetching {
             Fetching::Coherent => String::new(),
-            Fetching::AfterFlush { .. } => format!(" into `{}`", model.text(self.to.1)),
+            Fetching::AfterFlush { .. } => format!(" into `{}`", code.text(self.to.1)),
         };
-        let place = model.place(self.from.1.address);
+        let place = code.place(self.from.1.address);
         format!("step {step} changes `{from}` at {place}{into} {how}")
     }
 }

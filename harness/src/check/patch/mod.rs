@@ -7,18 +7,18 @@
 //! runs its own instructions in order, so a load that hardware could hoist is not found.
 
 mod byte_set;
-mod coverage;
 mod explore;
 mod faults;
 mod fetch;
-mod model;
 mod order;
 mod passes;
+mod patched_code;
 mod patcher;
 mod plan;
 mod recorded;
-mod story;
-mod survey;
+mod reference_runs;
+mod schedule;
+mod static_rules;
 mod thread;
 
 use super::maps::{self, Gc};
@@ -31,11 +31,11 @@ use crate::runtime::NewRuntime;
 use crate::text::count;
 use explore::Exploration;
 use faults::Faults;
-use model::Model;
+use patched_code::PatchedCode;
 use patcher::Recording;
 pub(crate) use patcher::{ALIAS_DISTANCE, PATCHER_LIBRARY, Patcher};
-pub(crate) use plan::{Patch, Refusal, Source, Step, Threads, Trap, Write};
-use survey::Survey;
+pub(crate) use plan::{Patch, Refusal, Step, StepSource, Threads, Trap, Write};
+use reference_runs::ReferenceRuns;
 use thread::{Ending, Thread};
 
 const MAX_WRITTEN_BYTES: usize = 1 << 20;
@@ -62,7 +62,7 @@ struct Check<'a> {
 pub(crate) fn check(
     image: &Image,
     new_runtime: NewRuntime,
-    (patch, source): (&Patch, &Source),
+    (patch, source): (&Patch, &StepSource),
     expected: Expected,
     mut gc: Gc,
     limits: Limits,
@@ -75,13 +75,13 @@ pub(crate) fn check(
     let mut outcome = run_whole(&image, expected.before)?;
     let mut patch = patch.clone();
     let recording = match source {
-        Source::Steps => None,
-        Source::Refused(Refusal { kind, address, cause }) => {
+        StepSource::Steps => None,
+        StepSource::Refused(Refusal { kind, address, cause }) => {
             let place = show::code_place(&image, *address);
             outcome.findings.push(Finding::new(*kind, cause).at(place));
             return Ok(outcome);
         }
-        Source::Function(patcher) => {
+        StepSource::Function(patcher) => {
             let mut recording = patcher::record(&image, patcher, limits)?;
             if let Some(failure) = &recording.failure {
                 outcome.findings.push(recorded::failure(&image, failure));
@@ -107,12 +107,12 @@ pub(crate) fn check(
     };
     let new_runtime: NewRuntime = &|| new_runtime();
     let mut thread = check.thread(new_runtime, limits)?;
-    let mut survey = Survey::take(&patch, &mut thread)?;
-    let (mut faults, exploration) = check.judge(&mut survey, &mut thread, &mut outcome)?;
+    let mut runs = ReferenceRuns::take(&patch, &mut thread)?;
+    let (mut faults, exploration) = check.judge(&mut runs, &mut thread, &mut outcome)?;
     drop(thread);
 
-    if let Ending::Waits { pc } = survey.new.ending {
-        faults.report_ending(pc, "with the whole patch in place", &survey.new.ending);
+    if let Ending::Waits { pc } = runs.new.ending {
+        faults.report_ending(pc, "with the whole patch in place", &runs.new.ending);
     } else {
         match run_whole(&patched, expected.after) {
             // What a faulty patch leaves behind need not be code that can be judged.
@@ -121,13 +121,13 @@ pub(crate) fn check(
         }
     }
     faults.add_to(&mut outcome);
-    conclude(outcome, &survey, exploration.as_ref())
+    conclude(outcome, &runs, exploration.as_ref())
 }
 
 /// `patch` with its steps spelt out, wherever they come from.
-pub(crate) fn spelt_out(image: &Image, patch: &Patch, source: &Source, limits: Limits) -> Result<Patch> {
+pub(crate) fn spelt_out(image: &Image, patch: &Patch, source: &StepSource, limits: Limits) -> Result<Patch> {
     let mut patch = patch.clone();
-    if let Source::Function(patcher) = source {
+    if let StepSource::Function(patcher) = source {
         take_steps(image, &mut patch, &mut patcher::record(image, patcher, limits)?);
     }
     Ok(patch)
@@ -157,27 +157,27 @@ impl<'a> Check<'a> {
     /// Starts again whenever a schedule uses data that the whole runs did not.
     fn judge(
         &self,
-        survey: &mut Survey,
+        runs: &mut ReferenceRuns,
         thread: &mut Thread,
         outcome: &mut Outcome,
     ) -> Result<(Faults<'a>, Option<Exploration>)> {
-        let new_work = if survey.new.ending.is_return() { survey.new.work } else { 0 };
-        thread.budget = PATIENCE.0 * (survey.old.work + new_work) + PATIENCE.1;
+        let new_work = if runs.new.ending.is_return() { runs.new.work } else { 0 };
+        thread.budget = PATIENCE.0 * (runs.old.work + new_work) + PATIENCE.1;
         loop {
-            thread.also_stop_at(survey.data.users.iter().copied());
+            thread.also_stop_at(runs.data.users.iter().copied());
             thread.cost = 0;
-            let model = Model::new(self.image, self.patch, survey);
+            let code = PatchedCode::new(self.image, self.patch, runs);
             let mut faults = Faults::new(self.image, &self.patch.allow);
-            coverage::check(&model, &mut faults);
+            static_rules::check(&code, &mut faults);
             let remark =
-                (self.patcher).and_then(|(patcher, run)| recorded::check(&model, patcher, run, &mut faults));
-            let can_explore = survey.old.ending.is_return() && survey.new.ending != Ending::Timeout;
-            let exploration = can_explore.then(|| explore::explore(&model, thread, &mut faults));
+                (self.patcher).and_then(|(patcher, run)| recorded::check(&code, patcher, run, &mut faults));
+            let can_explore = runs.old.ending.is_return() && runs.new.ending != Ending::Timeout;
+            let exploration = can_explore.then(|| explore::explore(&code, thread, &mut faults));
             match exploration.transpose()? {
-                Some(found) if found.data != survey.data && found.is_complete => survey.data = found.data,
+                Some(found) if found.data != runs.data && found.is_complete => runs.data = found.data,
                 exploration => {
                     outcome.notes.extend(remark);
-                    if !model.is_ever_used() {
+                    if !code.is_ever_used() {
                         outcome.notes.push("no run fetches or loads a byte that the patch changes".into());
                     }
                     return Ok((faults, exploration));
@@ -201,12 +201,16 @@ fn add_patched_run(after: Outcome, faults: &mut Faults, outcome: &mut Outcome) {
 }
 
 /// A search that was cut short is no pass.
-fn conclude(mut outcome: Outcome, survey: &Survey, exploration: Option<&Exploration>) -> Result<Outcome> {
+fn conclude(
+    mut outcome: Outcome,
+    runs: &ReferenceRuns,
+    exploration: Option<&Exploration>,
+) -> Result<Outcome> {
     let schedules = exploration.map_or(0, |found| found.schedules);
     let is_complete = exploration.is_some_and(|found| found.is_complete);
     let tried = count(schedules, "schedule");
     if !is_complete && outcome.findings.is_empty() {
-        match (&survey.old.ending, exploration) {
+        match (&runs.old.ending, exploration) {
             (Ending::Unjudged(cause), _) => bail!("{cause}"),
             (_, None) => bail!(
                 "incomplete: a run is longer than the bound of {MAX_RUN} instructions; shorten its loops"

@@ -4,38 +4,13 @@ use std::ops::Range;
 
 use jitrig_targets::Flow;
 use jitrig_targets::patch_rules::SwapProfile;
+pub(crate) use jitrig_targets::plan::{Step, Threads, Write};
 
 use super::Patcher;
 use super::byte_set::ByteSet;
 use crate::error::Result;
 use crate::image::Image;
 use crate::report::Kind;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
-    Write(Write),
-    /// Makes code in this range visible to every thread. It is a barrier too.
-    Flush(Range<u64>),
-    /// Orders earlier stores to data before every later store.
-    Barrier,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Write {
-    pub address: u64,
-    pub bytes: Vec<u8>,
-    /// Ordered after every earlier store to data.
-    pub release: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Threads {
-    #[default]
-    Running,
-    /// All steps land while the thread is outside the code or at a safepoint.
-    Stopped,
-}
 
 /// What becomes of a thread that hits a breakpoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -63,7 +38,7 @@ pub(crate) struct Patch {
 
 /// Where a patch's steps come from.
 #[derive(Clone, Debug)]
-pub(crate) enum Source {
+pub(crate) enum StepSource {
     /// The patch has them.
     Steps,
     Function(Patcher),
@@ -76,18 +51,6 @@ pub(crate) struct Refusal {
     pub kind: Kind,
     pub address: u64,
     pub cause: String,
-}
-
-impl Step {
-    pub fn write(address: u64, bytes: Vec<u8>) -> Self {
-        Step::Write(Write { address, bytes, release: false })
-    }
-}
-
-impl Write {
-    pub fn range(&self) -> Range<u64> {
-        self.address..self.address + self.bytes.len() as u64
-    }
 }
 
 impl Patch {

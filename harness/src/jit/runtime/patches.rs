@@ -1,7 +1,7 @@
 //! Changes running code through the patchers, which are given its bytes and one address.
 
 use jitrig_targets::dart::{self, Dialect, Listing, Pool};
-use jitrig_targets::plan::{Memory, PatchError, Plan, Step};
+use jitrig_targets::plan::{Memory, PatchError, Plan, Step, Write};
 
 use super::{CodeId, Vm};
 use crate::check::maps::{Guest, Halt};
@@ -27,10 +27,10 @@ impl Vm {
         let plan = plan.map_err(|error| refusal(guest, error))?;
         for step in plan.steps {
             match step {
-                Step::Store { address, bytes } if plan.extents.is_empty() => {
+                Step::Write(Write { address, bytes, .. }) if plan.extents.is_empty() => {
                     self.space(guest).write_bytes(address, &bytes)?
                 }
-                Step::Store { address, bytes } => {
+                Step::Write(Write { address, bytes, .. }) => {
                     let written = guest.machine.write_code(address, &bytes);
                     written.ok_or_else(|| refusal(guest, PatchError::Unmapped { address }))?;
                 }

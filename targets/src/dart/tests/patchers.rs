@@ -4,7 +4,7 @@ use super::{assembled, code};
 use crate::Isa::{self, Arm, Arm64, X86_64};
 use crate::branch::{Branch, retarget};
 use crate::dart::*;
-use crate::plan::{Memory, PatchError, Plan, Step, Threads};
+use crate::plan::{Memory, PatchError, Plan, Step, Threads, Write};
 
 /// Memory from address 0.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +29,7 @@ impl Flat {
 
     fn apply(&mut self, plan: Plan) {
         for step in plan.steps {
-            if let Step::Store { address, bytes } = step {
+            if let Step::Write(Write { address, bytes, .. }) = step {
                 self.write(address, &bytes);
             }
         }
@@ -144,7 +144,7 @@ fn branch_reaches_exactly_its_limits(
     for distance in [least, greatest] {
         let plan = towards(distance).unwrap();
         assert_eq!(plan.threads, threads);
-        let Step::Store { address, bytes } = &plan.steps[0] else {
+        let Step::Write(Write { address, bytes, .. }) = &plan.steps[0] else {
             panic!("{plan:?}");
         };
         let new = [&old[..(address - SITE) as usize], bytes].concat();
@@ -167,7 +167,7 @@ fn veneer_is_flushed_before_the_branch_opens_it(#[case] isa: Isa, #[case] hex: &
     let plan = retarget(isa, &memory, 0x40, 0xf000_0000, Some(0x100)).unwrap();
     let (address, bytes) = (0x100, assembled(isa, veneer));
     let size = bytes.len() as u64;
-    assert_eq!(plan.steps[..2], [Step::Store { address, bytes }, Step::Flush { address, size }]);
+    assert_eq!(plan.steps[..2], [Step::write(address, bytes), Step::Flush(address..address + size)]);
     assert_eq!(plan.steps[2..], retarget(isa, &memory, 0x40, 0x100, None).unwrap().steps);
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::model::{Model, span};
 use super::order::View;
+use super::patched_code::{PatchedCode, span};
 use crate::report::Landing;
 
 /// Later moments are counted and not kept.
@@ -19,7 +19,7 @@ pub(super) struct Moment {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Story {
+pub(super) struct Schedule {
     pub pass: u64,
     pub len: usize,
     /// Where the thread leaves the old run, and how often it has been there before.
@@ -33,32 +33,32 @@ impl Moment {
     }
 }
 
-impl Story {
+impl Schedule {
     pub fn in_pass(pass: u64) -> Self {
-        Story { pass, ..Story::default() }
+        Schedule { pass, ..Schedule::default() }
     }
 
     pub fn then(&self, moment: Moment) -> Self {
-        let mut story = self.clone();
-        story.len += 1;
-        if story.len <= MAX_MOMENTS {
-            story.moments.push(Rc::new(moment));
+        let mut schedule = self.clone();
+        schedule.len += 1;
+        if schedule.len <= MAX_MOMENTS {
+            schedule.moments.push(Rc::new(moment));
         }
-        story
+        schedule
     }
 
     /// Where the thread stood when it first saw some of the patch.
-    pub fn address(&self, model: &Model) -> u64 {
-        let first = self.moments.iter().find(|m| m.view != model.nothing);
+    pub fn address(&self, code: &PatchedCode) -> u64 {
+        let first = self.moments.iter().find(|m| m.view != code.nothing);
         let pc = first.or(self.moments.last()).map_or(0, |moment| moment.pc);
-        pc & !model.image.isa.abi().mode_bit
+        pc & !code.image.isa.abi().mode_bit
     }
 
     /// Empty if not all of it was kept.
-    pub fn landings(&self, model: &Model) -> Vec<Landing> {
-        let (mut landings, mut seen) = (Vec::new(), &model.nothing);
-        for moment in self.moments.iter().skip_while(|m| m.view == model.nothing) {
-            let atoms = moment.view.since(seen).map(|n| &model.order.atoms[n]);
+    pub fn landings(&self, code: &PatchedCode) -> Vec<Landing> {
+        let (mut landings, mut seen) = (Vec::new(), &code.nothing);
+        for moment in self.moments.iter().skip_while(|m| m.view == code.nothing) {
+            let atoms = moment.view.since(seen).map(|n| &code.order.atoms[n]);
             landings.push(Landing {
                 pc: moment.pc,
                 passes: if landings.is_empty() { self.fork.1 } else { 0 },
@@ -73,30 +73,30 @@ impl Story {
     }
 
     /// A table of the old, the new and what the thread got, with the steps that it saw.
-    pub fn lines(&self, model: &Model) -> Vec<String> {
+    pub fn lines(&self, code: &PatchedCode) -> Vec<String> {
         let pass = format!("pass {}", self.pass);
         let mut rows = vec![[&pass, "old", "new", "the thread gets", ""].map(str::to_owned)];
-        let mut seen = &model.nothing;
+        let mut seen = &code.nothing;
         for moment in &self.moments {
-            let mut news = steps_seen(model, seen, &moment.view);
+            let mut news = steps_seen(code, seen, &moment.view);
             seen = &moment.view;
-            let views = [&model.nothing, &model.everything, seen];
-            let instruction = model.instruction(seen, moment.pc);
-            let changes = |range: &_| model.changes(range);
+            let views = [&code.nothing, &code.everything, seen];
+            let instruction = code.instruction(seen, moment.pc);
+            let changes = |range: &_| code.changes(range);
             let mut row = |[old, new, got]: [String; 3]| {
-                let place = model.place(instruction.address);
+                let place = code.place(instruction.address);
                 rows.push([place, old, new, got, std::mem::take(&mut news)]);
             };
             if changes(&span(&instruction)) || !moment.data.iter().any(changes) {
-                let mut texts = views.map(|view| model.text(&model.instruction(view, moment.pc)));
-                if let Some(start) = model.new_instruction_around(instruction.address) {
-                    let around = model.instruction(&model.everything, start);
-                    texts[1] = format!("(inside {})", model.text(&around));
+                let mut texts = views.map(|view| code.text(&code.instruction(view, moment.pc)));
+                if let Some(start) = code.new_instruction_around(instruction.address) {
+                    let around = code.instruction(&code.everything, start);
+                    texts[1] = format!("(inside {})", code.text(&around));
                 }
                 row(texts);
             }
             for range in moment.data.iter().filter(|range| changes(range)) {
-                row(views.map(|view| loaded(model, view, range)));
+                row(views.map(|view| loaded(code, view, range)));
             }
         }
         let mut lines = table(&rows);
@@ -107,18 +107,18 @@ impl Story {
     }
 }
 
-fn loaded(model: &Model, view: &View, range: &Range<u64>) -> String {
-    let bytes = model.bytes(view, range);
+fn loaded(code: &PatchedCode, view: &View, range: &Range<u64>) -> String {
+    let bytes = code.bytes(view, range);
     let value = match bytes.len() {
-        ..=8 => model.name(bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))),
+        ..=8 => code.name(bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))),
         _ => hex::encode(bytes),
     };
-    format!("[{}] = {value}", model.name(range.start))
+    format!("[{}] = {value}", code.name(range.start))
 }
 
-fn steps_seen(model: &Model, before: &View, view: &View) -> String {
-    let step = |atom: usize| model.order.atoms[atom].step;
-    let partial: BTreeSet<_> = model.everything.since(view).map(step).collect();
+fn steps_seen(code: &PatchedCode, before: &View, view: &View) -> String {
+    let step = |atom: usize| code.order.atoms[atom].step;
+    let partial: BTreeSet<_> = code.everything.since(view).map(step).collect();
     let steps: BTreeSet<_> = view.since(before).map(step).collect();
     let name = |step: &usize| match partial.contains(step) {
         true => format!("part of step {}", step + 1),

@@ -23,7 +23,7 @@ pub(super) struct Trace {
     pub returns: BTreeMap<u64, bool>,
 }
 
-pub(super) struct Survey {
+pub(super) struct ReferenceRuns {
     pub old: Trace,
     pub new: Trace,
     pub data: DataUse,
@@ -45,7 +45,7 @@ impl DataUse {
     }
 }
 
-impl Survey {
+impl ReferenceRuns {
     /// Leaves the thread as it found it, at the entry of the old code.
     pub fn take(patch: &Patch, thread: &mut Thread) -> Result<Self> {
         let start = thread.snapshot()?;
@@ -57,7 +57,7 @@ impl Survey {
         }
         let new = trace(patch, thread, &mut data)?;
         thread.restore(&start)?;
-        Ok(Survey { old, new, data })
+        Ok(ReferenceRuns { old, new, data })
     }
 
     /// Whether `part` of `write` is code. Bytes that no run uses go by where they are.

@@ -7,15 +7,15 @@ use jitrig_targets::{Flow, disassemble};
 
 use super::byte_set::ByteSet;
 use super::faults::Faults;
-use super::model::Model;
+use super::patched_code::PatchedCode;
 use super::plan::Threads;
 use crate::report::Kind;
 use crate::text::count;
 
-pub(super) fn check(model: &Model, faults: &mut Faults) {
-    check_extents(model, faults);
-    check_flushes(model, faults);
-    check_returns(model, faults);
+pub(super) fn check(code: &PatchedCode, faults: &mut Faults) {
+    check_extents(code, faults);
+    check_flushes(code, faults);
+    check_returns(code, faults);
 }
 
 /// The first run of the addresses, which come with the step that writes them.
@@ -27,14 +27,14 @@ fn first_run(bytes: impl Iterator<Item = (usize, u64)>) -> Option<(usize, Range<
     Some((step + 1, set.run_at(start)?))
 }
 
-fn check_extents(model: &Model, faults: &mut Faults) {
-    let extents: ByteSet = model.patch.extents.iter().cloned().collect();
-    let code = model.order.atoms.iter().filter(|atom| atom.is_code);
-    let bytes = code.flat_map(|atom| atom.range.clone().map(|at| (atom.step, at)));
+fn check_extents(code: &PatchedCode, faults: &mut Faults) {
+    let extents: ByteSet = code.patch.extents.iter().cloned().collect();
+    let atoms = code.order.atoms.iter().filter(|atom| atom.is_code);
+    let bytes = atoms.flat_map(|atom| atom.range.clone().map(|at| (atom.step, at)));
     let is_data = |at| {
-        let survey = model.survey;
-        let is_fetched = survey.old.fetched.contains(at) || survey.new.fetched.contains(at);
-        !is_fetched && survey.data.bytes.contains(at)
+        let runs = code.runs;
+        let is_fetched = runs.old.fetched.contains(at) || runs.new.fetched.contains(at);
+        !is_fetched && runs.data.bytes.contains(at)
     };
     let outside = bytes.filter(|&(_, at)| !extents.contains(at) && !is_data(at));
     if let Some((step, run)) = first_run(outside) {
@@ -42,36 +42,36 @@ fn check_extents(model: &Model, faults: &mut Faults) {
             let message = format!(
                 "step {step} writes {} of code at {}, outside the patch's extents",
                 count(run.end - run.start, "byte"),
-                model.place(run.start)
+                code.place(run.start)
             );
             (message, "reserve room for all that is written, and list it in `size` or `extents`".into())
         });
     }
 }
 
-fn check_flushes(model: &Model, faults: &mut Faults) {
-    let atoms = model.order.atoms.iter();
+fn check_flushes(code: &PatchedCode, faults: &mut Faults) {
+    let atoms = code.order.atoms.iter();
     let bytes = atoms.flat_map(|atom| atom.unflushed().map(|at| (atom.step, at)));
     if let Some((step, run)) = first_run(bytes) {
         faults.report(Kind::MissingFlush, run.start, || {
             let message = format!(
                 "no flush covers {} of code that step {step} writes at {}",
                 count(run.end - run.start, "byte"),
-                model.place(run.start)
+                code.place(run.start)
             );
             (message, "flush every byte of written code, after writing it".into())
         });
     }
 }
 
-fn check_returns(model: &Model, faults: &mut Faults) {
-    let code = model.order.atoms.iter().filter(|atom| atom.is_code);
-    let rewritten: ByteSet = code.map(|atom| atom.range.clone()).collect();
-    let writes: Vec<_> = model.patch.writes().map(|(_, w)| w.range()).collect();
-    let extents = model.patch.extents.iter();
+fn check_returns(code: &PatchedCode, faults: &mut Faults) {
+    let atoms = code.order.atoms.iter().filter(|atom| atom.is_code);
+    let rewritten: ByteSet = atoms.map(|atom| atom.range.clone()).collect();
+    let writes: Vec<_> = code.patch.writes().map(|(_, w)| w.range()).collect();
+    let extents = code.patch.extents.iter();
     let extent_edges: BTreeSet<_> = extents.flat_map(|e| [e.start, e.end]).collect();
-    for (&address, &is_at_safepoint) in &model.survey.old.returns {
-        let can_be_suspended = is_at_safepoint || model.patch.threads == Threads::Running;
+    for (&address, &is_at_safepoint) in &code.runs.old.returns {
+        let can_be_suspended = is_at_safepoint || code.patch.threads == Threads::Running;
         let Some(run) = rewritten.run_at(address).filter(|_| can_be_suspended) else {
             continue;
         };
@@ -83,14 +83,14 @@ fn check_returns(model: &Model, faults: &mut Faults) {
             None => edge.map_or(run.start, |&edge| edge)..run.end,
         };
         let (before, after) = (sequence.start..address, address..sequence.end);
-        let changes = |range| model.bytes(&model.nothing, range) != model.bytes(&model.everything, range);
-        if changes(&before) && changes(&after) && (spanning.is_some() || !ends_in_branch(model, &before)) {
+        let changes = |range| code.bytes(&code.nothing, range) != code.bytes(&code.everything, range);
+        if changes(&before) && changes(&after) && (spanning.is_some() || !ends_in_branch(code, &before)) {
             faults.report(Kind::LiveReturn, address, || {
                 let message = format!(
                     "a suspended frame returns to {}, {} into the code rewritten at {}",
-                    model.place(address),
+                    code.place(address),
                     count(address - sequence.start, "byte"),
-                    model.place(sequence.start)
+                    code.place(sequence.start)
                 );
                 (message, "pad the code so that no call returns inside what a patch writes".into())
             });
@@ -98,8 +98,8 @@ fn check_returns(model: &Model, faults: &mut Faults) {
     }
 }
 
-fn ends_in_branch(model: &Model, range: &Range<u64>) -> bool {
-    let bytes = model.bytes(&model.everything, range);
-    let last = disassemble(model.image.isa, &bytes, range.start).last();
+fn ends_in_branch(code: &PatchedCode, range: &Range<u64>) -> bool {
+    let bytes = code.bytes(&code.everything, range);
+    let last = disassemble(code.image.isa, &bytes, range.start).last();
     last.is_some_and(|last| matches!(last.flow, Flow::Call(_) | Flow::Jump(_) | Flow::Return))
 }

@@ -6,24 +6,24 @@ use jitrig_targets::{Instruction, decode_alone};
 
 use super::order::{Order, View};
 use super::plan::Patch;
-use super::survey::Survey;
+use super::reference_runs::ReferenceRuns;
 use crate::check::show;
 use crate::image::Image;
 
-pub(super) struct Model<'a> {
+pub(super) struct PatchedCode<'a> {
     pub image: &'a Image,
     pub patch: &'a Patch,
-    pub survey: &'a Survey,
+    pub runs: &'a ReferenceRuns,
     pub order: Order,
     pub nothing: View,
     pub everything: View,
 }
 
-impl<'a> Model<'a> {
-    pub fn new(image: &'a Image, patch: &'a Patch, survey: &'a Survey) -> Self {
-        let is_code = |part: &_, write: &_| survey.is_code(image, patch, part, write);
+impl<'a> PatchedCode<'a> {
+    pub fn new(image: &'a Image, patch: &'a Patch, runs: &'a ReferenceRuns) -> Self {
+        let is_code = |part: &_, write: &_| runs.is_code(image, patch, part, write);
         let order = Order::new(image, patch, is_code);
-        Model { image, patch, survey, nothing: order.nothing(), everything: order.everything(), order }
+        PatchedCode { image, patch, runs, nothing: order.nothing(), everything: order.everything(), order }
     }
 
     pub fn bytes(&self, view: &View, range: &Range<u64>) -> Vec<u8> {
@@ -41,7 +41,7 @@ impl<'a> Model<'a> {
 
     /// The instruction of the patched run that has `address` inside it, if none starts there.
     pub fn new_instruction_around(&self, address: u64) -> Option<u64> {
-        let instructions = &self.survey.new.instructions;
+        let instructions = &self.runs.new.instructions;
         let (&start, &end) = instructions.range(..=address).next_back()?;
         (start < address && address < end).then_some(start)
     }
@@ -59,11 +59,11 @@ impl<'a> Model<'a> {
     /// Whether all that `view` lacks is data that nothing uses, such as the patcher's own lock.
     pub fn has_all_that_matters(&self, view: &View) -> bool {
         let mut unseen = self.everything.since(view).map(|atom| &self.order.atoms[atom]);
-        unseen.all(|atom| !atom.is_code && !self.survey.data.bytes.overlaps(&atom.range))
+        unseen.all(|atom| !atom.is_code && !self.runs.data.bytes.overlaps(&atom.range))
     }
 
     pub fn is_ever_used(&self) -> bool {
-        let Survey { old, new, data } = self.survey;
+        let ReferenceRuns { old, new, data } = self.runs;
         let used = [&old.fetched, &new.fetched, &data.bytes];
         used.iter().flat_map(|set| set.runs()).any(|run| self.changes(&run))
     }
