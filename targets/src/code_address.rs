@@ -1,6 +1,6 @@
 //! Where an instruction is, and in which encoding.
 
-use crate::Isa;
+use crate::{Isa, Relation};
 
 /// The address of code, and whether that code is Thumb.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,3 +45,20 @@ impl CodeAddress {
 /// What is left of a Thumb `it` block, as the processor keeps it. The default is "outside any".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ItState(pub u8);
+
+impl ItState {
+    /// Whether the next instruction is in a block.
+    pub const fn is_inside(self) -> bool {
+        self.0 & 15 != 0
+    }
+
+    /// The next instruction's condition.
+    pub(crate) fn relation(self) -> Option<Relation> {
+        Relation::of_arm_code((self.0 >> 4).into()).filter(|_| self.is_inside())
+    }
+
+    /// The state one instruction later.
+    pub const fn advanced(self) -> ItState {
+        ItState(if self.0 & 7 == 0 { 0 } else { self.0 & 0xe0 | self.0 << 1 & 0x1f })
+    }
+}

@@ -48,7 +48,7 @@ pub(crate) fn with_detail<T>(
 /// The instruction at the start of `bytes`. `it` is the state before it, and becomes the one after.
 pub fn decode(isa: Isa, bytes: &[u8], at: CodeAddress, it: &mut ItState) -> Option<Instruction> {
     match isa {
-        Isa::Arm => arm::flow::decode(bytes, at, it),
+        Isa::Arm => arm::decode::decode(bytes, at, it),
         Isa::Arm64 => arm64::flow::decode(bytes, at),
         Isa::X86_64 => x86_64::flow::decode(bytes, at),
     }

@@ -22,6 +22,7 @@ pub struct Instruction {
     /// If there is one, the effects and the flow happen only when it holds.
     /// x86-64's `loop` has none: its effects always happen, and it may go either way.
     pub condition: Option<Condition>,
+    pub(crate) returns_conditionally: bool,
     pub(crate) effects: Effects,
     bytes: [u8; LONGEST],
     spelling: Spelling,
@@ -95,6 +96,7 @@ impl Instruction {
             flow: Flow::Next,
             literal: None,
             condition: None,
+            returns_conditionally: false,
             effects,
             bytes,
             spelling,
@@ -104,6 +106,11 @@ impl Instruction {
     /// The address just past it.
     pub fn end(&self) -> u64 {
         self.address.wrapping_add(self.len as u64)
+    }
+
+    /// Whether it returns, if its condition holds.
+    pub fn returns(&self) -> bool {
+        self.flow == Flow::Return || self.returns_conditionally
     }
 
     /// Its encoding.

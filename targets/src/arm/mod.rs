@@ -2,8 +2,8 @@
 
 pub(crate) mod assembler;
 pub(crate) mod branch;
+pub(crate) mod decode;
 pub(crate) mod emit;
-pub(crate) mod flow;
 pub(crate) mod frames;
 mod lift;
 pub(crate) mod masm;
