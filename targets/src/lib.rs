@@ -35,9 +35,7 @@ pub use isa::{Isa, UnknownIsa};
 
 pub mod branch;
 pub mod dart;
-mod ocaml;
 pub mod plan;
-pub use ocaml::OcamlAbi;
 
 pub mod frames;
 pub mod gdb;

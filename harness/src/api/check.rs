@@ -9,8 +9,8 @@ use crate::case::{self, Settings, Source};
 use crate::check::maps::{self, Gc};
 use crate::error::{Context, Error, Result, bail};
 use crate::machine::Limits;
+use crate::producers;
 use crate::report::{Outcome, Run, Status};
-use crate::runtime::{OcamlRuntime, StandardRuntime};
 
 /// One call of an image's function, with every safepoint checked. [`Image::check`] makes it.
 #[must_use]
@@ -97,13 +97,10 @@ impl<'a> Check<'a> {
             let model = Model::new(&mut image, &*new_runtime(), entry, args)?;
             let outcome = maps::check(&image, &|| model.adapt(new_runtime()), expected, gc, limits);
             model.vouch().and(outcome)
-        } else if image.ocaml_modules.is_empty() {
-            let runtime = StandardRuntime::new(image, entry, args)?;
-            maps::check(image, &|| Box::new(runtime.clone()), expected, gc, limits)
         } else {
             let mut image = image.clone();
-            let runtime = OcamlRuntime::new(&mut image, entry, args)?;
-            maps::check(&image, &|| Box::new(runtime.clone()), expected, gc, limits)
+            let new_runtime = producers::runtime(&mut image, None, entry, args, &[])?;
+            maps::check(&image, &|| new_runtime(), expected, gc, limits)
         }
     }
 }

@@ -6,15 +6,14 @@ use std::path::Path;
 
 use jitrig_targets::relocation::{Origin, Relocation, Target};
 use rustc_hash::FxHashSet;
-use serde_json::json;
 
 use super::{Check, MapReader, MapRules, Safepoint};
-use crate::case::{Case, Source, safepoints};
+use crate::case::safepoints;
 use crate::error::{Context, Result, bail};
 use crate::image::layout::PAGE;
 use crate::image::{Access, Segment, Symbol, SymbolKind};
-use crate::load::objects;
-use crate::{Isa, image};
+use crate::load::objects::{self, ObjectFile};
+use crate::{Isa, image, input, producers};
 
 /// The most code that can be added, and the most data. Data starts this far above the code.
 const MAX_BYTES: u64 = 128 << 20;
@@ -37,12 +36,14 @@ impl Image {
     ///
     /// If a file cannot be read or linked.
     pub fn link(paths: &[impl AsRef<Path>], entry: &str) -> Result<ImageBuilder> {
-        let paths = Vec::from_iter(paths.iter().map(AsRef::as_ref));
-        let paths = serde_json::to_value(paths).at("the objects")?;
-        let source = Source::from_document(entry, json!({ "object": paths, "entry": entry }));
-        let case = Case::from_document(source.document()?)?;
-        let isa = case.isas(&source)?[0];
-        Ok(ImageBuilder::around(case.image(isa, &source)?))
+        let read = |path: &Path| {
+            input::refuse_pipe(path).at(path.display())?;
+            ObjectFile::read(path)
+        };
+        let files = paths.iter().map(|path| read(path.as_ref())).collect::<Result<Vec<_>>>()?;
+        let mut image = producers::load(&files, &[entry], None)?;
+        image.name_patch_sites();
+        Ok(ImageBuilder::around(image))
     }
 
     /// Sets up a run that calls the function `entry`.

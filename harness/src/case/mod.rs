@@ -4,6 +4,8 @@ pub(crate) mod document;
 mod expect;
 mod patch;
 mod program;
+#[cfg(test)]
+mod program_tests;
 mod runs;
 mod runtime;
 pub(crate) mod safepoints;
@@ -20,11 +22,11 @@ use serde::{Deserialize, Serialize};
 use crate::check::maps::{self, Gc};
 use crate::error::{Context, Result, bail};
 use crate::image::Image;
-use crate::load::objects;
+use crate::load::objects::Inputs;
 use crate::machine::{DEFAULT_BUDGET, Limits};
 use crate::report::Outcome;
 use crate::runtime::{Description, Runtime};
-use crate::{Isa, jit, load};
+use crate::{Isa, jit, load, producers};
 pub(crate) use document::{Integer, OneOrMany};
 pub(crate) use runs::{Planned, plan, run};
 pub(crate) use source::{Origin, Source};
@@ -100,7 +102,7 @@ impl Prepared {
             return patch.check(self);
         }
         if let Some(program) = &self.program {
-            return program.check(self.expected.as_deref(), self.gc, self.limits);
+            return program::check(program, self.expected.as_deref(), self.gc, self.limits);
         }
         maps::check(&self.image, &|| (self.new_runtime)(), self.expected.as_deref(), self.gc, self.limits)
     }
@@ -142,7 +144,7 @@ impl Case {
     pub fn isas(&self, source: &Source) -> Result<Vec<Isa>> {
         let stated = self.isa.as_deref();
         if let Some(paths) = &self.object {
-            let isa = objects::empty_image(&source.objects(paths)?)?.isa;
+            let isa = Inputs::parse(&source.objects(paths)?)?.isa()?;
             if let Some(other) = stated.into_iter().flatten().find(|&&other| other != isa) {
                 bail!("isa: the case says {other}, but its object is for {isa}");
             }
@@ -185,7 +187,7 @@ impl Case {
             (_, Some(text), _) => load::hex::load(isa, text).at("hex")?,
             (.., paths) => {
                 let files = source.objects(paths.as_deref().unwrap_or_default())?;
-                self.link(&files, description)?
+                producers::load(&files, &self.entries(), description)?
             }
         };
         if let Some(description) = description.filter(|_| self.object.is_none()) {

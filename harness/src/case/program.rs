@@ -2,9 +2,12 @@
 
 use super::{Case, Prepared, Settings};
 use crate::Isa;
+use crate::check::maps::{self, Gc};
 use crate::error::{Context, Result, bail};
-use crate::jit::{Executable, language};
+use crate::jit::{Executable, Statistics, language};
+use crate::machine::Limits;
 use crate::number;
+use crate::report::Outcome;
 
 impl Case {
     /// Refuses the keys that describe what a program's own compiler decides.
@@ -48,4 +51,29 @@ impl Case {
             limits: self.limits(settings),
         })
     }
+}
+
+/// Judges every run that the program's settings ask for, up to the first with a finding.
+pub(crate) fn check(program: &Executable, expected: Option<&str>, gc: Gc, limits: Limits) -> Result<Outcome> {
+    let run = |forced| {
+        let new_runtime = program.runtimes(forced);
+        maps::check(&program.image, &|| new_runtime(), expected.or(Some(&program.result)), gc, limits)
+    };
+    let mut outcome = run(None)?;
+    let mut statistics = Statistics::of(&outcome);
+    for forced in program.forced_runs(&statistics).filter(|_| outcome.findings.is_empty()) {
+        let mut forced_outcome = run(Some(forced))?;
+        if !forced_outcome.findings.is_empty() {
+            let place = format!("{forced:?}").to_lowercase();
+            forced_outcome.notes.push(format!("this run was forced to deoptimise at {place}"));
+            return Ok(forced_outcome);
+        }
+        let deoptimised = Statistics::of(&forced_outcome).deoptimised;
+        statistics.deoptimised.eager += deoptimised.eager;
+        statistics.deoptimised.lazy += deoptimised.lazy;
+        statistics.forced_runs += 1;
+    }
+    statistics.store(&mut outcome);
+    outcome.notes.extend(statistics.summary());
+    Ok(outcome)
 }

@@ -158,10 +158,7 @@ pub(super) fn prepare(
     pool: Option<&Pool>,
     registers: &BTreeMap<String, Word>,
 ) -> Result<()> {
-    let sites: Vec<_> = (image.patch_sites.iter())
-        .map(|site| (format!("patchpoint_{}", site.id), site.extent.start))
-        .collect();
-    (sites.iter()).for_each(|(name, address)| name_data(image, name, *address));
+    image.name_patch_sites();
 
     // Every name is defined before any word is read, so that they can refer to each other.
     let mut blocks = Vec::new();

@@ -7,9 +7,10 @@ use clap::Args;
 
 use super::flags::{Format, output_error};
 use crate::error::{Error, Result};
+use crate::listing::Summary;
 use crate::load::objects::ObjectFile;
+use crate::maps;
 use crate::maps::print::{Json, Printer, Text};
-use crate::maps::{self, Summary};
 use crate::text::printable;
 
 /// Print the stack maps in objects, archives, linked files, class files, jars and jmods

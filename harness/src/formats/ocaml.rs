@@ -7,6 +7,7 @@ use jitrig_targets::Isa;
 use super::bytes::{Decoded, Malformed, Reader};
 use crate::error::{Context, Result, bail};
 use crate::image::{FrameRule, Image, Location, Safepoint, Symbol, SymbolKind};
+use crate::producers::ocaml::registers::OcamlAbi;
 
 const HAS_DEBUG_INFO: u16 = 1;
 const HAS_ALLOCATIONS: u16 = 2;
@@ -98,7 +99,7 @@ fn root(reader: &mut Reader, isa: Isa, frame_size: u16) -> Decoded<Location> {
         let base = isa.abi().sp;
         return Ok(Location::Memory { base, offset });
     }
-    match isa.ocaml().numbered.get(usize::from(entry >> 1)) {
+    match OcamlAbi::of(isa).numbered.get(usize::from(entry >> 1)) {
         Some(&register) => Ok(Location::Register(register)),
         None => Err(Malformed::at(start, format_args!("OCaml has no register {} on {isa}", entry >> 1))),
     }
@@ -126,7 +127,7 @@ mod tests {
             push_uint(&mut out, descriptor.frame_size | flags, 2);
             push_uint(&mut out, descriptor.roots.len() as u64, 2);
             for root in &descriptor.roots {
-                let number = |reg| isa.ocaml().numbered.iter().position(|r| r == reg).unwrap();
+                let number = |reg| OcamlAbi::of(isa).numbered.iter().position(|r| r == reg).unwrap();
                 let entry = match root {
                     Location::Register(reg) => number(reg) as u16 * 2 + 1,
                     Location::Memory { offset, .. } => *offset as u16,
@@ -177,7 +178,7 @@ mod tests {
                 0..5,
             ),
         ) {
-            let root = |n: &u8| match isa.ocaml().numbered.get(usize::from(*n)) {
+            let root = |n: &u8| match OcamlAbi::of(isa).numbered.get(usize::from(*n)) {
                 Some(&register) if n & 1 == 0 => Location::Register(register),
                 _ => Location::Memory { base: isa.abi().sp, offset: i32::from(*n) * 8 },
             };

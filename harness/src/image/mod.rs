@@ -27,8 +27,8 @@ pub(crate) struct Image {
     pub imports: Vec<String>,
     /// Defined functions that trap like imports: the address, and the import.
     pub overrides: Vec<(u64, usize)>,
-    /// The modules from `ocamlopt`, in the order of their initialisation.
-    pub ocaml_modules: Vec<String>,
+    /// The functions that the compiler's own runtime calls before the entry, in that order.
+    pub initialisers: Vec<String>,
     pub safepoints: Vec<Safepoint>,
     /// Takes the place of the record that a runtime adds for this return address.
     pub substitute: Option<(u64, Safepoint)>,
@@ -110,7 +110,7 @@ impl Image {
             symbols: Symbols::default(),
             imports: Vec::new(),
             overrides: Vec::new(),
-            ocaml_modules: Vec::new(),
+            initialisers: Vec::new(),
             safepoints: Vec::new(),
             substitute: None,
             rules: MapRules::STRICT,
@@ -158,10 +158,18 @@ impl Image {
         }
     }
 
+    /// Gives each patch site the symbol `patchpoint_ID`.
+    pub fn name_patch_sites(&mut self) {
+        for PatchSite { id, extent } in &self.patch_sites {
+            let name = format!("patchpoint_{id}");
+            self.symbols.add(Symbol { name, address: extent.start, size: 0, kind: SymbolKind::Data });
+        }
+    }
+
     /// The address to call for the entry `name`.
     pub fn entry_point(&self, name: &str) -> Result<u64> {
         let symbol = self.symbols.require(name).at("the entry")?;
-        if !self.segment_at(symbol.address).is_some_and(|segment| segment.access.execute) {
+        if !self.is_code(symbol.address) {
             bail!("the entry `{name}` is not code that is defined here");
         }
         Ok(symbol.entry())
@@ -184,6 +192,10 @@ impl Image {
 
     pub fn segment_at(&self, address: u64) -> Option<&Segment> {
         self.segments.iter().find(|segment| segment.range().contains(&address))
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        self.segment_at(address).is_some_and(|segment| segment.access.execute)
     }
 
     /// The initial bytes from `address` to the end of its segment's stored bytes.

@@ -26,11 +26,10 @@ use std::rc::Rc;
 use jitrig_targets::masm::macro_assembler;
 use jitrig_targets::{Isa, RegSet, dart};
 
-use crate::check::maps::{self, Gc, Guest, Halt};
+use crate::check::maps::{Guest, Halt};
 use crate::error::{Result, bail};
 use crate::image::{Convention, Image};
 use crate::machine::Limits;
-use crate::report::Outcome;
 use crate::runtime::Runtime;
 use crate::text;
 use bytecode::{BitSet, FunctionId, Program};
@@ -143,31 +142,10 @@ impl Executable {
         Ok((Image::clone(&guest.image), notes))
     }
 
-    /// Judges every run that the settings ask for, up to the first with a finding.
-    pub fn check(&self, expected: Option<&str>, gc: Gc, limits: Limits) -> Result<Outcome> {
-        let run = |forced| {
-            let new_runtime = self.runtimes(forced);
-            maps::check(&self.image, &|| new_runtime(), expected.or(Some(&self.result)), gc, limits)
-        };
-        let mut outcome = run(None)?;
-        let mut statistics = Statistics::of(&outcome);
-        let forces = self.unit.settings.deopt == Some(Deopt::Each) && outcome.findings.is_empty();
-        let guards = (0..statistics.guards).map(Forced::Guard);
-        let safepoints = (0..statistics.optimised_safepoints).map(Forced::Safepoint);
-        for forced in guards.chain(safepoints).filter(|_| forces) {
-            let mut forced_outcome = run(Some(forced))?;
-            if !forced_outcome.findings.is_empty() {
-                let place = format!("{forced:?}").to_lowercase();
-                forced_outcome.notes.push(format!("this run was forced to deoptimise at {place}"));
-                return Ok(forced_outcome);
-            }
-            let deoptimised = Statistics::of(&forced_outcome).deoptimised;
-            statistics.deoptimised.eager += deoptimised.eager;
-            statistics.deoptimised.lazy += deoptimised.lazy;
-            statistics.forced_runs += 1;
-        }
-        statistics.store(&mut outcome);
-        outcome.notes.extend(statistics.summary());
-        Ok(outcome)
+    /// The further runs that the settings ask for, given the first one's figures.
+    pub fn forced_runs(&self, first: &Statistics) -> impl Iterator<Item = Forced> + use<> {
+        let forces = self.unit.settings.deopt == Some(Deopt::Each);
+        let guards = (0..first.guards).map(Forced::Guard);
+        guards.chain((0..first.optimised_safepoints).map(Forced::Safepoint)).filter(move |_| forces)
     }
 }

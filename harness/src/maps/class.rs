@@ -1,8 +1,8 @@
 //! Lists `StackMapTable`s.
 
-use super::{Function, Problem, Record, Summary};
 use crate::error::Result;
 use crate::formats::class::{self, MethodMaps};
+use crate::listing::{Function, Problem, Record, Summary};
 use crate::load::objects::ObjectFile;
 
 pub(super) fn read(

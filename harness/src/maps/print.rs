@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Function, Record, Summary};
 use crate::error::Error;
+use crate::listing::{Function, Record, Summary};
 use crate::text::{count, printable};
 
 pub(crate) trait Printer {

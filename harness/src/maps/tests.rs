@@ -2,29 +2,32 @@ use std::path::Path;
 
 use rstest::rstest;
 
-use super::verify::Verifier;
-use super::*;
-use crate::formats::ocaml::{self, Descriptor};
+use super::verify::check_records;
 use crate::image::Location;
-use crate::load::objects::{MappedFunction, Meaning, Unit};
+use crate::listing::{FrameSize, StatedMap};
+use crate::load::objects::ObjectFile;
+use crate::{Isa, producers};
 
-fn unit(name: &str) -> Unit {
+/// The problems in the object's last function, once its records are edited.
+fn problems(name: &str, edit: impl FnOnce(&mut [StatedMap], Isa)) -> String {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus/cases/llvm/obj");
     let file = ObjectFile::read(&folder.join(name)).unwrap();
-    objects::units(&file).unwrap().next().unwrap().unwrap()
+    let unit = producers::units(&file).unwrap().next().unwrap().unwrap();
+    let mut functions = Vec::new();
+    unit.list(&mut |function| functions.push(function));
+    let mut mapped = functions.pop().unwrap();
+    edit(&mut mapped.maps, unit.image.isa);
+    let function = unit.image.symbols.function_at(mapped.address).unwrap();
+    let findings = check_records(&unit.image, function, &mapped.maps);
+    Vec::from_iter(findings.into_iter().map(|finding| finding.message)).join("\n")
 }
 
-fn messages(problems: Vec<Problem>) -> String {
-    Vec::from_iter(problems.into_iter().map(|problem| problem.message)).join("\n")
-}
-
-/// The problems in the object's last function, `entry`, once its records are edited.
-fn llvm_problems(name: &str, edit: impl FnOnce(&mut MappedFunction, crate::Isa)) -> String {
-    let Unit { image, mut llvm, .. } = unit(name);
-    let mapped = llvm.last_mut().unwrap();
-    edit(mapped, image.isa);
-    let function = image.symbols.require("entry").unwrap();
-    messages(Verifier::new(&image, function).llvm(mapped))
+fn resize(record: &mut StatedMap, change: i64) {
+    match &mut record.frame_size {
+        FrameSize::Whole(size) => *size += change,
+        FrameSize::WithoutArguments(size) => *size = size.wrapping_add_signed(change),
+        FrameSize::Unstated => panic!("the record states no size"),
+    }
 }
 
 fn assert_says(problems: &str, expected: &str) {
@@ -45,11 +48,8 @@ fn assert_says(problems: &str, expected: &str) {
 #[case("tree-x86-64.o", "rbp+8", "where the return address is kept")]
 #[case("tree-x86-64.o", "rbp-800", "below sp")]
 fn a_root_lies_in_the_frame(#[case] name: &str, #[case] root: &str, #[case] expected: &str) {
-    let problems = llvm_problems(name, |mapped, isa| {
-        if let Meaning::Statepoint { safepoint, .. } = &mut mapped.meanings[0] {
-            safepoint.roots.push(Location::parse(isa, root).unwrap());
-        }
-    });
+    let problems =
+        problems(name, |records, isa| records[0].map.roots.push(Location::parse(isa, root).unwrap()));
     assert_says(&problems, expected);
 }
 
@@ -58,9 +58,9 @@ fn a_root_lies_in_the_frame(#[case] name: &str, #[case] root: &str, #[case] expe
 #[case("tree-x86-64.o", -1, "no instruction ends there")]
 #[case("tree-x86-64.o", 4096, "outside the function")]
 fn a_record_follows_a_call(#[case] name: &str, #[case] shift: i32, #[case] expected: &str) {
-    let problems = llvm_problems(name, |mapped, _| {
-        let offset = &mut mapped.function.records[0].offset;
-        *offset = offset.wrapping_add_signed(shift);
+    let problems = problems(name, |records, _| {
+        let address = &mut records[0].map.address;
+        *address = address.wrapping_add_signed(shift.into());
     });
     assert_says(&problems, expected);
 }
@@ -70,22 +70,14 @@ fn a_frame_has_its_stated_size(
     #[values("tree-arm64.o", "tree-x86-64.o", "alloca_root-x86-64.o", "stack_args-x86-64.o")] name: &str,
     #[values(-8, 0, 16)] change: i64,
 ) {
-    let problems = llvm_problems(name, |mapped, _| {
-        let size = mapped.function.stack_size.as_mut().unwrap();
-        *size = size.wrapping_add_signed(change);
-    });
+    let problems = problems(name, |records, _| records.iter_mut().for_each(|record| resize(record, change)));
     assert_says(&problems, if change == 0 { "" } else { "but unwinding shows" });
 }
 
 #[rstest]
-#[case(|_: &mut Descriptor| {}, "")]
-#[case(|d: &mut Descriptor| d.frame_size += 8, "but unwinding shows")]
-#[case(|d: &mut Descriptor| d.return_address += 2, "not at a call's return address")]
-fn a_frame_table_is_checked_against_the_code(#[case] edit: fn(&mut Descriptor), #[case] expected: &str) {
-    let image = unit("gcroot_tree_thumb-arm.o").image;
-    let mut descriptor = ocaml::descriptors(&image).unwrap().remove(0);
-    let function = image.symbols.function_returning_to(descriptor.return_address);
-    edit(&mut descriptor);
-    let problems = Verifier::new(&image, function.unwrap()).frame_table(&[descriptor]);
-    assert_says(&messages(problems), expected);
+#[case(|_: &mut StatedMap| {}, "")]
+#[case(|d: &mut StatedMap| resize(d, 8), "but unwinding shows")]
+#[case(|d: &mut StatedMap| d.map.address += 2, "not at a call's return address")]
+fn a_frame_table_is_checked_against_the_code(#[case] edit: fn(&mut StatedMap), #[case] expected: &str) {
+    assert_says(&problems("gcroot_tree_thumb-arm.o", |records, _| edit(&mut records[0])), expected);
 }

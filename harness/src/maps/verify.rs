@@ -11,95 +11,92 @@ use jitrig_targets::frames::{Frame, frames};
 use jitrig_targets::{Abi, Flow, Instruction, Reg, decode_alone};
 use rustc_hash::FxHashSet;
 
-use super::Problem;
-use crate::formats::ocaml::Descriptor;
 use crate::image::{Image, Location, Safepoint, Saved, Symbol};
-use crate::load::objects::{MappedFunction, Meaning, descriptor_safepoint};
+use crate::listing::{FrameSize, Site, StatedMap};
+use crate::report::{Finding, Kind};
 
-pub(super) struct Verifier<'a> {
+/// The faults in the form of one function's records.
+pub(crate) fn check_records(image: &Image, function: &Symbol, records: &[StatedMap]) -> Vec<Finding> {
+    let mut verifier = Verifier::new(image, function);
+    records.iter().for_each(|record| verifier.check(record));
+    verifier.findings
+}
+
+struct Verifier<'a> {
     image: &'a Image,
     abi: &'static Abi,
     function: &'a Symbol,
     instructions: Vec<Instruction>,
     /// What the code shows, for what the unwind table leaves out: sp in a frame that hangs from fp.
     frames: Vec<(Range<u64>, Frame)>,
+    pushes_arguments: bool,
+    unwound_sizes: FxHashSet<(Reg, i64)>,
     return_addresses: FxHashSet<u64>,
-    problems: Vec<Problem>,
+    findings: Vec<Finding>,
 }
 
 impl<'a> Verifier<'a> {
-    pub fn new(image: &'a Image, function: &'a Symbol) -> Self {
+    fn new(image: &'a Image, function: &'a Symbol) -> Self {
+        let frames = frames(image.isa, image.code_of(function), function.entry());
+        let first = image.unwind.partition_point(|row| row.code.end <= function.address);
+        let rows = image.unwind[first..].iter();
+        let rows = rows.take_while(|row| row.code.start < function.address + function.size);
         Verifier {
             image,
             abi: image.isa.abi(),
             function,
             instructions: image.instructions(function),
-            frames: frames(image.isa, image.code_of(function), function.entry()),
+            pushes_arguments: pushes_arguments(image.isa.abi(), &frames),
+            frames,
+            unwound_sizes: rows.map(|row| row.rule.caller_sp).collect(),
             return_addresses: FxHashSet::default(),
-            problems: Vec::new(),
+            findings: Vec::new(),
         }
     }
 
-    pub fn llvm(mut self, mapped: &MappedFunction) -> Vec<Problem> {
-        let pushes_arguments = self.pushes_arguments();
-        let return_address = self.abi.pushed_by_call();
-        let stated = (mapped.function.stack_size).map(|size| size.saturating_add(return_address));
-        for (record, meaning) in mapped.function.records.iter().zip(&mapped.meanings) {
-            let address = mapped.function.address_of(record);
-            let Meaning::Statepoint { safepoint, reserved } = meaning else {
-                if self.ending_at(address).is_none() && address != self.function.address {
-                    self.report(address, "the record is not at an instruction".to_owned());
-                }
-                continue;
-            };
-            if !self.check_place(address, !reserved.is_empty()) {
-                continue;
+    fn check(&mut self, record: &StatedMap) {
+        let address = record.map.address;
+        if record.site == Site::Instruction {
+            if self.ending_at(address).is_none() && address != self.function.address {
+                self.report(Kind::MissingMap, address, "the record is not at an instruction".to_owned());
             }
-            let actual = self.distance_to_caller(address, self.abi.sp);
-            if let (Some(stated), Some(actual)) = (stated, actual) {
-                let excess = (actual as u64).checked_sub(stated);
-                let is_arguments = |n: u64| pushes_arguments && n.is_multiple_of(self.abi.stack_alignment);
-                if !excess.is_some_and(|excess| excess == 0 || is_arguments(excess)) {
-                    self.report_size(address, stated, actual);
-                }
-            }
-            let is_c = record.statepoint().is_some_and(|s| s.has_c_convention);
-            self.check_roots(safepoint, actual, is_c);
+            return;
         }
-        self.problems
-    }
-
-    pub fn frame_table(mut self, descriptors: &[Descriptor]) -> Vec<Problem> {
-        let code = self.function.address..self.function.address + self.function.size;
-        let first = (self.image.unwind).partition_point(|row| row.code.end <= code.start);
-        let rows = self.image.unwind[first..].iter();
-        let rows = rows.take_while(|row| row.code.start < code.end);
-        let sizes: FxHashSet<_> = rows.map(|row| row.rule.caller_sp).collect();
-        for descriptor in descriptors {
-            let address = descriptor.return_address;
-            if !self.check_place(address, false) {
-                continue;
+        if !self.check_place(address, record.site == Site::ReservedCall) {
+            return;
+        }
+        let actual = self.distance_to_caller(address, self.abi.sp);
+        let size = match (record.frame_size, actual) {
+            (FrameSize::Whole(stated), Some(actual)) if !self.fits_whole(stated, actual) => {
+                return self.report_size(address, stated as u64, actual);
             }
-            let safepoint = descriptor_safepoint(self.image, descriptor);
-            let stated = (safepoint.frame.as_ref()).map_or(0, |rule| rule.caller_sp.1);
-            // OCaml's unwind table omits the handlers pushed around a call that is out of line.
-            let is_out_of_line = |actual| stated > actual && sizes.contains(&(self.abi.sp, stated));
-            if let Some(actual) = self.distance_to_caller(address, self.abi.sp)
-                && actual != stated
-                && !is_out_of_line(actual)
+            (FrameSize::Whole(stated), _) => Some(stated),
+            (FrameSize::WithoutArguments(stated), Some(actual))
+                if !self.fits_with_arguments(stated, actual) =>
             {
-                self.report_size(address, stated as u64, actual);
-                continue;
+                self.report_size(address, stated, actual);
+                Some(actual)
             }
-            self.check_roots(&safepoint, Some(stated), false);
-        }
-        self.problems
+            _ => actual,
+        };
+        self.check_roots(&record.map, size, record.has_c_convention);
+    }
+
+    /// An unwind table may omit the handlers that are pushed around a call that is out of line.
+    fn fits_whole(&self, stated: i64, actual: i64) -> bool {
+        stated == actual || stated > actual && self.unwound_sizes.contains(&(self.abi.sp, stated))
+    }
+
+    fn fits_with_arguments(&self, stated: u64, actual: i64) -> bool {
+        let is_arguments =
+            |bytes: u64| self.pushes_arguments && bytes.is_multiple_of(self.abi.stack_alignment);
+        (actual as u64).checked_sub(stated).is_some_and(|excess| excess == 0 || is_arguments(excess))
     }
 
     /// Whether the record is at a return address.
     fn check_place(&mut self, address: u64, is_reserved: bool) -> bool {
         if !self.return_addresses.insert(address) {
-            self.report(address, "there are two records for this call".to_owned());
+            self.report(Kind::DuplicateRoot, address, "there are two records for this call".to_owned());
         }
         let cause = match self.ending_at(address) {
             Some(last) if is_reserved || matches!(last.flow, Flow::Call(_)) => return true,
@@ -110,7 +107,11 @@ impl<'a> Verifier<'a> {
             }
             None => "no instruction ends there".to_owned(),
         };
-        self.report(address, format!("the record is not at a call's return address: {cause}"));
+        self.report(
+            Kind::MissingMap,
+            address,
+            format!("the record is not at a call's return address: {cause}"),
+        );
         false
     }
 
@@ -140,30 +141,13 @@ impl<'a> Verifier<'a> {
         known.find_map(|(reg, distance)| (reg == base).then_some(distance))
     }
 
-    /// LLVM's frame size omits pushed arguments. They show as sp falling twice with nothing saved,
-    /// which no prologue does.
-    fn pushes_arguments(&self) -> bool {
-        if self.frames.is_empty() {
-            // The analysis gave up, as it does where a callee pops them.
-            return true;
-        }
-        let falls = |[(_, from), (_, to)]: &[(Range<u64>, Frame); 2]| {
-            let saves_nothing = from.saved.len() == to.saved.len();
-            Some(to.caller_sp.1 - from.caller_sp.1).filter(|&step| step > 0 && saves_nothing)
-        };
-        let steps: Vec<_> = self.frames.array_windows().map(falls).collect();
-        let word = Some(self.abi.word as i64);
-        (steps.array_windows()).any(|[first, second]| first.is_some() && *second == word)
-    }
-
     fn check_roots(&mut self, safepoint: &Safepoint, size: Option<i64>, has_c_convention: bool) {
         let pointers = safepoint.derived.iter().map(|derived| &derived.pointer);
         let mut seen = FxHashSet::default();
         for &location in safepoint.roots.iter().chain(pointers) {
+            let is_repeated = !seen.insert(location) && self.image.rules.forbids_duplicates;
             let cause = match location {
-                _ if !seen.insert(location) && self.image.rules.forbids_duplicates => {
-                    Some("is listed twice".to_owned())
-                }
+                _ if is_repeated => Some("is listed twice".to_owned()),
                 Location::Register(reg) | Location::Memory { base: reg, .. }
                     if has_c_convention && self.abi.caller_saved().contains(reg) =>
                 {
@@ -177,7 +161,9 @@ impl<'a> Verifier<'a> {
             };
             if let Some(cause) = cause {
                 let root = location.text(self.abi);
-                self.report(safepoint.address, format!("the root {root} {cause}"));
+                let kind = if is_repeated { Kind::DuplicateRoot } else { Kind::BadRoot };
+                let message = format!("the root {root} {cause}");
+                self.report(kind, safepoint.address, message).location = Some(root);
             }
         }
     }
@@ -222,10 +208,28 @@ impl<'a> Verifier<'a> {
         let message = format!(
             "the map makes the frame {stated} bytes, return address included, but unwinding shows {actual}"
         );
-        self.report(address, message);
+        self.report(Kind::BadFrame, address, message);
     }
 
-    fn report(&mut self, address: u64, message: String) {
-        self.problems.push(Problem { offset: Some(address - self.function.address), message });
+    fn report(&mut self, kind: Kind, address: u64, message: String) -> &mut Finding {
+        let mut finding = Finding::new(kind, message);
+        finding.function = Some(self.function.name.clone());
+        finding.offset = Some(address - self.function.address);
+        self.findings.push_mut(finding)
     }
+}
+
+/// Pushed arguments show as sp falling twice with nothing saved, which no prologue does.
+fn pushes_arguments(abi: &Abi, frames: &[(Range<u64>, Frame)]) -> bool {
+    if frames.is_empty() {
+        // The analysis gave up, as it does where a callee pops them.
+        return true;
+    }
+    let falls = |[(_, from), (_, to)]: &[(Range<u64>, Frame); 2]| {
+        let saves_nothing = from.saved.len() == to.saved.len();
+        Some(to.caller_sp.1 - from.caller_sp.1).filter(|&step| step > 0 && saves_nothing)
+    };
+    let steps: Vec<_> = frames.array_windows().map(falls).collect();
+    let word = Some(abi.word as i64);
+    (steps.array_windows()).any(|[first, second]| first.is_some() && *second == word)
 }

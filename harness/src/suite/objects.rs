@@ -1,14 +1,13 @@
 //! Makes cases of the files given to `jitrig check`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use crate::Isa;
 use crate::case::Source;
-use crate::image::SymbolKind;
-use crate::load::objects::{self, ObjectFile};
-use crate::runtime::OcamlRuntime;
+use crate::load::objects::ObjectFile;
+use crate::producers;
 
 /// What `check`'s flags say of the call.
 #[derive(Clone, Debug)]
@@ -23,7 +22,8 @@ pub(crate) struct Call {
 pub(crate) fn cases(paths: &[PathBuf], call: &Call) -> Vec<Source> {
     let names = paths.iter().map(|path| path.display().to_string());
     let survey = |path: &PathBuf| {
-        if paths.len() > 1 { survey(path, &call.entry) } else { None }
+        let file = (paths.len() > 1).then(|| ObjectFile::read(path).ok())??;
+        producers::survey(&file, &call.entry).ok()
     };
     let files: Vec<(String, Option<(Isa, bool)>)> = names.zip(paths.iter().map(survey)).collect();
     let with = |isa: Isa, defines: bool| {
@@ -44,17 +44,6 @@ pub(crate) fn cases(paths: &[PathBuf], call: &Call) -> Vec<Source> {
         Some(Source::from_document(name, document(&linked, call)))
     };
     files.iter().filter_map(program).collect()
-}
-
-/// The file's ISA, and whether it defines the entry.
-fn survey(path: &Path, entry: &str) -> Option<(Isa, bool)> {
-    let file = [ObjectFile::read(path).ok()?];
-    let isa = objects::empty_image(&file).ok()?.isa;
-    let defines = objects::load(&file).is_ok_and(|image| {
-        image.symbols.named(entry).is_some_and(|symbol| symbol.kind != SymbolKind::Import)
-            || OcamlRuntime::defines(&image, entry)
-    });
-    Some((isa, defines))
 }
 
 fn document(objects: &[&String], call: &Call) -> Value {

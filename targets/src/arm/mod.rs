@@ -7,7 +7,6 @@ pub(crate) mod emit;
 pub(crate) mod frames;
 mod lift;
 pub(crate) mod masm;
-pub(crate) mod ocaml;
 pub(crate) mod patch_rules;
 mod patterns;
 pub(crate) mod registers;

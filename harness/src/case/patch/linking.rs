@@ -6,7 +6,8 @@ use crate::case::setup::{Block, name_data};
 use crate::check::patch::PATCHER_LIBRARY;
 use crate::error::{Result, bail};
 use crate::image::{Image, SymbolKind};
-use crate::load::objects::{self, ObjectFile, Options};
+use crate::load::objects::{ObjectFile, Options};
+use crate::producers;
 
 /// Gives the objects' constructors, in the order in which they run.
 pub(super) fn link(image: &mut Image, files: &[ObjectFile], name: &str) -> Result<Vec<u64>> {
@@ -22,7 +23,7 @@ pub(super) fn link(image: &mut Image, files: &[ObjectFile], name: &str) -> Resul
     }
     let earlier = image.constructors.len();
     let options = Options { wanted: &[name], supplied: PATCHER_LIBRARY };
-    objects::link_with(image, files, options)?;
+    producers::link_into(image, files, options)?;
     let tables = image.constructors[earlier..].iter().cloned();
     let entries = tables.flat_map(|table| table.step_by(word as usize));
     let value = |bytes: Vec<u8>| bytes.iter().rfold(0, |high, &low| high << 8 | u64::from(low));

@@ -4,7 +4,7 @@ use goblin::archive::{Archive, MAGIC};
 use jitrig_targets::Isa;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::elf::{self, Home, Object};
+use super::elf::{self, Object};
 use super::{ObjectFile, foreign};
 use crate::error::{Context, Result, bail};
 use crate::image::{Image, SymbolKind};
@@ -12,10 +12,10 @@ use crate::text;
 
 const THIN_MAGIC: &[u8] = b"!<thin>\n";
 
-pub(super) struct Inputs<'a> {
+pub(crate) struct Inputs<'a> {
     files: &'a [ObjectFile],
-    pub objects: Vec<Object<'a>>,
-    pub members: Vec<Object<'a>>,
+    objects: Vec<Object<'a>>,
+    members: Vec<Object<'a>>,
 }
 
 impl<'a> Inputs<'a> {
@@ -37,6 +37,19 @@ impl<'a> Inputs<'a> {
         Ok(Inputs { files, objects, members })
     }
 
+    /// How many objects are in no archive. They come first, also among those selected.
+    pub fn plain_files(&self) -> usize {
+        self.objects.len()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Object<'a>> {
+        self.objects.iter().chain(&self.members)
+    }
+
+    pub fn into_all(self) -> impl Iterator<Item = Object<'a>> {
+        self.objects.into_iter().chain(self.members)
+    }
+
     pub fn isa(&self) -> Result<Isa> {
         match self.objects.first().or(self.members.first()) {
             Some(first) => Ok(first.isa),
@@ -53,7 +66,7 @@ impl<'a> Inputs<'a> {
             }
         }
         let mut defined: FxHashSet<_> = self.objects.iter().flat_map(definitions).collect();
-        let mut needed: Vec<_> = self.objects.iter().flat_map(needs).collect();
+        let mut needed: Vec<_> = self.objects.iter().flat_map(Object::needs).collect();
         needed.extend(wanted);
         let in_image = |name| (image.symbols.named(name)).is_some_and(|s| s.kind != SymbolKind::Import);
         let mut taken = vec![false; self.members.len()];
@@ -64,7 +77,7 @@ impl<'a> Inputs<'a> {
             {
                 taken[index] = true;
                 defined.extend(definitions(&self.members[index]));
-                needed.extend(needs(&self.members[index]));
+                needed.extend(self.members[index].needs());
             }
         }
         if let Some(name) = wanted.first()
@@ -86,14 +99,8 @@ impl<'a> Inputs<'a> {
     }
 }
 
-pub(super) fn definitions<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
-    let defined = object.globals().filter(|s| s.home != Home::Undefined);
-    defined.map(|symbol| symbol.name)
-}
-
-pub(super) fn needs<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
-    let undefined = object.globals().filter(|s| s.home == Home::Undefined);
-    undefined.filter(|s| !s.is_weak()).map(|s| s.name)
+fn definitions<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
+    object.definitions().map(|(name, _)| name)
 }
 
 fn parse_object(name: String, bytes: &[u8]) -> Result<Option<Object<'_>>> {

@@ -12,20 +12,20 @@ use crate::image::Access;
 const MAX_NAME_BYTES: usize = 256 << 20;
 const MAX_LOADED_SEGMENTS: usize = 64;
 
-pub(super) struct Object<'a> {
+pub(crate) struct Object<'a> {
     pub name: String,
     pub isa: Isa,
-    pub machine: u16,
-    pub kind: Kind,
-    pub sections: Vec<Section<'a>>,
-    pub symbols: Vec<Symbol<'a>>,
-    pub dynamic_symbols: Vec<Symbol<'a>>,
+    pub(super) machine: u16,
+    pub(super) kind: Kind,
+    pub(super) sections: Vec<Section<'a>>,
+    pub(super) symbols: Vec<Symbol<'a>>,
+    pub(super) dynamic_symbols: Vec<Symbol<'a>>,
     /// Each with the index of the section that holds it.
-    pub relocations: Vec<(usize, RelocSection<'a>)>,
+    pub(super) relocations: Vec<(usize, RelocSection<'a>)>,
     /// What a linked file maps.
-    pub loads: Vec<(Block<'a>, Access)>,
+    pub(super) loads: Vec<(Block<'a>, Access)>,
     /// A linked file's thread-local data.
-    pub thread_data: Option<Block<'a>>,
+    pub(super) thread_data: Option<Block<'a>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,7 +101,7 @@ impl Symbol<'_> {
 
 impl<'a> Object<'a> {
     /// The error does not name the file.
-    pub fn parse(name: String, isa: Isa, bytes: &'a [u8]) -> Result<Self> {
+    pub(super) fn parse(name: String, isa: Isa, bytes: &'a [u8]) -> Result<Self> {
         let head = Elf::parse_header(bytes).at("the ELF header is truncated or malformed")?;
         let table_size = u64::from(head.e_shnum) * u64::from(head.e_shentsize);
         slice(bytes, head.e_shoff, table_size).at("the section table")?;
@@ -151,13 +151,23 @@ impl<'a> Object<'a> {
     }
 
     /// The symbols that other files can see or must supply.
-    pub fn globals(&self) -> impl Iterator<Item = &Symbol<'a>> {
+    pub(super) fn globals(&self) -> impl Iterator<Item = &Symbol<'a>> {
         let all = self.dynamic_symbols.iter().chain(&self.symbols);
         all.filter(|symbol| !symbol.is_local() && !symbol.name.is_empty())
     }
 
+    /// The global names that it defines, each with its value in the file.
+    pub fn definitions(&self) -> impl Iterator<Item = (&'a str, u64)> {
+        self.globals().filter(|s| s.home != Home::Undefined).map(|s| (s.name, s.value))
+    }
+
+    /// The names that other files must supply.
+    pub fn needs(&self) -> impl Iterator<Item = &'a str> {
+        self.globals().filter(|s| s.home == Home::Undefined && !s.is_weak()).map(|s| s.name)
+    }
+
     /// A symbol's name for messages; a section's symbol has none of its own.
-    pub fn name_of(&self, symbol: &Symbol<'a>) -> &'a str {
+    pub(super) fn name_of(&self, symbol: &Symbol<'a>) -> &'a str {
         match symbol.home {
             Home::Section(index) if symbol.name.is_empty() => self.sections[index].name,
             _ => symbol.name,

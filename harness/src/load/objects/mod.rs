@@ -5,13 +5,10 @@
 mod archive;
 mod elf;
 mod foreign;
-mod frame_tables;
 mod globals;
 mod names;
-mod ocaml_modules;
 mod place;
 mod relocate;
-mod stack_maps;
 mod stubs;
 #[cfg(test)]
 mod tests;
@@ -24,15 +21,12 @@ use jitrig_targets::Isa;
 
 use crate::error::{Context, Result, bail};
 use crate::formats::dwarf_lines::{self, LineTable};
-use crate::formats::llvm;
 use crate::image::Image;
 use crate::input;
-use archive::Inputs;
-use elf::Object;
-pub(crate) use frame_tables::descriptor_safepoint;
-pub(crate) use ocaml_modules::ocaml_modules;
-use relocate::{Linker, Table};
-pub(crate) use stack_maps::{MappedFunction, Meaning};
+pub(crate) use archive::Inputs;
+pub(crate) use elf::Object;
+use relocate::Linker;
+pub(crate) use relocate::Table;
 pub(crate) use unwind::complete as complete_unwinding;
 
 #[derive(Clone, Debug)]
@@ -66,76 +60,62 @@ impl ObjectFile {
     }
 }
 
-/// Links `files` into a new image, with no runtime in mind. Errors name the file.
-pub(crate) fn load(files: &[ObjectFile]) -> Result<Image> {
-    let mut image = empty_image(files)?;
-    link_with(&mut image, files, Options::default())?;
-    Ok(image)
+/// Objects that have their place in an image, for their compilers' maps to be read.
+pub(crate) struct Linked<'a> {
+    pub files: Vec<LinkedFile<'a>>,
+    /// Of the functions that unwind tables describe.
+    function_starts: Vec<u64>,
+    /// How many of the image's symbols are not from these files.
+    known_symbols: usize,
 }
 
-/// An image for the ISA of `files`, in which data can be defined before they are linked.
-pub(crate) fn empty_image(files: &[ObjectFile]) -> Result<Image> {
-    let mut image = Image::new(Inputs::parse(files)?.isa()?);
-    image.rules = llvm::RULES;
-    Ok(image)
+pub(crate) struct LinkedFile<'a> {
+    pub name: &'a str,
+    pub tables: Vec<Table<'a>>,
 }
 
-/// Adds `files` at the image's free address. A name that they leave undefined is the image's
-/// symbol of that name, or else a new import.
-pub(crate) fn link_with(image: &mut Image, files: &[ObjectFile], options: Options) -> Result<()> {
-    let objects = Inputs::parse(files)?.select(image, options.wanted)?;
-    link(image, &objects, options).map(drop)
-}
-
-/// One object linked alone, with LLVM's records as they were written.
-pub(crate) struct Unit {
-    pub name: String,
-    pub image: Image,
-    pub llvm: Vec<MappedFunction>,
-}
-
-/// The file, or each member of it if it is an archive.
-pub(crate) fn units(file: &ObjectFile) -> Result<impl Iterator<Item = Result<Unit>>> {
-    let inputs = Inputs::parse(std::slice::from_ref(file))?;
-    let objects = inputs.objects.into_iter().chain(inputs.members);
-    Ok(objects.map(|object| {
-        let mut image = Image::new(object.isa);
-        image.rules = llvm::RULES;
-        let llvm = link(&mut image, std::slice::from_ref(&object), Options::default())?;
-        let name = object.name;
-        Ok(Unit { name, image, llvm })
-    }))
-}
-
-fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<Vec<MappedFunction>> {
+/// Adds `objects` at the image's free address, and keeps the named `sections` as tables. A name
+/// that they leave undefined is the image's symbol of that name, or else a new import.
+/// [`Linked::complete`] must follow. Errors name the file.
+pub(crate) fn link<'a>(
+    image: &mut Image,
+    objects: &'a [Object<'a>],
+    supplied: &[&str],
+    sections: &[&str],
+) -> Result<Linked<'a>> {
     if let Some(other) = objects.iter().find(|object| object.isa != image.isa) {
         bail!("{}: it is {} code, but the rest is {}", other.name, other.isa, image.isa);
     }
     let layout = place::place(image, objects)?;
     let globals = globals::resolve(objects, &layout)?;
 
-    let mut linker = Linker::new(image, objects, &layout, &globals, options.supplied);
+    let mut linker = Linker::new(image, objects, &layout, &globals, supplied, sections);
     linker.relocate_all()?;
-    let tables: Vec<_> = (0..objects.len()).map(|n| linker.tables(n)).collect();
+    let file = |(index, object): (usize, &'a Object)| LinkedFile {
+        name: &object.name,
+        tables: linker.tables(index),
+    };
+    let files: Vec<_> = objects.iter().enumerate().map(file).collect();
     linker.finish()?;
 
     image.constructors.extend(layout.constructors(objects));
     let known_symbols = image.symbols.iter().count();
     names::add(image, objects, &layout, &globals);
-    let mut maps = Vec::new();
-    let mut starts = Vec::new();
-    for (object, tables) in objects.iter().zip(&tables) {
-        let file = object.name.as_str();
-        starts.extend(unwind::read(image, tables).at(file)?);
-        let functions = stack_maps::read(image, tables).at(file)?;
-        maps.extend(functions.into_iter().map(|function| (file, function)));
+    let mut function_starts = Vec::new();
+    for LinkedFile { name, tables } in &files {
+        function_starts.extend(unwind::read(image, tables).at(name)?);
         (image.line_tables).extend(line_table(image.isa, tables).map(Arc::new));
     }
-    starts.extend(maps.iter().map(|(_, function)| function.address));
-    names::add_anonymous_functions(image, starts);
-    unwind::complete(image, known_symbols);
-    frame_tables::add(image).at(objects.first().map_or("", |object| &object.name))?;
-    stack_maps::add(image, maps)
+    Ok(Linked { files, function_starts, known_symbols })
+}
+
+impl Linked<'_> {
+    /// Names the functions that only tables know of, with `more_starts`, and works out the frames
+    /// that no table describes.
+    pub fn complete(&self, image: &mut Image, more_starts: Vec<u64>) {
+        names::add_anonymous_functions(image, [&self.function_starts[..], &more_starts].concat());
+        unwind::complete(image, self.known_symbols);
+    }
 }
 
 fn line_table(isa: Isa, tables: &[Table]) -> Option<LineTable> {

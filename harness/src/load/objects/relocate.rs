@@ -9,12 +9,12 @@ use goblin::elf::sym::STT_GNU_IFUNC;
 use jitrig_targets::relocation::{Origin, Relocation, Slot, Target, ThreadHelper, Unfit};
 use rustc_hash::FxHashMap;
 
-use super::elf::{Home, Kind, Object, Symbol};
+use super::elf::{Home, Kind, Object, Section, Symbol};
 use super::globals::{Definition, Globals};
 use super::place::{Layout, MODULE_BASE};
 use super::stubs::Stubs;
 use crate::error::{Context, Error, Result, bail};
-use crate::formats::{dwarf_lines, llvm};
+use crate::formats::dwarf_lines;
 use crate::image::layout::PAGE;
 use crate::image::{Image, SymbolKind};
 
@@ -22,12 +22,11 @@ const CANARY: u64 = 0xff0a_0d00;
 const SHT_RELR: u32 = 19;
 const ANDROID_PACKED_RELOCATIONS: [u32; 2] = [0x6000_0001, 0x6000_0002];
 
-/// The sections that describe a file's code.
-const TABLES: &[&str] =
-    &[llvm::SECTION, ".eh_frame", ".debug_frame", dwarf_lines::SECTION, dwarf_lines::STRINGS_SECTION];
+/// The sections that describe a file's code, whichever compiler made it.
+const TABLES: &[&str] = &[".eh_frame", ".debug_frame", dwarf_lines::SECTION, dwarf_lines::STRINGS_SECTION];
 
-/// One of those sections, relocated.
-pub(super) struct Table<'a> {
+/// One of those sections, or one that holds maps, relocated.
+pub(crate) struct Table<'a> {
     pub name: &'a str,
     pub address: u64,
     pub bytes: Cow<'a, [u8]>,
@@ -38,9 +37,10 @@ pub(super) struct Table<'a> {
 pub(super) struct Linker<'a, 'i> {
     image: &'i mut Image,
     objects: &'a [Object<'a>],
-    layout: &'a Layout<'a>,
-    globals: &'a Globals<'a>,
-    supplied: &'a [&'a str],
+    layout: &'i Layout<'a>,
+    globals: &'i Globals<'a>,
+    supplied: &'i [&'i str],
+    map_sections: &'i [&'i str],
     stubs: Stubs,
     /// The relocated bytes of tables that are not loaded, by file and section.
     unloaded: FxHashMap<(usize, usize), Vec<u8>>,
@@ -65,9 +65,10 @@ impl<'a, 'i> Linker<'a, 'i> {
     pub fn new(
         image: &'i mut Image,
         objects: &'a [Object<'a>],
-        layout: &'a Layout<'a>,
-        globals: &'a Globals<'a>,
-        supplied: &'a [&'a str],
+        layout: &'i Layout<'a>,
+        globals: &'i Globals<'a>,
+        supplied: &'i [&'i str],
+        map_sections: &'i [&'i str],
     ) -> Self {
         let mut indirect_functions = FxHashMap::default();
         for (object, placement) in objects.iter().zip(&layout.files) {
@@ -87,6 +88,7 @@ impl<'a, 'i> Linker<'a, 'i> {
             layout,
             globals,
             supplied,
+            map_sections,
             unloaded: FxHashMap::default(),
             indirect_functions,
             copies: Vec::new(),
@@ -104,6 +106,11 @@ impl<'a, 'i> Linker<'a, 'i> {
         Ok(())
     }
 
+    fn is_table(&self, section: &Section) -> bool {
+        (TABLES.contains(&section.name) || self.map_sections.contains(&section.name))
+            && !section.has(SHF_COMPRESSED)
+    }
+
     pub fn tables(&mut self, file: usize) -> Vec<Table<'a>> {
         let placement = &self.layout.files[file];
         let mut tables = Vec::new();
@@ -111,7 +118,7 @@ impl<'a, 'i> Linker<'a, 'i> {
             let Some(address) = placement.sections[index] else {
                 continue;
             };
-            if !TABLES.contains(&section.name) || section.has(SHF_COMPRESSED) {
+            if !self.is_table(section) {
                 continue;
             }
             let stored = section.block.bytes;
@@ -155,7 +162,7 @@ impl<'a, 'i> Linker<'a, 'i> {
             let Some(section) = object.sections.get(holder.info) else {
                 bail!("{}: section {} does not exist", holder.name, holder.info);
             };
-            let in_table = TABLES.contains(&section.name) && !section.has(SHF_COMPRESSED);
+            let in_table = self.is_table(section);
             let is_loaded = section.has(SHF_ALLOC);
             let start = self.layout.files[file].sections[holder.info];
             let Some(start) = start.filter(|_| is_loaded || in_table) else {

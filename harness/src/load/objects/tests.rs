@@ -4,10 +4,15 @@ use rstest::rstest;
 use super::*;
 use crate::image::layout::{IMAGE_START, PAGE};
 use crate::image::{Access, Segment, Symbol, SymbolKind};
+use crate::producers::{empty_image, link_into};
 
 fn corpus(name: &str) -> ObjectFile {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus/cases/llvm/obj");
     ObjectFile { name: name.to_owned(), ..ObjectFile::read(&folder.join(name)).unwrap() }
+}
+
+fn load(files: &[ObjectFile]) -> Result<Image> {
+    crate::producers::load(files, &["entry"], None)
 }
 
 fn error_for(file: ObjectFile) -> String {
@@ -45,7 +50,7 @@ fn an_image_s_symbols_resolve_undefined_names() {
         size: 4,
         kind: SymbolKind::FUNCTION,
     });
-    link_with(&mut image, &files, Options::default()).unwrap();
+    link_into(&mut image, &files, Options::default()).unwrap();
     assert_eq!(image.imports, ["gc_alloc"]);
     let total = image.instructions(image.symbols.require("total").unwrap());
     assert!(total.iter().any(|i| i.flow.target() == Some(IMAGE_START)));

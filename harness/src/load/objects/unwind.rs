@@ -62,7 +62,7 @@ fn read_section<'a>(
         let entry = parsed.at(place)?;
         let start = entry.initial_address().wrapping_add(table.bias) & !abi.mode_bit;
         // The linker leaves entries for the functions that it discards, at address 0.
-        if entry.initial_address() == 0 || !is_code(image, start) {
+        if entry.initial_address() == 0 || !image.is_code(start) {
             continue;
         }
         starts.push(start);
@@ -80,10 +80,6 @@ fn read_section<'a>(
         }
     }
     Ok(starts)
-}
-
-pub(super) fn is_code(image: &Image, address: u64) -> bool {
-    (image.segment_at(address)).is_some_and(|segment| segment.access.execute)
 }
 
 /// `None` for a row that needs a DWARF expression.

@@ -8,20 +8,19 @@ use std::ops::Range;
 use jitrig_targets::{Flow, Instruction, Isa};
 use rustc_hash::FxHashMap;
 
-use super::relocate::Table;
-use super::unwind::is_code;
 use crate::error::{Context, Result, bail};
 use crate::formats::llvm::{self, Function, Record};
 use crate::image::{Image, Location, PatchSite, Safepoint, Symbol};
+use crate::load::objects::Table;
 
 /// A function's records, with what each turned out to be.
-pub(crate) struct MappedFunction {
+pub(super) struct Interpreted {
     pub function: Function,
     /// One for each record.
     pub meanings: Vec<Meaning>,
 }
 
-pub(crate) enum Meaning {
+pub(super) enum Meaning {
     /// `reserved` is empty unless nops stand in for the call.
     Statepoint {
         safepoint: Safepoint,
@@ -39,7 +38,7 @@ pub(super) fn read(image: &Image, tables: &[Table]) -> Result<Vec<Function>> {
         functions.extend(llvm::read(&table.bytes).at(table.name)?);
     }
     functions.retain(|function| function.address != 0);
-    if let Some(stray) = functions.iter().find(|f| !is_code(image, f.address)) {
+    if let Some(stray) = functions.iter().find(|f| !image.is_code(f.address)) {
         let (section, address) = (llvm::SECTION, stray.address);
         bail!("{section}: a function's address, {address:#x}, is not in the code");
     }
@@ -47,7 +46,7 @@ pub(super) fn read(image: &Image, tables: &[Table]) -> Result<Vec<Function>> {
 }
 
 /// Each function comes with the name of its file.
-pub(super) fn add(image: &mut Image, functions: Vec<(&str, Function)>) -> Result<Vec<MappedFunction>> {
+pub(super) fn add(image: &mut Image, functions: Vec<(&str, Function)>) -> Result<Vec<Interpreted>> {
     // A linker keeps one copy of a weak or COMDAT function, but the maps of all of them.
     let mut copies: FxHashMap<u64, Vec<_>> = FxHashMap::default();
     for (file, function) in functions {
@@ -68,9 +67,9 @@ pub(super) fn add(image: &mut Image, functions: Vec<(&str, Function)>) -> Result
         let (file, function) = candidates.swap_remove(fitting.unwrap_or(0));
         let place = format_args!("{file}: {}: `{}`", llvm::SECTION, image.symbols.describe(address));
         let meanings = code.meanings(&function).at(place)?;
-        mapped.push(MappedFunction { function, meanings });
+        mapped.push(Interpreted { function, meanings });
     }
-    for MappedFunction { function, meanings } in &mapped {
+    for Interpreted { function, meanings } in &mapped {
         for (record, meaning) in function.records.iter().zip(meanings) {
             let extent = match meaning {
                 Meaning::Statepoint { safepoint, reserved } => {

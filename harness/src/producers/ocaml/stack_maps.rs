@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::formats::ocaml::{self, Descriptor};
 use crate::image::{FrameRule, Image, MapRules, Safepoint};
 
-pub(super) fn add(image: &mut Image) -> Result<()> {
+pub(super) fn add(image: &mut Image) -> Result<Vec<Descriptor>> {
     // LLVM's `gc "ocaml"` writes the same tables for code that keeps the C convention.
     let is_from_ocamlopt = |module| (image.symbols.named(&format!("caml{module}__gc_roots"))).is_some();
     if ocaml::tables(image).any(|(module, _)| is_from_ocamlopt(module)) {
@@ -15,16 +15,16 @@ pub(super) fn add(image: &mut Image) -> Result<()> {
         image.convention.callee_saved = RegSet::EMPTY;
     }
     let known: FxHashSet<_> = image.safepoints.iter().map(|s| s.address).collect();
-    let mut descriptors = ocaml::descriptors(image)?;
-    descriptors.retain(|descriptor| !known.contains(&descriptor.return_address));
-    let new = Vec::from_iter(descriptors.iter().map(|d| descriptor_safepoint(image, d)));
+    let descriptors = ocaml::descriptors(image)?;
+    let new = descriptors.iter().filter(|descriptor| !known.contains(&descriptor.return_address));
+    let new = Vec::from_iter(new.map(|descriptor| descriptor_safepoint(image, descriptor)));
     image.safepoints.extend(new);
-    Ok(())
+    Ok(descriptors)
 }
 
 /// Under the C convention a frame also saves registers, which only unwinding shows. And LLVM's
 /// frame size omits a return address that the call pushed.
-pub(crate) fn descriptor_safepoint(image: &Image, descriptor: &Descriptor) -> Safepoint {
+pub(super) fn descriptor_safepoint(image: &Image, descriptor: &Descriptor) -> Safepoint {
     let mut safepoint = descriptor.safepoint(image.isa);
     let abi = image.isa.abi();
     if image.convention.callee_saved != RegSet::EMPTY

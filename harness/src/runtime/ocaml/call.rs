@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use jitrig_targets::{Abi, OcamlAbi, Reg, RegSet};
+use jitrig_targets::{Abi, Reg, RegSet};
 
 use super::apply::Application;
 use super::values::{int, tag};
@@ -11,6 +11,7 @@ use crate::check::maps::{Guest, Halt};
 use crate::check::show;
 use crate::error::Error;
 use crate::image::layout::{HOST_RETURN, IMPORT_START, IMPORT_STRIDE};
+use crate::producers::ocaml::registers::OcamlAbi;
 use crate::report::Kind;
 
 /// The handler outside all others.
@@ -89,7 +90,15 @@ pub(super) struct Call<'c, 'i> {
 impl<'c, 'i> Call<'c, 'i> {
     pub fn new(guest: &'c mut Guest<'i>, runtime: &'c mut OcamlRuntime) -> Self {
         let (isa, program) = (guest.image.isa, Rc::clone(&runtime.program));
-        Call { guest, runtime, program, abi: isa.abi(), ocaml: isa.ocaml(), word: isa.word(), import: 0 }
+        Call {
+            guest,
+            runtime,
+            program,
+            abi: isa.abi(),
+            ocaml: OcamlAbi::of(isa),
+            word: isa.word(),
+            import: 0,
+        }
     }
 
     pub fn reg(&self, reg: Reg) -> u64 {

@@ -24,8 +24,10 @@ use crate::check::maps::{Guest, Halt, Object};
 use crate::error::{Error, Result, bail};
 use crate::formats::ocaml;
 use crate::image::{Image, SymbolKind};
-use crate::load::objects::{self as elf, ObjectFile};
+use crate::load::objects::{ObjectFile, Options};
 use crate::machine::{Memory, read_word};
+use crate::producers::ocaml::modules;
+use crate::producers::ocaml::registers::OcamlAbi;
 use crate::runtime::{Field, Runtime, Tag, Tagging};
 use apply::Continuations;
 use call::{Call, Service};
@@ -71,14 +73,14 @@ impl OcamlRuntime {
     /// Links `files` against the runtime, or gives `None` if `ocamlopt` made none of them.
     pub fn link(files: &[ObjectFile], entry: &str) -> Result<Option<Image>> {
         let wanted = entry::symbol_to_link(entry);
-        let mut modules = elf::ocaml_modules(files, &wanted)?;
+        let mut modules = modules::in_order(files, &wanted)?;
         if modules.is_empty() {
             return Ok(None);
         }
-        let mut image = elf::empty_image(files)?;
+        let mut image = crate::producers::empty_image(files)?;
         statics::define(&mut image);
-        let options = elf::Options { wanted: &[&wanted], supplied: &[] };
-        elf::link_with(&mut image, files, options)?;
+        let options = Options { wanted: &[&wanted], supplied: &[] };
+        crate::producers::link_into(&mut image, files, options)?;
         if let Some(order) = linked_order(&image) {
             let roots = |module: &String| {
                 image.symbols.named(&format!("caml{module}__gc_roots")).map(|roots| roots.address)
@@ -87,13 +89,13 @@ impl OcamlRuntime {
                 order.iter().position(|&listed| Some(listed) == roots(module)).unwrap_or(usize::MAX)
             });
         }
-        image.ocaml_modules = modules;
+        image.initialisers = modules.iter().map(|module| format!("caml{module}__entry")).collect();
         Ok(Some(image))
     }
 
     /// `image` is from [`OcamlRuntime::link`]. `entry` is a symbol, `f` or `Module.f`.
     pub fn new(image: &mut Image, entry: &str, args: &[i64]) -> Result<Self> {
-        let modules = image.ocaml_modules.clone();
+        let modules = modules::initialised(image);
         Ok(OcamlRuntime {
             program: Rc::new(Program::new(image, &modules, entry, args)?),
             state: State::default(),
@@ -221,7 +223,7 @@ impl Runtime for OcamlRuntime {
 
     fn returned(&mut self, guest: &mut Guest) -> Result<Option<String>, Halt> {
         let isa = guest.image.isa;
-        let result = guest.machine.reg(isa.ocaml().result());
+        let result = guest.machine.reg(OcamlAbi::of(isa).result());
         if self.begin_next(guest)? {
             return Ok(None);
         }

@@ -1,0 +1,41 @@
+//! LLVM's statepoints, patchpoints and stackmaps.
+
+mod listing;
+mod records;
+
+use super::{Maps, Producer};
+use crate::error::{Context, Result};
+use crate::formats::llvm;
+use crate::image::Image;
+use crate::load::objects::Linked;
+
+pub(super) struct Llvm;
+
+impl Producer for Llvm {
+    fn name(&self) -> &'static str {
+        "LLVM"
+    }
+
+    fn sections(&self) -> &'static [&'static str] {
+        &[llvm::SECTION]
+    }
+
+    fn function_starts(&self, image: &Image, linked: &Linked) -> Result<Vec<u64>> {
+        Ok(functions(image, linked)?.iter().map(|(_, function)| function.address).collect())
+    }
+
+    fn read(&self, image: &mut Image, linked: &Linked) -> Result<Box<dyn Maps>> {
+        let functions = functions(image, linked)?;
+        Ok(Box::new(listing::Functions(records::add(image, functions)?)))
+    }
+}
+
+/// Each with the name of its file.
+fn functions<'a>(image: &Image, linked: &Linked<'a>) -> Result<Vec<(&'a str, llvm::Function)>> {
+    let mut all = Vec::new();
+    for file in &linked.files {
+        let functions = records::read(image, &file.tables).at(file.name)?;
+        all.extend(functions.into_iter().map(|function| (file.name, function)));
+    }
+    Ok(all)
+}

@@ -1,0 +1,126 @@
+//! Links files, and has every producer read its maps.
+
+use std::slice;
+
+use jitrig_targets::Isa;
+
+use super::{ALL, Maps, RuntimeMaker, copies};
+use crate::error::{Result, bail};
+use crate::formats::llvm;
+use crate::image::{Image, SymbolKind};
+use crate::listing::MappedFunction;
+use crate::load::objects::{self, Inputs, Object, ObjectFile, Options};
+use crate::runtime::{DescribedRuntime, Description, StandardRuntime};
+
+/// Links a program against its runtime: its compiler's own, the described one, or the default.
+/// `entries` are the functions that will be called, the main one first.
+pub(crate) fn load(
+    files: &[ObjectFile],
+    entries: &[&str],
+    description: Option<&Description>,
+) -> Result<Image> {
+    for producer in ALL {
+        match producer.link_with_runtime(files, entries[0])? {
+            Some(_) if description.is_some() => {
+                bail!("runtime: {}'s is built in, and takes no description", producer.name())
+            }
+            Some(image) => return Ok(image),
+            None => {}
+        }
+    }
+    let mut image = empty_image(files)?;
+    let mut supplied: Vec<&str> = StandardRuntime::names().collect();
+    let mut wanted = entries.to_vec();
+    if let Some(description) = description {
+        description.define_data(&mut image)?;
+        supplied.extend(description.names());
+        wanted.extend(description.initialisers());
+    }
+    link_into(&mut image, files, Options { wanted: &wanted, supplied: &supplied })?;
+    // A linked program brings its own collector, which ours stands in for.
+    supplied.iter().for_each(|name| image.override_function(name));
+    Ok(image)
+}
+
+/// The runtime that calls `entry`: the described one, its compiler's own, or the default. The
+/// first and the last pass `fallback` if `args` is empty.
+pub(crate) fn runtime(
+    image: &mut Image,
+    description: Option<&Description>,
+    entry: &str,
+    args: &[i64],
+    fallback: &[i64],
+) -> Result<RuntimeMaker> {
+    let c_args = if args.is_empty() { fallback } else { args };
+    if let Some(description) = description {
+        return Ok(copies(DescribedRuntime::new(image, description, entry, c_args)?));
+    }
+    for producer in ALL {
+        if let Some(runtime) = producer.runtime(image, entry, args)? {
+            return Ok(runtime);
+        }
+    }
+    Ok(copies(StandardRuntime::new(image, entry, c_args)?))
+}
+
+/// An image for the ISA of `files`, in which data can be defined before they are linked.
+pub(crate) fn empty_image(files: &[ObjectFile]) -> Result<Image> {
+    Ok(image_for(Inputs::parse(files)?.isa()?))
+}
+
+/// Code from C has no maps, which LLVM's rules allow for. A producer may set stricter ones.
+fn image_for(isa: Isa) -> Image {
+    Image { rules: llvm::RULES, ..Image::new(isa) }
+}
+
+/// Adds `files` and their maps at the image's free address. A name that they leave undefined is
+/// the image's symbol of that name, or else a new import.
+pub(crate) fn link_into(image: &mut Image, files: &[ObjectFile], options: Options) -> Result<()> {
+    let objects = Inputs::parse(files)?.select(image, options.wanted)?;
+    link(image, &objects, options).map(drop)
+}
+
+fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<Vec<Box<dyn Maps>>> {
+    let sections = Vec::from_iter(ALL.iter().flat_map(|producer| producer.sections()).copied());
+    let linked = objects::link(image, objects, options.supplied, &sections)?;
+    let mut starts = Vec::new();
+    for producer in ALL {
+        starts.extend(producer.function_starts(image, &linked)?);
+    }
+    linked.complete(image, starts);
+    ALL.iter().map(|producer| producer.read(image, &linked)).collect()
+}
+
+/// The file's ISA, and whether it links and defines the entry.
+pub(crate) fn survey(file: &ObjectFile, entry: &str) -> Result<(Isa, bool)> {
+    let files = slice::from_ref(file);
+    let mut image = empty_image(files)?;
+    let defines = link_into(&mut image, files, Options::default()).is_ok()
+        && (image.symbols.named(entry).is_some_and(|symbol| symbol.kind != SymbolKind::Import)
+            || ALL.iter().any(|producer| producer.defines(&image, entry)));
+    Ok((image.isa, defines))
+}
+
+/// One object, linked alone.
+pub(crate) struct Unit {
+    pub name: String,
+    pub image: Image,
+    /// One for each of [`ALL`].
+    maps: Vec<Box<dyn Maps>>,
+}
+
+impl Unit {
+    /// Visits each function that has maps.
+    pub fn list(&self, visit: &mut dyn FnMut(MappedFunction)) {
+        self.maps.iter().for_each(|maps| maps.list(&self.image, visit));
+    }
+}
+
+/// The file, or each member of it if it is an archive.
+pub(crate) fn units(file: &ObjectFile) -> Result<impl Iterator<Item = Result<Unit>>> {
+    Ok(Inputs::parse(slice::from_ref(file))?.into_all().map(|object| {
+        let mut image = image_for(object.isa);
+        let maps = link(&mut image, slice::from_ref(&object), Options::default())?;
+        Ok(Unit { name: object.name, image, maps })
+    }))
+}

@@ -1,0 +1,61 @@
+//! What jitrig knows of each compiler. A new one is a folder, and a line in [`ALL`].
+
+mod llvm;
+mod load;
+pub(crate) mod ocaml;
+
+use crate::error::Result;
+use crate::image::Image;
+use crate::listing::MappedFunction;
+use crate::load::objects::{Linked, ObjectFile};
+use crate::runtime::Runtime;
+pub(crate) use load::{Unit, empty_image, link_into, load, runtime, survey, units};
+
+/// Each is asked about every file, since one program may hold code of several.
+pub(crate) const ALL: &[&dyn Producer] = &[&llvm::Llvm, &ocaml::Ocaml];
+
+/// Makes the runtime for a run and each of its replays.
+pub(crate) type RuntimeMaker = Box<dyn Fn() -> Box<dyn Runtime>>;
+
+/// A compiler whose maps we read.
+pub(crate) trait Producer: Sync {
+    /// What messages call it.
+    fn name(&self) -> &'static str;
+
+    /// The sections that it needs relocated, whether or not they are loaded.
+    fn sections(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Where its tables say that functions start, which a stripped file does not.
+    fn function_starts(&self, _image: &Image, _linked: &Linked) -> Result<Vec<u64>> {
+        Ok(Vec::new())
+    }
+
+    /// Adds its maps in these files, if there are any, to the image. Errors name the file.
+    fn read(&self, image: &mut Image, linked: &Linked) -> Result<Box<dyn Maps>>;
+
+    /// Links the files against its own runtime, if they need that.
+    fn link_with_runtime(&self, _files: &[ObjectFile], _entry: &str) -> Result<Option<Image>> {
+        Ok(None)
+    }
+
+    /// Whether `entry`, which is no symbol, is its language's name for a function of the image.
+    fn defines(&self, _image: &Image, _entry: &str) -> bool {
+        false
+    }
+
+    /// Its own runtime, if the image is from [`Producer::link_with_runtime`].
+    fn runtime(&self, _image: &mut Image, _entry: &str, _args: &[i64]) -> Result<Option<RuntimeMaker>> {
+        Ok(None)
+    }
+}
+
+/// The records that a producer has read, as they were written.
+pub(crate) trait Maps {
+    fn list(&self, image: &Image, visit: &mut dyn FnMut(MappedFunction));
+}
+
+fn copies(runtime: impl Runtime + Clone + 'static) -> RuntimeMaker {
+    Box::new(move || Box::new(runtime.clone()))
+}

@@ -1,0 +1,41 @@
+//! Lists frame tables.
+
+use std::collections::BTreeMap;
+
+use super::stack_maps::descriptor_safepoint;
+use crate::formats::ocaml::Descriptor;
+use crate::image::Image;
+use crate::listing::{FrameSize, MappedFunction, Record, Site, StatedMap};
+use crate::producers::Maps;
+
+pub(super) struct FrameTables(pub Vec<Descriptor>);
+
+impl Maps for FrameTables {
+    fn list(&self, image: &Image, visit: &mut dyn FnMut(MappedFunction)) {
+        let mut by_function: BTreeMap<u64, Vec<&Descriptor>> = BTreeMap::new();
+        for descriptor in &self.0 {
+            let function = image.symbols.function_returning_to(descriptor.return_address);
+            let start = function.map_or(descriptor.return_address, |function| function.address);
+            by_function.entry(start).or_default().push(descriptor);
+        }
+        for (address, mut descriptors) in by_function {
+            descriptors.sort_by_key(|descriptor| descriptor.return_address);
+            let records = descriptors.iter().map(|descriptor| record(image, address, descriptor)).collect();
+            let maps = descriptors.iter().map(|descriptor| stated_map(image, descriptor)).collect();
+            visit(MappedFunction { address, format: "ocaml", records, maps });
+        }
+    }
+}
+
+fn record(image: &Image, function: u64, descriptor: &Descriptor) -> Record {
+    Record::new(descriptor.return_address - function, "descriptor")
+        .with("frame", descriptor.frame_size)
+        .with_roots(image.isa.abi(), &descriptor.roots)
+        .with("allocations", descriptor.allocations.clone())
+}
+
+fn stated_map(image: &Image, descriptor: &Descriptor) -> StatedMap {
+    let map = descriptor_safepoint(image, descriptor);
+    let size = map.frame.as_ref().map_or(0, |rule| rule.caller_sp.1);
+    StatedMap { map, site: Site::Call, frame_size: FrameSize::Whole(size), has_c_convention: false }
+}

@@ -1,0 +1,40 @@
+//! OCaml's native code, and the frame tables that LLVM writes in its format.
+
+mod listing;
+pub(crate) mod modules;
+pub(crate) mod registers;
+mod stack_maps;
+
+use super::{Maps, Producer, RuntimeMaker, copies};
+use crate::error::{Context, Result};
+use crate::image::Image;
+use crate::load::objects::{Linked, ObjectFile};
+use crate::runtime::OcamlRuntime;
+
+pub(super) struct Ocaml;
+
+impl Producer for Ocaml {
+    fn name(&self) -> &'static str {
+        "OCaml"
+    }
+
+    fn read(&self, image: &mut Image, linked: &Linked) -> Result<Box<dyn Maps>> {
+        let file = linked.files.first().map_or("", |file| file.name);
+        Ok(Box::new(listing::FrameTables(stack_maps::add(image).at(file)?)))
+    }
+
+    fn link_with_runtime(&self, files: &[ObjectFile], entry: &str) -> Result<Option<Image>> {
+        OcamlRuntime::link(files, entry)
+    }
+
+    fn defines(&self, image: &Image, entry: &str) -> bool {
+        OcamlRuntime::defines(image, entry)
+    }
+
+    fn runtime(&self, image: &mut Image, entry: &str, args: &[i64]) -> Result<Option<RuntimeMaker>> {
+        if modules::initialised(image).is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(copies(OcamlRuntime::new(image, entry, args)?)))
+    }
+}
