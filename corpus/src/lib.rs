@@ -1,5 +1,7 @@
 //! The conformance cases, embedded so that an installed `jitrig` has them.
 
+#![warn(missing_docs)]
+
 use std::path::Path;
 
 use include_dir::{Dir, DirEntry, include_dir};

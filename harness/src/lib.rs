@@ -40,38 +40,22 @@
 //! Bring your own map format with [`MapReader`], your own VM with [`Runtime`], and your own patcher
 //! with [`conformance::Patcher`]. [`Image::link`] loads objects, and [`run_case`] runs a case file.
 
+#![warn(missing_docs)]
+
 mod api;
 mod case;
-mod check;
 #[doc(hidden)]
 pub mod cli;
 pub mod conformance;
-mod debug;
-mod error;
-mod follow;
-mod formats;
-mod image;
-mod input;
-mod jit;
-mod listing;
-mod load;
-mod machine;
-mod maps;
-mod mutate;
-mod number;
-mod output;
-mod producers;
 mod report;
-mod runtime;
 mod suite;
-mod text;
-mod trace;
+mod tools;
 
 pub use api::{
     Call, Check, Image, ImageBuilder, Import, MapReader, MapRules, MissingRecord, Object, Report, Runtime,
     Safepoint, Stop, Tags, run_case,
 };
-pub use check::maps::Gc;
-pub use error::Error;
+pub use jitrig_check::roots::Gc;
+pub use jitrig_model::error::Error;
+pub use jitrig_model::finding::{CodePlace, Coverage, Finding, Kind, Outcome};
 pub use jitrig_targets::Isa;
-pub use report::{CodePlace, Coverage, Finding, Kind, Outcome};

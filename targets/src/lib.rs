@@ -2,6 +2,8 @@
 //!
 //! This crate is a part of `jitrig` and changes with it; the stable API is that crate's.
 
+#![warn(missing_docs)]
+
 mod arm;
 mod arm64;
 mod x86_64;
@@ -33,14 +35,9 @@ pub use instruction::{Flow, Instruction};
 mod isa;
 pub use isa::{Isa, UnknownIsa};
 
-pub mod branch;
 pub mod dart;
-pub mod plan;
+pub mod patch;
 
 pub mod frames;
 pub mod gdb;
 pub mod relocation;
-
-pub mod patch_rules;
-
-pub mod masm;

@@ -1,10 +1,11 @@
 //! What a user's runtime may do to the guest.
 
+use jitrig_model::error::Error;
+use jitrig_model::finding::Kind;
+use jitrig_model::safepoints;
+use jitrig_targets::Isa;
 use jitrig_targets::Reg;
-
-use crate::case::safepoints;
-use crate::check::maps::{Guest, Halt};
-use crate::{Error, Isa, Kind};
+use jitrig_vm::{Guest, Halt};
 
 /// Why a run ends inside an import: a crash of the guest, or an [`Error`].
 ///
@@ -80,7 +81,7 @@ impl Call<'_, '_> {
     /// A crash, if it is not mapped.
     pub fn read_word(&self, address: u64) -> Result<u64, Stop> {
         let bytes = self.read(address, self.isa().word())?;
-        Ok(crate::machine::read_word(bytes))
+        Ok(jitrig_vm::machine::read_word(bytes))
     }
 
     /// Changes guest memory.

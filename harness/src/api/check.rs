@@ -3,14 +3,15 @@
 use std::fmt;
 use std::path::Path;
 
+use jitrig_check::roots::{self, Gc};
+use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::finding::Outcome;
+use jitrig_vm::machine::Limits;
+
 use super::runtime::Model;
 use super::{Image, Report, Runtime};
 use crate::case::{self, Settings, Source};
-use crate::check::maps::{self, Gc};
-use crate::error::{Context, Error, Result, bail};
-use crate::machine::Limits;
-use crate::producers;
-use crate::report::{Outcome, Run, Status};
+use crate::report::{Run, Status};
 
 /// One call of an image's function, with every safepoint checked. [`Image::check`] makes it.
 #[must_use]
@@ -95,12 +96,12 @@ impl<'a> Check<'a> {
         if let Some(new_runtime) = &self.new_runtime {
             let mut image = image.clone();
             let model = Model::new(&mut image, &*new_runtime(), entry, args)?;
-            let outcome = maps::check(&image, &|| model.adapt(new_runtime()), expected, gc, limits);
+            let outcome = roots::check(&image, &|| model.adapt(new_runtime()), expected, gc, limits);
             model.vouch().and(outcome)
         } else {
             let mut image = image.clone();
-            let new_runtime = producers::runtime(&mut image, None, entry, args, &[])?;
-            maps::check(&image, &|| new_runtime(), expected, gc, limits)
+            let new_runtime = jitrig_producers::runtime(&mut image, None, entry, args, &[])?;
+            roots::check(&image, &|| new_runtime(), expected, gc, limits)
         }
     }
 }

@@ -4,16 +4,16 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
+use jitrig_link::ObjectFile;
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::image::layout::PAGE;
+use jitrig_model::image::{self, Access, Segment, Symbol, SymbolKind};
+use jitrig_model::{input, safepoints};
+use jitrig_targets::Isa;
 use jitrig_targets::relocation::{Origin, Relocation, Target};
 use rustc_hash::FxHashSet;
 
 use super::{Check, MapReader, MapRules, Safepoint};
-use crate::case::safepoints;
-use crate::error::{Context, Result, bail};
-use crate::image::layout::PAGE;
-use crate::image::{Access, Segment, Symbol, SymbolKind};
-use crate::load::objects::{self, ObjectFile};
-use crate::{Isa, image, input, producers};
 
 /// The most code that can be added, and the most data. Data starts this far above the code.
 const MAX_BYTES: u64 = 128 << 20;
@@ -41,7 +41,7 @@ impl Image {
             ObjectFile::read(path)
         };
         let files = paths.iter().map(|path| read(path.as_ref())).collect::<Result<Vec<_>>>()?;
-        let mut image = producers::load(&files, &[entry], None)?;
+        let mut image = jitrig_producers::load(&files, &[entry], None)?;
         image.name_patch_sites();
         Ok(ImageBuilder::around(image))
     }
@@ -277,7 +277,7 @@ impl ImageBuilder {
     pub fn build(self) -> Result<Image> {
         let Image(mut image) = self.image;
         image.segments.retain(|segment| segment.size > 0);
-        objects::complete_unwinding(&mut image, self.linked_symbols);
+        jitrig_link::complete_unwinding(&mut image, self.linked_symbols);
         let mut stated = FxHashSet::default();
         let mut resolved = Vec::new();
         for Safepoint { address, record } in &self.safepoints {

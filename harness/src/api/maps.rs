@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use crate::case::safepoints::Record;
-use crate::{Error, image};
+use jitrig_model::error::Error;
+use jitrig_model::safepoints::Record;
+use jitrig_model::stack_map;
 
 /// What a map claims about a frame that is suspended at one return address.
 ///
@@ -101,12 +102,12 @@ impl MapRules {
         self
     }
 
-    pub(super) fn internal(self) -> image::MapRules {
-        image::MapRules {
+    pub(super) fn internal(self) -> stack_map::MapRules {
+        stack_map::MapRules {
             missing_record: match self.missing_record {
-                MissingRecord::Fault => image::MissingRecord::Fault,
-                MissingRecord::FaultInMappedFunctions => image::MissingRecord::FaultInMappedFunctions,
-                MissingRecord::NoRoots => image::MissingRecord::Empty,
+                MissingRecord::Fault => stack_map::MissingRecord::Fault,
+                MissingRecord::FaultInMappedFunctions => stack_map::MissingRecord::FaultInMappedFunctions,
+                MissingRecord::NoRoots => stack_map::MissingRecord::Empty,
             },
             forbids_duplicates: !self.allows_duplicates,
         }

@@ -1,9 +1,12 @@
 //! A run's verdict, as values and as text.
 
-use std::{fmt, io};
+use std::fmt;
+
+use jitrig_model::finding::text::plain;
+use jitrig_model::finding::{Finding, Outcome};
+use jitrig_targets::Isa;
 
 use crate::report::{Run, Status, text};
-use crate::{Finding, Isa, Outcome};
 
 /// The verdict on one run. It displays as `jitrig run` prints it, without colour.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,21 +49,4 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         plain(f, |out| text::write_run(out, &self.0))
     }
-}
-
-/// As `jitrig run` prints it, with the code around the fault.
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        plain(f, |out| text::write_finding(out, self, ""))
-    }
-}
-
-fn plain(
-    f: &mut fmt::Formatter<'_>,
-    write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>,
-) -> fmt::Result {
-    let mut styled = Vec::new();
-    write(&mut styled).map_err(|_| fmt::Error)?;
-    let styled = String::from_utf8_lossy(&styled);
-    write!(f, "{}", anstream::adapter::strip_str(styled.trim_end()))
 }

@@ -2,14 +2,15 @@
 
 use std::cell::OnceCell;
 
+use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::image::Image;
+use jitrig_model::reference::{Tag, Tagging};
 use jitrig_targets::RegSet;
+use jitrig_vm::machine::Memory;
+use jitrig_vm::runtime::{self, Field, StandardRuntime};
+use jitrig_vm::{Guest, Halt, Value};
 
 use super::{Call, Stop};
-use crate::check::maps::{self, Guest, Halt, Value};
-use crate::error::{Context, Error, Result, bail};
-use crate::image::Image;
-use crate::machine::Memory;
-use crate::runtime::{self, Field, StandardRuntime, Tag, Tagging};
 
 /// Your VM's side of a run: its tags, imports, object layout and global roots.
 ///
@@ -137,7 +138,7 @@ impl Import {
 /// An object that the collector is tracing.
 pub struct Object<'a> {
     memory: &'a Memory,
-    object: &'a maps::Object,
+    object: &'a jitrig_vm::Object,
 }
 
 impl Object<'_> {
@@ -281,7 +282,7 @@ impl runtime::Runtime for Adapter<'_> {
         self.standard.returned(guest)
     }
 
-    fn fields(&self, memory: &Memory, object: &maps::Object, fields: &mut Vec<Field>) {
+    fn fields(&self, memory: &Memory, object: &jitrig_vm::Object, fields: &mut Vec<Field>) {
         let offsets = distinct(self.own.fields(&Object { memory, object }));
         if let Some(&last) = offsets.last()
             && last.saturating_add(memory.word_size()) > object.size.into()

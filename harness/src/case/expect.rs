@@ -1,14 +1,16 @@
 //! A case's `[expect]` table, and the verdict on a run.
 
+use jitrig_model::document::Integer;
+use jitrig_model::error::{Error, Result, bail};
+use jitrig_model::finding::{Finding, Kind, Outcome};
+use jitrig_model::image::Image;
+use jitrig_model::number;
+use jitrig_targets::Isa;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Integer;
 use super::runs::KnownFailure;
-use crate::error::{Error, Result, bail};
-use crate::image::Image;
-use crate::report::{Finding, Kind, Outcome, Run, Status};
-use crate::{Isa, number};
+use crate::report::{Run, Status};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,14 +1,13 @@
 //! Case files: what to run, and what to expect of it.
 
-pub(crate) mod document;
 mod expect;
+pub(crate) mod objects;
 mod patch;
 mod program;
 #[cfg(test)]
 mod program_tests;
 mod runs;
 mod runtime;
-pub(crate) mod safepoints;
 mod sequence;
 mod setup;
 mod source;
@@ -17,22 +16,20 @@ mod sweep;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use jitrig_check::roots::{self, Gc};
+use jitrig_link::Inputs;
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::finding::Outcome;
+use jitrig_model::image::Image;
+use jitrig_targets::Isa;
+use jitrig_vm::machine::{DEFAULT_BUDGET, Limits};
+use jitrig_vm::runtime::{Description, Runtime};
 use serde::{Deserialize, Serialize};
 
-use crate::check::maps::{self, Gc};
-use crate::error::{Context, Result, bail};
-use crate::image::Image;
-use crate::load::objects::Inputs;
-use crate::machine::{DEFAULT_BUDGET, Limits};
-use crate::report::Outcome;
-use crate::runtime::{Description, Runtime};
-use crate::{Isa, jit, load, producers};
-pub(crate) use document::{Integer, OneOrMany};
+use jitrig_model::document::{self, Integer, OneOrMany};
+use jitrig_model::safepoints;
 pub(crate) use runs::{Planned, plan, run};
 pub(crate) use source::{Origin, Source};
-
-/// The version of the case format that this build writes, and the newest that it reads.
-pub(crate) const FORMAT: u32 = 1;
 
 /// What the command line says about every run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,7 +41,7 @@ pub(crate) struct Settings {
     /// Wall-clock time for one run, replays included.
     pub timeout: Option<Duration>,
     pub seed: Option<u64>,
-    pub jit: jit::settings::Flags,
+    pub jit: jitrig_jit::settings::Flags,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -55,7 +52,7 @@ pub(crate) struct Case {
     _format: serde::de::IgnoredAny,
     isa: Option<OneOrMany<Isa>>,
     program: Option<String>,
-    jit: Option<jit::settings::Settings>,
+    jit: Option<jitrig_jit::settings::Settings>,
     asm: Option<String>,
     hex: Option<String>,
     object: Option<OneOrMany<String>>,
@@ -91,7 +88,7 @@ pub(crate) struct Prepared {
     pub new_runtime: Box<dyn Fn() -> Box<dyn Runtime>>,
     pub expected: Option<String>,
     pub patch: Option<patch::PreparedPatch>,
-    pub program: Option<jit::Executable>,
+    pub program: Option<jitrig_jit::Executable>,
     pub gc: Gc,
     pub limits: Limits,
 }
@@ -104,7 +101,7 @@ impl Prepared {
         if let Some(program) = &self.program {
             return program::check(program, self.expected.as_deref(), self.gc, self.limits);
         }
-        maps::check(&self.image, &|| (self.new_runtime)(), self.expected.as_deref(), self.gc, self.limits)
+        roots::check(&self.image, &|| (self.new_runtime)(), self.expected.as_deref(), self.gc, self.limits)
     }
 }
 
@@ -183,11 +180,11 @@ impl Case {
 
     fn image_for(&self, isa: Isa, source: &Source, description: Option<&Description>) -> Result<Image> {
         let mut image = match (&self.asm, &self.hex, &self.object) {
-            (Some(text), ..) => load::asm::load(isa, text, &self.entries()).at("asm")?,
-            (_, Some(text), _) => load::hex::load(isa, text).at("hex")?,
+            (Some(text), ..) => jitrig_link::asm::load(isa, text, &self.entries()).at("asm")?,
+            (_, Some(text), _) => jitrig_link::hex::load(isa, text).at("hex")?,
             (.., paths) => {
                 let files = source.objects(paths.as_deref().unwrap_or_default())?;
-                producers::load(&files, &self.entries(), description)?
+                jitrig_producers::load(&files, &self.entries(), description)?
             }
         };
         if let Some(description) = description.filter(|_| self.object.is_none()) {

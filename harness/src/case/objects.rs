@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
+use jitrig_link::ObjectFile;
+use jitrig_targets::Isa;
 use serde_json::{Value, json};
 
-use crate::Isa;
 use crate::case::Source;
-use crate::load::objects::ObjectFile;
-use crate::producers;
 
 /// What `check`'s flags say of the call.
 #[derive(Clone, Debug)]
@@ -23,7 +22,7 @@ pub(crate) fn cases(paths: &[PathBuf], call: &Call) -> Vec<Source> {
     let names = paths.iter().map(|path| path.display().to_string());
     let survey = |path: &PathBuf| {
         let file = (paths.len() > 1).then(|| ObjectFile::read(path).ok())??;
-        producers::survey(&file, &call.entry).ok()
+        jitrig_producers::survey(&file, &call.entry).ok()
     };
     let files: Vec<(String, Option<(Isa, bool)>)> = names.zip(paths.iter().map(survey)).collect();
     let with = |isa: Isa, defines: bool| {
@@ -48,7 +47,7 @@ pub(crate) fn cases(paths: &[PathBuf], call: &Call) -> Vec<Source> {
 
 fn document(objects: &[&String], call: &Call) -> Value {
     let mut document = json!({
-        "format": crate::case::FORMAT,
+        "format": jitrig_model::document::FORMAT,
         "object": objects,
         "entry": call.entry,
         "args": call.args,

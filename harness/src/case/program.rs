@@ -1,13 +1,14 @@
 //! `program` cases.
 
+use jitrig_check::roots::{self, Gc};
+use jitrig_jit::{Executable, Statistics, language};
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::finding::Outcome;
+use jitrig_model::number;
+use jitrig_targets::Isa;
+use jitrig_vm::machine::Limits;
+
 use super::{Case, Prepared, Settings};
-use crate::Isa;
-use crate::check::maps::{self, Gc};
-use crate::error::{Context, Result, bail};
-use crate::jit::{Executable, Statistics, language};
-use crate::machine::Limits;
-use crate::number;
-use crate::report::Outcome;
 
 impl Case {
     /// Refuses the keys that describe what a program's own compiler decides.
@@ -57,7 +58,7 @@ impl Case {
 pub(crate) fn check(program: &Executable, expected: Option<&str>, gc: Gc, limits: Limits) -> Result<Outcome> {
     let run = |forced| {
         let new_runtime = program.runtimes(forced);
-        maps::check(&program.image, &|| new_runtime(), expected.or(Some(&program.result)), gc, limits)
+        roots::check(&program.image, &|| new_runtime(), expected.or(Some(&program.result)), gc, limits)
     };
     let mut outcome = run(None)?;
     let mut statistics = Statistics::of(&outcome);

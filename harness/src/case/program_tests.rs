@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
+use jitrig_check::roots::Gc;
+use jitrig_jit::settings::{Deopt, MapFormat, Settings, Tier};
+use jitrig_jit::{Executable, Statistics, language};
+use jitrig_model::finding::Outcome;
+use jitrig_targets::Isa;
+use jitrig_vm::machine::Limits;
 use rstest::rstest;
 
 use super::program::check;
-use crate::Isa;
-use crate::check::maps::Gc;
-use crate::jit::settings::{Deopt, MapFormat, Settings, Tier};
-use crate::jit::{Executable, Statistics, language};
-use crate::machine::Limits;
-use crate::report::Outcome;
 
 fn outcome(isa: Isa, source: &str, settings: Settings, gc: Gc) -> Outcome {
     let program = Executable::new(isa, &language::parse(source).unwrap(), "entry", &[], settings).unwrap();

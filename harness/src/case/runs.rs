@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use jitrig_model::error::{Error, Result};
+use jitrig_targets::Isa;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::sweep::Sweep;
 use super::{Case, Prepared, Settings, Source};
-use crate::Isa;
-use crate::error::{Error, Result};
 use crate::report::{Run, Status};
 
 /// Why the case fails for now: on every ISA, or on some.

@@ -1,13 +1,13 @@
 //! A case's runtime.
 
+use jitrig_model::error::{Context, Result};
+use jitrig_model::image::Image;
+use jitrig_model::{document, input};
+use jitrig_producers::RuntimeMaker;
+use jitrig_vm::runtime::Description;
 use serde_json::Value;
 
-use super::{Case, Source, document};
-use crate::error::{Context, Result};
-use crate::image::Image;
-use crate::input;
-use crate::producers::{self, RuntimeMaker};
-use crate::runtime::Description;
+use super::{Case, Source};
 
 impl Case {
     /// The `runtime` table, or the file that it names.
@@ -31,6 +31,6 @@ impl Case {
         let args: Vec<i64> = self.args.iter().map(|arg| arg.0).collect();
         // An object's entry may take an argument that nobody gave: 0 serves better than junk.
         let fallback: &[i64] = if self.object.is_some() { &[0] } else { &[] };
-        producers::runtime(image, description, &self.entry, &args, fallback)
+        jitrig_producers::runtime(image, description, &self.entry, &args, fallback)
     }
 }

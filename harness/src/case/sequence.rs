@@ -1,14 +1,16 @@
 //! A case's `[sequence]` table: a conformance sweep, or the part of one that it pins down.
 
+use jitrig_check::sequences::{BuiltIn, Code, Decoder, MAX_INDEX, Selection, Sequence};
+use jitrig_model::document::Integer;
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::finding::Outcome;
+use jitrig_model::text;
+use jitrig_targets::Isa;
 use jitrig_targets::Reg;
 use jitrig_targets::dart::{self, PoolForm};
 use serde::Deserialize;
 
-use super::{Case, Integer, Settings, Source};
-use crate::conformance::{BuiltIn, Code, Decoder, MAX_INDEX, Selection, Sequence};
-use crate::error::{Context, Result, bail};
-use crate::report::Outcome;
-use crate::{Isa, load, text};
+use super::{Case, Settings, Source};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -108,7 +110,7 @@ impl Table {
         let register = self.register.as_deref().map(|name| destination(isa, name));
         let code = match (&self.asm, &self.hex) {
             (Some(text), _) => Some(Code::Text(text.clone())),
-            (_, Some(text)) => Some(Code::Bytes(load::hex::parse(text).at("sequence.hex")?)),
+            (_, Some(text)) => Some(Code::Bytes(jitrig_link::hex::parse(text).at("sequence.hex")?)),
             _ => None,
         };
         Ok(Selection {

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_link::hex;
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::image::layout::{MAX_IMAGE_BYTES, PAGE};
+use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind};
+use jitrig_model::{number, text};
 use jitrig_targets::{AsmError, Assembly, Reg, assemble, dart};
+use jitrig_vm::runtime::StandardRuntime;
 use serde::Deserialize;
-
-use crate::error::{Context, Result, bail};
-use crate::image::layout::{MAX_IMAGE_BYTES, PAGE};
-use crate::image::{Access, Image, Segment, Symbol, SymbolKind};
-use crate::load::hex;
-use crate::runtime::StandardRuntime;
-use crate::{number, text};
 
 const BLOCK_ALIGNMENT: u64 = 16;
 

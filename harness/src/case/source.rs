@@ -2,13 +2,11 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use jitrig_link::ObjectFile;
+use jitrig_model::error::{Context, Error, Result};
+use jitrig_model::{document, input};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use super::document;
-use crate::error::{Context, Error, Result};
-use crate::input;
-use crate::load::objects::ObjectFile;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Source {

@@ -3,11 +3,10 @@
 //! `${name}` is replaced in every string and key before the case is read, so any kind of case can
 //! be swept. A string that is nothing but `${name}` becomes the value itself, whatever its type.
 
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::text::suggestion;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-
-use crate::error::{Context, Result, bail};
-use crate::text::suggestion;
 
 const MAX_VARIANTS: usize = 10_000;
 const MAX_PARAMETERS: usize = 64;

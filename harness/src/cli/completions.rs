@@ -2,11 +2,11 @@
 
 use clap::{Args, Command, CommandFactory};
 use clap_complete::Shell;
+use jitrig_model::error::Result;
 
 use super::Cli;
 use super::flags::Format;
 use super::outputs::Stdout;
-use crate::error::Result;
 
 const EXAMPLES: &str = "\
 Examples:

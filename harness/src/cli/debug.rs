@@ -3,10 +3,10 @@
 use std::io::IsTerminal;
 
 use clap::Args;
+use jitrig_model::error::{Result, bail};
 
 use super::inputs::OneRun;
-use crate::debug;
-use crate::error::{Result, bail};
+use crate::tools::debug;
 
 const EXAMPLES: &str = "\
 Examples:

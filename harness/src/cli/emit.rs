@@ -4,17 +4,17 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use clap::Args;
+use jitrig_jit::Notes;
+use jitrig_model::error::{Result, bail};
+use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_model::text::printable;
+use jitrig_targets::Isa;
 use jitrig_targets::dart::{Dialect, find_sites};
+use jitrig_vm::show;
 use serde::Serialize;
 
 use super::flags::{Format, RunFlags, output_error};
-use crate::Isa;
 use crate::case::{self, Case, Planned, Settings, Source};
-use crate::check::show;
-use crate::error::{Result, bail};
-use crate::image::{Image, Symbol, SymbolKind};
-use crate::jit::Notes;
-use crate::text::printable;
 
 /// Show a case's code, with its sites, pools and maps
 ///

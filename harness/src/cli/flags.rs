@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use jitrig_check::roots::Gc;
+use jitrig_model::error::{Error, Result, bail};
+use jitrig_model::number;
+use jitrig_targets::Isa;
 
 use crate::case::Settings;
-use crate::check::maps::Gc;
-use crate::error::{Error, Result, bail};
-use crate::suite::objects::Call;
-use crate::{Isa, number};
+use crate::case::objects::Call;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub(super) enum Format {
@@ -36,7 +37,7 @@ pub(super) struct RunFlags {
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
     #[command(flatten)]
-    pub jit: crate::jit::settings::Flags,
+    pub jit: jitrig_jit::settings::Flags,
 }
 
 fn seconds(text: &str) -> Result<Duration> {

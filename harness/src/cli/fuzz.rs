@@ -5,18 +5,19 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use jitrig_jit::faults::FaultKind;
+use jitrig_jit::settings::Tier;
+use jitrig_model::error::Result;
+use jitrig_model::text::count;
 use serde_json::{Value, json};
 
 use super::suite::SuiteFlags;
 use crate::case::Source;
-use crate::error::Result;
-use crate::jit::faults::FaultKind;
-use crate::jit::settings::Tier;
 use crate::report::Run;
 use crate::suite::cases::{Entry, Replay};
-use crate::suite::shrink::{self, Shrinker};
-use crate::suite::{fuzz, save, shell};
-use crate::text::count;
+use crate::suite::{save, shell};
+use crate::tools::fuzz;
+use crate::tools::shrink::{self, Shrinker};
 
 const DEFAULT_FOLDER: &str = "fuzz-failures";
 /// One fault can fail every program. Past this many, they are saved as they are.

@@ -5,14 +5,14 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use jitrig_model::error::{Result, bail};
 use walkdir::WalkDir;
 
 use super::flags::{CallFlags, RunFlags};
-use crate::case::{self, Planned, Source};
-use crate::error::{Result, bail};
-use crate::follow::{self, Followed};
+use crate::case::{self, Planned, Source, objects};
 use crate::report::Run;
-use crate::suite::{discover, objects};
+use crate::suite::discover;
+use crate::tools::replay::{self, Followed};
 
 /// Which run to follow.
 #[derive(Args)]
@@ -37,7 +37,7 @@ impl OneRun {
             planned.isa.is_none() || self.filter.as_ref().is_none_or(|text| planned.name.contains(text))
         };
         let plans = sources.iter().flat_map(|source| case::plan(source, &settings));
-        let Some((run, planned)) = follow::choose(plans.filter(is_wanted), &settings) else {
+        let Some((run, planned)) = replay::choose(plans.filter(is_wanted), &settings) else {
             bail!("no case selected");
         };
         let followed = (planned.prepare(&settings)).and_then(|case| Followed::of(run.clone(), case));

@@ -4,14 +4,14 @@ use std::io::{self, BufWriter};
 use std::path::PathBuf;
 
 use clap::Args;
+use jitrig_link::ObjectFile;
+use jitrig_model::error::{Error, Result};
+use jitrig_model::listing::Summary;
+use jitrig_model::text::printable;
 
 use super::flags::{Format, output_error};
-use crate::error::{Error, Result};
-use crate::listing::Summary;
-use crate::load::objects::ObjectFile;
-use crate::maps;
-use crate::maps::print::{Json, Printer, Text};
-use crate::text::printable;
+use crate::tools::listing;
+use crate::tools::listing::print::{Json, Printer, Text};
 
 /// Print the stack maps in objects, archives, linked files, class files, jars and jmods
 #[derive(Args)]
@@ -42,7 +42,7 @@ impl Maps {
         };
         for path in &self.files {
             errors.extend(match ObjectFile::read(path) {
-                Ok(file) => maps::read(&file, self.verify, &mut summary, &mut print),
+                Ok(file) => listing::read(&file, self.verify, &mut summary, &mut print),
                 Err(error) => vec![error],
             });
         }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use jitrig_model::error::Result;
 
 use super::outputs::{OutputFlags, Reporter};
-use crate::error::Result;
 use crate::report::merge::merge;
 
 const EXAMPLES: &str = "\

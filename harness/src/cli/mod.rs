@@ -21,9 +21,8 @@ mod worker;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-use crate::error::Result;
-use crate::text::printable;
+use jitrig_model::error::Result;
+use jitrig_model::text::printable;
 
 /// Checks the stack maps and code patches of JITs and compilers on ARM, ARM64 and x86-64.
 #[derive(Parser)]

@@ -4,19 +4,18 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
+use jitrig_model::error::{Error, Result};
 
 use super::flags::{CallFlags, Format, RunFlags, output_error};
 use super::inputs;
 use super::outputs::{Stdout, start_junit};
 use super::suite::{SelectionFlags, WorkerFlags};
 use super::typed::Typed;
-use crate::error::{Error, Result};
-use crate::mutate::{Measure, Mutation, Summary};
-use crate::output;
-use crate::report::{self, Status};
+use crate::report::{self, Status, file};
 use crate::suite::cases::selecting;
 use crate::suite::pool::{Finished, Pool};
 use crate::suite::shell;
+use crate::tools::mutate::{Measure, Mutation, Summary};
 
 const NOTHING_SEEDED: &str = "no fault could be seeded: that takes a passing run with a safepoint or a patch";
 
@@ -110,7 +109,7 @@ impl Mutate {
             None => (summary.is_empty() && !may_be_empty()).then(|| NOTHING_SEEDED.to_owned()),
         };
         if let Some((junit, path)) = junit.zip(self.junit.as_deref()) {
-            output::replace(path, |out| junit.write(out, &statuses, flaw.as_deref()))?;
+            file::replace(path, |out| junit.write(out, &statuses, flaw.as_deref()))?;
         }
         flaw.map_or(Ok(summary.exit_code()), |flaw| Err(Error::new(flaw)))
     }

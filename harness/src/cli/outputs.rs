@@ -7,17 +7,16 @@ use std::time::Duration;
 use anstream::ColorChoice;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::text::one_line;
 
 use super::flags::{Format, output_error};
-use crate::error::{Context, Result, bail};
-use crate::output;
 use crate::report::baseline::Baseline;
 use crate::report::html::Html;
 use crate::report::junit::Junit;
 use crate::report::matrix::Matrix;
 use crate::report::shard::ShardOfSuite;
-use crate::report::{Ending, Run, json, text};
-use crate::text::one_line;
+use crate::report::{Run, Totals, file, json, text};
 
 /// The text summary of a larger suite has a row for each folder.
 const MAX_TEXT_CASES: usize = 500;
@@ -72,7 +71,7 @@ fn probe_report(path: &Path) -> Result<()> {
     if path.is_file() && path.extension().is_some_and(is_input) {
         bail!("{}: this looks like an input, so no report replaces it", path.display());
     }
-    output::probe(path)
+    file::probe(path)
 }
 
 pub(super) fn start_junit(path: &Path) -> Result<Junit> {
@@ -85,7 +84,7 @@ pub(super) struct Reporter<'a> {
     flags: &'a OutputFlags,
     out: Stdout,
     bar: ProgressBar,
-    ending: Ending,
+    ending: Totals,
     matrix: Matrix,
     junit: Option<Junit>,
     html: Option<Html>,
@@ -105,7 +104,7 @@ impl<'a> Reporter<'a> {
             flags,
             out,
             bar: ProgressBar::hidden(),
-            ending: Ending::default(),
+            ending: Totals::default(),
             matrix: Matrix::new(MAX_TEXT_CASES),
             junit,
             html: flags.html.as_ref().map(|_| Html::new()),
@@ -193,10 +192,10 @@ impl<'a> Reporter<'a> {
         let mut written = self.out.flush(self.flags.format);
         if let Some((junit, path)) = self.junit.zip(self.flags.junit.as_ref()) {
             written =
-                written.and(output::replace(path, |out| junit.write(out, &ending.summary, flaw.as_deref())));
+                written.and(file::replace(path, |out| junit.write(out, &ending.summary, flaw.as_deref())));
         }
         if let Some((html, path)) = self.html.zip(self.flags.html.as_ref()) {
-            written = written.and(output::replace(path, |out| html.write(out, &ending)));
+            written = written.and(file::replace(path, |out| html.write(out, &ending)));
         }
         if let Some(flaw) = flaw.filter(|_| self.flags.format == Format::Json && !self.out.is_closed) {
             warn(&flaw);

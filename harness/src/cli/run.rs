@@ -4,18 +4,19 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use jitrig_model::document::OneOrMany;
+use jitrig_model::error::{Result, bail};
 
 use super::flags::CallFlags;
 use super::outputs::warn;
 use super::suite::SuiteFlags;
 use super::typed::Typed;
-use crate::case::{OneOrMany, Source};
-use crate::error::{Result, bail};
-use crate::output;
+use crate::case::{Source, objects};
+use crate::report::file;
 use crate::suite::bless::Bless;
 use crate::suite::cases::{Entry, Replay};
+use crate::suite::discover;
 use crate::suite::pool::Pool;
-use crate::suite::{discover, objects};
 
 const RUN_EXAMPLES: &str = "\
 Examples:
@@ -84,7 +85,7 @@ impl Run {
             let name = &finished.input.name;
             match (finished.output, finished.input.path()) {
                 (Ok(Some(text)), Some(path)) => {
-                    output::replace(path, |out| out.write_all(text.as_bytes()))?;
+                    file::replace(path, |out| out.write_all(text.as_bytes()))?;
                     warn(&format!("blessed {name}"));
                 }
                 (Err(cause), _) => warn(&format!("warning: cannot bless {name}: {cause}")),
@@ -107,8 +108,8 @@ impl Check {
     }
 
     fn entry(&self, source: Source) -> Result<Entry> {
-        let linked: OneOrMany<String> =
-            serde_json::from_value(source.document()?["object"].take()).map_err(crate::Error::new)?;
+        let linked: OneOrMany<String> = serde_json::from_value(source.document()?["object"].take())
+            .map_err(jitrig_model::error::Error::new)?;
         let replay = Replay::Command {
             words: [vec!["check".into()], self.call.words.clone()].concat(),
             files: linked.iter().map(OsString::from).collect(),

@@ -6,19 +6,19 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use jitrig_model::document::FORMAT;
+use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::text::count;
 use serde_json::{Value, json};
 
 use super::flags::{Format, RunFlags, output_error};
 use super::outputs::warn;
-use crate::case::{self, FORMAT, Source};
-use crate::error::{Context, Error, Result, bail};
-use crate::output;
-use crate::report::{Run, Status};
+use crate::case::{self, Source};
+use crate::report::{Run, Status, file};
 use crate::suite::cases::{Entry, Filter, Ran, Replay};
 use crate::suite::pool::Pool;
 use crate::suite::save;
-use crate::suite::shrink::{self, Shrinker, Symptom};
-use crate::text::count;
+use crate::tools::shrink::{self, Shrinker, Symptom};
 
 /// Reduce a failing `program` or `asm` case, keeping its finding
 #[derive(Args)]
@@ -50,7 +50,7 @@ impl Shrink {
             if is_same_file(path, &self.case) {
                 bail!("{}: --output names the case itself; choose another file", path.display());
             }
-            output::probe(path)?;
+            file::probe(path)?;
         }
         let source = Source::file(&self.case);
         let shrinker = Shrinker {
@@ -131,7 +131,7 @@ impl Shrink {
             true => format!("{document:#}\n"),
             false => save::to_toml(document)?,
         };
-        output::replace(path, |out| out.write_all(text.as_bytes()))
+        file::replace(path, |out| out.write_all(text.as_bytes()))
     }
 }
 

@@ -4,13 +4,14 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use clap::Args;
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::input;
+use jitrig_model::text::count;
+use jitrig_targets::Isa;
 use jitrig_targets::dart::{Dialect, Site, find_sites};
 use serde::Serialize;
 
 use super::flags::{Format, output_error};
-use crate::error::{Context, Result, bail};
-use crate::text::count;
-use crate::{Isa, input, load};
 
 /// List the pool loads, edge counters and calls in raw code
 #[derive(Args)]
@@ -57,7 +58,7 @@ impl Sites {
     pub fn execute(self) -> Result<u8> {
         let code = match &self.file {
             Some(path) => input::read(path, input::MAX_BINARY_BYTES).at(path.display())?,
-            None => load::hex::parse(self.hex.as_deref().unwrap_or_default()).at("--hex")?,
+            None => jitrig_link::hex::parse(self.hex.as_deref().unwrap_or_default()).at("--hex")?,
         };
         let sites = find_sites(self.isa, self.dialect, &code);
         let mut out = BufWriter::new(io::stdout().lock());

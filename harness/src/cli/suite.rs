@@ -5,19 +5,19 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
+use jitrig_model::error::Result;
+use jitrig_model::text::one_line;
+use jitrig_targets::Isa;
 use serde_json::{Value, json};
 
 use super::flags::{Format, RunFlags, output_error};
 use super::outputs::{OutputFlags, Reporter, Stdout, warn};
 use super::typed::Typed;
-use crate::Isa;
-use crate::error::Result;
 use crate::report::shard::{Shard, ShardOfSuite, stable_hash};
 use crate::report::{Run, json};
 use crate::suite::cases::{Cases, Entry, Filter, Ran};
 use crate::suite::pool::Pool;
 use crate::suite::save;
-use crate::text::one_line;
 
 #[derive(Args)]
 pub(super) struct WorkerFlags {

@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 
 use clap::Args;
+use jitrig_model::error::Result;
 
 use super::flags::{Format, output_error};
 use super::inputs::OneRun;
 use super::outputs::Stdout;
-use crate::error::Result;
 use crate::report::{self, Run, Status, Summary};
-use crate::trace;
+use crate::tools::trace;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,12 +1,12 @@
 //! `jitrig worker`, which only a pool starts.
 
 use clap::Args;
+use jitrig_model::error::{Result, bail};
 
-use crate::error::{Result, bail};
-use crate::mutate::Mutation;
 use crate::suite::bless::Bless;
 use crate::suite::cases::Cases;
 use crate::suite::pool::{Job, serve};
+use crate::tools::mutate::Mutation;
 
 #[derive(Args)]
 pub(super) struct Worker {

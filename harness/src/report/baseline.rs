@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use jitrig_model::error::Result;
+use jitrig_model::finding::{CodePlace, Coverage};
+use jitrig_model::text::one_line;
+use jitrig_targets::Isa;
 use serde::{Deserialize, Serialize};
 
-use super::{CodePlace, Coverage, Run, Status, json};
-use crate::Isa;
-use crate::error::Result;
-use crate::text::one_line;
+use super::{Run, Status, json};
 
 /// Changes of one kind that the text names. JSON has them all.
 const MAX_NAMED: usize = 50;

@@ -5,9 +5,8 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use jitrig_model::error::{Context, Result};
 use tempfile::NamedTempFile;
-
-use crate::error::{Context, Result};
 
 /// Writes or replaces a file, keeping its permissions and any link that leads to it.
 pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {

@@ -2,11 +2,13 @@
 
 use std::io::{self, Write};
 
+use jitrig_model::finding::{Finding, SlotState};
+use jitrig_model::text::one_line;
+use jitrig_targets::Isa;
+
 use super::markup::escape;
 use super::matrix::{Matrix, Row};
-use super::{Ending, Finding, Run, SlotState, Status};
-use crate::Isa;
-use crate::text::one_line;
+use super::{Run, Status, Totals};
 
 /// Past these, a browser would struggle.
 const MAX_CASES: usize = 5000;
@@ -38,7 +40,7 @@ impl Html {
         }
     }
 
-    pub fn write(&self, out: &mut dyn Write, ending: &Ending) -> io::Result<()> {
+    pub fn write(&self, out: &mut dyn Write, ending: &Totals) -> io::Result<()> {
         let verdict = match ending.exit_code() {
             0 => Status::Pass,
             1 => Status::Fail,

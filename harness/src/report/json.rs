@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::Path;
 
+use jitrig_model::error::{Context, Result, bail};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::shard::ShardOfSuite;
-use super::{Ending, Run, Summary};
-use crate::error::{Context, Result, bail};
+use super::{Run, Summary, Totals};
 
 const FORMAT: u32 = 1;
 /// How every report begins.
@@ -21,7 +21,7 @@ pub(crate) fn write_run(out: &mut Vec<u8>, run: &Run, is_first: bool) -> io::Res
     Ok(serde_json::to_writer(out, run)?)
 }
 
-pub(crate) fn write_ending(out: &mut dyn Write, ending: &Ending) -> io::Result<()> {
+pub(crate) fn write_ending(out: &mut dyn Write, ending: &Totals) -> io::Result<()> {
     let fields = serde_json::to_string(ending)?;
     writeln!(out, "\n],{}", fields.trim_start_matches('{'))
 }

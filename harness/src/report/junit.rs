@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 use std::time::Duration;
 
+use jitrig_model::text::one_line;
+use jitrig_targets::Isa;
+
 use super::markup::escape;
 use super::{Run, Status, Summary, text};
-use crate::Isa;
-use crate::text::one_line;
 
 pub(crate) struct Junit {
     cases: BufWriter<File>,

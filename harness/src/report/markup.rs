@@ -1,6 +1,6 @@
 //! Users' text inside XML and HTML.
 
-use crate::text::printable;
+use jitrig_model::text::printable;
 
 /// `text` as it may stand in an element or a quoted attribute.
 pub(super) fn escape(text: &str) -> String {

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use jitrig_model::text::one_line;
+use jitrig_targets::Isa;
+
 use super::{Run, Status, Summary};
-use crate::Isa;
-use crate::text::one_line;
 
 const MAX_TOPICS: usize = 1000;
 const OTHER_TOPICS: &str = "(others)";

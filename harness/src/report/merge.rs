@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
+use jitrig_model::error::{Result, bail};
+use jitrig_targets::Isa;
+
 use super::json::{self, Report};
 use super::{Run, Status};
-use crate::Isa;
-use crate::error::{Result, bail};
 
 /// Missing shards that are named.
 const MAX_NAMED: usize = 8;

@@ -1,7 +1,7 @@
 //! What runs found, as values and in each output format.
 
 pub(crate) mod baseline;
-mod finding;
+pub(crate) mod file;
 pub(crate) mod html;
 pub(crate) mod json;
 pub(crate) mod junit;
@@ -13,46 +13,11 @@ pub(crate) mod text;
 
 use std::fmt;
 
+use jitrig_model::error::Error;
+use jitrig_model::finding::Outcome;
+use jitrig_model::text::count;
+use jitrig_targets::Isa;
 use serde::{Deserialize, Serialize};
-
-use crate::text::count;
-use crate::{Error, Isa};
-pub use finding::{CodePlace, Finding, Kind};
-pub(crate) use finding::{Landing, ListingLine, Slot, SlotState};
-
-/// What checking one image came to, before it is held against a case's expectations.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// What the entry returned, if it did.
-    pub result: Option<String>,
-    /// How much of the maps the run put to the test.
-    pub safepoints: Coverage,
-    /// The faults, causes first.
-    pub findings: Vec<Finding>,
-    /// Remarks that are no fault, such as a waived finding.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub notes: Vec<String>,
-    /// Figures particular to the kind of case, which become fields of the run in JSON.
-    #[serde(flatten)]
-    pub(crate) details: serde_json::Map<String, serde_json::Value>,
-}
-
-/// How much of the maps a run put to the test.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Coverage {
-    /// Records in the maps.
-    pub total: u64,
-    /// Records at which a frame was suspended during a visit.
-    pub reached: u64,
-    /// Times that the run stopped for the collector.
-    pub visits: u64,
-    /// Visits at which every object really moved.
-    pub moved: u64,
-    /// The records that were not reached, about which the run says nothing.
-    pub unreached: Vec<CodePlace>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -150,7 +115,7 @@ impl Summary {
 
 /// What a report says after its runs.
 #[derive(Default, Serialize)]
-pub(crate) struct Ending {
+pub(crate) struct Totals {
     pub summary: Summary,
     /// Why some runs are missing.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -167,7 +132,7 @@ pub(crate) struct Ending {
     reached: u64,
 }
 
-impl Ending {
+impl Totals {
     pub fn count(&mut self, run: &Run) {
         self.summary.count(run.status);
         self.known_failures += u64::from(run.known_failure.is_some());
@@ -195,7 +160,7 @@ impl Ending {
 }
 
 /// The last line of a report.
-impl fmt::Display for Ending {
+impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let summary = &self.summary;
         if self.selected_nothing() {

@@ -3,9 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use jitrig_model::error::{Error, Result, bail};
 use serde::{Deserialize, Serialize};
-
-use crate::error::{Error, Result, bail};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Shard {

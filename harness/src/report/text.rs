@@ -3,15 +3,14 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
+use jitrig_model::finding::text::RED;
+pub(crate) use jitrig_model::finding::text::write_finding;
+use jitrig_model::text::{count, one_line, printable};
 
-use super::{Ending, Finding, Run, Status};
-use crate::text::{count, one_line, printable};
+use super::{Run, Status, Totals};
 
-const BOLD: Style = Style::new().bold();
-const RED: Style = AnsiColor::Red.on_default().bold();
 const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 const GREEN: Style = AnsiColor::Green.on_default();
-const NOTE: Style = AnsiColor::Cyan.on_default();
 /// Unreached safepoints named in text. JSON has them all.
 const MAX_UNREACHED: usize = 12;
 
@@ -95,7 +94,7 @@ pub(super) fn plain_run(run: &Run) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&plain.into_inner()).into_owned())
 }
 
-pub(crate) fn write_ending(out: &mut dyn Write, ending: &Ending) -> io::Result<()> {
+pub(crate) fn write_ending(out: &mut dyn Write, ending: &Totals) -> io::Result<()> {
     if let Some(changes) = &ending.baseline {
         writeln!(out, "{}", printable(&changes.to_string()))?;
     }
@@ -105,30 +104,4 @@ pub(crate) fn write_ending(out: &mut dyn Write, ending: &Ending) -> io::Result<(
         _ => YELLOW,
     };
     writeln!(out, "{style}{}{style:#}", one_line(&ending.to_string()))
-}
-
-pub(crate) fn write_finding(out: &mut dyn Write, finding: &Finding, isa: &str) -> io::Result<()> {
-    let isa = if isa.is_empty() { String::new() } else { format!(" ({isa})") };
-    writeln!(out, "{RED}error[{}]{RED:#}{BOLD}: {}{isa}{BOLD:#}", finding.kind, printable(&finding.message))?;
-    if let Some(source) = &finding.source {
-        writeln!(out, "  --> {}", printable(source))?;
-    }
-    let widest = |width: fn(&super::ListingLine) -> usize| {
-        finding.listing.iter().map(width).max().unwrap_or(0).min(60)
-    };
-    let (places, instructions) = (widest(|line| line.place.len()), widest(|line| line.instruction.len()));
-    for line in &finding.listing {
-        let code = printable(&format!("   {:places$}  {:instructions$}", line.place, line.instruction));
-        match line.note.as_str() {
-            "" => writeln!(out, "{}", code.trim_end())?,
-            note => writeln!(out, "{code}  {NOTE}{}{NOTE:#}", printable(note))?,
-        }
-    }
-    if let Some(source) = finding.used_at.as_ref().and_then(|used| used.source.as_ref()) {
-        writeln!(out, "  used at {}", printable(source))?;
-    }
-    for line in &finding.story {
-        writeln!(out, "  {}", printable(line))?;
-    }
-    finding.help.iter().try_for_each(|help| writeln!(out, "  {BOLD}help{BOLD:#}: {}", printable(help)))
 }

@@ -5,15 +5,17 @@
 use std::path::Path;
 use std::time::Duration;
 
+use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::finding::Kind;
+use jitrig_model::{document, input, number};
+use jitrig_targets::Isa;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use toml_edit::{DocumentMut, Item, TableLike};
 
 use super::pool::Job;
-use crate::case::{self, Origin, Settings, Source, document};
-use crate::error::{Context, Error, Result, bail};
-use crate::report::{Kind, Run, Status};
-use crate::{Isa, input, number};
+use crate::case::{self, Origin, Settings, Source};
+use crate::report::{Run, Status};
 
 /// One change can uncover the next: a known failure, a result, the patched result, a finding.
 const MAX_ROUNDS: u32 = 5;

@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use jitrig_model::error::Error;
+use jitrig_targets::Isa;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -11,7 +13,6 @@ use super::shell;
 use crate::case::{self, Planned, Settings, Source};
 use crate::report::shard::{Shard, stable_hash};
 use crate::report::{Run, Status};
-use crate::{Error, Isa};
 
 /// A case in a suite.
 #[derive(Clone, Debug, Serialize, Deserialize)]

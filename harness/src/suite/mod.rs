@@ -3,9 +3,6 @@
 pub(crate) mod bless;
 pub(crate) mod cases;
 pub(crate) mod discover;
-pub(crate) mod fuzz;
-pub(crate) mod objects;
 pub(crate) mod pool;
 pub(crate) mod save;
 pub(crate) mod shell;
-pub(crate) mod shrink;

@@ -2,13 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use jitrig_model::error::{Context, Result};
 use serde_json::Value;
 
 use crate::case::{Settings, Source};
-use crate::error::{Context, Result};
-use crate::output;
-use crate::report::Run;
 use crate::report::shard::stable_hash;
+use crate::report::{Run, file};
 
 /// The keys whose strings are paths.
 const PATH_KEYS: [&str; 3] = ["/object", "/patch/objects", "/runtime"];
@@ -125,7 +124,7 @@ pub(crate) fn create_unique(folder: &Path, stem: &str, ending: &str, bytes: &[u8
             0 => format!("{stem}{ending}"),
             _ => format!("{stem}-{:08x}{ending}", hash.wrapping_add(attempt - 1)),
         });
-        if output::create(&path, bytes)? {
+        if file::create(&path, bytes)? {
             return Ok(path);
         }
         attempt += 1;

@@ -1,7 +1,7 @@
 //! A32's direct branches: `b` and `bl` under any condition, and `blx` to Thumb code.
 
-use crate::branch::{Branch, Branches, set_bits};
-use crate::plan::Threads;
+use crate::patch::branch::{Branch, Branches, set_bits};
+use crate::patch::plan::Threads;
 
 pub(crate) static BRANCHES: Branches = Branches {
     max_len: 4,

@@ -2,13 +2,11 @@
 
 pub(crate) mod assembler;
 pub(crate) mod branch;
+pub(crate) mod dart;
 pub(crate) mod decode;
-pub(crate) mod emit;
 pub(crate) mod frames;
 mod lift;
-pub(crate) mod masm;
 pub(crate) mod patch_rules;
-mod patterns;
 pub(crate) mod registers;
 pub(crate) mod relocations;
 pub(crate) mod thumb;

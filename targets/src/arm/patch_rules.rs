@@ -1,6 +1,6 @@
 //! Patching on ARM. User code cannot maintain the caches itself; it asks the kernel.
 
-use crate::patch_rules::{Fetching, Maintenance, PatchRules, SystemCall, aligned_store, barrier};
+use crate::patch::rules::{Fetching, Maintenance, PatchRules, SystemCall, aligned_store, barrier};
 use crate::{Instruction, Reg};
 
 pub(crate) static RULES: PatchRules = PatchRules {

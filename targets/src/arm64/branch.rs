@@ -1,7 +1,7 @@
 //! A64's direct branches: `b`, `bl`, `b.cond`, `cbz`, `cbnz`, `tbz` and `tbnz`.
 
-use crate::branch::{Branch, Branches, set_bits};
-use crate::plan::Threads;
+use crate::patch::branch::{Branch, Branches, set_bits};
+use crate::patch::plan::Threads;
 
 pub(crate) static BRANCHES: Branches = Branches {
     max_len: 4,

@@ -1,7 +1,7 @@
 //! Patching on ARM64, where user code maintains the caches itself, a line at a time.
 
 use super::registers::ABI;
-use crate::patch_rules::{
+use crate::patch::rules::{
     Fetching, Maintenance, PatchRules, SwapProfile, SystemCall, aligned_store, barrier,
 };
 use crate::{Instruction, Reg};

@@ -8,7 +8,7 @@ use super::op::{Op, Placed};
 use super::{Call, Dialect, EdgeCounter, PoolLoad, Site};
 use crate::Isa;
 use crate::decode::with_detail;
-use crate::plan::{self, Memory, Mismatch, PatchError};
+use crate::patch::plan::{self, Memory, Mismatch, PatchError};
 
 /// Decodes from the first byte on. That alone gives x86-64's instruction boundaries, since an
 /// immediate can look like any instruction.

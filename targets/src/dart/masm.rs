@@ -149,9 +149,9 @@ pub trait MacroAssembler: Sync {
 /// The macro-assembler for `isa`.
 pub fn macro_assembler(isa: Isa) -> &'static dyn MacroAssembler {
     match isa {
-        Isa::Arm => &arm::masm::Arm,
-        Isa::Arm64 => &arm64::masm::Arm64,
-        Isa::X86_64 => &x86_64::masm::X86_64,
+        Isa::Arm => &arm::dart::masm::Arm,
+        Isa::Arm64 => &arm64::dart::masm::Arm64,
+        Isa::X86_64 => &x86_64::dart::masm::X86_64,
     }
 }
 

@@ -19,9 +19,9 @@ pub(crate) trait Patterns {
 
 pub(crate) fn patterns(isa: Isa) -> &'static dyn Patterns {
     match isa {
-        Isa::Arm => &arm::emit::Arm,
-        Isa::Arm64 => &arm64::emit::Arm64,
-        Isa::X86_64 => &x86_64::emit::X86_64,
+        Isa::Arm => &arm::dart::emit::Arm,
+        Isa::Arm64 => &arm64::dart::emit::Arm64,
+        Isa::X86_64 => &x86_64::dart::emit::X86_64,
     }
 }
 

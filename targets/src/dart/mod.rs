@@ -4,6 +4,7 @@
 mod conventions;
 mod emit;
 mod listing;
+pub mod masm;
 pub(crate) mod matching;
 pub(crate) mod op;
 mod patchers;
@@ -41,9 +42,9 @@ impl Dialect {
 /// The generators for `isa`.
 pub fn emitter(isa: Isa) -> &'static dyn Emitter {
     match isa {
-        Isa::Arm => &arm::emit::Arm,
-        Isa::Arm64 => &arm64::emit::Arm64,
-        Isa::X86_64 => &x86_64::emit::X86_64,
+        Isa::Arm => &arm::dart::emit::Arm,
+        Isa::Arm64 => &arm64::dart::emit::Arm64,
+        Isa::X86_64 => &x86_64::dart::emit::X86_64,
     }
 }
 

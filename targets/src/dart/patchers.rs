@@ -2,7 +2,7 @@
 
 use super::{Call, Dialect, EdgeCounter, Listing, PoolLayout, emitter};
 use crate::Isa;
-use crate::plan::{self, Memory, Mismatch, PatchError, Plan, Threads};
+use crate::patch::plan::{self, Memory, Mismatch, PatchError, Plan, Threads};
 
 fn read_unsigned(memory: &dyn Memory, address: u64, width: u64) -> Result<u64, PatchError> {
     let bytes = plan::read(memory, address, width)?;

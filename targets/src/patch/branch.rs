@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::plan::{self, Memory, Mismatch, PatchError, Plan, Threads};
+use crate::patch::plan::{self, Memory, Mismatch, PatchError, Plan, Threads};
 use crate::{Isa, arm, arm64, x86_64};
 
 /// A direct branch or call, as its encoding holds its target.

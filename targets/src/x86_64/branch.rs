@@ -1,7 +1,7 @@
 //! x86-64's direct branches: `call`, `jmp`, `jcc`, `jrcxz` and `loop`, with 8 or 32 bits.
 
-use crate::branch::{Branch, Branches};
-use crate::plan::Threads;
+use crate::patch::branch::{Branch, Branches};
+use crate::patch::plan::Threads;
 use crate::{Isa, decode_alone};
 
 pub(crate) static BRANCHES: Branches = Branches {

@@ -1,7 +1,7 @@
 //! Patching on x86-64, where stores reach other cores in order and nothing needs flushing.
 
 use crate::Reg;
-use crate::patch_rules::{Fetching, PatchRules, SystemCall};
+use crate::patch::rules::{Fetching, PatchRules, SystemCall};
 
 const LINE: u64 = 64;
 

@@ -1,5 +1,5 @@
-//! The checks. They see an image and a runtime, and nothing of what made them.
+//! Judges maps and patches by running the code. It sees only images and runtimes, never a compiler.
 
-pub(crate) mod maps;
-pub(crate) mod patch;
-pub(crate) mod show;
+pub mod patch;
+pub mod roots;
+pub mod sequences;

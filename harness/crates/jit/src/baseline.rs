@@ -1,20 +1,20 @@
 //! The baseline compiler. Locals are spill slots, the operand stack is the machine's, and nothing
 //! stays in a register between two operations, so deoptimised code can resume at any of them.
 
+use jitrig_model::error::Context;
+use jitrig_producers::jvm::{self, Type};
 use jitrig_targets::dart::Counter;
-use jitrig_targets::masm::{Condition, Label, Logic, Macro, Operand};
+use jitrig_targets::dart::masm::{Condition, Label, Logic, Macro, Operand};
+use jitrig_vm::Halt;
 
-use super::bytecode::types::{self, TypedFrames};
-use super::bytecode::{BitSet, Function, FunctionId, Op, Pc, SiteId};
-use super::code::{Builder, Code, Compiler, Descriptor, FrameMap, Home, Purpose, is_inline_on_smis};
-use super::faults::FaultKind;
-use super::metadata::function::USAGE;
-use super::objects::{FALSE, FIRST_FIELD, NULL, TRUE, thread};
-use super::settings::{Counters, MapFormat};
-use super::value::Value;
-use crate::check::maps::Halt;
-use crate::error::Context;
-use crate::formats::jvm::{self, Type};
+use crate::bytecode::types::{self, TypedFrames};
+use crate::bytecode::{BitSet, Function, FunctionId, Op, Pc, SiteId};
+use crate::code::{Builder, Code, Compiler, Descriptor, FrameMap, Home, Purpose, is_inline_on_smis};
+use crate::faults::FaultKind;
+use crate::metadata::function::USAGE;
+use crate::objects::{FALSE, FIRST_FIELD, NULL, TRUE, thread};
+use crate::settings::{Counters, MapFormat};
+use crate::value::Value;
 
 struct Baseline<'c, 'a, 'g> {
     asm: Builder<'c, 'a, 'g>,

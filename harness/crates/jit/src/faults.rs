@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum FaultKind {
+pub enum FaultKind {
     /// A map omits a root.
     DropRoot,
     /// A map lists a spill slot that holds no live reference.
@@ -39,7 +39,7 @@ pub(crate) enum FaultKind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Fault {
+pub struct Fault {
     pub kind: FaultKind,
     /// Only in the code of the function with this full name.
     pub function: Option<String>,
@@ -49,7 +49,7 @@ pub(crate) struct Fault {
 
 /// Decides, at each chance to make a mistake, whether to.
 #[derive(Debug, Default)]
-pub(crate) struct Seeder {
+pub struct Seeder {
     fault: Option<Fault>,
     chances: BTreeMap<FaultKind, u64>,
     matches: u64,

@@ -5,16 +5,16 @@
 mod baseline;
 mod bytecode;
 mod code;
-pub(crate) mod faults;
+pub mod faults;
 mod interpreter;
-pub(crate) mod language;
+pub mod language;
 mod metadata;
 mod natives;
 mod notes;
 mod objects;
 mod optimiser;
 mod runtime;
-pub(crate) mod settings;
+pub mod settings;
 mod stubs;
 #[cfg(test)]
 mod tests;
@@ -23,20 +23,20 @@ mod value;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use jitrig_targets::masm::macro_assembler;
+use jitrig_model::error::{Result, bail};
+use jitrig_model::image::{Convention, Image};
+use jitrig_model::text;
+use jitrig_targets::dart::masm::macro_assembler;
 use jitrig_targets::{Isa, RegSet, dart};
+use jitrig_vm::machine::Limits;
+use jitrig_vm::runtime::Runtime;
+use jitrig_vm::{Guest, Halt};
 
-use crate::check::maps::{Guest, Halt};
-use crate::error::{Result, bail};
-use crate::image::{Convention, Image};
-use crate::machine::Limits;
-use crate::runtime::Runtime;
-use crate::text;
 use bytecode::{BitSet, FunctionId, Program};
 use interpreter::Interpreter;
 use language::ast::Module;
-pub(crate) use notes::Notes;
-pub(crate) use runtime::Statistics;
+pub use notes::Notes;
+pub use runtime::Statistics;
 use runtime::{Forced, Vm};
 use settings::{Counters, Deopt, Settings};
 use stubs::Stubs;
@@ -44,7 +44,7 @@ use stubs::Stubs;
 const MAX_POOL_PADDING: u32 = 1 << 22;
 
 /// What all runs of one program on one ISA share.
-pub(crate) struct Unit {
+pub struct Unit {
     isa: Isa,
     program: Rc<Program>,
     settings: Settings,
@@ -68,7 +68,7 @@ impl Unit {
 }
 
 /// A program that the interpreter has run without error, ready for one ISA.
-pub(crate) struct Executable {
+pub struct Executable {
     /// Only the stubs. Each run compiles the functions that it calls.
     pub image: Image,
     /// The interpreter's.

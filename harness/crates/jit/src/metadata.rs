@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_producers::hotspot::CallProfile;
+use jitrig_vm::Halt;
 use rustc_hash::FxHashMap;
 
-use super::bytecode::{CallSite, ClassId, FunctionId, Program, SiteId};
-use super::interpreter::{Entry, Feedback, InlineCache};
-use super::natives::Heap;
-use super::objects::{FIRST_ELEMENT, NULL, Space, smi};
-use super::stubs::Import;
-use crate::check::maps::Halt;
-use crate::formats::hotspot::CallProfile;
+use crate::bytecode::{CallSite, ClassId, FunctionId, Program, SiteId};
+use crate::interpreter::{Entry, Feedback, InlineCache};
+use crate::natives::Heap;
+use crate::objects::{FIRST_ELEMENT, NULL, Space, smi};
+use crate::stubs::Import;
 
 /// Words of a Function.
 pub(crate) mod function {
@@ -193,8 +193,8 @@ impl Metadata {
 
     pub fn profile(&self, space: &Space, site: SiteId) -> Result<CallProfile, Halt> {
         let bytes = space.guest.machine.memory().bytes_up_to(self.profiles[&site], 128);
-        let layout = crate::formats::hotspot::Layout::new(space.word());
-        Ok(CallProfile::decode(bytes, layout).map_err(crate::Error::new)?)
+        let layout = jitrig_producers::hotspot::Layout::new(space.word());
+        Ok(CallProfile::decode(bytes, layout).map_err(jitrig_model::error::Error::new)?)
     }
 
     /// Everything that generated code has counted, without what is still empty.

@@ -1,7 +1,7 @@
 //! The core library's `native` functions, over the interpreter's heap or the guest's.
 
-use super::bytecode::{ClassId, Program};
-use super::value::{Trap, Value, fits_smi, max_smi, trap};
+use crate::bytecode::{ClassId, Program};
+use crate::value::{Trap, Value, fits_smi, max_smi, trap};
 
 const MAX_LENGTH: i64 = 1 << 16;
 

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::Unit;
-use super::bytecode::Op;
-use super::code::{Code, Purpose};
-use crate::formats::jvm::Type;
+use jitrig_producers::jvm::Type;
+
+use crate::Unit;
+use crate::bytecode::Op;
+use crate::code::{Code, Purpose};
 
 /// Lines of text, by the address that they go before.
 #[derive(Default)]
-pub(crate) struct Notes(pub BTreeMap<u64, Vec<String>>);
+pub struct Notes(pub BTreeMap<u64, Vec<String>>);
 
 impl Notes {
     pub fn add(&mut self, address: u64, note: String) {

@@ -5,15 +5,15 @@
 
 use std::ops::Range;
 
+use jitrig_model::finding::Kind;
+use jitrig_model::image::Access;
+use jitrig_model::image::layout::{IMAGE_START, PAGE};
+use jitrig_vm::{Guest, Halt};
 use rustc_hash::FxHashMap;
 
-use super::bytecode::{ClassId, Program};
-use super::natives::Heap;
-use super::value::{Trap, Value, fits_smi};
-use crate::check::maps::{Guest, Halt};
-use crate::image::Access;
-use crate::image::layout::{IMAGE_START, PAGE};
-use crate::report::Kind;
+use crate::bytecode::{ClassId, Program};
+use crate::natives::Heap;
+use crate::value::{Trap, Value, fits_smi};
 
 /// Code stays within ARM's reach of the imports.
 pub(crate) const CODE: Range<u64> = IMAGE_START..IMAGE_START + (24 << 20);
@@ -75,7 +75,7 @@ impl From<Trap> for Halt {
     /// The interpreter has run the program without one, so the compiled code is at fault.
     fn from(Trap(cause): Trap) -> Halt {
         let message = format!("compiled code hands the runtime a wrong value: {cause}");
-        crate::report::Finding::new(Kind::WrongResult, message).into()
+        jitrig_model::finding::Finding::new(Kind::WrongResult, message).into()
     }
 }
 
@@ -147,7 +147,7 @@ impl Space<'_, '_> {
         if free.start + size > free.end {
             *free = free.end..free.end + size.next_multiple_of(DATA_CHUNK);
             if free.end > CLASSES {
-                return Err(crate::Error::new("the program needs too much static data").into());
+                return Err(jitrig_model::error::Error::new("the program needs too much static data").into());
             }
             (self.guest.machine.memory_mut()).map(free.clone(), Access::DATA)?;
         }

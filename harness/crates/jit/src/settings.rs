@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::faults::Fault;
+use crate::faults::Fault;
 
 /// Calls and loop iterations after which a function is optimised, unless a case says otherwise.
 const HOT: u32 = 8;
@@ -10,7 +10,7 @@ const HOT: u32 = 8;
 /// The format through which stack maps reach the checker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum MapFormat {
+pub enum MapFormat {
     /// Dart's bitmaps, which cannot name registers.
     #[default]
     Dart,
@@ -24,7 +24,7 @@ pub(crate) enum MapFormat {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Tier {
+pub enum Tier {
     /// Never optimise.
     Baseline,
     /// Recompile hot functions from their profiles.
@@ -34,7 +34,7 @@ pub(crate) enum Tier {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Deopt {
+pub enum Deopt {
     /// When a guess fails.
     #[default]
     Natural,
@@ -44,7 +44,7 @@ pub(crate) enum Deopt {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Counters {
+pub enum Counters {
     #[default]
     Saturating,
     Wrapping,
@@ -52,7 +52,7 @@ pub(crate) enum Counters {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Settings {
+pub struct Settings {
     pub maps: Option<MapFormat>,
     pub tier: Option<Tier>,
     pub deopt: Option<Deopt>,
@@ -68,7 +68,7 @@ pub(crate) struct Settings {
 
 /// The flags that concern `program` cases.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
-pub(crate) struct Flags {
+pub struct Flags {
     /// The format of a program's stack maps [default: dart]
     #[arg(long, value_name = "FORMAT")]
     pub maps: Option<MapFormat>,

@@ -1,14 +1,14 @@
 //! The guest code that every program shares, and the imports behind it.
 
+use jitrig_model::error::Result;
+use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind, layout};
+use jitrig_producers::hotspot::{Layout, NULL_SEEN, TYPE_UNKNOWN};
 use jitrig_targets::Reg;
-use jitrig_targets::masm::{Address, Arithmetic, Condition, Logic, Macro, Operand};
+use jitrig_targets::dart::masm::{Address, Arithmetic, Condition, Logic, Macro, Operand};
 
-use super::code::Assembler;
-use super::metadata::{cache, function, ic_data};
-use super::objects::{CLASS_SHIFT, CLASSES, CODE, FIRST_ELEMENT, NULL};
-use crate::error::Result;
-use crate::formats::hotspot::{Layout, NULL_SEEN, TYPE_UNKNOWN};
-use crate::image::{Access, Image, Segment, Symbol, SymbolKind, layout};
+use crate::code::Assembler;
+use crate::metadata::{cache, function, ic_data};
+use crate::objects::{CLASS_SHIFT, CLASSES, CODE, FIRST_ELEMENT, NULL};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Import {

@@ -1,15 +1,15 @@
 use std::collections::BTreeSet;
 use std::mem::discriminant;
 
+use jitrig_model::stack_map::Location;
+use jitrig_producers::art::InvokeType;
+use jitrig_producers::jvm;
+use jitrig_vm::machine::DEFAULT_BUDGET;
 use rstest::rstest;
 
-use super::bytecode::{ClassId, types};
-use super::settings::MapFormat;
 use super::*;
-use crate::formats::art::InvokeType;
-use crate::formats::jvm;
-use crate::image::Location;
-use crate::machine::DEFAULT_BUDGET;
+use crate::bytecode::{ClassId, types};
+use crate::settings::MapFormat;
 
 const LIMITS: Limits = Limits { budget: DEFAULT_BUDGET, deadline: None };
 
@@ -31,7 +31,7 @@ fn corpus_program(case: &str) -> &str {
 
 macro_rules! program {
     ($name:literal) => {
-        corpus_program(include_str!(concat!("../../../corpus/cases/programs/", $name, ".toml")))
+        corpus_program(include_str!(concat!("../../../../corpus/cases/programs/", $name, ".toml")))
     };
 }
 

@@ -1,6 +1,6 @@
 //! Values and the operators on them. Integers are 64 bits wide and wrap, on every ISA.
 
-use super::language::ast::Operator;
+use crate::language::ast::Operator;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Value {
@@ -16,11 +16,11 @@ pub(crate) enum Value {
 
 /// A mistake in the program, found while it runs.
 #[derive(Debug)]
-pub(crate) struct Trap(pub String);
+pub struct Trap(pub String);
 
 macro_rules! trap {
     ($($cause:tt)*) => {
-        return Err($crate::jit::value::Trap(format!($($cause)*)).into())
+        return Err($crate::value::Trap(format!($($cause)*)).into())
     };
 }
 pub(crate) use trap;

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jitrig_model::error::{Error, Result, bail};
+use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind, layout};
 use jitrig_targets::{Assembly, Flow, Isa, Label, assemble, decode_alone};
-
-use crate::error::{Error, Result, bail};
-use crate::image::{Access, Image, Segment, Symbol, SymbolKind, layout};
 
 /// One writable segment at the image's start. Every name that the text does not define is an
 /// import. `entries` are labels that the harness will call, which makes them functions.
-pub(crate) fn load(isa: Isa, text: &str, entries: &[&str]) -> Result<Image> {
+pub fn load(isa: Isa, text: &str, entries: &[&str]) -> Result<Image> {
     let mut image = Image::new(isa);
     let assembly = assemble_for(&mut image, text)?;
     if assembly.bytes.is_empty() {
@@ -46,7 +45,7 @@ pub(crate) fn load(isa: Isa, text: &str, entries: &[&str]) -> Result<Image> {
 }
 
 /// The address of each instruction that [`load`] lays out, with its line from 1.
-pub(crate) fn lines(isa: Isa, text: &str) -> Result<Vec<(u64, usize)>> {
+pub fn lines(isa: Isa, text: &str) -> Result<Vec<(u64, usize)>> {
     Ok(assemble_for(&mut Image::new(isa), text)?.lines)
 }
 

@@ -1,12 +1,11 @@
 //! Machine code written as hexadecimal bytes.
 
+use jitrig_model::error::{Result, bail};
+use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind, layout};
 use jitrig_targets::Isa;
 
-use crate::error::{Result, bail};
-use crate::image::{Access, Image, Segment, Symbol, SymbolKind, layout};
-
 /// One writable segment at the image's start, all of which is the function `entry`.
-pub(crate) fn load(isa: Isa, text: &str) -> Result<Image> {
+pub fn load(isa: Isa, text: &str) -> Result<Image> {
     let bytes = parse(text)?;
     if bytes.is_empty() {
         bail!("there is no code");
@@ -24,7 +23,7 @@ pub(crate) fn load(isa: Isa, text: &str) -> Result<Image> {
 
 /// Bytes in memory order. Spaces, commas and `0x` or `\x` may part them; `#`, `;` and `//` start
 /// comments.
-pub(crate) fn parse(text: &str) -> Result<Vec<u8>> {
+pub fn parse(text: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
         let code = line.split(['#', ';']).next().unwrap_or_default();

@@ -1,5 +1,9 @@
-//! Turns objects, assembly and hex into images.
+//! Turns objects, assembly and hex into images. It names no compiler, and reads no maps.
 
-pub(crate) mod asm;
-pub(crate) mod hex;
-pub(crate) mod objects;
+pub mod asm;
+mod container;
+pub mod hex;
+mod linker;
+
+pub use container::{Inputs, Object, ObjectFile};
+pub use linker::{Linked, LinkedFile, Options, Table, complete_unwinding, link};

@@ -7,12 +7,12 @@ use crate::error::Error;
 /// Bytes that do not follow their format.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("at byte {offset:#x}: {cause}")]
-pub(crate) struct Malformed {
+pub struct Malformed {
     pub offset: usize,
     pub cause: String,
 }
 
-pub(crate) type Decoded<T> = Result<T, Malformed>;
+pub type Decoded<T> = Result<T, Malformed>;
 
 impl Malformed {
     pub fn at(offset: usize, cause: impl fmt::Display) -> Self {
@@ -28,7 +28,7 @@ impl From<Malformed> for Error {
 
 /// Each read names what it expects, for the error if the bytes end first.
 #[derive(Clone, Debug)]
-pub(crate) struct Reader<'a> {
+pub struct Reader<'a> {
     rest: &'a [u8],
     offset: usize,
     big_endian: bool,
@@ -145,12 +145,12 @@ impl<'a> Reader<'a> {
 }
 
 /// Bit `k` of a string whose bytes hold their lowest bit first.
-pub(crate) fn bit(bytes: &[u8], k: usize) -> bool {
+pub fn bit(bytes: &[u8], k: usize) -> bool {
     bytes[k / 8] >> (k % 8) & 1 != 0
 }
 
 /// The string that [`bit`] reads, padded with zeros to a whole byte.
-pub(crate) fn pack_bits(bits: impl IntoIterator<Item = bool>) -> Vec<u8> {
+pub fn pack_bits(bits: impl IntoIterator<Item = bool>) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (k, set) in bits.into_iter().enumerate() {
         bytes.resize(k / 8 + 1, 0);
@@ -160,6 +160,6 @@ pub(crate) fn pack_bits(bits: impl IntoIterator<Item = bool>) -> Vec<u8> {
 }
 
 /// Appends the low `size` bytes of `value`, little-endian.
-pub(crate) fn push_uint(out: &mut Vec<u8>, value: impl Into<u64>, size: usize) {
+pub fn push_uint(out: &mut Vec<u8>, value: impl Into<u64>, size: usize) {
     out.extend_from_slice(&value.into().to_le_bytes()[..size]);
 }

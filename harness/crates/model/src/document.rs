@@ -6,12 +6,14 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::FORMAT;
 use crate::error::{Error, Result, bail};
 use crate::{number, text};
 
+/// The version of the case format that this build writes, and the newest that it reads.
+pub const FORMAT: u32 = 1;
+
 /// Reads JSON if `name` ends in `.json`, and TOML otherwise.
-pub(crate) fn parse(name: &str, text: &str) -> Result<Value> {
+pub fn parse(name: &str, text: &str) -> Result<Value> {
     if name.to_ascii_lowercase().ends_with(".json") {
         return serde_json::from_str(text).map_err(Error::new);
     }
@@ -23,7 +25,7 @@ pub(crate) fn parse(name: &str, text: &str) -> Result<Value> {
 }
 
 /// A whole file's tree as `T`, unless it is in a newer format.
-pub(crate) fn deserialize<T: DeserializeOwned>(document: Value) -> Result<T> {
+pub fn deserialize<T: DeserializeOwned>(document: Value) -> Result<T> {
     match document.get("format") {
         _ if !document.is_object() => bail!("it must be a table of keys"),
         Some(format) if *format != FORMAT => {
@@ -48,7 +50,7 @@ fn name_nearest(cause: &str) -> Option<String> {
 
 /// An integer, or a string that holds one; TOML's own stop short of 64 unsigned bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Integer(pub i64);
+pub struct Integer(pub i64);
 
 impl<'de> Deserialize<'de> for Integer {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -62,7 +64,7 @@ impl<'de> Deserialize<'de> for Integer {
 
 /// A list, or its one item alone.
 #[derive(Clone, Debug)]
-pub(crate) struct OneOrMany<T>(Vec<T>);
+pub struct OneOrMany<T>(Vec<T>);
 
 impl<T> Deref for OneOrMany<T> {
     type Target = [T];

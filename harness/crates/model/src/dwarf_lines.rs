@@ -6,12 +6,12 @@ use std::sync::OnceLock;
 
 use gimli::{AttributeValue, DebugLine, DebugLineOffset, DebugLineStr, EndianSlice, LittleEndian};
 
-pub(crate) const SECTION: &str = ".debug_line";
-pub(crate) const STRINGS_SECTION: &str = ".debug_line_str";
+pub const SECTION: &str = ".debug_line";
+pub const STRINGS_SECTION: &str = ".debug_line_str";
 
 /// One file's relocated sections. They are decoded at the first lookup, so a pass never pays.
 #[derive(Debug)]
-pub(crate) struct LineTable {
+pub struct LineTable {
     program: Vec<u8>,
     strings: Vec<u8>,
     word: u8,
@@ -28,7 +28,7 @@ struct Decoded {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SourceLine<'a> {
+pub struct SourceLine<'a> {
     /// As the compiler was given it.
     pub file: &'a str,
     pub line: u64,

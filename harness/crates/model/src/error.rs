@@ -11,7 +11,7 @@ pub struct Error {
     message: String,
 }
 
-pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     /// An error with this cause.
@@ -21,7 +21,7 @@ impl Error {
 }
 
 /// Names the file or place that an error came from.
-pub(crate) trait Context<T> {
+pub trait Context<T> {
     fn at(self, place: impl fmt::Display) -> Result<T>;
 }
 
@@ -32,9 +32,10 @@ impl<T, E: fmt::Display> Context<T> for Result<T, E> {
 }
 
 /// Returns an [`Error`] with a formatted cause.
+#[macro_export]
 macro_rules! bail {
     ($($cause:tt)*) => {
         return Err($crate::error::Error::new(format_args!($($cause)*)).into())
     };
 }
-pub(crate) use bail;
+pub use bail;

@@ -10,12 +10,12 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use crate::error::{Context, Result, bail};
 
 /// The limit for objects and archives.
-pub(crate) const MAX_BINARY_BYTES: u64 = 256 << 20;
+pub const MAX_BINARY_BYTES: u64 = 256 << 20;
 /// The limit for case files and other text.
-pub(crate) const MAX_TEXT_BYTES: u64 = 32 << 20;
+pub const MAX_TEXT_BYTES: u64 = 32 << 20;
 
 /// The file's bytes. The error does not name the file; callers add that once, at the top.
-pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
+pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let file = open(path).at("cannot open it")?;
     let mut bytes = Vec::new();
     let stated = file.metadata().at("cannot read it")?.len();
@@ -33,7 +33,7 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 /// For a file that is read more than once.
-pub(crate) fn refuse_pipe(path: &Path) -> Result<()> {
+pub fn refuse_pipe(path: &Path) -> Result<()> {
     if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
         bail!("it is a pipe, which can be read only once; save it to a file");
     }
@@ -41,11 +41,11 @@ pub(crate) fn refuse_pipe(path: &Path) -> Result<()> {
 }
 
 /// The file's text, without a byte-order mark.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     Ok(text(&read(path, MAX_TEXT_BYTES)?)?.to_owned())
 }
 
 /// `bytes` as text, without a byte-order mark.
-pub(crate) fn text(bytes: &[u8]) -> Result<&str> {
+pub fn text(bytes: &[u8]) -> Result<&str> {
     Ok(str::from_utf8(bytes).at("it is not UTF-8 text")?.trim_start_matches('\u{feff}'))
 }

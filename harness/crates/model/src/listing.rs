@@ -3,11 +3,11 @@
 use jitrig_targets::Abi;
 use serde::Serialize;
 
-use crate::image::{Location, Safepoint};
+use crate::stack_map::{Location, StackMap};
 
 /// What a producer has to say of one function of an image.
 #[derive(Debug)]
-pub(crate) struct MappedFunction {
+pub struct MappedFunction {
     pub address: u64,
     /// The format's name.
     pub format: &'static str,
@@ -18,8 +18,8 @@ pub(crate) struct MappedFunction {
 
 /// A map, with what else its record claims about the code.
 #[derive(Clone, Debug)]
-pub(crate) struct StatedMap {
-    pub map: Safepoint,
+pub struct StatedMap {
+    pub map: StackMap,
     pub site: Site,
     pub frame_size: FrameSize,
     /// Whether the call is known to spoil the registers that C lets it.
@@ -28,7 +28,7 @@ pub(crate) struct StatedMap {
 
 /// What a record's address must follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Site {
+pub enum Site {
     Call,
     /// Room for a call that is written later.
     ReservedCall,
@@ -38,7 +38,7 @@ pub(crate) enum Site {
 
 /// The bytes from a frame's sp up to its caller's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FrameSize {
+pub enum FrameSize {
     Unstated,
     /// At this call.
     Whole(i64),
@@ -48,7 +48,7 @@ pub(crate) enum FrameSize {
 
 /// One function's maps.
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Function {
+pub struct Function {
     pub file: String,
     pub name: String,
     /// The format's name.
@@ -60,7 +60,7 @@ pub(crate) struct Function {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Record {
+pub struct Record {
     pub offset: u64,
     pub kind: &'static str,
     /// What the format has to say, in the order that it is shown.
@@ -69,19 +69,19 @@ pub(crate) struct Record {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Line {
+pub struct Line {
     pub offset: u64,
     pub text: String,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Problem {
+pub struct Problem {
     pub offset: Option<u64>,
     pub message: String,
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Summary {
+pub struct Summary {
     /// Those that have maps.
     pub functions: u64,
     pub records: u64,

@@ -3,7 +3,7 @@
 use crate::error::{Result, bail};
 
 /// Reads a decimal or `0x` integer of up to 64 bits, signed or not. Large ones wrap to negative.
-pub(crate) fn parse(text: &str) -> Result<i64> {
+pub fn parse(text: &str) -> Result<i64> {
     let plain = text.trim().replace('_', "").to_ascii_lowercase();
     let value = match plain.split_once("0x") {
         Some((sign @ ("" | "+" | "-"), digits)) => i128::from_str_radix(&format!("{sign}{digits}"), 16),
@@ -16,6 +16,6 @@ pub(crate) fn parse(text: &str) -> Result<i64> {
 }
 
 /// The value of up to eight bytes.
-pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
+pub fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
 }

@@ -5,7 +5,7 @@ use crate::image::Image;
 
 /// A word is a reference if `word & mask == value`. Its address is then `word & !mask`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tag {
+pub struct Tag {
     pub mask: u64,
     pub value: u64,
 }
@@ -27,7 +27,7 @@ impl Tag {
 
 /// By default every word is a reference to an object's first byte, and 0 is null.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Tagging {
+pub struct Tagging {
     /// Not empty. A word that matches none of these is an immediate.
     pub references: Vec<Tag>,
     /// Bytes of an object that come before the address in a reference to it.

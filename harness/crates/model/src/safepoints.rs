@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_targets::Isa;
 use jitrig_targets::{Reg, RegSet};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::{Context, Result, bail};
-use crate::image::{Derived, FrameRule, Image, Location, Safepoint, Saved};
-use crate::{Isa, number};
+use crate::image::Image;
+use crate::number;
+use crate::stack_map::{Derived, FrameRule, Location, Saved, StackMap};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Record {
+pub struct Record {
     at: String,
     /// A size, or `"REG+N"` for the caller's sp.
     pub frame: Option<Value>,
@@ -27,7 +29,7 @@ pub(crate) struct Record {
 }
 
 /// Adds the records to the image. They replace those that an object has for the same addresses.
-pub(super) fn add(image: &mut Image, records: &[Record]) -> Result<()> {
+pub fn add(image: &mut Image, records: &[Record]) -> Result<()> {
     let mut stated = FxHashMap::default();
     let mut safepoints = Vec::new();
     for (index, record) in records.iter().enumerate() {
@@ -52,23 +54,23 @@ fn location(isa: Isa, text: &str) -> Result<Location> {
     }
 }
 
-pub(crate) fn register(isa: Isa, name: &str) -> Result<Reg> {
+pub fn register(isa: Isa, name: &str) -> Result<Reg> {
     match location(isa, name)? {
         Location::Register(register) => Ok(register),
         Location::Memory { .. } => bail!("`{name}` is not a register"),
     }
 }
 
-pub(super) fn registers(isa: Isa, names: &[String]) -> Result<RegSet> {
+pub fn registers(isa: Isa, names: &[String]) -> Result<RegSet> {
     names.iter().map(|name| register(isa, name)).collect()
 }
 
 impl Record {
-    fn resolve(&self, image: &Image) -> Result<Safepoint> {
+    fn resolve(&self, image: &Image) -> Result<StackMap> {
         self.resolve_at(image, image.symbols.place(&self.at)?)
     }
 
-    pub fn resolve_at(&self, image: &Image, address: u64) -> Result<Safepoint> {
+    pub fn resolve_at(&self, image: &Image, address: u64) -> Result<StackMap> {
         let isa = image.isa;
         if !image.segment_at(address.wrapping_sub(1)).is_some_and(|segment| segment.access.execute) {
             bail!("no call can return there; `at` is the place just after the call");
@@ -92,7 +94,7 @@ impl Record {
                 bail!("`frame` is missing: give the bytes from this frame's sp up to its caller's")
             }
         };
-        Ok(Safepoint { address, frame, roots, derived })
+        Ok(StackMap { address, frame, roots, derived })
     }
 
     fn rule(&self, isa: Isa, frame: &Value) -> Result<FrameRule> {

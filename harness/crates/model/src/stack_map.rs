@@ -8,7 +8,7 @@ use crate::error::{Result, bail};
 
 /// A register or a stack word, with registers as the frame has them just after its call returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Location {
+pub enum Location {
     Register(Reg),
     /// The word at `base + offset`.
     Memory {
@@ -19,7 +19,7 @@ pub(crate) enum Location {
 
 /// What a map claims about a frame that is suspended at one return address.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Safepoint {
+pub struct StackMap {
     /// The call's return address, without the Thumb bit.
     pub address: u64,
     /// `None` leaves the frame to the image's unwind table.
@@ -30,14 +30,14 @@ pub(crate) struct Safepoint {
 
 /// A pointer that moves with an object. The base is also among the roots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Derived {
+pub struct Derived {
     pub pointer: Location,
     pub base: Location,
 }
 
 /// How to step from a frame to its caller's.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct FrameRule {
+pub struct FrameRule {
     /// The caller's sp (DWARF's CFA) is this register's value plus this many bytes.
     pub caller_sp: (Reg, i64),
     pub return_address: Saved,
@@ -47,28 +47,28 @@ pub(crate) struct FrameRule {
 
 /// Where a frame keeps something of its caller's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Saved {
+pub enum Saved {
     At(Location),
     /// The word this many bytes from the caller's sp; usually negative.
     FromCallerSp(i32),
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct UnwindRow {
+pub struct UnwindRow {
     pub code: Range<u64>,
     pub rule: FrameRule,
 }
 
 /// What a map format demands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct MapRules {
+pub struct MapRules {
     pub missing_record: MissingRecord,
     pub forbids_duplicates: bool,
 }
 
 /// Whether a frame may be suspended where there is no record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum MissingRecord {
+pub enum MissingRecord {
     Fault,
     /// A function with no record at all is unmanaged code, which holds no references.
     FaultInMappedFunctions,

@@ -1,7 +1,7 @@
 //! Small helpers for messages.
 
 /// `"; did you mean `NAME`?"` for the known name nearest to `unknown`, or nothing if none is known.
-pub(crate) fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let unknown: String = unknown.to_lowercase().chars().take(200).collect();
     let likeness = |name: &str| strsim::jaro_winkler(&unknown, &name.to_lowercase());
     let nearest = known.into_iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
@@ -9,7 +9,7 @@ pub(crate) fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a 
 }
 
 /// `text` with control characters spelt out, so that it stays text on a terminal.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() && c != '\n' && c != '\t' {
@@ -22,11 +22,11 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// [`printable`], and on one line.
-pub(crate) fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     printable(text).replace('\n', "\\n").replace('\t', "\\t")
 }
 
 /// `"1 visit"`, `"2 visits"`.
-pub(crate) fn count(n: u64, noun: &str) -> String {
+pub fn count(n: u64, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

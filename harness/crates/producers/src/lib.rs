@@ -1,24 +1,33 @@
 //! What jitrig knows of each compiler. A new one is a folder, and a line in [`ALL`].
 
-mod llvm;
+pub mod art;
+pub mod dart;
+pub mod hotspot;
+pub mod jvm;
+pub mod llvm;
 mod load;
-pub(crate) mod ocaml;
+mod ocaml;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
 
-use crate::error::Result;
-use crate::image::Image;
-use crate::listing::MappedFunction;
-use crate::load::objects::{Linked, ObjectFile};
-use crate::runtime::Runtime;
-pub(crate) use load::{Unit, empty_image, link_into, load, runtime, survey, units};
+use jitrig_link::{Linked, ObjectFile};
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
+use jitrig_model::listing::MappedFunction;
+use jitrig_vm::runtime::Runtime;
+
+pub use load::{Unit, empty_image, link_into, load, runtime, survey, units};
 
 /// Each is asked about every file, since one program may hold code of several.
-pub(crate) const ALL: &[&dyn Producer] = &[&llvm::Llvm, &ocaml::Ocaml];
+pub const ALL: &[&dyn Producer] = &[&llvm::Llvm, &ocaml::Ocaml];
 
 /// Makes the runtime for a run and each of its replays.
-pub(crate) type RuntimeMaker = Box<dyn Fn() -> Box<dyn Runtime>>;
+pub type RuntimeMaker = Box<dyn Fn() -> Box<dyn Runtime>>;
 
 /// A compiler whose maps we read.
-pub(crate) trait Producer: Sync {
+pub trait Producer: Sync {
     /// What messages call it.
     fn name(&self) -> &'static str;
 
@@ -52,7 +61,7 @@ pub(crate) trait Producer: Sync {
 }
 
 /// The records that a producer has read, as they were written.
-pub(crate) trait Maps {
+pub trait Maps {
     fn list(&self, image: &Image, visit: &mut dyn FnMut(MappedFunction));
 }
 

@@ -2,23 +2,19 @@
 
 use std::slice;
 
+use jitrig_link::{Inputs, Object, ObjectFile, Options};
+use jitrig_model::error::{Result, bail};
+use jitrig_model::image::{Image, SymbolKind};
+use jitrig_model::listing::MappedFunction;
 use jitrig_targets::Isa;
+use jitrig_vm::runtime::{DescribedRuntime, Description, StandardRuntime};
 
-use super::{ALL, Maps, RuntimeMaker, copies};
-use crate::error::{Result, bail};
-use crate::formats::llvm;
-use crate::image::{Image, SymbolKind};
-use crate::listing::MappedFunction;
-use crate::load::objects::{self, Inputs, Object, ObjectFile, Options};
-use crate::runtime::{DescribedRuntime, Description, StandardRuntime};
+use crate::llvm::section;
+use crate::{ALL, Maps, RuntimeMaker, copies};
 
 /// Links a program against its runtime: its compiler's own, the described one, or the default.
 /// `entries` are the functions that will be called, the main one first.
-pub(crate) fn load(
-    files: &[ObjectFile],
-    entries: &[&str],
-    description: Option<&Description>,
-) -> Result<Image> {
+pub fn load(files: &[ObjectFile], entries: &[&str], description: Option<&Description>) -> Result<Image> {
     for producer in ALL {
         match producer.link_with_runtime(files, entries[0])? {
             Some(_) if description.is_some() => {
@@ -44,7 +40,7 @@ pub(crate) fn load(
 
 /// The runtime that calls `entry`: the described one, its compiler's own, or the default. The
 /// first and the last pass `fallback` if `args` is empty.
-pub(crate) fn runtime(
+pub fn runtime(
     image: &mut Image,
     description: Option<&Description>,
     entry: &str,
@@ -64,25 +60,25 @@ pub(crate) fn runtime(
 }
 
 /// An image for the ISA of `files`, in which data can be defined before they are linked.
-pub(crate) fn empty_image(files: &[ObjectFile]) -> Result<Image> {
+pub fn empty_image(files: &[ObjectFile]) -> Result<Image> {
     Ok(image_for(Inputs::parse(files)?.isa()?))
 }
 
 /// Code from C has no maps, which LLVM's rules allow for. A producer may set stricter ones.
 fn image_for(isa: Isa) -> Image {
-    Image { rules: llvm::RULES, ..Image::new(isa) }
+    Image { rules: section::RULES, ..Image::new(isa) }
 }
 
 /// Adds `files` and their maps at the image's free address. A name that they leave undefined is
 /// the image's symbol of that name, or else a new import.
-pub(crate) fn link_into(image: &mut Image, files: &[ObjectFile], options: Options) -> Result<()> {
+pub fn link_into(image: &mut Image, files: &[ObjectFile], options: Options) -> Result<()> {
     let objects = Inputs::parse(files)?.select(image, options.wanted)?;
     link(image, &objects, options).map(drop)
 }
 
 fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<Vec<Box<dyn Maps>>> {
     let sections = Vec::from_iter(ALL.iter().flat_map(|producer| producer.sections()).copied());
-    let linked = objects::link(image, objects, options.supplied, &sections)?;
+    let linked = jitrig_link::link(image, objects, options.supplied, &sections)?;
     let mut starts = Vec::new();
     for producer in ALL {
         starts.extend(producer.function_starts(image, &linked)?);
@@ -92,7 +88,7 @@ fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<Vec<B
 }
 
 /// The file's ISA, and whether it links and defines the entry.
-pub(crate) fn survey(file: &ObjectFile, entry: &str) -> Result<(Isa, bool)> {
+pub fn survey(file: &ObjectFile, entry: &str) -> Result<(Isa, bool)> {
     let files = slice::from_ref(file);
     let mut image = empty_image(files)?;
     let defines = link_into(&mut image, files, Options::default()).is_ok()
@@ -102,7 +98,7 @@ pub(crate) fn survey(file: &ObjectFile, entry: &str) -> Result<(Isa, bool)> {
 }
 
 /// One object, linked alone.
-pub(crate) struct Unit {
+pub struct Unit {
     pub name: String,
     pub image: Image,
     /// One for each of [`ALL`].
@@ -117,7 +113,7 @@ impl Unit {
 }
 
 /// The file, or each member of it if it is an archive.
-pub(crate) fn units(file: &ObjectFile) -> Result<impl Iterator<Item = Result<Unit>>> {
+pub fn units(file: &ObjectFile) -> Result<impl Iterator<Item = Result<Unit>>> {
     Ok(Inputs::parse(slice::from_ref(file))?.into_all().map(|object| {
         let mut image = image_for(object.isa);
         let maps = link(&mut image, slice::from_ref(&object), Options::default())?;

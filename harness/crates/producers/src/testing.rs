@@ -1,8 +1,7 @@
 //! What the codecs' tests share.
 
+use jitrig_model::bytes::Decoded;
 use proptest::test_runner::{Config, RngSeed};
-
-use super::bytes::Decoded;
 
 pub(crate) fn hex(text: &str) -> Vec<u8> {
     hex::decode(text.split_whitespace().collect::<String>()).unwrap()

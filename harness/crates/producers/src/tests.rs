@@ -1,18 +1,21 @@
 use goblin::elf::Elf;
+use jitrig_link::{ObjectFile, Options};
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
+use jitrig_model::image::layout::{IMAGE_START, PAGE};
+use jitrig_model::image::{Access, Segment, Symbol, SymbolKind};
 use rstest::rstest;
+use std::path::Path;
 
-use super::*;
-use crate::image::layout::{IMAGE_START, PAGE};
-use crate::image::{Access, Segment, Symbol, SymbolKind};
-use crate::producers::{empty_image, link_into};
+use crate::{empty_image, link_into};
 
 fn corpus(name: &str) -> ObjectFile {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus/cases/llvm/obj");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../corpus/cases/llvm/obj");
     ObjectFile { name: name.to_owned(), ..ObjectFile::read(&folder.join(name)).unwrap() }
 }
 
 fn load(files: &[ObjectFile]) -> Result<Image> {
-    crate::producers::load(files, &["entry"], None)
+    crate::load(files, &["entry"], None)
 }
 
 fn error_for(file: ObjectFile) -> String {

@@ -7,16 +7,16 @@
 
 use std::ops::Range;
 
+use jitrig_model::finding::{Finding, Kind};
+use jitrig_model::image::{Image, Symbol};
+use jitrig_model::listing::{FrameSize, Site, StatedMap};
+use jitrig_model::stack_map::{Location, Saved, StackMap};
 use jitrig_targets::frames::{Frame, frames};
 use jitrig_targets::{Abi, Flow, Instruction, Reg, decode_alone};
 use rustc_hash::FxHashSet;
 
-use crate::image::{Image, Location, Safepoint, Saved, Symbol};
-use crate::listing::{FrameSize, Site, StatedMap};
-use crate::report::{Finding, Kind};
-
 /// The faults in the form of one function's records.
-pub(crate) fn check_records(image: &Image, function: &Symbol, records: &[StatedMap]) -> Vec<Finding> {
+pub fn check_records(image: &Image, function: &Symbol, records: &[StatedMap]) -> Vec<Finding> {
     let mut verifier = Verifier::new(image, function);
     records.iter().for_each(|record| verifier.check(record));
     verifier.findings
@@ -141,7 +141,7 @@ impl<'a> Verifier<'a> {
         known.find_map(|(reg, distance)| (reg == base).then_some(distance))
     }
 
-    fn check_roots(&mut self, safepoint: &Safepoint, size: Option<i64>, has_c_convention: bool) {
+    fn check_roots(&mut self, safepoint: &StackMap, size: Option<i64>, has_c_convention: bool) {
         let pointers = safepoint.derived.iter().map(|derived| &derived.pointer);
         let mut seen = FxHashSet::default();
         for &location in safepoint.roots.iter().chain(pointers) {
@@ -170,7 +170,7 @@ impl<'a> Verifier<'a> {
 
     fn misplaced_slot(
         &self,
-        safepoint: &Safepoint,
+        safepoint: &StackMap,
         size: Option<i64>,
         base: Reg,
         offset: i64,

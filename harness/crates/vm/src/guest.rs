@@ -4,23 +4,24 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use jitrig_model::error::{Error, Result};
+use jitrig_model::finding::{Coverage, Finding, Kind};
+use jitrig_model::image::layout::{IMAGE_START, IMPORT_START, PAGE};
+use jitrig_model::image::{Image, Segment, Symbol};
+use jitrig_model::stack_map::StackMap;
 use jitrig_targets::{Reg, RegSet};
 
-use super::heap::{Heap, Value};
-use super::monitor::{Monitor, NoCollector};
-use super::violation::Violation;
-use super::walk::Records;
-use crate::check::show;
-use crate::error::{Error, Result};
-use crate::image::layout::{IMAGE_START, IMPORT_START, PAGE};
-use crate::image::{Image, Safepoint, Segment, Symbol};
+use crate::heap::{Heap, Value};
 use crate::machine::{AccessKind, Event, Fault, Limits, Machine, Registers, STACK_BYTES};
-use crate::report::{Coverage, Finding, Kind};
+use crate::monitor::{Monitor, NoCollector};
 use crate::runtime::Runtime;
+use crate::show;
+use crate::stack::Records;
+use crate::violation::Violation;
 
 /// Why a run ended early.
 #[derive(Clone, Debug)]
-pub(crate) enum Halt {
+pub enum Halt {
     /// A symptom, which the check tries to explain by a stack map before it reports it.
     Finding(Box<Finding>),
     /// A map was caught being wrong.
@@ -47,9 +48,9 @@ const FILLER: u64 = 0x0ca1_1ee5_7ca1_1e00;
 const IMPORT_WORK: u64 = 400;
 
 /// Looks at a guest as a visit begins, before anything is checked, poisoned or moved.
-pub(crate) type Observer = Rc<dyn Fn(&mut Guest)>;
+pub type Observer = Rc<dyn Fn(&mut Guest)>;
 
-pub(crate) struct Guest<'a> {
+pub struct Guest<'a> {
     pub machine: Machine,
     /// With the code and records that the runtime has installed.
     pub image: Cow<'a, Image>,
@@ -371,7 +372,7 @@ impl<'a> Guest<'a> {
         &mut self,
         segment: Segment,
         symbols: Vec<Symbol>,
-        safepoints: Vec<Safepoint>,
+        safepoints: Vec<StackMap>,
     ) -> Result<()> {
         self.machine.load(&segment)?;
         let image = self.image.to_mut();
@@ -382,7 +383,7 @@ impl<'a> Guest<'a> {
     }
 
     /// Adds records. One for an address that has a record replaces it.
-    pub fn add_safepoints(&mut self, safepoints: Vec<Safepoint>) {
+    pub fn add_safepoints(&mut self, safepoints: Vec<StackMap>) {
         for safepoint in safepoints {
             let safepoint = match &self.image.substitute {
                 Some((address, substitute)) if *address == safepoint.address => substitute.clone(),
@@ -402,13 +403,13 @@ impl<'a> Guest<'a> {
         (self.image.isa.abi().registers().iter()).find(|reg| self.filler[reg.index()] == word)
     }
 
-    /// Safepoint visits so far.
+    /// StackMap visits so far.
     pub fn visits(&self) -> u64 {
         self.visits
     }
 
     /// The record for a frame that is suspended at this return address.
-    pub fn record_at(&self, pc: u64) -> Option<&Safepoint> {
+    pub fn record_at(&self, pc: u64) -> Option<&StackMap> {
         self.records.at(pc).map(|n| &self.image.safepoints[n])
     }
 
@@ -425,15 +426,13 @@ impl<'a> Guest<'a> {
         let mut missed: Vec<u64> =
             records.filter(|(_, visits)| **visits == 0).map(|(record, _)| record.address).collect();
         missed.sort_unstable();
-        Coverage {
-            total,
-            reached: total - missed.len() as u64,
-            visits: self.visits,
-            moved: self.heap.moves(),
-            unreached: missed
-                .into_iter()
-                .filter_map(|address| show::return_place(&self.image, address))
-                .collect(),
-        }
+        let mut coverage = Coverage::default();
+        coverage.total = total;
+        coverage.reached = total - missed.len() as u64;
+        coverage.visits = self.visits;
+        coverage.moved = self.heap.moves();
+        coverage.unreached =
+            missed.into_iter().filter_map(|address| show::return_place(&self.image, address)).collect();
+        coverage
     }
 }

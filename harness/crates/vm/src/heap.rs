@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
+use jitrig_model::error::{Result, bail};
+use jitrig_model::image::layout::PAGE;
+use jitrig_model::reference::Tagging;
 use jitrig_targets::Isa;
 use rustc_hash::FxHashSet;
 
-use crate::error::{Result, bail};
-use crate::image::layout::PAGE;
 use crate::machine::{HEAP_BYTES, Memory, fill_words};
-use crate::runtime::Tagging;
 
 const ALIGNMENT: u64 = 16;
 const MAX_OBJECTS: usize = 8 << 20;
@@ -22,7 +22,7 @@ const BIAS: u64 = GUARD - PAGE;
 const GAP_FILL: u64 = 0x0bad_6a95_7bad_6a94;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Object {
+pub struct Object {
     /// Its first byte, header included.
     pub address: u64,
     /// What the runtime gave when it allocated the object.
@@ -34,7 +34,7 @@ pub(crate) struct Object {
 
 /// What a word in a root or a field is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Value {
+pub enum Value {
     /// Null, an immediate, or a pointer to data that never moves.
     Fixed,
     /// A reference to the object at this index.
@@ -47,7 +47,7 @@ pub(crate) enum Value {
 }
 
 #[derive(Clone)]
-pub(crate) struct Heap {
+pub struct Heap {
     pub tagging: Tagging,
     word: u64,
     /// The addresses that the heap travels through. The oldest are reused only at the end.
@@ -248,6 +248,6 @@ impl Heap {
 }
 
 /// The room for an object. There is always a gap, so a pointer just past it is not its neighbour's.
-pub(crate) fn stride(size: u64) -> u64 {
+pub fn stride(size: u64) -> u64 {
     (size + 1).next_multiple_of(ALIGNMENT)
 }

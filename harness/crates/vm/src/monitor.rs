@@ -4,11 +4,11 @@ use std::any::Any;
 
 use jitrig_targets::RegSet;
 
-use super::guest::{Guest, Halt};
+use crate::guest::{Guest, Halt};
 use crate::runtime::Runtime;
 
 /// Is told what a guest does, and decides what a collector would do about it.
-pub(crate) trait Monitor: Any {
+pub trait Monitor: Any {
     /// The host has set up a call of the guest, which is about to run.
     fn call_begins(&mut self, _guest: &mut Guest) {}
 
@@ -24,7 +24,7 @@ pub(crate) trait Monitor: Any {
 
 /// Reads no map and moves nothing, so a reference stays good wherever it is kept.
 #[derive(Default)]
-pub(super) struct NoCollector {
+pub(crate) struct NoCollector {
     references: RegSet,
 }
 

@@ -1,31 +1,32 @@
 //! Names for places and values, and the disassembly that goes with a finding.
 
+use jitrig_model::finding::{CodePlace, Finding, Kind, ListingLine};
+use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_model::stack_map::Location;
 use jitrig_targets::{Abi, Flow, Instruction, Reg, disassemble};
 
-use super::maps::Guest;
-use crate::image::{Image, Location, Symbol, SymbolKind};
-use crate::report::{CodePlace, Finding, Kind, ListingLine};
+use crate::guest::Guest;
 
 /// Instructions shown before a marked one, and the longest gap between two that is shown whole.
 const CONTEXT: usize = 3;
 
 fn place_in(image: &Image, function: &Symbol, address: u64, instruction: u64) -> CodePlace {
     let source = image.source_line(instruction).map(|line| line.to_string());
-    CodePlace { function: function.name.clone(), offset: address - function.address, source }
+    CodePlace::new(function.name.clone(), address - function.address, source)
 }
 
 /// The place of the instruction at `address`.
-pub(crate) fn code_place(image: &Image, address: u64) -> Option<CodePlace> {
+pub fn code_place(image: &Image, address: u64) -> Option<CodePlace> {
     Some(place_in(image, image.symbols.function_at(address)?, address, address))
 }
 
 /// The place of a return address, with the source line of its call.
-pub(crate) fn return_place(image: &Image, address: u64) -> Option<CodePlace> {
+pub fn return_place(image: &Image, address: u64) -> Option<CodePlace> {
     Some(place_in(image, image.symbols.function_returning_to(address)?, address, address.wrapping_sub(1)))
 }
 
 /// `symbol+N` for an address in the image's data.
-pub(crate) fn data_place(image: &Image, address: u64) -> String {
+pub fn data_place(image: &Image, address: u64) -> String {
     let near =
         |symbol: &&Symbol| symbol.address <= address && address - symbol.address < symbol.size.max(1 << 16);
     match image.symbols.iter().filter(near).max_by_key(|symbol| symbol.address) {
@@ -35,12 +36,12 @@ pub(crate) fn data_place(image: &Image, address: u64) -> String {
     }
 }
 
-pub(crate) fn register(abi: &Abi, reg: Reg) -> String {
+pub fn register(abi: &Abi, reg: Reg) -> String {
     Location::Register(reg).text(abi)
 }
 
 /// Slots are `sp+N`, whichever register the image's frames hang from.
-pub(crate) fn location(image: &Image, location: Location) -> String {
+pub fn location(image: &Image, location: Location) -> String {
     let abi = image.isa.abi();
     match location {
         Location::Memory { base, offset } if base == image.convention.sp => {
@@ -52,7 +53,7 @@ pub(crate) fn location(image: &Image, location: Location) -> String {
 }
 
 /// What a word is, in words that do not depend on where the heap is.
-pub(crate) fn word(guest: &Guest, word: u64) -> String {
+pub fn word(guest: &Guest, word: u64) -> String {
     let signed = guest.image.isa.abi().signed(word);
     if let Some((object, offset)) = guest.heap.object_and_offset(word) {
         return if offset == 0 {
@@ -69,7 +70,7 @@ pub(crate) fn word(guest: &Guest, word: u64) -> String {
         format!("the harness's {}", register(guest.image.isa.abi(), reg))
     } else if guest.image.symbols.function_at(word).is_some() {
         guest.image.symbols.describe(word)
-    } else if word == crate::image::layout::HOST_RETURN {
+    } else if word == jitrig_model::image::layout::HOST_RETURN {
         "the return address into the harness".into()
     } else if signed.unsigned_abs() < 1 << 24 {
         signed.to_string()
@@ -97,17 +98,17 @@ fn ending_at(guest: &Guest, end: u64) -> Option<Instruction> {
 }
 
 /// The address of the instruction that ends at `end`.
-pub(crate) fn instruction_ending_at(guest: &Guest, end: u64) -> Option<u64> {
+pub fn instruction_ending_at(guest: &Guest, end: u64) -> Option<u64> {
     ending_at(guest, end).map(|instruction| instruction.address)
 }
 
 /// Whether a call returns to `address`.
-pub(crate) fn follows_call(guest: &Guest, address: u64) -> bool {
+pub fn follows_call(guest: &Guest, address: u64) -> bool {
     ending_at(guest, address).is_some_and(|instruction| matches!(instruction.flow, Flow::Call(_)))
 }
 
 /// The instruction's text, with a name in place of a direct target.
-pub(crate) fn instruction(image: &Image, instruction: &Instruction) -> String {
+pub fn instruction(image: &Image, instruction: &Instruction) -> String {
     let target = instruction.flow.target().map(|target| target & !image.isa.abi().mode_bit);
     let text = instruction.text();
     match (target, text.rsplit_once(' ')) {
@@ -117,7 +118,7 @@ pub(crate) fn instruction(image: &Image, instruction: &Instruction) -> String {
 }
 
 /// The marked instructions in the order given, each with its note and what leads up to it.
-pub(crate) fn listing(guest: &Guest, marks: &[(u64, &str)]) -> Vec<ListingLine> {
+pub fn listing(guest: &Guest, marks: &[(u64, &str)]) -> Vec<ListingLine> {
     let image = &guest.image;
     let mut lines: Vec<ListingLine> = Vec::new();
     let mut shown_to = None;
@@ -151,13 +152,13 @@ pub(crate) fn listing(guest: &Guest, marks: &[(u64, &str)]) -> Vec<ListingLine> 
 }
 
 /// A finding at the instruction at `pc`, with its disassembly.
-pub(crate) fn finding_at(guest: &Guest, kind: Kind, pc: u64, message: String) -> Finding {
+pub fn finding_at(guest: &Guest, kind: Kind, pc: u64, message: String) -> Finding {
     let place = code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit);
-    Finding { listing: listing(guest, &[(pc, "here")]), ..Finding::new(kind, message).at(place) }
+    Finding::new(kind, message).at(place).with_listing(listing(guest, &[(pc, "here")]))
 }
 
 /// The finding for a function, at or before `pc`, that returns with `register` changed.
-pub(crate) fn clobbered_register(guest: &Guest, pc: u64, register: String) -> Finding {
+pub fn clobbered_register(guest: &Guest, pc: u64, register: String) -> Finding {
     let function = guest
         .image
         .symbols
@@ -165,8 +166,7 @@ pub(crate) fn clobbered_register(guest: &Guest, pc: u64, register: String) -> Fi
         .map_or("a function".into(), |function| format!("`{}`", function.name));
     let finding =
         finding_at(guest, Kind::ClobberedRegister, pc, format!("{function} returns with {register} changed"));
-    Finding {
-        location: Some(register.clone()),
-        ..finding.with_help(format!("restore {register} on every path to a return"))
-    }
+    finding
+        .with_help(format!("restore {register} on every path to a return"))
+        .with_location(Some(register.clone()))
 }

@@ -1,19 +1,19 @@
 //! Steps from frame to frame by the maps' own descriptions, and holds each step against the calls
 //! that were really made.
 
+use jitrig_model::error::Error;
+use jitrig_model::image::layout::HOST_RETURN;
+use jitrig_model::stack_map::{FrameRule, Location, MissingRecord, Saved, StackMap};
 use jitrig_targets::{Reg, RegSet};
 use rustc_hash::FxHashMap;
 
-use super::guest::{Guest, Halt};
-use super::violation::{Cause, Violation};
-use crate::error::Error;
-use crate::image::layout::HOST_RETURN;
-use crate::image::{FrameRule, Location, MissingRecord, Safepoint, Saved};
+use crate::guest::{Guest, Halt};
 use crate::machine::Call;
+use crate::violation::{Cause, Violation};
 
 /// Where a value is now: a register's number, or an address. No address is that low.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Place(pub u64);
+pub struct Place(pub u64);
 
 impl Place {
     #[inline]
@@ -37,7 +37,7 @@ impl Place {
 }
 
 /// The image's records by return address, and how many visits found a frame at each.
-pub(crate) struct Records {
+pub struct Records {
     index: FxHashMap<u64, usize>,
     pub visits: Vec<u32>,
     /// The starts of the functions that have a record; worked out when first needed.
@@ -45,7 +45,7 @@ pub(crate) struct Records {
 }
 
 impl Records {
-    pub fn new(safepoints: &[Safepoint]) -> Self {
+    pub fn new(safepoints: &[StackMap]) -> Self {
         Records {
             index: safepoints.iter().enumerate().map(|(index, record)| (record.address, index)).collect(),
             visits: vec![0; safepoints.len()],
@@ -53,7 +53,7 @@ impl Records {
         }
     }
 
-    pub fn add(&mut self, all: &mut Vec<Safepoint>, record: Safepoint) {
+    pub fn add(&mut self, all: &mut Vec<StackMap>, record: StackMap) {
         let index = *self.index.entry(record.address).or_insert(all.len());
         self.mapped_functions.take();
         if index == all.len() {
@@ -72,7 +72,7 @@ impl Records {
 
 /// A suspended frame, with its registers as it will have them when its call returns.
 #[derive(Clone, Debug)]
-pub(crate) struct Frame {
+pub struct Frame {
     /// The return address, without the Thumb bit.
     pub pc: u64,
     pub sp: u64,
@@ -134,7 +134,7 @@ impl Frame {
 }
 
 /// A walk from the innermost frame outwards.
-pub(crate) struct Walk {
+pub struct Walk {
     pub frame: Frame,
     /// How many watched calls are outside the one that `frame` is making.
     outer_calls: Option<usize>,
@@ -286,7 +286,7 @@ impl Walk {
             && guest.records.at(caller_pc).is_some()
             && !calls.iter().any(|call| call.return_address == caller_pc)
             && caller_pc != self.frame.pc
-            && !crate::check::show::follows_call(guest, caller_pc);
+            && !crate::show::follows_call(guest, caller_pc);
         if made_up {
             return None;
         }

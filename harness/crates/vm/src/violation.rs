@@ -1,13 +1,13 @@
 //! Ways in which a visit catches a map being wrong, with no replay needed.
 
+use jitrig_model::finding::Slot;
+use jitrig_model::stack_map::Location;
 use jitrig_targets::Reg;
 
-use super::heap::Value;
-use crate::image::Location;
-use crate::report::Slot;
+use crate::heap::Value;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Violation {
+pub struct Violation {
     /// The return address of the frame at fault.
     pub pc: u64,
     pub visit: u64,
@@ -16,7 +16,7 @@ pub(crate) struct Violation {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Cause {
+pub enum Cause {
     BadRoot {
         location: Location,
         word: u64,

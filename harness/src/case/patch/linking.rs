@@ -1,13 +1,12 @@
 //! Adds a patcher's objects to the image, and finds its function there.
 
 use cpp_demangle::DemangleOptions;
+use jitrig_check::patch::PATCHER_LIBRARY;
+use jitrig_link::{ObjectFile, Options};
+use jitrig_model::error::{Result, bail};
+use jitrig_model::image::{Image, SymbolKind};
 
 use crate::case::setup::{Block, name_data};
-use crate::check::patch::PATCHER_LIBRARY;
-use crate::error::{Result, bail};
-use crate::image::{Image, SymbolKind};
-use crate::load::objects::{ObjectFile, Options};
-use crate::producers;
 
 /// Gives the objects' constructors, in the order in which they run.
 pub(super) fn link(image: &mut Image, files: &[ObjectFile], name: &str) -> Result<Vec<u64>> {
@@ -23,7 +22,7 @@ pub(super) fn link(image: &mut Image, files: &[ObjectFile], name: &str) -> Resul
     }
     let earlier = image.constructors.len();
     let options = Options { wanted: &[name], supplied: PATCHER_LIBRARY };
-    producers::link_into(image, files, options)?;
+    jitrig_producers::link_into(image, files, options)?;
     let tables = image.constructors[earlier..].iter().cloned();
     let entries = tables.flat_map(|table| table.step_by(word as usize));
     let value = |bytes: Vec<u8>| bytes.iter().rfold(0, |high, &low| high << 8 | u64::from(low));
@@ -59,10 +58,10 @@ fn source_name(symbol: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use jitrig_link::asm;
     use jitrig_targets::Isa;
 
     use super::*;
-    use crate::load::asm;
 
     #[test]
     fn a_source_name_must_mean_one_function() {

@@ -5,16 +5,16 @@ mod steps;
 
 use std::ops::Range;
 
-use jitrig_targets::patch_rules::SwapProfile;
+use jitrig_check::patch::{self, ALIAS_DISTANCE, Expected, Patch, Patcher, StepSource, Threads, Trap};
+use jitrig_link::ObjectFile;
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::finding::{Kind, Outcome};
+use jitrig_model::image::Image;
+use jitrig_targets::patch::rules::SwapProfile;
 use serde::Deserialize;
 
 use super::setup::{Block, Word};
 use super::{Case, Prepared};
-use crate::check::patch::{self, ALIAS_DISTANCE, Expected, Patch, Patcher, StepSource, Threads, Trap};
-use crate::error::{Context, Result, bail};
-use crate::image::Image;
-use crate::load::objects::ObjectFile;
-use crate::report::{Kind, Outcome};
 use steps::StepEntry;
 
 const ARENA_BYTES: u64 = 1 << 20;

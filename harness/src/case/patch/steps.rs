@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use jitrig_targets::branch;
+use jitrig_check::patch::{Patch, Refusal, Step};
+use jitrig_link::hex;
+use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::finding::Kind;
+use jitrig_model::image::Image;
 use jitrig_targets::dart::{self, Dialect, Listing, Pool};
-use jitrig_targets::plan::{PatchError, Plan};
+use jitrig_targets::patch::branch;
+use jitrig_targets::patch::plan::{PatchError, Plan};
 use serde::Deserialize;
 
 use crate::case::setup::{Word, assemble_at};
-use crate::check::patch::{Patch, Refusal, Step};
-use crate::error::{Context, Error, Result, bail};
-use crate::image::Image;
-use crate::load::hex;
-use crate::report::Kind;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

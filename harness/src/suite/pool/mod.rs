@@ -14,11 +14,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use jitrig_model::error::{Context, Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::error::{Context, Error, Result};
 use process::{Launcher, Process};
 use protocol::{Reply, Request};
 pub(crate) use worker::serve;

@@ -8,9 +8,8 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use jitrig_model::error::{Context, Result};
 use nix::poll::{PollFd, PollFlags, poll};
-
-use crate::error::{Context, Result};
 
 /// Names a command that starts this binary where the host cannot, such as `qemu-aarch64`.
 const WRAPPER_VARIABLE: &str = "JITRIG_WORKER_WRAPPER";

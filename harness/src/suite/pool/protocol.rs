@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use jitrig_model::error::{Context, Result};
 use serde::{Deserialize, Serialize};
-
-use crate::error::{Context, Result};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request<Input> {

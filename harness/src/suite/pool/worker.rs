@@ -6,11 +6,11 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::parent_id;
 use std::time::{Duration, Instant};
 
+use jitrig_model::error::{Context, Error, Result};
 use serde::de::DeserializeOwned;
 
 use super::Job;
 use super::protocol::{self, Reply, Request};
-use crate::error::{Context, Error, Result};
 
 /// Answers the pool in the process `parent` until either ends.
 pub(crate) fn serve<J: Job>(parent: u32) -> Result<()> {

@@ -6,10 +6,10 @@ use gimli::constants::{
     DW_CFA_def_cfa_sf, DW_CFA_expression, DW_CFA_offset_extended_sf, DW_CFA_register, DW_CFA_undefined,
     DW_OP_breg0,
 };
+use jitrig_model::image::Image;
+use jitrig_model::image::layout::{HOST_RETURN, IMPORT_STRIDE};
+use jitrig_model::stack_map::{FrameRule, Location, Saved};
 use jitrig_targets::{Abi, Reg};
-
-use crate::image::layout::{HOST_RETURN, IMPORT_STRIDE};
-use crate::image::{FrameRule, Image, Location, Saved};
 
 /// What stands for the code that calls the entry.
 pub(super) const HARNESS: Range<u64> = HOST_RETURN - IMPORT_STRIDE..HOST_RETURN + IMPORT_STRIDE;

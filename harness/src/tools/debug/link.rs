@@ -6,8 +6,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 use std::time::Duration;
 
 use gdbstub::conn::{Connection, ConnectionExt};
-
-use crate::error::{Context, Result};
+use jitrig_model::error::{Context, Result};
 
 /// Bytes of text in one packet; gdb takes far more.
 const PACKET_TEXT: usize = 256;

@@ -14,10 +14,10 @@ use gdbstub::common::Signal;
 use gdbstub::conn::ConnectionExt;
 use gdbstub::stub::run_blocking::{BlockingEventLoop, Event, WaitForStopReasonError};
 use gdbstub::stub::{GdbStub, SingleThreadStopReason};
+use jitrig_model::error::{Result, bail};
 
-use crate::error::{Result, bail};
-use crate::follow::Followed;
 use crate::report::Status;
+use crate::tools::replay::Followed;
 use link::Link;
 use session::Session;
 

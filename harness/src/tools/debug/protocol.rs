@@ -1,5 +1,7 @@
 //! gdbstub's view of a session. One architecture serves every ISA, since gdb is sent a description.
 
+use std::convert::Infallible;
+
 use gdbstub::arch::{Arch, Registers};
 use gdbstub::common::{Pid, Signal};
 use gdbstub::target::ext::base::BaseOps;
@@ -20,10 +22,9 @@ use gdbstub::target::ext::target_description_xml_override::{
 };
 use gdbstub::target::{Target, TargetError, TargetResult};
 use jitrig_targets::gdb::{Holds, Register};
-use std::convert::Infallible;
+use jitrig_vm::machine::read_word;
 
 use super::session::Session;
-use crate::machine::read_word;
 
 /// The one file that gdb can open. No file of the host's is served.
 const SYMBOL_FILE: &[u8] = b"/jitrig/image";

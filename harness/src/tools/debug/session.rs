@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 
 use gdbstub::common::Signal;
 use gdbstub::stub::SingleThreadStopReason as Reason;
+use jitrig_check::patch::Step;
+use jitrig_check::roots;
+use jitrig_model::error::Result;
+use jitrig_model::finding::Finding;
+use jitrig_model::text::printable;
 use jitrig_targets::gdb::{self, Description};
+use jitrig_vm::Halt;
+use jitrig_vm::machine::{Event, Fault};
 
 use super::symbol_file;
-use crate::check::maps::{self, Halt};
-use crate::check::patch::Step;
-use crate::error::Result;
-use crate::follow::{Course, Followed, Replay, SLICE, SilentUse, step_text};
-use crate::machine::{Event, Fault};
-use crate::report::{self, Finding};
-use crate::text::printable;
+use crate::report;
+use crate::tools::replay::{Course, Followed, Replay, SLICE, SilentUse, step_text};
 
 /// Why the guest stopped, and what to print first.
 pub(super) type Stop = (Reason<u64>, String);
@@ -142,7 +144,7 @@ impl<'a> Session<'a> {
     }
 
     fn symptom(&self, ending: &Result<String, Halt>) -> String {
-        match maps::symptom(&self.replay.guest, ending) {
+        match roots::symptom(&self.replay.guest, ending) {
             Ok(finding) => self.text_of(finding.as_slice()),
             Err(error) => format!("error: {}\n", printable(&error.to_string())),
         }

@@ -5,10 +5,10 @@ use goblin::elf::section_header::{
     SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS, SHT_PROGBITS, SHT_STRTAB, SHT_SYMTAB,
 };
 use goblin::elf::sym::{STB_GLOBAL, STT_FUNC, STT_NOTYPE, STT_OBJECT};
+use jitrig_model::image::{Image, Symbol, SymbolKind};
 use jitrig_targets::gdb;
 
 use super::call_frames::{self, HARNESS};
-use crate::image::{Image, Symbol, SymbolKind};
 
 /// Sections by index, after the null one. Names are offsets into `SECTION_NAMES`.
 const TEXT: u16 = 1;

@@ -6,9 +6,9 @@ mod generate;
 mod statements;
 
 use fastrand::Rng;
+use jitrig_model::document::FORMAT;
 use serde_json::{Value, json};
 
-use crate::case::FORMAT;
 use crate::report::shard::stable_hash;
 use features::{pick, words_near_a_limit};
 

@@ -1,9 +1,10 @@
 use std::collections::BTreeSet;
 
+use jitrig_jit::Executable;
+use jitrig_jit::language::parse;
+use jitrig_targets::Isa;
+
 use super::case;
-use crate::Isa;
-use crate::jit::Executable;
-use crate::jit::language::parse;
 
 fn program(seed: u64, number: u64) -> String {
     case(seed, number)["program"].as_str().unwrap().to_owned()

@@ -1,17 +1,14 @@
 //! Lists the stack maps in a file, whatever their format, and checks them without running.
 
-mod class;
 mod native;
 pub(crate) mod print;
 #[cfg(test)]
 mod tests;
-mod verify;
 
-use crate::error::{Context, Error};
-use crate::formats;
-use crate::listing::{Function, Summary};
-use crate::load::objects::ObjectFile;
-use crate::producers;
+use jitrig_link::ObjectFile;
+use jitrig_model::error::{Context, Error};
+use jitrig_model::listing::{Function, Summary};
+use jitrig_producers::jvm;
 
 /// Visits each function that has maps; with `verify`, only those that have problems. Returns what
 /// could not be read, which in an archive does not stop the rest.
@@ -21,11 +18,11 @@ pub(crate) fn read(
     summary: &mut Summary,
     visit: &mut dyn FnMut(Function),
 ) -> Vec<Error> {
-    if formats::class::is_java(&file.bytes) {
-        let read = class::read(file, verify, summary, visit);
+    if jvm::class::is_java(&file.bytes) {
+        let read = jvm::listing::read(file, verify, summary, visit);
         return read.at(&file.name).err().into_iter().collect();
     }
-    let units = match producers::units(file) {
+    let units = match jitrig_producers::units(file) {
         Ok(units) => units,
         Err(error) => return vec![error],
     };

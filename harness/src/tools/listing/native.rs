@@ -1,9 +1,9 @@
 //! Lists the maps of machine code.
 
-use super::verify::check_records;
-use crate::image::{Image, Symbol, SymbolKind};
-use crate::listing::{Function, Line, Problem, Summary};
-use crate::producers::Unit;
+use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_model::listing::{Function, Line, Problem, Summary};
+use jitrig_producers::Unit;
+use jitrig_verify::check_records;
 
 pub(super) fn read(unit: &Unit, verify: bool, summary: &mut Summary, visit: &mut dyn FnMut(Function)) {
     let image = &unit.image;

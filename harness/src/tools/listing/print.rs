@@ -2,12 +2,11 @@
 
 use std::io::{self, Write};
 
+use jitrig_model::error::Error;
+use jitrig_model::listing::{Function, Record, Summary};
+use jitrig_model::text::{count, printable};
 use serde::Serialize;
 use serde_json::Value;
-
-use crate::error::Error;
-use crate::listing::{Function, Record, Summary};
-use crate::text::{count, printable};
 
 pub(crate) trait Printer {
     fn function(&mut self, function: &Function) -> io::Result<()>;

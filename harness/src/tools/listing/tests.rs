@@ -1,18 +1,17 @@
 use std::path::Path;
 
+use jitrig_link::ObjectFile;
+use jitrig_model::listing::{FrameSize, StatedMap};
+use jitrig_model::stack_map::Location;
+use jitrig_targets::Isa;
+use jitrig_verify::check_records;
 use rstest::rstest;
-
-use super::verify::check_records;
-use crate::image::Location;
-use crate::listing::{FrameSize, StatedMap};
-use crate::load::objects::ObjectFile;
-use crate::{Isa, producers};
 
 /// The problems in the object's last function, once its records are edited.
 fn problems(name: &str, edit: impl FnOnce(&mut [StatedMap], Isa)) -> String {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus/cases/llvm/obj");
     let file = ObjectFile::read(&folder.join(name)).unwrap();
-    let unit = producers::units(&file).unwrap().next().unwrap().unwrap();
+    let unit = jitrig_producers::units(&file).unwrap().next().unwrap().unwrap();
     let mut functions = Vec::new();
     unit.list(&mut |function| functions.push(function));
     let mut mapped = functions.pop().unwrap();

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jitrig_jit::faults::FaultKind;
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
+use jitrig_vm::show;
 use serde_json::json;
 
 use super::witness::Witness;
 use super::{Evidence, Fault, Mutant, Verdict};
 use crate::case::{Planned, Prepared, Settings};
-use crate::check::show;
-use crate::error::Result;
-use crate::image::Image;
-use crate::jit::faults::FaultKind;
 
 const KINDS: [(Fault, FaultKind, &str); 3] = [
     (Fault::InvokeType, FaultKind::InvokeType, "change the invoke type of inlined frame"),

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_model::error::Result;
+use jitrig_model::finding::Outcome;
+use jitrig_model::image::Image;
+use jitrig_model::stack_map::{Location, StackMap};
+use jitrig_vm::show;
+
 use super::{Fault, Mutant, Verdict};
 use crate::case::Prepared;
-use crate::check::show;
-use crate::error::Result;
-use crate::image::{Image, Location, Safepoint};
-use crate::report::Outcome;
 
 /// Slots at each end of a frame to which a root is added.
 const EDGE_SLOTS: u64 = 16;
@@ -68,7 +70,7 @@ pub(super) fn edits(image: &Image, frame_sizes: &BTreeMap<u64, u64>) -> Vec<Edit
     edits
 }
 
-fn root_changes(image: &Image, record: &Safepoint, frame_size: u64) -> Vec<Change> {
+fn root_changes(image: &Image, record: &StackMap, frame_size: u64) -> Vec<Change> {
     let (word, convention) = (image.isa.word(), image.convention);
     let mut changes = Vec::new();
     for (index, &root) in record.roots.iter().enumerate() {
@@ -112,7 +114,7 @@ fn neighbours(image: &Image, location: Location) -> Vec<Location> {
 
 impl Edit {
     /// The record with the fault in it.
-    pub fn applied(&self, image: &Image) -> Safepoint {
+    pub fn applied(&self, image: &Image) -> StackMap {
         let mut record = image.safepoints[self.record].clone();
         match self.change {
             Change::DropRoot(index) => drop(record.roots.remove(index)),
@@ -133,7 +135,7 @@ impl Edit {
     /// Checks `case` with the fault in it. `image` also has the records that its runtime adds.
     pub fn check(&self, case: &mut Prepared, image: &Image) -> Result<Outcome> {
         let (faulty, original) = (self.applied(image), &image.safepoints[self.record]);
-        let put = |case: &mut Prepared, record: &Safepoint| match case.image.safepoints.get_mut(self.record) {
+        let put = |case: &mut Prepared, record: &StackMap| match case.image.safepoints.get_mut(self.record) {
             Some(own) => own.clone_from(record),
             None => case.image.substitute = (record != original).then(|| (original.address, record.clone())),
         };

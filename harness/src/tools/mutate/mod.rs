@@ -17,17 +17,18 @@ mod witness;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use jitrig_check::patch::{self, StepSource};
+use jitrig_check::roots::Gc;
+use jitrig_jit::Statistics;
+use jitrig_jit::faults::FaultKind;
+use jitrig_model::error::{Error, Result, bail};
+use jitrig_model::finding::Outcome;
+use jitrig_targets::Isa;
 use serde::{Deserialize, Serialize};
 
-use crate::Isa;
 use crate::case::{self, Planned, Prepared, Settings};
-use crate::check::maps::Gc;
-use crate::check::patch::{self, StepSource};
-use crate::error::{Error, Result, bail};
-use crate::jit::Statistics;
-use crate::jit::faults::FaultKind;
+use crate::report::Status;
 use crate::report::shard::{Shard, stable_hash};
-use crate::report::{Outcome, Status};
 use crate::suite::cases::{Filter, is_in_shard};
 use crate::suite::discover;
 use crate::suite::pool::Job;

@@ -1,10 +1,11 @@
 //! The faults that can be seeded in a patch.
 
+use jitrig_check::patch::{Patch, Step, Write};
+use jitrig_model::image::Image;
+use jitrig_vm::show;
+
 use super::{Fault, Mutant, Verdict};
-use crate::check::patch::{Patch, Step, Write};
-use crate::check::show;
-use crate::follow::step_text;
-use crate::image::Image;
+use crate::tools::replay::step_text;
 
 pub(super) struct Edit {
     pub fault: Fault,

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
+use jitrig_model::finding::{CodePlace, Outcome};
+use jitrig_model::text::{count, printable};
+use jitrig_targets::Isa;
 use serde::{Deserialize, Serialize};
 
-use crate::Isa;
-use crate::report::{CodePlace, Outcome, Run, Status};
-use crate::text::{count, printable};
+use crate::report::{Run, Status};
 
 /// Unreached safepoints named in text. JSON has them all.
 const MAX_UNREACHED: usize = 12;
@@ -232,7 +233,7 @@ impl Measure {
         Run {
             message: Some(self.message.clone().unwrap_or_else(|| self.tally().text())),
             replay: self.replay.clone(),
-            ..Run::new(&self.case, self.isa, self.status, Outcome { notes, ..Outcome::default() })
+            ..Run::new(&self.case, self.isa, self.status, Outcome::default().with_notes(notes))
         }
     }
 }

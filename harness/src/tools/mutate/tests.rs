@@ -101,13 +101,13 @@ fn a_wrong_frame_size_is_caught_after_a_deoptimisation() {
     let witness = Witness::of(&case).unwrap().unwrap();
     let image = &witness.run.image;
     let is_in_last_callee = |edit: &&maps::Edit| {
-        let place = crate::check::show::return_place(image, image.safepoints[edit.record].address);
+        let place = jitrig_vm::show::return_place(image, image.safepoints[edit.record].address);
         edit.change.fault() == Fault::FrameSize && place.is_some_and(|place| place.function == "F.id")
     };
     let edits = maps::edits(image, &witness.frame_sizes);
     let kind = |edit: &maps::Edit| edit.check(&mut case, image).unwrap().findings.first().map(|f| f.kind);
     let kinds = Vec::from_iter(edits.iter().filter(is_in_last_callee).map(kind));
-    assert_eq!(kinds, [Some(crate::Kind::BadFrame); 2]);
+    assert_eq!(kinds, [Some(jitrig_model::finding::Kind::BadFrame); 2]);
 }
 
 #[rstest]
@@ -121,7 +121,7 @@ fn a_return_address_is_harmless_as_a_root_only_where_no_frame_keeps_it(
     let witness = Witness::of(&case).unwrap().unwrap();
     let address = case.image.symbols.place("large_frame+0x8f").unwrap();
     let record = case.image.safepoints.iter().position(|record| record.address == address).unwrap();
-    let root = crate::image::Location::Memory { base: case.image.convention.sp, offset };
+    let root = jitrig_model::stack_map::Location::Memory { base: case.image.convention.sp, offset };
     let faulty = maps::Edit { record, change: maps::Change::Add(root) }.applied(&case.image);
     assert_eq!(witness.evidence(&case, record, faulty).unwrap(), evidence);
 }

@@ -9,15 +9,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use jitrig_targets::patch_rules::Fetching;
+use jitrig_check::patch::{Patch, Step, Threads};
+use jitrig_check::roots::{Gc, Plan};
+use jitrig_model::error::{Result, bail};
+use jitrig_targets::patch::rules::Fetching;
+use jitrig_vm::machine::{AccessKind, Event};
 
 use super::Evidence;
 use crate::case::Prepared;
-use crate::check::maps::{Gc, Plan};
-use crate::check::patch::{Patch, Step, Threads};
-use crate::error::{Result, bail};
-use crate::follow::{Replay, SLICE};
-use crate::machine::{AccessKind, Event};
+use crate::tools::replay::{Replay, SLICE};
 
 /// The most views to run for one patch.
 const MAX_VIEWS: usize = 20_000;

@@ -9,16 +9,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
+use jitrig_check::roots::{Gc, Plan};
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
+use jitrig_model::image::layout::IMAGE_END;
+use jitrig_model::stack_map::{Location, MissingRecord, StackMap};
+use jitrig_vm::machine::{AccessKind, Event};
+use jitrig_vm::{Frame, Guest, Observer, Place, Value};
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use super::Evidence;
 use crate::case::Prepared;
-use crate::check::maps::{Frame, Gc, Guest, Observer, Place, Plan, Value};
-use crate::error::Result;
-use crate::follow::{Replay, SLICE};
-use crate::image::layout::IMAGE_END;
-use crate::image::{Image, Location, MissingRecord, Safepoint};
-use crate::machine::{AccessKind, Event};
+use crate::tools::replay::{Replay, SLICE};
 
 /// Added to a pointer to overwrite it. Tags and the distances between copies survive.
 const DISPLACEMENT: u64 = 0x3333_3000;
@@ -52,7 +54,7 @@ pub(super) struct Traced {
 /// One run with a faulty record in mind.
 struct Trial {
     true_address: u64,
-    faulty: Safepoint,
+    faulty: StackMap,
     /// Also overwrites every pointer that no map lists, which shows whether an added root is stale.
     overwrites_unlisted: bool,
     overwritten: FxHashSet<u64>,
@@ -140,7 +142,7 @@ impl Witness {
         &self,
         case: &Prepared,
         record: usize,
-        faulty: Safepoint,
+        faulty: StackMap,
     ) -> Result<Option<BTreeSet<Evidence>>> {
         let true_record = &self.run.image.safepoints[record];
         let is_lost =
@@ -180,7 +182,7 @@ impl Witness {
 fn list<'a>(
     guest: &Guest,
     frames: &[Frame],
-    record_at: impl Fn(u64) -> Option<&'a Safepoint>,
+    record_at: impl Fn(u64) -> Option<&'a StackMap>,
 ) -> (Listing, bool) {
     let (mut listing, mut entries) = (Listing::default(), 0);
     for (frame, record) in frames.iter().filter_map(|frame| Some((frame, record_at(frame.pc)?))) {

@@ -1,18 +1,22 @@
 //! Picks one run and finds the moment of its fault, for `trace` and `debug` to repeat.
 
 mod patch_text;
-mod replay;
+mod run;
+
+use jitrig_check::patch::{self, Step};
+use jitrig_check::roots::{self, Gc, Plan};
+use jitrig_jit::Statistics;
+use jitrig_model::error::Result;
+use jitrig_model::finding::{Finding, Landing};
+use jitrig_model::image::Image;
+use jitrig_model::stack_map::MissingRecord;
+use jitrig_vm::Observer;
+use jitrig_vm::machine::Event;
 
 use crate::case::{Planned, Prepared, Settings};
-use crate::check::maps::{self, Gc, Observer, Plan};
-use crate::check::patch::{self, Step};
-use crate::error::Result;
-use crate::image::{Image, MissingRecord};
-use crate::jit::Statistics;
-use crate::machine::Event;
-use crate::report::{Finding, Landing, Run, Status};
+use crate::report::{Run, Status};
 pub(crate) use patch_text::{step_text, write_text};
-pub(crate) use replay::{Replay, SLICE};
+pub(crate) use run::{Replay, SLICE};
 
 /// One run, with all that it takes to repeat it.
 pub(crate) struct Followed {
@@ -89,7 +93,7 @@ impl Followed {
         }
         let judge = |image: &Image, expected: Option<&str>| {
             let mut plan = Plan::new(gc, case.limits);
-            let outcome = maps::check_with_plan(image, &|| (case.new_runtime)(), expected, &mut plan);
+            let outcome = roots::check_with_plan(image, &|| (case.new_runtime)(), expected, &mut plan);
             // What cannot be judged can still be followed up to that point.
             let finding = outcome.ok().and_then(|found| found.findings.into_iter().next());
             (plan, finding)

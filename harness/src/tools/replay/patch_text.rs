@@ -1,12 +1,11 @@
 //! A patch's steps in words.
 
+use jitrig_check::patch::Step;
+use jitrig_model::image::Image;
+use jitrig_model::number::little_endian;
+use jitrig_model::text::count;
 use jitrig_targets::{Flow, Instruction, disassemble};
-
-use crate::check::patch::Step;
-use crate::check::show;
-use crate::image::Image;
-use crate::number::little_endian;
-use crate::text::count;
+use jitrig_vm::show;
 
 /// A longer write is only counted.
 const SHOWN_BYTES: usize = 32;

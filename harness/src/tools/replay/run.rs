@@ -1,12 +1,14 @@
 //! A run that its owner takes forward a piece at a time.
 
+use jitrig_check::roots::Plan;
+use jitrig_model::error::Result;
+use jitrig_model::finding::Landing;
+use jitrig_model::image::Image;
+use jitrig_vm::machine::Event;
+use jitrig_vm::runtime::Runtime;
+use jitrig_vm::{Guest, Halt, Observer};
+
 use crate::case::Prepared;
-use crate::check::maps::{Guest, Halt, Observer, Plan};
-use crate::error::Result;
-use crate::image::Image;
-use crate::machine::Event;
-use crate::report::Landing;
-use crate::runtime::Runtime;
 
 /// Work that is surely enough for one instruction.
 const STEP_WORK: u64 = 1000;

@@ -4,13 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jitrig_model::error::Result;
+use jitrig_model::finding::{Finding, Kind};
+use jitrig_model::image::Image;
+use jitrig_targets::Isa;
 use serde_json::Value;
 
 use super::{Countdown, Pass, run_lengths};
-use crate::error::Result;
-use crate::image::Image;
-use crate::report::{Finding, Kind};
-use crate::{Isa, load};
 
 pub(super) fn passes(lines: usize) -> Vec<Pass> {
     let runs = run_lengths(lines).map(|length| edit(move |lines, countdown| countdown.remove(lines, length)));
@@ -79,7 +79,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 fn image(document: &Value, isa: Isa) -> Result<Image> {
     let entries = [&document["entry"], &document["patch"]["function"]];
     let entries = Vec::from_iter(entries.into_iter().filter_map(Value::as_str));
-    load::asm::load(isa, text(document), &entries)
+    jitrig_link::asm::load(isa, text(document), &entries)
 }
 
 fn address(image: &Image, finding: &Finding) -> Option<u64> {
@@ -101,7 +101,7 @@ pub(super) fn with_labels(
     finding: Option<&Finding>,
 ) -> Result<(Value, Option<String>)> {
     let (image, source) = (image(document, isa)?, text(document));
-    let line_at = BTreeMap::from_iter(load::asm::lines(isa, source)?);
+    let line_at = BTreeMap::from_iter(jitrig_link::asm::lines(isa, source)?);
     let mut labels = BTreeMap::from_iter(image.symbols.iter().map(|s| (s.address, s.name.clone())));
     let mut lines = Vec::from_iter(source.lines().map(|line| format!("{line}\n")));
     let mut label_at = |address: u64, stem: &str| {

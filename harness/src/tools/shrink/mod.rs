@@ -11,14 +11,15 @@ mod walk;
 
 use std::path::PathBuf;
 
+use jitrig_model::error::{Result, bail};
+use jitrig_model::finding::{Finding, Kind};
 use serde_json::Value;
 
-use super::cases::{Cases, Entry, Filter, Ran, Replay};
-use super::pool::Pool;
-use super::save;
 use crate::case::{Origin, Settings, Source};
-use crate::error::{Result, bail};
-use crate::report::{Finding, Kind, Run};
+use crate::report::Run;
+use crate::suite::cases::{Cases, Entry, Filter, Ran, Replay};
+use crate::suite::pool::Pool;
+use crate::suite::save;
 pub(crate) use symptom::Symptom;
 
 /// A candidate may loop for ever, so it gets the first of these that the case itself fits in.

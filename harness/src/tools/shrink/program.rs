@@ -2,12 +2,12 @@
 //!
 //! A candidate need not be a correct program: the compiler refuses it, and so it has no finding.
 
+use jitrig_jit::language::ast::{ExprKind, Literal, Module, Statement};
+use jitrig_jit::language::parse;
+use jitrig_model::error::{Context, Result};
 use serde_json::Value;
 
 use super::{Countdown, Pass, run_lengths, walk};
-use crate::error::{Context, Result};
-use crate::jit::language::ast::{ExprKind, Literal, Module, Statement};
-use crate::jit::language::parse;
 
 pub(super) fn passes(lines: usize) -> Vec<Pass> {
     let lengths = || run_lengths(lines / 2);

@@ -3,11 +3,12 @@
 //! The kind of finding is not enough: removing a root from any map makes a `missing-root`, and
 //! removing almost any instruction makes a `crash`.
 
+use jitrig_model::error::{Result, bail};
+use jitrig_model::finding::{Finding, Kind};
 use serde_json::Value;
 
 use super::asm;
-use crate::error::{Result, bail};
-use crate::report::{Finding, Kind, Run, Status};
+use crate::report::{Run, Status};
 
 pub(crate) struct Symptom {
     /// `None` if jitrig itself went wrong.

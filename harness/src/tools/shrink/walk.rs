@@ -1,6 +1,6 @@
 //! Visits the parts of a syntax tree, outer ones first, so that each may be changed.
 
-use crate::jit::language::ast::{Expr, ExprKind, Function, Module, Statement};
+use jitrig_jit::language::ast::{Expr, ExprKind, Function, Module, Statement};
 
 pub(super) fn functions(module: &mut Module) -> impl Iterator<Item = &mut Function> {
     let methods = module.classes.iter_mut().flat_map(|class| &mut class.methods);

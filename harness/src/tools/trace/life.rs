@@ -3,11 +3,11 @@
 //! A copy is told by its value, since no ISA's semantics are modelled: a written word came from a
 //! word that the instruction loaded, or else from a register that it names, with the same value.
 
+use jitrig_model::finding::{Finding, Kind};
 use jitrig_targets::{Isa, Reg};
+use jitrig_vm::Place;
 
 use super::record::{Action, Candidate, Moment, Recording, Word};
-use crate::check::maps::Place;
-use crate::report::{Finding, Kind};
 
 /// Stages kept on each side of the visit.
 const MAX_STAGES: usize = 12;

@@ -4,13 +4,13 @@ mod life;
 mod record;
 mod text;
 
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
+use jitrig_vm::show;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::check::show;
-use crate::error::Result;
-use crate::follow::{Followed, step_text};
-use crate::image::Image;
+use crate::tools::replay::{Followed, step_text};
 use life::Stage;
 use record::{Action, Moment, Recording};
 

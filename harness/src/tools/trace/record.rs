@@ -4,17 +4,17 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
+use jitrig_model::error::Result;
+use jitrig_model::finding::Finding;
+use jitrig_model::image::Image;
+use jitrig_model::number::little_endian;
+use jitrig_model::stack_map::{Location, StackMap};
+use jitrig_model::text::count;
 use jitrig_targets::{Instruction, Isa, Reg};
+use jitrig_vm::machine::{AccessKind, Event, Registers, read_word};
+use jitrig_vm::{Guest, Place, show};
 
-use crate::check::maps::{Guest, Place};
-use crate::check::show;
-use crate::error::Result;
-use crate::follow::{Course, Followed, Replay, SLICE, write_text};
-use crate::image::{Image, Location, Safepoint};
-use crate::machine::{AccessKind, Event, Registers, read_word};
-use crate::number::little_endian;
-use crate::report::Finding;
-use crate::text::count;
+use crate::tools::replay::{Course, Followed, Replay, SLICE, write_text};
 
 /// How much of the stack is compared before and after a call to the host.
 const WATCHED_STACK_BYTES: u64 = 16 << 10;
@@ -274,7 +274,7 @@ impl Seen {
     }
 }
 
-fn map_text(guest: &Guest, record: Option<&Safepoint>) -> String {
+fn map_text(guest: &Guest, record: Option<&StackMap>) -> String {
     let Some(record) = record else {
         return "there is no map here".into();
     };

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
+use jitrig_model::text::{count, printable};
 
 use super::{Code, Line, PatchRun, Site, Trace};
-use crate::text::{count, printable};
 
 const HEADING: Style = Style::new().bold();
 const NOTE: Style = AnsiColor::Cyan.on_default();

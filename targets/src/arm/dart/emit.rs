@@ -1,6 +1,6 @@
 //! Dart's sequences for ARM, as assembly text.
 
-use super::registers::ABI;
+use crate::arm::registers::ABI;
 use crate::dart::{Conventions, Counter, EmitError, Emitter, PoolForm, PoolLayout, Sequence};
 use crate::{Isa, Reg};
 

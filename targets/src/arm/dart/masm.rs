@@ -1,8 +1,8 @@
 //! The macro-assembler for ARM. Its scratch register is ip.
 
-use super::registers::ABI;
 use crate::Reg;
-use crate::masm::{Address, Arithmetic, Fpu, Macro, MacroAssembler, Operand, Registers, lines};
+use crate::arm::registers::ABI;
+use crate::dart::masm::{Address, Arithmetic, Fpu, Macro, MacroAssembler, Operand, Registers, lines};
 
 const IP: Reg = Reg(12);
 

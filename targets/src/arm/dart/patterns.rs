@@ -27,7 +27,7 @@ fn call_data(back: &mut Backwards) -> Matched<Option<u32>> {
 
 impl Patterns for Arm {
     fn lift(&self, insn: &Insn, detail: &InsnDetail) -> Option<Op> {
-        super::lift::lift(insn, detail)
+        crate::arm::lift::lift(insn, detail)
     }
 
     fn pool(&self, dialect: Dialect) -> PoolLayout {

@@ -1,7 +1,7 @@
 //! The macro-assembler for ARM64. Its scratch register is x16, and the stack pointer is x18.
 
 use crate::Reg;
-use crate::masm::{Address, Arithmetic, Fpu, Macro, MacroAssembler, Operand, Registers, lines};
+use crate::dart::masm::{Address, Arithmetic, Fpu, Macro, MacroAssembler, Operand, Registers, lines};
 
 static REGISTERS: Registers = Registers {
     temporaries: [Reg(0), Reg(1), Reg(2)],

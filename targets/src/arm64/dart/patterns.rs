@@ -43,7 +43,7 @@ fn call_data(back: &mut Backwards) -> Matched<u32> {
 
 impl Patterns for Arm64 {
     fn lift(&self, insn: &Insn, detail: &InsnDetail) -> Option<Op> {
-        super::lift::lift(insn, detail)
+        crate::arm64::lift::lift(insn, detail)
     }
 
     fn pool(&self, dialect: Dialect) -> PoolLayout {

@@ -2,9 +2,9 @@ use rstest::rstest;
 
 use super::{assembled, code};
 use crate::Isa::{self, Arm, Arm64, X86_64};
-use crate::branch::{Branch, retarget};
 use crate::dart::*;
-use crate::plan::{Memory, PatchError, Plan, Step, Threads, Write};
+use crate::patch::branch::{Branch, retarget};
+use crate::patch::plan::{Memory, PatchError, Plan, Step, Threads, Write};
 
 /// Memory from address 0.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,7 +1,7 @@
 //! Dart's sequences for x86-64, as assembly text.
 
-use super::registers::ABI;
 use crate::dart::{Conventions, Counter, EmitError, Emitter, PoolForm, PoolLayout, Sequence};
+use crate::x86_64::registers::ABI;
 use crate::{Isa, Reg};
 
 /// Holds the callee's pool at its patch point.

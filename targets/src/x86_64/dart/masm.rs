@@ -1,8 +1,10 @@
 //! The macro-assembler for x86-64. Its scratch register is r11.
 
-use super::registers::ABI;
 use crate::Reg;
-use crate::masm::{Address, Arithmetic, Condition, Fpu, Macro, MacroAssembler, Operand, Registers, lines};
+use crate::dart::masm::{
+    Address, Arithmetic, Condition, Fpu, Macro, MacroAssembler, Operand, Registers, lines,
+};
+use crate::x86_64::registers::ABI;
 
 static REGISTERS: Registers = Registers {
     temporaries: [Reg(0), Reg(2), Reg(1)],

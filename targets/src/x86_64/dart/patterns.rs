@@ -32,7 +32,7 @@ fn increment(back: &mut Backwards) -> Matched<Field> {
 
 impl Patterns for X86_64 {
     fn lift(&self, insn: &Insn, detail: &InsnDetail) -> Option<Op> {
-        super::lift::lift(insn, detail)
+        crate::x86_64::lift::lift(insn, detail)
     }
 
     fn pool(&self, dialect: Dialect) -> PoolLayout {

@@ -9,6 +9,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
+use jitrig_model::error::{Result, bail};
+use jitrig_model::finding::Kind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::faults::Faults;
@@ -19,9 +21,7 @@ use super::patched_code::{PatchedCode, span};
 use super::plan::Threads;
 use super::reference_runs::DataUse;
 use super::schedule::{Moment, Schedule};
-use super::thread::{Behaviour, Ending, Snapshot, Thread};
-use crate::error::{Result, bail};
-use crate::report::Kind;
+use super::thread::{Behaviour, Snapshot, Thread, Totals};
 
 /// The most schedules that are tried.
 pub(super) const MAX_SCHEDULES: u64 = 100_000;
@@ -105,8 +105,8 @@ impl Explorer<'_, '_, '_> {
                 match &behaviour.ending {
                     // The run of the patched code reports its own faults.
                     _ if !self.code.runs.new.ending.is_return() => {}
-                    Ending::Returned(_) => {}
-                    Ending::Unjudged(cause) => bail!("{cause}"),
+                    Totals::Returned(_) => {}
+                    Totals::Unjudged(cause) => bail!("{cause}"),
                     ending => {
                         let when = format!("if the whole patch lands before pass {}", passes.count);
                         self.faults.report_ending(address, &when, ending);
@@ -247,7 +247,7 @@ impl Explorer<'_, '_, '_> {
                     self.fail(Kind::TornPatch, &schedule, how);
                     return Ok(());
                 }
-                FetchOutcome::WaitsForEver => Some(Ending::Waits { pc }),
+                FetchOutcome::WaitsForEver => Some(Totals::Waits { pc }),
                 FetchOutcome::Runs if code.has_all_that_matters(&view) => break self.thread.outcome()?,
                 FetchOutcome::Runs => self.thread.advance()?,
             };
@@ -269,7 +269,7 @@ impl Explorer<'_, '_, '_> {
         };
         self.found.schedules += 1;
         if !self.is_allowed(&behaviour) {
-            if let Ending::Breakpoint { pc } = behaviour.ending {
+            if let Totals::Breakpoint { pc } = behaviour.ending {
                 self.faults.report_breakpoint(pc);
             }
             self.fail(Kind::TornPatch, &schedule, &self.misbehaviour(&behaviour));
@@ -347,10 +347,10 @@ impl Explorer<'_, '_, '_> {
         let is_odd_result = self.allowed.iter().all(|a| a.ending != behaviour.ending);
         let ending = behaviour.ending.describe(self.code.image);
         match behaviour.ending {
-            Ending::Returned(_) if is_odd_result => {
+            Totals::Returned(_) if is_odd_result => {
                 format!("{ending}, which landing the patch between two passes never gives")
             }
-            Ending::Returned(_) => format!(
+            Totals::Returned(_) => format!(
                 "{ending} after {}, which landing the patch between two passes never gives",
                 behaviour.calls
             ),

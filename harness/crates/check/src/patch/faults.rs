@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jitrig_model::finding::{Finding, Kind, Outcome};
+use jitrig_model::image::Image;
+use jitrig_vm::show;
+
 use super::patched_code::PatchedCode;
 use super::plan::Threads;
 use super::schedule::Schedule;
-use super::thread::Ending;
-use crate::check::show;
-use crate::image::Image;
-use crate::report::{Finding, Kind, Outcome};
+use super::thread::Totals;
 
 /// The order of the report: causes before what they lead to.
 const CAUSES_FIRST: [Kind; 5] =
@@ -49,7 +50,7 @@ impl<'a> Faults<'a> {
         self.found.entry(finding.kind).or_insert((0, finding));
     }
 
-    pub fn report_ending(&mut self, address: u64, when: &str, ending: &Ending) {
+    pub fn report_ending(&mut self, address: u64, when: &str, ending: &Totals) {
         let message = format!("{when}, the thread {}", ending.describe(self.image));
         let place = show::code_place(self.image, address);
         self.adopt(Finding::new(ending.kind(), message).at(place));

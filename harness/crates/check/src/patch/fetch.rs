@@ -2,15 +2,15 @@
 
 use std::rc::Rc;
 
+use jitrig_model::finding::Kind;
 use jitrig_targets::Instruction;
-use jitrig_targets::patch_rules::Fetching;
+use jitrig_targets::patch::rules::Fetching;
 use rustc_hash::FxHashSet;
 
 use super::byte_set::overlap;
 use super::faults::Faults;
 use super::order::{Atom, View};
 use super::patched_code::{PatchedCode, span};
-use crate::report::Kind;
 
 /// More versions than this of one instruction or load are past the bound.
 pub(super) const MAX_VERSIONS: usize = 4096;

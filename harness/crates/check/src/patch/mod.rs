@@ -21,22 +21,24 @@ mod schedule;
 mod static_rules;
 mod thread;
 
-use super::maps::{self, Gc};
-use super::show;
-use crate::error::{Context, Result, bail};
-use crate::image::{Image, MissingRecord};
-use crate::machine::Limits;
-use crate::report::{Finding, Outcome};
-use crate::runtime::NewRuntime;
-use crate::text::count;
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::finding::{Finding, Outcome};
+use jitrig_model::image::Image;
+use jitrig_model::stack_map::MissingRecord;
+use jitrig_model::text::count;
+use jitrig_vm::machine::Limits;
+use jitrig_vm::runtime::NewRuntime;
+use jitrig_vm::show;
+
+use crate::roots::{self, Gc};
 use explore::Exploration;
 use faults::Faults;
 use patched_code::PatchedCode;
 use patcher::Recording;
-pub(crate) use patcher::{ALIAS_DISTANCE, PATCHER_LIBRARY, Patcher};
-pub(crate) use plan::{Patch, Refusal, Step, StepSource, Threads, Trap, Write};
+pub use patcher::{ALIAS_DISTANCE, PATCHER_LIBRARY, Patcher};
+pub use plan::{Patch, Refusal, Step, StepSource, Threads, Trap, Write};
 use reference_runs::ReferenceRuns;
-use thread::{Ending, Thread};
+use thread::{Thread, Totals};
 
 const MAX_WRITTEN_BYTES: usize = 1 << 20;
 /// The longest run whose schedules are explored, in guest work.
@@ -47,7 +49,7 @@ const PATIENCE: (u64, u64) = (16, 1_000_000);
 
 /// What the entry must return.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Expected<'a> {
+pub struct Expected<'a> {
     pub before: Option<&'a str>,
     pub after: Option<&'a str>,
 }
@@ -59,7 +61,7 @@ struct Check<'a> {
     patcher: Option<(&'a Patcher, &'a Recording)>,
 }
 
-pub(crate) fn check(
+pub fn check(
     image: &Image,
     new_runtime: NewRuntime,
     (patch, source): (&Patch, &StepSource),
@@ -71,7 +73,7 @@ pub(crate) fn check(
     if image.safepoints.is_empty() {
         (image.rules.missing_record, gc) = (MissingRecord::Empty, Gc::Off);
     }
-    let run_whole = |image: &Image, expected| maps::check(image, &|| new_runtime(), expected, gc, limits);
+    let run_whole = |image: &Image, expected| roots::check(image, &|| new_runtime(), expected, gc, limits);
     let mut outcome = run_whole(&image, expected.before)?;
     let mut patch = patch.clone();
     let recording = match source {
@@ -111,7 +113,7 @@ pub(crate) fn check(
     let (mut faults, exploration) = check.judge(&mut runs, &mut thread, &mut outcome)?;
     drop(thread);
 
-    if let Ending::Waits { pc } = runs.new.ending {
+    if let Totals::Waits { pc } = runs.new.ending {
         faults.report_ending(pc, "with the whole patch in place", &runs.new.ending);
     } else {
         match run_whole(&patched, expected.after) {
@@ -125,7 +127,7 @@ pub(crate) fn check(
 }
 
 /// `patch` with its steps spelt out, wherever they come from.
-pub(crate) fn spelt_out(image: &Image, patch: &Patch, source: &StepSource, limits: Limits) -> Result<Patch> {
+pub fn spelt_out(image: &Image, patch: &Patch, source: &StepSource, limits: Limits) -> Result<Patch> {
     let mut patch = patch.clone();
     if let StepSource::Function(patcher) = source {
         take_steps(image, &mut patch, &mut patcher::record(image, patcher, limits)?);
@@ -171,7 +173,7 @@ impl<'a> Check<'a> {
             static_rules::check(&code, &mut faults);
             let remark =
                 (self.patcher).and_then(|(patcher, run)| recorded::check(&code, patcher, run, &mut faults));
-            let can_explore = runs.old.ending.is_return() && runs.new.ending != Ending::Timeout;
+            let can_explore = runs.old.ending.is_return() && runs.new.ending != Totals::Timeout;
             let exploration = can_explore.then(|| explore::explore(&code, thread, &mut faults));
             match exploration.transpose()? {
                 Some(found) if found.data != runs.data && found.is_complete => runs.data = found.data,
@@ -211,7 +213,7 @@ fn conclude(
     let tried = count(schedules, "schedule");
     if !is_complete && outcome.findings.is_empty() {
         match (&runs.old.ending, exploration) {
-            (Ending::Unjudged(cause), _) => bail!("{cause}"),
+            (Totals::Unjudged(cause), _) => bail!("{cause}"),
             (_, None) => bail!(
                 "incomplete: a run is longer than the bound of {MAX_RUN} instructions; shorten its loops"
             ),

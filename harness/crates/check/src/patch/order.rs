@@ -7,12 +7,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jitrig_targets::patch_rules::Fetching;
+use jitrig_model::image::Image;
+use jitrig_targets::patch::rules::Fetching;
 use rustc_hash::FxHashMap;
 
 use super::byte_set::overlap;
 use super::plan::{Patch, Step};
-use crate::image::Image;
 
 /// No atom is longer than a word.
 const LONGEST_ATOM: u64 = 8;
@@ -232,7 +232,7 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
-    use crate::check::patch::plan::Write;
+    use crate::patch::plan::Write;
 
     const DATA: u64 = 0x100;
 

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
+use jitrig_model::image::Image;
 use jitrig_targets::{Instruction, decode_alone};
+use jitrig_vm::show;
 
 use super::order::{Order, View};
 use super::plan::Patch;
 use super::reference_runs::ReferenceRuns;
-use crate::check::show;
-use crate::image::Image;
 
 pub(super) struct PatchedCode<'a> {
     pub image: &'a Image,

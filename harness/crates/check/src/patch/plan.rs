@@ -2,20 +2,20 @@
 
 use std::ops::Range;
 
+use jitrig_model::error::Result;
+use jitrig_model::finding::Kind;
+use jitrig_model::image::Image;
 use jitrig_targets::Flow;
-use jitrig_targets::patch_rules::SwapProfile;
-pub(crate) use jitrig_targets::plan::{Step, Threads, Write};
+pub use jitrig_targets::patch::plan::{Step, Threads, Write};
+use jitrig_targets::patch::rules::SwapProfile;
 
 use super::Patcher;
 use super::byte_set::ByteSet;
-use crate::error::Result;
-use crate::image::Image;
-use crate::report::Kind;
 
 /// What becomes of a thread that hits a breakpoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Trap {
+pub enum Trap {
     #[default]
     Crash,
     Retry,
@@ -23,7 +23,7 @@ pub(crate) enum Trap {
 
 /// One change to live code.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Patch {
+pub struct Patch {
     pub steps: Vec<Step>,
     /// The code that the patch may write.
     pub extents: Vec<Range<u64>>,
@@ -38,7 +38,7 @@ pub(crate) struct Patch {
 
 /// Where a patch's steps come from.
 #[derive(Clone, Debug)]
-pub(crate) enum StepSource {
+pub enum StepSource {
     /// The patch has them.
     Steps,
     Function(Patcher),
@@ -47,7 +47,7 @@ pub(crate) enum StepSource {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Refusal {
+pub struct Refusal {
     pub kind: Kind,
     pub address: u64,
     pub cause: String,

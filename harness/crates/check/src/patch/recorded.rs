@@ -1,12 +1,13 @@
 //! Faults that show only in a patcher that was run: in how it ended, flushed and encoded.
 
+use jitrig_model::finding::{Finding, Kind};
+use jitrig_model::image::Image;
+use jitrig_vm::show;
+
 use super::faults::Faults;
 use super::patched_code::{PatchedCode, span};
 use super::patcher::{Failure, Patcher, Recording};
 use super::plan::Threads;
-use crate::check::show;
-use crate::image::Image;
-use crate::report::{Finding, Kind};
 
 pub(super) fn failure(image: &Image, Failure { kind, pc, what }: &Failure) -> Finding {
     let message = format!("the patcher {what}, at {}", image.symbols.describe(*pc));

@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
 use jitrig_targets::Flow;
 use rustc_hash::FxHashMap;
 
 use super::byte_set::{ByteSet, overlap};
 use super::plan::Patch;
-use super::thread::{Ending, Thread};
-use crate::error::Result;
-use crate::image::Image;
+use super::thread::{Thread, Totals};
 
 /// One whole run.
 pub(super) struct Trace {
-    pub ending: Ending,
+    pub ending: Totals,
     pub work: u64,
     /// The instructions that it ran in and around the written bytes, as start to end.
     pub instructions: BTreeMap<u64, u64>,
@@ -98,7 +98,7 @@ fn trace(patch: &Patch, thread: &mut Thread, data: &mut DataUse) -> Result<Trace
             open_calls.entry(end).or_default().push(thread.safepoints());
         }
         halt = match patch.waits_at(pc, flow) {
-            true => Some(Ending::Waits { pc: address }),
+            true => Some(Totals::Waits { pc: address }),
             false => thread.advance()?,
         };
     };

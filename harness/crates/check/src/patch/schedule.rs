@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
+use jitrig_model::finding::Landing;
+
 use super::order::View;
 use super::patched_code::{PatchedCode, span};
-use crate::report::Landing;
 
 /// Later moments are counted and not kept.
 const MAX_MOMENTS: usize = 12;

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use jitrig_model::finding::Kind;
+use jitrig_model::text::count;
 use jitrig_targets::{Flow, disassemble};
 
 use super::byte_set::ByteSet;
 use super::faults::Faults;
 use super::patched_code::PatchedCode;
 use super::plan::Threads;
-use crate::report::Kind;
-use crate::text::count;
 
 pub(super) fn check(code: &PatchedCode, faults: &mut Faults) {
     check_extents(code, faults);

@@ -6,16 +6,16 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::rc::Rc;
 
+use jitrig_model::error::{Error, Result};
+use jitrig_model::finding::Kind;
+use jitrig_model::image::Image;
+use jitrig_model::text::count;
+use jitrig_vm::machine::{self, Event, Limits};
+use jitrig_vm::runtime::{NewRuntime, Runtime, StandardRuntime};
+use jitrig_vm::{Guest, Halt, Heap};
 use rustc_hash::FxHasher;
 
 use super::byte_set::ByteSet;
-use crate::check::maps::{Guest, Halt, Heap};
-use crate::error::{Error, Result};
-use crate::image::Image;
-use crate::machine::{self, Event, Limits};
-use crate::report::Kind;
-use crate::runtime::{NewRuntime, Runtime, StandardRuntime};
-use crate::text::count;
 
 /// Work between two readings of the log of accesses.
 const SLICE: u64 = 100_000;
@@ -25,7 +25,7 @@ const PAUSE_COST: u64 = 1000;
 const NAMED_CALLS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Ending {
+pub(super) enum Totals {
     Returned(String),
     /// At a branch to itself, or a breakpoint that is retried.
     Waits {
@@ -43,7 +43,7 @@ pub(super) enum Ending {
 /// All that can be observed of a run.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Behaviour {
-    pub ending: Ending,
+    pub ending: Totals,
     pub calls: Calls,
 }
 
@@ -84,14 +84,14 @@ pub(super) struct Thread<'a> {
     pub cost: u64,
 }
 
-impl Ending {
+impl Totals {
     pub fn is_return(&self) -> bool {
-        matches!(self, Ending::Returned(_))
+        matches!(self, Totals::Returned(_))
     }
 
     pub fn kind(&self) -> Kind {
         match self {
-            Ending::Waits { .. } | Ending::Timeout => Kind::Timeout,
+            Totals::Waits { .. } | Totals::Timeout => Kind::Timeout,
             _ => Kind::Crash,
         }
     }
@@ -100,11 +100,11 @@ impl Ending {
     pub fn describe(&self, image: &Image) -> String {
         let place = |pc: &u64| image.symbols.describe(*pc);
         match self {
-            Ending::Returned(result) => format!("returns {result}"),
-            Ending::Waits { pc } => format!("still waits at {} after the last step", place(pc)),
-            Ending::Breakpoint { pc } => format!("dies at the breakpoint at {}", place(pc)),
-            Ending::Timeout => "never returns".to_owned(),
-            Ending::Fault(cause) | Ending::Unjudged(cause) => format!("goes astray: {cause}"),
+            Totals::Returned(result) => format!("returns {result}"),
+            Totals::Waits { pc } => format!("still waits at {} after the last step", place(pc)),
+            Totals::Breakpoint { pc } => format!("dies at the breakpoint at {}", place(pc)),
+            Totals::Timeout => "never returns".to_owned(),
+            Totals::Fault(cause) | Totals::Unjudged(cause) => format!("goes astray: {cause}"),
         }
     }
 }
@@ -168,7 +168,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs to the next event, within `budget` more work. Gives the event and the work taken.
-    fn run(&mut self, budget: u64, calls: &mut Calls) -> Result<(Event, Option<Ending>, u64)> {
+    fn run(&mut self, budget: u64, calls: &mut Calls) -> Result<(Event, Option<Totals>, u64)> {
         let machine = &mut self.guest.machine;
         let before = machine.work();
         machine.limits.budget = before + budget;
@@ -179,13 +179,13 @@ impl<'a> Runner<'a> {
         }
         let ending = match event {
             Event::BudgetSpent => None,
-            Event::Breakpoint => Some(Ending::Breakpoint { pc }),
+            Event::Breakpoint => Some(Totals::Breakpoint { pc }),
             _ => match self.guest.serve(&mut *self.runtime, event) {
-                Ok(result) => result.map(Ending::Returned),
+                Ok(result) => result.map(Totals::Returned),
                 Err(Halt::Error(error)) if event == Event::DeadlinePassed => return Err(error),
-                Err(Halt::Error(error)) => Some(Ending::Unjudged(error.to_string())),
-                Err(Halt::Finding(finding)) => Some(Ending::Fault(finding.message)),
-                Err(Halt::Violation(_)) => Some(Ending::Fault("a stack map is wrong".to_owned())),
+                Err(Halt::Error(error)) => Some(Totals::Unjudged(error.to_string())),
+                Err(Halt::Finding(finding)) => Some(Totals::Fault(finding.message)),
+                Err(Halt::Violation(_)) => Some(Totals::Fault("a stack map is wrong".to_owned())),
             },
         };
         Ok((event, ending, self.guest.machine.work() - before))
@@ -244,7 +244,7 @@ impl<'a> Thread<'a> {
     }
 
     /// Runs from the entry to the first stop, which may be the entry itself. `None` at a stop.
-    pub fn start(&mut self) -> Result<Option<Ending>> {
+    pub fn start(&mut self) -> Result<Option<Totals>> {
         match self.stops.contains(&self.address()) {
             true => Ok(None),
             false => self.advance(),
@@ -252,7 +252,7 @@ impl<'a> Thread<'a> {
     }
 
     /// Runs past this stop to the next. `None` at a stop.
-    pub fn advance(&mut self) -> Result<Option<Ending>> {
+    pub fn advance(&mut self) -> Result<Option<Totals>> {
         while self.work < self.budget {
             let (event, ending, work) = self.watched.run(SLICE, &mut self.calls)?;
             self.work += work;
@@ -264,7 +264,7 @@ impl<'a> Thread<'a> {
                 return Ok(ending);
             }
         }
-        Ok(Some(Ending::Timeout))
+        Ok(Some(Totals::Timeout))
     }
 
     /// How the run would end with no more stops. The thread itself stays where it is.
@@ -276,14 +276,14 @@ impl<'a> Thread<'a> {
             let (_, ending, work) = self.fast.run(left, &mut calls)?;
             left = left.saturating_sub(work);
             self.cost += work;
-            if let Some(ending) = ending.or((left == 0).then_some(Ending::Timeout)) {
+            if let Some(ending) = ending.or((left == 0).then_some(Totals::Timeout)) {
                 break ending;
             }
         };
         Ok(Behaviour { ending, calls })
     }
 
-    pub fn behaviour(&self, ending: Ending) -> Behaviour {
+    pub fn behaviour(&self, ending: Totals) -> Behaviour {
         let calls = self.calls.clone();
         Behaviour { ending, calls }
     }

@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 
-use super::Halt;
-use super::heap::{Object, Value, stride};
-use super::violation::Cause;
+use jitrig_model::image::layout::PAGE;
+use jitrig_vm::machine::{HEAP_BYTES, read_word, write_word};
+use jitrig_vm::runtime::{Field, Runtime};
+use jitrig_vm::{Cause, Halt, Object, Place, Value, stride};
+
 use super::visit::{Listed, Visit};
-use super::walk::Place;
-use crate::image::layout::PAGE;
-use crate::machine::{HEAP_BYTES, read_word, write_word};
-use crate::runtime::{Field, Runtime};
 
 const UNMARKED: u64 = 0;
 const MARKED: u64 = 1;
@@ -103,7 +101,7 @@ impl Visit<'_, '_> {
         runtime.global_roots(memory, &mut globals);
         for address in globals {
             let name =
-                || format!("the global root {}", crate::check::show::data_place(&self.guest.image, address));
+                || format!("the global root {}", jitrig_vm::show::data_place(&self.guest.image, address));
             if let Some(target) = referent(memory.word(address).unwrap_or(0), &name)? {
                 gc.reach(target);
                 gc.outside.push((Place::memory(address), target));

@@ -3,10 +3,9 @@
 //! The TLB tells which stack pages may have been written, and a copy of the stack narrows that to
 //! the word. Return addresses are left alone, since exceptions skip them and stubs read them.
 
+use jitrig_model::image::layout::PAGE;
 use jitrig_targets::RegSet;
-
-use crate::image::layout::PAGE;
-use crate::machine::Memory;
+use jitrig_vm::machine::Memory;
 
 /// A stack this shallow is cheaper to walk than to remember.
 const SHALLOW_BYTES: u64 = 512;

@@ -4,31 +4,19 @@
 //! visit, the location and the use. Nothing is known of paths that the input does not take; the
 //! outcome lists the safepoints on them.
 
+mod blame;
 mod collect;
-mod describe;
-mod diagnose;
 mod frame_cache;
-mod guest;
-mod heap;
-mod monitor;
-mod plan;
-mod suspects;
-mod uses;
-mod violation;
 mod visit;
-mod walk;
 
-use crate::error::Result;
-use crate::image::Image;
-use crate::machine::Limits;
-use crate::report::Outcome;
-use crate::runtime::NewRuntime;
-pub(crate) use describe::symptom;
-pub(crate) use guest::{Guest, Halt, Observer};
-pub(crate) use heap::{Heap, Object, Value};
-pub(crate) use monitor::Monitor;
-pub(crate) use plan::Plan;
-pub(crate) use walk::{Frame, Place};
+use jitrig_model::error::Result;
+use jitrig_model::finding::Outcome;
+use jitrig_model::image::Image;
+use jitrig_vm::machine::Limits;
+use jitrig_vm::runtime::NewRuntime;
+
+pub use blame::describe::symptom;
+pub use blame::plan::Plan;
 
 /// What the collector does at a safepoint.
 #[derive(
@@ -48,22 +36,22 @@ pub enum Gc {
 
 /// Runs `image` and judges its maps. Without an `expected` result, the run must agree with one in
 /// which nothing moves.
-pub(crate) fn check<'a>(
+pub fn check<'a>(
     image: &'a Image,
     new_runtime: NewRuntime<'a>,
     expected: Option<&str>,
     gc: Gc,
     limits: Limits,
 ) -> Result<Outcome> {
-    diagnose::Subject { image, new_runtime }.judge(expected, &mut Plan::new(gc, limits))
+    blame::diagnose::Subject { image, new_runtime }.judge(expected, &mut Plan::new(gc, limits))
 }
 
 /// Like [`check`], and leaves in `plan` what repeats the run that the outcome describes.
-pub(crate) fn check_with_plan<'a>(
+pub fn check_with_plan<'a>(
     image: &'a Image,
     new_runtime: NewRuntime<'a>,
     expected: Option<&str>,
     plan: &mut Plan,
 ) -> Result<Outcome> {
-    diagnose::Subject { image, new_runtime }.judge(expected, plan)
+    blame::diagnose::Subject { image, new_runtime }.judge(expected, plan)
 }

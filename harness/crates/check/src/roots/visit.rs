@@ -6,19 +6,18 @@
 //! Poison cannot see a disguised pointer or a wrong base. Moves can, but cost the whole heap, so
 //! `auto` moves on the first visits of each safepoint and then as a share of the run's work.
 
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
+use jitrig_model::stack_map::{FrameRule, Location, Saved, StackMap};
 use jitrig_targets::{Reg, RegSet};
+use jitrig_vm::machine::{Claim, HEAP_BYTES, OnClobber, read_word};
+use jitrig_vm::runtime::Runtime;
+use jitrig_vm::{Cause, Frame, Guest, Halt, Monitor, Place, Value, Walk};
 
+use super::blame::suspects::Suspect;
 use super::collect::Collector;
 use super::frame_cache::{CheckedFrame, FrameCache};
-use super::heap::Value;
-use super::suspects::Suspect;
-use super::violation::Cause;
-use super::walk::{Frame, Place, Walk};
-use super::{Gc, Guest, Halt, Monitor, Plan};
-use crate::error::Result;
-use crate::image::{FrameRule, Image, Location, Safepoint, Saved};
-use crate::machine::{Claim, HEAP_BYTES, OnClobber, read_word};
-use crate::runtime::Runtime;
+use super::{Gc, Plan};
 
 /// Visits of each safepoint that move. The second loop iteration and collection are among them.
 const FIRST_VISITS: u32 = 4;
@@ -278,7 +277,7 @@ impl Visit<'_, '_> {
     fn list_frame(
         &self,
         walk: &Walk,
-        record: &Safepoint,
+        record: &StackMap,
         listed: &mut Vec<Listed>,
         checked: &mut CheckedFrame,
     ) -> Result<bool, Halt> {

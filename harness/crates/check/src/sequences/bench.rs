@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
+use jitrig_model::error::Error;
+use jitrig_model::finding::{Finding, Kind};
+use jitrig_model::image::layout::PAGE;
+use jitrig_model::image::{Access, Image, Segment};
 use jitrig_targets::dart::{self, Conventions, EmitError};
-use jitrig_targets::patch_rules::Fetching;
+use jitrig_targets::patch::rules::Fetching;
 use jitrig_targets::{Isa, Reg};
+use jitrig_vm::machine::{AccessKind, Event, Fault, Limits, Machine};
 
 use super::{Guest, Refusal};
-use crate::error::Error;
-use crate::image::layout::PAGE;
-use crate::image::{Access, Image, Segment};
-use crate::machine::{AccessKind, Event, Fault, Limits, Machine};
-use crate::report::{Finding, Kind};
 
 /// Where the sequence starts. No branch from here reaches other code at the edge of its range.
 pub(super) const START: u64 = 0x3000_0000;

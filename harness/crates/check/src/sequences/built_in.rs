@@ -1,8 +1,8 @@
 //! jitrig's own patchers, behind the trait that users implement.
 
-use jitrig_targets::branch;
 use jitrig_targets::dart::{self, Call, Dialect, EdgeCounter, Listing, Pool};
-use jitrig_targets::plan::{Memory, PatchError, Plan, Step, Write};
+use jitrig_targets::patch::branch;
+use jitrig_targets::patch::plan::{Memory, PatchError, Plan, Step, Write};
 
 use super::{Guest, Patcher, Refusal};
 

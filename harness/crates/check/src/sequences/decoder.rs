@@ -1,14 +1,15 @@
 //! A user's decoder of pool loads, compiled for the target and run under emulation.
 
+use jitrig_model::error::Result;
+use jitrig_model::image::{Access, Image, Segment};
+use jitrig_vm::machine::{Event, Limits, Machine};
+
 use super::bench::CODE_PAGES;
 use super::{Guest, Patcher, Refusal};
-use crate::error::Result;
-use crate::image::{Access, Image, Segment};
-use crate::machine::{Event, Limits, Machine};
 
 /// The function `long decoder(const void *end, const void *start)`, which gives the index of the
 /// load that ends at `end`, or a negative number if none does. It sees a copy of the code alone.
-pub(crate) struct Decoder<'a> {
+pub struct Decoder<'a> {
     image: &'a Image,
     name: &'a str,
     entry: u64,

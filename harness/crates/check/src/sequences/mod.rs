@@ -1,34 +1,6 @@
 //! Tests a patcher against the processor, on the sequences of the Dart VM of 2013.
 //!
-//! Each trial emits a sequence, runs it with a pool that really is that large, lets the patcher
-//! decode and change it from the bytes alone, and runs it again. What the code does is learnt from
-//! the processor, never from a decoder. Trials cover every boundary between encodings, one either
-//! side, and seeded random indices.
-//!
-//! Says nothing about other threads: a `[patch]` case does that.
-//!
-//! Implement the methods of [`Patcher`] that you have, and list their sequences:
-//!
-//! ```
-//! use jitrig::Isa;
-//! use jitrig::conformance::{self, Guest, Patcher, Refusal, Sequence};
-//! use rstest::rstest;
-//!
-//! struct Mine;
-//!
-//! impl Patcher for Mine {
-//!     fn lazy_deopt(&self, guest: &mut Guest, at: u64, jump: u64) -> Result<(), Refusal> {
-//!         guest.write(at, &[0xe8])?;
-//!         guest.write(at + 1, &((jump - (at + 5)) as u32).to_le_bytes())
-//!     }
-//! }
-//!
-//! #[rstest]
-//! fn conforms(#[values(Isa::X86_64)] isa: Isa, #[values(Sequence::LazyDeopt)] sequence: Sequence) {
-//!     conformance::assert_conforms(&Mine, isa, sequence);
-//! }
-//! # conformance::assert_conforms(&Mine, Isa::X86_64, Sequence::LazyDeopt);
-//! ```
+//! Users know this module as `jitrig::conformance`, which says what a trial proves.
 
 mod bench;
 mod built_in;
@@ -39,14 +11,15 @@ mod sweep;
 mod tests;
 mod trials;
 
-pub use built_in::BuiltIn;
-pub(crate) use decoder::Decoder;
-pub use patcher::{Guest, Patcher, Refusal};
-pub(crate) use sweep::{Code, MAX_INDEX, Selection};
+use jitrig_model::error::Error;
+use jitrig_model::finding::Outcome;
+use jitrig_targets::Isa;
+use jitrig_vm::machine::Limits;
 
-use crate::machine::Limits;
-use crate::report::Outcome;
-use crate::{Error, Isa};
+pub use built_in::BuiltIn;
+pub use decoder::Decoder;
+pub use patcher::{Guest, Patcher, Refusal};
+pub use sweep::{Code, MAX_INDEX, Selection};
 
 /// What a sweep exercises, and so which methods of [`Patcher`] it calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::Isa;
-use crate::machine::Machine;
+use jitrig_targets::Isa;
+use jitrig_vm::machine::Machine;
 
 /// Why a patcher did nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

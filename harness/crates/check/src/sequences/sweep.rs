@@ -1,31 +1,31 @@
 //! Which trials to run: those that a case pins down, and every value of what it leaves open.
 
-use jitrig_targets::branch::{self, Branch};
+use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::finding::{Finding, ListingLine, Outcome};
+use jitrig_model::image::layout::PAGE;
 use jitrig_targets::dart::{self, CallKind, Counter, EmitError, PoolForm};
+use jitrig_targets::patch::branch::{self, Branch};
 use jitrig_targets::{Isa, Reg, assemble, disassemble};
+use jitrig_vm::machine::Limits;
 
 use super::bench::{Halt, START, Tried};
 use super::trials::{Retargeting, Trials};
 use super::{Patcher, Refusal, Sequence};
-use crate::error::{Context, Error, Result, bail};
-use crate::image::layout::PAGE;
-use crate::machine::Limits;
-use crate::report::{Finding, ListingLine, Outcome};
 
 /// The largest pool index: a pool of 64 MiB on the 64-bit ISAs.
-pub(crate) const MAX_INDEX: u32 = 1 << 23;
+pub const MAX_INDEX: u32 = 1 << 23;
 const RANDOM_INDICES: usize = 8;
 
 /// A user's own sequence.
 #[derive(Clone, Debug)]
-pub(crate) enum Code {
+pub enum Code {
     Text(String),
     Bytes(Vec<u8>),
 }
 
 /// A sequence, and the parameters that are not swept.
 #[derive(Clone, Debug)]
-pub(crate) struct Selection {
+pub struct Selection {
     pub sequence: Sequence,
     pub code: Option<Code>,
     pub index: Option<u32>,

@@ -1,10 +1,10 @@
+use jitrig_model::finding::Kind;
+use jitrig_targets::Isa::{Arm, Arm64, X86_64};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rstest::rstest;
 
 use super::*;
-use crate::Isa::{Arm, Arm64, X86_64};
-use crate::report::Kind;
 
 /// The built-in patcher, with one fault in each method.
 struct Faulty;

@@ -2,14 +2,14 @@
 
 use std::slice::from_ref;
 
+use jitrig_model::error::Error;
+use jitrig_model::finding::Kind;
 use jitrig_targets::dart::{self, CallKind, Conventions, Counter};
 use jitrig_targets::{Isa, Reg};
+use jitrig_vm::machine::Limits;
 
 use super::bench::{Bench, Halt, OBJECTS, START, Tried, agree, agree_hex, found};
 use super::{Patcher, Refusal};
-use crate::error::Error;
-use crate::machine::Limits;
-use crate::report::Kind;
 
 /// Slots that a sequence may use past its index: a call's target and function, or the largest Smi.
 const EXTRA_SLOTS: u32 = 3;

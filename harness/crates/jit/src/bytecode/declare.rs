@@ -2,16 +2,16 @@
 
 use std::sync::LazyLock;
 
+use jitrig_model::error::Result;
+use jitrig_model::text;
 use rustc_hash::FxHashMap;
 
 use super::lower::{Body, Lowering};
 use super::{Class, ClassId, Function, FunctionId, Program};
-use crate::error::Result;
-use crate::jit::language::ast::{self, Literal, Module};
-use crate::jit::language::{self, CORE_LIBRARY, Position};
-use crate::jit::natives::Native;
-use crate::jit::value::Value;
-use crate::text;
+use crate::language::ast::{self, Literal, Module};
+use crate::language::{self, CORE_LIBRARY, Position};
+use crate::natives::Native;
+use crate::value::Value;
 
 const MAX_CLASSES: usize = 1000;
 const MAX_FIELDS: usize = 2000;
@@ -201,6 +201,6 @@ impl Declarations {
     }
 }
 
-fn declared_twice(name: &str, at: Position) -> crate::Error {
+fn declared_twice(name: &str, at: Position) -> jitrig_model::error::Error {
     at.error(format_args!("`{name}` is declared twice"))
 }

@@ -1,14 +1,15 @@
 //! Turns one function's body into bytecode.
 
+use jitrig_model::error::Result;
+use jitrig_model::text;
+use jitrig_producers::art::InvokeType;
+
 use super::declare::Declarations;
 use super::{CallSite, Function, FunctionId, Op, Pc};
-use crate::error::Result;
-use crate::formats::art::InvokeType;
-use crate::jit::language::Position;
-use crate::jit::language::ast::{Expr, ExprKind, Literal, Operator, Statement};
-use crate::jit::natives::Native;
-use crate::jit::value::Value;
-use crate::text;
+use crate::language::Position;
+use crate::language::ast::{Expr, ExprKind, Literal, Operator, Statement};
+use crate::natives::Native;
+use crate::value::Value;
 
 const MAX_OPERATIONS: usize = 20_000;
 /// Locals and operands together.
@@ -455,7 +456,7 @@ impl<'a> Lowering<'a> {
     }
 }
 
-fn too_large(at: Position) -> crate::Error {
+fn too_large(at: Position) -> jitrig_model::error::Error {
     at.error(format_args!(
         "a function may have {MAX_OPERATIONS} operations and {MAX_FRAME} locals and operands"
     ))

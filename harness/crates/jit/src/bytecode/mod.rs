@@ -8,14 +8,14 @@ mod liveness;
 mod lower;
 pub(crate) mod types;
 
+use jitrig_producers::art::InvokeType;
+use jitrig_producers::hotspot::{ARGUMENT_LIMIT, CallProfile, Layout};
 use rustc_hash::FxHashMap;
 
-use super::language::Position;
-use super::language::ast::Operator;
-use super::natives::{Element, Native};
-use super::value::Value;
-use crate::formats::art::InvokeType;
-use crate::formats::hotspot::{ARGUMENT_LIMIT, CallProfile, Layout};
+use crate::language::Position;
+use crate::language::ast::Operator;
+use crate::natives::{Element, Native};
+use crate::value::Value;
 pub(crate) use liveness::{BitSet, live_locals};
 
 pub(crate) type FunctionId = usize;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use jitrig_producers::art::InvokeType;
+use jitrig_producers::jvm::{self, Frame, Type};
+
 use super::{BitSet, ClassId, Function, Op, Pc, Program};
-use crate::formats::art::InvokeType;
-use crate::formats::jvm::{self, Frame, Type};
-use crate::jit::language::ast::Operator;
-use crate::jit::natives::Native;
-use crate::jit::value::Value;
+use crate::language::ast::Operator;
+use crate::natives::Native;
+use crate::value::Value;
 
 /// Any value at all. Other class constants are class ids.
 pub(crate) const ANYTHING: Type = Type::Object(0);

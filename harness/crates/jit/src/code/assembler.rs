@@ -4,17 +4,17 @@ use std::cell::RefCell;
 use std::fmt::Write;
 use std::rc::Rc;
 
-use jitrig_targets::dart::{self, Conventions, Sequence};
-use jitrig_targets::masm::{
+use jitrig_model::error::{Context, Result};
+use jitrig_targets::dart::masm::{
     Address, Arithmetic, Condition, Label, Logic, Macro, MacroAssembler, Operand, macro_assembler,
 };
+use jitrig_targets::dart::{self, Conventions, Sequence};
 use jitrig_targets::{Isa, Reg};
 use rustc_hash::FxHashMap;
 
-use crate::error::{Context, Result};
-use crate::jit::bytecode::ClassId;
-use crate::jit::language::ast::Operator;
-use crate::jit::objects::{FALSE, TRUE, thread};
+use crate::bytecode::ClassId;
+use crate::language::ast::Operator;
+use crate::objects::{FALSE, TRUE, thread};
 
 /// Bytes of text whose machine code a thread remembers. Replays compile the same text again.
 const REMEMBERED_BYTES: usize = 8 << 20;
@@ -226,7 +226,8 @@ impl Assembler {
         if let Some(known) = REMEMBERED.with_borrow(|known| known.code.get(&key).cloned()) {
             return Ok(known);
         }
-        let assembly = jitrig_targets::assemble(key.0, &key.2, base, &mut jitrig_targets::masm::resolve);
+        let assembly =
+            jitrig_targets::assemble(key.0, &key.2, base, &mut jitrig_targets::dart::masm::resolve);
         let assembly = assembly.at("the compiler's output")?;
         let mut labels = vec![0; self.labels];
         for label in &assembly.labels {

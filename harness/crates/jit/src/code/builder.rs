@@ -3,23 +3,23 @@
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
+use jitrig_model::error::{Context, Error};
+use jitrig_model::image::layout::PAGE;
+use jitrig_model::image::{Access, Segment, Symbol, SymbolKind};
 use jitrig_targets::Reg;
+use jitrig_targets::dart::masm::{Label, Macro};
 use jitrig_targets::dart::{self, CallKind, Emitter};
-use jitrig_targets::masm::{Label, Macro};
+use jitrig_vm::Halt;
 use rustc_hash::FxHashMap;
 
 use super::assembler::Assembled;
 use super::{Assembler, Code, Descriptor, FrameMap, maps};
-use crate::check::maps::Halt;
-use crate::error::{Context, Error};
-use crate::image::layout::PAGE;
-use crate::image::{Access, Segment, Symbol, SymbolKind};
-use crate::jit::Unit;
-use crate::jit::bytecode::{ClassId, FunctionId, SiteId};
-use crate::jit::faults::{FaultKind, Seeder};
-use crate::jit::metadata::Metadata;
-use crate::jit::objects::{CODE, FALSE, FIRST_ELEMENT, FIRST_FIELD, NULL, Space, TRUE, smi};
-use crate::jit::stubs::Import;
+use crate::Unit;
+use crate::bytecode::{ClassId, FunctionId, SiteId};
+use crate::faults::{FaultKind, Seeder};
+use crate::metadata::Metadata;
+use crate::objects::{CODE, FALSE, FIRST_ELEMENT, FIRST_FIELD, NULL, Space, TRUE, smi};
+use crate::stubs::Import;
 
 /// What a compilation reads and adds to.
 pub(crate) struct Compiler<'a, 'g> {

@@ -1,18 +1,19 @@
 //! Encodes a function's maps, and builds what the checker and the runtime use from those bytes.
 
+use jitrig_model::error::{Context, Result};
+use jitrig_model::finding::{Finding, Kind};
+use jitrig_model::stack_map::{Derived, FrameRule, Location, Saved, StackMap};
+use jitrig_producers::art::{self, DexLocation, InvokeType, SLOT_BYTES};
+use jitrig_producers::dart;
+use jitrig_producers::llvm::section;
 use jitrig_targets::{Reg, dart::conventions};
+use jitrig_vm::Halt;
 
 use super::{Code, Compiler, Purpose, last_argument};
-use crate::check::maps::Halt;
-use crate::error::{Context, Result};
-use crate::formats::art::{self, DexLocation, InvokeType, SLOT_BYTES};
-use crate::formats::{dart, llvm};
-use crate::image::{Derived, FrameRule, Location, Safepoint, Saved};
-use crate::jit::Unit;
-use crate::jit::bytecode::{Function, FunctionId, Program};
-use crate::jit::faults::FaultKind;
-use crate::jit::settings::MapFormat;
-use crate::report::{Finding, Kind};
+use crate::Unit;
+use crate::bytecode::{Function, FunctionId, Program};
+use crate::faults::FaultKind;
+use crate::settings::MapFormat;
 
 /// Where a word is at a safepoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +61,7 @@ pub(super) fn encode_and_read_back(
     code: &mut Code,
     slots: usize,
     mut maps: Vec<(u64, FrameMap)>,
-) -> Result<Vec<Safepoint>, Halt> {
+) -> Result<Vec<StackMap>, Halt> {
     let unit = compiler.unit;
     let name = &unit.program.functions[code.function].full_name;
     for (address, map) in &mut maps {
@@ -175,7 +176,7 @@ impl Codec<'_> {
         }
     }
 
-    fn dart(&mut self, maps: &[(u64, FrameMap)]) -> Result<Vec<Safepoint>> {
+    fn dart(&mut self, maps: &[(u64, FrameMap)]) -> Result<Vec<StackMap>> {
         let bitmap = |(address, map): &(u64, FrameMap)| {
             let mut tagged = vec![false; self.code.descriptors[address].words];
             for root in &map.roots {
@@ -194,32 +195,32 @@ impl Codec<'_> {
             let address = self.code.entry + u64::from(map.pc_offset);
             let words = map.tagged_words(self.code.descriptors.get(&address)?.words)?;
             let roots = words.into_iter().map(|word| self.location(Home::Stack(word)));
-            Some(Safepoint { address, roots: roots.collect(), ..Safepoint::default() })
+            Some(StackMap { address, roots: roots.collect(), ..StackMap::default() })
         };
         let safepoints = dart::decode(&bytes)?.into_iter().filter_map(safepoint).collect();
         self.code.tables.push(("dart", bytes));
         Ok(safepoints)
     }
 
-    fn llvm(&mut self, maps: &[(u64, FrameMap)]) -> Result<Vec<Safepoint>> {
+    fn llvm(&mut self, maps: &[(u64, FrameMap)]) -> Result<Vec<StackMap>> {
         let abi = self.unit.isa.abi();
         let record = |(address, map): &(u64, FrameMap)| {
             let pair =
                 |&(pointer, base)| Derived { pointer: self.location(pointer), base: self.location(base) };
-            let claim = Safepoint {
+            let claim = StackMap {
                 roots: map.roots.iter().map(|&root| self.location(root)).collect(),
                 derived: map.derived.iter().map(pair).collect(),
-                ..Safepoint::default()
+                ..StackMap::default()
             };
-            llvm::Record::for_safepoint(abi, self.offset(*address), &claim)
+            section::Record::for_safepoint(abi, self.offset(*address), &claim)
         };
-        let bytes = llvm::write(&[llvm::Function {
+        let bytes = section::write(&[section::Function {
             address: self.code.entry,
             stack_size: None,
             records: maps.iter().map(record).collect(),
         }])?;
         let mut safepoints = Vec::new();
-        for function in llvm::read(&bytes)? {
+        for function in section::read(&bytes)? {
             for record in &function.records {
                 let address = function.address_of(record);
                 safepoints.extend(record.statepoint().map(|s| s.safepoint(abi, address)).transpose()?);
@@ -265,14 +266,14 @@ impl Codec<'_> {
         Ok(decoded)
     }
 
-    fn art_roots(&self, map: &art::StackMap) -> Safepoint {
+    fn art_roots(&self, map: &art::StackMap) -> StackMap {
         let registers =
             jitrig_targets::RegSet::of_general_bits(map.register_mask).iter().map(Location::Register);
         let slots = map.stack_mask.iter().map(|&slot| self.stack(u64::from(slot) * SLOT_BYTES as u64));
-        Safepoint {
+        StackMap {
             address: self.code.entry + u64::from(map.native_pc),
             roots: registers.chain(slots).collect(),
-            ..Safepoint::default()
+            ..StackMap::default()
         }
     }
 }

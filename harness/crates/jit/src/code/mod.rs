@@ -7,10 +7,10 @@ mod maps;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use jitrig_producers::{art, jvm};
 use jitrig_targets::Reg;
 
-use super::bytecode::{ClassId, FunctionId, Pc};
-use crate::formats::{art, jvm};
+use crate::bytecode::{ClassId, FunctionId, Pc};
 pub(crate) use assembler::{Assembler, condition, is_inline_on_smis, last_argument};
 pub(crate) use builder::{Builder, Compiler};
 pub(crate) use maps::{FrameMap, Home, dex_registers, frame_rule};

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::formats::hotspot::CallProfile;
-use crate::jit::bytecode::{ClassId, FunctionId, MAX_POLYMORPHISM, SiteId};
+use jitrig_producers::hotspot::CallProfile;
+
+use crate::bytecode::{ClassId, FunctionId, MAX_POLYMORPHISM, SiteId};
 
 /// Only what has run is present.
 #[derive(Debug, Default)]

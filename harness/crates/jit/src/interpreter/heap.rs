@@ -1,8 +1,8 @@
 //! The interpreter's objects. A handle is an object's identity: its place in order of allocation.
 
-use crate::jit::bytecode::{ClassId, Program};
-use crate::jit::natives::Heap;
-use crate::jit::value::{Trap, Value, trap};
+use crate::bytecode::{ClassId, Program};
+use crate::natives::Heap;
+use crate::value::{Trap, Value, trap};
 
 /// Words of objects in a whole run, since nothing is ever freed.
 const MAX_WORDS: u64 = 1 << 21;

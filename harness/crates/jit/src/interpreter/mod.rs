@@ -9,14 +9,14 @@ mod heap;
 
 use std::rc::Rc;
 
+use jitrig_model::error::Result;
+use jitrig_producers::art::InvokeType;
 use rustc_hash::FxHashMap;
 
-use super::bytecode::{ClassId, FunctionId, Op, Pc, Program, SiteId};
-use super::natives::{self, Heap, Native, Patch};
-use super::objects::class_address;
-use super::value::{self, Trap, Value, fits_smi, max_smi, trap};
-use crate::error::Result;
-use crate::formats::art::InvokeType;
+use crate::bytecode::{ClassId, FunctionId, Op, Pc, Program, SiteId};
+use crate::natives::{self, Heap, Native, Patch};
+use crate::objects::class_address;
+use crate::value::{self, Trap, Value, fits_smi, max_smi, trap};
 pub(crate) use feedback::{Entry, Feedback, InlineCache};
 use heap::Objects;
 
@@ -100,11 +100,12 @@ impl Interpreter {
                 let functions = &self.program.functions;
                 let own = self.frames.iter().rfind(|f| !functions[f.function].in_core);
                 let frame = own.unwrap_or(&self.frames[0]);
-                let cause = crate::text::printable(&cause);
+                let cause = jitrig_model::text::printable(&cause);
                 return Err(functions[frame.function].positions[frame.pc].error(cause));
             }
         }
-        natives::text(&self.heap, &self.program, self.result).map_err(|t| crate::Error::new(t.0))
+        natives::text(&self.heap, &self.program, self.result)
+            .map_err(|t| jitrig_model::error::Error::new(t.0))
     }
 
     /// Runs until the clock reads `clock` and `function` is about to run `pc`, if that happens.
@@ -228,7 +229,7 @@ impl Interpreter {
                 let class = self.heap.class_of(arguments[0])?;
                 let fits = |&method: &usize| program.functions[method].parameters == site.arguments;
                 let Some(method) = program.method(class, &site.selector).filter(fits) else {
-                    let count = crate::text::count(site.arguments as u64 - 1, "argument");
+                    let count = jitrig_model::text::count(site.arguments as u64 - 1, "argument");
                     let (class, selector) = (&program.class(class).name, &site.selector);
                     trap!("{class} has no method `{selector}` that takes {count}");
                 };
@@ -262,7 +263,7 @@ impl Interpreter {
         Ok((class != ClassId::NULL).then(|| class_address(class)))
     }
 
-    fn profile(&mut self, site: SiteId) -> &mut crate::formats::hotspot::CallProfile {
+    fn profile(&mut self, site: SiteId) -> &mut jitrig_producers::hotspot::CallProfile {
         let fresh = || self.program.sites[site].new_profile(self.heap.word());
         self.feedback.profiles.entry(site).or_insert_with(fresh)
     }

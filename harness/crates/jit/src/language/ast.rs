@@ -3,7 +3,7 @@
 use super::Position;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Module {
+pub struct Module {
     pub globals: Vec<Global>,
     /// The methods that any `interface` declares.
     pub interface_methods: Vec<String>,
@@ -12,14 +12,14 @@ pub(crate) struct Module {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Global {
+pub struct Global {
     pub at: Position,
     pub name: String,
     pub value: Literal,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Class {
+pub struct Class {
     pub at: Position,
     pub name: String,
     pub parent: Option<String>,
@@ -28,7 +28,7 @@ pub(crate) struct Class {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Function {
+pub struct Function {
     pub at: Position,
     /// A getter is `get:name`; the index operators are `[]` and `[]=`.
     pub name: String,
@@ -40,7 +40,7 @@ pub(crate) struct Function {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Statement {
+pub enum Statement {
     Var(String, Expr),
     /// The target is a variable, a field or an index.
     Assign(Expr, Expr),
@@ -57,13 +57,13 @@ pub(crate) enum Statement {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Expr {
+pub struct Expr {
     pub at: Position,
     pub kind: ExprKind,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum ExprKind {
+pub enum ExprKind {
     Literal(Literal),
     /// A local, a global or `this`.
     Variable(String),
@@ -81,7 +81,7 @@ pub(crate) enum ExprKind {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Literal {
+pub enum Literal {
     Null,
     Bool(bool),
     Int(i64),
@@ -90,7 +90,7 @@ pub(crate) enum Literal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operator {
+pub enum Operator {
     Add,
     Subtract,
     Multiply,

@@ -1,11 +1,12 @@
 //! Splits source text into tokens, and fingerprints runs of them.
 
+use jitrig_model::error::Result;
+use jitrig_model::text;
+
 use super::Position;
-use crate::error::Result;
-use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     Name,
     Number,
     /// The text excludes the quotes.
@@ -16,7 +17,7 @@ pub(crate) enum Kind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Token<'a> {
+pub struct Token<'a> {
     pub kind: Kind,
     pub text: &'a str,
     pub at: Position,
@@ -33,7 +34,7 @@ const FIXED: &[&str] = &[
 ];
 
 /// The tokens of `source`, ending with [`Kind::End`].
-pub(crate) fn tokens(source: &str) -> Result<Vec<Token<'_>>> {
+pub fn tokens(source: &str) -> Result<Vec<Token<'_>>> {
     let mut tokens = Vec::new();
     let mut at = Position { line: 1, column: 1 };
     for (line, number) in source.trim_start_matches('\u{feff}').lines().zip(1..) {
@@ -97,7 +98,7 @@ fn number_length(text: &str) -> usize {
 }
 
 /// The Dart VM's fingerprint of a declaration, which ignores comments and spacing.
-pub(crate) fn fingerprint(signature: &str, tokens: &[Token]) -> u32 {
+pub fn fingerprint(signature: &str, tokens: &[Token]) -> u32 {
     let mix = |hash: u32, token: &Token| {
         hash.wrapping_mul(31).wrapping_add(match token.kind {
             Kind::Fixed(number) => number.into(),

@@ -1,21 +1,22 @@
 //! The source language of `program` cases: text in, syntax tree out.
 
-pub(crate) mod ast;
-pub(crate) mod lexer;
+pub mod ast;
+pub mod lexer;
 mod parser;
 mod print;
 
 use std::fmt;
 
-use crate::error::Error;
-pub(crate) use parser::parse;
+use jitrig_model::error::Error;
+
+pub use parser::parse;
 
 /// The library that every program can use.
-pub(crate) const CORE_LIBRARY: &str = include_str!("core.jr");
+pub const CORE_LIBRARY: &str = include_str!("core.jr");
 
 /// A line and column of source text, both from 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Position {
+pub struct Position {
     pub line: u32,
     pub column: u32,
 }

@@ -1,16 +1,17 @@
 //! A recursive-descent parser.
 
+use jitrig_model::error::{Error, Result, bail};
+use jitrig_model::text;
+
 use super::Position;
 use super::ast::{Class, Expr, ExprKind, Function, Global, Literal, Module, Operator, Statement};
 use super::lexer::{self, Kind, Token};
-use crate::error::{Error, Result, bail};
-use crate::text;
 
 const MAX_SOURCE_BYTES: usize = 1 << 20;
 /// Bounds the depth of the tree, and so the recursion of everything that walks it.
 const MAX_NESTING: usize = 100;
 
-pub(crate) fn parse(source: &str) -> Result<Module> {
+pub fn parse(source: &str) -> Result<Module> {
     if source.len() > MAX_SOURCE_BYTES {
         bail!("the program is longer than {MAX_SOURCE_BYTES} bytes");
     }

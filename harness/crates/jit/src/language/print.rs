@@ -164,7 +164,7 @@ fn spell(expression: &Expr) -> (String, u8) {
 
 #[cfg(test)]
 mod tests {
-    use crate::jit::language::parse;
+    use crate::language::parse;
 
     #[rstest::rstest]
     fn brackets_stay_only_where_they_matter(

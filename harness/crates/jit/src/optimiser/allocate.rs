@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use jitrig_targets::masm::{Fpu, macro_assembler};
+use jitrig_targets::dart::masm::{Fpu, macro_assembler};
 use jitrig_targets::{Isa, Reg};
 
 use super::ir::{Block, BlockId, Graph, Input, Instruction, Kind, Representation, Var};
-use crate::jit::settings::MapFormat;
+use crate::settings::MapFormat;
 
 /// Doubles 0 and 1 are temporaries. Calls preserve none.
 const DOUBLES: std::ops::Range<u8> = 2..6;

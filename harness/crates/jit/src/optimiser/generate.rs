@@ -1,17 +1,17 @@
 //! Emits a graph. An instruction works in the temporaries and writes its result last, so the result
 //! may share a place with an input and a failing guard finds its environment intact.
 
-use jitrig_targets::masm::{Address, Arithmetic, Condition, Fpu, Label, Logic, Macro, Operand};
+use jitrig_targets::dart::masm::{Address, Arithmetic, Condition, Fpu, Label, Logic, Macro, Operand};
+use jitrig_vm::Halt;
 
 use super::History;
 use super::allocate::{Allocation, Place};
 use super::ir::{BlockId, Environment, Exit, Graph, Input, Instruction, Kind, Target, Test, Var};
 use super::safepoints::Pushed;
-use crate::check::maps::Halt;
-use crate::jit::bytecode::{ClassId, FunctionId};
-use crate::jit::code::{Builder, Code, Compiler, Purpose};
-use crate::jit::natives::Element;
-use crate::jit::objects::{BOXED, FIRST_FIELD, thread};
+use crate::bytecode::{ClassId, FunctionId};
+use crate::code::{Builder, Code, Compiler, Purpose};
+use crate::natives::Element;
+use crate::objects::{BOXED, FIRST_FIELD, thread};
 
 const DOUBLE_A: Fpu = Fpu(0);
 const DOUBLE_B: Fpu = Fpu(1);

@@ -3,19 +3,19 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use jitrig_targets::masm::Condition;
+use jitrig_targets::dart::masm::Condition;
+use jitrig_vm::Halt;
 
 use super::MAX_DEOPTIMISATIONS;
 use super::ir::{Environment, Input, Kind, Representation, Target, Test};
 use super::recogniser::{Recognised, recognise};
 use super::translate::Activation;
 use super::values::{Path, Translator};
-use crate::check::maps::Halt;
-use crate::jit::bytecode::{CallSite, ClassId, Function, FunctionId, Op, SiteId};
-use crate::jit::interpreter::Entry;
-use crate::jit::natives::{Element, Native};
-use crate::jit::objects::{FIRST_ELEMENT, NULL};
-use crate::jit::settings::MapFormat;
+use crate::bytecode::{CallSite, ClassId, Function, FunctionId, Op, SiteId};
+use crate::interpreter::Entry;
+use crate::natives::{Element, Native};
+use crate::objects::{FIRST_ELEMENT, NULL};
+use crate::settings::MapFormat;
 
 /// Sizes are in bytecode operations.
 const SMALL: usize = 25;

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use jitrig_targets::masm::{Arithmetic, Condition};
+use jitrig_producers::art::InvokeType;
+use jitrig_targets::dart::masm::{Arithmetic, Condition};
 
-use crate::formats::art::InvokeType;
-use crate::jit::bytecode::{ClassId, FunctionId, Pc, SiteId};
-use crate::jit::language::ast::Operator;
-use crate::jit::natives::Element;
+use crate::bytecode::{ClassId, FunctionId, Pc, SiteId};
+use crate::language::ast::Operator;
+use crate::natives::Element;
 
 pub(super) type Var = usize;
 pub(super) type BlockId = usize;

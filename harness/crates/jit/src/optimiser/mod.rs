@@ -13,12 +13,12 @@ mod values;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use jitrig_vm::Halt;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::bytecode::{ClassId, FunctionId, Pc};
-use super::code::{Code, Compiler};
-use super::interpreter::Inlining;
-use crate::check::maps::Halt;
+use crate::bytecode::{ClassId, FunctionId, Pc};
+use crate::code::{Code, Compiler};
+use crate::interpreter::Inlining;
 
 /// A function that has been deoptimised this often stays in baseline code.
 pub(crate) const MAX_DEOPTIMISATIONS: u32 = 16;

@@ -1,7 +1,7 @@
 //! Moves values between their places and the temporaries.
 
 use jitrig_targets::Reg;
-use jitrig_targets::masm::{Address, Fpu, Macro};
+use jitrig_targets::dart::masm::{Address, Fpu, Macro};
 
 use super::allocate::Place;
 use super::generate::Generator;

@@ -2,9 +2,10 @@
 //!
 //! A fingerprint detects an edit to source whose meaning the optimiser has built in.
 
-use crate::jit::bytecode::{Function, Program};
-use crate::jit::faults::{FaultKind, Seeder};
-use crate::report::{Finding, Kind};
+use jitrig_model::finding::{Finding, Kind};
+
+use crate::bytecode::{Function, Program};
+use crate::faults::{FaultKind, Seeder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Recognised {
@@ -71,7 +72,7 @@ pub(crate) fn check_fingerprints(program: &Program, seeder: &mut Seeder) -> Resu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::jit::language::{CORE_LIBRARY, parse};
+    use crate::language::{CORE_LIBRARY, parse};
 
     fn changes(from: &str, to: &str) -> Vec<String> {
         assert!(CORE_LIBRARY.contains(from));

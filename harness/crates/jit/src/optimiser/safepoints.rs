@@ -1,12 +1,12 @@
 //! Calls out of optimised code: the registers that they save, and the maps that describe them.
 
-use jitrig_targets::masm::{Fpu, Macro};
+use jitrig_producers::art::{self, DexLocation, SLOT_BYTES};
+use jitrig_targets::dart::masm::{Fpu, Macro};
 
 use super::allocate::Place;
 use super::generate::Generator;
 use super::ir::{Environment, Input, Representation, Var};
-use crate::formats::art::{self, DexLocation, SLOT_BYTES};
-use crate::jit::code::{Descriptor, FrameMap, Home, Purpose, dex_registers};
+use crate::code::{Descriptor, FrameMap, Home, Purpose, dex_registers};
 
 /// Dart saves a whole vector register for each double.
 const SAVED_FPU_BYTES: i64 = 16;

@@ -6,19 +6,19 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use jitrig_targets::masm::{Arithmetic, Condition};
+use jitrig_producers::art::InvokeType;
+use jitrig_targets::dart::masm::{Arithmetic, Condition};
+use jitrig_vm::Halt;
 use rustc_hash::FxHashMap;
 
 use super::ir::{BlockId, Environment, Exit, Graph, Input, Kind, Target, Test};
 use super::values::{OpenLoop, Path, Translator};
 use super::{Assumptions, History};
-use crate::check::maps::Halt;
-use crate::formats::art::InvokeType;
-use crate::jit::bytecode::{BitSet, ClassId, Function, FunctionId, Op, Pc};
-use crate::jit::code::{Compiler, condition, is_inline_on_smis};
-use crate::jit::interpreter::Inlining;
-use crate::jit::language::ast::Operator;
-use crate::jit::objects::{FALSE, FIRST_FIELD, NULL, TRUE, class_at};
+use crate::bytecode::{BitSet, ClassId, Function, FunctionId, Op, Pc};
+use crate::code::{Compiler, condition, is_inline_on_smis};
+use crate::interpreter::Inlining;
+use crate::language::ast::Operator;
+use crate::objects::{FALSE, FIRST_FIELD, NULL, TRUE, class_at};
 
 /// What a dead local holds, so that it never needs a block parameter.
 const DEAD: Input = Input::Word(NULL as i32);

@@ -2,17 +2,17 @@
 
 use std::rc::Rc;
 
+use jitrig_vm::Halt;
 use rustc_hash::FxHashMap;
 
 use super::ir::{
     Block, BlockId, Environment, Exit, Graph, Input, Instruction, Kind, Representation, Test, Var,
 };
 use super::{Assumptions, History};
-use crate::check::maps::Halt;
-use crate::jit::bytecode::{ClassId, FunctionId};
-use crate::jit::code::Compiler;
-use crate::jit::natives::Heap;
-use crate::jit::value::Value;
+use crate::bytecode::{ClassId, FunctionId};
+use crate::code::Compiler;
+use crate::natives::Heap;
+use crate::value::Value;
 
 /// The most class checks that a path remembers, so that forking one stays cheap.
 const MAX_FACTS: usize = 16;
@@ -101,7 +101,7 @@ impl Translator<'_, '_, '_> {
         inputs: &[Input],
         environment: Option<&Rc<Environment>>,
     ) -> Input {
-        use crate::jit::natives::Element::{Float32, Float64};
+        use crate::natives::Element::{Float32, Float64};
         let result = self.new_var(match (kind, inputs) {
             (
                 Kind::Double(_) | Kind::SmiToDouble | Kind::Unbox | Kind::LoadTyped(Float32 | Float64, _),

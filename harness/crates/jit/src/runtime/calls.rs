@@ -1,14 +1,14 @@
 //! Calls that stop in the runtime on their way to the callee.
 
 use jitrig_targets::dart;
+use jitrig_vm::{Guest, Halt};
 
 use super::{CodeId, Vm};
-use crate::check::maps::{Guest, Halt};
-use crate::jit::bytecode::{ClassId, FunctionId, MAX_POLYMORPHISM, Op, SiteId};
-use crate::jit::code::{Descriptor, Purpose};
-use crate::jit::natives::Heap;
-use crate::jit::objects::Space;
-use crate::jit::value::trap;
+use crate::bytecode::{ClassId, FunctionId, MAX_POLYMORPHISM, Op, SiteId};
+use crate::code::{Descriptor, Purpose};
+use crate::natives::Heap;
+use crate::objects::Space;
+use crate::value::trap;
 
 impl Vm {
     fn call_site(&self, site: Descriptor) -> Result<SiteId, Halt> {

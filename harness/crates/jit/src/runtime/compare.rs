@@ -7,22 +7,21 @@
 //! Says nothing about a frame while it stays suspended far from the top of the stack, nor about the
 //! fields of objects, which are compared by class and identity.
 
+use jitrig_model::finding::{Finding, Kind};
+use jitrig_producers::jvm::{self, Type};
 use jitrig_targets::dart;
+use jitrig_vm::{Guest, Halt, show};
 
 use super::frames::{BytecodeFrame, MachineFrame, Slot};
 use super::{CodeId, Forced, Vm};
-use crate::check::maps::{Guest, Halt};
-use crate::check::show;
-use crate::formats::jvm::{self, Type};
-use crate::jit::bytecode::types::{ANYTHING, class_under_construction};
-use crate::jit::bytecode::{ClassId, Function, FunctionId, Pc, Program};
-use crate::jit::code::{Descriptor, Purpose};
-use crate::jit::interpreter::Frame;
-use crate::jit::natives::{self, Heap};
-use crate::jit::objects::{FIRST_FIELD, IDENTITY, NULL, Space, thread};
-use crate::jit::settings::Counters;
-use crate::jit::value::Value;
-use crate::report::{Finding, Kind};
+use crate::bytecode::types::{ANYTHING, class_under_construction};
+use crate::bytecode::{ClassId, Function, FunctionId, Pc, Program};
+use crate::code::{Descriptor, Purpose};
+use crate::interpreter::Frame;
+use crate::natives::{self, Heap};
+use crate::objects::{FIRST_FIELD, IDENTITY, NULL, Space, thread};
+use crate::settings::Counters;
+use crate::value::Value;
 
 /// Frames at the top of the stack that are compared even if they have not run since the last time.
 const ALWAYS_COMPARED: usize = 4;

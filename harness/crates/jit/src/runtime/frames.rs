@@ -1,12 +1,12 @@
 //! Walks the guest's frames, and recovers the bytecode frames that each stands for.
 
+use jitrig_producers::art::{DexLocation, InvokeType};
 use jitrig_targets::{Reg, dart};
+use jitrig_vm::Guest;
 
 use super::{CodeId, Vm};
-use crate::check::maps::Guest;
-use crate::formats::art::{DexLocation, InvokeType};
-use crate::jit::bytecode::{FunctionId, Op, Pc};
-use crate::jit::code::{Descriptor, Purpose};
+use crate::bytecode::{FunctionId, Op, Pc};
+use crate::code::{Descriptor, Purpose};
 
 /// A frame of compiled code that is suspended at a call.
 #[derive(Clone)]

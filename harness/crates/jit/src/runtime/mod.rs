@@ -14,28 +14,30 @@ mod tiers;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use jitrig_model::finding::{Kind, Outcome};
+use jitrig_model::image::layout::PAGE;
+use jitrig_model::image::{Access, Segment, Symbol, SymbolKind};
+use jitrig_model::reference::{Tag, Tagging};
+use jitrig_model::stack_map::StackMap;
+use jitrig_targets::dart::masm::{Macro, macro_assembler};
 use jitrig_targets::dart::{self, Listing};
-use jitrig_targets::masm::{Macro, macro_assembler};
+use jitrig_vm::machine::Memory;
+use jitrig_vm::runtime::{Field, Runtime};
+use jitrig_vm::{Guest, Halt, Object};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Unit;
-use super::bytecode::{ClassId, Function, FunctionId, Op};
-use super::code::{Assembler, Code, Compiler, Descriptor, Purpose, frame_rule};
-use super::faults::Seeder;
-use super::interpreter::Interpreter;
-use super::metadata::Metadata;
-use super::natives::{self, Heap, Native};
-use super::objects::{self, POOLS_START, Space, Statics, THREAD, thread};
-use super::optimiser::{Assumptions, History, recogniser};
-use super::stubs::Import;
-use super::value::{self, Value};
-use crate::check::maps::{Guest, Halt, Object};
-use crate::image::layout::PAGE;
-use crate::image::{Access, Safepoint, Segment, Symbol, SymbolKind};
-use crate::machine::Memory;
-use crate::report::{Kind, Outcome};
-use crate::runtime::{Field, Runtime, Tag, Tagging};
-pub(crate) use report::Statistics;
+use crate::Unit;
+use crate::bytecode::{ClassId, Function, FunctionId, Op};
+use crate::code::{Assembler, Code, Compiler, Descriptor, Purpose, frame_rule};
+use crate::faults::Seeder;
+use crate::interpreter::Interpreter;
+use crate::metadata::Metadata;
+use crate::natives::{self, Heap, Native};
+use crate::objects::{self, POOLS_START, Space, Statics, THREAD, thread};
+use crate::optimiser::{Assumptions, History, recogniser};
+use crate::stubs::Import;
+use crate::value::{self, Value};
+pub use report::Statistics;
 
 /// Polls are this many ticks apart, divided into the clock: all at first, and ever fewer later.
 const POLL_SPACING: u64 = 256;
@@ -45,7 +47,7 @@ type CodeId = usize;
 /// Where a run must deoptimise, by order of first appearance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Forced {
+pub enum Forced {
     Guard(usize),
     Safepoint(usize),
 }
@@ -216,7 +218,7 @@ impl Vm {
         let size = code.bytes.len() as u64;
         self.free.0 += size.next_multiple_of(PAGE);
         // The arguments are static, so there are no roots.
-        let record = Safepoint {
+        let record = StackMap {
             address: code.address(returned),
             frame: Some(frame_rule(&unit, &[])),
             ..Default::default()

@@ -1,16 +1,15 @@
 //! Changes running code through the patchers, which are given its bytes and one address.
 
+use jitrig_model::finding::Kind;
 use jitrig_targets::dart::{self, Dialect, Listing, Pool};
-use jitrig_targets::plan::{Memory, PatchError, Plan, Step, Write};
+use jitrig_targets::patch::plan::{Memory, PatchError, Plan, Step, Write};
+use jitrig_vm::{Guest, Halt, show};
 
 use super::{CodeId, Vm};
-use crate::check::maps::{Guest, Halt};
-use crate::check::show;
-use crate::jit::natives::{Heap, Patch};
-use crate::jit::objects::{Space, smi};
-use crate::jit::settings::Counters;
-use crate::jit::value::{Value, trap};
-use crate::report::Kind;
+use crate::natives::{Heap, Patch};
+use crate::objects::{Space, smi};
+use crate::settings::Counters;
+use crate::value::{Value, trap};
 
 fn memory<'a>(guest: &'a Guest) -> impl Memory + 'a {
     let memory = guest.machine.memory();

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_model::finding::Outcome;
+use jitrig_model::text;
+use jitrig_producers::hotspot::CallProfile;
 use serde::{Deserialize, Serialize};
 
 use super::{Forced, Vm};
-use crate::formats::hotspot::CallProfile;
-use crate::jit::bytecode::{ClassId, FunctionId, Op};
-use crate::jit::faults::FaultKind;
-use crate::jit::interpreter::{Entry, Feedback, InlineCache};
-use crate::jit::objects::class_at;
-use crate::jit::settings::MapFormat;
-use crate::report::Outcome;
-use crate::text;
+use crate::bytecode::{ClassId, FunctionId, Op};
+use crate::faults::FaultKind;
+use crate::interpreter::{Entry, Feedback, InlineCache};
+use crate::objects::class_at;
+use crate::settings::MapFormat;
 
 /// The `jit` field of a run in JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Statistics {
+pub struct Statistics {
     pub maps: MapFormat,
     /// Functions that have baseline code.
     pub compiled: usize,
@@ -45,7 +45,7 @@ pub(crate) struct Statistics {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Deoptimisations {
+pub struct Deoptimisations {
     pub eager: u64,
     pub lazy: u64,
 }

@@ -1,18 +1,18 @@
 //! Moves functions between the tiers: compiling, optimising, invalidating and deoptimising.
 
+use jitrig_model::finding::Kind;
 use jitrig_targets::dart;
+use jitrig_vm::{Guest, Halt};
 
 use super::frames::{BytecodeFrame, Slot};
 use super::{CodeId, Vm};
-use crate::check::maps::{Guest, Halt};
-use crate::jit::bytecode::{FunctionId, Op};
-use crate::jit::code::{Purpose, last_argument};
-use crate::jit::metadata::function;
-use crate::jit::objects::{NULL, Space};
-use crate::jit::optimiser::{self, MAX_DEOPTIMISATIONS};
-use crate::jit::value::Value;
-use crate::jit::{baseline, code::Code};
-use crate::report::Kind;
+use crate::baseline;
+use crate::bytecode::{FunctionId, Op};
+use crate::code::{Code, Purpose, last_argument};
+use crate::metadata::function;
+use crate::objects::{NULL, Space};
+use crate::optimiser::{self, MAX_DEOPTIMISATIONS};
+use crate::value::Value;
 
 impl Vm {
     fn set_function_word(

@@ -1,18 +1,18 @@
 //! Chooses the objects to link: every plain file, and the archive members that they need.
 
 use goblin::archive::{Archive, MAGIC};
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::image::{Image, SymbolKind};
+use jitrig_model::text;
 use jitrig_targets::Isa;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::elf::{self, Object};
 use super::{ObjectFile, foreign};
-use crate::error::{Context, Result, bail};
-use crate::image::{Image, SymbolKind};
-use crate::text;
 
 const THIN_MAGIC: &[u8] = b"!<thin>\n";
 
-pub(crate) struct Inputs<'a> {
+pub struct Inputs<'a> {
     files: &'a [ObjectFile],
     objects: Vec<Object<'a>>,
     members: Vec<Object<'a>>,

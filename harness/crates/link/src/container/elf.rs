@@ -4,32 +4,31 @@ use goblin::elf::program_header::{PT_INTERP, PT_LOAD, PT_TLS};
 use goblin::elf::section_header::*;
 use goblin::elf::{Elf, RelocSection, Sym, Symtab, header, sym};
 use goblin::strtab::Strtab;
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::image::Access;
 use jitrig_targets::Isa;
-
-use crate::error::{Context, Result, bail};
-use crate::image::Access;
 
 const MAX_NAME_BYTES: usize = 256 << 20;
 const MAX_LOADED_SEGMENTS: usize = 64;
 
-pub(crate) struct Object<'a> {
+pub struct Object<'a> {
     pub name: String,
     pub isa: Isa,
-    pub(super) machine: u16,
-    pub(super) kind: Kind,
-    pub(super) sections: Vec<Section<'a>>,
-    pub(super) symbols: Vec<Symbol<'a>>,
-    pub(super) dynamic_symbols: Vec<Symbol<'a>>,
+    pub(crate) machine: u16,
+    pub(crate) kind: Kind,
+    pub(crate) sections: Vec<Section<'a>>,
+    pub(crate) symbols: Vec<Symbol<'a>>,
+    pub(crate) dynamic_symbols: Vec<Symbol<'a>>,
     /// Each with the index of the section that holds it.
-    pub(super) relocations: Vec<(usize, RelocSection<'a>)>,
+    pub(crate) relocations: Vec<(usize, RelocSection<'a>)>,
     /// What a linked file maps.
-    pub(super) loads: Vec<(Block<'a>, Access)>,
+    pub(crate) loads: Vec<(Block<'a>, Access)>,
     /// A linked file's thread-local data.
-    pub(super) thread_data: Option<Block<'a>>,
+    pub(crate) thread_data: Option<Block<'a>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Relocatable,
     Executable { movable: bool },
     Shared,
@@ -37,7 +36,7 @@ pub(super) enum Kind {
 
 /// Memory that the file describes.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Block<'a> {
+pub(crate) struct Block<'a> {
     /// As linked; 0 in a relocatable object.
     pub address: u64,
     /// At least `bytes.len()`; the rest is zero.
@@ -47,7 +46,7 @@ pub(super) struct Block<'a> {
     pub bytes: &'a [u8],
 }
 
-pub(super) struct Section<'a> {
+pub(crate) struct Section<'a> {
     pub name: &'a str,
     pub kind: u32,
     flags: u64,
@@ -57,7 +56,7 @@ pub(super) struct Section<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Symbol<'a> {
+pub(crate) struct Symbol<'a> {
     pub name: &'a str,
     pub home: Home,
     /// A common symbol's alignment.
@@ -68,7 +67,7 @@ pub(super) struct Symbol<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Home {
+pub(crate) enum Home {
     Undefined,
     Absolute,
     Common,
@@ -101,7 +100,7 @@ impl Symbol<'_> {
 
 impl<'a> Object<'a> {
     /// The error does not name the file.
-    pub(super) fn parse(name: String, isa: Isa, bytes: &'a [u8]) -> Result<Self> {
+    pub(crate) fn parse(name: String, isa: Isa, bytes: &'a [u8]) -> Result<Self> {
         let head = Elf::parse_header(bytes).at("the ELF header is truncated or malformed")?;
         let table_size = u64::from(head.e_shnum) * u64::from(head.e_shentsize);
         slice(bytes, head.e_shoff, table_size).at("the section table")?;
@@ -151,7 +150,7 @@ impl<'a> Object<'a> {
     }
 
     /// The symbols that other files can see or must supply.
-    pub(super) fn globals(&self) -> impl Iterator<Item = &Symbol<'a>> {
+    pub(crate) fn globals(&self) -> impl Iterator<Item = &Symbol<'a>> {
         let all = self.dynamic_symbols.iter().chain(&self.symbols);
         all.filter(|symbol| !symbol.is_local() && !symbol.name.is_empty())
     }
@@ -167,7 +166,7 @@ impl<'a> Object<'a> {
     }
 
     /// A symbol's name for messages; a section's symbol has none of its own.
-    pub(super) fn name_of(&self, symbol: &Symbol<'a>) -> &'a str {
+    pub(crate) fn name_of(&self, symbol: &Symbol<'a>) -> &'a str {
         match symbol.home {
             Home::Section(index) if symbol.name.is_empty() => self.sections[index].name,
             _ => symbol.name,
@@ -260,7 +259,7 @@ fn symbols<'a>(table: &Symtab<'a>, names: &Strtab<'a>, sections: &[Section]) -> 
     Ok(symbols)
 }
 
-pub(super) fn slice(bytes: &[u8], offset: u64, size: u64) -> Result<&[u8]> {
+pub(crate) fn slice(bytes: &[u8], offset: u64, size: u64) -> Result<&[u8]> {
     let rest = bytes.get(offset as usize..);
     match rest.and_then(|rest| rest.get(..size as usize)) {
         Some(part) => Ok(part),

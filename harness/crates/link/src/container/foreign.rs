@@ -1,13 +1,12 @@
 //! Names the kinds of file that cannot be loaded, and says what to compile for instead.
 
 use goblin::elf::header;
+use jitrig_model::error::{Error, Result, bail};
 use jitrig_targets::Isa;
 use jitrig_targets::relocation::{elf_triple, isa_of_elf};
 
-use crate::error::{Error, Result, bail};
-
 /// The ISA of an ELF file. `None` if the bytes are in no known format for code.
-pub(super) fn identify(bytes: &[u8]) -> Result<Option<Isa>> {
+pub(crate) fn identify(bytes: &[u8]) -> Result<Option<Isa>> {
     let half = |at: usize| Some(u16::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
     let (what, isa) = match bytes {
         [0x7f, b'E', b'L', b'F', ..] => return identify_elf(bytes).map(Some),

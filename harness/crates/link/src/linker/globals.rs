@@ -4,11 +4,11 @@ use std::collections::hash_map::Entry;
 
 use goblin::elf::section_header::SHF_ALLOC;
 use goblin::elf::sym::{STB_GLOBAL, STT_FUNC, STT_GNU_IFUNC};
+use jitrig_model::error::{Result, bail};
 use rustc_hash::FxHashMap;
 
-use super::elf::{Kind, Object, Symbol};
 use super::place::{Layout, Placement};
-use crate::error::{Result, bail};
+use crate::container::elf::{Kind, Object, Symbol};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Definition {

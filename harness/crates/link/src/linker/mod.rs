@@ -2,43 +2,28 @@
 //!
 //! No code runs here: start-up code, constructors and `ifunc` resolvers are left alone.
 
-mod archive;
-mod elf;
-mod foreign;
 mod globals;
 mod names;
 mod place;
 mod relocate;
 mod stubs;
-#[cfg(test)]
-mod tests;
 mod unwind;
 
-use std::path::Path;
 use std::sync::Arc;
 
+use jitrig_model::dwarf_lines::{self, LineTable};
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::image::Image;
 use jitrig_targets::Isa;
 
-use crate::error::{Context, Result, bail};
-use crate::formats::dwarf_lines::{self, LineTable};
-use crate::image::Image;
-use crate::input;
-pub(crate) use archive::Inputs;
-pub(crate) use elf::Object;
+use crate::container::Object;
 use relocate::Linker;
-pub(crate) use relocate::Table;
-pub(crate) use unwind::complete as complete_unwinding;
-
-#[derive(Clone, Debug)]
-pub(crate) struct ObjectFile {
-    /// What errors call it.
-    pub name: String,
-    pub bytes: Vec<u8>,
-}
+pub use relocate::Table;
+pub use unwind::complete as complete_unwinding;
 
 /// What the rest of the run needs from a link, and gives to it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Options<'a> {
+pub struct Options<'a> {
     /// Names to take from archives even if no object refers to them, such as the entry.
     pub wanted: &'a [&'a str],
     /// Names that the runtime has. A weak reference to any other undefined name is null.
@@ -51,17 +36,8 @@ impl Default for Options<'_> {
     }
 }
 
-impl ObjectFile {
-    pub fn read(path: &Path) -> Result<Self> {
-        Ok(ObjectFile {
-            name: path.display().to_string(),
-            bytes: input::read(path, input::MAX_BINARY_BYTES).at(path.display())?,
-        })
-    }
-}
-
 /// Objects that have their place in an image, for their compilers' maps to be read.
-pub(crate) struct Linked<'a> {
+pub struct Linked<'a> {
     pub files: Vec<LinkedFile<'a>>,
     /// Of the functions that unwind tables describe.
     function_starts: Vec<u64>,
@@ -69,7 +45,7 @@ pub(crate) struct Linked<'a> {
     known_symbols: usize,
 }
 
-pub(crate) struct LinkedFile<'a> {
+pub struct LinkedFile<'a> {
     pub name: &'a str,
     pub tables: Vec<Table<'a>>,
 }
@@ -77,7 +53,7 @@ pub(crate) struct LinkedFile<'a> {
 /// Adds `objects` at the image's free address, and keeps the named `sections` as tables. A name
 /// that they leave undefined is the image's symbol of that name, or else a new import.
 /// [`Linked::complete`] must follow. Errors name the file.
-pub(crate) fn link<'a>(
+pub fn link<'a>(
     image: &mut Image,
     objects: &'a [Object<'a>],
     supplied: &[&str],

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR};
 use goblin::elf::sym::{STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, STT_SECTION};
+use jitrig_model::image::{Image, Symbol, SymbolKind};
 
-use super::elf::{self, Home, Object};
 use super::globals::Globals;
 use super::place::{Layout, Placement};
-use crate::image::{Image, Symbol, SymbolKind};
+use crate::container::elf::{self, Home, Object};
 
 /// Where names clash, the definition that the link chose wins, then other globals, then locals.
 pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, globals: &Globals) {

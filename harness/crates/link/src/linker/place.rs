@@ -6,13 +6,13 @@
 use std::ops::Range;
 
 use goblin::elf::section_header::{SHF_ALLOC, SHF_TLS, SHT_GROUP, SHT_INIT_ARRAY};
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::image::layout::{IMAGE_END, IMPORT_START, MAX_IMAGE_BYTES, PAGE};
+use jitrig_model::image::{Access, Image, Segment};
 use jitrig_targets::relocation::{MAX_VENEER_BYTES, thread_data_is_below};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::elf::{Block, Home, Kind, Object, Symbol};
-use crate::error::{Context, Result, bail};
-use crate::image::layout::{IMAGE_END, IMPORT_START, MAX_IMAGE_BYTES, PAGE};
-use crate::image::{Access, Image, Segment};
+use crate::container::elf::{Block, Home, Kind, Object, Symbol};
 
 /// The linker's own name for the start of a file's thread-local block.
 pub(super) const MODULE_BASE: &str = "_TLS_MODULE_BASE_";
@@ -291,7 +291,7 @@ impl<'a> Placer<'a, '_> {
             }
             self.add(Segment { address: range.start, size: block.size, bytes: block.bytes.to_vec(), access });
         }
-        let loaded = |section: &super::elf::Section| match section.has(SHF_ALLOC) {
+        let loaded = |section: &crate::container::elf::Section| match section.has(SHF_ALLOC) {
             true => Some(bias + section.block.address),
             false => Some(0),
         };

@@ -6,17 +6,17 @@ use goblin::elf::Reloc;
 use goblin::elf::reloc::r_to_str;
 use goblin::elf::section_header::{SHF_ALLOC, SHF_COMPRESSED};
 use goblin::elf::sym::STT_GNU_IFUNC;
+use jitrig_model::dwarf_lines;
+use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::image::layout::PAGE;
+use jitrig_model::image::{Image, SymbolKind};
 use jitrig_targets::relocation::{Origin, Relocation, Slot, Target, ThreadHelper, Unfit};
 use rustc_hash::FxHashMap;
 
-use super::elf::{Home, Kind, Object, Section, Symbol};
 use super::globals::{Definition, Globals};
 use super::place::{Layout, MODULE_BASE};
 use super::stubs::Stubs;
-use crate::error::{Context, Error, Result, bail};
-use crate::formats::dwarf_lines;
-use crate::image::layout::PAGE;
-use crate::image::{Image, SymbolKind};
+use crate::container::elf::{Home, Kind, Object, Section, Symbol};
 
 const CANARY: u64 = 0xff0a_0d00;
 const SHT_RELR: u32 = 19;
@@ -26,7 +26,7 @@ const ANDROID_PACKED_RELOCATIONS: [u32; 2] = [0x6000_0001, 0x6000_0002];
 const TABLES: &[&str] = &[".eh_frame", ".debug_frame", dwarf_lines::SECTION, dwarf_lines::STRINGS_SECTION];
 
 /// One of those sections, or one that holds maps, relocated.
-pub(crate) struct Table<'a> {
+pub struct Table<'a> {
     pub name: &'a str,
     pub address: u64,
     pub bytes: Cow<'a, [u8]>,

@@ -1,13 +1,13 @@
 //! What the linker makes itself: veneers, helper functions and the global offset table.
 
+use jitrig_model::error::{Result, bail};
+use jitrig_model::image::layout::IMAGE_END;
+use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind};
 use jitrig_targets::Isa;
 use jitrig_targets::relocation::{self, ThreadHelper};
 use rustc_hash::FxHashMap;
 
 use super::place::Layout;
-use crate::error::{Result, bail};
-use crate::image::layout::IMAGE_END;
-use crate::image::{Access, Image, Segment, Symbol, SymbolKind};
 
 pub(super) struct Stubs {
     isa: Isa,

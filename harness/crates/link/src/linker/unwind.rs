@@ -6,14 +6,15 @@ use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, Register, RegisterRule,
     UnwindContext, UnwindSection, UnwindTableRow, Vendor,
 };
+use jitrig_model::error::{Context, Result};
+use jitrig_model::image::Image;
+use jitrig_model::stack_map::{FrameRule, Location, Saved, UnwindRow};
 use jitrig_targets::Abi;
 use jitrig_targets::frames::{Frame, frames};
 use rustc_hash::FxHashSet;
 
 use super::names::is_function;
 use super::relocate::Table;
-use crate::error::{Context, Result};
-use crate::image::{FrameRule, Image, Location, Saved, UnwindRow};
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -116,7 +117,7 @@ fn frame_rule(abi: &Abi, row: &UnwindTableRow<usize>, link: Register) -> Option<
 
 /// Puts the rows in order, and derives more from the code of the functions that no table covers.
 /// The first `known_symbols` symbols are not from this link, and are left as they are.
-pub(crate) fn complete(image: &mut Image, known_symbols: usize) {
+pub fn complete(image: &mut Image, known_symbols: usize) {
     sort(image);
     let mut derived = Vec::new();
     let mut analysed = FxHashSet::default();

@@ -1,5 +1,7 @@
 //! A fault in the code under test.
 
+pub mod text;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -74,6 +76,13 @@ pub struct CodePlace {
     pub source: Option<String>,
 }
 
+impl CodePlace {
+    #[doc(hidden)]
+    pub fn new(function: String, offset: u64, source: Option<String>) -> Self {
+        CodePlace { function, offset, source }
+    }
+}
+
 impl fmt::Display for CodePlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}+{:#x}", self.function, self.offset)
@@ -107,21 +116,25 @@ pub struct Finding {
     pub visit: Option<u64>,
     /// The code around the fault.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) listing: Vec<ListingLine>,
+    #[doc(hidden)]
+    pub listing: Vec<ListingLine>,
     /// Further lines of explanation, such as a patch's schedule.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) story: Vec<String>,
+    #[doc(hidden)]
+    pub story: Vec<String>,
     /// The frame at fault, at that visit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) frame: Vec<Slot>,
+    #[doc(hidden)]
+    pub frame: Vec<Slot>,
     /// What it takes to repeat the schedule of a patch that `story` tells.
     #[serde(skip)]
-    pub(crate) schedule: Vec<Landing>,
+    #[doc(hidden)]
+    pub schedule: Vec<Landing>,
 }
 
 /// Bytes of a patch that a thread sees as it comes to an instruction.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Landing {
+pub struct Landing {
     /// With the Thumb bit.
     pub pc: u64,
     /// How often the thread first passes there, since the landing before.
@@ -130,7 +143,7 @@ pub(crate) struct Landing {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct ListingLine {
+pub struct ListingLine {
     /// `function+0xN`; empty for a line that stands for skipped code.
     pub place: String,
     pub instruction: String,
@@ -140,7 +153,7 @@ pub(crate) struct ListingLine {
 
 /// A register or word of a frame.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Slot {
+pub struct Slot {
     pub location: String,
     pub holds: String,
     pub state: SlotState,
@@ -148,7 +161,7 @@ pub(crate) struct Slot {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum SlotState {
+pub enum SlotState {
     Listed,
     /// Points into the heap, and no map lists it.
     Unlisted,
@@ -159,7 +172,8 @@ pub(crate) enum SlotState {
 
 impl Finding {
     /// A finding with no place yet.
-    pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
         Finding {
             kind,
             function: None,
@@ -177,7 +191,8 @@ impl Finding {
         }
     }
 
-    pub(crate) fn at(mut self, place: Option<CodePlace>) -> Self {
+    #[doc(hidden)]
+    pub fn at(mut self, place: Option<CodePlace>) -> Self {
         if let Some(place) = place {
             (self.function, self.offset, self.source) =
                 (Some(place.function), Some(place.offset), place.source);
@@ -185,8 +200,81 @@ impl Finding {
         self
     }
 
-    pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn with_location(self, location: Option<String>) -> Self {
+        Finding { location, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_used_at(self, used_at: Option<CodePlace>) -> Self {
+        Finding { used_at, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_visit(self, visit: u64) -> Self {
+        Finding { visit: Some(visit), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_listing(self, listing: Vec<ListingLine>) -> Self {
+        Finding { listing, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_story(self, story: Vec<String>) -> Self {
+        Finding { story, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_frame(self, frame: Vec<Slot>) -> Self {
+        Finding { frame, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self
+    }
+}
+
+/// What checking one image came to, before it is held against a case's expectations.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// What the entry returned, if it did.
+    pub result: Option<String>,
+    /// How much of the maps the run put to the test.
+    pub safepoints: Coverage,
+    /// The faults, causes first.
+    pub findings: Vec<Finding>,
+    /// Remarks that are no fault, such as a waived finding.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// Figures particular to the kind of case, which become fields of the run in JSON.
+    #[serde(flatten)]
+    #[doc(hidden)]
+    pub details: serde_json::Map<String, serde_json::Value>,
+}
+
+/// How much of the maps a run put to the test.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// Records in the maps.
+    pub total: u64,
+    /// Records at which a frame was suspended during a visit.
+    pub reached: u64,
+    /// Times that the run stopped for the collector.
+    pub visits: u64,
+    /// Visits at which every object really moved.
+    pub moved: u64,
+    /// The records that were not reached, about which the run says nothing.
+    pub unreached: Vec<CodePlace>,
+}
+
+impl Outcome {
+    #[doc(hidden)]
+    pub fn with_notes(self, notes: Vec<String>) -> Self {
+        Outcome { notes, ..self }
     }
 }

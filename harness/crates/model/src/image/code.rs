@@ -6,7 +6,7 @@ use jitrig_targets::{Instruction, disassemble};
 
 use super::layout::PAGE;
 use super::{Image, Symbol, SymbolKind};
-use crate::formats::dwarf_lines::SourceLine;
+use crate::dwarf_lines::SourceLine;
 
 impl Image {
     /// The initial bytes of a function, up to the start of any other inside it.

@@ -2,8 +2,7 @@
 
 mod code;
 mod edit;
-pub(crate) mod layout;
-mod maps;
+pub mod layout;
 mod symbols;
 
 use std::ops::Range;
@@ -11,14 +10,14 @@ use std::sync::Arc;
 
 use jitrig_targets::{Isa, Reg, RegSet};
 
+use crate::dwarf_lines::LineTable;
 use crate::error::{Context, Result, bail};
-use crate::formats::dwarf_lines::LineTable;
-pub(crate) use maps::{Derived, FrameRule, Location, MapRules, MissingRecord, Safepoint, Saved, UnwindRow};
-pub(crate) use symbols::{Symbol, SymbolKind, Symbols};
+use crate::stack_map::{FrameRule, MapRules, StackMap, UnwindRow};
+pub use symbols::{Symbol, SymbolKind, Symbols};
 
 /// Code and data at their final addresses, with all that is claimed about them.
 #[derive(Clone, Debug)]
-pub(crate) struct Image {
+pub struct Image {
     pub isa: Isa,
     /// Disjoint. Segments that share a page share their permissions.
     pub segments: Vec<Segment>,
@@ -29,9 +28,9 @@ pub(crate) struct Image {
     pub overrides: Vec<(u64, usize)>,
     /// The functions that the compiler's own runtime calls before the entry, in that order.
     pub initialisers: Vec<String>,
-    pub safepoints: Vec<Safepoint>,
+    pub safepoints: Vec<StackMap>,
     /// Takes the place of the record that a runtime adds for this return address.
-    pub substitute: Option<(u64, Safepoint)>,
+    pub substitute: Option<(u64, StackMap)>,
     pub rules: MapRules,
     /// Sorted and disjoint. Used where a safepoint has no frame rule of its own.
     pub unwind: Vec<UnwindRow>,
@@ -50,7 +49,7 @@ pub(crate) struct Image {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Segment {
+pub struct Segment {
     pub address: u64,
     /// At least `bytes.len()`; the rest is zero.
     pub size: u64,
@@ -60,7 +59,7 @@ pub(crate) struct Segment {
 
 /// What the guest may do with memory, besides reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Access {
+pub struct Access {
     pub write: bool,
     pub execute: bool,
 }
@@ -75,7 +74,7 @@ impl Access {
 
 /// How the image's functions treat registers.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Convention {
+pub struct Convention {
     /// The register that frames hang from. Dart on ARM64 does not use the hardware's.
     pub sp: Reg,
     pub callee_saved: RegSet,
@@ -84,7 +83,7 @@ pub(crate) struct Convention {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct PatchSite {
+pub struct PatchSite {
     /// The compiler's own number for the site.
     pub id: u64,
     pub extent: Range<u64>,
@@ -209,7 +208,7 @@ impl Image {
     pub fn frame_rule<'a>(
         &'a self,
         return_address: u64,
-        record: Option<&'a Safepoint>,
+        record: Option<&'a StackMap>,
     ) -> Option<&'a FrameRule> {
         record.and_then(|record| record.frame.as_ref()).or_else(|| self.unwind_rule(return_address))
     }

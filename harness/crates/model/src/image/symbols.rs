@@ -8,7 +8,7 @@ use crate::error::{Result, bail};
 use crate::{number, text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Symbol {
+pub struct Symbol {
     pub name: String,
     /// Without the Thumb bit.
     pub address: u64,
@@ -17,7 +17,7 @@ pub(crate) struct Symbol {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum SymbolKind {
+pub enum SymbolKind {
     /// Findings count their offsets from one of these.
     Function {
         thumb: bool,
@@ -40,7 +40,7 @@ impl Symbol {
 
 /// Where two symbols share a name, or two functions an address, the first one added wins.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Symbols {
+pub struct Symbols {
     all: Vec<Symbol>,
     by_name: FxHashMap<String, usize>,
     functions: BTreeMap<u64, usize>,

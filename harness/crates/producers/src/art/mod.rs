@@ -9,16 +9,16 @@ mod write;
 
 use std::collections::BTreeSet;
 
-pub(crate) use read::decode;
-pub(crate) use write::encode;
+pub use read::decode;
+pub use write::encode;
 
 /// Bytes in a stack slot, on 64-bit targets too.
-pub(crate) const SLOT_BYTES: i32 = 4;
+pub const SLOT_BYTES: i32 = 4;
 const HEADER_BYTES: usize = 18;
 
 /// One safepoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct StackMap {
+pub struct StackMap {
     /// The position in the outermost method.
     pub dex_pc: u32,
     /// The return address, from the method's entry.
@@ -34,7 +34,7 @@ pub(crate) struct StackMap {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct InlineFrame {
+pub struct InlineFrame {
     pub method_index: u32,
     /// This method's call of the next frame or, in the last, the safepoint.
     pub dex_pc: u32,
@@ -45,7 +45,7 @@ pub(crate) struct InlineFrame {
 
 /// Where 32 bits of a dex register are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum DexLocation {
+pub enum DexLocation {
     /// Bytes from sp; a multiple of [`SLOT_BYTES`].
     Stack(i32),
     Register(u8),
@@ -55,7 +55,7 @@ pub(crate) enum DexLocation {
 
 /// Says among which of a class's methods a method index is resolved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum InvokeType {
+pub enum InvokeType {
     Static = 0,
     Direct = 1,
     Virtual = 2,

@@ -1,14 +1,15 @@
 //! Reads a `CodeInfo`.
 
+use jitrig_model::bytes::{Decoded, Malformed, Reader, bit};
+
 use super::{DexLocation, InlineFrame, InvokeType, SLOT_BYTES, StackMap, Widths, index_bits, kind};
-use crate::formats::bytes::{Decoded, Malformed, Reader, bit};
 
 /// Reads the `CodeInfo` at the start of `bytes`.
 ///
 /// Counts of dex registers are not stored. `registers` is the outermost method's, and `resolve`
 /// gives that of an inlined method from its index and invoke type, or `None` if there is no such
 /// method.
-pub(crate) fn decode(
+pub fn decode(
     bytes: &[u8],
     registers: usize,
     mut resolve: impl FnMut(u32, InvokeType) -> Option<usize>,

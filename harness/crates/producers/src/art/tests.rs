@@ -1,5 +1,6 @@
 //! The byte examples are what ART's own writer gives for the maps of its unit tests.
 
+use jitrig_model::bytes::Decoded;
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 use rstest::rstest;
@@ -7,8 +8,7 @@ use rstest::rstest;
 use super::DexLocation::{Constant, FpuRegister, Register, Stack};
 use super::InvokeType::{Direct, Interface, Static, Virtual};
 use super::*;
-use crate::formats::bytes::Decoded;
-use crate::formats::testing::{assert_refuses_truncations, hex, seeded};
+use crate::testing::{assert_refuses_truncations, hex, seeded};
 
 const TWO_MAPS: &str = "45000000 9324 04000000 02000000 01000000  01 06feffffff 92 1b
     03 14 00 40 00 04  ff 08 01 80 02 ff  03 04 03 0e

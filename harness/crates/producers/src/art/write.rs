@@ -1,16 +1,16 @@
 //! Writes a `CodeInfo`, byte for byte as ART does.
 
+use jitrig_model::bytes::{pack_bits, push_uint};
+use jitrig_model::error::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::{DexLocation, HEADER_BYTES, SLOT_BYTES, StackMap, Widths, index_bits, kind};
-use crate::error::{Result, bail};
-use crate::formats::bytes::{pack_bits, push_uint};
 
 /// All ones at whatever width it is cut to.
 const NONE: u32 = u32::MAX;
 
 /// Fails on what the format cannot say, such as a misaligned slot.
-pub(crate) fn encode(maps: &[StackMap]) -> Result<Vec<u8>> {
+pub fn encode(maps: &[StackMap]) -> Result<Vec<u8>> {
     let catalog = Catalog::of(maps)?;
     let mut register_maps = Vec::new();
     let mut inline_infos = Vec::new();

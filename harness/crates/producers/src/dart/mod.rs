@@ -1,13 +1,13 @@
 //! Dart's stack maps: the 2013 bitmap, and `CompressedStackMaps` as the table of a function's maps.
 
-use super::bytes::{Decoded, Malformed, Reader, bit, pack_bits};
+use jitrig_model::bytes::{Decoded, Malformed, Reader, bit, pack_bits};
 
 /// The low two bits of the header mark tables that are shared between functions.
 const SHARING_BITS: u32 = 2;
 
 /// Which words of a frame are tagged at one safepoint. A tagged word may be a Smi.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Stackmap {
+pub struct Stackmap {
     /// The return address, from the function's entry.
     pub pc_offset: u32,
     /// Slot 0 is the first local; later ones lie below it.
@@ -43,7 +43,7 @@ impl std::fmt::Display for Stackmap {
 }
 
 /// A self-contained table of the maps, in order of pc.
-pub(crate) fn encode(maps: &[Stackmap]) -> Vec<u8> {
+pub fn encode(maps: &[Stackmap]) -> Vec<u8> {
     let mut sorted: Vec<&Stackmap> = maps.iter().collect();
     sorted.sort_by_key(|map| map.pc_offset);
     let mut payload = Vec::new();
@@ -60,7 +60,7 @@ pub(crate) fn encode(maps: &[Stackmap]) -> Vec<u8> {
 }
 
 /// Reads the self-contained table at the start of `bytes`.
-pub(crate) fn decode(bytes: &[u8]) -> Decoded<Vec<Stackmap>> {
+pub fn decode(bytes: &[u8]) -> Decoded<Vec<Stackmap>> {
     let mut reader = Reader::new(bytes);
     let header = reader.u32("the header")?;
     if header.trailing_zeros() < SHARING_BITS {
@@ -98,7 +98,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::formats::testing::{assert_refuses_truncations, hex, seeded};
+    use crate::testing::{assert_refuses_truncations, hex, seeded};
 
     fn example() -> Stackmap {
         Stackmap { pc_offset: 0x56, spill_slots: vec![true, false, true], saved_registers: vec![true, true] }

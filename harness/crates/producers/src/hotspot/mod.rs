@@ -8,21 +8,21 @@ mod tests;
 
 use std::fmt::Write;
 
-use super::bytes::{Decoded, Malformed, Reader, push_uint};
+use jitrig_model::bytes::{Decoded, Malformed, Reader, push_uint};
 
 /// Bit 0 of a type cell.
-pub(crate) const NULL_SEEN: u64 = 1;
+pub const NULL_SEEN: u64 = 1;
 /// Bit 1 of a type cell: two different classes were seen.
-pub(crate) const TYPE_UNKNOWN: u64 = 2;
+pub const TYPE_UNKNOWN: u64 = 2;
 /// HotSpot's default `TypeProfileArgsLimit`.
-pub(crate) const ARGUMENT_LIMIT: usize = 2;
+pub const ARGUMENT_LIMIT: usize = 2;
 
 const VIRTUAL_CALL_DATA: u8 = 5;
 const VIRTUAL_CALL_TYPE_DATA: u8 = 11;
 
 /// The VM's settings, which no record stores. Offsets are in bytes from a record's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Layout {
+pub struct Layout {
     /// Bytes in a cell: 4 or 8.
     pub cell: usize,
     /// `TypeProfileWidth`.
@@ -64,7 +64,7 @@ impl Layout {
 
 /// A record's cells. Classes are their addresses: not 0, and multiples of 4.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct CallProfile {
+pub struct CallProfile {
     pub layout: Layout,
     pub bci: u16,
     /// The header's second byte: four flags, and the trap state above them.
@@ -77,14 +77,14 @@ pub(crate) struct CallProfile {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Row {
+pub struct Row {
     /// 0 in an empty row.
     pub class: u64,
     pub count: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Argument {
+pub struct Argument {
     /// Its position in JVM slots, where the receiver is slot 0.
     pub stack_slot: u64,
     pub seen: TypeCell,
@@ -92,7 +92,7 @@ pub(crate) struct Argument {
 
 /// A class, with [`NULL_SEEN`] and [`TYPE_UNKNOWN`] in its low bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct TypeCell(pub u64);
+pub struct TypeCell(pub u64);
 
 impl TypeCell {
     /// Notes a value of this class, or null.

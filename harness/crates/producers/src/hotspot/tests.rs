@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use rstest::rstest;
 
 use super::*;
-use crate::formats::testing::{assert_refuses_truncations, seeded};
+use crate::testing::{assert_refuses_truncations, seeded};
 
 const A: u64 = 0x100;
 const B: u64 = 0x200;

@@ -1,11 +1,12 @@
 //! Lists `StackMapTable`s.
 
-use crate::error::Result;
-use crate::formats::class::{self, MethodMaps};
-use crate::listing::{Function, Problem, Record, Summary};
-use crate::load::objects::ObjectFile;
+use jitrig_link::ObjectFile;
+use jitrig_model::error::Result;
+use jitrig_model::listing::{Function, Problem, Record, Summary};
 
-pub(super) fn read(
+use crate::jvm::class::{self, MethodMaps};
+
+pub fn read(
     file: &ObjectFile,
     verify: bool,
     summary: &mut Summary,

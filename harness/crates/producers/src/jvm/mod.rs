@@ -2,12 +2,14 @@
 //!
 //! A table starts at its frame count, and each frame is written as a change to the one before.
 
+pub mod class;
+pub mod listing;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 
-use super::bytes::{Decoded, Malformed, Reader};
+use jitrig_model::bytes::{Decoded, Malformed, Reader};
 
 /// The most entries that a table's frames may hold in all. One byte can repeat 65,535 of them.
 const MAX_EXPANDED_ENTRIES: usize = 1 << 24;
@@ -25,7 +27,7 @@ mod kind {
 
 /// One entry. A long or a double is one entry that covers two slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Type {
+pub enum Type {
     Top,
     Integer,
     Float,
@@ -41,7 +43,7 @@ pub(crate) enum Type {
 
 /// The types on entry to one instruction.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Frame {
+pub struct Frame {
     pub offset: u16,
     /// Slots past these entries are Top.
     pub locals: Vec<Type>,
@@ -107,7 +109,7 @@ impl fmt::Display for Type {
 }
 
 /// Each entry with the index of its first slot.
-pub(crate) fn by_slot(entries: &[Type]) -> impl Iterator<Item = (usize, Type)> {
+pub fn by_slot(entries: &[Type]) -> impl Iterator<Item = (usize, Type)> {
     entries.iter().scan(0, |next, &entry| {
         let slot = *next;
         *next += entry.slots();
@@ -116,12 +118,12 @@ pub(crate) fn by_slot(entries: &[Type]) -> impl Iterator<Item = (usize, Type)> {
 }
 
 /// Reads a whole table. `initial` is the locals on entry to the method.
-pub(crate) fn decode(bytes: &[u8], initial: &[Type]) -> Decoded<Vec<Frame>> {
+pub fn decode(bytes: &[u8], initial: &[Type]) -> Decoded<Vec<Frame>> {
     read(Reader::big_endian(bytes), initial)
 }
 
 /// Like [`decode`], for a table inside a larger file.
-pub(crate) fn read(mut reader: Reader, initial: &[Type]) -> Decoded<Vec<Frame>> {
+pub fn read(mut reader: Reader, initial: &[Type]) -> Decoded<Vec<Frame>> {
     let mut frames: Vec<Frame> = Vec::new();
     let mut entries = 0;
     for _ in 0..reader.u16("the frame count")? {
@@ -181,7 +183,7 @@ fn read_frame(reader: &mut Reader, previous: &[Type], earliest: u32) -> Decoded<
 ///
 /// # Panics
 /// Unless offsets strictly increase and every count fits 16 bits.
-pub(crate) fn encode(frames: &[Frame], initial: &[Type]) -> Vec<u8> {
+pub fn encode(frames: &[Frame], initial: &[Type]) -> Vec<u8> {
     let count = |n: usize| u16::try_from(n).expect("a 16-bit count").to_be_bytes();
     let mut out = count(frames.len()).to_vec();
     let mut previous = initial;
@@ -220,7 +222,7 @@ pub(crate) fn encode(frames: &[Frame], initial: &[Type]) -> Vec<u8> {
 }
 
 /// The entries that say anything: slots past the last are Top already.
-pub(crate) fn without_trailing_tops(locals: &[Type]) -> &[Type] {
+pub fn without_trailing_tops(locals: &[Type]) -> &[Type] {
     let last = locals.iter().rposition(|&local| local != Type::Top);
     &locals[..last.map_or(0, |last| last + 1)]
 }

@@ -8,7 +8,7 @@ use super::Type::{
     Double, Float, Integer as Int, Long, Null, Object, Top, Uninitialized as New, UninitializedThis as This,
 };
 use super::*;
-use crate::formats::testing::{assert_refuses_truncations, hex, seeded};
+use crate::testing::{assert_refuses_truncations, hex, seeded};
 
 fn at(offset: u16, locals: &[Type], stack: &[Type]) -> Frame {
     Frame { offset, locals: locals.to_vec(), stack: stack.to_vec() }

@@ -1,12 +1,13 @@
 //! Lists LLVM's records.
 
+use jitrig_model::image::Image;
+use jitrig_model::listing::{FrameSize, MappedFunction, Record, Site, StatedMap};
+use jitrig_model::stack_map::{Derived, Location, StackMap};
 use jitrig_targets::Abi;
 
 use super::records::{Interpreted, Meaning};
-use crate::formats::llvm::{self, Operand, Value};
-use crate::image::{Derived, Image, Location, Safepoint};
-use crate::listing::{FrameSize, MappedFunction, Record, Site, StatedMap};
-use crate::producers::Maps;
+use crate::Maps;
+use crate::llvm::section::{self, Operand, Value};
 
 pub(super) struct Functions(pub Vec<Interpreted>);
 
@@ -24,16 +25,15 @@ impl Maps for Functions {
 
 fn stated_maps(abi: &Abi, Interpreted { function, meanings }: &Interpreted) -> Vec<StatedMap> {
     let size = function.stack_size.map(|size| size.saturating_add(abi.pushed_by_call()));
-    let stated = |(record, meaning): (&llvm::Record, &Meaning)| {
+    let stated = |(record, meaning): (&section::Record, &Meaning)| {
         let (map, site) = match meaning {
             Meaning::Statepoint { safepoint, reserved } if reserved.is_empty() => {
                 (safepoint.clone(), Site::Call)
             }
             Meaning::Statepoint { safepoint, .. } => (safepoint.clone(), Site::ReservedCall),
-            _ => (
-                Safepoint { address: function.address_of(record), ..Safepoint::default() },
-                Site::Instruction,
-            ),
+            _ => {
+                (StackMap { address: function.address_of(record), ..StackMap::default() }, Site::Instruction)
+            }
         };
         StatedMap {
             map,
@@ -48,7 +48,7 @@ fn stated_maps(abi: &Abi, Interpreted { function, meanings }: &Interpreted) -> V
 fn records(abi: &Abi, start_address: u64, mapped: &Interpreted) -> Vec<Record> {
     let function = &mapped.function;
     let operands = |all: &[Operand]| Vec::from_iter(all.iter().map(|o| operand_text(abi, o)));
-    let record = |(record, meaning): (&llvm::Record, &Meaning)| {
+    let record = |(record, meaning): (&section::Record, &Meaning)| {
         let start = |kind| {
             Record::new(function.address_of(record) - start_address, kind)
                 .with("id", record.id.to_string())

@@ -2,12 +2,13 @@
 
 mod listing;
 mod records;
+pub mod section;
 
-use super::{Maps, Producer};
-use crate::error::{Context, Result};
-use crate::formats::llvm;
-use crate::image::Image;
-use crate::load::objects::Linked;
+use jitrig_link::Linked;
+use jitrig_model::error::{Context, Result};
+use jitrig_model::image::Image;
+
+use crate::{Maps, Producer};
 
 pub(super) struct Llvm;
 
@@ -17,7 +18,7 @@ impl Producer for Llvm {
     }
 
     fn sections(&self) -> &'static [&'static str] {
-        &[llvm::SECTION]
+        &[section::SECTION]
     }
 
     fn function_starts(&self, image: &Image, linked: &Linked) -> Result<Vec<u64>> {
@@ -31,7 +32,7 @@ impl Producer for Llvm {
 }
 
 /// Each with the name of its file.
-fn functions<'a>(image: &Image, linked: &Linked<'a>) -> Result<Vec<(&'a str, llvm::Function)>> {
+fn functions<'a>(image: &Image, linked: &Linked<'a>) -> Result<Vec<(&'a str, section::Function)>> {
     let mut all = Vec::new();
     for file in &linked.files {
         let functions = records::read(image, &file.tables).at(file.name)?;

@@ -5,13 +5,14 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use jitrig_link::Table;
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::image::{Image, PatchSite, Symbol};
+use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_targets::{Flow, Instruction, Isa};
 use rustc_hash::FxHashMap;
 
-use crate::error::{Context, Result, bail};
-use crate::formats::llvm::{self, Function, Record};
-use crate::image::{Image, Location, PatchSite, Safepoint, Symbol};
-use crate::load::objects::Table;
+use crate::llvm::section::{self, Function, Record};
 
 /// A function's records, with what each turned out to be.
 pub(super) struct Interpreted {
@@ -23,7 +24,7 @@ pub(super) struct Interpreted {
 pub(super) enum Meaning {
     /// `reserved` is empty unless nops stand in for the call.
     Statepoint {
-        safepoint: Safepoint,
+        safepoint: StackMap,
         reserved: Range<u64>,
     },
     Patchpoint(Range<u64>),
@@ -34,12 +35,12 @@ pub(super) enum Meaning {
 /// One file's functions, without those that the link discarded.
 pub(super) fn read(image: &Image, tables: &[Table]) -> Result<Vec<Function>> {
     let mut functions = Vec::new();
-    for table in tables.iter().filter(|table| table.name == llvm::SECTION) {
-        functions.extend(llvm::read(&table.bytes).at(table.name)?);
+    for table in tables.iter().filter(|table| table.name == section::SECTION) {
+        functions.extend(section::read(&table.bytes).at(table.name)?);
     }
     functions.retain(|function| function.address != 0);
     if let Some(stray) = functions.iter().find(|f| !image.is_code(f.address)) {
-        let (section, address) = (llvm::SECTION, stray.address);
+        let (section, address) = (section::SECTION, stray.address);
         bail!("{section}: a function's address, {address:#x}, is not in the code");
     }
     Ok(functions)
@@ -65,7 +66,7 @@ pub(super) fn add(image: &mut Image, functions: Vec<(&str, Function)>) -> Result
         }
         let fitting = candidates.iter().position(|(_, function)| code.fits(function));
         let (file, function) = candidates.swap_remove(fitting.unwrap_or(0));
-        let place = format_args!("{file}: {}: `{}`", llvm::SECTION, image.symbols.describe(address));
+        let place = format_args!("{file}: {}: `{}`", section::SECTION, image.symbols.describe(address));
         let meanings = code.meanings(&function).at(place)?;
         mapped.push(Interpreted { function, meanings });
     }
@@ -160,7 +161,7 @@ impl Code {
     }
 
     /// A record with an id of the user's is a statepoint if it is shaped and placed like one.
-    fn likely_statepoint(&self, record: &Record, address: u64) -> Option<Safepoint> {
+    fn likely_statepoint(&self, record: &Record, address: u64) -> Option<StackMap> {
         let abi = self.isa.abi();
         let statepoint = record.statepoint().filter(|_| self.follows_call(address))?;
         let safepoint = statepoint.safepoint(abi, address).ok()?;
@@ -213,7 +214,7 @@ impl Code {
     }
 }
 
-fn certain_statepoint(isa: Isa, record: &Record, address: u64) -> Result<Safepoint> {
+fn certain_statepoint(isa: Isa, record: &Record, address: u64) -> Result<StackMap> {
     let place = format_args!("the record at +{:#x}", record.offset);
     match record.statepoint() {
         Some(statepoint) => statepoint.safepoint(isa.abi(), address).at(place),

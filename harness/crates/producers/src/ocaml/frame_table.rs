@@ -2,12 +2,13 @@
 //!
 //! A table is a count, a word wide, and that many descriptors, each padded to a word.
 
+use jitrig_model::bytes::{Decoded, Malformed, Reader};
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_model::stack_map::{FrameRule, Location, StackMap};
 use jitrig_targets::Isa;
 
-use super::bytes::{Decoded, Malformed, Reader};
-use crate::error::{Context, Result, bail};
-use crate::image::{FrameRule, Image, Location, Safepoint, Symbol, SymbolKind};
-use crate::producers::ocaml::registers::OcamlAbi;
+use crate::ocaml::registers::OcamlAbi;
 
 const HAS_DEBUG_INFO: u16 = 1;
 const HAS_ALLOCATIONS: u16 = 2;
@@ -27,12 +28,12 @@ pub(crate) struct Descriptor {
 }
 
 impl Descriptor {
-    pub fn safepoint(&self, isa: Isa) -> Safepoint {
-        Safepoint {
+    pub fn safepoint(&self, isa: Isa) -> StackMap {
+        StackMap {
             address: self.return_address,
             frame: Some(FrameRule::fixed(isa, self.frame_size.into())),
             roots: self.roots.clone(),
-            ..Safepoint::default()
+            ..StackMap::default()
         }
     }
 }
@@ -107,13 +108,13 @@ fn root(reader: &mut Reader, isa: Isa, frame_size: u16) -> Decoded<Location> {
 
 #[cfg(test)]
 mod tests {
+    use jitrig_model::bytes::push_uint;
     use proptest::collection::vec;
     use proptest::prelude::*;
     use rstest::rstest;
 
     use super::*;
-    use crate::formats::bytes::push_uint;
-    use crate::formats::testing::{assert_refuses_truncations, hex, seeded};
+    use crate::testing::{assert_refuses_truncations, hex, seeded};
 
     fn encode(descriptors: &[Descriptor], isa: Isa, debug_info: bool) -> Vec<u8> {
         let word = isa.word() as usize;

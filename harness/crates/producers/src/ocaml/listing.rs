@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_model::image::Image;
+use jitrig_model::listing::{FrameSize, MappedFunction, Record, Site, StatedMap};
+
 use super::stack_maps::descriptor_safepoint;
-use crate::formats::ocaml::Descriptor;
-use crate::image::Image;
-use crate::listing::{FrameSize, MappedFunction, Record, Site, StatedMap};
-use crate::producers::Maps;
+use crate::Maps;
+use crate::ocaml::frame_table::Descriptor;
 
 pub(super) struct FrameTables(pub Vec<Descriptor>);
 

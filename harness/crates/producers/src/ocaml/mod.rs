@@ -1,15 +1,18 @@
 //! OCaml's native code, and the frame tables that LLVM writes in its format.
 
+mod frame_table;
 mod listing;
-pub(crate) mod modules;
-pub(crate) mod registers;
+mod modules;
+mod registers;
+mod runtime;
 mod stack_maps;
 
-use super::{Maps, Producer, RuntimeMaker, copies};
-use crate::error::{Context, Result};
-use crate::image::Image;
-use crate::load::objects::{Linked, ObjectFile};
-use crate::runtime::OcamlRuntime;
+use jitrig_link::{Linked, ObjectFile};
+use jitrig_model::error::{Context, Result};
+use jitrig_model::image::Image;
+
+use crate::ocaml::runtime::OcamlRuntime;
+use crate::{Maps, Producer, RuntimeMaker, copies};
 
 pub(super) struct Ocaml;
 

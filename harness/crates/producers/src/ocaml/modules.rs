@@ -1,10 +1,9 @@
 //! The OCaml modules among the files, in an order in which they can be initialised.
 
+use jitrig_link::{Inputs, Object, ObjectFile};
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
 use rustc_hash::FxHashMap;
-
-use crate::error::Result;
-use crate::image::Image;
-use crate::load::objects::{Inputs, Object, ObjectFile};
 
 /// The modules that a link takes, each after those that it refers to. Otherwise libraries come
 /// first, and files keep their order, as they do for `ocamlopt`.

@@ -1,21 +1,22 @@
 //! Turns OCaml-style frame tables into safepoints.
 
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
+use jitrig_model::stack_map::{FrameRule, MapRules, StackMap};
 use jitrig_targets::RegSet;
 use rustc_hash::FxHashSet;
 
-use crate::error::Result;
-use crate::formats::ocaml::{self, Descriptor};
-use crate::image::{FrameRule, Image, MapRules, Safepoint};
+use crate::ocaml::frame_table::{self, Descriptor};
 
 pub(super) fn add(image: &mut Image) -> Result<Vec<Descriptor>> {
     // LLVM's `gc "ocaml"` writes the same tables for code that keeps the C convention.
     let is_from_ocamlopt = |module| (image.symbols.named(&format!("caml{module}__gc_roots"))).is_some();
-    if ocaml::tables(image).any(|(module, _)| is_from_ocamlopt(module)) {
+    if frame_table::tables(image).any(|(module, _)| is_from_ocamlopt(module)) {
         image.rules = MapRules::STRICT;
         image.convention.callee_saved = RegSet::EMPTY;
     }
     let known: FxHashSet<_> = image.safepoints.iter().map(|s| s.address).collect();
-    let descriptors = ocaml::descriptors(image)?;
+    let descriptors = frame_table::descriptors(image)?;
     let new = descriptors.iter().filter(|descriptor| !known.contains(&descriptor.return_address));
     let new = Vec::from_iter(new.map(|descriptor| descriptor_safepoint(image, descriptor)));
     image.safepoints.extend(new);
@@ -24,7 +25,7 @@ pub(super) fn add(image: &mut Image) -> Result<Vec<Descriptor>> {
 
 /// Under the C convention a frame also saves registers, which only unwinding shows. And LLVM's
 /// frame size omits a return address that the call pushed.
-pub(super) fn descriptor_safepoint(image: &Image, descriptor: &Descriptor) -> Safepoint {
+pub(super) fn descriptor_safepoint(image: &Image, descriptor: &Descriptor) -> StackMap {
     let mut safepoint = descriptor.safepoint(image.isa);
     let abi = image.isa.abi();
     if image.convention.callee_saved != RegSet::EMPTY

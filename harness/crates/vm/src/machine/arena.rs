@@ -3,9 +3,8 @@
 use std::ffi::c_void;
 use std::ops::Range;
 
+use jitrig_model::error::{Context, Result};
 use memmap2::{MmapMut, MmapRaw};
-
-use crate::error::{Context, Result};
 
 /// Reserved once and committed as it is touched. Unicorn sees it as physical memory from 0.
 pub(super) struct Arena(MmapRaw);

@@ -2,19 +2,19 @@
 //!
 //! A call is a transfer that leaves the address after it where the ISA keeps return addresses.
 
+use jitrig_model::image::Convention;
+use jitrig_model::image::layout::{IMAGE_START, IMPORT_START};
 use jitrig_targets::{Flow, Reg};
 
 use super::engine::{Uc, read};
 use super::{Machine, Registers};
-use crate::image::Convention;
-use crate::image::layout::{IMAGE_START, IMPORT_START};
 
 /// The watch ends on a stack deeper than this, which would cost it 300 bytes a frame.
 const MAX_DEPTH: usize = 200_000;
 
 /// A call that has not been seen to return.
 #[derive(Clone, Debug)]
-pub(crate) struct Call {
+pub struct Call {
     pub return_address: u64,
     /// The caller's sp, as it will be after the return.
     pub sp: u64,
@@ -35,7 +35,7 @@ impl Call {
 
 /// A return with a register that the callee should have preserved and did not.
 #[derive(Clone, Debug)]
-pub(crate) struct Clobber {
+pub struct Clobber {
     /// The returning instruction.
     pub at: u64,
     pub register: Reg,
@@ -45,7 +45,7 @@ pub(crate) struct Clobber {
 
 /// What to do about a [`Clobber`]. A reference that has moved may look like one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum OnClobber {
+pub enum OnClobber {
     Ignore,
     /// Note the first.
     Note,

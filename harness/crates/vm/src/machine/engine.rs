@@ -6,6 +6,8 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::rc::Rc;
 
+use jitrig_model::error::{Context, Result};
+use jitrig_model::image::layout::{HOST_RETURN, IMAGE_START, IMPORT_START, IMPORT_STRIDE, PAGE};
 use jitrig_targets::{Isa, Reg, RegSet};
 use rustc_hash::FxHashMap;
 use unicorn_engine::{
@@ -19,8 +21,6 @@ use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
 use super::returns::{self, Returns};
 use super::stepping::Stepping;
 use super::{AccessKind, Event, Fault, Registers};
-use crate::error::{Context, Result};
-use crate::image::layout::{HOST_RETURN, IMAGE_START, IMPORT_START, IMPORT_STRIDE, PAGE};
 
 pub(super) type Uc<'a> = Unicorn<'a, State>;
 

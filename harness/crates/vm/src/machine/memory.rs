@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use jitrig_model::error::{Result, bail};
+use jitrig_model::image::Access;
+use jitrig_model::image::layout::{IMAGE_END, IMAGE_START, IMPORT_START, MAX_IMAGE_BYTES, PAGE};
 use jitrig_targets::Isa;
 
 use super::arena::Lease;
-use crate::error::{Result, bail};
-use crate::image::Access;
-use crate::image::layout::{IMAGE_END, IMAGE_START, IMPORT_START, MAX_IMAGE_BYTES, PAGE};
 
-pub(crate) const STACK_BYTES: u64 = 64 << 20;
-pub(crate) const HEAP_BYTES: u64 = 256 << 20;
+pub const STACK_BYTES: u64 = 64 << 20;
+pub const HEAP_BYTES: u64 = 256 << 20;
 
 /// The arena holds the imports, the image, the stack and the heap, in that order.
 pub(super) const IMPORT_BYTES: u64 = IMAGE_START - IMPORT_START;
@@ -28,7 +28,7 @@ pub(super) struct Region {
 }
 
 /// The host's view of guest memory. It ignores permissions; `None` means unmapped.
-pub(crate) struct Memory {
+pub struct Memory {
     pub(super) arena: Lease,
     word: u64,
     /// Sorted and disjoint.
@@ -328,7 +328,7 @@ impl Memory {
 
 /// The value of 4 or 8 little-endian bytes.
 #[inline]
-pub(crate) fn read_word(bytes: &[u8]) -> u64 {
+pub fn read_word(bytes: &[u8]) -> u64 {
     match bytes.first_chunk() {
         Some(eight) => u64::from_le_bytes(*eight),
         None => u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]).into(),
@@ -337,7 +337,7 @@ pub(crate) fn read_word(bytes: &[u8]) -> u64 {
 
 /// Stores `value` in 4 or 8 little-endian bytes.
 #[inline]
-pub(crate) fn write_word(bytes: &mut [u8], value: u64) {
+pub fn write_word(bytes: &mut [u8], value: u64) {
     match bytes.first_chunk_mut() {
         Some(eight) => *eight = value.to_le_bytes(),
         None => bytes[..4].copy_from_slice(&(value as u32).to_le_bytes()),
@@ -345,7 +345,7 @@ pub(crate) fn write_word(bytes: &mut [u8], value: u64) {
 }
 
 /// Repeats a word of `width` bytes.
-pub(crate) fn fill_words(bytes: &mut [u8], word: u64, width: u64) {
+pub fn fill_words(bytes: &mut [u8], word: u64, width: u64) {
     let pattern = if width == 4 { word << 32 | word } else { word }.to_le_bytes();
     let (whole, rest) = bytes.as_chunks_mut();
     whole.fill(pattern);

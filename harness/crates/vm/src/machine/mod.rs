@@ -16,23 +16,23 @@ mod tests;
 
 use std::time::Instant;
 
+use jitrig_model::error::Result;
+use jitrig_model::image::layout::HOST_RETURN;
+use jitrig_model::image::{Image, Segment};
 use jitrig_targets::{Abi, Instruction, Isa, Reg, RegSet};
 use unicorn_engine::{UcHookId, uc_error};
 
-use crate::error::Result;
-use crate::image::layout::HOST_RETURN;
-use crate::image::{Image, Segment};
-pub(crate) use calls::{Call, Clobber, OnClobber};
+pub use calls::{Call, Clobber, OnClobber};
 use engine::{Engine, EnginePool, State, Stop, Transfer, Uc};
-pub(crate) use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
-pub(crate) use returns::Claim;
-pub(crate) use snapshot::Snapshot;
+pub use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
+pub use returns::Claim;
+pub use snapshot::Snapshot;
 
 /// General registers by DWARF number.
-pub(crate) type Registers = [u64; Reg::LIMIT];
+pub type Registers = [u64; Reg::LIMIT];
 
 /// The guest work after which a run counts as endless. A unit is about one instruction.
-pub(crate) const DEFAULT_BUDGET: u64 = 4_000_000_000;
+pub const DEFAULT_BUDGET: u64 = 4_000_000_000;
 /// Work between two looks at the clock.
 const SLICE: u64 = 2_000_000;
 /// Room above the first frame, where a caller's frame would be.
@@ -40,7 +40,7 @@ const STACK_HEADROOM: u64 = 256;
 
 /// Why the guest stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Event {
+pub enum Event {
     /// It called this import, which may be past the image's last. The return address is not yet popped.
     Import(usize),
     /// The function that [`Machine::call`] entered has returned.
@@ -60,7 +60,7 @@ pub(crate) enum Event {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Fault {
+pub enum Fault {
     /// Unicorn tells only the page. If it is mapped, this kind of access is forbidden there.
     Access {
         kind: AccessKind,
@@ -73,7 +73,7 @@ pub(crate) enum Fault {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum AccessKind {
+pub enum AccessKind {
     Read,
     Write,
     Fetch,
@@ -81,7 +81,7 @@ pub(crate) enum AccessKind {
 
 /// When to give up on a run.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
+pub struct Limits {
     pub budget: u64,
     pub deadline: Option<Instant>,
 }
@@ -99,7 +99,7 @@ impl Limits {
 }
 
 /// Cheap to make: engines are pooled per thread.
-pub(crate) struct Machine {
+pub struct Machine {
     isa: Isa,
     abi: &'static Abi,
     /// `None` only while the machine is dropped.

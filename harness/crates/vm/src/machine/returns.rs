@@ -9,7 +9,7 @@ use super::engine::{self, Uc};
 
 /// What a frame's description says of its return.
 #[derive(Clone, Copy)]
-pub(crate) struct Claim {
+pub struct Claim {
     pub stack_pointer: Reg,
     /// The frame is gone once sp is above this. Until then a return is that of a deeper call.
     pub frame: u64,

@@ -3,19 +3,19 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
+use jitrig_model::error::{Context, Result};
+use jitrig_model::image::layout::PAGE;
 use unicorn_engine::Context as CpuState;
 
 use super::engine::{self, Transfer};
 use super::{Machine, Memory, Registers};
-use crate::error::{Context, Result};
-use crate::image::layout::PAGE;
 
 /// What a leaf function may keep below sp.
 const RED_ZONE: u64 = 128;
 /// Vector registers that every ISA has.
 const VECTORS: i32 = 16;
 
-pub(crate) struct Snapshot {
+pub struct Snapshot {
     cpu: CpuState,
     registers: Registers,
     pc: u64,

@@ -10,7 +10,7 @@ use super::{AccessKind, Event, Machine};
 
 /// One load or store by the guest. Unicorn splits those wider than 8 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct MemoryAccess {
+pub struct MemoryAccess {
     pub pc: u64,
     pub kind: AccessKind,
     pub address: u64,

@@ -1,9 +1,9 @@
 //! The arithmetic that compilers leave to their support library, unasked by the source.
 
+use jitrig_model::finding::Kind;
 use jitrig_targets::Abi;
 
-use crate::check::maps::{Guest, Halt};
-use crate::report::Kind;
+use crate::guest::{Guest, Halt};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Helper {

@@ -2,23 +2,22 @@
 
 mod described;
 mod helpers;
-mod ocaml;
 mod standard;
-mod tagging;
 
-use crate::check::maps::{Guest, Halt, Object};
-use crate::error::Error;
-use crate::image::Image;
+use jitrig_model::error::Error;
+use jitrig_model::finding::Outcome;
+use jitrig_model::image::Image;
+
+use crate::guest::{Guest, Halt};
+use crate::heap::Object;
 use crate::machine::Memory;
-use crate::report::Outcome;
-pub(crate) use described::{DescribedRuntime, Description};
-pub(crate) use ocaml::OcamlRuntime;
-pub(crate) use standard::StandardRuntime;
-pub(crate) use tagging::{Tag, Tagging};
+pub use described::{DescribedRuntime, Description};
+use jitrig_model::reference::Tagging;
+pub use standard::StandardRuntime;
 
 /// The host's side of one run. A check replays a run many times, each with a fresh runtime, so a
 /// runtime must do the same thing whenever the guest does, whatever addresses objects have.
-pub(crate) trait Runtime {
+pub trait Runtime {
     fn tagging(&self) -> Tagging {
         Tagging::default()
     }
@@ -60,7 +59,7 @@ pub(crate) trait Runtime {
 
 /// A word of an object, by its offset from the object's first byte.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Field {
+pub enum Field {
     /// Holds a valid value, or that is a fault.
     Reference(u64),
     /// Counts as a reference if it points into an object, and as data otherwise.
@@ -68,4 +67,4 @@ pub(crate) enum Field {
 }
 
 /// Makes the runtime for each run of an image.
-pub(crate) type NewRuntime<'a> = &'a dyn Fn() -> Box<dyn Runtime + 'a>;
+pub type NewRuntime<'a> = &'a dyn Fn() -> Box<dyn Runtime + 'a>;

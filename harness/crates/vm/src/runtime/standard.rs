@@ -1,12 +1,14 @@
 //! The default runtime: untagged references, and the services that need no description.
 
+use jitrig_model::error::{Error, Result};
+use jitrig_model::finding::Kind;
+use jitrig_model::image::Image;
+use jitrig_model::image::layout::HOST_RETURN;
+
 use super::helpers::Helper;
-use crate::check::maps::{Guest, Halt, Object};
-use crate::error::{Error, Result};
-use crate::image::Image;
-use crate::image::layout::HOST_RETURN;
+use crate::guest::{Guest, Halt};
+use crate::heap::Object;
 use crate::machine::Memory;
-use crate::report::Kind;
 use crate::runtime::{Field, Runtime};
 
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +53,7 @@ const SERVICES: &[(&str, Service)] = &[
 ];
 
 #[derive(Clone, Debug)]
-pub(crate) struct StandardRuntime {
+pub struct StandardRuntime {
     entry: u64,
     args: Vec<u64>,
     /// By import.

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use crate::check::patch::byte_set::ByteSet;
+use crate::patch::byte_set::ByteSet;
 
 /// Lines by their number, at each stage.
 #[derive(Default)]

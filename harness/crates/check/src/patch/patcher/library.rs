@@ -1,17 +1,17 @@
 //! The C library and the kernel, as far as patchers need them.
 
-use jitrig_targets::patch_rules::SystemCall;
+use jitrig_model::error::{Result, bail};
+use jitrig_model::finding::Kind;
+use jitrig_model::image::Access;
+use jitrig_model::image::layout::{MAX_IMAGE_BYTES, PAGE};
+use jitrig_model::text::suggestion;
+use jitrig_targets::patch::rules::SystemCall;
 
 use super::Recorder;
 use super::atomics::Atomic;
-use crate::error::{Result, bail};
-use crate::image::Access;
-use crate::image::layout::{MAX_IMAGE_BYTES, PAGE};
-use crate::report::Kind;
-use crate::text::suggestion;
 
 /// The functions that a patcher may call, but for atomics and other spellings of these.
-pub(crate) const NAMES: &[&str] = &[
+pub const NAMES: &[&str] = &[
     "__clear_cache",
     "flush_icache",
     "cacheflush",

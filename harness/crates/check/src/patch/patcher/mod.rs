@@ -6,26 +6,26 @@ mod library;
 
 use std::ops::Range;
 
-use jitrig_targets::patch_rules::{Maintenance, cache_type};
+use jitrig_model::error::{Result, bail};
+use jitrig_model::finding::Kind;
+use jitrig_model::image::layout::PAGE;
+use jitrig_model::image::{Access, Image, Segment};
+use jitrig_targets::patch::rules::{Maintenance, cache_type};
+use jitrig_vm::machine::{AccessKind, Event, Fault, Limits, Machine};
 use rustc_hash::FxHashMap;
 
 use super::byte_set::ByteSet;
 use super::plan::{Step, Write};
-use crate::error::{Result, bail};
-use crate::image::layout::PAGE;
-use crate::image::{Access, Image, Segment};
-use crate::machine::{AccessKind, Event, Fault, Limits, Machine};
-use crate::report::Kind;
 use caches::Caches;
-pub(crate) use library::NAMES as PATCHER_LIBRARY;
+pub use library::NAMES as PATCHER_LIBRARY;
 
 /// How far above the code its second, writable mapping lies.
-pub(crate) const ALIAS_DISTANCE: u64 = 0x3000_0000;
+pub const ALIAS_DISTANCE: u64 = 0x3000_0000;
 const MAX_INSTRUCTIONS: u64 = 2_000_000;
 
 /// A call of a patcher, and the system that it runs on.
 #[derive(Clone, Debug)]
-pub(crate) struct Patcher {
+pub struct Patcher {
     pub function: u64,
     pub args: Vec<u64>,
     /// Functions of its objects that run first.

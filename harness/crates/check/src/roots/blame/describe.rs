@@ -1,21 +1,19 @@
 //! Words for what the map check found.
 
+use jitrig_model::error::Result;
+use jitrig_model::finding::{CodePlace, Finding, Kind};
+use jitrig_model::image::Image;
+use jitrig_model::stack_map::Location;
 use jitrig_targets::Reg;
+use jitrig_vm::machine::Clobber;
+use jitrig_vm::{Cause, Guest, Halt, Value, Violation, show};
 
-use super::heap::Value;
 use super::suspects::{Holder, Suspect};
 use super::uses::Use;
-use super::violation::{Cause, Violation};
-use super::visit::RootChecker;
-use super::{Guest, Halt};
-use crate::check::show;
-use crate::error::Result;
-use crate::image::{Image, Location};
-use crate::machine::Clobber;
-use crate::report::{CodePlace, Finding, Kind};
+use crate::roots::visit::RootChecker;
 
 /// How the run ended, as a finding. `None` if it returned.
-pub(crate) fn symptom(guest: &Guest, ending: &Result<String, Halt>) -> Result<Option<Finding>> {
+pub fn symptom(guest: &Guest, ending: &Result<String, Halt>) -> Result<Option<Finding>> {
     match ending {
         Ok(_) => Ok(None),
         Err(Halt::Finding(finding)) => Ok(Some(*finding.clone())),
@@ -24,7 +22,7 @@ pub(crate) fn symptom(guest: &Guest, ending: &Result<String, Halt>) -> Result<Op
     }
 }
 
-pub(super) fn wrong_result(result: &str, expected: Option<&str>) -> Finding {
+pub(crate) fn wrong_result(result: &str, expected: Option<&str>) -> Finding {
     let expected = expected.unwrap_or_default();
     Finding::new(Kind::WrongResult, format!("the result is {result}, not {expected}"))
 }
@@ -79,7 +77,7 @@ impl<'a> AtSafepoint<'a> {
             show::listing(self.guest, &call.into_iter().chain(more.iter().copied()).collect::<Vec<_>>());
         let finding =
             Finding::new(kind, message).at(show::return_place(&self.guest.image, self.pc)).with_help(help);
-        Finding { location, listing, ..finding }
+        finding.with_location(location).with_listing(listing)
     }
 }
 
@@ -94,7 +92,7 @@ fn no_object(guest: &Guest, word: u64, value: Value) -> String {
     }
 }
 
-pub(super) fn violation(guest: &Guest, violation: &Violation) -> Finding {
+pub(crate) fn violation(guest: &Guest, violation: &Violation) -> Finding {
     let at = AtSafepoint::new(guest, violation.pc);
     let place = &at.place;
     let spot =
@@ -189,15 +187,13 @@ pub(super) fn violation(guest: &Guest, violation: &Violation) -> Finding {
             (Kind::BadFrame, Some(name), message, help)
         }
     };
-    Finding {
-        visit: Some(violation.visit),
-        frame: violation.frame.clone(),
-        ..at.finding(kind, location, message, help, &[])
-    }
+    at.finding(kind, location, message, help, &[])
+        .with_visit(violation.visit)
+        .with_frame(violation.frame.clone())
 }
 
 /// The finding for the visit that the plan's experiment is at. `ending` is how that run fails.
-pub(super) fn cause(
+pub(crate) fn cause(
     guest: &Guest,
     suspect: Option<&Suspect>,
     first_use: Use,
@@ -277,7 +273,7 @@ pub(super) fn cause(
         }
     };
     let unmapped_code =
-        guest.image.rules.missing_record == crate::image::MissingRecord::FaultInMappedFunctions;
+        guest.image.rules.missing_record == jitrig_model::stack_map::MissingRecord::FaultInMappedFunctions;
     if kind == Kind::MissingRoot && location.is_some() && unmapped_code && guest.records.at(at.pc).is_none() {
         (kind, help) =
             (Kind::MissingMap, format!("{function} has no records at all: compile it with stack maps"));
@@ -286,13 +282,11 @@ pub(super) fn cause(
     let effect = ending.as_ref().ok().zip(right);
     let effect =
         effect.map(|(result, right)| format!("the result is {result}; it is {right} if nothing moves"));
-    Finding {
-        used_at: used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !mode_bit)),
-        visit: Some(RootChecker::of(guest).last_active_visit()),
-        frame: suspect.map(|suspect| suspect.picture.clone()).unwrap_or_default(),
-        story: effect.into_iter().collect(),
-        ..at.finding(kind, location, message, help, used.as_slice())
-    }
+    at.finding(kind, location, message, help, used.as_slice())
+        .with_used_at(used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !mode_bit)))
+        .with_visit(RootChecker::of(guest).last_active_visit())
+        .with_frame(suspect.map(|suspect| suspect.picture.clone()).unwrap_or_default())
+        .with_story(effect.into_iter().collect())
 }
 
 /// The instruction at which the run crashed.
@@ -311,17 +305,13 @@ fn fault_address(guest: &Guest, ending: &Result<String, Halt>) -> Option<u64> {
     candidates.into_iter().flatten().find(in_function).filter(|_| finding.kind == Kind::Crash)
 }
 
-pub(super) fn left_stale_by(cause: &Finding) -> String {
-    let place = CodePlace {
-        function: cause.function.clone().unwrap_or_default(),
-        offset: cause.offset.unwrap_or(0),
-        source: None,
-    };
+pub(crate) fn left_stale_by(cause: &Finding) -> String {
+    let place = CodePlace::new(cause.function.clone().unwrap_or_default(), cause.offset.unwrap_or(0), None);
     let location = cause.location.as_deref().unwrap_or("the reference");
     format!("{location} did not follow its object at {place}")
 }
 
-pub(super) fn exemption(image: &Image, suspect: &Suspect) -> String {
+pub(crate) fn exemption(image: &Image, suspect: &Suspect) -> String {
     let (Holder::Omitted(location) | Holder::Disguised(location)) = suspect.holder else {
         return String::new();
     };
@@ -329,7 +319,7 @@ pub(super) fn exemption(image: &Image, suspect: &Suspect) -> String {
     format!("{name} at {place} looked like a reference, but a real move showed that it is none")
 }
 
-pub(super) fn clobber(guest: &Guest, clobber: &Clobber) -> Finding {
+pub(crate) fn clobber(guest: &Guest, clobber: &Clobber) -> Finding {
     let mut finding =
         show::clobbered_register(guest, clobber.at, show::register(guest.image.isa.abi(), clobber.register));
     finding.story.push(match clobber.register == guest.image.convention.sp {
@@ -346,7 +336,7 @@ pub(super) fn clobber(guest: &Guest, clobber: &Clobber) -> Finding {
     finding
 }
 
-pub(super) fn import_clobber(guest: &Guest, register: Reg, ending: &Result<String, Halt>) -> Finding {
+pub(crate) fn import_clobber(guest: &Guest, register: Reg, ending: &Result<String, Halt>) -> Finding {
     let (import, pc) = RootChecker::of(guest).state.last_clobbering_call;
     let (at, import) = (AtSafepoint::new(guest, pc), &guest.image.imports[import]);
     let name = at.name(Location::Register(register));
@@ -356,9 +346,7 @@ pub(super) fn import_clobber(guest: &Guest, register: Reg, ending: &Result<Strin
         "keep the value in a callee-saved register; or, if `{import}` does preserve {name}, set its `clobbers` in a runtime file"
     );
     let used = fault_address(guest, ending).map(|pc| (pc, "the clobbered value is used here"));
-    Finding {
-        used_at: used
-            .and_then(|(pc, _)| show::code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit)),
-        ..at.finding(Kind::ClobberedRegister, Some(name), message, help, used.as_slice())
-    }
+    at.finding(Kind::ClobberedRegister, Some(name), message, help, used.as_slice()).with_used_at(
+        used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit)),
+    )
 }

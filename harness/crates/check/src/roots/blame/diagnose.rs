@@ -4,19 +4,19 @@
 //! visit whose action matters, a real move there confirms it, and a second search finds the fewest
 //! words that must be left behind for the run to fail.
 
+use jitrig_model::error::{Result, bail};
+use jitrig_model::finding::{Finding, Kind, Outcome};
+use jitrig_model::image::Image;
 use jitrig_targets::RegSet;
+use jitrig_vm::machine::OnClobber;
+use jitrig_vm::runtime::{NewRuntime, Runtime};
+use jitrig_vm::{Cause, Guest, Halt, Value, Violation};
 
-use super::heap::Value;
+use super::describe;
 use super::plan::Experiment;
 use super::suspects::Suspect;
-use super::violation::{Cause, Violation};
-use super::visit::RootChecker;
-use super::{Gc, Guest, Halt, Plan, describe};
-use crate::error::{Result, bail};
-use crate::image::Image;
-use crate::machine::OnClobber;
-use crate::report::{Finding, Kind, Outcome};
-use crate::runtime::{NewRuntime, Runtime};
+use crate::roots::visit::RootChecker;
+use crate::roots::{Gc, Plan};
 
 /// Poisoned integers to exempt, one replay each, before `auto` gives way to `move`.
 const MAX_EXEMPTIONS: usize = 16;
@@ -26,18 +26,18 @@ const MAX_TRIALS: usize = 32;
 const EXPLAINING_BLOCKS: u64 = 20_000_000;
 
 #[derive(Clone, Copy)]
-pub(super) struct Subject<'a> {
+pub(crate) struct Subject<'a> {
     pub image: &'a Image,
     pub new_runtime: NewRuntime<'a>,
 }
 
 /// The findings; or the integers that poison spoilt, to be left alone in another run.
 type Explanation = Result<Vec<Finding>, Vec<Suspect>>;
-type Ending = Result<String, Halt>;
+type Totals = Result<String, Halt>;
 
 /// What is kept of a run.
 struct Ran {
-    ending: Ending,
+    ending: Totals,
     work: u64,
     visits: u64,
     import_calls: u64,
@@ -78,7 +78,7 @@ enum Diagnosis {
 
 impl Subject<'_> {
     /// Runs to the end and lends the final state.
-    fn inspect<T>(&self, plan: &Plan, look: impl FnOnce(&mut Guest, &dyn Runtime, Ending) -> T) -> Result<T> {
+    fn inspect<T>(&self, plan: &Plan, look: impl FnOnce(&mut Guest, &dyn Runtime, Totals) -> T) -> Result<T> {
         let mut runtime = (self.new_runtime)();
         let mut guest = plan.guest(self.image, &*runtime)?;
         let ending = guest.start(&mut *runtime).and_then(|()| guest.run(&mut *runtime));
@@ -96,19 +96,18 @@ impl Subject<'_> {
         let mut notes = Vec::new();
         loop {
             let (first, mut outcome, symptom) = self.inspect(plan, |guest, runtime, ending| {
-                let mut outcome = Outcome {
-                    result: ending.as_ref().ok().cloned(),
-                    safepoints: guest.coverage(),
-                    notes: notes.clone(),
-                    ..Outcome::default()
-                };
+                let mut outcome = Outcome::default();
+                outcome.result = ending.as_ref().ok().cloned();
+                outcome.safepoints = guest.coverage();
+                outcome.notes = notes.clone();
                 runtime.annotate(guest, &mut outcome);
                 let symptom = describe::symptom(guest, &ending);
                 (summarise(guest, ending), outcome, symptom)
             })?;
             match self.explain(plan, &first, expected, symptom, &mut outcome.notes)? {
                 Ok(findings) => {
-                    return Ok(Outcome { findings, ..outcome });
+                    outcome.findings = findings;
+                    return Ok(outcome);
                 }
                 Err(integers) if plan.exempt.len() < MAX_EXEMPTIONS && !integers.is_empty() => {
                     for suspect in integers {
@@ -382,7 +381,7 @@ impl Subject<'_> {
     }
 }
 
-fn summarise(guest: &mut Guest, ending: Ending) -> Ran {
+fn summarise(guest: &mut Guest, ending: Totals) -> Ran {
     Ran {
         ending,
         work: guest.machine.work(),

@@ -1,42 +1,42 @@
 //! What one run does at its safepoints. Replays differ from the first run only in their plan.
 
+use jitrig_model::stack_map::Location;
 use jitrig_targets::RegSet;
+use jitrig_vm::machine::{Limits, OnClobber};
 use rustc_hash::FxHashSet;
 
-use super::Gc;
-use crate::image::Location;
-use crate::machine::{Limits, OnClobber};
+use crate::roots::Gc;
 
 /// Calls are watched for this many blocks of an ordinary run, and throughout a replay that asks.
 const WATCHED_BLOCKS: u64 = 20_000;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Plan {
+pub struct Plan {
     pub gc: Gc,
     pub limits: Limits,
-    pub(super) watched_blocks: u64,
-    pub(super) on_clobber: OnClobber,
+    pub(crate) watched_blocks: u64,
+    pub(crate) on_clobber: OnClobber,
     /// Later visits check the maps but neither poison nor move.
-    pub(super) last_active_visit: u64,
+    pub(crate) last_active_visit: u64,
     /// Whether those later visits let a wrong map pass.
-    pub(super) forgives_later_maps: bool,
+    pub(crate) forgives_later_maps: bool,
     /// A visit that checks the heap's fields even if it moves nothing.
-    pub(super) audit_visit: Option<u64>,
+    pub(crate) audit_visit: Option<u64>,
     /// What the last active visit does instead of the usual.
-    pub(super) experiment: Option<Experiment>,
+    pub(crate) experiment: Option<Experiment>,
     /// Return addresses and locations where an integer looked like an address.
-    pub(super) exempt: FxHashSet<(u64, Location)>,
+    pub(crate) exempt: FxHashSet<(u64, Location)>,
     /// Leaves a root or field that holds no object alone, to see whether the program minds.
-    pub(super) tolerates_bad_roots: bool,
+    pub(crate) tolerates_bad_roots: bool,
     /// Starts the heap at another address.
-    pub(super) shifts_heap: bool,
+    pub(crate) shifts_heap: bool,
     /// The last call to an import that clobbers anything, and what that one call may clobber.
-    pub(super) last_clobber: (u64, RegSet),
+    pub(crate) last_clobber: (u64, RegSet),
 }
 
 /// A visit that does something else, to tell which word is at fault.
 #[derive(Clone, Debug)]
-pub(super) enum Experiment {
+pub(crate) enum Experiment {
     /// Moves, or poisons. `only` picks the suspects to treat as their map says, by their order at
     /// that visit; the others are kept valid, as if the map were right about them.
     Expose { moves: bool, only: Option<Vec<usize>> },
@@ -67,7 +67,7 @@ impl Plan {
 
     /// Which of the registers that an import may clobber this call to it does.
     #[inline]
-    pub(super) fn clobbered(&self, call: u64, registers: RegSet) -> RegSet {
+    pub(crate) fn clobbered(&self, call: u64, registers: RegSet) -> RegSet {
         let (last, only) = self.last_clobber;
         match call.cmp(&last) {
             std::cmp::Ordering::Less => registers,

@@ -1,21 +1,19 @@
 //! The words that could be to blame at one visit, and the experiment that tells which are.
 
-use super::heap::Value;
+use jitrig_model::finding::{Slot, SlotState};
+use jitrig_model::stack_map::{Derived, Location, StackMap};
+use jitrig_vm::runtime::{Field, Runtime};
+use jitrig_vm::{Frame, Guest, Halt, Place, Value, show};
+
 use super::plan::Experiment;
-use super::visit::Visit;
-use super::walk::{Frame, Place};
-use super::{Guest, Halt};
-use crate::check::show;
-use crate::image::{Derived, Location, Safepoint};
-use crate::report::{Slot, SlotState};
-use crate::runtime::{Field, Runtime};
+use crate::roots::visit::Visit;
 
 /// Slots in a frame's picture.
 const MAX_PICTURE_SLOTS: usize = 64;
 
 /// A word that points into an object and would not follow it.
 #[derive(Clone, Debug)]
-pub(super) struct Suspect {
+pub(crate) struct Suspect {
     place: Place,
     /// The return address of the frame that it belongs to.
     pub pc: u64,
@@ -31,7 +29,7 @@ pub(super) struct Suspect {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Holder {
+pub(crate) enum Holder {
     /// A register or slot that no map lists.
     Omitted(Location),
     /// One that holds an address in a form that does not look like one.
@@ -60,7 +58,7 @@ fn owner(guest: &Guest, frames: &[Frame], place: Place) -> Option<(usize, Locati
 }
 
 impl Visit<'_, '_> {
-    pub(super) fn is_exempt(&self, place: Place) -> bool {
+    pub(crate) fn is_exempt(&self, place: Place) -> bool {
         self.exemption(place).is_some_and(|key| self.plan.exempt.contains(&key))
     }
 
@@ -75,7 +73,7 @@ impl Visit<'_, '_> {
         Some((frame.pc, place.register().map_or(slot, Location::Register)))
     }
 
-    pub(super) fn experiment(&mut self, runtime: &dyn Runtime, experiment: &Experiment) -> Result<(), Halt> {
+    pub(crate) fn experiment(&mut self, runtime: &dyn Runtime, experiment: &Experiment) -> Result<(), Halt> {
         let frames = self.guest.frames()?;
         self.checker.experiment_pc = frames.first().map_or(0, |frame| frame.pc);
         let mut suspects = match experiment {
@@ -147,7 +145,7 @@ impl Visit<'_, '_> {
         })
     }
 
-    fn records_of<'f>(&self, frames: &'f [Frame]) -> impl Iterator<Item = (&'f Frame, &Safepoint)> {
+    fn records_of<'f>(&self, frames: &'f [Frame]) -> impl Iterator<Item = (&'f Frame, &StackMap)> {
         frames
             .iter()
             .filter_map(|frame| Some((frame, &self.guest.image.safepoints[self.guest.records.at(frame.pc)?])))
@@ -260,7 +258,7 @@ impl Visit<'_, '_> {
 
     /// Adds a picture of the frame at fault, if the walk gets that far.
     #[cold]
-    pub(super) fn with_picture(&self, mut halt: Halt) -> Halt {
+    pub(crate) fn with_picture(&self, mut halt: Halt) -> Halt {
         if let Halt::Violation(violation) = &mut halt
             && let Ok(frames) = self.guest.frames()
             && let Some(position) = frames.iter().position(|frame| frame.pc == violation.pc)

@@ -1,9 +1,11 @@
 //! Finds the instruction that first uses a stale word, by stepping a failing and a healed run.
 
+use jitrig_model::error::Result;
+use jitrig_vm::Halt;
+use jitrig_vm::machine::{AccessKind, Registers};
+
 use super::diagnose::Subject;
-use super::{Halt, Plan};
-use crate::error::Result;
-use crate::machine::{AccessKind, Registers};
+use crate::roots::Plan;
 
 /// How far past the visit to step. A use beyond that is named only if it faults.
 const MAX_STEPS: usize = 20_000;
@@ -18,7 +20,7 @@ struct Step {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Use {
+pub(crate) enum Use {
     /// Stored in an object or a global.
     Stored(u64),
     /// Compared, or computed with.
@@ -28,7 +30,7 @@ pub(super) enum Use {
 }
 
 impl Subject<'_> {
-    pub(super) fn first_use(&self, failing: &Plan, healed: Option<&Plan>) -> Result<Use> {
+    pub(crate) fn first_use(&self, failing: &Plan, healed: Option<&Plan>) -> Result<Use> {
         let Some(healed) = healed else {
             return Ok(Use::Unknown);
         };

@@ -2,10 +2,9 @@
 
 use std::io::{Cursor, Read};
 
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::text::count;
 use zip::ZipArchive;
-
-use crate::error::{Context, Result, bail};
-use crate::text::count;
 
 const MAX_CLASS_BYTES: u64 = 32 << 20;
 /// For the classes of one archive together. The JDK's largest module has about 30 MiB.

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::formats::bytes::{Decoded, Malformed, Reader};
+use jitrig_model::bytes::{Decoded, Malformed, Reader};
 
 pub(super) const NEW: u8 = 0xbb;
 const IINC: u8 = 0x84;

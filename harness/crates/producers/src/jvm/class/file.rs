@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 
+use jitrig_model::bytes::{Decoded, Malformed, Reader};
+use jitrig_model::error::{Result, bail};
 use rustc_hash::FxHashMap;
 
-use crate::error::{Result, bail};
-use crate::formats::bytes::{Decoded, Malformed, Reader};
-use crate::formats::jvm::Type;
+use crate::jvm::Type;
 
 const MAGIC: [u8; 4] = [0xca, 0xfe, 0xba, 0xbe];
 const FIRST_VERSION: u16 = 45;

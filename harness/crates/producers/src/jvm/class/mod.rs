@@ -9,17 +9,19 @@ mod jdk_tests;
 mod tests;
 mod verify;
 
-use super::jvm::{self, Frame, Type};
-use crate::error::Result;
+use jitrig_model::error::Result;
+
+use super::{Frame, Type};
+use crate::jvm;
 use file::{ClassFile, Method};
 
 /// Whether `bytes` start as a class file, a jar or a jmod does.
-pub(crate) fn is_java(bytes: &[u8]) -> bool {
+pub fn is_java(bytes: &[u8]) -> bool {
     file::is_class(bytes) || archive::zip_in(bytes).is_some()
 }
 
 /// A method with code, and what is wrong with its `StackMapTable`.
-pub(crate) struct MethodMaps<'a, 'file> {
+pub struct MethodMaps<'a, 'file> {
     class: &'a ClassFile<'file>,
     method: &'a Method<'file>,
     initial: Vec<Type>,
@@ -28,7 +30,7 @@ pub(crate) struct MethodMaps<'a, 'file> {
     pub problems: Vec<Problem>,
 }
 
-pub(crate) struct Problem {
+pub struct Problem {
     /// The bytecode offset, where there is one. Otherwise the message has the offset in the file.
     pub offset: Option<u16>,
     pub message: String,
@@ -36,7 +38,7 @@ pub(crate) struct Problem {
 
 /// Visits each method that has a table or a problem. Without `verify`, the only problem is a table
 /// that cannot be read. An unreadable class in an archive is an error after the rest are visited.
-pub(crate) fn read(bytes: &[u8], verify: bool, mut visit: impl FnMut(&MethodMaps)) -> Result<()> {
+pub fn read(bytes: &[u8], verify: bool, mut visit: impl FnMut(&MethodMaps)) -> Result<()> {
     archive::each_class(bytes, |bytes| {
         let class = ClassFile::parse(bytes)?;
         for method in &class.methods {

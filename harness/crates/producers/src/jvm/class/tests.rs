@@ -4,7 +4,7 @@ use rstest::rstest;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
 use super::*;
-use crate::formats::testing::{assert_refuses_truncations, hex};
+use crate::testing::{assert_refuses_truncations, hex};
 
 /// `0: iload_0, 1: ifeq 10, 4: new, 7: pop, 8: nop, 9: nop, 10: return`
 const CODE: &str = "1a 990009 bb0002 57 00 00 b1";

@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_model::text::count;
+
 use super::bytecode::{Flow, NEW};
 use super::file::{ClassFile, Method};
 use super::{MethodMaps, Problem};
-use crate::formats::jvm::{Frame, Type};
-use crate::text::count;
+use crate::jvm::{Frame, Type};
 
 /// The first class version with tables. In it alone, a JVM may still infer the frames.
 const TABLES_OPTIONAL: u16 = 50;

@@ -6,15 +6,15 @@ mod statepoint;
 mod tests;
 mod write;
 
-use crate::image::{MapRules, MissingRecord};
+use jitrig_model::stack_map::{MapRules, MissingRecord};
 
-pub(crate) use read::read;
-pub(crate) use write::write;
+pub use read::read;
+pub use write::write;
 
-pub(crate) const SECTION: &str = ".llvm_stackmaps";
+pub const SECTION: &str = ".llvm_stackmaps";
 
 /// Code without a `gc` attribute has no records, and one slot may be in many pairs.
-pub(crate) const RULES: MapRules =
+pub const RULES: MapRules =
     MapRules { missing_record: MissingRecord::FaultInMappedFunctions, forbids_duplicates: false };
 
 const VERSION: u8 = 3;
@@ -28,7 +28,7 @@ const CONSTANT: u8 = 4;
 const CONSTANT_INDEX: u8 = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Function {
+pub struct Function {
     pub address: u64,
     /// `None` for a dynamic frame. It omits a pushed return address and pushed arguments.
     pub stack_size: Option<u64>,
@@ -43,7 +43,7 @@ impl Function {
 
 /// A statepoint, a patchpoint or a plain stackmap. The format does not say which.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Record {
+pub struct Record {
     pub id: u64,
     /// From the function's start to a statepoint's return address, or to the start of the others.
     pub offset: u32,
@@ -53,7 +53,7 @@ pub(crate) struct Record {
 
 /// What LLVM calls a location.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Operand {
+pub struct Operand {
     /// In bytes.
     pub size: u16,
     pub value: Value,
@@ -61,7 +61,7 @@ pub(crate) struct Operand {
 
 /// Registers go by their DWARF numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Value {
+pub enum Value {
     Register(u16),
     /// The address `base + offset` itself.
     Direct {
@@ -78,7 +78,7 @@ pub(crate) enum Value {
 
 /// A register that code written over a patchpoint must preserve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct LiveOut {
+pub struct LiveOut {
     pub register: u16,
     pub size: u8,
 }

@@ -1,10 +1,11 @@
 //! Bytes to records.
 
+use jitrig_model::bytes::{Decoded, Malformed, Reader};
+
 use super::*;
-use crate::formats::bytes::{Decoded, Malformed, Reader};
 
 /// Reads a whole section. A linker concatenates its inputs' maps, each with its own header.
-pub(crate) fn read(bytes: &[u8]) -> Decoded<Vec<Function>> {
+pub fn read(bytes: &[u8]) -> Decoded<Vec<Function>> {
     let mut reader = Reader::new(bytes);
     let mut functions = Vec::new();
     while !reader.is_empty() {

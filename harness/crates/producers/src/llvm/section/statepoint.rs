@@ -1,11 +1,11 @@
 //! How a statepoint lays out its operands, and which of them are roots.
 
+use jitrig_model::error::{Result, bail};
+use jitrig_model::stack_map::{Derived, Location, StackMap};
 use jitrig_targets::Abi;
 use rustc_hash::FxHashSet;
 
 use super::{Operand, Record, Value};
-use crate::error::{Result, bail};
-use crate::image::{Derived, Location, Safepoint};
 
 /// The id of every statepoint that was not given one.
 const DEFAULT_ID: u64 = 0xabcd_ef00;
@@ -15,7 +15,7 @@ const KNOWN_FLAGS: i64 = 0b11;
 
 /// A record's operands, read as a statepoint's.
 #[derive(Debug)]
-pub(crate) struct Statepoint<'a> {
+pub struct Statepoint<'a> {
     /// Whether the callee keeps just the registers that a C function keeps.
     pub has_c_convention: bool,
     pub deopt: &'a [Operand],
@@ -27,7 +27,7 @@ pub(crate) struct Statepoint<'a> {
 
 impl Record {
     /// The statepoint that lists `safepoint`'s roots and derived pointers.
-    pub fn for_safepoint(abi: &Abi, offset: u32, safepoint: &Safepoint) -> Record {
+    pub fn for_safepoint(abi: &Abi, offset: u32, safepoint: &StackMap) -> Record {
         let operand = |location| Operand {
             size: abi.word as u16,
             value: match location {
@@ -80,7 +80,7 @@ impl Record {
 
 impl Statepoint<'_> {
     /// Each root and derived pointer once. The frame is left to the unwind table.
-    pub fn safepoint(&self, abi: &Abi, return_address: u64) -> Result<Safepoint> {
+    pub fn safepoint(&self, abi: &Abi, return_address: u64) -> Result<StackMap> {
         let (mut roots, mut derived) = (Vec::new(), Vec::new());
         for [base, pointer] in self.pairs {
             let (bases, pointers) = (references(abi, base)?, references(abi, pointer)?);
@@ -102,7 +102,7 @@ impl Statepoint<'_> {
         roots.retain(|&root| seen.insert(root));
         let mut seen = FxHashSet::default();
         derived.retain(|pair| seen.insert((pair.pointer, pair.base)));
-        Ok(Safepoint { address: return_address, roots, derived, ..Safepoint::default() })
+        Ok(StackMap { address: return_address, roots, derived, ..StackMap::default() })
     }
 }
 

@@ -1,8 +1,8 @@
+use jitrig_model::stack_map::{Derived, Location, StackMap};
 use jitrig_targets::Isa;
 use rstest::rstest;
 
 use super::*;
-use crate::image::{Derived, Location, Safepoint};
 
 const SP: u16 = 31;
 
@@ -103,11 +103,11 @@ fn other_shapes_are_no_statepoints(#[case] operands: &[Operand]) {
 fn a_safepoint_survives_encoding() {
     let abi = Isa::Arm64.abi();
     let at = |text| Location::parse(Isa::Arm64, text).unwrap();
-    let safepoint = Safepoint {
+    let safepoint = StackMap {
         address: 0x1010,
         roots: vec![at("x19"), at("fp-8")],
         derived: vec![Derived { pointer: at("sp+0"), base: at("x19") }],
-        ..Safepoint::default()
+        ..StackMap::default()
     };
     let record = Record::for_safepoint(abi, 0x10, &safepoint);
     let decoded = record.statepoint().unwrap().safepoint(abi, 0x1010);

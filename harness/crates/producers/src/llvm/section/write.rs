@@ -1,12 +1,12 @@
 //! Records to bytes.
 
+use jitrig_model::error::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::*;
-use crate::error::{Result, bail};
 
 /// Writes one map.
-pub(crate) fn write(functions: &[Function]) -> Result<Vec<u8>> {
+pub fn write(functions: &[Function]) -> Result<Vec<u8>> {
     let mut body = Body::default();
     let mut record_count = 0u32;
     for record in functions.iter().flat_map(|function| &function.records) {

@@ -3,13 +3,14 @@
 //! A closure is the code for one argument, a word of information, and, if its arity is not 1, the
 //! code for all its arguments. Every code also takes the closure, last.
 
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
+use jitrig_model::stack_map::{FrameRule, Location, StackMap};
 use jitrig_targets::RegSet;
+use jitrig_vm::Halt;
 
 use super::call::Call;
 use super::values::{UNIT, is_int, tag};
-use crate::check::maps::Halt;
-use crate::error::Result;
-use crate::image::{FrameRule, Image, Location, Safepoint};
 
 const MAX_ARITY: usize = 127;
 /// The frame that waits for a function's result, to apply that to a list of further arguments.
@@ -134,7 +135,7 @@ impl Call<'_, '_> {
     /// A cyclic list ends, as a real one would, when memory does.
     pub fn list(&self, mut cell: u64) -> Result<Vec<u64>, Halt> {
         let mut items = Vec::new();
-        while !is_int(cell) && (items.len() as u64) < crate::machine::HEAP_BYTES / 16 {
+        while !is_int(cell) && (items.len() as u64) < jitrig_vm::machine::HEAP_BYTES / 16 {
             items.push(self.field(cell, 0)?);
             cell = self.field(cell, 1)?;
         }
@@ -181,11 +182,11 @@ impl Call<'_, '_> {
     fn push_frame(&mut self, size: u64, resume: u64, words: &[u64]) -> Result<(), Halt> {
         if !std::mem::replace(&mut self.runtime.state.has_own_frames, true) {
             let (isa, continuations) = (self.guest.image.isa, &self.program.continuations);
-            let record = |address, size: u64, roots| Safepoint {
+            let record = |address, size: u64, roots| StackMap {
                 address,
                 frame: Some(FrameRule::fixed(isa, size as i64)),
                 roots,
-                ..Safepoint::default()
+                ..StackMap::default()
             };
             let list = Location::Memory { base: self.abi.sp, offset: 0 };
             self.guest.add_safepoints(vec![

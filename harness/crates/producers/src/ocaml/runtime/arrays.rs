@@ -1,8 +1,9 @@
 //! The primitives of arrays. An array of floats holds them unboxed.
 
+use jitrig_vm::Halt;
+
 use super::call::{Call, Primitive, Served};
 use super::values::{UNIT, tag};
-use crate::check::maps::Halt;
 
 pub(super) fn named(name: &str) -> Option<Primitive> {
     Some(match name {

@@ -2,17 +2,16 @@
 
 use std::rc::Rc;
 
+use jitrig_model::error::Error;
+use jitrig_model::finding::Kind;
+use jitrig_model::image::layout::{HOST_RETURN, IMPORT_START, IMPORT_STRIDE};
 use jitrig_targets::{Abi, Reg, RegSet};
+use jitrig_vm::{Guest, Halt, show};
 
 use super::apply::Application;
 use super::values::{int, tag};
 use super::{OcamlRuntime, Program, arrays, compare, entry, numbers, objects, strings, system};
-use crate::check::maps::{Guest, Halt};
-use crate::check::show;
-use crate::error::Error;
-use crate::image::layout::{HOST_RETURN, IMPORT_START, IMPORT_STRIDE};
-use crate::producers::ocaml::registers::OcamlAbi;
-use crate::report::Kind;
+use crate::ocaml::registers::OcamlAbi;
 
 /// The handler outside all others.
 pub(super) const UNCAUGHT: &str = "caml_uncaught_exception";
@@ -292,9 +291,11 @@ impl<'c, 'i> Call<'c, 'i> {
             Ok(String::from_utf8_lossy(self.string(self.field(constructor, 0)?)?).into_owned())
         };
         match name() {
-            Ok(name) => {
-                crate::report::Finding::new(Kind::Crash, format!("the exception {name} is not caught")).into()
-            }
+            Ok(name) => jitrig_model::finding::Finding::new(
+                Kind::Crash,
+                format!("the exception {name} is not caught"),
+            )
+            .into(),
             Err(halt) => halt,
         }
     }

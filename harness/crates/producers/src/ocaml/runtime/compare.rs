@@ -3,11 +3,12 @@
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 
+use jitrig_vm::Halt;
+use jitrig_vm::machine::Event;
+
 use super::call::{Call, Primitive, Served};
 use super::statics::Boxed;
 use super::values::{Header, int, is_int, tag};
-use crate::check::maps::Halt;
-use crate::machine::Event;
 
 /// The guest work that one step of a comparison counts as, so that one of a cycle ends.
 const STEP_WORK: u64 = 200;

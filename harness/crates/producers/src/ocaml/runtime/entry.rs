@@ -2,12 +2,13 @@
 
 use std::fmt::Write;
 
+use jitrig_model::error::{Result, bail};
+use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_model::text;
+use jitrig_vm::Guest;
+
 use super::apply;
 use super::values::{Header, int, tag};
-use crate::check::maps::Guest;
-use crate::error::{Result, bail};
-use crate::image::{Image, Symbol, SymbolKind};
-use crate::text;
 
 pub(super) struct Entry {
     name: String,

@@ -18,17 +18,17 @@ mod values;
 
 use std::rc::Rc;
 
+use jitrig_link::{ObjectFile, Options};
+use jitrig_model::error::{Error, Result, bail};
+use jitrig_model::image::{Image, SymbolKind};
+use jitrig_model::reference::{Tag, Tagging};
+use jitrig_vm::machine::{Memory, read_word};
+use jitrig_vm::runtime::{Field, Runtime};
+use jitrig_vm::{Guest, Halt, Object};
 use rustc_hash::FxHashMap;
 
-use crate::check::maps::{Guest, Halt, Object};
-use crate::error::{Error, Result, bail};
-use crate::formats::ocaml;
-use crate::image::{Image, SymbolKind};
-use crate::load::objects::{ObjectFile, Options};
-use crate::machine::{Memory, read_word};
-use crate::producers::ocaml::modules;
-use crate::producers::ocaml::registers::OcamlAbi;
-use crate::runtime::{Field, Runtime, Tag, Tagging};
+use crate::ocaml::registers::OcamlAbi;
+use crate::ocaml::{frame_table, modules};
 use apply::Continuations;
 use call::{Call, Service};
 use entry::Entry;
@@ -77,10 +77,10 @@ impl OcamlRuntime {
         if modules.is_empty() {
             return Ok(None);
         }
-        let mut image = crate::producers::empty_image(files)?;
+        let mut image = crate::empty_image(files)?;
         statics::define(&mut image);
         let options = Options { wanted: &[&wanted], supplied: &[] };
-        crate::producers::link_into(&mut image, files, options)?;
+        crate::link_into(&mut image, files, options)?;
         if let Some(order) = linked_order(&image) {
             let roots = |module: &String| {
                 image.symbols.named(&format!("caml{module}__gc_roots")).map(|roots| roots.address)
@@ -104,7 +104,7 @@ impl OcamlRuntime {
 
     /// Whether one of the OCaml modules in an image, linked in any way, has this entry.
     pub fn defines(image: &Image, entry: &str) -> bool {
-        let modules: Vec<String> = ocaml::tables(image).map(|(module, _)| module.into()).collect();
+        let modules: Vec<String> = frame_table::tables(image).map(|(module, _)| module.into()).collect();
         !modules.is_empty() && Entry::find(image, &modules, entry, &[]).is_ok()
     }
 
@@ -143,7 +143,7 @@ impl Program {
                 bail!("{} lists something that is no block of the file's data", roots.name);
             }
         }
-        let sites = ocaml::descriptors(image)?.into_iter();
+        let sites = frame_table::descriptors(image)?.into_iter();
         Ok(Program {
             services: image.imports.iter().map(|name| Service::named(name)).collect(),
             statics: Statics::find(image),

@@ -2,12 +2,13 @@
 
 use std::num::FpCategory;
 
+use jitrig_model::error::Error;
+
 use super::call::{Call, Primitive, Served};
 use super::compare::order_of_floats;
 use super::number_text::{Conversion, parse_integer};
 use super::statics::Boxed;
 use super::values::int;
-use crate::error::Error;
 
 pub(super) fn named(name: &str) -> Option<Primitive> {
     Some(match name {
@@ -212,7 +213,7 @@ impl Call<'_, '_> {
         let Some(text) = Conversion::parse(format).as_ref().and_then(convert) else {
             let format = String::from_utf8_lossy(format);
             let error = Error::new(format_args!("jitrig's OCaml runtime lacks the number format `{format}`"));
-            return Err(crate::check::maps::Halt::from(error).into());
+            return Err(jitrig_vm::Halt::from(error).into());
         };
         Ok(self.new_string(text.as_bytes())?)
     }

@@ -1,9 +1,10 @@
 //! The data that OCaml's runtime and start-up code would define.
 
+use jitrig_model::bytes::push_uint;
+use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind};
+
 use super::call::IDLE_YOUNG;
 use super::values::{Header, int, padded, tag};
-use crate::formats::bytes::push_uint;
-use crate::image::{Access, Image, Segment, Symbol, SymbolKind};
 
 /// In the order that gives each its id.
 const EXCEPTIONS: [&str; 12] = [

@@ -2,10 +2,11 @@
 
 use std::cmp::Ordering;
 
+use jitrig_vm::machine::read_word;
+
 use super::call::{Call, Primitive, Served};
 use super::statics::Boxed;
 use super::values::{UNIT, int, padded, tag};
-use crate::machine::read_word;
 
 pub(super) fn named(name: &str) -> Option<Primitive> {
     Some(match name.replace("bytes", "string").as_str() {

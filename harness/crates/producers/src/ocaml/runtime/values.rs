@@ -1,10 +1,11 @@
 //! OCaml's values: tagged integers, and blocks that follow a header word.
 
+use jitrig_model::finding::Kind;
+use jitrig_vm::Halt;
+use jitrig_vm::machine::read_word;
+
 use super::call::Call;
 use super::statics::Boxed;
-use crate::check::maps::Halt;
-use crate::machine::read_word;
-use crate::report::Kind;
 
 pub(super) const UNIT: u64 = int(0);
 

@@ -1,12 +1,12 @@
 //! The arithmetic in a runtime file: C's operators on unsigned words, and loads such as `u32[arg0 + 4]`.
 
+use jitrig_model::bytes::Reader;
+use jitrig_model::error::{Error, Result, bail};
+use jitrig_model::image::Image;
+use jitrig_model::number;
 use jitrig_targets::Reg;
 
-use crate::error::{Error, Result, bail};
-use crate::formats::bytes::Reader;
-use crate::image::Image;
 use crate::machine::Memory;
-use crate::number;
 
 /// It bounds the depth of the parser's recursion.
 const MAX_TOKENS: usize = 200;
@@ -195,14 +195,14 @@ fn tokens(text: &str) -> Result<Vec<&str>> {
 
 #[cfg(test)]
 mod tests {
+    use jitrig_targets::Isa;
     use rstest::rstest;
 
     use super::*;
-    use crate::Isa;
     use crate::machine::Machine;
 
     fn evaluate(text: &str) -> Result<u64> {
-        let image = crate::load::asm::load(Isa::Arm, "entry: bx lr\ntable: .word 0x11223344", &["entry"])?;
+        let image = jitrig_link::asm::load(Isa::Arm, "entry: bx lr\ntable: .word 0x11223344", &["entry"])?;
         let expression = Scope { image: &image, inputs: Some(Vec::new()), has_object: false }.parse(text)?;
         let machine = Machine::new(&image)?;
         let values = Values { memory: machine.memory(), inputs: &[5, 7], object: 0 };

@@ -2,20 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_model::document::{Integer, OneOrMany};
+use jitrig_model::error::{Result, bail};
+use jitrig_model::image::layout::MAX_IMAGE_BYTES;
+use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind};
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-
-use crate::case::{Integer, OneOrMany};
-use crate::error::{Result, bail};
-use crate::image::layout::MAX_IMAGE_BYTES;
-use crate::image::{Access, Image, Segment, Symbol, SymbolKind};
 
 const DATA_ALIGNMENT: u64 = 16;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Description {
+pub struct Description {
     /// Checked before the rest is read.
     #[serde(rename = "format", default)]
     _format: IgnoredAny,

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::image::Image;
+use jitrig_model::stack_map::Location;
 use jitrig_targets::{Reg, RegSet};
 
 use super::expression::{Expression, Input, Scope};
 use super::file::{self, Action, Formula};
 use super::layout::Layout;
-use crate::error::{Context, Result, bail};
-use crate::image::{Image, Location};
 
 pub(super) struct Function {
     pub action: Action,

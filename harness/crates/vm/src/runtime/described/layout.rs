@@ -1,10 +1,11 @@
 //! Which words of an object are references. It is worked out each time that the object moves,
 //! since a header may be written, or changed, after the allocation.
 
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::image::Image;
+
 use super::expression::{Expression, Input, Scope, Unmapped, Values};
 use super::file::{self, Formula};
-use crate::error::{Context, Result, bail};
-use crate::image::Image;
 use crate::runtime::Field;
 
 pub(super) struct Layout {

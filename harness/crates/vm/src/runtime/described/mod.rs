@@ -8,17 +8,19 @@ mod layout;
 use std::cell::Cell;
 use std::rc::Rc;
 
+use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::finding::Kind;
+use jitrig_model::image::Image;
+use jitrig_model::reference::{Tag, Tagging};
 use rustc_hash::FxHashMap;
 
-use crate::check::maps::{Guest, Halt, Object, Value};
-use crate::error::{Context, Error, Result, bail};
-use crate::image::Image;
+use crate::guest::{Guest, Halt};
+use crate::heap::{Object, Value};
 use crate::machine::Memory;
-use crate::report::Kind;
-use crate::runtime::{Field, Runtime, StandardRuntime, Tag, Tagging};
+use crate::runtime::{Field, Runtime, StandardRuntime};
 use expression::{Expression, Input, Scope, Unmapped, Values};
 use file::Action;
-pub(crate) use file::Description;
+pub use file::Description;
 pub(super) use file::lines_for;
 use function::{Allocation, Assignment, Function, Target};
 
@@ -43,7 +45,7 @@ struct Model {
 type Origin = (usize, Vec<u64>);
 
 #[derive(Clone)]
-pub(crate) struct DescribedRuntime {
+pub struct DescribedRuntime {
     model: Rc<Model>,
     standard: StandardRuntime,
     /// An object's `layout` is an index into these.
@@ -287,7 +289,7 @@ impl Runtime for DescribedRuntime {
         let header = self.model.tagging.header;
         let values = Values { memory, inputs, object: object.address + header };
         // A load through null is of a header that the code has yet to write.
-        if let Err(Unmapped(address @ crate::image::layout::PAGE..)) =
+        if let Err(Unmapped(address @ jitrig_model::image::layout::PAGE..)) =
             allocation.layout.fields(&values, header, object.size.into(), fields)
         {
             self.unreadable.set(Some((Some(*import), address)));

@@ -1,0 +1,15 @@
+//! What jitrig's layers share: code under test, what its maps claim, and what is found.
+
+pub mod bytes;
+pub mod document;
+pub mod dwarf_lines;
+pub mod error;
+pub mod finding;
+pub mod image;
+pub mod input;
+pub mod listing;
+pub mod number;
+pub mod reference;
+pub mod safepoints;
+pub mod stack_map;
+pub mod text;

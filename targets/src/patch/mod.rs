@@ -1,0 +1,5 @@
+//! Changing code: plans, branches, and what the architectures allow under a running thread.
+
+pub mod branch;
+pub mod plan;
+pub mod rules;
