@@ -49,8 +49,8 @@ pub(crate) fn with_detail<T>(
 pub fn decode(isa: Isa, bytes: &[u8], at: CodeAddress, it: &mut ItState) -> Option<Instruction> {
     match isa {
         Isa::Arm => arm::decode::decode(bytes, at, it),
-        Isa::Arm64 => arm64::flow::decode(bytes, at),
-        Isa::X86_64 => x86_64::flow::decode(bytes, at),
+        Isa::Arm64 => arm64::decode::decode(bytes, at),
+        Isa::X86_64 => x86_64::decode::decode(bytes, at),
     }
 }
 
@@ -88,5 +88,5 @@ impl Isa {
 
 /// The first instruction in a basic block that the emulator runs wrongly without saying so.
 pub fn unreliable_instruction(isa: Isa, bytes: &[u8], address: u64) -> Option<Instruction> {
-    isa.has_unreliable_instructions().then(|| x86_64::flow::first_unreliable(bytes, address))?
+    isa.has_unreliable_instructions().then(|| x86_64::errata::first_unreliable(bytes, address))?
 }

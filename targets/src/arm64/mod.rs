@@ -3,7 +3,7 @@
 pub(crate) mod assembler;
 pub(crate) mod branch;
 pub(crate) mod dart;
-pub(crate) mod flow;
+pub(crate) mod decode;
 pub(crate) mod frames;
 mod lift;
 pub(crate) mod patch_rules;

@@ -4,7 +4,6 @@ use capstone::arch::DetailsArchInsn;
 use capstone::arch::x86::{X86OpMem, X86OperandType, X86Reg};
 use capstone::{Insn, InsnDetail, RegId};
 
-use super::flow;
 use crate::dart::op::{Field, Op};
 use crate::{Flow, Reg};
 
@@ -26,11 +25,13 @@ fn register(id: RegId) -> Option<Reg> {
 }
 
 pub(crate) fn lift(insn: &Insn, detail: &InsnDetail) -> Option<Op> {
-    in_sequence(insn, detail).or_else(|| match flow::classify(insn, detail).0 {
-        Flow::ConditionalJump(target) => target.map(Op::JumpIf),
-        Flow::Jump(target) => Some(Op::Leave(target)),
-        Flow::Return => Some(Op::Leave(None)),
-        _ => None,
+    in_sequence(insn, detail).or_else(|| {
+        match crate::decode_alone(crate::Isa::X86_64, insn.bytes(), insn.address())?.flow {
+            Flow::ConditionalJump(target) => target.map(Op::JumpIf),
+            Flow::Jump(target) => Some(Op::Leave(target)),
+            Flow::Return => Some(Op::Leave(None)),
+            _ => None,
+        }
     })
 }
 

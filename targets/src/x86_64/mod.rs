@@ -3,7 +3,8 @@
 pub(crate) mod assembler;
 pub(crate) mod branch;
 pub(crate) mod dart;
-pub(crate) mod flow;
+pub(crate) mod decode;
+pub(crate) mod errata;
 pub(crate) mod frames;
 mod lift;
 mod operand;
