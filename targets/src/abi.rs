@@ -27,6 +27,12 @@ pub struct Abi {
     pub callee_saved: RegSet,
     /// The numbers of the `d` registers that a function must preserve.
     pub callee_saved_doubles: std::ops::Range<u8>,
+    /// The vector lanes, without those of extensions that widen the registers.
+    pub lanes: RegSet,
+    /// How many lanes each vector register has.
+    pub lanes_per_register: u8,
+    /// What comes before a vector register's number, in the name of its first lane and of all of it.
+    pub vector_names: [&'static str; 2],
     /// The vector lanes that a function must preserve.
     pub callee_saved_lanes: RegSet,
     /// The vector lanes that can pass arguments.
@@ -52,6 +58,29 @@ impl Abi {
     #[inline]
     pub fn caller_saved(&self) -> RegSet {
         self.registers().minus(self.callee_saved).without(self.sp)
+    }
+
+    /// [`Abi::caller_saved`], with the vector lanes and flags that a C function may change.
+    #[inline]
+    pub fn clobbered_by_call(&self) -> RegSet {
+        self.caller_saved() | self.lanes.minus(self.callee_saved_lanes) | Reg::FLAGS
+    }
+
+    /// The name of a general register, of the vector register that has a lane, or of the flags.
+    pub fn full_name(&self, reg: Reg) -> String {
+        let per = self.lanes_per_register;
+        match reg.lane_number() {
+            Some(lane) => format!("{}{}", self.vector_names[usize::from(lane % per)], lane / per),
+            None if reg == Reg::FLAGS => "flags".into(),
+            None => self.name(reg).into(),
+        }
+    }
+
+    /// The lanes or flags that [`Abi::full_name`] calls `name`.
+    pub fn lanes_or_flags(&self, name: &str) -> Option<RegSet> {
+        let last = (self.lanes | Reg::FLAGS).iter().filter(|&reg| self.full_name(reg) == name).last()?;
+        let earlier_lanes = last.lane_number().map_or(0, |lane| lane % self.lanes_per_register);
+        Some(RegSet::span(last.0 - earlier_lanes, last.0))
     }
 
     /// The bytes that a call pushes: its return address, unless that goes in a register.

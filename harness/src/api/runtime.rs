@@ -5,10 +5,11 @@ use std::cell::OnceCell;
 use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::image::Image;
 use jitrig_model::reference::{Tag, Tagging};
-use jitrig_targets::RegSet;
+use jitrig_model::signature::{Role, Signature, Type};
+use jitrig_targets::{Abi, RegSet};
 use jitrig_vm::machine::Memory;
 use jitrig_vm::runtime::{self, Field, StandardRuntime};
-use jitrig_vm::{Guest, Halt, Value};
+use jitrig_vm::{Guest, Halt};
 
 use super::{Call, Stop};
 
@@ -133,6 +134,14 @@ impl Import {
         self.preserves_registers = true;
         self
     }
+
+    fn signature(&self, abi: &Abi, clobbers: RegSet) -> Signature {
+        let role = if self.is_safepoint { Role::Safepoint } else { Role::Plain };
+        Signature {
+            clobbers: if self.preserves_registers { RegSet::EMPTY } else { clobbers },
+            ..Signature::c(abi, role, &vec![Type::Any; self.args.into()], Some(Type::Any))
+        }
+    }
 }
 
 /// An object that the collector is tracing.
@@ -163,8 +172,9 @@ impl Object<'_> {
 pub(super) struct Model {
     tagging: Tagging,
     /// By the image's imports.
-    imports: Vec<Option<Import>>,
-    clobbers: RegSet,
+    signatures: Vec<Option<Signature>>,
+    /// Whether the user serves each.
+    is_own: Vec<bool>,
     standard: StandardRuntime,
     /// The first impossible thing that the runtime said while objects were traced.
     mistake: OnceCell<String>,
@@ -177,12 +187,19 @@ impl Model {
         for import in &served {
             image.override_function(&import.name);
         }
-        let bind = |name: &String| served.iter().find(|import| import.name == *name).cloned();
-        let reserved = image.registers.iter().map(|&(register, _)| register);
+        let (abi, reserved) = (image.isa.abi(), image.registers.iter().map(|&(register, _)| register));
+        let clobbers = abi.clobbered_by_call().minus(reserved.collect());
+        let own = |name: &String| served.iter().find(|import| import.name == *name);
+        let signature = |name: &String| match own(name) {
+            Some(import) => Some(import.signature(abi, clobbers)),
+            // The default runtime would trace its objects by its own layout.
+            None if name == "gc_alloc" || StandardRuntime::names().all(|known| known != name) => None,
+            None => StandardRuntime::signature_of(image, name).map(|own| Signature { clobbers, ..own }),
+        };
         Ok(Model {
             tagging: runtime.tags().tagging(image).at("the runtime's tags")?,
-            imports: image.imports.iter().map(bind).collect(),
-            clobbers: image.isa.abi().caller_saved().minus(reserved.collect()),
+            signatures: image.imports.iter().map(signature).collect(),
+            is_own: image.imports.iter().map(|name| own(name).is_some()).collect(),
             standard: StandardRuntime::new(image, entry, args)?,
             mistake: OnceCell::new(),
         })
@@ -207,46 +224,6 @@ struct Adapter<'a> {
     own: Box<dyn Runtime + 'a>,
 }
 
-impl Adapter<'_> {
-    /// Lets every object move, keeping the references among `args` valid.
-    fn safepoint(&self, guest: &mut Guest, args: &mut [u64]) -> Result<(), Halt> {
-        let (heap, memory) = (&guest.heap, guest.machine.memory());
-        let is_object = |word: &&mut u64| matches!(heap.classify(memory, **word), Value::Object(_));
-        let references = Vec::from_iter(args.iter_mut().filter(is_object));
-        guest.handles = references.iter().map(|word| **word).collect();
-        guest.safepoint(self)?;
-        for (word, moved) in references.into_iter().zip(guest.handles.drain(..)) {
-            *word = moved;
-        }
-        Ok(())
-    }
-
-    fn serve(&mut self, guest: &mut Guest, index: usize, import: &Import) -> Result<(), Halt> {
-        let abi = guest.image.isa.abi();
-        let arg = |n: usize| match abi.args.get(n) {
-            Some(&register) => guest.machine.reg(register),
-            None => {
-                let offset = (n - abi.args.len()) as u64 * abi.word;
-                let slot = guest.machine.reg(abi.sp).wrapping_add(offset);
-                guest.machine.memory().word(slot).unwrap_or(0)
-            }
-        };
-        let mut args = Vec::from_iter((0..import.args.into()).map(arg));
-        if import.is_safepoint {
-            self.safepoint(guest, &mut args)?;
-        }
-        let mut call = Call { guest, import: index, args: &args, results: Vec::new() };
-        (self.own.serve(&import.name, &mut call)).map_err(|Stop(halt)| halt)?;
-        let results = call.results;
-        guest.clobber(match import.preserves_registers {
-            true => RegSet::EMPTY,
-            false => self.model.clobbers,
-        });
-        guest.machine.set_registers(&results);
-        Ok(())
-    }
-}
-
 impl runtime::Runtime for Adapter<'_> {
     fn tagging(&self) -> Tagging {
         self.model.tagging.clone()
@@ -256,26 +233,34 @@ impl runtime::Runtime for Adapter<'_> {
         self.standard.start(guest)
     }
 
-    fn import(&mut self, guest: &mut Guest, index: usize) -> Result<(), Halt> {
-        if let Some(import) = &self.model.imports[index] {
-            return self.serve(guest, index, import);
-        }
-        // The default runtime's safepoints would trace objects by its own layout.
-        match guest.image.imports[index].as_str() {
-            "gc_poll" => {
-                self.safepoint(guest, &mut [])?;
-                guest.clobber(self.model.clobbers);
-                Ok(())
-            }
-            name if name != "gc_alloc" && StandardRuntime::names().any(|known| known == name) => {
-                self.standard.import(guest, index)
-            }
-            name => Err(Error::new(format_args!(
-                "the call before {} is to `{name}`, which is not among the runtime's imports",
-                guest.image.symbols.describe(guest.machine.pc())
+    fn signature(&self, _image: &Image, import: usize) -> Option<Signature> {
+        self.model.signatures[import].clone()
+    }
+
+    fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
+        let Some(signature) = &self.model.signatures[import] else {
+            return Err(Error::new(format_args!(
+                "the call before {} is to `{}`, which is not among the runtime's imports",
+                guest.image.symbols.describe(guest.machine.pc()),
+                guest.image.imports[import]
             ))
-            .into()),
+            .into());
+        };
+        let mut args = guest.call_args(&signature.args);
+        if signature.role == Role::Safepoint {
+            guest.safepoint_holding(self, &signature.args, &mut args)?;
+        } else if !self.model.is_own[import] {
+            return self.standard.import(guest, import);
         }
+        let mut call = Call { guest, import, args: &args, results: Vec::new() };
+        if self.model.is_own[import] {
+            let name = call.guest.image.imports[import].clone();
+            self.own.serve(&name, &mut call).map_err(|Stop(halt)| halt)?;
+        }
+        let results = call.results;
+        guest.spoil_registers(signature.clobbers);
+        guest.machine.set_registers(&results);
+        Ok(())
     }
 
     fn returned(&mut self, guest: &mut Guest) -> Result<Option<String>, Halt> {

@@ -16,7 +16,7 @@ mod sweep;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use jitrig_check::roots::{self, Gc};
+use jitrig_check::roots::{self, Gc, RunPolicy};
 use jitrig_link::Inputs;
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::finding::Outcome;
@@ -95,13 +95,17 @@ pub(crate) struct Prepared {
 
 impl Prepared {
     pub fn check(&self) -> Result<Outcome> {
+        self.check_with(RunPolicy::new(self.gc, self.limits))
+    }
+
+    pub fn check_with(&self, mut policy: RunPolicy) -> Result<Outcome> {
         if let Some(patch) = &self.patch {
             return patch.check(self);
         }
         if let Some(program) = &self.program {
-            return program::check(program, self.expected.as_deref(), self.gc, self.limits);
+            return program::check(program, self.expected.as_deref(), &policy);
         }
-        roots::check(&self.image, &|| (self.new_runtime)(), self.expected.as_deref(), self.gc, self.limits)
+        roots::check_with_policy(&self.image, &|| (self.new_runtime)(), self.expected.as_deref(), &mut policy)
     }
 }
 

@@ -1,12 +1,11 @@
 //! `program` cases.
 
-use jitrig_check::roots::{self, Gc};
+use jitrig_check::roots::{self, RunPolicy};
 use jitrig_jit::{Executable, Statistics, language};
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::finding::Outcome;
 use jitrig_model::number;
 use jitrig_targets::Isa;
-use jitrig_vm::machine::Limits;
 
 use super::{Case, Prepared, Settings};
 
@@ -55,10 +54,15 @@ impl Case {
 }
 
 /// Judges every run that the program's settings ask for, up to the first with a finding.
-pub(crate) fn check(program: &Executable, expected: Option<&str>, gc: Gc, limits: Limits) -> Result<Outcome> {
+pub(crate) fn check(program: &Executable, expected: Option<&str>, policy: &RunPolicy) -> Result<Outcome> {
     let run = |forced| {
         let new_runtime = program.runtimes(forced);
-        roots::check(&program.image, &|| new_runtime(), expected.or(Some(&program.result)), gc, limits)
+        roots::check_with_policy(
+            &program.image,
+            &|| new_runtime(),
+            expected.or(Some(&program.result)),
+            &mut policy.clone(),
+        )
     };
     let mut outcome = run(None)?;
     let mut statistics = Statistics::of(&outcome);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use jitrig_check::roots::Gc;
+use jitrig_check::roots::{Gc, RunPolicy};
 use jitrig_jit::settings::{Deopt, MapFormat, Settings, Tier};
 use jitrig_jit::{Executable, Statistics, language};
 use jitrig_model::finding::Outcome;
@@ -14,7 +14,7 @@ use super::program::check;
 
 fn outcome(isa: Isa, source: &str, settings: Settings, gc: Gc) -> Outcome {
     let program = Executable::new(isa, &language::parse(source).unwrap(), "entry", &[], settings).unwrap();
-    check(&program, None, gc, Limits::default()).unwrap()
+    check(&program, None, &RunPolicy::new(gc, Limits::default())).unwrap()
 }
 
 /// Runs a program that must agree with the interpreter.

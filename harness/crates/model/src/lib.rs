@@ -11,5 +11,6 @@ pub mod listing;
 pub mod number;
 pub mod reference;
 pub mod safepoints;
+pub mod signature;
 pub mod stack_map;
 pub mod text;

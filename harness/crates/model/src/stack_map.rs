@@ -109,9 +109,9 @@ impl Location {
 
     /// The form that [`Location::parse`] reads, with `sp` for the stack pointer on every ISA.
     pub fn text(self, abi: &Abi) -> String {
-        let name = |reg: Reg| if reg == abi.sp { "sp" } else { abi.name(reg) };
+        let name = |reg: Reg| if reg == abi.sp { "sp".into() } else { abi.full_name(reg) };
         match self {
-            Location::Register(reg) => name(reg).to_owned(),
+            Location::Register(reg) => name(reg),
             Location::Memory { base, offset } => format!("{}{offset:+}", name(base)),
         }
     }

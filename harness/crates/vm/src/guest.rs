@@ -11,21 +11,21 @@ use jitrig_model::image::{Image, Segment, Symbol};
 use jitrig_model::stack_map::StackMap;
 use jitrig_targets::{Reg, RegSet};
 
-use crate::heap::{Heap, Value};
+use crate::heap::{Heap, WordKind};
 use crate::machine::{AccessKind, Event, Fault, Limits, Machine, Registers, STACK_BYTES};
+use crate::map_fault::MapFault;
 use crate::monitor::{Monitor, NoCollector};
 use crate::runtime::Runtime;
 use crate::show;
 use crate::stack::Records;
-use crate::violation::Violation;
 
 /// Why a run ended early.
 #[derive(Clone, Debug)]
 pub enum Halt {
     /// A symptom, which the check tries to explain by a stack map before it reports it.
-    Finding(Box<Finding>),
+    Symptom(Box<Finding>),
     /// A map was caught being wrong.
-    Violation(Box<Violation>),
+    MapFault(Box<MapFault>),
     /// The run cannot be judged.
     Error(Error),
 }
@@ -38,7 +38,7 @@ impl From<Error> for Halt {
 
 impl From<Finding> for Halt {
     fn from(finding: Finding) -> Self {
-        Halt::Finding(Box::new(finding))
+        Halt::Symptom(Box::new(finding))
     }
 }
 
@@ -59,6 +59,8 @@ pub struct Guest<'a> {
     pub handles: Vec<u64>,
     pub observer: Option<Observer>,
     pub records: Records,
+    /// Takes the place of the record that the runtime adds for this return address.
+    pub substitute: Option<(u64, StackMap)>,
     /// `None` only while it is being called.
     monitor: Option<Box<dyn Monitor>>,
     visits: u64,
@@ -98,6 +100,7 @@ impl<'a> Guest<'a> {
             image: Cow::Borrowed(image),
             handles: Vec::new(),
             observer: None,
+            substitute: None,
             records: Records::new(&image.safepoints),
             monitor: Some(Box::new(NoCollector::default())),
             visits: 0,
@@ -293,7 +296,7 @@ impl<'a> Guest<'a> {
     }
 
     /// A variable that no file defines is linked as an import, so a use of it lands among those.
-    fn undefined_variable(&self, user: &str, address: u64) -> Option<Error> {
+    pub(crate) fn undefined_variable(&self, user: &str, address: u64) -> Option<Error> {
         // A header may lie before its symbol.
         if !(IMPORT_START - PAGE..IMAGE_START).contains(&address) {
             return None;
@@ -309,46 +312,8 @@ impl<'a> Guest<'a> {
         )))
     }
 
-    /// A finding at the call to the import that is being served.
-    pub fn fault_in_import(&self, kind: Kind, message: String) -> Halt {
-        let call = show::instruction_ending_at(self, self.last_import.1);
-        show::finding_at(self, kind, call.unwrap_or(self.last_import.1), message).into()
-    }
-
-    /// Bytes that the guest passed to `import`. Unmapped ones are a crash, as in real code.
-    pub fn read_for(&self, import: usize, address: u64, len: u64) -> Result<&[u8], Halt> {
-        if len == 0 {
-            return Ok(&[]);
-        }
-        let bytes = self.machine.memory().bytes(address, len);
-        let is_import = (IMPORT_START..IMAGE_START).contains(&address);
-        bytes.filter(|_| !is_import).ok_or_else(|| {
-            let name = &self.image.imports[import];
-            if let Some(error) = self.undefined_variable(&format!("`{name}`"), address) {
-                return error.into();
-            }
-            self.fault_in_import(
-                Kind::Crash,
-                format!("`{name}` is given {len} bytes at {address:#x}, which are not mapped"),
-            )
-        })
-    }
-
-    /// A zeroed object. Gives the address of its first byte. Nothing moves.
-    pub fn allocate(&mut self, size: u64, layout: u64) -> Result<u64, Halt> {
-        self.allocate_adjacent(&[(size, layout)])
-    }
-
-    /// Like [`Guest::allocate`], for objects that the guest expects one right after another.
-    pub fn allocate_adjacent(&mut self, objects: &[(u64, u64)]) -> Result<u64, Halt> {
-        let before = self.heap.allocated_bytes;
-        let address = self.heap.allocate(self.machine.memory_mut(), objects)?;
-        self.machine.charge((self.heap.allocated_bytes - before) / 8);
-        Ok(address)
-    }
-
     /// Spoils `registers` and the stack below sp, as a real callee would.
-    pub fn clobber(&mut self, registers: RegSet) {
+    pub fn spoil_registers(&mut self, registers: RegSet) {
         let clobbered = self.with_monitor(|monitor, guest| monitor.clobbers(guest, registers));
         for reg in clobbered.and(self.machine.registers_unlike(&self.filler)).iter() {
             self.machine.set_reg(reg, self.filler[reg.index()]);
@@ -360,7 +325,7 @@ impl<'a> Guest<'a> {
     /// A word as a result: a signed number, or the object's number, which no move changes.
     pub fn result_text(&self, word: u64) -> String {
         match self.heap.classify(self.machine.memory(), word) {
-            Value::Object(index) | Value::Interior(index) => {
+            WordKind::Object(index) | WordKind::Interior(index) => {
                 format!("object {}", self.heap.objects[index].id)
             }
             _ => self.image.isa.abi().signed(word).to_string(),
@@ -385,7 +350,7 @@ impl<'a> Guest<'a> {
     /// Adds records. One for an address that has a record replaces it.
     pub fn add_safepoints(&mut self, safepoints: Vec<StackMap>) {
         for safepoint in safepoints {
-            let safepoint = match &self.image.substitute {
+            let safepoint = match &self.substitute {
                 Some((address, substitute)) if *address == safepoint.address => substitute.clone(),
                 _ => safepoint,
             };

@@ -34,9 +34,9 @@ pub struct Object {
 
 /// What a word in a root or a field is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Value {
+pub enum WordKind {
     /// Null, an immediate, or a pointer to data that never moves.
-    Fixed,
+    Unmoving,
     /// A reference to the object at this index.
     Object(usize),
     /// A pointer into the object at this index, where a reference must point at its start.
@@ -223,26 +223,26 @@ impl Heap {
     }
 
     #[inline]
-    pub fn classify(&self, memory: &Memory, word: u64) -> Value {
+    pub fn classify(&self, memory: &Memory, word: u64) -> WordKind {
         let Some(address) = self.tagging.address(word).filter(|&address| address != 0) else {
-            return Value::Fixed;
+            return WordKind::Unmoving;
         };
         if let Some(index) = self.containing(address) {
             let at_start = address == self.objects[index].address + self.tagging.header;
             return if at_start || self.tagging.interior {
-                Value::Object(index)
+                WordKind::Object(index)
             } else {
-                Value::Interior(index)
+                WordKind::Interior(index)
             };
         }
         if self.used.contains(&address) || word == memory.stack_fill() {
-            Value::Garbage
+            WordKind::Garbage
         } else if self.is_heap_like(word) {
-            Value::Stale
+            WordKind::Stale
         } else if self.tagging.outside_heap || memory.image_access(address).is_some() {
-            Value::Fixed
+            WordKind::Unmoving
         } else {
-            Value::Garbage
+            WordKind::Garbage
         }
     }
 }

@@ -4,15 +4,16 @@
 
 mod guest;
 mod heap;
+mod import;
 pub mod machine;
+mod map_fault;
 mod monitor;
 pub mod runtime;
 pub mod show;
 mod stack;
-mod violation;
 
 pub use guest::{Guest, Halt, Observer};
-pub use heap::{Heap, Object, Value, stride};
+pub use heap::{Heap, Object, WordKind, stride};
+pub use map_fault::{Cause, MapFault};
 pub use monitor::Monitor;
-pub use stack::{Frame, Place, Walk};
-pub use violation::{Cause, Violation};
+pub use stack::{Frame, Storage, Walk};

@@ -9,13 +9,13 @@ use rustc_hash::FxHashMap;
 
 use crate::guest::{Guest, Halt};
 use crate::machine::Call;
-use crate::violation::{Cause, Violation};
+use crate::map_fault::{Cause, MapFault};
 
 /// Where a value is now: a register's number, or an address. No address is that low.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place(pub u64);
+pub struct Storage(pub u64);
 
-impl Place {
+impl Storage {
     #[inline]
     pub fn register(self) -> Option<Reg> {
         (self.0 < Reg::LIMIT as u64).then_some(Reg(self.0 as u8))
@@ -26,13 +26,13 @@ impl Place {
         self.register().is_none().then_some(self.0)
     }
 
-    pub fn of_register(reg: Reg) -> Place {
-        Place(reg.0.into())
+    pub fn of_register(reg: Reg) -> Storage {
+        Storage(reg.0.into())
     }
 
     #[inline]
-    pub fn memory(address: u64) -> Place {
-        Place(address.max(Reg::LIMIT as u64))
+    pub fn memory(address: u64) -> Storage {
+        Storage(address.max(Reg::LIMIT as u64))
     }
 }
 
@@ -76,7 +76,7 @@ pub struct Frame {
     /// The return address, without the Thumb bit.
     pub pc: u64,
     pub sp: u64,
-    pub places: [Place; Reg::LIMIT],
+    pub places: [Storage; Reg::LIMIT],
 }
 
 impl Frame {
@@ -90,12 +90,12 @@ impl Frame {
     }
 
     #[inline]
-    pub fn place(&self, guest: &Guest, location: Location) -> Place {
+    pub fn place(&self, guest: &Guest, location: Location) -> Storage {
         match location {
             Location::Register(reg) => self.places[reg.index()],
             Location::Memory { base, offset } => {
                 let address = self.register(guest, base).wrapping_add_signed(offset.into());
-                Place::memory(guest.image.isa.abi().truncate(address))
+                Storage::memory(guest.image.isa.abi().truncate(address))
             }
         }
     }
@@ -108,7 +108,7 @@ impl Frame {
         }
     }
 
-    pub fn slot(&self, guest: &Guest, place: Place) -> Option<Location> {
+    pub fn slot(&self, guest: &Guest, place: Storage) -> Option<Location> {
         let offset = i32::try_from(place.0.wrapping_sub(self.sp) as i64).ok()?;
         Some(Location::Memory { base: guest.image.convention.sp, offset })
     }
@@ -120,15 +120,15 @@ impl Frame {
 
     /// Where the frame keeps its return address.
     #[inline]
-    pub fn return_place(&self, guest: &Guest, rule: &FrameRule) -> Place {
+    pub fn return_place(&self, guest: &Guest, rule: &FrameRule) -> Storage {
         self.saved_place(guest, rule.return_address, self.caller_sp(guest, rule))
     }
 
     #[inline]
-    pub fn saved_place(&self, guest: &Guest, saved: Saved, caller_sp: u64) -> Place {
+    pub fn saved_place(&self, guest: &Guest, saved: Saved, caller_sp: u64) -> Storage {
         match saved {
             Saved::At(location) => self.place(guest, location),
-            Saved::FromCallerSp(offset) => Place::memory(caller_sp.wrapping_add_signed(offset.into())),
+            Saved::FromCallerSp(offset) => Storage::memory(caller_sp.wrapping_add_signed(offset.into())),
         }
     }
 }
@@ -146,7 +146,7 @@ pub struct Walk {
     /// Whether the last step was held against a real call.
     pub was_watched: bool,
     /// References that watched calls must give back: the call, the register, and where it is now.
-    pub owed: Vec<(usize, Reg, Place)>,
+    pub moved_saved_registers: Vec<(usize, Reg, Storage)>,
 }
 
 impl Walk {
@@ -157,13 +157,13 @@ impl Walk {
         let calls =
             guest.machine.calls().filter(|calls| calls.last().is_some_and(|call| call.return_address == pc));
         Walk {
-            frame: Frame { pc, sp, places: std::array::from_fn(|number| Place(number as u64)) },
+            frame: Frame { pc, sp, places: std::array::from_fn(|number| Storage(number as u64)) },
             outer_calls: calls.map(|calls| calls.len() - 1),
             lost: RegSet::EMPTY,
             lost_by: Vec::new(),
             empty_frames: 0,
             was_watched: false,
-            owed: Vec::new(),
+            moved_saved_registers: Vec::new(),
         }
     }
 
@@ -178,7 +178,7 @@ impl Walk {
         let pc = self.frame.pc;
         let record = guest.records.at(pc);
         if record.is_none() && guest.needs_record(pc) {
-            return Err(guest.violation(pc, Cause::MissingMap));
+            return Err(guest.map_fault(pc, Cause::MissingMap));
         }
         match guest.image.frame_rule(pc, record.map(|index| &guest.image.safepoints[index])) {
             Some(rule) => Ok((record, rule)),
@@ -198,7 +198,7 @@ impl Walk {
             return Ok(());
         }
         let lost = self.lost_by.iter().rfind(|(reg, _)| *reg == register);
-        Err(guest.violation(
+        Err(guest.map_fault(
             lost.map_or(self.frame.pc, |(_, pc)| *pc),
             Cause::SavedRegister { register, location: None },
         ))
@@ -226,19 +226,19 @@ impl Walk {
         if !size_right {
             let truth = call.map(|call| call.sp.wrapping_sub(sp) as i64);
             return Err(
-                guest.violation(pc, Cause::FrameSize { stated: caller_sp.wrapping_sub(sp) as i64, truth })
+                guest.map_fault(pc, Cause::FrameSize { stated: caller_sp.wrapping_sub(sp) as i64, truth })
             );
         }
-        let locate = |place: Place| match place.register() {
+        let locate = |place: Storage| match place.register() {
             Some(reg) => Some(Location::Register(reg)),
             None => Frame { pc, sp, places: [place; Reg::LIMIT] }.slot(guest, place),
         };
         if !return_right {
-            return Err(guest.violation(pc, Cause::ReturnAddress { location: locate(return_place), word }));
+            return Err(guest.map_fault(pc, Cause::ReturnAddress { location: locate(return_place), word }));
         }
 
         // A slot may be addressed from a register that is itself restored, so resolve all first.
-        let mut places = [Place(0); Reg::LIMIT];
+        let mut places = [Storage(0); Reg::LIMIT];
         let mut stated = RegSet::EMPTY;
         for &(reg, saved) in &rule.saved {
             places[reg.index()] = self.frame.saved_place(guest, saved, caller_sp);
@@ -256,12 +256,12 @@ impl Walk {
             let place = self.frame.places[register.index()];
             if let Some(now) = guest.read(place).filter(|&now| guest.could_have_become(call, register, now)) {
                 if now == call.registers[register.index()] && guest.heap.is_current(now) {
-                    self.owed.push((index, register, place));
+                    self.moved_saved_registers.push((index, register, place));
                 }
                 continue;
             }
             if stated.contains(register) {
-                return Err(guest.violation(pc, Cause::SavedRegister { register, location: locate(place) }));
+                return Err(guest.map_fault(pc, Cause::SavedRegister { register, location: locate(place) }));
             }
             // That harms no one unless an outer frame keeps something in it that we need.
             self.lost = self.lost.with(register);
@@ -297,14 +297,14 @@ impl Walk {
 
 impl Guest<'_> {
     #[inline]
-    pub fn read(&self, place: Place) -> Option<u64> {
+    pub fn read(&self, place: Storage) -> Option<u64> {
         place
             .register()
             .map_or_else(|| self.machine.memory().word(place.0), |reg| Some(self.machine.reg(reg)))
     }
 
     #[inline]
-    pub fn write(&mut self, place: Place, word: u64) {
+    pub fn write(&mut self, place: Storage, word: u64) {
         match place.register() {
             Some(reg) => self.machine.set_reg(reg, word),
             None => drop(self.machine.memory_mut().set_word(place.0, word)),
@@ -323,8 +323,8 @@ impl Guest<'_> {
     }
 
     #[cold]
-    pub fn violation(&self, pc: u64, cause: Cause) -> Halt {
-        Halt::Violation(Box::new(Violation { pc, visit: self.visits(), cause, frame: Vec::new() }))
+    pub fn map_fault(&self, pc: u64, cause: Cause) -> Halt {
+        Halt::MapFault(Box::new(MapFault { pc, visit: self.visits(), cause, frame: Vec::new() }))
     }
 
     fn needs_record(&self, pc: u64) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_check::roots::RunPolicy;
 use jitrig_model::error::Result;
 use jitrig_model::finding::Outcome;
 use jitrig_model::image::Image;
@@ -135,13 +136,14 @@ impl Edit {
     /// Checks `case` with the fault in it. `image` also has the records that its runtime adds.
     pub fn check(&self, case: &mut Prepared, image: &Image) -> Result<Outcome> {
         let (faulty, original) = (self.applied(image), &image.safepoints[self.record]);
-        let put = |case: &mut Prepared, record: &StackMap| match case.image.safepoints.get_mut(self.record) {
-            Some(own) => own.clone_from(record),
-            None => case.image.substitute = (record != original).then(|| (original.address, record.clone())),
+        let Some(own) = case.image.safepoints.get_mut(self.record) else {
+            let mut policy = RunPolicy::new(case.gc, case.limits);
+            policy.substitute = Some((original.address, faulty));
+            return case.check_with(policy);
         };
-        put(case, &faulty);
+        *own = faulty;
         let outcome = case.check();
-        put(case, original);
+        case.image.safepoints[self.record].clone_from(original);
         outcome
     }
 

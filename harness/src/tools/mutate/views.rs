@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use jitrig_check::patch::{Patch, Step, Threads};
-use jitrig_check::roots::{Gc, Plan};
+use jitrig_check::roots::{Gc, RunPolicy};
 use jitrig_model::error::{Result, bail};
 use jitrig_targets::patch::rules::Fetching;
 use jitrig_vm::machine::{AccessKind, Event};
@@ -36,7 +36,7 @@ struct Sight {
 pub(super) struct Views<'a> {
     case: &'a Prepared,
     original: &'a Patch,
-    plan: Plan,
+    policy: RunPolicy,
     /// The written bytes as they were.
     old: Bytes,
     /// Those that need a flush, where code does.
@@ -62,7 +62,7 @@ impl<'a> Views<'a> {
         let mut views = Views {
             case,
             original,
-            plan: Plan::new(Gc::Off, case.limits),
+            policy: RunPolicy::new(Gc::Off, case.limits),
             old,
             code: BTreeSet::new(),
             runs: BTreeMap::new(),
@@ -83,7 +83,7 @@ impl<'a> Views<'a> {
             .filter(|at| is_executable(at) && !is_loaded(at) && !is_declared(at))
             .collect();
         let work = before.work + after.work;
-        views.plan.limits.budget = case.limits.budget.min(4 * work + 10_000);
+        views.policy.limits.budget = case.limits.budget.min(4 * work + 10_000);
         views.cost = 100 * work;
         Ok(views)
     }
@@ -195,7 +195,7 @@ impl<'a> Views<'a> {
         if let Some(known) = self.runs.get(&view) {
             return Ok(known.clone());
         }
-        let mut replay = Replay::new(self.case, &self.case.image, &self.plan, None)?;
+        let mut replay = Replay::new(self.case, &self.case.image, &self.policy, None)?;
         let machine = &mut replay.guest.machine;
         for (&address, &byte) in &view {
             machine.write_code(address, &[byte]);

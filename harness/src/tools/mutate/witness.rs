@@ -9,13 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use jitrig_check::roots::{Gc, Plan};
+use jitrig_check::roots::{Gc, RunPolicy};
 use jitrig_model::error::Result;
 use jitrig_model::image::Image;
 use jitrig_model::image::layout::IMAGE_END;
 use jitrig_model::stack_map::{Location, MissingRecord, StackMap};
 use jitrig_vm::machine::{AccessKind, Event};
-use jitrig_vm::{Frame, Guest, Observer, Place, Value};
+use jitrig_vm::{Frame, Guest, Observer, Storage, WordKind};
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use super::Evidence;
@@ -63,12 +63,12 @@ struct Trial {
 }
 
 /// Each place that a collector would update, and the place whose object it would follow.
-type Listing = FxHashMap<Place, Place>;
+type Listing = FxHashMap<Storage, Storage>;
 
 /// Logs every load and store. `None` if it does not return.
 fn trace(case: &Prepared, observer: Observer, is_over: impl Fn(u64) -> bool) -> Result<Option<Traced>> {
-    let plan = Plan::new(Gc::Off, case.limits);
-    let mut replay = Replay::new(case, &case.image, &plan, Some(observer))?;
+    let policy = RunPolicy::new(Gc::Off, case.limits);
+    let mut replay = Replay::new(case, &case.image, &policy, Some(observer))?;
     replay.guest.machine.log_accesses();
     let (mut digest, mut stored) = (FxHasher::default(), FxHasher::default());
     let (mut host_calls, mut stores) = (FxHashSet::default(), FxHashSet::default());
@@ -209,12 +209,12 @@ impl Trial {
         self.is_harmful |= has_repeats && guest.image.rules.forbids_duplicates;
         self.is_harmful |= frames.iter().any(|frame| self.lists_below(guest, frame));
 
-        let word = |place: Place| guest.read(place).unwrap_or(u64::MAX);
-        let value = |place: Place| guest.heap.classify(guest.machine.memory(), word(place));
+        let word = |place: Storage| guest.read(place).unwrap_or(u64::MAX);
+        let value = |place: Storage| guest.heap.classify(guest.machine.memory(), word(place));
         let return_place = |frame: &Frame| {
             Some(frame.return_place(guest, guest.image.frame_rule(frame.pc, guest.record_at(frame.pc))?))
         };
-        let returns: FxHashSet<Place> = frames.iter().filter_map(return_place).collect();
+        let returns: FxHashSet<Storage> = frames.iter().filter_map(return_place).collect();
         let mut left_behind = Vec::new();
         for (&place, &base) in &faulty {
             let is_added = place == base && truth.get(&place) != Some(&place);
@@ -224,14 +224,14 @@ impl Trial {
                 _ if self.is_overwritten(guest, word(place)) => self.is_harmful = true,
                 _ if !is_added => {}
                 _ if returns.contains(&place) => self.is_harmful = true,
-                Value::Fixed => drop(self.evidence.insert(Evidence::NoObject)),
-                Value::Object(_) => drop(self.evidence.insert(Evidence::CurrentObject)),
+                WordKind::Unmoving => drop(self.evidence.insert(Evidence::NoObject)),
+                WordKind::Object(_) => drop(self.evidence.insert(Evidence::CurrentObject)),
                 _ => self.is_harmful = true,
             }
         }
         for (&place, &base) in &truth {
             let moves_with =
-                |base: Place| Some(value(base)).filter(|value| matches!(value, Value::Object(_)));
+                |base: Storage| Some(value(base)).filter(|value| matches!(value, WordKind::Object(_)));
             let faulty_base = faulty.get(&place).copied();
             let has_stale_base = self.is_overwritten(guest, word(base));
             if faulty_base == Some(base) && !has_stale_base {
@@ -248,8 +248,8 @@ impl Trial {
         if self.overwrites_unlisted {
             let abi = guest.image.isa.abi();
             let stack = guest.machine.reg(guest.image.convention.sp)..guest.stack_base();
-            let slots = stack.step_by(abi.word as usize).map(Place::memory);
-            let places = abi.registers().iter().map(Place::of_register).chain(slots);
+            let slots = stack.step_by(abi.word as usize).map(Storage::memory);
+            let places = abi.registers().iter().map(Storage::of_register).chain(slots);
             left_behind
                 .extend(places.filter(|place| {
                     !faulty.contains_key(place) && guest.heap.object(word(*place)).is_some()

@@ -4,7 +4,7 @@ mod patch_text;
 mod run;
 
 use jitrig_check::patch::{self, Step};
-use jitrig_check::roots::{self, Gc, Plan};
+use jitrig_check::roots::{self, Gc, RunPolicy};
 use jitrig_jit::Statistics;
 use jitrig_model::error::Result;
 use jitrig_model::finding::{Finding, Landing};
@@ -24,7 +24,7 @@ pub(crate) struct Followed {
     pub case: Prepared,
     /// For a `[patch]` case, the patched image if only that one fails.
     pub image: Image,
-    pub plan: Plan,
+    pub policy: RunPolicy,
     /// What is wrong with this very run.
     pub finding: Option<Finding>,
     pub patch_steps: Vec<Step>,
@@ -92,13 +92,13 @@ impl Followed {
             (image.rules.missing_record, gc) = (MissingRecord::Empty, Gc::Off);
         }
         let judge = |image: &Image, expected: Option<&str>| {
-            let mut plan = Plan::new(gc, case.limits);
-            let outcome = roots::check_with_plan(image, &|| (case.new_runtime)(), expected, &mut plan);
+            let mut policy = RunPolicy::new(gc, case.limits);
+            let outcome = roots::check_with_policy(image, &|| (case.new_runtime)(), expected, &mut policy);
             // What cannot be judged can still be followed up to that point.
             let finding = outcome.ok().and_then(|found| found.findings.into_iter().next());
-            (plan, finding)
+            (policy, finding)
         };
-        let (mut plan, mut finding) = judge(&image, case.expected.as_deref());
+        let (mut policy, mut finding) = judge(&image, case.expected.as_deref());
         let (mut patch_steps, mut is_patched) = (Vec::new(), false);
         if let Some(prepared) = &case.patch {
             let patch = patch::spelt_out(&image, &prepared.patch, &prepared.source, case.limits)?;
@@ -106,14 +106,14 @@ impl Followed {
                 let after = judge(&patched, prepared.patched.as_deref());
                 let is_reported = |own: &Finding| run.outcome.findings.iter().any(|f| f.kind == own.kind);
                 if after.1.as_ref().is_some_and(is_reported) {
-                    (image, (plan, finding), is_patched) = (patched, after, true);
+                    (image, (policy, finding), is_patched) = (patched, after, true);
                 }
             }
             let mut scheduled = run.outcome.findings.iter().filter(|one| !one.schedule.is_empty());
             finding = finding.or(scheduled.next().cloned());
             patch_steps = patch.steps;
         }
-        Ok(Followed { run, case, image, plan, finding, patch_steps, is_patched })
+        Ok(Followed { run, case, image, policy, finding, patch_steps, is_patched })
     }
 
     /// The schedule of the patch that the run keeps to, if any.
@@ -122,7 +122,7 @@ impl Followed {
     }
 
     pub fn replay(&self, observer: Option<Observer>) -> Result<Replay<'_>> {
-        let mut replay = Replay::new(&self.case, &self.image, &self.plan, observer)?;
+        let mut replay = Replay::new(&self.case, &self.image, &self.policy, observer)?;
         replay.keep_to(self.schedule());
         Ok(replay)
     }

@@ -1,6 +1,6 @@
 //! A run that its owner takes forward a piece at a time.
 
-use jitrig_check::roots::Plan;
+use jitrig_check::roots::RunPolicy;
 use jitrig_model::error::Result;
 use jitrig_model::finding::Landing;
 use jitrig_model::image::Image;
@@ -36,17 +36,17 @@ impl<'a> Replay<'a> {
     pub fn new(
         case: &Prepared,
         image: &'a Image,
-        plan: &'a Plan,
+        policy: &'a RunPolicy,
         observer: Option<Observer>,
     ) -> Result<Self> {
         let mut runtime = (case.new_runtime)();
-        let mut guest = plan.guest(image, &*runtime)?;
+        let mut guest = policy.guest(image, &*runtime)?;
         guest.observer = observer;
         let ending = guest.start(&mut *runtime).err().map(Err);
         Ok(Replay {
             guest,
             runtime,
-            budget: plan.limits.budget,
+            budget: policy.limits.budget,
             ending,
             schedule: &[],
             passes: 0,

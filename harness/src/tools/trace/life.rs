@@ -5,7 +5,7 @@
 
 use jitrig_model::finding::{Finding, Kind};
 use jitrig_targets::{Isa, Reg};
-use jitrig_vm::Place;
+use jitrig_vm::Storage;
 
 use super::record::{Action, Candidate, Moment, Recording, Word};
 
@@ -74,12 +74,12 @@ fn sources(isa: Isa, moment: &Moment, written: &Word) -> Vec<Word> {
     if !loaded.is_empty() {
         return loaded;
     }
-    let held = |reg: Reg| Word { place: Place::of_register(reg), value: moment.before[reg.index()] };
+    let held = |reg: Reg| Word { place: Storage::of_register(reg), value: moment.before[reg.index()] };
     moment.named(isa).into_iter().map(held).filter(is_other).collect()
 }
 
 /// How the moment's own list of changes names a place that it wrote.
-fn name_of(moment: &Moment, place: Place) -> &str {
+fn name_of(moment: &Moment, place: Storage) -> &str {
     let index = moment.writes.iter().position(|word| word.place == place);
     index.and_then(|index| moment.changes.get(index)).map_or("", |(name, _)| name)
 }
@@ -138,13 +138,13 @@ fn copies_after(isa: Isa, moments: &[Moment], visit: usize, word: &Word) -> (Vec
         let Action::Instruction(_) = moment.action else {
             continue;
         };
-        let read = moment.named(isa).into_iter().map(Place::of_register);
+        let read = moment.named(isa).into_iter().map(Storage::of_register);
         arrives =
             read.chain(moment.loads.iter().map(|load| load.place)).any(|place| holders.contains(&place));
         let is_copy = |written: &&Word| {
             sources(isa, moment, written).iter().any(|source| holders.contains(&source.place))
         };
-        let copies: Vec<Place> = moment.writes.iter().filter(is_copy).map(|word| word.place).collect();
+        let copies: Vec<Storage> = moment.writes.iter().filter(is_copy).map(|word| word.place).collect();
         holders.retain(|&place| moment.writes.iter().all(|word| word.place != place));
         for place in copies {
             entries.push((Stage::Copied, index, format!("copied to {}", name_of(moment, place))));

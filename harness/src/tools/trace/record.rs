@@ -12,7 +12,7 @@ use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_model::text::count;
 use jitrig_targets::{Instruction, Isa, Reg};
 use jitrig_vm::machine::{AccessKind, Event, Registers, read_word};
-use jitrig_vm::{Guest, Place, show};
+use jitrig_vm::{Guest, Storage, show};
 
 use crate::tools::replay::{Course, Followed, Replay, SLICE, write_text};
 
@@ -25,7 +25,7 @@ const MAX_NAMED: usize = 8;
 /// A word that an instruction or the host wrote or read.
 #[derive(Clone)]
 pub(super) struct Word {
-    pub place: Place,
+    pub place: Storage,
     pub value: u64,
 }
 
@@ -156,7 +156,7 @@ fn serve_import(replay: &mut Replay, seen: &RefCell<Seen>, import: usize) -> Opt
     for (address, old) in (sp..).step_by(abi.word as usize).zip(stack.chunks_exact(abi.word as usize)) {
         let value = guest.machine.memory().word(address);
         if let Some(value) = value.filter(|&value| address >= live && value != read_word(old)) {
-            moment.note_write(guest, Word { place: Place::memory(address), value }, true);
+            moment.note_write(guest, Word { place: Storage::memory(address), value }, true);
         }
     }
     if let Some((number, moved)) = visit {
@@ -202,7 +202,7 @@ impl Moment {
 
     fn note_accesses(&mut self, guest: &mut Guest) {
         for access in guest.machine.take_accesses() {
-            let (place, memory) = (Place::memory(access.address), guest.machine.memory());
+            let (place, memory) = (Storage::memory(access.address), guest.machine.memory());
             let Some(value) = memory.bytes(access.address, access.size).map(little_endian) else {
                 continue;
             };
@@ -220,7 +220,7 @@ impl Moment {
 
     fn note_registers(&mut self, guest: &Guest, is_shown: impl Fn(&Word) -> bool) {
         for reg in guest.image.isa.abi().registers().iter() {
-            let word = Word { place: Place::of_register(reg), value: guest.machine.reg(reg) };
+            let word = Word { place: Storage::of_register(reg), value: guest.machine.reg(reg) };
             // A load may give a register the value that it had.
             let is_reloaded = || {
                 self.loads.iter().any(|load| load.value == word.value && word.value != 0)
@@ -248,7 +248,7 @@ impl Moment {
 }
 
 /// A register, a slot by the present sp, a field, or a symbol.
-fn place_name(guest: &Guest, place: Place) -> String {
+fn place_name(guest: &Guest, place: Storage) -> String {
     let (image, address) = (&guest.image, place.address().unwrap_or(0));
     if let Some(reg) = place.register() {
         show::register(image.isa.abi(), reg)
@@ -301,7 +301,7 @@ fn candidates(guest: &Guest, finding: &Finding) -> Option<Vec<Candidate>> {
         other => other,
     };
     let frames = guest.frames().ok()?;
-    let candidate = |place: Place| {
+    let candidate = |place: Storage| {
         let value = guest.read(place)?;
         Some(Candidate {
             word: Word { place, value },

@@ -11,7 +11,7 @@ use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
 use jitrig_model::text::count;
 use jitrig_vm::machine::{self, Event, Limits};
-use jitrig_vm::runtime::{NewRuntime, Runtime, StandardRuntime};
+use jitrig_vm::runtime::{NewRuntime, Runtime};
 use jitrig_vm::{Guest, Halt, Heap};
 use rustc_hash::FxHasher;
 
@@ -110,12 +110,13 @@ impl Totals {
 }
 
 impl Calls {
-    fn add(&mut self, guest: &Guest, import: usize) {
+    fn add(&mut self, guest: &Guest, runtime: &dyn Runtime, import: usize) {
         let Some(name) = guest.image.imports.get(import) else {
             return;
         };
-        let registers = &guest.image.isa.abi().args[..StandardRuntime::arity(name)];
-        let args = registers.iter().map(|&reg| guest.machine.reg(reg));
+        let args =
+            runtime.signature(&guest.image, import).map(|signature| signature.args).unwrap_or_default();
+        let args = args.iter().map(|arg| guest.entry_arg(arg));
         let mut hasher = FxHasher::default();
         (self.hash, import).hash(&mut hasher);
         args.clone().for_each(|arg| arg.hash(&mut hasher));
@@ -175,7 +176,7 @@ impl<'a> Runner<'a> {
         let event = machine.run();
         let pc = machine.pc() & !machine.isa().abi().mode_bit;
         if let Event::Import(import) = event {
-            calls.add(&self.guest, import);
+            calls.add(&self.guest, &*self.runtime, import);
         }
         let ending = match event {
             Event::BudgetSpent => None,
@@ -184,8 +185,8 @@ impl<'a> Runner<'a> {
                 Ok(result) => result.map(Totals::Returned),
                 Err(Halt::Error(error)) if event == Event::DeadlinePassed => return Err(error),
                 Err(Halt::Error(error)) => Some(Totals::Unjudged(error.to_string())),
-                Err(Halt::Finding(finding)) => Some(Totals::Fault(finding.message)),
-                Err(Halt::Violation(_)) => Some(Totals::Fault("a stack map is wrong".to_owned())),
+                Err(Halt::Symptom(finding)) => Some(Totals::Fault(finding.message)),
+                Err(Halt::MapFault(_)) => Some(Totals::Fault("a stack map is wrong".to_owned())),
             },
         };
         Ok((event, ending, self.guest.machine.work() - before))

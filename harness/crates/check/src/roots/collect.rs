@@ -5,7 +5,7 @@ use std::ops::Range;
 use jitrig_model::image::layout::PAGE;
 use jitrig_vm::machine::{HEAP_BYTES, read_word, write_word};
 use jitrig_vm::runtime::{Field, Runtime};
-use jitrig_vm::{Cause, Halt, Object, Place, Value, stride};
+use jitrig_vm::{Cause, Halt, Object, Storage, WordKind, stride};
 
 use super::visit::{Listed, Visit};
 
@@ -27,7 +27,7 @@ pub(super) struct Collector {
     forward: Vec<u64>,
     pending: Vec<usize>,
     /// Each word outside the heap that moves with an object, and that object.
-    outside: Vec<(Place, usize)>,
+    outside: Vec<(Storage, usize)>,
     /// Each such word in the heap: its holder, its offset there, and its target.
     inside: Vec<(u32, u32, u32)>,
     copy: Vec<u8>,
@@ -48,15 +48,20 @@ impl Collector {
 }
 
 impl Visit<'_, '_> {
-    /// Finds the live objects and checks their fields. `healed` are further pointers to keep valid.
-    pub(super) fn mark(&mut self, runtime: &dyn Runtime, healed: &[Place]) -> Result<(), Halt> {
+    /// Finds the live objects and checks their fields. `kept_valid` are further pointers to keep valid.
+    pub(super) fn mark(&mut self, runtime: &dyn Runtime, kept_valid: &[Storage]) -> Result<(), Halt> {
         let mut collector = std::mem::take(&mut self.checker.collector);
-        let marked = self.mark_with(&mut collector, runtime, healed);
+        let marked = self.mark_with(&mut collector, runtime, kept_valid);
         self.checker.collector = collector;
         marked
     }
 
-    fn mark_with(&self, gc: &mut Collector, runtime: &dyn Runtime, healed: &[Place]) -> Result<(), Halt> {
+    fn mark_with(
+        &self,
+        gc: &mut Collector,
+        runtime: &dyn Runtime,
+        kept_valid: &[Storage],
+    ) -> Result<(), Halt> {
         let (heap, memory) = (&self.guest.heap, self.guest.machine.memory());
         gc.forward.clear();
         gc.forward.resize(heap.objects.len(), UNMARKED);
@@ -64,16 +69,16 @@ impl Visit<'_, '_> {
         gc.outside.clear();
         gc.inside.clear();
         let referent = |word: u64, holder: &dyn Fn() -> String| match heap.classify(memory, word) {
-            Value::Object(index) => Ok(Some(index)),
-            Value::Fixed => Ok(None),
-            _ if self.plan.tolerates_bad_roots => Ok(None),
+            WordKind::Object(index) => Ok(Some(index)),
+            WordKind::Unmoving => Ok(None),
+            _ if self.policy.tolerates_bad_roots => Ok(None),
             value => {
                 let pc = self.guest.machine.pc() & !self.guest.image.isa.abi().mode_bit;
-                Err(self.guest.violation(pc, Cause::BadField { holder: holder(), word, value }))
+                Err(self.guest.map_fault(pc, Cause::BadField { holder: holder(), word, value }))
             }
         };
 
-        for &place in healed {
+        for &place in kept_valid {
             let Some(target) = self.guest.read(place).and_then(|word| heap.target(word)) else {
                 continue;
             };
@@ -90,9 +95,11 @@ impl Visit<'_, '_> {
                 None => gc.outside.push((place, target)),
             }
         }
-        for entry in self.checker.listed.iter().filter(|entry| healed.binary_search(&entry.place).is_err()) {
+        for entry in
+            self.checker.listed.iter().filter(|entry| kept_valid.binary_search(&entry.place).is_err())
+        {
             let base = self.guest.read(entry.base.unwrap_or(entry.place)).unwrap_or(0);
-            if let Value::Object(target) = heap.classify(memory, base) {
+            if let WordKind::Object(target) = heap.classify(memory, base) {
                 gc.reach(target);
                 gc.outside.push((entry.place, target));
             }
@@ -104,7 +111,7 @@ impl Visit<'_, '_> {
                 || format!("the global root {}", jitrig_vm::show::data_place(&self.guest.image, address));
             if let Some(target) = referent(memory.word(address).unwrap_or(0), &name)? {
                 gc.reach(target);
-                gc.outside.push((Place::memory(address), target));
+                gc.outside.push((Storage::memory(address), target));
             }
         }
         for &handle in &self.guest.handles {
@@ -141,9 +148,9 @@ impl Visit<'_, '_> {
         Ok(())
     }
 
-    /// Moves what the listed locations reach. `healed` is sorted.
-    pub(super) fn move_objects(&mut self, runtime: &dyn Runtime, healed: &[Place]) -> Result<(), Halt> {
-        self.mark(runtime, healed)?;
+    /// Moves what the listed locations reach. `kept_valid` is sorted.
+    pub(super) fn move_objects(&mut self, runtime: &dyn Runtime, kept_valid: &[Storage]) -> Result<(), Halt> {
+        self.mark(runtime, kept_valid)?;
         let mut gc = std::mem::take(&mut self.checker.collector);
         let (used, holes) = self.lay_out(&mut gc);
         let (memory, objects, width) =
@@ -167,12 +174,12 @@ impl Visit<'_, '_> {
             let field = &mut gc.copy[offset_of(holder as usize) + offset as usize..][..width];
             write_word(field, moved(word, target as usize));
         }
-        let update = |&(place, target): &(Place, usize)| {
+        let update = |&(place, target): &(Storage, usize)| {
             self.guest.read(place).map(|word| (place, word, moved(word, target)))
         };
-        let updates: Vec<(Place, u64, u64)> = gc.outside.iter().filter_map(update).collect();
+        let updates: Vec<(Storage, u64, u64)> = gc.outside.iter().filter_map(update).collect();
         for handle in &mut self.guest.handles {
-            if let Value::Object(target) = self.guest.heap.classify(memory, *handle) {
+            if let WordKind::Object(target) = self.guest.heap.classify(memory, *handle) {
                 *handle = moved(*handle, target);
             }
         }
@@ -204,7 +211,7 @@ impl Visit<'_, '_> {
     fn lay_out(&self, gc: &mut Collector) -> (Range<u64>, Vec<Range<u64>>) {
         let heap = &self.guest.heap;
         let roomy = heap.used_bytes() < HEAP_BYTES / 2;
-        let astray = self.checker.listed.iter().filter(|_| roomy).filter_map(|entry| {
+        let in_other_object = self.checker.listed.iter().filter(|_| roomy).filter_map(|entry| {
             let (pointer, base) =
                 (self.guest.read(entry.place)?, heap.target(self.guest.read(entry.base?)?)?);
             let other = &heap.objects[heap.target(pointer).filter(|&inside| inside != base)?];
@@ -215,7 +222,7 @@ impl Visit<'_, '_> {
                 distance,
             ))
         });
-        let astray: Vec<(usize, bool, u64)> = astray.take(MAX_HOLES).collect();
+        let in_other_object: Vec<(usize, bool, u64)> = in_other_object.take(MAX_HOLES).collect();
 
         let base = |entry: &Listed| heap.target(self.guest.read(entry.base?)?);
         let bases = self.checker.listed.iter().filter(|_| roomy).filter_map(base);
@@ -233,7 +240,7 @@ impl Visit<'_, '_> {
             let margin = bases.binary_search(&index).map_or(0, |_| margin);
             let mut address = next + margin;
             next = address + room + margin;
-            if let Some(&(_, above, distance)) = astray.iter().find(|(base, ..)| *base == index) {
+            if let Some(&(_, above, distance)) = in_other_object.iter().find(|(base, ..)| *base == index) {
                 let edge = if above { next } else { address }.next_multiple_of(PAGE);
                 let hole = edge..edge + distance.next_multiple_of(PAGE);
                 (address, next) = if above { (edge - room, hole.end) } else { (hole.end, hole.end + room) };

@@ -5,8 +5,11 @@
 //! outcome lists the safepoints on them.
 
 mod blame;
+mod checker;
 mod collect;
 mod frame_cache;
+mod move_budget;
+mod policy;
 mod visit;
 
 use jitrig_model::error::Result;
@@ -15,8 +18,8 @@ use jitrig_model::image::Image;
 use jitrig_vm::machine::Limits;
 use jitrig_vm::runtime::NewRuntime;
 
-pub use blame::describe::symptom;
-pub use blame::plan::Plan;
+pub use blame::symptom;
+pub use policy::RunPolicy;
 
 /// What the collector does at a safepoint.
 #[derive(
@@ -43,15 +46,15 @@ pub fn check<'a>(
     gc: Gc,
     limits: Limits,
 ) -> Result<Outcome> {
-    blame::diagnose::Subject { image, new_runtime }.judge(expected, &mut Plan::new(gc, limits))
+    blame::Replayer { image, new_runtime }.judge(expected, &mut RunPolicy::new(gc, limits))
 }
 
-/// Like [`check`], and leaves in `plan` what repeats the run that the outcome describes.
-pub fn check_with_plan<'a>(
+/// Like [`check`], and leaves in `policy` what repeats the run that the outcome describes.
+pub fn check_with_policy<'a>(
     image: &'a Image,
     new_runtime: NewRuntime<'a>,
     expected: Option<&str>,
-    plan: &mut Plan,
+    policy: &mut RunPolicy,
 ) -> Result<Outcome> {
-    blame::diagnose::Subject { image, new_runtime }.judge(expected, plan)
+    blame::Replayer { image, new_runtime }.judge(expected, policy)
 }

@@ -6,171 +6,73 @@
 //! Poison cannot see a disguised pointer or a wrong base. Moves can, but cost the whole heap, so
 //! `auto` moves on the first visits of each safepoint and then as a share of the run's work.
 
-use jitrig_model::error::Result;
-use jitrig_model::image::Image;
 use jitrig_model::stack_map::{FrameRule, Location, Saved, StackMap};
-use jitrig_targets::{Reg, RegSet};
-use jitrig_vm::machine::{Claim, HEAP_BYTES, OnClobber, read_word};
+use jitrig_targets::RegSet;
+use jitrig_vm::machine::{ExpectedReturn, read_word};
 use jitrig_vm::runtime::Runtime;
-use jitrig_vm::{Cause, Frame, Guest, Halt, Monitor, Place, Value, Walk};
+use jitrig_vm::{Cause, Frame, Guest, Halt, Storage, Walk, WordKind};
 
-use super::blame::suspects::Suspect;
-use super::collect::Collector;
-use super::frame_cache::{CheckedFrame, FrameCache};
-use super::{Gc, Plan};
-
-/// Visits of each safepoint that move. The second loop iteration and collection are among them.
-const FIRST_VISITS: u32 = 4;
-/// What moves on first visits may cost before visits have paid for them, in visits.
-const FIRST_VISIT_ALLOWANCE: u64 = 2_000_000;
-/// Until moves have cost this much, every visit moves. So a short run hides nothing.
-const SHORT_RUN_ALLOWANCE: u64 = 16_000;
-/// The cost of moving an empty heap, in visits. It sets how often a small program moves.
-const MOVE_OVERHEAD: u64 = 128;
+use super::checker::RootChecker;
+use super::frame_cache::CheckedFrame;
+use super::move_budget::FIRST_VISITS;
+use super::{Gc, RunPolicy};
 
 #[derive(Clone, Copy)]
 pub(super) struct Listed {
-    pub place: Place,
+    pub place: Storage,
     /// The listing frame's return address.
     pub pc: u64,
     pub location: Location,
     /// For a derived pointer, where its base is.
-    pub base: Option<Place>,
-}
-
-/// Checks the maps at each safepoint, as its plan says.
-pub(super) struct RootChecker {
-    plan: Plan,
-    pub state: Visitor,
+    pub base: Option<Storage>,
 }
 
 /// A guest that is suspended at a safepoint, and the checker's view of it.
 pub(super) struct Visit<'v, 'a> {
     pub guest: &'v mut Guest<'a>,
-    pub plan: &'v Plan,
-    pub checker: &'v mut Visitor,
-}
-
-#[derive(Default)]
-pub(super) struct Visitor {
-    /// The import and return address of the last call that the plan lets clobber anything.
-    pub last_clobbering_call: (usize, u64),
-    /// Sorted by place once the walk is done.
-    pub listed: Vec<Listed>,
-    pub omitted_registers: RegSet,
-    pub collector: Collector,
-    /// What the experiment's visit found, and its innermost return address.
-    pub suspects: Vec<Suspect>,
-    pub experiment_pc: u64,
-    pub walked: Vec<CheckedFrame>,
-    cache: FrameCache,
-    /// See [`Walk::owed`].
-    owed: Vec<(usize, Reg, Place)>,
-    /// Whether this visit saw something that only a move can judge.
-    wants_move: bool,
-    /// Visits since the last move, and the bytes that had been allocated by then.
-    since_move: (u64, u64),
-    allowance_spent: u64,
-    scratch: Vec<(Place, u64)>,
-}
-
-impl Visitor {
-    pub fn forget_frames(&mut self) {
-        self.cache.clear();
-    }
-}
-
-impl Plan {
-    /// A guest whose maps are checked as this plan says.
-    pub fn guest<'a>(&self, image: &'a Image, runtime: &dyn Runtime) -> Result<Guest<'a>> {
-        let mut guest = Guest::new(image, runtime, self.limits)?;
-        if self.shifts_heap {
-            guest.heap.shift(guest.machine.memory_mut());
-        }
-        guest.set_monitor(RootChecker { plan: self.clone(), state: Visitor::default() });
-        Ok(guest)
-    }
-}
-
-impl RootChecker {
-    /// The checker of a guest from [`Plan::guest`].
-    pub fn of<'g>(guest: &'g Guest) -> &'g RootChecker {
-        guest.monitor().expect("the guest was made from a plan")
-    }
-
-    pub fn last_active_visit(&self) -> u64 {
-        self.plan.last_active_visit
-    }
-}
-
-impl Monitor for RootChecker {
-    fn call_begins(&mut self, guest: &mut Guest) {
-        self.state.forget_frames();
-        let convention = guest.image.convention;
-        let on_clobber = match self.plan.on_clobber {
-            OnClobber::Ignore if convention.binds_every_function => OnClobber::Note,
-            asked => asked,
-        };
-        guest.machine.watch_calls(convention, self.plan.watched_blocks, on_clobber);
-    }
-
-    fn safepoint(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt> {
-        Visit { guest, plan: &self.plan, checker: &mut self.state }.run(runtime)
-    }
-
-    fn clobbers(&mut self, guest: &Guest, declared: RegSet) -> RegSet {
-        if guest.import_calls == self.plan.last_clobber.0 {
-            self.state.last_clobbering_call = guest.last_import;
-        }
-        // A reference that the map omitted is left as the visit left it, and so is named if used.
-        let omitted = std::mem::take(&mut self.state.omitted_registers);
-        self.plan.clobbered(guest.import_calls, declared).minus(omitted)
-    }
-
-    fn frames_rewritten(&mut self) {
-        self.state.forget_frames();
-    }
+    pub policy: &'v RunPolicy,
+    pub checker: &'v mut RootChecker,
 }
 
 impl Visit<'_, '_> {
     /// Checks the maps of every suspended frame, and may move every object.
-    fn run(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
-        let (plan, visit) = (self.plan, self.guest.visits());
-        let experiment = plan.experiment.as_ref().filter(|_| visit == plan.last_active_visit);
-        let audits = plan.audit_visit == Some(visit) && visit > plan.last_active_visit;
-        if plan.gc == Gc::Move && visit <= plan.last_active_visit || experiment.is_some() || audits {
+    pub fn run(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
+        let (policy, visit) = (self.policy, self.guest.visits());
+        let experiment = policy.experiment.as_ref().filter(|_| visit == policy.last_active_visit);
+        let audits = policy.audit_visit == Some(visit) && visit > policy.last_active_visit;
+        if policy.gc == Gc::Move && visit <= policy.last_active_visit || experiment.is_some() || audits {
             self.checker.forget_frames();
         }
         let listing = self.list_roots();
         self.note_omitted_registers();
         let mut scanned_to = match listing {
-            Err(_) if plan.forgives_later_maps && visit > plan.last_active_visit => return Ok(()),
-            Err(halt) => return Err(self.with_picture(halt)),
+            Err(_) if policy.forgives_later_maps && visit > policy.last_active_visit => return Ok(()),
+            Err(halt) => return Err(self.with_frame_slots(halt)),
             Ok(end) => end,
         };
 
         if let Some(experiment) = experiment {
             self.experiment(runtime, experiment)?;
-        } else if visit > plan.last_active_visit {
+        } else if visit > policy.last_active_visit {
             if audits {
                 self.mark(runtime, &[])?;
             }
-        } else if plan.gc == Gc::Move || self.move_is_due() {
+        } else if policy.gc == Gc::Move || self.move_is_due() {
             if scanned_to < self.guest.stack_base() {
                 self.checker.forget_frames();
                 scanned_to = self.list_roots()?;
             }
             self.move_objects(runtime, &[])?;
-            self.checker.since_move = (0, self.guest.heap.allocated_bytes);
+            self.checker.budget.note_move(&self.guest.heap);
         } else {
             self.poison(scanned_to);
         }
         // Otherwise each return of a reference that has moved would seem to clobber its register.
-        for (call, register, place) in std::mem::take(&mut self.checker.owed) {
+        for (call, register, place) in std::mem::take(&mut self.checker.moved_saved_registers) {
             self.guest.machine.expect_after_call(call, register, self.guest.read(place).unwrap_or(0));
         }
         let base = self.guest.stack_base();
-        let Visitor { cache, walked, .. } = &mut *self.checker;
+        let RootChecker { cache, walked, .. } = &mut *self.checker;
         cache.remember(self.guest.machine.memory_mut(), walked, scanned_to, base);
         Ok(())
     }
@@ -205,7 +107,7 @@ impl Visit<'_, '_> {
         let (inner, outer) = if lists(first) <= lists(second) { (first, second) } else { (second, first) };
         let location =
             lists(inner).map_or(inner.location, |index| frames[index].normalised(self.guest, inner.location));
-        self.guest.violation(inner.pc, Cause::DuplicateRoot { location, first_pc: outer.pc })
+        self.guest.map_fault(inner.pc, Cause::DuplicateRoot { location, first_pc: outer.pc })
     }
 
     fn walk_frames(&mut self, listed: &mut Vec<Listed>, walked: &mut Vec<CheckedFrame>) -> Result<u64, Halt> {
@@ -231,7 +133,7 @@ impl Visit<'_, '_> {
                     }
                     listed.push(Listed { place, pc, location, base: (!is_root).then_some(place) });
                 }
-                self.checker.owed = walk.owed;
+                self.checker.moved_saved_registers = walk.moved_saved_registers;
                 return Ok(sp);
             }
             let mut is_new = false;
@@ -246,9 +148,10 @@ impl Visit<'_, '_> {
             checked.saves = rule.saved.iter().map(|&(reg, _)| reg).collect();
             checked.copies_registers =
                 rule.saved.iter().any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
-            let mut astray = false;
+            let mut in_other_object = false;
             if let Some(index) = record {
-                astray = self.list_frame(&walk, &self.guest.image.safepoints[index], listed, &mut checked)?;
+                in_other_object =
+                    self.list_frame(&walk, &self.guest.image.safepoints[index], listed, &mut checked)?;
             }
             let fault = listed[first..].iter().find_map(|entry| self.listing_fault(&walk.frame, rule, entry));
             // Such a frame leads to its return address whatever its size, so only its return can tell.
@@ -257,17 +160,20 @@ impl Visit<'_, '_> {
             // A wrong frame size makes its roots look wrong too, so the frame is judged first.
             walk.step(self.guest, rule)?;
             if let Some(cause) = fault {
-                return Err(self.guest.violation(pc, cause));
+                return Err(self.guest.map_fault(pc, cause));
             }
-            if let Some(frame) = frame.filter(|_| !walk.was_watched && self.plan.gc != Gc::Off) {
-                let claim =
-                    Claim { stack_pointer: self.guest.image.convention.sp, frame, caller_sp: walk.frame.sp };
+            if let Some(frame) = frame.filter(|_| !walk.was_watched && self.policy.gc != Gc::Off) {
+                let claim = ExpectedReturn {
+                    stack_pointer: self.guest.image.convention.sp,
+                    frame,
+                    caller_sp: walk.frame.sp,
+                };
                 self.guest.machine.await_return(walk.frame.pc, claim);
             }
             walked.push(checked);
-            self.checker.wants_move |= astray;
+            self.checker.wants_move |= in_other_object;
         }
-        self.checker.owed = walk.owed;
+        self.checker.moved_saved_registers = walk.moved_saved_registers;
         self.checker.cache.clear();
         Ok(self.guest.stack_base())
     }
@@ -290,27 +196,28 @@ impl Visit<'_, '_> {
                 checked.roots = checked.roots.with(reg);
             }
         }
-        let mut astray = false;
+        let mut in_other_object = false;
         for derived in &record.derived {
             walk.rely_on(self.guest, derived.pointer)?;
             let (place, base) =
                 (frame.place(self.guest, derived.pointer), frame.place(self.guest, derived.base));
-            let target = |place: Place| self.guest.read(place).and_then(|word| self.guest.heap.target(word));
-            astray |= target(place).is_some_and(|inside| Some(inside) != target(base));
+            let target =
+                |place: Storage| self.guest.read(place).and_then(|word| self.guest.heap.target(word));
+            in_other_object |= target(place).is_some_and(|inside| Some(inside) != target(base));
             listed.push(Listed { place, pc: frame.pc, location: derived.pointer, base: Some(base) });
             if let Location::Register(reg) = derived.pointer {
                 checked.derived = checked.derived.with(reg);
             }
         }
-        Ok(astray)
+        Ok(in_other_object)
     }
 
     /// The word at `place` and what it is, unless a root may hold that.
     #[inline]
-    fn bad_value(&self, place: Place) -> Option<(u64, Value)> {
+    fn bad_value(&self, place: Storage) -> Option<(u64, WordKind)> {
         let word = self.guest.read(place)?;
         let value = self.guest.heap.classify(self.guest.machine.memory(), word);
-        (!matches!(value, Value::Fixed | Value::Object(_)) && !self.plan.tolerates_bad_roots)
+        (!matches!(value, WordKind::Unmoving | WordKind::Object(_)) && !self.policy.tolerates_bad_roots)
             .then_some((word, value))
     }
 
@@ -338,40 +245,24 @@ impl Visit<'_, '_> {
     fn move_is_due(&mut self) -> bool {
         let stack_bytes =
             self.guest.stack_base().saturating_sub(self.guest.machine.reg(self.guest.image.convention.sp));
-        let visitor = &mut *self.checker;
-        let cost = MOVE_OVERHEAD
-            + visitor.collector.live_objects
-            + visitor.collector.live_bytes / 512
-            + stack_bytes / 32;
-        let allocated = self.guest.heap.allocated_bytes - visitor.since_move.1;
-        visitor.since_move.0 += 1;
-        let paid_for = visitor.since_move.0 + allocated / 256 >= cost;
-        let nearly_full = self.guest.heap.used_bytes() > HEAP_BYTES / 4 * 3 && allocated > HEAP_BYTES / 64;
-        let allowance = match visitor.wants_move {
-            true => FIRST_VISIT_ALLOWANCE + self.guest.visits(),
-            false => SHORT_RUN_ALLOWANCE,
-        };
-        let allowed = visitor.allowance_spent + cost <= allowance;
-        if allowed && !paid_for {
-            visitor.allowance_spent += cost;
-        }
-        paid_for || nearly_full || allowed
+        let RootChecker { budget, collector, wants_move, .. } = &mut *self.checker;
+        budget.grants(&self.guest.heap, collector, stack_bytes, *wants_move)
     }
 
     /// Adds each unlisted register, and stack word below `end`, that points into the heap.
-    pub(super) fn omitted(&self, end: u64, found: &mut Vec<(Place, u64)>) {
+    pub(super) fn omitted(&self, end: u64, found: &mut Vec<(Storage, u64)>) {
         let registers = self
             .checker
             .omitted_registers
             .iter()
-            .map(|reg| (Place(reg.0.into()), self.guest.machine.reg(reg)));
+            .map(|reg| (Storage(reg.0.into()), self.guest.machine.reg(reg)));
         found.extend(registers.filter(|&(_, word)| self.guest.heap.is_current(word)));
         let width = self.guest.image.isa.word();
         let sp = self.guest.machine.reg(self.guest.image.convention.sp).next_multiple_of(width);
         let stack = self.guest.machine.memory().bytes(sp, end.saturating_sub(sp)).unwrap_or_default();
         for (index, word) in stack.chunks_exact(width as usize).map(read_word).enumerate() {
             if self.guest.heap.is_current(word) {
-                let place = Place(sp + index as u64 * width);
+                let place = Storage(sp + index as u64 * width);
                 if self.checker.listed.binary_search_by_key(&place, |entry| entry.place).is_err() {
                     found.push((place, word));
                 }
@@ -383,7 +274,7 @@ impl Visit<'_, '_> {
         let mut omitted = std::mem::take(&mut self.checker.scratch);
         omitted.clear();
         self.omitted(end, &mut omitted);
-        if !self.plan.exempt.is_empty() {
+        if !self.policy.exempt.is_empty() {
             omitted.retain(|&(place, _)| !self.is_exempt(place));
         }
         for &(place, word) in &omitted {

@@ -33,7 +33,7 @@ impl Vm {
 
     /// Makes the call again, to `target`.
     fn resume_call(&self, guest: &mut Guest, target: u64) {
-        self.clobber(guest);
+        guest.spoil_registers(self.clobbers());
         let (abi, machine) = (self.unit.isa.abi(), &mut guest.machine);
         let return_address = machine.pc();
         match abi.link {

@@ -15,10 +15,13 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use jitrig_model::finding::{Kind, Outcome};
+use jitrig_model::image::Image;
 use jitrig_model::image::layout::PAGE;
 use jitrig_model::image::{Access, Segment, Symbol, SymbolKind};
 use jitrig_model::reference::{Tag, Tagging};
+use jitrig_model::signature::{Role, Signature, Type};
 use jitrig_model::stack_map::StackMap;
+use jitrig_targets::RegSet;
 use jitrig_targets::dart::masm::{Macro, macro_assembler};
 use jitrig_targets::dart::{self, Listing};
 use jitrig_vm::machine::Memory;
@@ -132,9 +135,9 @@ impl Vm {
         (0..count).rev().map(operand).collect()
     }
 
-    fn clobber(&self, guest: &mut Guest) {
+    fn clobbers(&self) -> RegSet {
         let registers = macro_assembler(self.unit.isa).registers();
-        guest.clobber(registers.volatile.iter().chain(&registers.temporaries).copied().collect());
+        registers.volatile.iter().chain(&registers.temporaries).copied().collect()
     }
 
     fn serve(&mut self, guest: &mut Guest, code: CodeId, site: Descriptor) -> Result<(), Halt> {
@@ -162,7 +165,7 @@ impl Vm {
             _ => self.operation(guest, function, site)?,
         };
         let result = self.space(guest).encode(result)?;
-        self.clobber(guest);
+        guest.spoil_registers(self.clobbers());
         guest.machine.set_reg(dart::conventions(self.unit.isa).result, result);
         Ok(())
     }
@@ -238,12 +241,22 @@ impl Runtime for Vm {
 
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
         let unit = self.unit.clone();
-        recogniser::check_fingerprints(&unit.program, &mut self.seeder).map_err(Halt::Finding)?;
+        recogniser::check_fingerprints(&unit.program, &mut self.seeder).map_err(Halt::Symptom)?;
         self.space(guest).initialise(&unit.program)?;
         let stub = self.invocation_stub(guest)?;
         guest.machine.call(stub, &[]);
         guest.machine.set_reg(guest.image.convention.sp, guest.machine.reg(unit.isa.abi().sp));
         Ok(())
+    }
+
+    /// Operands are on the stack, where the caller's map lists them.
+    fn signature(&self, image: &Image, import: usize) -> Option<Signature> {
+        Some(Signature {
+            args: Vec::new(),
+            results: vec![(dart::conventions(image.isa).result, Type::Ref)],
+            clobbers: self.clobbers(),
+            role: if Import::ALL[import].0 == Import::LazyDeopt { Role::Throws } else { Role::Safepoint },
+        })
     }
 
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {

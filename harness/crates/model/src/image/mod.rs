@@ -29,8 +29,6 @@ pub struct Image {
     /// The functions that the compiler's own runtime calls before the entry, in that order.
     pub initialisers: Vec<String>,
     pub safepoints: Vec<StackMap>,
-    /// Takes the place of the record that a runtime adds for this return address.
-    pub substitute: Option<(u64, StackMap)>,
     pub rules: MapRules,
     /// Sorted and disjoint. Used where a safepoint has no frame rule of its own.
     pub unwind: Vec<UnwindRow>,
@@ -111,7 +109,6 @@ impl Image {
             overrides: Vec::new(),
             initialisers: Vec::new(),
             safepoints: Vec::new(),
-            substitute: None,
             rules: MapRules::STRICT,
             unwind: Vec::new(),
             convention: Convention {

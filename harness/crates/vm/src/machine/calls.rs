@@ -117,7 +117,7 @@ impl Machine {
     }
 
     /// The first clobber that the watch noted.
-    pub fn clobber(&self) -> Option<&Clobber> {
+    pub fn first_clobber(&self) -> Option<&Clobber> {
         self.state().clobber.as_ref()
     }
 }

@@ -1,7 +1,7 @@
 //! An emulated processor with an image loaded. The only user of Unicorn.
 //!
-//! The guest runs until something needs the host and the machine returns an [`Event`]; no host
-//! logic runs inside a hook. Everything but the wall clock is deterministic.
+//! The guest runs until something needs the host and the machine returns an [`Event`]; no runtime
+//! or check runs inside a hook. Everything but the wall clock is deterministic.
 
 mod arena;
 mod calls;
@@ -25,7 +25,7 @@ use unicorn_engine::{UcHookId, uc_error};
 pub use calls::{Call, Clobber, OnClobber};
 use engine::{Engine, EnginePool, State, Stop, Transfer, Uc};
 pub use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
-pub use returns::Claim;
+pub use returns::ExpectedReturn;
 pub use snapshot::Snapshot;
 
 /// General registers by DWARF number.
@@ -271,6 +271,12 @@ impl Machine {
         let bytes = self.uc().reg_read_long(self.state().cpu.first_double + i32::from(n));
         let narrow = || self.uc().reg_read(self.state().cpu.first_double + i32::from(n)).unwrap_or(0);
         bytes.map_or_else(|_| narrow(), |bytes| read_word(&bytes))
+    }
+
+    /// Eight bytes of a vector register.
+    pub fn lane(&self, lane: u8) -> u64 {
+        let bytes = self.uc().reg_read_long(self.state().cpu.first_vector + i32::from(lane / 2));
+        bytes.map_or(0, |bytes| read_word(&bytes[8 * usize::from(lane % 2)..]))
     }
 
     pub fn set_double(&mut self, n: u8, bits: u64) {

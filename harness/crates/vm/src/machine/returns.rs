@@ -9,7 +9,7 @@ use super::engine::{self, Uc};
 
 /// What a frame's description says of its return.
 #[derive(Clone, Copy)]
-pub struct Claim {
+pub struct ExpectedReturn {
     pub stack_pointer: Reg,
     /// The frame is gone once sp is above this. Until then a return is that of a deeper call.
     pub frame: u64,
@@ -18,13 +18,13 @@ pub struct Claim {
 
 #[derive(Default)]
 pub(super) struct Returns {
-    awaited: FxHashMap<u64, Vec<Claim>>,
+    awaited: FxHashMap<u64, Vec<ExpectedReturn>>,
     belied: bool,
 }
 
 impl Machine {
     /// Tests `claim` when its frame returns to `address`.
-    pub fn await_return(&mut self, address: u64, claim: Claim) {
+    pub fn await_return(&mut self, address: u64, claim: ExpectedReturn) {
         self.state_mut().returns.awaited.entry(address).or_default().push(claim);
         self.state_mut().notice_block(address);
     }

@@ -1,7 +1,8 @@
 //! The arithmetic that compilers leave to their support library, unasked by the source.
 
 use jitrig_model::finding::Kind;
-use jitrig_targets::Abi;
+use jitrig_model::signature::{Role, Signature, Type};
+use jitrig_targets::{Abi, Reg};
 
 use crate::guest::{Guest, Halt};
 
@@ -10,7 +11,8 @@ pub(super) enum Helper {
     Divide(Division),
     /// Of two words. It returns two, even where its result is a double, as ARM's helpers do.
     Convert(fn(u64) -> u64),
-    Double(fn(f64, f64) -> f64),
+    OfDouble(fn(f64) -> f64),
+    OfDoubles(fn(f64, f64) -> f64),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +33,7 @@ enum Gives {
 impl Helper {
     pub fn named(name: &str, abi: &Abi) -> Option<Helper> {
         use Gives::{Both, Quotient, Remainder};
-        use Helper::{Convert, Double};
+        use Helper::{Convert, OfDouble, OfDoubles};
         let divide = |signed, words, gives| Helper::Divide(Division { signed, words, gives });
         Some(match (abi.word, name) {
             (4, "__aeabi_idiv" | "__aeabi_idivmod") => divide(true, 1, Both),
@@ -47,15 +49,30 @@ impl Helper {
             (8, "__modti3") => divide(true, 2, Remainder),
             (8, "__umodti3") => divide(false, 2, Remainder),
             // These are exact, so every host agrees. ARM has two conventions for passing doubles.
-            (8, "floor") => Double(|x, _| x.floor()),
-            (8, "ceil") => Double(|x, _| x.ceil()),
-            (8, "trunc") => Double(|x, _| x.trunc()),
-            (8, "round") => Double(|x, _| x.round()),
-            (8, "rint" | "nearbyint") => Double(|x, _| x.round_ties_even()),
-            (8, "sqrt") => Double(|x, _| x.sqrt()),
-            (8, "fmod") => Double(|x, y| x % y),
+            (8, "floor") => OfDouble(|x| x.floor()),
+            (8, "ceil") => OfDouble(|x| x.ceil()),
+            (8, "trunc") => OfDouble(|x| x.trunc()),
+            (8, "round") => OfDouble(|x| x.round()),
+            (8, "rint" | "nearbyint") => OfDouble(|x| x.round_ties_even()),
+            (8, "sqrt") => OfDouble(|x| x.sqrt()),
+            (8, "fmod") => OfDoubles(|x, y| x % y),
             _ => return None,
         })
+    }
+
+    pub fn signature(self, abi: &Abi) -> Signature {
+        let of_doubles = |args| Signature::c(abi, Role::Plain, args, Some(Type::Double));
+        let (args, results) = match self {
+            Helper::Divide(Division { words, gives: Gives::Both, .. }) => (2 * words, 2 * words),
+            Helper::Divide(Division { words, .. }) => (2 * words, words),
+            Helper::Convert(_) => (2, 2),
+            Helper::OfDouble(_) => return of_doubles(&[Type::Double]),
+            Helper::OfDoubles(_) => return of_doubles(&[Type::Double; 2]),
+        };
+        Signature {
+            results: result_registers(abi)[..results].iter().map(|&reg| (reg, Type::Int)).collect(),
+            ..Signature::c(abi, Role::Plain, &[Type::Int; 4][..args], None)
+        }
     }
 
     pub fn serve(self, guest: &mut Guest) -> Result<(), Halt> {
@@ -66,6 +83,7 @@ impl Helper {
             let registers = abi.args[index * words..][..words].iter().rev();
             registers.fold(0, |high, &reg| high << bits | u128::from(guest.machine.reg(reg)))
         };
+        let double = |n| f64::from_bits(guest.machine.double(n));
         let (results, words) = match self {
             Helper::Divide(division) => {
                 let [dividend, divisor] = [0, 1].map(|index| operand(index, division.words));
@@ -76,20 +94,26 @@ impl Helper {
                 (division.of(dividend, divisor, bits), division.words)
             }
             Helper::Convert(convert) => (vec![convert(operand(0, 2) as u64).into()], 2),
-            Helper::Double(function) => {
-                let [x, y] = [0, 1].map(|n| f64::from_bits(guest.machine.double(n)));
-                guest.machine.set_double(0, function(x, y).to_bits());
-                (Vec::new(), 0)
-            }
+            Helper::OfDouble(function) => return give_double(guest, function(double(0))),
+            Helper::OfDoubles(function) => return give_double(guest, function(double(0), double(1))),
         };
-        guest.clobber(abi.caller_saved());
+        guest.spoil_registers(abi.caller_saved());
         let split = |value: u128| (0..words).map(move |word| (value >> (word * bits)) as u64);
-        let registers = [abi.result, abi.second_result, abi.args[2], abi.args[3]];
-        for (word, reg) in results.into_iter().flat_map(split).zip(registers) {
+        for (word, reg) in results.into_iter().flat_map(split).zip(result_registers(abi)) {
             guest.machine.set_reg(reg, abi.truncate(word));
         }
         Ok(())
     }
+}
+
+fn result_registers(abi: &Abi) -> [Reg; 4] {
+    [abi.result, abi.second_result, abi.args[2], abi.args[3]]
+}
+
+fn give_double(guest: &mut Guest, result: f64) -> Result<(), Halt> {
+    guest.spoil_registers(guest.image.isa.abi().clobbered_by_call());
+    guest.machine.set_double(0, result.to_bits());
+    Ok(())
 }
 
 impl Division {

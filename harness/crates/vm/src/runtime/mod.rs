@@ -7,6 +7,7 @@ mod standard;
 use jitrig_model::error::Error;
 use jitrig_model::finding::Outcome;
 use jitrig_model::image::Image;
+use jitrig_model::signature::Signature;
 
 use crate::guest::{Guest, Halt};
 use crate::heap::Object;
@@ -30,11 +31,14 @@ pub trait Runtime {
     /// Sets up the first call, with `guest.machine.call`.
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt>;
 
+    /// What a call of `image.imports[import]` does, or `None` if the runtime cannot serve it.
+    fn signature(&self, image: &Image, import: usize) -> Option<Signature>;
+
     /// Serves a call to `guest.image.imports[import]`.
     ///
     /// The pc and sp are already as the caller will have them after the return, and the guest goes
     /// on from the pc. A typical service reads its arguments, calls [`Guest::safepoint`],
-    /// allocates, calls [`Guest::clobber`], and last sets its result.
+    /// allocates, calls [`Guest::spoil_registers`], and last sets its result.
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt>;
 
     /// The call has returned. Gives the run's result, or sets up another call and gives `None`.

@@ -4,6 +4,8 @@ use jitrig_model::error::{Error, Result};
 use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
 use jitrig_model::image::layout::HOST_RETURN;
+use jitrig_model::signature::{Role, Signature, Type};
+use jitrig_targets::Abi;
 
 use super::helpers::Helper;
 use crate::guest::{Guest, Halt};
@@ -40,6 +42,19 @@ impl Service {
             _ => Service::Helper(Helper::named(name, image.isa.abi())?),
         })
     }
+
+    fn signature(self, abi: &Abi) -> Signature {
+        let (role, args, result) = match self {
+            Service::Allocate => (Role::Safepoint, 2, Some(Type::Ref)),
+            Service::Poll => (Role::Safepoint, 0, None),
+            Service::Flush => (Role::Plain, 2, None),
+            Service::Copy | Service::Fill | Service::FillSizeFirst => (Role::Plain, 3, Some(Type::Any)),
+            Service::Clear => (Role::Plain, 2, Some(Type::Any)),
+            Service::Compare => (Role::Plain, 3, Some(Type::Int)),
+            Service::Helper(helper) => return helper.signature(abi),
+        };
+        Signature::c(abi, role, &[Type::Int; 3][..args], result)
+    }
 }
 
 const SERVICES: &[(&str, Service)] = &[
@@ -66,13 +81,9 @@ impl StandardRuntime {
         SERVICES.iter().map(|(name, _)| *name)
     }
 
-    /// How many arguments an import takes; none if it is not one of these.
-    pub fn arity(name: &str) -> usize {
-        match SERVICES.iter().find(|(known, _)| *known == name) {
-            Some((_, Service::Copy | Service::Fill)) => 3,
-            Some((_, Service::Allocate | Service::Flush)) => 2,
-            _ => 0,
-        }
+    /// What the import `name` does, if it is served.
+    pub fn signature_of(image: &Image, name: &str) -> Option<Signature> {
+        Some(Service::named(name, image)?.signature(image.isa.abi()))
     }
 
     pub fn new(image: &Image, entry: &str, args: &[i64]) -> Result<Self> {
@@ -93,6 +104,10 @@ impl Runtime for StandardRuntime {
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
         guest.machine.call(self.entry, &self.args);
         Ok(())
+    }
+
+    fn signature(&self, image: &Image, import: usize) -> Option<Signature> {
+        Some(self.services[import]?.signature(image.isa.abi()))
     }
 
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
@@ -122,7 +137,7 @@ impl Runtime for StandardRuntime {
             Some(Service::Helper(helper)) => return helper.serve(guest),
             None => return Err(unknown_import(guest, import).into()),
         };
-        guest.clobber(abi.caller_saved());
+        guest.spoil_registers(abi.caller_saved());
         if let Some(result) = result {
             guest.machine.set_reg(abi.result, result);
         }

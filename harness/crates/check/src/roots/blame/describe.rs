@@ -6,18 +6,18 @@ use jitrig_model::image::Image;
 use jitrig_model::stack_map::Location;
 use jitrig_targets::Reg;
 use jitrig_vm::machine::Clobber;
-use jitrig_vm::{Cause, Guest, Halt, Value, Violation, show};
+use jitrig_vm::{Cause, Guest, Halt, MapFault, WordKind, show};
 
 use super::suspects::{Holder, Suspect};
 use super::uses::Use;
-use crate::roots::visit::RootChecker;
+use crate::roots::checker::RootChecker;
 
 /// How the run ended, as a finding. `None` if it returned.
 pub fn symptom(guest: &Guest, ending: &Result<String, Halt>) -> Result<Option<Finding>> {
     match ending {
         Ok(_) => Ok(None),
-        Err(Halt::Finding(finding)) => Ok(Some(*finding.clone())),
-        Err(Halt::Violation(caught)) => Ok(Some(violation(guest, caught))),
+        Err(Halt::Symptom(finding)) => Ok(Some(*finding.clone())),
+        Err(Halt::MapFault(caught)) => Ok(Some(map_fault(guest, caught))),
         Err(Halt::Error(error)) => Err(error.clone()),
     }
 }
@@ -81,28 +81,28 @@ impl<'a> AtSafepoint<'a> {
     }
 }
 
-fn no_object(guest: &Guest, word: u64, value: Value) -> String {
+fn no_object(guest: &Guest, word: u64, value: WordKind) -> String {
     match value {
         _ if word == guest.machine.memory().stack_fill() => "has not been written yet".into(),
-        Value::Interior(_) => {
+        WordKind::Interior(_) => {
             format!("holds a pointer into the middle of an object ({})", show::word(guest, word))
         }
-        Value::Stale => "holds an address that its object has left".into(),
+        WordKind::Stale => "holds an address that its object has left".into(),
         _ => format!("holds {}, which is no object", show::word(guest, word)),
     }
 }
 
-pub(crate) fn violation(guest: &Guest, violation: &Violation) -> Finding {
-    let at = AtSafepoint::new(guest, violation.pc);
+pub(crate) fn map_fault(guest: &Guest, map_fault: &MapFault) -> Finding {
+    let at = AtSafepoint::new(guest, map_fault.pc);
     let place = &at.place;
     let spot =
         |location: Option<Location>| location.map_or("its stated place".into(), |location| at.name(location));
-    let (kind, location, message, help) = match &violation.cause {
+    let (kind, location, message, help) = match &map_fault.cause {
         &Cause::BadRoot { location, word, value } => {
             let name = at.name(location);
             let help = match value {
-                Value::Interior(_) => format!("list {name} as a derived pointer, with its base"),
-                Value::Stale => {
+                WordKind::Interior(_) => format!("list {name} as a derived pointer, with its base"),
+                WordKind::Stale => {
                     format!("list {name} at every safepoint since it was written, or not here")
                 }
                 _ => {
@@ -129,7 +129,7 @@ pub(crate) fn violation(guest: &Guest, violation: &Violation) -> Finding {
         }
         &Cause::DuplicateRoot { location, first_pc } => {
             let name = at.name(location);
-            let message = if first_pc == violation.pc {
+            let message = if first_pc == map_fault.pc {
                 format!("{name} is listed twice at {place}, so a collector would move it twice")
             } else {
                 format!(
@@ -188,8 +188,8 @@ pub(crate) fn violation(guest: &Guest, violation: &Violation) -> Finding {
         }
     };
     at.finding(kind, location, message, help, &[])
-        .with_visit(violation.visit)
-        .with_frame(violation.frame.clone())
+        .with_visit(map_fault.visit)
+        .with_frame(map_fault.frame.clone())
 }
 
 /// The finding for the visit that the plan's experiment is at. `ending` is how that run fails.
@@ -209,10 +209,8 @@ pub(crate) fn cause(
         (Use::Computed(pc), None) => Some((pc, "the old address is computed with here")),
         (Use::Unknown, None) => None,
     };
-    let at = AtSafepoint::new(
-        guest,
-        suspect.map_or(RootChecker::of(guest).state.experiment_pc, |suspect| suspect.pc),
-    );
+    let at =
+        AtSafepoint::new(guest, suspect.map_or(RootChecker::of(guest).experiment_pc, |suspect| suspect.pc));
     let place = &at.place;
     let function = show::return_place(&guest.image, at.pc)
         .map_or("the code".into(), |place| format!("`{}`", place.function));
@@ -284,14 +282,14 @@ pub(crate) fn cause(
         effect.map(|(result, right)| format!("the result is {result}; it is {right} if nothing moves"));
     at.finding(kind, location, message, help, used.as_slice())
         .with_used_at(used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !mode_bit)))
-        .with_visit(RootChecker::of(guest).last_active_visit())
-        .with_frame(suspect.map(|suspect| suspect.picture.clone()).unwrap_or_default())
+        .with_visit(RootChecker::of(guest).policy.last_active_visit)
+        .with_frame(suspect.map(|suspect| suspect.frame_slots.clone()).unwrap_or_default())
         .with_story(effect.into_iter().collect())
 }
 
 /// The instruction at which the run crashed.
 fn fault_address(guest: &Guest, ending: &Result<String, Halt>) -> Option<u64> {
-    let Err(Halt::Finding(finding)) = ending else {
+    let Err(Halt::Symptom(finding)) = ending else {
         return None;
     };
     let in_function = |pc: &u64| {
@@ -337,7 +335,7 @@ pub(crate) fn clobber(guest: &Guest, clobber: &Clobber) -> Finding {
 }
 
 pub(crate) fn import_clobber(guest: &Guest, register: Reg, ending: &Result<String, Halt>) -> Finding {
-    let (import, pc) = RootChecker::of(guest).state.last_clobbering_call;
+    let (import, pc) = RootChecker::of(guest).last_clobbering_call;
     let (at, import) = (AtSafepoint::new(guest, pc), &guest.image.imports[import]);
     let name = at.name(Location::Register(register));
     let message =

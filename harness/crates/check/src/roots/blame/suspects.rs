@@ -3,18 +3,18 @@
 use jitrig_model::finding::{Slot, SlotState};
 use jitrig_model::stack_map::{Derived, Location, StackMap};
 use jitrig_vm::runtime::{Field, Runtime};
-use jitrig_vm::{Frame, Guest, Halt, Place, Value, show};
+use jitrig_vm::{Frame, Guest, Halt, Storage, WordKind, show};
 
-use super::plan::Experiment;
+use crate::roots::policy::Experiment;
 use crate::roots::visit::Visit;
 
 /// Slots in a frame's picture.
-const MAX_PICTURE_SLOTS: usize = 64;
+const MAX_FRAME_SLOTS: usize = 64;
 
 /// A word that points into an object and would not follow it.
 #[derive(Clone, Debug)]
 pub(crate) struct Suspect {
-    place: Place,
+    place: Storage,
     /// The return address of the frame that it belongs to.
     pub pc: u64,
     pub holder: Holder,
@@ -25,7 +25,7 @@ pub(crate) struct Suspect {
     /// Its entry in the plan's exemptions, should it turn out to be an integer.
     pub exemption: Option<(u64, Location)>,
     /// The frame at that visit. Filled in only for the first suspect that an experiment exposes.
-    pub picture: Vec<Slot>,
+    pub frame_slots: Vec<Slot>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ pub(crate) enum Holder {
 
 /// The frame that owns `place`, and its name for it. A saved register belongs to the frame that
 /// last had it: the outermost one that will get it back, as inner ones only pass it on.
-fn owner(guest: &Guest, frames: &[Frame], place: Place) -> Option<(usize, Location)> {
+fn owner(guest: &Guest, frames: &[Frame], place: Storage) -> Option<(usize, Location)> {
     let holds = |frame: &Frame| frame.places.iter().position(|&held| held == place);
     let callee_saved = guest.image.convention.callee_saved;
     if let Some(reg) = place.register().filter(|&reg| !callee_saved.contains(reg)) {
@@ -58,12 +58,12 @@ fn owner(guest: &Guest, frames: &[Frame], place: Place) -> Option<(usize, Locati
 }
 
 impl Visit<'_, '_> {
-    pub(crate) fn is_exempt(&self, place: Place) -> bool {
-        self.exemption(place).is_some_and(|key| self.plan.exempt.contains(&key))
+    pub(crate) fn is_exempt(&self, place: Storage) -> bool {
+        self.exemption(place).is_some_and(|key| self.policy.exempt.contains(&key))
     }
 
     /// A name for `place` that holds from visit to visit: the frame around it and its spot there.
-    fn exemption(&self, place: Place) -> Option<(u64, Location)> {
+    fn exemption(&self, place: Storage) -> Option<(u64, Location)> {
         let walked = &self.checker.walked;
         let frame = walked.get(walked.partition_point(|frame| frame.sp <= place.0).saturating_sub(1))?;
         let slot = Location::Memory {
@@ -77,8 +77,8 @@ impl Visit<'_, '_> {
         let frames = self.guest.frames()?;
         self.checker.experiment_pc = frames.first().map_or(0, |frame| frame.pc);
         let mut suspects = match experiment {
-            Experiment::Spoil(_) => self.plain_words(&frames),
-            Experiment::Expose { moves: false, .. } => {
+            Experiment::CorruptPlainWord(_) => self.plain_words(&frames),
+            Experiment::LeaveStale { moves: false, .. } => {
                 let poisonable = |suspect: &Suspect| {
                     matches!(suspect.holder, Holder::Omitted(_)) && !self.is_exempt(suspect.place)
                 };
@@ -90,29 +90,31 @@ impl Visit<'_, '_> {
                 [self.frame_suspects(&frames), self.untraced_suspects(runtime)].concat()
             }
         };
-        let exposed: Vec<usize> = match experiment {
-            Experiment::Expose { only, .. } => only.clone().unwrap_or_else(|| (0..suspects.len()).collect()),
-            Experiment::Spoil(one) => one.iter().copied().collect(),
-            Experiment::Rebase(_) => Vec::new(),
+        let left_stale: Vec<usize> = match experiment {
+            Experiment::LeaveStale { only, .. } => {
+                only.clone().unwrap_or_else(|| (0..suspects.len()).collect())
+            }
+            Experiment::CorruptPlainWord(one) => one.iter().copied().collect(),
+            Experiment::TryOtherBase(_) => Vec::new(),
         };
-        if let Some(suspect) = exposed.first().and_then(|&index| suspects.get_mut(index)) {
-            suspect.picture = self.picture(
+        if let Some(suspect) = left_stale.first().and_then(|&index| suspects.get_mut(index)) {
+            suspect.frame_slots = self.frame_slots(
                 &frames,
                 owner(self.guest, &frames, suspect.place).map_or(0, |(position, _)| position),
             );
         }
-        let mut left: Vec<(Place, u64)> =
-            exposed.iter().filter_map(|&index| suspects.get(index)).map(|s| (s.place, s.word)).collect();
+        let mut left: Vec<(Storage, u64)> =
+            left_stale.iter().filter_map(|&index| suspects.get(index)).map(|s| (s.place, s.word)).collect();
         left.sort_unstable();
-        let mut healed: Vec<Place> = suspects.iter().map(|suspect| suspect.place).collect();
-        healed.retain(|place| left.binary_search_by_key(place, |(place, _)| *place).is_err());
-        healed.sort_unstable();
-        if let Experiment::Rebase(choice) = experiment {
-            suspects = self.rebase(&frames, *choice).into_iter().collect();
+        let mut kept_valid: Vec<Storage> = suspects.iter().map(|suspect| suspect.place).collect();
+        kept_valid.retain(|place| left.binary_search_by_key(place, |(place, _)| *place).is_err());
+        kept_valid.sort_unstable();
+        if let Experiment::TryOtherBase(choice) = experiment {
+            suspects = self.try_other_base(&frames, *choice).into_iter().collect();
         }
         self.checker.suspects = suspects;
 
-        if let Experiment::Spoil(_) | Experiment::Expose { moves: false, .. } = experiment {
+        if let Experiment::CorruptPlainWord(_) | Experiment::LeaveStale { moves: false, .. } = experiment {
             left.into_iter()
                 .for_each(|(place, word)| self.guest.write(place, self.guest.heap.poisoned(word)));
             return Ok(());
@@ -123,12 +125,12 @@ impl Visit<'_, '_> {
         self.guest.handles.extend(left.iter().filter_map(|&(_, word)| {
             Some(tagging.tagged(self.guest.heap.object(word)?.address + tagging.header))
         }));
-        let moved = self.move_objects(runtime, &healed);
+        let moved = self.move_objects(runtime, &kept_valid);
         self.guest.handles.truncate(held);
         moved
     }
 
-    fn suspect(&self, place: Place, pc: u64, holder: Holder) -> Option<Suspect> {
+    fn suspect(&self, place: Storage, pc: u64, holder: Holder) -> Option<Suspect> {
         let word = self.guest.read(place)?;
         let (object, offset) =
             self.guest.heap.object_and_offset(word).map_or((0, 0), |(object, offset)| (object.id, offset));
@@ -141,7 +143,7 @@ impl Visit<'_, '_> {
             object,
             interior: offset != 0,
             exemption,
-            picture: Vec::new(),
+            frame_slots: Vec::new(),
         })
     }
 
@@ -163,7 +165,7 @@ impl Visit<'_, '_> {
     }
 
     /// Pairs a derived pointer with another root of its frame, null ones too, for this visit.
-    fn rebase(&mut self, frames: &[Frame], choice: usize) -> Option<Suspect> {
+    fn try_other_base(&mut self, frames: &[Frame], choice: usize) -> Option<Suspect> {
         let visit = &*self;
         let pairs = visit
             .records_of(frames)
@@ -183,14 +185,14 @@ impl Visit<'_, '_> {
     /// The unlisted registers and stack words, other than those that point into objects.
     fn plain_words(&self, frames: &[Frame]) -> Vec<Suspect> {
         let (abi, sp) = (self.guest.image.isa.abi(), self.guest.image.convention.sp);
-        let registers = abi.registers().without(sp).iter().map(|reg| Place(reg.0.into()));
+        let registers = abi.registers().without(sp).iter().map(|reg| Storage(reg.0.into()));
         let stack =
-            (self.guest.machine.reg(sp)..self.guest.stack_base()).step_by(abi.word as usize).map(Place);
-        let plain = |place: &Place| {
+            (self.guest.machine.reg(sp)..self.guest.stack_base()).step_by(abi.word as usize).map(Storage);
+        let plain = |place: &Storage| {
             self.checker.listed.binary_search_by_key(place, |entry| entry.place).is_err()
                 && self.guest.read(*place).is_some_and(|word| self.guest.heap.target(word).is_none())
         };
-        let suspect = |place: Place| {
+        let suspect = |place: Storage| {
             let (index, location) = owner(self.guest, frames, place)?;
             self.suspect(place, frames[index].pc, Holder::Disguised(location))
         };
@@ -207,12 +209,12 @@ impl Visit<'_, '_> {
         let pairs = self
             .records_of(frames)
             .flat_map(|(frame, record)| record.derived.iter().map(move |pair| (frame, pair)));
-        let astray = pairs.filter_map(|(frame, pair)| {
+        let in_other_object = pairs.filter_map(|(frame, pair)| {
             self.object_in(frame, pair.pointer)
                 .filter(|&inside| Some(inside) != self.object_in(frame, pair.base))?;
             self.derived_suspect(frame, pair)
         });
-        omitted.chain(astray).collect()
+        omitted.chain(in_other_object).collect()
     }
 
     /// Words of writable data and of live objects that point into the heap and are not traced.
@@ -252,24 +254,24 @@ impl Visit<'_, '_> {
         found.retain(|(address, _)| traced.binary_search(address).is_err());
         found
             .into_iter()
-            .filter_map(|(at, name)| self.suspect(Place::memory(at), pc, Holder::Untraced(name)))
+            .filter_map(|(at, name)| self.suspect(Storage::memory(at), pc, Holder::Untraced(name)))
             .collect()
     }
 
     /// Adds a picture of the frame at fault, if the walk gets that far.
     #[cold]
-    pub(crate) fn with_picture(&self, mut halt: Halt) -> Halt {
-        if let Halt::Violation(violation) = &mut halt
+    pub(crate) fn with_frame_slots(&self, mut halt: Halt) -> Halt {
+        if let Halt::MapFault(map_fault) = &mut halt
             && let Ok(frames) = self.guest.frames()
-            && let Some(position) = frames.iter().position(|frame| frame.pc == violation.pc)
+            && let Some(position) = frames.iter().position(|frame| frame.pc == map_fault.pc)
         {
-            violation.frame = self.picture(&frames, position);
+            map_fault.frame = self.frame_slots(&frames, position);
         }
         halt
     }
 
     /// The frame's words, and those of its registers that have to do with the heap.
-    fn picture(&self, frames: &[Frame], position: usize) -> Vec<Slot> {
+    fn frame_slots(&self, frames: &[Frame], position: usize) -> Vec<Slot> {
         let Some(frame) = frames.get(position) else {
             return Vec::new();
         };
@@ -289,7 +291,7 @@ impl Visit<'_, '_> {
             let listed = self.checker.listed.iter().any(|entry| entry.place == place);
             let value = self.guest.heap.classify(self.guest.machine.memory(), word);
             let state = match value {
-                Value::Stale => SlotState::Stale,
+                WordKind::Stale => SlotState::Stale,
                 _ if listed => SlotState::Listed,
                 _ if self.guest.heap.is_current(word) => SlotState::Unlisted,
                 _ if matches!(location, Location::Register(_)) => return None,
@@ -301,16 +303,16 @@ impl Visit<'_, '_> {
                 state,
             })
         };
-        let mut picture: Vec<Slot> = registers
+        let mut frame_slots: Vec<Slot> = registers
             .iter()
             .map(Location::Register)
             .chain(slots.take(1 << 16))
             .filter_map(describe)
             .collect();
-        if picture.len() > MAX_PICTURE_SLOTS {
-            picture.retain(|slot| slot.state != SlotState::Other);
-            picture.truncate(MAX_PICTURE_SLOTS);
+        if frame_slots.len() > MAX_FRAME_SLOTS {
+            frame_slots.retain(|slot| slot.state != SlotState::Other);
+            frame_slots.truncate(MAX_FRAME_SLOTS);
         }
-        picture
+        frame_slots
     }
 }

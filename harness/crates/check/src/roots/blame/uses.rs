@@ -4,8 +4,8 @@ use jitrig_model::error::Result;
 use jitrig_vm::Halt;
 use jitrig_vm::machine::{AccessKind, Registers};
 
-use super::diagnose::Subject;
-use crate::roots::Plan;
+use super::replayer::Replayer;
+use crate::roots::RunPolicy;
 
 /// How far past the visit to step. A use beyond that is named only if it faults.
 const MAX_STEPS: usize = 20_000;
@@ -29,12 +29,12 @@ pub(crate) enum Use {
     Unknown,
 }
 
-impl Subject<'_> {
-    pub(crate) fn first_use(&self, failing: &Plan, healed: Option<&Plan>) -> Result<Use> {
-        let Some(healed) = healed else {
+impl Replayer<'_> {
+    pub(crate) fn first_use(&self, failing: &RunPolicy, kept_valid: Option<&RunPolicy>) -> Result<Use> {
+        let Some(kept_valid) = kept_valid else {
             return Ok(Use::Unknown);
         };
-        let (bad, good) = (self.steps_after_visit(failing)?, self.steps_after_visit(healed)?);
+        let (bad, good) = (self.steps_after_visit(failing)?, self.steps_after_visit(kept_valid)?);
         let abi = self.image.isa.abi();
         let (mut distance, mut computed) = (None, None);
         for (index, (step, twin)) in bad.iter().zip(&good).enumerate() {
@@ -59,13 +59,13 @@ impl Subject<'_> {
         Ok(computed.map_or(Use::Unknown, Use::Computed))
     }
 
-    fn steps_after_visit(&self, plan: &Plan) -> Result<Vec<Step>> {
+    fn steps_after_visit(&self, policy: &RunPolicy) -> Result<Vec<Step>> {
         let mut runtime = (self.new_runtime)();
-        let mut guest = plan.guest(self.image, &*runtime)?;
+        let mut guest = policy.guest(self.image, &*runtime)?;
         let mut steps = Vec::new();
         let mut record = || -> Result<(), Halt> {
             guest.start(&mut *runtime)?;
-            while guest.visits() < plan.last_active_visit {
+            while guest.visits() < policy.last_active_visit {
                 let event = guest.machine.run();
                 if guest.serve(&mut *runtime, event)?.is_some() {
                     return Ok(());

@@ -163,7 +163,7 @@ impl Call<'_, '_> {
         let information = 1 << (8 * self.word - 8) | super::values::int(2);
         let fields = [&[self.program.continuations.partial, information], &environment[..]].concat();
         let partial = self.new_block(tag::CLOSURE, &fields)?;
-        self.guest.clobber(RegSet::EMPTY);
+        self.guest.spoil_registers(RegSet::EMPTY);
         self.set_reg(self.ocaml.result(), partial);
         Ok(())
     }

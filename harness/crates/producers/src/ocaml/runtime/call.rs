@@ -159,7 +159,7 @@ impl<'c, 'i> Call<'c, 'i> {
                     self.safepoint(&mut args)?;
                 }
                 let result = primitive(self, &args)?;
-                self.guest.clobber(self.abi.caller_saved());
+                self.guest.spoil_registers(self.abi.caller_saved());
                 self.set_reg(self.abi.result, result);
             }
             Service::Unboxed(function) => self.unboxed(function)?,
@@ -254,7 +254,7 @@ impl<'c, 'i> Call<'c, 'i> {
             let first = self.guest.allocate_adjacent(&blocks)?;
             self.set_young(first);
         }
-        self.guest.clobber(RegSet::EMPTY);
+        self.guest.spoil_registers(RegSet::EMPTY);
         Ok(())
     }
 

@@ -11,6 +11,7 @@ mod entry;
 mod number_text;
 mod numbers;
 mod objects;
+mod signatures;
 mod statics;
 mod strings;
 mod system;
@@ -22,6 +23,7 @@ use jitrig_link::{ObjectFile, Options};
 use jitrig_model::error::{Error, Result, bail};
 use jitrig_model::image::{Image, SymbolKind};
 use jitrig_model::reference::{Tag, Tagging};
+use jitrig_model::signature::Signature;
 use jitrig_vm::machine::{Memory, read_word};
 use jitrig_vm::runtime::{Field, Runtime};
 use jitrig_vm::{Guest, Halt, Object};
@@ -215,6 +217,10 @@ impl Runtime for OcamlRuntime {
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
         self.state.base = guest.machine.reg(guest.image.isa.abi().sp);
         self.begin_next(guest).map(drop)
+    }
+
+    fn signature(&self, image: &Image, import: usize) -> Option<Signature> {
+        Some(self.program.services[import]?.signature(image.isa))
     }
 
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {

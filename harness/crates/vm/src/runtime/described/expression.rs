@@ -4,13 +4,14 @@ use jitrig_model::bytes::Reader;
 use jitrig_model::error::{Error, Result, bail};
 use jitrig_model::image::Image;
 use jitrig_model::number;
-use jitrig_targets::Reg;
+use jitrig_model::signature::{Argument, Type};
+use jitrig_model::stack_map::Location;
 
 use crate::machine::Memory;
 
 /// It bounds the depth of the parser's recursion.
 const MAX_TOKENS: usize = 200;
-const MAX_ARGUMENTS: usize = 64;
+pub(super) const MAX_ARGUMENTS: usize = 64;
 type Operator = fn(u64, u64) -> u64;
 /// Loosest first.
 const OPERATORS: [&[(&str, Operator)]; 5] = [
@@ -20,14 +21,6 @@ const OPERATORS: [&[(&str, Operator)]; 5] = [
     &[("+", u64::wrapping_add), ("-", u64::wrapping_sub)],
     &[("*", u64::wrapping_mul), ("/", |a, b| a.checked_div(b).unwrap_or(0))],
 ];
-
-/// Something that a call brings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Input {
-    Register(Reg),
-    /// This many words above sp.
-    Stack(u64),
-}
 
 #[derive(Clone, Debug)]
 pub(super) enum Expression {
@@ -44,7 +37,9 @@ pub(super) enum Expression {
 pub(super) struct Scope<'a> {
     pub image: &'a Image,
     /// `None` outside a call.
-    pub inputs: Option<Vec<Input>>,
+    pub inputs: Option<Vec<Argument>>,
+    /// The types that the function gives its first arguments.
+    pub declared: &'a [Type],
     pub has_object: bool,
 }
 
@@ -77,7 +72,15 @@ impl Values<'_> {
     }
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    pub fn outside_calls(image: &'a Image) -> Self {
+        Scope { image, inputs: None, declared: &[], has_object: false }
+    }
+
+    pub fn in_call(image: &'a Image, declared: &'a [Type], has_object: bool) -> Self {
+        Scope { image, inputs: Some(Vec::new()), declared, has_object }
+    }
+
     pub fn parse(&mut self, text: &str) -> Result<Expression> {
         let mut parse = || {
             let mut tokens = &tokens(text)?[..];
@@ -147,11 +150,16 @@ impl Scope<'_> {
             ("word", ..) => return Ok(Expression::Constant(abi.word)),
             ("object", ..) if self.has_object => return Ok(Expression::Object),
             ("object", ..) => bail!("there is no `object` here, only after an allocation"),
-            (_, Some(index), _) => match abi.args.get(index) {
-                Some(&reg) => Input::Register(reg),
-                None => Input::Stack((index - abi.args.len()) as u64),
-            },
-            (.., Some(reg)) => Input::Register(reg),
+            (_, Some(index), _) => {
+                let types = self.declared.iter().copied().chain(std::iter::repeat(Type::Any));
+                Argument::placed(abi, abi.args, &Vec::from_iter(types.take(index + 1)))[index]
+            }
+            (.., Some(reg)) => {
+                let at = Location::Register(reg);
+                let declared =
+                    Argument::placed(abi, abi.args, self.declared).into_iter().find(|arg| arg.at == at);
+                declared.unwrap_or(Argument { at, holds: Type::Any })
+            }
             _ => {
                 return Ok(Expression::Constant(
                     self.image.symbols.require(name.trim_matches('\''))?.entry(),
@@ -203,7 +211,7 @@ mod tests {
 
     fn evaluate(text: &str) -> Result<u64> {
         let image = jitrig_link::asm::load(Isa::Arm, "entry: bx lr\ntable: .word 0x11223344", &["entry"])?;
-        let expression = Scope { image: &image, inputs: Some(Vec::new()), has_object: false }.parse(text)?;
+        let expression = Scope::in_call(&image, &[], false).parse(text)?;
         let machine = Machine::new(&image)?;
         let values = Values { memory: machine.memory(), inputs: &[5, 7], object: 0 };
         values.of(&expression).map_err(|Unmapped(address)| Error::new(format_args!("unmapped {address}")))

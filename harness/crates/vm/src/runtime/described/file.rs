@@ -6,6 +6,7 @@ use jitrig_model::document::{Integer, OneOrMany};
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::layout::MAX_IMAGE_BYTES;
 use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind};
+use jitrig_model::signature::Type;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -55,6 +56,8 @@ pub(super) struct Roots {
 #[serde(deny_unknown_fields)]
 pub(super) struct Function {
     pub does: Action,
+    #[serde(default)]
+    pub args: Vec<Type>,
     pub size: Option<Formula>,
     pub layout: Option<Layout>,
     pub result: Option<Formula>,

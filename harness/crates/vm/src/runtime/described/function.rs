@@ -4,26 +4,26 @@ use std::collections::BTreeMap;
 
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::image::Image;
+use jitrig_model::signature::{Argument, Role, Signature, Type};
 use jitrig_model::stack_map::Location;
-use jitrig_targets::{Reg, RegSet};
+use jitrig_targets::{Abi, Reg, RegSet};
 
-use super::expression::{Expression, Input, Scope};
+use super::expression::{Expression, MAX_ARGUMENTS, Scope};
 use super::file::{self, Action, Formula};
 use super::layout::Layout;
 
 pub(super) struct Function {
-    pub action: Action,
     pub allocation: Option<Allocation>,
     /// What `assignments` use of the call.
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<Argument>,
     /// The result is among these.
     pub assignments: Vec<Assignment>,
-    pub clobbers: RegSet,
+    pub signature: Signature,
 }
 
 pub(super) struct Allocation {
     /// What `size` uses of the call.
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<Argument>,
     pub size: Expression,
     pub layout: Layout,
 }
@@ -42,14 +42,17 @@ pub(super) enum Target {
 impl Function {
     /// `reference` is the expression for a new object's reference; `clobbers` is the default.
     pub fn new(image: &Image, written: &file::Function, reference: &str, clobbers: RegSet) -> Result<Self> {
-        let scope = |has_object| Scope { image, inputs: Some(Vec::new()), has_object };
+        if written.args.len() > MAX_ARGUMENTS {
+            bail!("args: there are more than the limit of {MAX_ARGUMENTS}");
+        }
+        let scope = |has_object| Scope::in_call(image, &written.args, has_object);
         let allocation = match (written.does, &written.size, &written.layout) {
             (Action::Allocate, Some(size), Some(layout)) => {
-                let mut scope = scope(false);
+                let mut size_scope = scope(false);
                 Some(Allocation {
-                    size: scope.parse(&size.0).at("size")?,
-                    inputs: scope.inputs.unwrap_or_default(),
-                    layout: Layout::new(image, layout).at("layout")?,
+                    size: size_scope.parse(&size.0).at("size")?,
+                    inputs: size_scope.inputs.unwrap_or_default(),
+                    layout: Layout::new(scope(true), layout).at("layout")?,
                 })
             }
             (Action::Allocate, None, _) => {
@@ -62,22 +65,53 @@ impl Function {
             _ => bail!("`size` and `layout` go with does = \"allocate\""),
         };
         let mut scope = scope(allocation.is_some());
-        let mut all = Vec::new();
+        let (abi, mut all) = (image.isa.abi(), Vec::new());
         let default_result = allocation.is_some().then_some(reference);
         if let Some(result) = written.result.as_ref().map(|result| result.0.as_str()).or(default_result) {
-            let target = Target::Register(image.isa.abi().result);
+            let target = Target::Register(abi.result);
             all.push(Assignment { target, value: scope.parse(result).at("result")? });
         }
         all.extend(assignments(&mut scope, &written.set).at("set")?);
-        let named = |names: &Vec<String>| names.iter().map(|name| register(image, name)).collect();
-        Ok(Function {
-            action: written.does,
-            allocation,
-            inputs: scope.inputs.unwrap_or_default(),
-            assignments: all,
+        let named = |names: &Vec<String>| {
+            names.iter().try_fold(RegSet::EMPTY, |set, name| match abi.lanes_or_flags(name) {
+                Some(others) => Ok(set | others),
+                None => register(image, name).map(|reg| set | reg),
+            })
+        };
+        let inputs = scope.inputs.unwrap_or_default();
+        let allocation_inputs = allocation.iter().flat_map(|own| own.inputs.iter().chain(&own.layout.inputs));
+        let result = |assignment: &Assignment| match assignment.target {
+            Target::Register(reg)
+                if reg == abi.result && allocation.is_some() && written.result.is_none() =>
+            {
+                Some((reg, Type::Ref))
+            }
+            Target::Register(reg) => Some((reg, Type::Any)),
+            Target::Memory(..) => None,
+        };
+        let signature = Signature {
+            args: arguments(abi, &written.args, inputs.iter().chain(allocation_inputs)),
+            results: all.iter().filter_map(result).collect(),
             clobbers: written.clobbers.as_ref().map_or(Ok(clobbers), named).at("clobbers")?,
-        })
+            role: match written.does {
+                Action::Allocate | Action::Poll => Role::Safepoint,
+                Action::Return => Role::Plain,
+                Action::Fail => Role::NeverReturns,
+            },
+        };
+        Ok(Function { allocation, inputs, assignments: all, signature })
     }
+}
+
+/// The arguments that are `declared`, and then the others that expressions have `named`.
+fn arguments<'a>(abi: &Abi, declared: &[Type], named: impl Iterator<Item = &'a Argument>) -> Vec<Argument> {
+    let mut args = Argument::placed(abi, abi.args, declared);
+    let mut others = Vec::from_iter(named.copied().filter(|arg| !args.contains(arg)));
+    let position = |arg: &Argument| abi.args.iter().position(|&reg| arg.at == Location::Register(reg));
+    others.sort_by_key(|arg| (position(arg).unwrap_or(usize::MAX), arg.at));
+    others.dedup();
+    args.append(&mut others);
+    args
 }
 
 pub(super) fn assignments(scope: &mut Scope, written: &BTreeMap<String, Formula>) -> Result<Vec<Assignment>> {

@@ -2,15 +2,15 @@
 //! since a header may be written, or changed, after the allocation.
 
 use jitrig_model::error::{Context, Result, bail};
-use jitrig_model::image::Image;
+use jitrig_model::signature::Argument;
 
-use super::expression::{Expression, Input, Scope, Unmapped, Values};
+use super::expression::{Expression, Scope, Unmapped, Values};
 use super::file::{self, Formula};
 use crate::runtime::Field;
 
 pub(super) struct Layout {
     /// What it needs to remember of the call that allocated the object.
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<Argument>,
     /// `None` if any word may be a reference.
     parts: Option<Vec<Part>>,
 }
@@ -28,8 +28,7 @@ enum Offsets {
 }
 
 impl Layout {
-    pub fn new(image: &Image, written: &file::Layout) -> Result<Self> {
-        let mut scope = Scope { image, inputs: Some(Vec::new()), has_object: true };
+    pub fn new(mut scope: Scope, written: &file::Layout) -> Result<Self> {
         let parts = match written {
             file::Layout::Conservative => None,
             file::Layout::Parts(parts) => {

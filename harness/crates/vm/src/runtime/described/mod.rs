@@ -12,21 +12,21 @@ use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
 use jitrig_model::reference::{Tag, Tagging};
+use jitrig_model::signature::{Role, Signature};
 use rustc_hash::FxHashMap;
 
 use crate::guest::{Guest, Halt};
-use crate::heap::{Object, Value};
+use crate::heap::Object;
 use crate::machine::Memory;
 use crate::runtime::{Field, Runtime, StandardRuntime};
-use expression::{Expression, Input, Scope, Unmapped, Values};
-use file::Action;
+use expression::{Expression, Scope, Unmapped, Values};
 pub use file::Description;
 pub(super) use file::lines_for;
 use function::{Allocation, Assignment, Function, Target};
 
 /// The default runtime's safepoints, which must know of the file's tags, header and roots.
 const DEFAULTS: &str = r#"
-gc_alloc = { does = "allocate", size = "arg0 * word + arg1", layout = { count = "arg0" } }
+gc_alloc = { does = "allocate", args = ["int", "int"], size = "arg0 * word + arg1", layout = { count = "arg0" } }
 gc_poll = { does = "poll" }
 "#;
 
@@ -95,14 +95,9 @@ impl DescribedRuntime {
     }
 
     /// Lets every object move, keeping the references among `inputs` valid.
-    fn safepoint(&mut self, guest: &mut Guest, inputs: &mut [u64]) -> Result<(), Halt> {
+    fn safepoint(&mut self, guest: &mut Guest, function: &Function, inputs: &mut [u64]) -> Result<(), Halt> {
         self.try_description(guest);
-        let is_reference =
-            |word: u64| matches!(guest.heap.classify(guest.machine.memory(), word), Value::Object(_));
-        let references: Vec<&mut u64> = inputs.iter_mut().filter(|word| is_reference(**word)).collect();
-        guest.handles = references.iter().map(|word| **word).collect();
-        guest.safepoint(self)?;
-        references.into_iter().zip(guest.handles.drain(..)).for_each(|(word, moved)| *word = moved);
+        guest.safepoint_holding(self, &function.inputs, inputs)?;
         let Some((import, address)) = self.unreadable.get() else {
             return Ok(());
         };
@@ -112,18 +107,20 @@ impl DescribedRuntime {
     }
 
     fn serve(&mut self, guest: &mut Guest, import: usize, function: &Function) -> Result<(), Halt> {
-        let mut inputs = read(guest, &function.inputs);
+        let mut inputs = guest.call_args(&function.inputs);
         let mut object = 0;
-        match (&function.allocation, function.action) {
-            (Some(allocation), _) => object = self.allocate(guest, import, allocation, &mut inputs)?,
-            (_, Action::Poll) => self.safepoint(guest, &mut inputs)?,
-            (_, Action::Fail) => {
+        match (&function.allocation, function.signature.role) {
+            (Some(allocation), _) => {
+                object = self.allocate(guest, import, function, allocation, &mut inputs)?
+            }
+            (_, Role::Safepoint) => self.safepoint(guest, function, &mut inputs)?,
+            (_, Role::NeverReturns) => {
                 let message = format!("the code calls `{}`", guest.image.imports[import]);
                 return Err(guest.fault_in_import(Kind::Crash, message));
             }
             _ => {}
         }
-        guest.clobber(function.clobbers);
+        guest.spoil_registers(function.signature.clobbers);
         assign(guest, &function.assignments, &inputs, object)
             .map_err(|unmapped| crash(guest, import, unmapped))
     }
@@ -133,14 +130,18 @@ impl DescribedRuntime {
         &mut self,
         guest: &mut Guest,
         import: usize,
+        function: &Function,
         allocation: &Allocation,
         inputs: &mut [u64],
     ) -> Result<u64, Halt> {
-        let values =
-            Values { memory: guest.machine.memory(), inputs: &read(guest, &allocation.inputs), object: 0 };
+        let values = Values {
+            memory: guest.machine.memory(),
+            inputs: &guest.call_args(&allocation.inputs),
+            object: 0,
+        };
         let size = values.of(&allocation.size).map_err(|unmapped| crash(guest, import, unmapped))?;
-        let origin = (import, read(guest, &allocation.layout.inputs));
-        self.safepoint(guest, inputs)?;
+        let origin = (import, guest.call_args(&allocation.layout.inputs));
+        self.safepoint(guest, function, inputs)?;
         let layout = *self.origin_indices.entry(origin).or_insert_with_key(|origin| {
             self.origins.push(origin.clone());
             self.origins.len() as u64 - 1
@@ -152,7 +153,20 @@ impl DescribedRuntime {
     }
 }
 
+impl Description {
+    /// What each of the image's imports does under this description. No entry is needed.
+    pub fn signatures(&self, image: &Image) -> Result<Vec<Option<Signature>>> {
+        let model = Model::new(image, self).at("runtime")?;
+        Ok((0..image.imports.len()).map(|import| model.signature(image, import)).collect())
+    }
+}
+
 impl Model {
+    fn signature(&self, image: &Image, import: usize) -> Option<Signature> {
+        let described = self.functions[import].as_ref().map(|function| function.signature.clone());
+        described.or_else(|| StandardRuntime::signature_of(image, &image.imports[import]))
+    }
+
     fn new(image: &Image, description: &Description) -> Result<Model> {
         let abi = image.isa.abi();
         let is_taken =
@@ -161,7 +175,7 @@ impl Model {
             bail!("data: the code has its own `{name}`");
         }
         let tagging = tagging(image, description).at("tags")?;
-        let mut scope = Scope { image, inputs: None, has_object: false };
+        let mut scope = Scope::outside_calls(image);
         let start = function::assignments(&mut scope, &description.set).at("set")?;
         let run = |roots: &file::Roots| {
             let count = roots.count.as_ref().map_or("1", |count| &count.0);
@@ -170,10 +184,11 @@ impl Model {
         let roots = description.roots.iter().map(run).collect::<Result<_>>().at("roots")?;
 
         // A register that holds the thread's state is reserved for that.
-        let clobbers = start.iter().fold(abi.caller_saved(), |set, assignment| match assignment.target {
-            Target::Register(reg) => set.without(reg),
-            Target::Memory(..) => set,
-        });
+        let clobbers =
+            start.iter().fold(abi.clobbered_by_call(), |set, assignment| match assignment.target {
+                Target::Register(reg) => set.without(reg),
+                Target::Memory(..) => set,
+            });
         let reference = format!("object | {}", tagging.references[0].value);
         let defaults: FxHashMap<String, file::Function> =
             toml::from_str(DEFAULTS).expect("valid descriptions");
@@ -206,17 +221,6 @@ fn tagging(image: &Image, description: &Description) -> Result<Tagging> {
         interior: description.interior,
         outside_heap: description.outside_heap,
     })
-}
-
-fn read(guest: &Guest, inputs: &[Input]) -> Vec<u64> {
-    let (machine, abi) = (&guest.machine, guest.image.isa.abi());
-    let value = |input: &Input| match *input {
-        Input::Register(reg) => machine.reg(reg),
-        Input::Stack(index) => {
-            machine.memory().word(machine.reg(abi.sp).wrapping_add(index * abi.word)).unwrap_or(0)
-        }
-    };
-    inputs.iter().map(value).collect()
 }
 
 /// Works out every value and address before it changes anything, since TOML's keys have no order.
@@ -264,6 +268,10 @@ impl Runtime for DescribedRuntime {
         assign(guest, &self.model.start, &[], 0).map_err(|Unmapped(address)| {
             Error::new(format_args!("runtime: set: {address:#x} is not mapped")).into()
         })
+    }
+
+    fn signature(&self, image: &Image, import: usize) -> Option<Signature> {
+        self.model.signature(image, import)
     }
 
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {

@@ -1,6 +1,6 @@
-//! What one run does at its safepoints. Replays differ from the first run only in their plan.
+//! What one run does at its safepoints. Replays differ from the first run only in their policy.
 
-use jitrig_model::stack_map::Location;
+use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_targets::RegSet;
 use jitrig_vm::machine::{Limits, OnClobber};
 use rustc_hash::FxHashSet;
@@ -9,49 +9,54 @@ use crate::roots::Gc;
 
 /// Calls are watched for this many blocks of an ordinary run, and throughout a replay that asks.
 const WATCHED_BLOCKS: u64 = 20_000;
+/// Blocks for which a replay watches calls. That is some twenty times slower than a plain run.
+const EXPLAINING_BLOCKS: u64 = 20_000_000;
 
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct RunPolicy {
     pub gc: Gc,
     pub limits: Limits,
-    pub(crate) watched_blocks: u64,
-    pub(crate) on_clobber: OnClobber,
+    /// See [`jitrig_vm::Guest::substitute`].
+    pub substitute: Option<(u64, StackMap)>,
+    pub(super) watched_blocks: u64,
+    pub(super) on_clobber: OnClobber,
     /// Later visits check the maps but neither poison nor move.
-    pub(crate) last_active_visit: u64,
+    pub(super) last_active_visit: u64,
     /// Whether those later visits let a wrong map pass.
-    pub(crate) forgives_later_maps: bool,
+    pub(super) forgives_later_maps: bool,
     /// A visit that checks the heap's fields even if it moves nothing.
-    pub(crate) audit_visit: Option<u64>,
+    pub(super) audit_visit: Option<u64>,
     /// What the last active visit does instead of the usual.
-    pub(crate) experiment: Option<Experiment>,
+    pub(super) experiment: Option<Experiment>,
     /// Return addresses and locations where an integer looked like an address.
-    pub(crate) exempt: FxHashSet<(u64, Location)>,
+    pub(super) exempt: FxHashSet<(u64, Location)>,
     /// Leaves a root or field that holds no object alone, to see whether the program minds.
-    pub(crate) tolerates_bad_roots: bool,
+    pub(super) tolerates_bad_roots: bool,
     /// Starts the heap at another address.
-    pub(crate) shifts_heap: bool,
+    pub(super) shifts_heap: bool,
     /// The last call to an import that clobbers anything, and what that one call may clobber.
-    pub(crate) last_clobber: (u64, RegSet),
+    pub(super) last_clobber: (u64, RegSet),
 }
 
 /// A visit that does something else, to tell which word is at fault.
 #[derive(Clone, Debug)]
-pub(crate) enum Experiment {
+pub(super) enum Experiment {
     /// Moves, or poisons. `only` picks the suspects to treat as their map says, by their order at
     /// that visit; the others are kept valid, as if the map were right about them.
-    Expose { moves: bool, only: Option<Vec<usize>> },
+    LeaveStale { moves: bool, only: Option<Vec<usize>> },
     /// Moves with every suspect kept valid, and with the nth way of giving a derived pointer that
     /// lies outside every object another base.
-    Rebase(usize),
+    TryOtherBase(usize),
     /// Moves nothing. Lists the unlisted words that point into no object, and spoils one of them.
-    Spoil(Option<usize>),
+    CorruptPlainWord(Option<usize>),
 }
 
-impl Plan {
+impl RunPolicy {
     pub fn new(gc: Gc, limits: Limits) -> Self {
-        Plan {
+        RunPolicy {
             gc,
             limits,
+            substitute: None,
             watched_blocks: WATCHED_BLOCKS,
             on_clobber: OnClobber::Ignore,
             last_active_visit: if gc == Gc::Off { 0 } else { u64::MAX },
@@ -65,9 +70,18 @@ impl Plan {
         }
     }
 
+    /// The same run with no map checked and nothing moved.
+    pub(super) fn gc_off(&self) -> Self {
+        RunPolicy { substitute: self.substitute.clone(), ..RunPolicy::new(Gc::Off, self.limits) }
+    }
+
+    pub(super) fn watching_calls(&self) -> Self {
+        RunPolicy { watched_blocks: EXPLAINING_BLOCKS, ..self.clone() }
+    }
+
     /// Which of the registers that an import may clobber this call to it does.
     #[inline]
-    pub(crate) fn clobbered(&self, call: u64, registers: RegSet) -> RegSet {
+    pub(super) fn clobbered(&self, call: u64, registers: RegSet) -> RegSet {
         let (last, only) = self.last_clobber;
         match call.cmp(&last) {
             std::cmp::Ordering::Less => registers,

@@ -4,10 +4,10 @@ use jitrig_model::finding::Slot;
 use jitrig_model::stack_map::Location;
 use jitrig_targets::Reg;
 
-use crate::heap::Value;
+use crate::heap::WordKind;
 
 #[derive(Clone, Debug)]
-pub struct Violation {
+pub struct MapFault {
     /// The return address of the frame at fault.
     pub pc: u64,
     pub visit: u64,
@@ -20,7 +20,7 @@ pub enum Cause {
     BadRoot {
         location: Location,
         word: u64,
-        value: Value,
+        value: WordKind,
     },
     /// A listed location is below sp, unmapped, or the return address.
     RootOutsideFrame {
@@ -30,7 +30,7 @@ pub enum Cause {
     BadField {
         holder: String,
         word: u64,
-        value: Value,
+        value: WordKind,
     },
     DuplicateRoot {
         location: Location,

@@ -1,0 +1,52 @@
+//! Finds the register that a function or an import changed while its caller still needed it.
+
+use jitrig_model::error::Result;
+use jitrig_model::finding::Finding;
+use jitrig_targets::RegSet;
+use jitrig_vm::machine::OnClobber;
+
+use super::describe;
+use super::replayer::{Replayer, RunSummary};
+use super::search::{fewest, first_true};
+use crate::roots::RunPolicy;
+
+impl Replayer<'_> {
+    /// A function that does not preserve a register, if the run `counts` once that is put right. A
+    /// compiler's private convention between two functions breaks nothing, and so is no finding.
+    pub(super) fn clobber_by_function(
+        &self,
+        policy: &RunPolicy,
+        counts: &dyn Fn(&RunSummary) -> bool,
+    ) -> Result<Option<Finding>> {
+        let repairing = RunPolicy { on_clobber: OnClobber::Repair, ..policy.clone() };
+        self.inspect(&repairing, |guest, _, ending| {
+            let finding = guest.machine.first_clobber().map(|clobber| describe::clobber(guest, clobber));
+            finding.filter(|_| counts(&RunSummary::of(guest, ending)))
+        })
+    }
+
+    /// A value kept in a register that one of the first `import_calls` may clobber.
+    pub(super) fn clobber_by_import(
+        &self,
+        policy: &RunPolicy,
+        import_calls: u64,
+        passes: &dyn Fn(&RunSummary) -> bool,
+    ) -> Result<Option<Finding>> {
+        let until =
+            |call: u64, registers: RegSet| RunPolicy { last_clobber: (call, registers), ..policy.clone() };
+        let breaks = |call: u64, registers: RegSet| Ok(!passes(&self.run(&until(call, registers))?));
+        let all = self.image.isa.abi().registers();
+        if import_calls == 0 || breaks(0, all)? {
+            return Ok(None);
+        }
+        let call = first_true(1, import_calls, |call| breaks(call, all))?;
+        let registers =
+            fewest(&all.iter().collect::<Vec<_>>(), |some| breaks(call, some.iter().copied().collect()))?;
+        let Some(&register) = registers.first() else {
+            return Ok(None);
+        };
+        self.inspect(&until(call, registers.into_iter().collect()), |guest, _, ending| {
+            Some(describe::import_clobber(guest, register, &ending))
+        })
+    }
+}

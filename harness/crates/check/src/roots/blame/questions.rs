@@ -1,0 +1,283 @@
+//! The questions that are put to a failing run, in order. Each gives a verdict, or notes what it
+//! has learnt for the next.
+
+use jitrig_model::error::Result;
+use jitrig_model::finding::{Finding, Kind};
+use jitrig_vm::{Cause, Halt, MapFault, WordKind};
+
+use super::describe;
+use super::replayer::{Replayer, RunSummary};
+use super::search::{fewest, first_true};
+use super::suspects::Suspect;
+use crate::roots::RunPolicy;
+use crate::roots::policy::Experiment;
+
+/// Words to try one at a time, where no search is possible.
+const MAX_TRIALS: usize = 32;
+
+type Question = fn(&Replayer, &mut Failure) -> Result<Option<Verdict>>;
+
+const QUESTIONS: &[Question] = &[
+    is_a_map_to_blame,
+    is_the_frame_described_rightly,
+    which_visit,
+    was_it_an_integer,
+    which_location,
+    is_the_base_wrong,
+    is_it_in_disguise,
+];
+
+pub(super) fn ask(replayer: &Replayer, mut failure: Failure) -> Result<Verdict> {
+    for question in QUESTIONS {
+        if let Some(verdict) = question(replayer, &mut failure)? {
+            return Ok(verdict);
+        }
+    }
+    where_is_it_used(replayer, failure).map(Verdict::Findings)
+}
+
+pub(super) enum Verdict {
+    Findings(Vec<Finding>),
+    /// Poison broke the run and a real move did not: these words are integers, to be left alone in
+    /// another run.
+    Integers(Vec<Suspect>),
+}
+
+/// A run that went wrong, and what is known of it so far.
+pub(super) struct Failure<'f> {
+    /// What replays start from.
+    policy: RunPolicy,
+    first: &'f RunSummary,
+    /// What its ending says for itself.
+    symptom: Result<Option<Finding>>,
+    /// The run with nothing moved, which may be the first.
+    unmoved: &'f RunSummary,
+    pub passes_unmoved: bool,
+    /// The result that is expected, or else that of the unmoved run.
+    pub right: Option<&'f str>,
+    /// What a visit caught a map doing.
+    caught: Option<(MapFault, Finding)>,
+    /// The first visit whose action matters, and how many words it could be blamed for.
+    visit: u64,
+    suspects: usize,
+    /// The fewest of those that must be left stale, by their order.
+    culprits: Vec<usize>,
+    suspect: Option<Suspect>,
+}
+
+impl<'f> Failure<'f> {
+    pub fn new(
+        policy: &RunPolicy,
+        first: &'f RunSummary,
+        unmoved: Option<&'f RunSummary>,
+        expected: Option<&'f str>,
+        symptom: Result<Option<Finding>>,
+    ) -> Self {
+        let passing = unmoved.filter(|unmoved| unmoved.gives(expected) && !first.out_of_heap);
+        Failure {
+            policy: policy.clone(),
+            first,
+            symptom,
+            unmoved: unmoved.unwrap_or(first),
+            passes_unmoved: passing.is_some(),
+            right: expected.or_else(|| passing?.ending.as_deref().ok()),
+            caught: None,
+            visit: 0,
+            suspects: 0,
+            culprits: Vec::new(),
+            suspect: None,
+        }
+    }
+
+    /// A replay whose visit at fault makes an experiment, and whose later ones do nothing.
+    fn trying(&self, experiment: Experiment) -> RunPolicy {
+        RunPolicy { experiment: Some(experiment), last_active_visit: self.visit, ..self.policy.clone() }
+    }
+
+    fn leaving_stale(&self, moves: bool, only: &[usize]) -> RunPolicy {
+        self.trying(Experiment::LeaveStale { moves, only: Some(only.to_vec()) })
+    }
+
+    /// The fewest of the visit's first `suspects` that break the run if they are left stale.
+    fn culprits(&self, replayer: &Replayer, moves: bool, suspects: usize) -> Result<Vec<usize>> {
+        fewest(&Vec::from_iter(0..suspects), |some| {
+            Ok(!replayer.run(&self.leaving_stale(moves, some))?.gives(self.right))
+        })
+    }
+
+    fn confirm_map_fault(&mut self, replayer: &Replayer) -> Result<()> {
+        if self.first.map_fault().is_some() {
+            self.caught = replayer.confirmed(&self.policy)?;
+        }
+        Ok(())
+    }
+
+    /// `found`, or else what the first run's ending says for itself.
+    fn or_symptom(&self, found: Option<Finding>) -> Result<Finding> {
+        let wrong = || describe::wrong_result(self.first.ending.as_deref().unwrap_or_default(), self.right);
+        Ok(found.or(self.symptom.clone()?).unwrap_or_else(wrong))
+    }
+}
+
+/// Not if the run fails with nothing moved. Then a clobbered register may be.
+fn is_a_map_to_blame(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    let unmoved = failure.unmoved;
+    if failure.passes_unmoved {
+        if !unmoved.out_of_heap {
+            failure.policy.limits.budget = unmoved.replay_budget(&failure.policy);
+        }
+        return Ok(None);
+    }
+    let ended_in =
+        |kind: Kind| matches!(&unmoved.ending, Err(Halt::Symptom(finding)) if finding.kind == kind);
+    let mut replay = failure.policy.gc_off();
+    replay.limits.budget = match ended_in(Kind::Timeout) {
+        // Watching calls is slow, and what starts an endless loop comes early.
+        true => replay.limits.budget.min(2_000_000),
+        false => unmoved.replay_budget(&replay),
+    };
+    let right = failure.right;
+    let passes = |run: &RunSummary| run.gives(right);
+    let forbidden = replayer.image.convention.binds_every_function || ended_in(Kind::ClobberedRegister);
+    let clobber = match unmoved.ending {
+        Err(Halt::Error(_)) => None,
+        _ => match replayer.clobber_by_function(&replay.watching_calls(), &|run| forbidden || passes(run))? {
+            None => replayer.clobber_by_import(&replay, unmoved.import_calls, &passes)?,
+            found => found,
+        },
+    };
+    let mut findings = Vec::from_iter(clobber);
+    failure.confirm_map_fault(replayer)?;
+    match failure.caught.take() {
+        // A register that was never saved cannot have been described wrongly.
+        Some((MapFault { cause: Cause::SavedRegister { location: None, .. }, .. }, _))
+            if !findings.is_empty() => {}
+        Some((_, finding)) => findings.push(finding),
+        None if findings.is_empty() => {
+            let unplaced = matches!(&failure.symptom, Ok(Some(finding)) if finding.function.is_none());
+            let placed = unplaced.then(|| {
+                replayer
+                    .inspect(&replay.watching_calls(), |guest, _, ending| describe::symptom(guest, &ending))
+            });
+            findings.push(failure.or_symptom(placed.transpose()?.and_then(|placed| placed.ok().flatten()))?);
+        }
+        None => {}
+    }
+    Ok(Some(Verdict::Findings(findings)))
+}
+
+/// What a visit catches is the cause, unless it is a word that an earlier visit may have left stale.
+fn is_the_frame_described_rightly(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    failure.confirm_map_fault(replayer)?;
+    let left_stale = |fault: &MapFault| match fault.cause {
+        Cause::BadRoot { value, .. } | Cause::BadField { value, .. } => {
+            value != WordKind::Garbage
+                || replayer.image.safepoints.iter().any(|record| !record.derived.is_empty())
+        }
+        _ => false,
+    };
+    let own = failure.caught.as_ref().filter(|(fault, _)| !left_stale(fault));
+    Ok(own.map(|(_, finding)| Verdict::Findings(vec![finding.clone()])))
+}
+
+/// The least k such that the run fails when only the first k visits act.
+fn which_visit(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    failure.policy.audit_visit = failure.caught.as_ref().map(|(fault, _)| fault.visit);
+    // A second fault, which the run did not live to meet, would stop every replay that did.
+    failure.policy.forgives_later_maps = failure.caught.is_none();
+    let until = |visit: u64| RunPolicy { last_active_visit: visit, ..failure.policy.clone() };
+    let fails = |visit| Ok(!replayer.run(&until(visit))?.gives(failure.right));
+    failure.visit = first_true(0, failure.first.visits, fails)?;
+    if failure.visit > 0 {
+        return Ok(None);
+    }
+    let caught = failure.caught.take().map(|(_, finding)| finding);
+    Ok(Some(Verdict::Findings(vec![failure.or_symptom(caught)?])))
+}
+
+/// It was if the run passes when that visit really moves, and does not poison.
+fn was_it_an_integer(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    let leave_all = |moves| replayer.run(&failure.trying(Experiment::LeaveStale { moves, only: None }));
+    let moved = leave_all(true)?;
+    if !moved.gives(failure.right) {
+        failure.suspects = moved.suspects.len();
+        return Ok(None);
+    }
+    let poisoned = leave_all(false)?;
+    let integers = match poisoned.gives(failure.right) {
+        true => Vec::new(),
+        false => failure.culprits(replayer, false, poisoned.suspects.len())?,
+    };
+    Ok(Some(Verdict::Integers(integers.into_iter().map(|index| poisoned.suspects[index].clone()).collect())))
+}
+
+/// Keeps some of the omitted words valid, and finds the fewest that must be left behind.
+fn which_location(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    failure.culprits = failure.culprits(replayer, true, failure.suspects)?;
+    if let Some(&index) = failure.culprits.first() {
+        let failing = replayer.run(&failure.leaving_stale(true, &failure.culprits))?;
+        failure.suspect = failing.suspects.get(index).cloned();
+    }
+    Ok(None)
+}
+
+/// With no culprit, a derived pointer that lies outside every object may have the wrong base.
+fn is_the_base_wrong(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    if !failure.culprits.is_empty() {
+        return Ok(None);
+    }
+    for choice in 0..MAX_TRIALS {
+        let mut run = replayer.run(&failure.trying(Experiment::TryOtherBase(choice)))?;
+        let Some(suspect) = run.suspects.pop() else { break };
+        if run.gives(failure.right) {
+            failure.suspect = Some(suspect);
+            break;
+        }
+    }
+    Ok(None)
+}
+
+/// Whatever the disguise, a word that holds an address differs when the heap starts elsewhere.
+fn is_it_in_disguise(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    if !failure.culprits.is_empty() || failure.suspect.is_some() {
+        return Ok(None);
+    }
+    let survey = failure.trying(Experiment::CorruptPlainWord(None));
+    let here = replayer.run(&survey)?.suspects;
+    let there = replayer.run(&RunPolicy { shifts_heap: true, ..survey })?.suspects;
+    let differing = (0..here.len().min(there.len())).filter(|&index| here[index].word != there[index].word);
+    for index in differing.take(MAX_TRIALS) {
+        let mut run = replayer.run(&failure.trying(Experiment::CorruptPlainWord(Some(index))))?;
+        if !run.gives(failure.right) {
+            failure.suspect = Some(run.suspects.swap_remove(index));
+            break;
+        }
+    }
+    Ok(None)
+}
+
+/// Steps a failing run beside one that keeps the culprits valid. Gives the findings.
+fn where_is_it_used(replayer: &Replayer, failure: Failure) -> Result<Vec<Finding>> {
+    let failing = failure.leaving_stale(true, &failure.culprits);
+    let kept_valid = (!failure.culprits.is_empty()).then(|| failure.leaving_stale(true, &[]));
+    let used_at = replayer.first_use(&failing, kept_valid.as_ref())?;
+    let cause = replayer.inspect(&failing, |guest, _, ending| {
+        describe::cause(guest, failure.suspect.as_ref(), used_at, &ending, failure.right)
+    })?;
+    let Failure { policy, caught, right, .. } = failure;
+    let Some((MapFault { cause: Cause::BadRoot { .. }, .. }, mut bad_root)) = caught else {
+        let unmoved = RunPolicy { last_active_visit: 0, forgives_later_maps: false, ..policy.clone() };
+        let has_second = policy.forgives_later_maps && replayer.run(&unmoved)?.map_fault().is_some();
+        let second = has_second.then(|| replayer.confirmed(&unmoved)).transpose()?.flatten();
+        return Ok([cause].into_iter().chain(second.map(|(_, finding)| finding)).collect());
+    };
+    // A later map lists what an earlier one left stale. That one is at fault too if the program
+    // itself goes on to use the value.
+    let program_minds = !replayer.run(&RunPolicy { tolerates_bad_roots: true, ..policy })?.gives(right);
+    bad_root.story.push(describe::left_stale_by(&cause));
+    Ok(match (program_minds, cause.location == bad_root.location) {
+        (false, _) => vec![bad_root],
+        (true, true) => vec![bad_root, cause],
+        (true, false) => vec![cause, bad_root],
+    })
+}

@@ -1,0 +1,97 @@
+//! Repeats one run under different policies.
+
+use jitrig_model::error::Result;
+use jitrig_model::finding::Finding;
+use jitrig_model::image::Image;
+use jitrig_vm::runtime::{NewRuntime, Runtime};
+use jitrig_vm::{Guest, Halt, MapFault};
+
+use super::describe;
+use super::suspects::Suspect;
+use crate::roots::RunPolicy;
+use crate::roots::checker::RootChecker;
+
+pub(super) type Ending = Result<String, Halt>;
+
+#[derive(Clone, Copy)]
+pub(in crate::roots) struct Replayer<'a> {
+    pub image: &'a Image,
+    pub new_runtime: NewRuntime<'a>,
+}
+
+/// What is kept of a run.
+pub(super) struct RunSummary {
+    pub ending: Ending,
+    work: u64,
+    pub visits: u64,
+    pub import_calls: u64,
+    pub out_of_heap: bool,
+    /// Whether a function that had to preserve a register seemed not to.
+    pub noted_clobber: bool,
+    /// Whether a frame seemed not to have the size that its record gives.
+    pub noted_frame: bool,
+    pub suspects: Vec<Suspect>,
+}
+
+impl RunSummary {
+    pub fn of(guest: &Guest, ending: Ending) -> Self {
+        RunSummary {
+            ending,
+            work: guest.machine.work(),
+            visits: guest.visits(),
+            import_calls: guest.import_calls,
+            out_of_heap: guest.heap.overflowed,
+            noted_clobber: guest.machine.first_clobber().is_some(),
+            noted_frame: guest.machine.return_belied_claim(),
+            suspects: RootChecker::of(guest).suspects.clone(),
+        }
+    }
+
+    /// Whether it returned `result`, or anything if that is unknown. A replay that has stopped
+    /// collecting may fill the heap first, and then it has not gone wrong either.
+    pub fn gives(&self, result: Option<&str>) -> bool {
+        self.out_of_heap
+            || (self.ending.as_deref()).is_ok_and(|own| result.is_none_or(|result| own == result))
+    }
+
+    /// A replay of this run that loops for ever need not use the whole budget to show it.
+    pub fn replay_budget(&self, policy: &RunPolicy) -> u64 {
+        policy.limits.budget.min(4 * self.work + 1_000_000)
+    }
+
+    pub fn map_fault(&self) -> Option<&MapFault> {
+        match &self.ending {
+            Err(Halt::MapFault(fault)) => Some(fault),
+            _ => None,
+        }
+    }
+}
+
+impl Replayer<'_> {
+    /// Runs to the end and lends the final state.
+    pub(super) fn inspect<T>(
+        &self,
+        policy: &RunPolicy,
+        look: impl FnOnce(&mut Guest, &dyn Runtime, Ending) -> T,
+    ) -> Result<T> {
+        let mut runtime = (self.new_runtime)();
+        let mut guest = policy.guest(self.image, &*runtime)?;
+        let ending = guest.start(&mut *runtime).and_then(|()| guest.run(&mut *runtime));
+        if let (Err(Halt::Error(error)), true) = (&ending, policy.limits.deadline_passed()) {
+            return Err(error.clone());
+        }
+        Ok(look(&mut guest, &*runtime, ending))
+    }
+
+    pub(super) fn run(&self, policy: &RunPolicy) -> Result<RunSummary> {
+        self.inspect(policy, |guest, _, ending| RunSummary::of(guest, ending))
+    }
+
+    /// A map's fault as seen with every call watched, which tells a wrong frame from its effects.
+    pub(super) fn confirmed(&self, policy: &RunPolicy) -> Result<Option<(MapFault, Finding)>> {
+        self.inspect(&policy.watching_calls(), |guest, _, ending| match ending {
+            Err(Halt::MapFault(fault)) => Some((*fault.clone(), describe::map_fault(guest, &fault))),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! The monitor that checks a guest's maps, and what it remembers from visit to visit.
+
+use std::rc::Rc;
+
+use jitrig_model::error::Result;
+use jitrig_model::image::Image;
+use jitrig_targets::{Reg, RegSet};
+use jitrig_vm::machine::OnClobber;
+use jitrig_vm::runtime::Runtime;
+use jitrig_vm::{Guest, Halt, Monitor, Storage};
+
+use super::RunPolicy;
+use super::blame::Suspect;
+use super::collect::Collector;
+use super::frame_cache::{CheckedFrame, FrameCache};
+use super::move_budget::MoveBudget;
+use super::visit::{Listed, Visit};
+
+pub(super) struct RootChecker {
+    pub policy: Rc<RunPolicy>,
+    /// Sorted by place once the walk is done.
+    pub listed: Vec<Listed>,
+    pub walked: Vec<CheckedFrame>,
+    pub cache: FrameCache,
+    pub omitted_registers: RegSet,
+    /// See [`jitrig_vm::Walk::moved_saved_registers`].
+    pub moved_saved_registers: Vec<(usize, Reg, Storage)>,
+    pub collector: Collector,
+    pub budget: MoveBudget,
+    /// Whether this visit saw something that only a move can judge.
+    pub wants_move: bool,
+    /// What the experiment's visit found, and its innermost return address.
+    pub suspects: Vec<Suspect>,
+    pub experiment_pc: u64,
+    /// The import and return address of the last call that the policy lets clobber anything.
+    pub last_clobbering_call: (usize, u64),
+    pub scratch: Vec<(Storage, u64)>,
+}
+
+impl RunPolicy {
+    /// A guest whose maps are checked as this says.
+    pub fn guest<'a>(&self, image: &'a Image, runtime: &dyn Runtime) -> Result<Guest<'a>> {
+        let mut guest = Guest::new(image, runtime, self.limits)?;
+        if self.shifts_heap {
+            guest.heap.shift(guest.machine.memory_mut());
+        }
+        guest.substitute.clone_from(&self.substitute);
+        guest.set_monitor(RootChecker::new(self.clone()));
+        Ok(guest)
+    }
+}
+
+impl RootChecker {
+    fn new(policy: RunPolicy) -> Self {
+        RootChecker {
+            policy: Rc::new(policy),
+            listed: Vec::new(),
+            walked: Vec::new(),
+            cache: FrameCache::default(),
+            omitted_registers: RegSet::EMPTY,
+            moved_saved_registers: Vec::new(),
+            collector: Collector::default(),
+            budget: MoveBudget::default(),
+            wants_move: false,
+            suspects: Vec::new(),
+            experiment_pc: 0,
+            last_clobbering_call: (0, 0),
+            scratch: Vec::new(),
+        }
+    }
+
+    /// The checker of a guest from [`RunPolicy::guest`].
+    pub fn of<'g>(guest: &'g Guest) -> &'g RootChecker {
+        guest.monitor().expect("the guest was made from a policy")
+    }
+
+    pub fn forget_frames(&mut self) {
+        self.cache.clear();
+    }
+}
+
+impl Monitor for RootChecker {
+    fn call_begins(&mut self, guest: &mut Guest) {
+        self.forget_frames();
+        let convention = guest.image.convention;
+        let on_clobber = match self.policy.on_clobber {
+            OnClobber::Ignore if convention.binds_every_function => OnClobber::Note,
+            asked => asked,
+        };
+        guest.machine.watch_calls(convention, self.policy.watched_blocks, on_clobber);
+    }
+
+    fn safepoint(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt> {
+        Visit { guest, policy: &Rc::clone(&self.policy), checker: self }.run(runtime)
+    }
+
+    fn clobbers(&mut self, guest: &Guest, declared: RegSet) -> RegSet {
+        if guest.import_calls == self.policy.last_clobber.0 {
+            self.last_clobbering_call = guest.last_import;
+        }
+        // A reference that the map omitted is left as the visit left it, and so is named if used.
+        let omitted = std::mem::take(&mut self.omitted_registers);
+        self.policy.clobbered(guest.import_calls, declared).minus(omitted)
+    }
+
+    fn frames_rewritten(&mut self) {
+        self.forget_frames();
+    }
+}
