@@ -240,7 +240,7 @@ impl ImageBuilder {
 
     /// Says what the maps' format demands.
     pub fn rules(&mut self, rules: MapRules) -> &mut Self {
-        self.image.0.rules = rules.internal();
+        self.image.0.rules = rules;
         self
     }
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use jitrig_model::error::Error;
 use jitrig_model::safepoints::Record;
-use jitrig_model::stack_map;
+use jitrig_model::stack_map::MapRules;
 
 /// What a map claims about a frame that is suspended at one return address.
 ///
@@ -65,52 +65,6 @@ impl Safepoint {
     pub fn saved(mut self, register: impl Display, location: impl Display) -> Self {
         (self.record.saved).insert(register.to_string(), location.to_string());
         self
-    }
-}
-
-/// What it means that a frame is suspended where there is no record.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum MissingRecord {
-    /// It is a `missing-map` finding.
-    #[default]
-    Fault,
-    /// It is one unless the function has no record at all, and so is unmanaged. LLVM's rule.
-    FaultInMappedFunctions,
-    /// The frame has no roots. Cranelift's rule.
-    NoRoots,
-}
-
-/// What a map format demands. By default: a record for every suspended frame, and no location twice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[must_use]
-pub struct MapRules {
-    missing_record: MissingRecord,
-    allows_duplicates: bool,
-}
-
-impl MapRules {
-    /// Says what the lack of a record means.
-    pub fn missing_record(mut self, meaning: MissingRecord) -> Self {
-        self.missing_record = meaning;
-        self
-    }
-
-    /// Lets a location be listed twice, for a collector that reads every root before it writes any.
-    pub fn allow_duplicates(mut self) -> Self {
-        self.allows_duplicates = true;
-        self
-    }
-
-    pub(super) fn internal(self) -> stack_map::MapRules {
-        stack_map::MapRules {
-            missing_record: match self.missing_record {
-                MissingRecord::Fault => stack_map::MissingRecord::Fault,
-                MissingRecord::FaultInMappedFunctions => stack_map::MissingRecord::FaultInMappedFunctions,
-                MissingRecord::NoRoots => stack_map::MissingRecord::Empty,
-            },
-            forbids_duplicates: !self.allows_duplicates,
-        }
     }
 }
 

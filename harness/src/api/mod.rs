@@ -10,6 +10,7 @@ mod runtime;
 pub use call::{Call, Stop};
 pub use check::{Check, run_case};
 pub use image::{Image, ImageBuilder};
-pub use maps::{MapReader, MapRules, MissingRecord, Safepoint};
+pub use jitrig_model::stack_map::{MapRules, MissingRecord};
+pub use maps::{MapReader, Safepoint};
 pub use report::Report;
 pub use runtime::{Import, Object, Runtime, Tags};

@@ -10,6 +10,7 @@ mod corpus;
 mod debug;
 mod expectations;
 mod fuzzing;
+mod layers;
 mod llvm;
 mod maps;
 mod maps_check;

@@ -59,25 +59,45 @@ pub struct UnwindRow {
     pub rule: FrameRule,
 }
 
-/// What a map format demands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MapRules {
-    pub missing_record: MissingRecord,
-    pub forbids_duplicates: bool,
+/// What it means that a frame is suspended where there is no record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MissingRecord {
+    /// It is a `missing-map` finding.
+    #[default]
+    Fault,
+    /// It is one unless the function has no record at all, and so is unmanaged.
+    FaultInMappedFunctions,
+    /// The frame has no roots.
+    NoRoots,
 }
 
-/// Whether a frame may be suspended where there is no record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MissingRecord {
-    Fault,
-    /// A function with no record at all is unmanaged code, which holds no references.
-    FaultInMappedFunctions,
-    /// No record means no roots.
-    Empty,
+/// What a map format demands. By default: a record for every suspended frame, and no location twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+#[non_exhaustive]
+pub struct MapRules {
+    #[doc(hidden)]
+    pub missing_record: MissingRecord,
+    #[doc(hidden)]
+    pub allows_duplicates: bool,
 }
 
 impl MapRules {
-    pub const STRICT: MapRules = MapRules { missing_record: MissingRecord::Fault, forbids_duplicates: true };
+    #[doc(hidden)]
+    pub const STRICT: MapRules = MapRules { missing_record: MissingRecord::Fault, allows_duplicates: false };
+
+    /// Says what the lack of a record means.
+    pub const fn missing_record(mut self, meaning: MissingRecord) -> Self {
+        self.missing_record = meaning;
+        self
+    }
+
+    /// Lets a location be listed twice, for a collector that reads every root before it writes any.
+    pub const fn allow_duplicates(mut self) -> Self {
+        self.allows_duplicates = true;
+        self
+    }
 }
 
 impl FrameRule {

@@ -145,7 +145,7 @@ impl<'a> Verifier<'a> {
         let pointers = safepoint.derived.iter().map(|derived| &derived.pointer);
         let mut seen = FxHashSet::default();
         for &location in safepoint.roots.iter().chain(pointers) {
-            let is_repeated = !seen.insert(location) && self.image.rules.forbids_duplicates;
+            let is_repeated = !seen.insert(location) && !self.image.rules.allows_duplicates;
             let cause = match location {
                 _ if is_repeated => Some("is listed twice".to_owned()),
                 Location::Register(reg) | Location::Memory { base: reg, .. }

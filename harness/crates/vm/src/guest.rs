@@ -368,7 +368,7 @@ impl<'a> Guest<'a> {
         (self.image.isa.abi().registers().iter()).find(|reg| self.filler[reg.index()] == word)
     }
 
-    /// StackMap visits so far.
+    /// Safepoint visits so far.
     pub fn visits(&self) -> u64 {
         self.visits
     }

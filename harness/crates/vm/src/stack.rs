@@ -330,14 +330,14 @@ impl Guest<'_> {
     fn needs_record(&self, pc: u64) -> bool {
         let function = |address: u64| self.image.symbols.function_returning_to(address).map(|f| f.address);
         match self.image.rules.missing_record {
-            MissingRecord::Fault => true,
-            MissingRecord::Empty => false,
+            MissingRecord::NoRoots => false,
             MissingRecord::FaultInMappedFunctions => {
                 let all =
                     || self.image.safepoints.iter().filter_map(|record| function(record.address)).collect();
                 function(pc)
                     .is_some_and(|start| self.records.mapped_functions.get_or_init(all).contains(&start))
             }
+            _ => true,
         }
     }
 

@@ -145,8 +145,8 @@ impl Witness {
         faulty: StackMap,
     ) -> Result<Option<BTreeSet<Evidence>>> {
         let true_record = &self.run.image.safepoints[record];
-        let is_lost =
-            faulty.address != true_record.address && case.image.rules.missing_record != MissingRecord::Empty;
+        let is_lost = faulty.address != true_record.address
+            && case.image.rules.missing_record != MissingRecord::NoRoots;
         // A wrong size is a fault even where nothing is found from it.
         if is_lost || faulty.frame != true_record.frame {
             return Ok(None);
@@ -206,7 +206,7 @@ impl Trial {
             _ if pc == self.true_address => None,
             _ => guest.record_at(pc),
         });
-        self.is_harmful |= has_repeats && guest.image.rules.forbids_duplicates;
+        self.is_harmful |= has_repeats && !guest.image.rules.allows_duplicates;
         self.is_harmful |= frames.iter().any(|frame| self.lists_below(guest, frame));
 
         let word = |place: Storage| guest.read(place).unwrap_or(u64::MAX);

@@ -89,7 +89,7 @@ impl Followed {
         let mut image = case.image.clone();
         let mut gc = case.gc;
         if case.patch.is_some() && image.safepoints.is_empty() {
-            (image.rules.missing_record, gc) = (MissingRecord::Empty, Gc::Off);
+            (image.rules.missing_record, gc) = (MissingRecord::NoRoots, Gc::Off);
         }
         let judge = |image: &Image, expected: Option<&str>| {
             let mut policy = RunPolicy::new(gc, case.limits);

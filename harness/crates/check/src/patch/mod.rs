@@ -71,7 +71,7 @@ pub fn check(
 ) -> Result<Outcome> {
     let mut image = image.clone();
     if image.safepoints.is_empty() {
-        (image.rules.missing_record, gc) = (MissingRecord::Empty, Gc::Off);
+        (image.rules.missing_record, gc) = (MissingRecord::NoRoots, Gc::Off);
     }
     let run_whole = |image: &Image, expected| roots::check(image, &|| new_runtime(), expected, gc, limits);
     let mut outcome = run_whole(&image, expected.before)?;
@@ -101,7 +101,7 @@ pub fn check(
     }
     let patched = patch.applied_to(&image).at("the patch's stores")?;
     image.safepoints.clear();
-    image.rules.missing_record = MissingRecord::Empty;
+    image.rules.missing_record = MissingRecord::NoRoots;
     let check = Check {
         image: &image,
         patch: &patch,

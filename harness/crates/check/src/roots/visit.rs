@@ -87,7 +87,7 @@ impl Visit<'_, '_> {
         listed.sort_unstable_by_key(|entry| (entry.place, entry.base.is_some()));
         (self.checker.listed, self.checker.walked) = (listed, walked);
         let end = end?;
-        if self.guest.image.rules.forbids_duplicates
+        if !self.guest.image.rules.allows_duplicates
             && let Some([first, second]) =
                 self.checker.listed.array_windows().find(|[a, b]| a.place == b.place)
         {

@@ -23,7 +23,7 @@ pub(crate) fn identify(bytes: &[u8]) -> Result<Option<Isa>> {
         // A class file has the same magic number, and then a version of 45 or more.
         [0xca, 0xfe, 0xba, 0xbe | 0xbf, 0, 0, 0, ..45, ..] => ("a universal Mach-O file", None),
         [0xca, 0xfe, 0xba, 0xbe, ..] => {
-            bail!("it is a JVM class file, which has no machine code; `jitrig maps` reads it")
+            bail!("it is a class file, which has no machine code; `jitrig maps` reads it")
         }
         [b'M', b'Z', ..] => {
             let machine = half(0x3c).and_then(|header| half(usize::from(header) + 4));
@@ -31,7 +31,7 @@ pub(crate) fn identify(bytes: &[u8]) -> Result<Option<Isa>> {
         }
         [0, 0, 0xff, 0xff, ..] => ("a PE/COFF object", half(6).and_then(coff_isa)),
         [0x64, 0x86 | 0xaa, ..] | [0x4c | 0xc4, 0x01, ..] => ("a PE/COFF object", half(0).and_then(coff_isa)),
-        [b'B', b'C', 0xc0, 0xde, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => ("LLVM bitcode", None),
+        [b'B', b'C', 0xc0, 0xde, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => ("bitcode", None),
         [0, b'a', b's', b'm', ..] => ("WebAssembly", None),
         _ => return Ok(None),
     };

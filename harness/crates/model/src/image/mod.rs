@@ -85,6 +85,8 @@ pub struct PatchSite {
     /// The compiler's own number for the site.
     pub id: u64,
     pub extent: Range<u64>,
+    /// Whether it is nops that stand for a call, whose map is at their end.
+    pub stands_for_call: bool,
 }
 
 impl Segment {
@@ -156,7 +158,7 @@ impl Image {
 
     /// Gives each patch site the symbol `patchpoint_ID`.
     pub fn name_patch_sites(&mut self) {
-        for PatchSite { id, extent } in &self.patch_sites {
+        for PatchSite { id, extent, .. } in &self.patch_sites {
             let name = format!("patchpoint_{id}");
             self.symbols.add(Symbol { name, address: extent.start, size: 0, kind: SymbolKind::Data });
         }

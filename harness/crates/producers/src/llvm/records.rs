@@ -80,8 +80,8 @@ pub(super) fn add(image: &mut Image, functions: Vec<(&str, Function)>) -> Result
                 Meaning::Patchpoint(extent) | Meaning::Stackmap(extent) => extent.clone(),
             };
             if !extent.is_empty() {
-                let id = record.id;
-                image.patch_sites.push(PatchSite { id, extent });
+                let stands_for_call = matches!(meaning, Meaning::Statepoint { .. });
+                image.patch_sites.push(PatchSite { id: record.id, extent, stands_for_call });
             }
         }
     }

@@ -15,7 +15,7 @@ pub const SECTION: &str = ".llvm_stackmaps";
 
 /// Code without a `gc` attribute has no records, and one slot may be in many pairs.
 pub const RULES: MapRules =
-    MapRules { missing_record: MissingRecord::FaultInMappedFunctions, forbids_duplicates: false };
+    MapRules::STRICT.missing_record(MissingRecord::FaultInMappedFunctions).allow_duplicates();
 
 const VERSION: u8 = 3;
 /// The stack size of a frame that is realigned or grows at run time.
