@@ -1,6 +1,6 @@
 //! The C calling convention.
 
-use crate::{Reg, RegSet};
+use crate::{CodeAddress, Reg, RegSet, arm};
 
 /// An ISA's general registers and its C convention on Linux.
 #[derive(Debug)]
@@ -86,6 +86,11 @@ impl Abi {
     /// The bytes that a call pushes: its return address, unless that goes in a register.
     pub fn pushed_by_call(&self) -> u64 {
         self.link.map_or(self.word, |_| 0)
+    }
+
+    /// The frame pointer that compilers use in the code at `at`.
+    pub fn frame_pointer(&self, at: CodeAddress) -> Reg {
+        if at.is_thumb() { arm::registers::THUMB_FP } else { self.fp }
     }
 
     /// The register's usual name.

@@ -35,6 +35,12 @@ impl CodeAddress {
         self.thumb
     }
 
+    /// The code at another address, in the same encoding.
+    #[inline]
+    pub const fn at(self, address: u64) -> CodeAddress {
+        CodeAddress { address, ..self }
+    }
+
     /// The code `bytes` further on, in the same encoding.
     #[inline]
     pub const fn offset(self, bytes: i64) -> CodeAddress {

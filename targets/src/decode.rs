@@ -59,14 +59,19 @@ pub fn decode_alone(isa: Isa, bytes: &[u8], address: u64) -> Option<Instruction>
     decode(isa, bytes, CodeAddress::new(isa, address), &mut ItState::default())
 }
 
+pub(crate) fn is_nop(isa: Isa, thumb: bool, bytes: &[u8]) -> bool {
+    match isa {
+        Isa::Arm if thumb => matches!(bytes, [0, 0xbf] | [0xaf, 0xf3, 0, 0x80]),
+        Isa::Arm => bytes == 0xe320_f000_u32.to_le_bytes(),
+        Isa::Arm64 => bytes == 0xd503_201f_u32.to_le_bytes(),
+        Isa::X86_64 => x86_64::decode::is_nop(bytes),
+    }
+}
+
 /// Every instruction in `bytes`, in order. Undecodable bytes come as [`Instruction::data`].
 pub fn disassemble(isa: Isa, bytes: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     let start = CodeAddress::new(isa, address);
-    let step = match isa {
-        Isa::X86_64 => 1,
-        _ if start.is_thumb() => 2,
-        _ => 4,
-    };
+    let step = isa.instruction_alignment(start) as usize;
     let (mut offset, mut it) = (0, ItState::default());
     std::iter::from_fn(move || {
         let rest = bytes.get(offset..).filter(|rest| !rest.is_empty())?;
@@ -79,6 +84,16 @@ pub fn disassemble(isa: Isa, bytes: &[u8], address: u64) -> impl Iterator<Item =
 }
 
 impl Isa {
+    /// What the size of every instruction in the code at `at` is a multiple of.
+    #[doc(hidden)]
+    pub fn instruction_alignment(self, at: CodeAddress) -> u64 {
+        match self {
+            Isa::X86_64 => 1,
+            _ if at.is_thumb() => 2,
+            _ => 4,
+        }
+    }
+
     /// Whether [`unreliable_instruction`] can find anything.
     #[doc(hidden)]
     pub fn has_unreliable_instructions(self) -> bool {

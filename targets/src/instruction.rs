@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::decode::with_detail;
+use crate::decode::{is_nop, with_detail};
 use crate::{CodeAddress, Condition, Effect, Isa, Ordering, Reg, RegSet, Source, Sum, Width};
 
 /// The size of x86-64's longest instruction.
@@ -131,6 +131,11 @@ impl Instruction {
         matches!(self.effects(), [Effect::Unknown])
     }
 
+    /// Whether it is padding: a `nop` of any size, and no other hint.
+    pub fn is_nop(&self) -> bool {
+        matches!(self.spelling, Spelling::Code { isa, thumb } if is_nop(isa, thumb, self.bytes()))
+    }
+
     /// The registers whose earlier values it or its condition uses.
     pub fn reads(&self) -> RegSet {
         let last_first = self.effects().iter().rev();
@@ -168,9 +173,15 @@ impl Instruction {
         })
     }
 
-    /// The first word of the text.
-    pub fn mnemonic(&self) -> String {
-        self.text().split(' ').next().unwrap_or_default().to_owned()
+    /// The text, with `name` in place of a direct branch's target.
+    pub fn text_naming(&self, name: impl FnOnce(u64) -> String) -> String {
+        let mut text = self.text();
+        if let (Some(target), Spelling::Code { isa, .. }) = (self.flow.target(), self.spelling) {
+            // A target is always printed last.
+            text.truncate(text.rfind(' ').map_or(0, |space| space + 1));
+            text += &name(CodeAddress::new(isa, target).address());
+        }
+        text
     }
 }
 

@@ -4,8 +4,6 @@ pub(crate) mod assembler;
 pub(crate) mod branch;
 pub(crate) mod dart;
 pub(crate) mod decode;
-pub(crate) mod frames;
-mod lift;
 pub(crate) mod patch_rules;
 pub(crate) mod registers;
 pub(crate) mod relocations;

@@ -1,7 +1,7 @@
 //! Patching on ARM. User code cannot maintain the caches itself; it asks the kernel.
 
-use crate::patch::rules::{Fetching, Maintenance, PatchRules, SystemCall, aligned_store, barrier};
-use crate::{Instruction, Reg};
+use crate::Reg;
+use crate::patch::rules::{Fetching, PatchRules, SystemCall, aligned_store, maintenance_of};
 
 pub(crate) static RULES: PatchRules = PatchRules {
     fetching: Fetching::AfterFlush {
@@ -17,7 +17,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (125, SystemCall::Protect),
         (389, SystemCall::MemoryBarrier),
     ],
-    maintenance,
+    maintenance: maintenance_of,
     reach: |_| 32 << 20,
     longest_store: |address, left| aligned_store(4, address, left),
 };
@@ -44,13 +44,5 @@ fn may_swap(bytes: &[u8], thumb: bool) -> bool {
             matches!((high, low), (0xD0..=0xDD | 0xDF..=0xE7 | 0xBE, _) | (0xBF, 0))
         }
         _ => false,
-    }
-}
-
-fn maintenance(instruction: &Instruction) -> Option<Maintenance> {
-    match instruction.text().split_once(' ')? {
-        ("mcr", operands) if operands.ends_with("c7, c10, #5") => Some(Maintenance::Barrier),
-        (mnemonic, _) if mnemonic.starts_with("stl") => Some(Maintenance::Release),
-        (mnemonic, option) => barrier(mnemonic, option),
     }
 }

@@ -2,6 +2,9 @@
 
 use crate::{Abi, Reg, RegSet};
 
+/// Most 16-bit instructions cannot name r11.
+pub(crate) const THUMB_FP: Reg = Reg(7);
+
 pub(crate) static ABI: Abi = Abi {
     word: 4,
     names: &["r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "sp", "lr"],

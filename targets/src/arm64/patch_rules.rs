@@ -1,8 +1,7 @@
 //! Patching on ARM64, where user code maintains the caches itself, a line at a time.
 
-use super::registers::ABI;
 use crate::patch::rules::{
-    Fetching, Maintenance, PatchRules, SwapProfile, SystemCall, aligned_store, barrier,
+    Fetching, Maintenance, PatchRules, SwapProfile, SystemCall, aligned_store, maintenance_of,
 };
 use crate::{Instruction, Reg};
 
@@ -20,11 +19,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
     call_args: [Reg(0), Reg(1), Reg(2)],
     calls: &[(226, SystemCall::Protect), (283, SystemCall::MemoryBarrier)],
     maintenance,
-    reach: |branch| match branch.mnemonic().as_str() {
-        "b" | "bl" => 128 << 20,
-        "tbz" | "tbnz" => 32 << 10,
-        _ => 1 << 20,
-    },
+    reach,
     longest_store: |address, left| aligned_store(8, address, left),
 };
 
@@ -51,27 +46,23 @@ fn may_swap(bytes: &[u8], profile: SwapProfile) -> bool {
 }
 
 fn maintenance(instruction: &Instruction) -> Option<Maintenance> {
-    let text = instruction.text();
-    let words = text.split([' ', ',']);
-    match words.filter(|word| !word.is_empty()).collect::<Vec<_>>()[..] {
-        ["isb", ..] => Some(Maintenance::Refetch),
-        ["dc", "cvau" | "cvac" | "cvap" | "civac", at] => ABI.register(at).map(Maintenance::CleanLine),
-        ["ic", "ivau", at] => ABI.register(at).map(Maintenance::InvalidateLine),
-        ["mrs", to, from] if from.eq_ignore_ascii_case("ctr_el0") => {
-            ABI.register(to).map(Maintenance::ReadCacheType)
-        }
-        [mnemonic, ..] if releases(mnemonic) => Some(Maintenance::Release),
-        [mnemonic, option] => barrier(mnemonic, option),
-        _ => None,
+    const READ_CTR_EL0: u32 = 0xD53B_0020;
+    match encoding(instruction) & !31 {
+        READ_CTR_EL0 => instruction.writes().iter().next().map(Maintenance::ReadCacheType),
+        _ => maintenance_of(instruction),
     }
 }
 
-fn releases(mnemonic: &str) -> bool {
-    const OPERATIONS: [&str; 8] = ["add", "clr", "eor", "set", "smax", "smin", "umax", "umin"];
-    let arithmetic = (mnemonic.strip_prefix("ld"))
-        .or(mnemonic.strip_prefix("st"))
-        .and_then(|rest| OPERATIONS.iter().find_map(|name| rest.strip_prefix(name)));
-    let exchange = ["casp", "cas", "swp"].map(|name| mnemonic.strip_prefix(name));
-    let ordering = arithmetic.or(exchange.into_iter().flatten().next());
-    mnemonic.starts_with("stl") || ordering.is_some_and(|suffix| suffix.contains('l'))
+fn reach(branch: &Instruction) -> u64 {
+    match encoding(branch) >> 25 & 0x3f {
+        // b and bl
+        0x0a | 0x0b => 128 << 20,
+        // tbz and tbnz
+        0x1b => 32 << 10,
+        _ => 1 << 20,
+    }
+}
+
+fn encoding(instruction: &Instruction) -> u32 {
+    instruction.bytes().try_into().map_or(0, u32::from_le_bytes)
 }

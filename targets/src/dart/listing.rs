@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::matching::{Backwards, Matched, Miss, patterns};
+use super::matching::{Backwards, Matched, Miss};
 use super::op::{Op, Placed};
 use super::{Call, Dialect, EdgeCounter, PoolLoad, Site};
-use crate::Isa;
-use crate::decode::with_detail;
 use crate::patch::plan::{self, Memory, Mismatch, PatchError};
+use crate::{Flow, Isa, decode_alone};
 
 /// Decodes from the first byte on. That alone gives x86-64's instruction boundaries, since an
 /// immediate can look like any instruction.
@@ -27,18 +26,18 @@ impl<'a> Sweep<'a> {
         Sweep { isa, address, rest: bytes, targets: BTreeSet::new(), resumes: None }
     }
 
-    fn follow(&mut self, op: Op) {
+    fn follow(&mut self, flow: Flow) {
         if self.resumes.is_some() {
             self.resumes = self.resumes.filter(|&resumes| resumes > self.address);
             return;
         }
         let end = self.address + self.rest.len() as u64;
-        if let Op::JumpIf(target) | Op::JumpUnlessOverflow(target) | Op::Leave(Some(target)) = op
+        if let Flow::Jump(Some(target)) | Flow::ConditionalJump(Some(target)) = flow
             && target < end
         {
             self.targets.insert(target);
         }
-        if let Op::Leave(_) | Op::JumpRegister(_) = op {
+        if let Flow::Jump(_) | Flow::Return = flow {
             while self.targets.first().is_some_and(|&at| at < self.address) {
                 self.targets.pop_first();
             }
@@ -56,13 +55,14 @@ impl Iterator for Sweep<'_> {
         self.rest.get(..smallest)?;
         let room = self.resumes.map(|resumes| (resumes - address) as usize);
         let bytes = &self.rest[..room.unwrap_or(self.rest.len())];
-        let (len, op) =
-            with_detail(isa, bytes, address, |insn, detail| (insn.len(), patterns(isa).lift(insn, detail)))
-                .unwrap_or((smallest, None));
+        let (len, flow, op) = decode_alone(isa, bytes, address)
+            .map_or((smallest, Flow::Undefined, None), |found| {
+                (found.len, found.flow, Op::of(&found, isa.abi().word as u8))
+            });
         let op = op.unwrap_or(Op::Other);
         self.rest = &self.rest[len..];
         self.address += len as u64;
-        self.follow(op);
+        self.follow(flow);
         let end = self.address;
         Some(Placed { address, end, op })
     }

@@ -1,15 +1,12 @@
 //! Matching backwards from a sequence's end, so that counters and calls share one decoder of pool
 //! loads. Each ISA's `patterns` supplies the instructions.
 
-use capstone::{Insn, InsnDetail};
-
 use super::op::{Field, Op, Placed};
 use super::{Call, Conventions, Dialect, EdgeCounter, PoolForm, PoolLayout, PoolLoad};
 use crate::{Isa, Reg, arm, arm64, x86_64};
 
 /// One ISA's patterns. Each consumes its sequence from the end.
 pub(crate) trait Patterns {
-    fn lift(&self, insn: &Insn, detail: &InsnDetail) -> Option<Op>;
     fn pool(&self, dialect: Dialect) -> PoolLayout;
     fn pool_load(&self, back: &mut Backwards) -> Matched<PoolLoad>;
     fn counter_tail(&self, back: &mut Backwards) -> Matched<CounterTail>;

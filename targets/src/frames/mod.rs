@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::{Abi, Flow, Instruction, Isa, Reg, arm, arm64, decode_alone, x86_64};
+use crate::{Abi, CodeAddress, Effect, Flow, Instruction, Isa, ItState, Reg, Source, Sum, decode};
 
 /// A frame, before one instruction runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,104 +22,18 @@ pub struct Frame {
     pub saved: Vec<(Reg, i32)>,
 }
 
-/// What an instruction does that can bear on the frame.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Effect {
-    /// `to = from + plus`
-    Set {
-        to: Reg,
-        from: Reg,
-        plus: i64,
-    },
-    /// The register gets a value that is not tracked.
-    Spoil(Reg),
-    Store {
-        reg: Reg,
-        base: Reg,
-        offset: i64,
-    },
-}
-
-impl Effect {
-    pub(crate) fn add(reg: Reg, plus: i64) -> Self {
-        Effect::Set { to: reg, from: reg, plus }
-    }
-}
-
-/// An instruction's text, split at its punctuation.
-pub(crate) struct Words<'a> {
-    abi: &'static Abi,
-    pub text: &'a str,
-    pub mnemonic: &'a str,
-    pub operands: Vec<&'a str>,
-}
-
-impl<'a> Words<'a> {
-    fn new(abi: &'static Abi, text: &'a str) -> Self {
-        let words = text.split([' ', ',', '[', ']', '{', '}', '#', '!']);
-        let mut words = words.filter(|word| !word.is_empty());
-        Words { abi, text, mnemonic: words.next().unwrap_or_default(), operands: words.collect() }
-    }
-
-    pub fn register(&self, index: usize) -> Option<Reg> {
-        self.abi.register(self.operands.get(index)?)
-    }
-
-    pub fn number(&self, index: usize) -> Option<i64> {
-        let word = self.operands.get(index)?;
-        let magnitude = word.trim_start_matches('-');
-        let value = match magnitude.strip_prefix("0x") {
-            Some(digits) => u64::from_str_radix(digits, 16).ok()? as i64,
-            None => magnitude.parse().ok()?,
-        };
-        let value = if word.starts_with('-') { value.wrapping_neg() } else { value };
-        // No frame is larger, and sums of such numbers cannot overflow.
-        i32::try_from(value).ok().map(i64::from)
-    }
-
-    /// A load or store in ARM's syntax, `[base, #n]`, `[base, #n]!` or `[base], #n`, whose first
-    /// `count` operands are the data.
-    pub fn transfer(&self, count: usize, stores: bool) -> Vec<Effect> {
-        let Some(base) = self.register(count) else {
-            return Vec::new();
-        };
-        let has_offset = self.operands.len() > count + 1;
-        let Some(step) = self.number(count + 1).or((!has_offset).then_some(0)) else {
-            return Vec::new();
-        };
-        let is_post_indexed = self.text.contains("],");
-        let start = if is_post_indexed { 0 } else { step };
-        let data = (0..count).filter_map(|index| {
-            let reg = self.register(index)?;
-            let offset = start + index as i64 * self.abi.word as i64;
-            Some(match stores {
-                true => Effect::Store { reg, base, offset },
-                false => Effect::Spoil(reg),
-            })
-        });
-        let writes_back = is_post_indexed || self.text.ends_with('!');
-        data.chain(writes_back.then_some(Effect::add(base, step))).collect()
-    }
-
-    /// For any other instruction: its first operand, if that is a register, gets an unknown value.
-    pub fn spoil_first(&self) -> Vec<Effect> {
-        self.register(0).map(Effect::Spoil).into_iter().collect()
-    }
-}
-
 /// sp and the frame pointer are offsets from the caller's sp, where known.
 #[derive(Clone, PartialEq, Eq)]
 struct State {
     sp: Option<i64>,
     fp: Option<i64>,
     saved: Vec<(Reg, i32)>,
-    /// How many of the following instructions a Thumb `it` makes conditional.
-    conditional: usize,
+    it: ItState,
 }
 
 struct Walk<'a> {
     isa: Isa,
-    thumb: bool,
+    entry: CodeAddress,
     fp: Reg,
     code: &'a [u8],
     start: u64,
@@ -137,20 +51,20 @@ struct Walk<'a> {
 /// An odd ARM address means Thumb.
 pub fn frames(isa: Isa, code: &[u8], entry: u64) -> Vec<(Range<u64>, Frame)> {
     let abi = isa.abi();
-    let thumb = entry & abi.mode_bit != 0;
+    let entry = CodeAddress::new(isa, entry);
     let mut walk = Walk {
         isa,
-        thumb,
-        fp: if thumb { arm::frames::THUMB_FP } else { abi.fp },
+        entry,
+        fp: abi.frame_pointer(entry),
         code,
-        start: entry & !abi.mode_bit,
+        start: entry.address(),
         visited: BTreeMap::new(),
         literals: BTreeSet::new(),
         after_calls: BTreeMap::new(),
         body: None,
         sp_varies: false,
     };
-    let at_entry = State { sp: Some(sp_at_entry(abi)), fp: None, saved: Vec::new(), conditional: 0 };
+    let at_entry = State { sp: Some(sp_at_entry(abi)), fp: None, saved: Vec::new(), it: ItState::default() };
     walk.explore(walk.start, at_entry);
     let has_frame_pointer = walk.visited.values().any(|(_, state)| state.fp.is_some());
     if walk.sp_varies && !has_frame_pointer {
@@ -199,11 +113,7 @@ impl Walk<'_> {
         let Some(body) = self.body.clone() else {
             return;
         };
-        let smallest = match self.isa {
-            Isa::X86_64 => 1,
-            _ if self.thumb => 2,
-            _ => 4,
-        };
+        let smallest = self.isa.instruction_alignment(self.entry);
         let mut address = self.start;
         while address < self.start + self.code.len() as u64 {
             if !self.visited.contains_key(&address) && !self.literals.contains(&(address & !3)) {
@@ -216,25 +126,20 @@ impl Walk<'_> {
     fn step(&mut self, address: u64, before: State, pending: &mut Vec<(u64, State)>) {
         let bytes = self.code.get(address.wrapping_sub(self.start) as usize..);
         let bytes = bytes.unwrap_or_default();
-        let Some(instruction) = decode_alone(self.isa, bytes, address | u64::from(self.thumb)) else {
+        let mut after = before.clone();
+        let Some(instruction) = decode(self.isa, bytes, self.entry.at(address), &mut after.it) else {
             return;
         };
-        let mut after = before.clone();
         // Conditional code that touches the frame is an epilogue, which does not fall through.
-        let is_conditional = before.conditional > 0
-            || self.isa == Isa::Arm && !self.thumb && arm::frames::is_conditional(bytes);
-        after.conditional = match self.thumb {
-            true => arm::frames::it_block(&instruction).max(before.conditional.saturating_sub(1)),
-            false => 0,
-        };
-        if !is_conditional && matches!(instruction.flow, Flow::Next | Flow::Return) {
-            for effect in self.effects(&instruction) {
-                self.apply(effect, &mut after);
-            }
+        let is_conditional = instruction.condition.is_some();
+        // Where a call pushes its return address, sp is judged before that is popped.
+        let is_epilogue = instruction.flow == Flow::Return && self.isa.abi().link.is_some();
+        if !is_conditional && (instruction.flow == Flow::Next || is_epilogue) {
+            self.apply(&instruction, &mut after);
         }
         // A return that leaves something on the stack shows that a callee popped its arguments.
         let leaves_some = after.sp < Some(sp_at_entry(self.isa.abi()));
-        let returns = instruction.flow == Flow::Return && !is_conditional;
+        let returns = instruction.flow == Flow::Return;
         self.sp_varies |= after.sp.is_none() || returns && leaves_some;
         self.literals.extend(instruction.literal.filter(|_| self.isa == Isa::Arm));
 
@@ -258,40 +163,37 @@ impl Walk<'_> {
         self.visited.insert(address, (instruction.end(), before));
     }
 
-    fn effects(&self, instruction: &Instruction) -> Vec<Effect> {
-        let text = instruction.text();
-        let words = Words::new(self.isa.abi(), &text);
-        match self.isa {
-            Isa::Arm => arm::frames::effects(&words),
-            Isa::Arm64 => arm64::frames::effects(&words),
-            Isa::X86_64 => x86_64::frames::effects(&words),
-        }
-    }
-
-    fn apply(&self, effect: Effect, state: &mut State) {
+    fn apply(&self, instruction: &Instruction, state: &mut State) {
         let abi = self.isa.abi();
-        let value = |reg: Reg, plus: i64| match reg {
-            _ if reg == abi.sp => Some(state.sp? + plus),
-            _ if reg == self.fp => Some(state.fp? + plus),
-            _ => None,
-        };
-        let (to, new) = match effect {
-            Effect::Set { to, from, plus } => (to, value(from, plus)),
-            Effect::Spoil(reg) => (reg, None),
-            Effect::Store { reg, base, offset } => {
-                let is_callers = abi.callee_saved.contains(reg) || Some(reg) == abi.link;
-                let slot = value(base, offset).and_then(|slot| i32::try_from(slot).ok());
-                if is_callers && state.saved.iter().all(|&(saved, _)| saved != reg) {
-                    state.saved.extend(slot.map(|slot| (reg, slot)));
+        let is_word = |bytes: u8| u64::from(bytes) == abi.word;
+        let mut offsets = [None; Reg::COUNT];
+        (offsets[abi.sp.index()], offsets[self.fp.index()]) = (state.sp, state.fp);
+        for &effect in instruction.effects() {
+            let offset_of = |sum: Sum| {
+                // No frame is larger, and sums of such numbers cannot overflow.
+                let step = i32::try_from(sum.offset).ok().filter(|_| sum.index.is_none())?;
+                Some(offsets[sum.base?.index()]? + i64::from(step))
+            };
+            let result = match effect {
+                Effect::Copy { from: Source::Register(from), width, .. } if is_word(width.bytes) => {
+                    offsets[from.index()]
                 }
-                return;
-            }
-        };
-        if to == self.fp {
-            state.fp = new;
-        } else if to == abi.sp {
-            state.sp = new;
-            (state.saved).retain(|&(_, slot)| new.is_none_or(|sp| i64::from(slot) >= sp));
+                Effect::Add { sum, width, .. } if is_word(width.bytes) => offset_of(sum),
+                Effect::Store { from: Source::Register(reg), address, bytes, .. } if is_word(bytes) => {
+                    let is_callers = abi.callee_saved.contains(reg) || Some(reg) == abi.link;
+                    let slot = offset_of(address).and_then(|slot| i32::try_from(slot).ok());
+                    if is_callers && state.saved.iter().all(|&(saved, _)| saved != reg) {
+                        state.saved.extend(slot.map(|slot| (reg, slot)));
+                    }
+                    continue;
+                }
+                _ => None,
+            };
+            effect.writes().iter().for_each(|to| offsets[to.index()] = result);
+        }
+        (state.sp, state.fp) = (offsets[abi.sp.index()], offsets[self.fp.index()]);
+        if let Some(sp) = state.sp.filter(|_| instruction.writes().contains(abi.sp)) {
+            state.saved.retain(|&(_, slot)| i64::from(slot) >= sp);
         }
     }
 

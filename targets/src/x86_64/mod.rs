@@ -5,8 +5,6 @@ pub(crate) mod branch;
 pub(crate) mod dart;
 pub(crate) mod decode;
 pub(crate) mod errata;
-pub(crate) mod frames;
-mod lift;
 mod operand;
 pub(crate) mod patch_rules;
 pub(crate) mod registers;

@@ -109,12 +109,7 @@ pub fn follows_call(guest: &Guest, address: u64) -> bool {
 
 /// The instruction's text, with a name in place of a direct target.
 pub fn instruction(image: &Image, instruction: &Instruction) -> String {
-    let target = instruction.flow.target().map(|target| target & !image.isa.abi().mode_bit);
-    let text = instruction.text();
-    match (target, text.rsplit_once(' ')) {
-        (Some(target), Some((rest, _))) => format!("{rest} {}", image.symbols.describe(target)),
-        _ => text,
-    }
+    instruction.text_naming(|target| image.symbols.describe(target))
 }
 
 /// The marked instructions in the order given, each with its note and what leads up to it.

@@ -29,10 +29,7 @@ pub(super) fn read(unit: &Unit, verify: bool, summary: &mut Summary, visit: &mut
 
 fn code(image: &Image, function: &Symbol) -> Vec<Line> {
     let lines = image.instructions(function).into_iter().map(|instruction| {
-        let text = match instruction.flow.target() {
-            Some(target) => name_target(image, &instruction.text(), target),
-            None => instruction.text(),
-        };
+        let text = instruction.text_naming(|target| image.symbols.describe(target));
         Line { offset: instruction.address - function.address, text }
     });
     lines.collect()
@@ -42,11 +39,4 @@ fn code(image: &Image, function: &Symbol) -> Vec<Line> {
 fn function_or_stand_in(image: &Image, address: u64) -> Symbol {
     let stand_in = || Symbol { name: format!("{address:#x}"), address, size: 0, kind: SymbolKind::FUNCTION };
     (image.symbols.function_at(address).cloned()).unwrap_or_else(stand_in)
-}
-
-/// A direct branch's last operand is its target.
-fn name_target(image: &Image, text: &str, target: u64) -> String {
-    let (start, _) = text.rsplit_once(' ').unwrap_or((text, ""));
-    let place = image.symbols.describe(target & !image.isa.abi().mode_bit);
-    format!("{start} {place}")
 }

@@ -37,8 +37,7 @@ pub(super) fn of(recording: &Recording, finding: &Finding) -> Option<Life> {
     let is_faulty = |moment: &Moment| matches!(moment.action, Action::Import { visit: Some((n, _)), .. } if Some(n) == finding.visit);
     let visit = moments.iter().position(is_faulty)?;
     let is_used = finding.used_at.is_some() && visit + 1 < moments.len();
-    let lives =
-        recording.candidates.iter().map(|value| (value, copies_after(isa, moments, visit, &value.word)));
+    let lives = recording.candidates.iter().map(|value| (value, copies_after(moments, visit, &value.word)));
     // In a recursion several frames are at the record. The faulty one's value gets to the use.
     let rank = |(value, (_, arrives)): &(&Candidate, (_, bool))| {
         (!arrives, value.object.is_some() == (finding.kind == Kind::BadRoot))
@@ -68,14 +67,14 @@ fn fault_text(finding: &Finding) -> String {
 }
 
 /// The words that the instruction may have copied to `written`.
-fn sources(isa: Isa, moment: &Moment, written: &Word) -> Vec<Word> {
+fn sources(moment: &Moment, written: &Word) -> Vec<Word> {
     let is_other = |word: &Word| word.value == written.value && word.place != written.place;
     let loaded: Vec<Word> = moment.loads.iter().filter(|w| is_other(w)).cloned().collect();
     if !loaded.is_empty() {
         return loaded;
     }
     let held = |reg: Reg| Word { place: Storage::of_register(reg), value: moment.before[reg.index()] };
-    moment.named(isa).into_iter().map(held).filter(is_other).collect()
+    moment.reads().iter().map(held).filter(is_other).collect()
 }
 
 /// How the moment's own list of changes names a place that it wrote.
@@ -105,7 +104,7 @@ fn origin(isa: Isa, moments: &[Moment], mut word: Word) -> Vec<Entry> {
                 }
                 Action::Instruction(_) => {
                     let name = name_of(moment, word.place);
-                    let Some(source) = sources(isa, moment, written).into_iter().next() else {
+                    let Some(source) = sources(moment, written).into_iter().next() else {
                         entries.push((Stage::Made, index, format!("computed, in {name}")));
                         break;
                     };
@@ -127,7 +126,7 @@ fn origin(isa: Isa, moments: &[Moment], mut word: Word) -> Vec<Entry> {
 }
 
 /// The last copies after the visit, and whether the last instruction names one.
-fn copies_after(isa: Isa, moments: &[Moment], visit: usize, word: &Word) -> (Vec<Entry>, bool) {
+fn copies_after(moments: &[Moment], visit: usize, word: &Word) -> (Vec<Entry>, bool) {
     let mut holders = vec![word.place];
     let (mut entries, mut arrives) = (Vec::new(), false);
     for (index, moment) in moments.iter().enumerate().skip(visit + 1) {
@@ -138,12 +137,11 @@ fn copies_after(isa: Isa, moments: &[Moment], visit: usize, word: &Word) -> (Vec
         let Action::Instruction(_) = moment.action else {
             continue;
         };
-        let read = moment.named(isa).into_iter().map(Storage::of_register);
+        let read = moment.reads().iter().map(Storage::of_register);
         arrives =
             read.chain(moment.loads.iter().map(|load| load.place)).any(|place| holders.contains(&place));
-        let is_copy = |written: &&Word| {
-            sources(isa, moment, written).iter().any(|source| holders.contains(&source.place))
-        };
+        let is_copy =
+            |written: &&Word| sources(moment, written).iter().any(|source| holders.contains(&source.place));
         let copies: Vec<Storage> = moment.writes.iter().filter(is_copy).map(|word| word.place).collect();
         holders.retain(|&place| moment.writes.iter().all(|word| word.place != place));
         for place in copies {

@@ -10,7 +10,7 @@ use jitrig_model::image::Image;
 use jitrig_model::number::little_endian;
 use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_model::text::count;
-use jitrig_targets::{Instruction, Isa, Reg};
+use jitrig_targets::{Instruction, RegSet};
 use jitrig_vm::machine::{AccessKind, Event, Registers, read_word};
 use jitrig_vm::{Guest, Storage, show};
 
@@ -190,14 +190,14 @@ impl Moment {
         }
     }
 
-    /// The registers that the instruction's text names.
-    pub fn named(&self, isa: Isa) -> Vec<Reg> {
-        let Action::Instruction(Some(instruction)) = &self.action else {
-            return Vec::new();
-        };
-        let text = instruction.text();
-        let words = text.split(|c: char| !c.is_ascii_alphanumeric());
-        words.skip(1).filter_map(|word| isa.abi().register(word)).collect()
+    fn instruction(&self) -> Option<&Instruction> {
+        let Action::Instruction(instruction) = &self.action else { return None };
+        instruction.as_ref()
+    }
+
+    /// The general registers that the instruction reads.
+    pub fn reads(&self) -> RegSet {
+        self.instruction().map_or(RegSet::EMPTY, Instruction::reads).and(RegSet::GENERAL)
     }
 
     fn note_accesses(&mut self, guest: &mut Guest) {
@@ -224,7 +224,7 @@ impl Moment {
             // A load may give a register the value that it had.
             let is_reloaded = || {
                 self.loads.iter().any(|load| load.value == word.value && word.value != 0)
-                    && self.named(guest.image.isa).contains(&reg)
+                    && self.instruction().is_some_and(|instruction| instruction.writes().contains(reg))
             };
             if word.value != self.before[reg.index()] || is_reloaded() {
                 let is_shown = is_shown(&word);

@@ -1,7 +1,5 @@
 //! Dart's sequences for ARM, matched last instruction first.
 
-use capstone::{Insn, InsnDetail};
-
 use super::emit::{Arm, CONVENTIONS};
 use crate::Reg;
 use crate::dart::matching::{Backwards, CounterTail, Matched, Patterns};
@@ -26,10 +24,6 @@ fn call_data(back: &mut Backwards) -> Matched<Option<u32>> {
 }
 
 impl Patterns for Arm {
-    fn lift(&self, insn: &Insn, detail: &InsnDetail) -> Option<Op> {
-        crate::arm::lift::lift(insn, detail)
-    }
-
     fn pool(&self, dialect: Dialect) -> PoolLayout {
         match dialect {
             Dialect::Dart2013 => CONVENTIONS.pool,

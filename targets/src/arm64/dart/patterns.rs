@@ -1,7 +1,5 @@
 //! Dart's sequences for ARM64, matched last instruction first.
 
-use capstone::{Insn, InsnDetail};
-
 use super::emit::{Arm64, CONVENTIONS};
 use crate::Reg;
 use crate::dart::matching::{Backwards, CounterTail, Matched, Patterns};
@@ -42,10 +40,6 @@ fn call_data(back: &mut Backwards) -> Matched<u32> {
 }
 
 impl Patterns for Arm64 {
-    fn lift(&self, insn: &Insn, detail: &InsnDetail) -> Option<Op> {
-        crate::arm64::lift::lift(insn, detail)
-    }
-
     fn pool(&self, dialect: Dialect) -> PoolLayout {
         match dialect {
             Dialect::Dart2013 => CONVENTIONS.pool,

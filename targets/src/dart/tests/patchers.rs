@@ -1,3 +1,5 @@
+use std::mem::discriminant;
+
 use rstest::rstest;
 
 use super::{assembled, code};
@@ -149,7 +151,7 @@ fn branch_reaches_exactly_its_limits(
         };
         let new = [&old[..(address - SITE) as usize], bytes].concat();
         let [old, new] = [&old, &new].map(|bytes| crate::decode_alone(isa, bytes, SITE).unwrap());
-        assert_eq!(new.mnemonic(), old.mnemonic());
+        assert_eq!((discriminant(&new.flow), new.condition), (discriminant(&old.flow), old.condition));
         assert_eq!(new.flow.target(), Some(SITE.wrapping_add_signed(distance)));
     }
     let step = Branch::read(isa, &memory, SITE).unwrap().step();

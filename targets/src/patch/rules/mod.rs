@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Instruction, Isa, Reg, arm, arm64, x86_64};
+use crate::{CacheOperation, Effect, Fence, Instruction, Isa, Reg, arm, arm64, x86_64};
 
 /// A revision of the list of instructions that may change under a running thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -124,13 +124,21 @@ pub(crate) fn aligned_store(word: u64, address: u64, left: u64) -> u64 {
     1 << (address | word).trailing_zeros().min(left.ilog2())
 }
 
-/// What `dmb` or `dsb` with this option does for other cores.
-pub(crate) fn barrier(mnemonic: &str, option: &str) -> Option<Maintenance> {
-    match (mnemonic, option) {
-        ("dsb", "sy" | "ish" | "osh") => Some(Maintenance::Completion),
-        ("dmb" | "dsb", "sy" | "ish" | "osh" | "st" | "ishst" | "oshst") => Some(Maintenance::Barrier),
+/// What an instruction's barrier, release or cache operation does for other cores.
+pub(crate) fn maintenance_of(instruction: &Instruction) -> Option<Maintenance> {
+    instruction.effects().iter().find_map(|effect| match *effect {
+        Effect::Store { ordering, .. } if ordering.release => Some(Maintenance::Release),
+        // The others stand in for the instruction, so they must be sure to happen.
+        _ if instruction.condition.is_some() => None,
+        Effect::Fence(Fence::Memory { loads: true, stores: true, shared: true, completes: true }) => {
+            Some(Maintenance::Completion)
+        }
+        Effect::Fence(Fence::Memory { stores: true, shared: true, .. }) => Some(Maintenance::Barrier),
+        Effect::Fence(Fence::Instruction) => Some(Maintenance::Refetch),
+        Effect::Cache(CacheOperation::CleanData, at) => Some(Maintenance::CleanLine(at)),
+        Effect::Cache(CacheOperation::InvalidateInstructions, at) => Some(Maintenance::InvalidateLine(at)),
         _ => None,
-    }
+    })
 }
 
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! Dart's sequences for x86-64, matched last instruction first.
 
-use capstone::{Insn, InsnDetail};
-
 use super::emit::{CONVENTIONS, ENTRY_POOL, X86_64};
 use crate::Reg;
 use crate::dart::matching::{Backwards, CounterTail, Matched, Patterns};
@@ -31,10 +29,6 @@ fn increment(back: &mut Backwards) -> Matched<Field> {
 }
 
 impl Patterns for X86_64 {
-    fn lift(&self, insn: &Insn, detail: &InsnDetail) -> Option<Op> {
-        crate::x86_64::lift::lift(insn, detail)
-    }
-
     fn pool(&self, dialect: Dialect) -> PoolLayout {
         match dialect {
             Dialect::Dart2013 => CONVENTIONS.pool,
@@ -45,7 +39,7 @@ impl Patterns for X86_64 {
     fn pool_load(&self, back: &mut Backwards) -> Matched<PoolLoad> {
         let end = *back;
         let (to, offset) = back.require("a 64-bit `mov` from [{} + offset]", PP, |op| match op {
-            Op::Load(to, field) if field.base == PP => Some((to, field.offset)),
+            Op::Load(to, field) if field.base == PP && field.width == 8 => Some((to, field.offset)),
             _ => None,
         })?;
         let form = match end.position - back.position {
@@ -58,7 +52,7 @@ impl Patterns for X86_64 {
     fn counter_tail(&self, back: &mut Backwards) -> Matched<CounterTail> {
         let (end, is_count) = (back.position, back.count_test());
         let clamped = back.take(|op| match op {
-            Op::Store(R11, field) if is_count(field) => Some(field),
+            Op::Store(R11, field) if is_count(field) && field.width == 8 => Some(field),
             _ => None,
         });
         let mut max_smi_index = None;
@@ -96,7 +90,7 @@ impl Patterns for X86_64 {
     fn entry_jump(&self, back: &mut Backwards) -> Matched<()> {
         back.expect("the `jmp {}` of an entry jump", R11, Op::JumpRegister(R11))?;
         back.require("a load of r11 from [{} + offset]", ENTRY_POOL, |op| {
-            matches!(op, Op::Load(R11, field) if field.base == ENTRY_POOL).then_some(())
+            matches!(op, Op::Load(R11, field) if field.base == ENTRY_POOL && field.width == 8).then_some(())
         })
     }
 }

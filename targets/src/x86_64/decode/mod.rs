@@ -41,6 +41,10 @@ pub(crate) fn decode(bytes: &[u8], at: CodeAddress) -> Option<Instruction> {
     Some(instruction)
 }
 
+pub(crate) fn is_nop(bytes: &[u8]) -> bool {
+    parse(bytes, 0).is_some_and(|parsed| parsed.mnemonic() == Mnemonic::Nop)
+}
+
 impl Lifter<'_> {
     /// `None` if no table has the instruction.
     fn lift(mut self) -> Option<()> {

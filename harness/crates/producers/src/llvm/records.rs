@@ -9,7 +9,7 @@ use jitrig_link::Table;
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::image::{Image, PatchSite, Symbol};
 use jitrig_model::stack_map::{Location, StackMap};
-use jitrig_targets::{Flow, Instruction, Isa};
+use jitrig_targets::{Effect, Flow, Instruction, Isa, Source};
 use rustc_hash::FxHashMap;
 
 use crate::llvm::section::{self, Function, Record};
@@ -119,7 +119,7 @@ impl Code {
 
     fn follows_call(&self, address: u64) -> bool {
         let last = self.split(address).0.last();
-        last.is_some_and(|last| matches!(last.flow, Flow::Call(_)) || is_nop(last))
+        last.is_some_and(|last| matches!(last.flow, Flow::Call(_)) || last.is_nop())
     }
 
     fn fits(&self, function: &Function) -> bool {
@@ -174,7 +174,7 @@ impl Code {
     /// Where the nops at the end of `code` start. Those before a label are padding.
     fn start_of_nops(&self, code: &[Instruction]) -> Option<u64> {
         let mut start = None;
-        for nop in code.iter().rev().take_while(|i| is_nop(i)) {
+        for nop in code.iter().rev().take_while(|i| i.is_nop()) {
             start = Some(nop.address);
             if self.branch_targets.contains(&nop.address) {
                 break;
@@ -185,11 +185,10 @@ impl Code {
 
     /// A patchpoint is nops, after a call through a scratch register if it has a target.
     fn patchpoint<'a>(&self, code: &'a [Instruction]) -> &'a [Instruction] {
-        let moves = (code.iter()).take_while(|i| i.mnemonic().starts_with("mov"));
-        let moves = moves.count();
+        let moves = code.iter().take_while(|i| builds_a_constant(i)).count();
         let calls = moves > 0 && code.get(moves).is_some_and(|i| i.flow == Flow::Call(None));
         let call = if calls { moves + 1 } else { 0 };
-        let nops = self.block(code).iter().skip(call).take_while(|i| is_nop(i));
+        let nops = self.block(code).iter().skip(call).take_while(|i| i.is_nop());
         &code[..call + nops.count()]
     }
 
@@ -201,7 +200,7 @@ impl Code {
         };
         let nops = match block[last].flow {
             Flow::Call(_) => 0,
-            _ => block[last + 1..].iter().take_while(|i| is_nop(i)).count(),
+            _ => block[last + 1..].iter().take_while(|i| i.is_nop()).count(),
         };
         &block[..=last + nops]
     }
@@ -222,6 +221,9 @@ fn certain_statepoint(isa: Isa, record: &Record, address: u64) -> Result<StackMa
     }
 }
 
-fn is_nop(instruction: &Instruction) -> bool {
-    instruction.mnemonic() == "nop"
+fn builds_a_constant(instruction: &Instruction) -> bool {
+    matches!(
+        instruction.effects(),
+        [Effect::Copy { from: Source::Constant(_), .. }] | [Effect::Mask { .. }, Effect::Mask { .. }]
+    )
 }
