@@ -38,6 +38,5 @@ pub use isa::{Isa, UnknownIsa};
 pub mod dart;
 pub mod patch;
 
-pub mod frames;
 pub mod gdb;
 pub mod relocation;

@@ -1,6 +1,7 @@
 //! What jitrig's layers share: code under test, what its maps claim, and what is found.
 
 pub mod bytes;
+pub mod code;
 pub mod document;
 pub mod dwarf_lines;
 pub mod error;

@@ -7,11 +7,11 @@
 
 use std::ops::Range;
 
+use jitrig_model::code::frames::{Frame, frames};
 use jitrig_model::finding::{Finding, Kind};
 use jitrig_model::image::{Image, Symbol};
 use jitrig_model::listing::{FrameSize, Site, StatedMap};
 use jitrig_model::stack_map::{Location, Saved, StackMap};
-use jitrig_targets::frames::{Frame, frames};
 use jitrig_targets::{Abi, Flow, Instruction, Reg, decode_alone};
 use rustc_hash::FxHashSet;
 

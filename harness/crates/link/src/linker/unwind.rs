@@ -6,11 +6,11 @@ use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, Register, RegisterRule,
     UnwindContext, UnwindSection, UnwindTableRow, Vendor,
 };
+use jitrig_model::code::frames::{Frame, frames};
 use jitrig_model::error::{Context, Result};
 use jitrig_model::image::Image;
 use jitrig_model::stack_map::{FrameRule, Location, Saved, UnwindRow};
 use jitrig_targets::Abi;
-use jitrig_targets::frames::{Frame, frames};
 use rustc_hash::FxHashSet;
 
 use super::names::is_function;

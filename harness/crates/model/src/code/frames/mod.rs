@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::{Abi, CodeAddress, Effect, Flow, Instruction, Isa, ItState, Reg, Source, Sum, decode};
+use jitrig_targets::{Abi, CodeAddress, Effect, Flow, Instruction, Isa, ItState, Reg, Source, Sum, decode};
 
 /// A frame, before one instruction runs.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 use rstest::rstest;
 
 use super::*;
-use crate::assemble;
+use jitrig_targets::assemble;
 
 const BASE: u64 = 0x1000_0000;
 
