@@ -15,7 +15,7 @@ mod register;
 pub use register::{Reg, RegSet};
 
 mod assemble;
-pub use assemble::{AsmError, Assembly, Label, assemble};
+pub use assemble::{AsmError, Assembly, Label, assemble, assemble_within};
 
 mod decode;
 pub use decode::{decode, decode_alone, disassemble, unreliable_instruction};

@@ -66,6 +66,36 @@ impl Expect {
             })
     }
 
+    /// A note for each key that cannot change the verdict on a run of a case with these `isas`.
+    pub fn idle_keys(&self, isas: &[Isa], has_patch: bool, outcome: &Outcome) -> Vec<String> {
+        const NARROWS: &str = "it narrows `finding` down, and there is none";
+        const FOUND: &str = "a case with `finding` is judged by that alone";
+        let expects_finding = self.finding.is_some();
+        let is_overruled = self.finding.is_some_and(|kind| kind != Kind::WrongResult)
+            && outcome.findings.iter().any(|finding| finding.kind == Kind::WrongResult);
+        let names_other_isa = matches!(&self.known_failure, Some(KnownFailure::On(reasons))
+            if reasons.keys().any(|isa| !isas.contains(isa)));
+        let differs = |stated: &Option<Literal>, found: Option<&str>| {
+            let number = |text: &str| number::parse(text).ok();
+            stated.as_ref().zip(found).is_some_and(|(Literal(stated), found)| {
+                stated != found && number(stated).is_none_or(|stated| Some(stated) != number(found))
+            })
+        };
+        let patched = outcome.details.get("patched").and_then(Value::as_str);
+        let keys = [
+            ("function", self.function.is_some() && !expects_finding, NARROWS),
+            ("offset", self.offset.is_some() && !expects_finding, NARROWS),
+            ("location", self.location.is_some() && !expects_finding, NARROWS),
+            ("safepoints", self.safepoints > 0 && expects_finding, FOUND),
+            ("result", is_overruled && differs(&self.result, outcome.result.as_deref()), FOUND),
+            ("patched", is_overruled && differs(&self.patched, patched), FOUND),
+            ("patched", self.patched.is_some() && !has_patch, "the case has no `[patch]`"),
+            ("known_failure", names_other_isa, "it is for an ISA that the case does not run on"),
+        ];
+        let idle = keys.into_iter().filter(|&(_, is_idle, _)| is_idle);
+        idle.map(|(key, _, why)| format!("`expect.{key}` has no effect: {why}")).collect()
+    }
+
     pub fn judge(&self, name: &str, isa: Isa, outcome: Outcome) -> Run {
         let coverage = &outcome.safepoints;
         let (status, message) = match self.finding {

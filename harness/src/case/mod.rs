@@ -13,7 +13,7 @@ mod setup;
 mod source;
 mod sweep;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use jitrig_check::roots::{self, Gc, RunPolicy};
@@ -29,7 +29,7 @@ use serde::{Deserialize, Serialize};
 use jitrig_model::document::{self, Integer, OneOrMany};
 use jitrig_model::safepoints;
 pub(crate) use runs::{Planned, plan, run};
-pub(crate) use source::{Origin, Source};
+pub(crate) use source::{Origin, PATH_KEYS, Source};
 
 /// What the command line says about every run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -157,7 +157,10 @@ impl Case {
             }
             None if self.program.is_some() => Ok(Isa::ALL.to_vec()),
             Some([]) | None => bail!("`isa` is missing: say arm, arm64 or x86-64"),
-            Some(isas) => Ok(isas.to_vec()),
+            Some(isas) => {
+                let mut seen = BTreeSet::new();
+                Ok(isas.iter().copied().filter(|&isa| seen.insert(isa)).collect())
+            }
         }
     }
 

@@ -85,7 +85,9 @@ impl Planned {
         let attempt = || {
             let case = Case::from_document(self.document()?)?;
             let isa = self.isa.expect("a case that can be read has an ISA");
-            let outcome = case.outcome(isa, &source, settings)?;
+            let mut outcome = case.outcome(isa, &source, settings)?;
+            let isas = if case.object.is_some() { &[isa] } else { case.isa.as_deref().unwrap_or(&Isa::ALL) };
+            outcome.notes.extend(case.expect.idle_keys(isas, case.patch.is_some(), &outcome));
             let mut run = case.expect.judge(&self.name, isa, outcome);
             if let Some(known) = &case.expect.known_failure {
                 known.excuse(&mut run, isa);

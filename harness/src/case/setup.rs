@@ -7,7 +7,7 @@ use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::image::layout::{MAX_IMAGE_BYTES, PAGE};
 use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind};
 use jitrig_model::{number, text};
-use jitrig_targets::{AsmError, Assembly, Reg, assemble, dart};
+use jitrig_targets::{AsmError, Assembly, Reg, assemble_within, dart};
 use jitrig_vm::runtime::StandardRuntime;
 use serde::Deserialize;
 
@@ -70,15 +70,15 @@ impl Word {
 }
 
 impl Block {
-    fn bytes(&self, image: &mut Image, address: u64) -> Result<Vec<u8>> {
+    fn bytes(&self, image: &mut Image, address: u64, room: u64) -> Result<Vec<u8>> {
         match self {
             Block::Words(words) => {
                 let each = words.iter().map(|word| word.bytes(image));
                 Ok(each.collect::<Result<Vec<_>>>()?.concat())
             }
             Block::Hex { hex } => hex::parse(hex),
-            Block::Asm { asm } => Ok(assemble_at(image, asm, address).at("asm")?.bytes),
-            Block::Zeros { size } => Ok(vec![0; check_size(*size)? as usize]),
+            Block::Asm { asm } => Ok(assemble_at(image, asm, address, room).at("asm")?.bytes),
+            Block::Zeros { size } => Ok(vec![0; *size as usize]),
         }
     }
 
@@ -87,27 +87,40 @@ impl Block {
         let address = next_address(image);
         let size = match self {
             Block::Words(words) => words.len() as u64 * image.isa.word(),
-            _ => self.bytes(image, address)?.len() as u64,
+            Block::Zeros { size } => *size,
+            _ => self.bytes(image, address, room(image))?.len() as u64,
         };
         extend(image, address, size)?;
         Ok(address)
     }
 
     fn fill(&self, image: &mut Image, address: u64) -> Result<()> {
-        let bytes = self.bytes(image, address)?;
+        image.check_inside(address, if let Block::Zeros { size } = self { *size } else { 0 })?;
+        let room = image.segment_at(address).map_or(0, |segment| segment.range().end - address);
+        let bytes = self.bytes(image, address, room)?;
         image.write(address, &bytes)
+    }
+
+    /// Room that was just reserved holds zeros already, and takes no memory until it is written.
+    fn fill_new(&self, image: &mut Image, address: u64) -> Result<()> {
+        if matches!(self, Block::Zeros { .. }) { Ok(()) } else { self.fill(image, address) }
     }
 
     /// Adds the block to the image, and gives its address.
     pub fn place(&self, image: &mut Image) -> Result<u64> {
         let address = self.reserve(image)?;
-        self.fill(image, address)?;
+        self.fill_new(image, address)?;
         Ok(address)
     }
 }
 
 /// Assembles text that may name the image's symbols and the default runtime's imports.
-pub(super) fn assemble_at(image: &mut Image, text: &str, address: u64) -> Result<Assembly, AsmError> {
+pub(super) fn assemble_at(
+    image: &mut Image,
+    text: &str,
+    address: u64,
+    room: u64,
+) -> Result<Assembly, AsmError> {
     let isa = image.isa;
     let function = image.symbols.function_at(address);
     let base = address | function.map_or(0, |function| function.entry() - function.address);
@@ -116,14 +129,12 @@ pub(super) fn assemble_at(image: &mut Image, text: &str, address: u64) -> Result
         None if StandardRuntime::names().any(|known| known == name) => image.import(name).ok(),
         None => None,
     };
-    assemble(isa, text, base, &mut resolve)
+    assemble_within(isa, text, base, room, &mut resolve)
 }
 
-fn check_size(size: u64) -> Result<u64> {
-    if size > MAX_IMAGE_BYTES {
-        bail!("it is larger than the limit of {} MiB", MAX_IMAGE_BYTES >> 20);
-    }
-    Ok(size)
+/// The bytes by which the image may still grow.
+fn room(image: &Image) -> u64 {
+    MAX_IMAGE_BYTES.saturating_sub(image.segments.iter().map(|segment| segment.size).sum())
 }
 
 fn last_data(image: &Image) -> Option<&Segment> {
@@ -137,11 +148,14 @@ fn next_address(image: &Image) -> u64 {
 }
 
 fn extend(image: &mut Image, address: u64, size: u64) -> Result<()> {
+    if size > room(image) {
+        bail!("with it the image is larger than the limit of {} MiB", MAX_IMAGE_BYTES >> 20);
+    }
     if last_data(image).is_none() {
         (image.segments).push(Segment::new(address, Vec::new(), Access::DATA));
     }
     if let Some(data) = image.segments.last_mut() {
-        data.size = check_size(address + check_size(size)?.max(1) - data.address)?;
+        data.size = address + size.max(1) - data.address;
     }
     Ok(())
 }

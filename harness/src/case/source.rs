@@ -1,12 +1,21 @@
 //! Where a case's text, and the files that it names, come from.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
+use std::slice;
 
 use jitrig_link::ObjectFile;
-use jitrig_model::error::{Context, Error, Result};
+use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::{document, input};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use super::sweep::Sweep;
+
+/// The keys whose strings are paths.
+pub(crate) const PATH_KEYS: [&str; 3] = ["/object", "/patch/objects", "/runtime"];
+/// The limit for all the files that are linked together.
+const MAX_LINKED_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Source {
@@ -53,24 +62,50 @@ impl Source {
         }
     }
 
-    /// A file that the case names. Errors name it too.
-    pub fn read(&self, relative: &str) -> Result<ObjectFile> {
-        let beside = |case: &Path| case.parent().unwrap_or(Path::new("")).join(relative);
-        let read = |path: PathBuf| {
-            input::refuse_pipe(&path).at(path.display())?;
-            ObjectFile::read(&path)
-        };
+    /// Where a file that the case names is, unless it is built in.
+    fn locate(&self, relative: &str) -> Option<PathBuf> {
         match &self.origin {
-            Origin::File(case) => read(beside(case)),
-            Origin::Document { folder, .. } => read(folder.join(relative)),
-            Origin::BuiltIn(case) => Ok(ObjectFile {
-                name: relative.to_owned(),
-                bytes: built_in(&beside(case)).at(relative)?.to_vec(),
-            }),
+            Origin::File(case) => Some(beside(case, relative)),
+            Origin::Document { folder, .. } => Some(folder.join(relative)),
+            Origin::BuiltIn(_) => None,
         }
     }
 
+    /// The case's own file and those that any of its variants names, as far as it can be read.
+    pub fn files(&self) -> BTreeSet<PathBuf> {
+        let mut files = BTreeSet::from_iter(self.path().map(Path::to_owned));
+        // Reading a pipe would leave nothing for the run.
+        if self.path().is_some_and(|path| !path.is_file()) {
+            return files;
+        }
+        let sweep = self.document().and_then(Sweep::of);
+        for document in sweep.iter().flat_map(Sweep::documents).filter_map(|(_, document)| document.ok()) {
+            let values = PATH_KEYS.iter().filter_map(|key| document.pointer(key));
+            let paths =
+                values.flat_map(|value| value.as_array().map_or(slice::from_ref(value), Vec::as_slice));
+            files.extend(paths.filter_map(|path| self.locate(path.as_str()?)));
+        }
+        files
+    }
+
+    /// A file that the case names. Errors name it too.
+    pub fn read(&self, relative: &str) -> Result<ObjectFile> {
+        if let Origin::BuiltIn(case) = &self.origin {
+            let bytes = built_in(&beside(case, relative)).at(relative)?.to_vec();
+            return Ok(ObjectFile { name: relative.to_owned(), bytes });
+        }
+        let path = self.locate(relative).expect("only a built-in case has no folder");
+        input::refuse_pipe(&path).at(path.display())?;
+        ObjectFile::read(&path)
+    }
+
     pub fn objects(&self, paths: &[String]) -> Result<Vec<ObjectFile>> {
+        let size = |path: &String| Some(self.locate(path)?.metadata().ok()?.len());
+        // One file that is too large has a message of its own.
+        let sizes = paths.iter().filter_map(size).filter(|&size| size <= input::MAX_BINARY_BYTES);
+        if sizes.sum::<u64>() > MAX_LINKED_BYTES {
+            bail!("together the objects are larger than the limit of {} MiB", MAX_LINKED_BYTES >> 20);
+        }
         paths.iter().map(|path| self.read(path)).collect()
     }
 
@@ -82,6 +117,10 @@ impl Source {
             Error::new(format_args!("{}: {error}", self.name))
         }
     }
+}
+
+fn beside(case: &Path, relative: &str) -> PathBuf {
+    case.parent().unwrap_or(Path::new("")).join(relative)
 }
 
 fn built_in(path: &Path) -> Result<&'static [u8]> {

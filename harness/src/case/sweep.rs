@@ -144,10 +144,10 @@ impl Bindings {
             Value::Object(table) => {
                 let mut filled = Map::new();
                 for (key, value) in table {
-                    match self.apply(value)? {
-                        Value::Null => None,
-                        value => filled.insert(self.fill(key)?, value),
-                    };
+                    let value = self.apply(value)?;
+                    if !value.is_null() && filled.insert(self.fill(key)?, value).is_some() {
+                        bail!("sweep: its values make a duplicate key `{}`", self.fill(key)?);
+                    }
                 }
                 filled.into()
             }

@@ -31,6 +31,7 @@ pub(super) struct Merge {
 
 impl Merge {
     pub fn execute(self) -> Result<u8> {
+        self.output.check_paths(self.reports.iter().cloned())?;
         let merged = merge(&self.reports)?;
         let mut reporter = Reporter::new(&self.output)?;
         for run in &merged.runs {

@@ -2,6 +2,7 @@
 
 mod completions;
 mod debug;
+mod destinations;
 mod emit;
 mod flags;
 mod fuzz;
@@ -18,6 +19,7 @@ mod trace;
 mod typed;
 mod worker;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -74,7 +76,8 @@ impl Command {
 /// The `jitrig` command.
 pub fn main() -> ExitCode {
     ExitCode::from(Cli::parse().command.execute().unwrap_or_else(|error| {
-        anstream::eprintln!("error: {}", printable(&error.to_string()));
+        // Standard error may be full or closed too.
+        let _ = writeln!(anstream::stderr(), "error: {}", printable(&error.to_string()));
         2
     }))
 }

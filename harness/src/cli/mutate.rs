@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use clap::Args;
 use jitrig_model::error::{Error, Result};
 
+use super::destinations::check_reports;
 use super::flags::{CallFlags, Format, RunFlags, output_error};
 use super::inputs;
 use super::outputs::{Stdout, start_junit};
 use super::suite::{SelectionFlags, WorkerFlags};
 use super::typed::Typed;
+use crate::case::Source;
 use crate::report::{self, Status, file};
 use crate::suite::cases::selecting;
 use crate::suite::pool::{Finished, Pool};
@@ -67,7 +69,9 @@ impl Mutate {
             filter: self.selection.filter(),
             shard: self.selection.shard,
         };
-        let mut junit = self.junit.as_deref().map(start_junit).transpose()?;
+        let report = self.junit.as_deref().map(|path| ("--junit", path));
+        check_reports(report.as_slice(), sources.iter().flat_map(Source::files))?;
+        let mut junit = report.is_some().then(start_junit).transpose()?;
         let (mut summary, mut runs, mut out) = (Summary::default(), Vec::new(), Stdout::default());
         let mut statuses = report::Summary::default();
         let mut pool = Pool::new(&job, sources.iter().cloned(), self.workers.jobs())?;
@@ -87,7 +91,7 @@ impl Mutate {
                 }
                 Format::Json => runs.push(measure),
             }
-            out.flush(self.format)?;
+            out.offer(self.format);
         }
         match self.format {
             Format::Text => summary.write(&mut out.pending),
@@ -98,7 +102,7 @@ impl Mutate {
             }
         }
         .map_err(output_error)?;
-        out.flush(self.format)?;
+        let printed = out.flush(self.format);
         // A shard may happen to be empty, but not the whole selection.
         let may_be_empty = || {
             job.shard.is_some()
@@ -111,6 +115,7 @@ impl Mutate {
         if let Some((junit, path)) = junit.zip(self.junit.as_deref()) {
             file::replace(path, |out| junit.write(out, &statuses, flaw.as_deref()))?;
         }
+        printed?;
         flaw.map_or(Ok(summary.exit_code()), |flaw| Err(Error::new(flaw)))
     }
 

@@ -1,15 +1,16 @@
 //! Where a report goes: standard output, the progress bar, and the files that flags name.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anstream::ColorChoice;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::error::{Context, Error, Result};
 use jitrig_model::text::one_line;
 
+use super::destinations::check_reports;
 use super::flags::{Format, output_error};
 use crate::report::baseline::Baseline;
 use crate::report::html::Html;
@@ -38,44 +39,49 @@ pub(super) struct OutputFlags {
     baseline: Option<PathBuf>,
 }
 
-/// Standard output, which may be a pipe that its reader has closed.
+impl OutputFlags {
+    /// Fails now, and not after a long run, if a report cannot be written or would cost a file.
+    pub fn check_paths(&self, inputs: impl Iterator<Item = PathBuf>) -> Result<()> {
+        let named = [("--junit", &self.junit), ("--html", &self.html)];
+        let reports = Vec::from_iter(named.iter().filter_map(|(flag, path)| Some((*flag, path.as_deref()?))));
+        check_reports(&reports, self.baseline.clone().into_iter().chain(inputs))
+    }
+}
+
+/// Standard output, which may be full, or a pipe that its reader has closed.
 #[derive(Default)]
 pub(super) struct Stdout {
     pub pending: Vec<u8>,
     pub is_closed: bool,
+    failure: Option<Error>,
 }
 
 impl Stdout {
+    /// Writes what is pending, and tells of any failure since the last call.
     pub fn flush(&mut self, format: Format) -> Result<()> {
+        self.offer(format);
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Keeps a failure for [`Stdout::flush`], so that the work goes on and its files are written.
+    pub fn offer(&mut self, format: Format) {
         let mut pending = std::mem::take(&mut self.pending);
         if self.is_closed {
-            return Ok(());
+            return;
         }
         // All at once, since anstream's own stream makes a system call for each line.
         if format == Format::Text && anstream::stdout().current_choice() == ColorChoice::Never {
             pending = anstream::adapter::strip_bytes(&pending).into_vec();
         }
         let written = (io::stdout().write_all(&pending)).and_then(|()| io::stdout().flush());
-        match written {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.is_closed = true,
-            other => other.map_err(output_error)?,
+        if let Err(error) = written {
+            self.is_closed = true;
+            self.failure = (error.kind() != io::ErrorKind::BrokenPipe).then(|| output_error(error));
         }
-        Ok(())
     }
 }
 
-/// Fails now, and not after a long run, if a report cannot go to `path`.
-fn probe_report(path: &Path) -> Result<()> {
-    // As in `--junit cases/*.toml`, where the report's own name was forgotten.
-    let is_input = |end| ["toml", "json", "o", "a", "so"].iter().any(|&own| end == own);
-    if path.is_file() && path.extension().is_some_and(is_input) {
-        bail!("{}: this looks like an input, so no report replaces it", path.display());
-    }
-    file::probe(path)
-}
-
-pub(super) fn start_junit(path: &Path) -> Result<Junit> {
-    probe_report(path)?;
+pub(super) fn start_junit() -> Result<Junit> {
     Junit::new().at("cannot make a temporary file")
 }
 
@@ -94,8 +100,7 @@ pub(super) struct Reporter<'a> {
 impl<'a> Reporter<'a> {
     pub fn new(flags: &'a OutputFlags) -> Result<Self> {
         let baseline = flags.baseline.as_deref().map(Baseline::read).transpose()?;
-        let junit = flags.junit.as_deref().map(start_junit).transpose()?;
-        flags.html.as_deref().map(probe_report).transpose()?;
+        let junit = flags.junit.is_some().then(start_junit).transpose()?;
         let mut out = Stdout::default();
         if flags.format == Format::Json {
             out.pending.extend(json::START.bytes());
@@ -152,20 +157,19 @@ impl<'a> Reporter<'a> {
             baseline.compare(run);
         }
         if self.out.pending.len() > FLUSH_BYTES {
-            self.flush()?;
+            self.flush();
         }
         Ok(())
     }
 
     /// Shows the whole lines so far; the bar would draw over a part of one.
-    pub fn flush(&mut self) -> Result<()> {
+    pub fn flush(&mut self) {
         let Some(last) = self.out.pending.iter().rposition(|&byte| byte == b'\n') else {
-            return Ok(());
+            return;
         };
         let rest = self.out.pending.split_off(last + 1);
-        self.bar.suspend(|| self.out.flush(self.flags.format))?;
+        self.bar.suspend(|| self.out.offer(self.flags.format));
         self.out.pending = rest;
-        Ok(())
     }
 
     /// Whether nobody is left to read more runs.

@@ -12,7 +12,6 @@ use super::outputs::warn;
 use super::suite::SuiteFlags;
 use super::typed::Typed;
 use crate::case::{Source, objects};
-use crate::report::file;
 use crate::suite::bless::Bless;
 use crate::suite::cases::{Entry, Replay};
 use crate::suite::discover;
@@ -67,6 +66,7 @@ pub(super) struct Check {
 impl Run {
     pub fn execute(self) -> Result<u8> {
         if self.bless {
+            self.suite.check_paths(discover::cases(&self.paths))?;
             self.bless()?;
         }
         if self.suite.save.is_none() {
@@ -84,10 +84,10 @@ impl Run {
         for finished in pool.by_ref() {
             let name = &finished.input.name;
             match (finished.output, finished.input.path()) {
-                (Ok(Some(text)), Some(path)) => {
-                    file::replace(path, |out| out.write_all(text.as_bytes()))?;
-                    warn(&format!("blessed {name}"));
-                }
+                (Ok(Some(rewrite)), Some(path)) => warn(&match rewrite.apply(path)? {
+                    true => format!("blessed {name}"),
+                    false => format!("warning: cannot bless {name}: it changed while it ran"),
+                }),
                 (Err(cause), _) => warn(&format!("warning: cannot bless {name}: {cause}")),
                 (Ok(_), _) => {}
             }

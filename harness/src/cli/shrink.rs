@@ -1,6 +1,5 @@
 //! `jitrig shrink`.
 
-use std::fs;
 use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -11,6 +10,7 @@ use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::text::count;
 use serde_json::{Value, json};
 
+use super::destinations::{is_same_file, spare_inputs};
 use super::flags::{Format, RunFlags, output_error};
 use super::outputs::warn;
 use crate::case::{self, Source};
@@ -46,13 +46,14 @@ pub(super) struct Shrink {
 
 impl Shrink {
     pub fn execute(self) -> Result<u8> {
+        let source = Source::file(&self.case);
         if let Some(path) = &self.output {
             if is_same_file(path, &self.case) {
                 bail!("{}: --output names the case itself; choose another file", path.display());
             }
+            spare_inputs(&[("--output", path)], source.files().into_iter())?;
             file::probe(path)?;
         }
-        let source = Source::file(&self.case);
         let shrinker = Shrinker {
             settings: self.run.settings(),
             folder: folder_of(&self.case).into(),
@@ -142,10 +143,4 @@ fn lines(document: &Value) -> usize {
 fn folder_of(file: &Path) -> &Path {
     let parent = file.parent().filter(|parent| !parent.as_os_str().is_empty());
     parent.unwrap_or(Path::new("."))
-}
-
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    let identity = |path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
-    identity(a).is_some_and(|own| Some(own) == identity(b))
 }

@@ -81,6 +81,11 @@ impl SuiteFlags {
         self.workers.jobs()
     }
 
+    /// Refuses a report that would replace one of these cases, or a file that it names.
+    pub fn check_paths(&self, entries: impl Iterator<Item = Entry>) -> Result<()> {
+        self.output.check_paths(entries.flat_map(|entry| entry.source.files()))
+    }
+
     /// Runs and reports the cases, and gives the exit code. `entries` is called again, to count
     /// them for the progress bar unless their iterator knows, and to identify a sharded suite.
     pub fn execute<I: Iterator<Item = Entry>>(&self, entries: impl Fn() -> I) -> Result<u8> {
@@ -103,6 +108,7 @@ impl SuiteFlags {
         entries: impl Fn() -> I,
         mut on_failure: impl FnMut(&Entry, Option<Value>, &mut Run) -> Result<()>,
     ) -> Result<u8> {
+        self.check_paths(entries())?;
         let job = Cases {
             settings: self.run.flags.settings(),
             flags: self.run.words.clone(),
@@ -124,7 +130,7 @@ impl SuiteFlags {
         while partial.is_none() {
             let mut next = pool.next_ready();
             if next.is_none() {
-                reporter.flush()?;
+                reporter.flush();
                 if reporter.is_unread() && self.save.is_none() {
                     partial = Some("standard output was closed".into());
                     break;

@@ -3,24 +3,39 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use jitrig_model::error::{Context, Result};
 use tempfile::NamedTempFile;
 
+/// The most links that a path may go through, as in Linux.
+const MAX_LINKS: u32 = 40;
+
 /// Writes or replaces a file, keeping its permissions and any link that leads to it.
 pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let attempt = || {
+    replace_if(path, write, || true).map(drop)
+}
+
+/// Like [`replace`], if `is_wanted`, which is asked at the last moment. Gives its answer.
+pub(crate) fn replace_if(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    is_wanted: impl FnOnce() -> bool,
+) -> Result<bool> {
+    let attempt = || -> io::Result<bool> {
         if is_device(path) {
-            return fill(&File::options().append(true).open(path)?, write);
+            return fill(&File::options().append(true).open(path)?, write).map(|()| true);
         }
         let (target, draft) = draft_for(path)?;
         fill(draft.as_file(), write)?;
         if let Ok(old) = fs::metadata(&target) {
             draft.as_file().set_permissions(old.permissions())?;
         }
+        if !is_wanted() {
+            return Ok(false);
+        }
         draft.persist(target)?;
-        Ok(())
+        Ok(true)
     };
     attempt().at(format_args!("{}: cannot write it", path.display()))
 }
@@ -53,13 +68,37 @@ pub(crate) fn create(path: &Path, bytes: &[u8]) -> Result<bool> {
 }
 
 /// Renaming a file over `/dev/stdout` or a pipe would not write to it.
-fn is_device(path: &Path) -> bool {
+pub(crate) fn is_device(path: &Path) -> bool {
     ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|stream| path.starts_with(stream))
         || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }
 
+/// The one name of the file that a write to `path` makes or replaces, whether or not it exists.
+pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
+    resolve_within(path, &mut (0..MAX_LINKS))
+}
+
+fn resolve_within(path: &Path, links: &mut std::ops::Range<u32>) -> io::Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        match part {
+            Component::ParentDir => drop(resolved.pop()),
+            name => resolved.push(name),
+        }
+        resolved = match (fs::canonicalize(&resolved), fs::read_link(&resolved)) {
+            (Ok(real), _) => real,
+            (Err(error), Ok(target)) => {
+                links.next().ok_or(error)?;
+                resolve_within(&resolved.with_file_name(target), links)?
+            }
+            (Err(_), _) => resolved,
+        };
+    }
+    Ok(resolved)
+}
+
 fn draft_for(path: &Path) -> io::Result<(PathBuf, NamedTempFile)> {
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let target = resolve(path)?;
     let folder = target.parent().unwrap_or(&target);
     fs::create_dir_all(folder)?;
     let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;

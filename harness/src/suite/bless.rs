@@ -1,6 +1,7 @@
 //! Rewrites a failing case's `[expect]` to say what really happens.
 //!
-//! Invariant: a file is changed only if the new text was run, and passed on all of its ISAs.
+//! Invariant: a file is changed only if the new text was run, and passed on all of its ISAs,
+//! and the file still holds the text that the new one was made from.
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use toml_edit::{DocumentMut, Item, TableLike};
 
 use super::pool::Job;
 use crate::case::{self, Origin, Settings, Source};
-use crate::report::{Run, Status};
+use crate::report::{Run, Status, file};
 
 /// One change can uncover the next: a known failure, a result, the patched result, a finding.
 const MAX_ROUNDS: u32 = 5;
@@ -28,13 +29,28 @@ pub(crate) struct Bless {
     pub filter: super::cases::Filter,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Rewrite {
+    old: String,
+    new: String,
+}
+
+impl Rewrite {
+    /// Gives `false`, and leaves the file alone, if someone has changed it meanwhile.
+    pub fn apply(&self, path: &Path) -> Result<bool> {
+        let is_unchanged =
+            || input::read(path, input::MAX_TEXT_BYTES).is_ok_and(|now| now == self.old.as_bytes());
+        file::replace_if(path, |out| out.write_all(self.new.as_bytes()), is_unchanged)
+    }
+}
+
 impl Job for Bless {
     const NAME: &str = "bless";
     type Input = Source;
     type Step = ();
     type Label = ();
     /// The file's new text if it needs one, or why there can be none.
-    type Output = Result<Option<String>, String>;
+    type Output = Result<Option<Rewrite>, String>;
 
     fn plan(&self, source: &Source) -> Vec<()> {
         Vec::from_iter((!self.filter.runs(source, &self.settings).is_empty()).then_some(()))
@@ -43,7 +59,7 @@ impl Job for Bless {
     fn label(&self, _: &()) {}
 
     fn perform(&self, source: &Source, _: &()) -> Self::Output {
-        self.new_text(source).map_err(|error| error.to_string())
+        self.rewrite(source).map_err(|error| error.to_string())
     }
 
     fn lost(&self, _: &Source, _: Option<()>, cause: Error) -> Self::Output {
@@ -57,13 +73,22 @@ impl Job for Bless {
 }
 
 impl Bless {
-    fn new_text(&self, source: &Source) -> Result<Option<String>> {
-        let fails = |run: &Run| run.status == Status::Fail;
-        let mut failure = case::run(source, &self.settings).into_iter().find(fails);
-        let Some(path) = source.path().filter(|_| failure.is_some()) else {
+    fn rewrite(&self, source: &Source) -> Result<Option<Rewrite>> {
+        // The file is read once. The run that follows tells of one that cannot be read.
+        let read = |path| {
+            let text = String::from_utf8(input::read(path, input::MAX_TEXT_BYTES).ok()?).ok()?;
+            let document = document::parse(&source.name, input::text(text.as_bytes()).ok()?).ok()?;
+            Some((path, text, document))
+        };
+        let Some((path, text, mut document)) = source.path().and_then(read) else {
             return Ok(None);
         };
-        let mut document = source.document()?;
+        let fails = |run: &Run| run.status == Status::Fail;
+        let mut failure =
+            case::run(&beside(path, source, document.clone()), &self.settings).into_iter().find(fails);
+        if failure.is_none() {
+            return Ok(None);
+        }
         if document.get("sweep").is_some() {
             bail!("the variants of a sweep share one [expect]");
         }
@@ -82,17 +107,15 @@ impl Bless {
         if failure.is_some() {
             bail!("no one [expect] fits all of its runs");
         }
-        let bytes = input::read(path, input::MAX_TEXT_BYTES)?;
-        let text = str::from_utf8(&bytes).at("it is not UTF-8 text")?;
         let is_json = source.name.to_ascii_lowercase().ends_with(".json");
-        let new_text = keeping_line_endings(text, |text| match is_json {
+        let new_text = keeping_line_endings(&text, |text| match is_json {
             true => Ok(format!("{document:#}\n")),
             false => edit_toml(text, &old, &table(&document)),
         })?;
         if document::parse(&source.name, input::text(new_text.as_bytes())?)? != document {
             bail!("its [expect] is written in a way that cannot be edited");
         }
-        Ok(Some(new_text))
+        Ok(Some(Rewrite { old: text, new: new_text }))
     }
 }
 
@@ -215,4 +238,31 @@ fn edit_table(
         table.remove(&key);
     }
     Ok(orphans)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use rstest::rstest;
+
+    use super::*;
+
+    const FAILING: &str = "isa = 'x86-64'\nhex = '31 c0 c3'\nexpect.result = 7\n";
+
+    #[rstest]
+    #[case::untouched(Some(FAILING), Some("isa = 'x86-64'\nhex = '31 c0 c3'\nexpect.result = 0\n"))]
+    #[case::edited(Some("# Saved meanwhile."), Some("# Saved meanwhile."))]
+    #[case::deleted(None, None)]
+    fn an_edit_made_during_the_run_is_kept(#[case] meanwhile: Option<&str>, #[case] after: Option<&str>) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.toml");
+        fs::write(&path, FAILING).unwrap();
+        let job = Bless { settings: Settings::default(), filter: Default::default() };
+        let rewrite = job.rewrite(&Source::file(&path)).unwrap().unwrap();
+        meanwhile.map_or_else(|| fs::remove_file(&path), |text| fs::write(&path, text)).unwrap();
+        assert_eq!(rewrite.apply(&path).unwrap(), meanwhile == Some(FAILING));
+        assert_eq!(fs::read_to_string(&path).ok().as_deref(), after);
+        assert_eq!(folder.path().read_dir().unwrap().count(), usize::from(after.is_some()));
+    }
 }

@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf};
 use jitrig_model::error::{Context, Result};
 use serde_json::Value;
 
-use crate::case::{Settings, Source};
+use crate::case::{PATH_KEYS, Settings, Source};
 use crate::report::shard::stable_hash;
 use crate::report::{Run, file};
 
-/// The keys whose strings are paths.
-const PATH_KEYS: [&str; 3] = ["/object", "/patch/objects", "/runtime"];
 /// Leaves room for a hash and an ending within a file name's 255 bytes.
 const MAX_STEM_CHARS: usize = 50;
 

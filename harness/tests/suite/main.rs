@@ -12,6 +12,7 @@ mod expectations;
 mod fuzzing;
 mod layers;
 mod llvm;
+mod losses;
 mod maps;
 mod maps_check;
 mod mutate;

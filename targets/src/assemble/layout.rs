@@ -28,7 +28,7 @@ struct Placed {
     size: u64,
 }
 
-pub(super) fn lay_out(isa: Isa, program: Program, base: u64) -> Result<Assembly, AsmError> {
+pub(super) fn lay_out(isa: Isa, program: Program, base: u64, room: u64) -> Result<Assembly, AsmError> {
     if base.checked_add(2 * MAX_BYTES).is_none() {
         return Err(Refusal::from("the code would pass the end of memory").at(1));
     }
@@ -39,7 +39,7 @@ pub(super) fn lay_out(isa: Isa, program: Program, base: u64) -> Result<Assembly,
     for _ in 0..MAX_PASSES {
         match layout.place(&mut items).or_else(|| layout.grow(&mut items)) {
             Some(line) => unsettled = line,
-            None => return layout.write(&items),
+            None => return layout.measure(&items, room).and_then(|size| layout.write(&items, size)),
         }
     }
     Err(Refusal::from("the address or size here keeps changing with the layout").at(unsettled))
@@ -129,7 +129,7 @@ impl Layout {
             {
                 moved = moved.or(Some(items[index].item.line));
             }
-            // A size may be wrong only because a label has yet to settle; `write` reports the rest.
+            // A size may be wrong only because a label has yet to settle; `measure` reports the rest.
             items[index].size = self.size(items, index).unwrap_or(0);
             address += items[index].size;
         }
@@ -166,13 +166,25 @@ impl Layout {
         grown
     }
 
-    fn write(&self, items: &[Placed]) -> Result<Assembly, AsmError> {
-        let end = items.last().map_or(self.base, |last| last.address + last.size);
+    /// The size of all the bytes, or why they cannot be made.
+    fn measure(&self, items: &[Placed], room: u64) -> Result<u64, AsmError> {
+        for (index, placed) in items.iter().enumerate() {
+            self.size(items, index).map_err(|refusal| refusal.at(placed.item.line))?;
+        }
+        let end = |placed: &Placed| placed.address + placed.size - self.base;
+        let size = items.last().map_or(0, end);
+        let Some(first_outside) = items.iter().find(|placed| end(placed) > room) else {
+            return Ok(size);
+        };
+        let refusal = Refusal::from(format!("the text makes {size} bytes, and there is room for {room}"));
+        Err(AsmError { needs: Some(size), ..refusal.at(first_outside.item.line) })
+    }
+
+    fn write(&self, items: &[Placed], size: u64) -> Result<Assembly, AsmError> {
         // Zeroed pages cost nothing until they are touched, so a vast `.space` is quick.
-        let mut assembly = Assembly { bytes: vec![0; (end - self.base) as usize], ..Assembly::default() };
-        for (index, &Placed { ref item, address, size, .. }) in items.iter().enumerate() {
+        let mut assembly = Assembly { bytes: vec![0; size as usize], ..Assembly::default() };
+        for &Placed { ref item, address, size, .. } in items {
             let fail = |refusal: Refusal| refusal.at(item.line);
-            self.size(items, index).map_err(fail)?;
             let out = &mut assembly.bytes[(address - self.base) as usize..][..size as usize];
             match &item.content {
                 Content::Label(symbol) => assembly.labels.extend(self.label(*symbol)),

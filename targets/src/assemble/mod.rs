@@ -60,6 +60,8 @@ pub struct AsmError {
     pub cause: String,
     /// Whether the cause is a target beyond the instruction's reach.
     pub out_of_reach: bool,
+    /// How many bytes the text would make, if the cause is that there is no room for them.
+    pub needs: Option<u64>,
 }
 
 impl Assembly {
@@ -80,7 +82,18 @@ pub fn assemble(
     base: u64,
     resolve: &mut dyn FnMut(&str) -> Option<u64>,
 ) -> Result<Assembly, AsmError> {
+    assemble_within(isa, text, base, MAX_BYTES, resolve)
+}
+
+/// Like [`assemble`], but refuses to make more than `room` bytes, before it has made any.
+pub fn assemble_within(
+    isa: Isa,
+    text: &str,
+    base: u64,
+    room: u64,
+    resolve: &mut dyn FnMut(&str) -> Option<u64>,
+) -> Result<Assembly, AsmError> {
     let thumb = isa == Isa::Arm && base & 1 == 1;
     let program = reader::read(isa, thumb, text, resolve)?;
-    layout::lay_out(isa, program, base - u64::from(thumb))
+    layout::lay_out(isa, program, base - u64::from(thumb), room)
 }

@@ -16,7 +16,7 @@ pub(crate) type Encoded<T = Vec<u8>> = Result<T, Refusal>;
 
 impl Refusal {
     pub fn at(self, line: usize) -> AsmError {
-        AsmError { line, cause: self.cause, out_of_reach: self.out_of_reach }
+        AsmError { line, cause: self.cause, out_of_reach: self.out_of_reach, needs: None }
     }
 
     /// Quotes the statement, since a line may hold several, or a macro.

@@ -51,8 +51,15 @@ pub fn lines(isa: Isa, text: &str) -> Result<Vec<(u64, usize)>> {
 
 fn assemble_for(image: &mut Image, text: &str) -> Result<Assembly> {
     let isa = image.isa;
-    let mut import = |name: &str| (!is_local(name)).then(|| image.import(name).ok())?;
-    assemble(isa, text, layout::IMAGE_START, &mut import).map_err(Error::new)
+    let mut refusal = None;
+    let mut import = |name: &str| {
+        (!is_local(name)).then(|| image.import(name).map_err(|error| refusal = Some(error)).ok())?
+    };
+    let assembly = assemble(isa, text, layout::IMAGE_START, &mut import);
+    assembly.map_err(|error| match refusal {
+        Some(refusal) => Error::new(format_args!("line {}: {refusal}", error.line)),
+        None => Error::new(error),
+    })
 }
 
 fn is_local(name: &str) -> bool {

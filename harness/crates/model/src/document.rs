@@ -1,8 +1,9 @@
 //! TOML or JSON text to one tree, and that tree to typed values with errors that name the key.
 
+use std::collections::HashSet;
 use std::ops::Deref;
 
-use serde::de::{DeserializeOwned, Error as _};
+use serde::de::{DeserializeOwned, Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
@@ -15,13 +16,57 @@ pub const FORMAT: u32 = 1;
 /// Reads JSON if `name` ends in `.json`, and TOML otherwise.
 pub fn parse(name: &str, text: &str) -> Result<Value> {
     if name.to_ascii_lowercase().ends_with(".json") {
-        return serde_json::from_str(text).map_err(Error::new);
+        let read = |UniqueKeys| serde_json::from_str(text);
+        return serde_json::from_str(text).and_then(read).map_err(Error::new);
     }
     toml::from_str(text).map_err(|error| {
         let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
         let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
         Error::new(format_args!("line {line}: {}", error.message().trim_end()))
     })
+}
+
+/// Any JSON in which no object has a key twice. A `Value` would keep the last in silence.
+struct UniqueKeys;
+
+impl<'de> Deserialize<'de> for UniqueKeys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(UniqueKeys)
+    }
+}
+
+macro_rules! accept {
+    ($($visit:ident($($type:ty)?)),*) => {
+        $(fn $visit<E>(self $(, _: $type)?) -> Result<Self, E> {
+            Ok(self)
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for UniqueKeys {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("JSON")
+    }
+
+    accept!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(UniqueKeys) = items.next_element()? {}
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
+        let mut keys = HashSet::new();
+        while let Some(key) = entries.next_key::<String>()? {
+            if let Some(key) = keys.replace(key) {
+                return Err(A::Error::custom(format_args!("duplicate key `{key}`")));
+            }
+            let UniqueKeys = entries.next_value()?;
+        }
+        Ok(self)
+    }
 }
 
 /// A whole file's tree as `T`, unless it is in a newer format.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use jitrig_check::patch::{Patch, Refusal, Step};
+use jitrig_check::patch::{MAX_WRITTEN_BYTES, Patch, Refusal, Step, writes_too_much};
 use jitrig_link::hex;
 use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::finding::Kind;
@@ -45,9 +45,9 @@ pub(super) fn read(entries: &[StepEntry], image: &mut Image, patch: &mut Patch) 
         bail!("`steps` is empty");
     }
     let has_extents = patch.extents.iter().any(|extent| !extent.is_empty());
-    let mut first_refusal = None;
+    let (mut first_refusal, mut room) = (None, MAX_WRITTEN_BYTES as u64);
     for (number, entry) in (1..).zip(entries) {
-        let refusal = entry.add_to(patch, image, has_extents).at(format_args!("step {number}"))?;
+        let refusal = entry.add_to(patch, image, has_extents, &mut room).at(format_args!("step {number}"))?;
         first_refusal = first_refusal
             .or(refusal
                 .map(|refusal| Refusal { cause: format!("step {number}: {}", refusal.cause), ..refusal }));
@@ -72,7 +72,14 @@ impl StepEntry {
         (given.into_iter().filter_map(|(key, is_given)| is_given.then_some(key))).collect()
     }
 
-    fn add_to(&self, patch: &mut Patch, image: &mut Image, has_extents: bool) -> Result<Option<Refusal>> {
+    /// `room` is what the patch may still write.
+    fn add_to(
+        &self,
+        patch: &mut Patch,
+        image: &mut Image,
+        has_extents: bool,
+        room: &mut u64,
+    ) -> Result<Option<Refusal>> {
         let place = [&self.write, &self.flush, &self.at].into_iter().flatten().next();
         let address = place.map_or(Ok(0), |place| image.symbols.place(place))?;
         let refusal = |kind, cause| Ok(Some(Refusal { kind, address, cause }));
@@ -84,7 +91,7 @@ impl StepEntry {
             }
             (["write", "asm"], StepEntry { asm: Some(text), .. }) => {
                 image.check_inside(address, 1)?;
-                match assemble_at(image, text, address) {
+                match assemble_at(image, text, address, *room) {
                     Ok(assembly) => {
                         let outside = |data: &Range<u64>| patch.extent_at(data.start).is_none();
                         let data: Vec<_> = assembly.data.into_iter().filter(outside).collect();
@@ -94,6 +101,7 @@ impl StepEntry {
                     Err(error) if error.out_of_reach => {
                         return refusal(Kind::BranchRange, error.cause);
                     }
+                    Err(error) if error.needs.is_some() => return Err(writes_too_much()),
                     Err(error) => return Err(error).at("asm"),
                 }
             }
@@ -127,6 +135,7 @@ impl StepEntry {
                     bail!("there is nothing to write");
                 }
                 image.check_inside(write.address, write.bytes.len() as u64)?;
+                *room = room.checked_sub(write.bytes.len() as u64).ok_or_else(writes_too_much)?;
             }
         }
         patch.steps.extend(steps);

@@ -21,7 +21,10 @@ mod schedule;
 mod static_rules;
 mod thread;
 
-use jitrig_model::error::{Context, Result, bail};
+use crate::roots::{self, Gc};
+use explore::Exploration;
+use faults::Faults;
+use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::finding::{Finding, Outcome};
 use jitrig_model::image::Image;
 use jitrig_model::stack_map::MissingRecord;
@@ -29,10 +32,6 @@ use jitrig_model::text::count;
 use jitrig_vm::machine::Limits;
 use jitrig_vm::runtime::NewRuntime;
 use jitrig_vm::show;
-
-use crate::roots::{self, Gc};
-use explore::Exploration;
-use faults::Faults;
 use patched_code::PatchedCode;
 use patcher::Recording;
 pub use patcher::{ALIAS_DISTANCE, PATCHER_LIBRARY, Patcher};
@@ -40,7 +39,7 @@ pub use plan::{Patch, Refusal, Step, StepSource, Threads, Trap, Write};
 use reference_runs::ReferenceRuns;
 use thread::{Thread, Totals};
 
-const MAX_WRITTEN_BYTES: usize = 1 << 20;
+pub const MAX_WRITTEN_BYTES: usize = 1 << 20;
 /// The longest run whose schedules are explored, in guest work.
 const MAX_RUN: u64 = 20_000_000;
 /// A schedule counts as endless once it has taken this many times the work of the old and the new
@@ -97,7 +96,7 @@ pub fn check(
         return Ok(outcome);
     }
     if patch.writes().map(|(_, write)| write.bytes.len()).sum::<usize>() > MAX_WRITTEN_BYTES {
-        bail!("the patch writes more than the limit of {} MiB", MAX_WRITTEN_BYTES >> 20);
+        return Err(writes_too_much());
     }
     let patched = patch.applied_to(&image).at("the patch's stores")?;
     image.safepoints.clear();
@@ -124,6 +123,10 @@ pub fn check(
     }
     faults.add_to(&mut outcome);
     conclude(outcome, &runs, exploration.as_ref())
+}
+
+pub fn writes_too_much() -> Error {
+    Error::new(format_args!("the patch writes more than the limit of {} MiB", MAX_WRITTEN_BYTES >> 20))
 }
 
 /// `patch` with its steps spelt out, wherever they come from.

@@ -5,7 +5,7 @@ use jitrig_model::finding::{Finding, ListingLine, Outcome};
 use jitrig_model::image::layout::PAGE;
 use jitrig_targets::dart::{self, CallKind, Counter, EmitError, PoolForm};
 use jitrig_targets::patch::branch::{self, Branch};
-use jitrig_targets::{Isa, Reg, assemble, disassemble};
+use jitrig_targets::{AsmError, Isa, Reg, assemble_within, disassemble};
 use jitrig_vm::machine::Limits;
 
 use super::bench::{Halt, START, Tried};
@@ -74,7 +74,12 @@ impl Code {
     fn bytes(&self, isa: Isa) -> Result<Vec<u8>> {
         let bytes = match self {
             Code::Bytes(bytes) => bytes.clone(),
-            Code::Text(text) => assemble(isa, text, START, &mut |_| None).at("asm")?.bytes,
+            Code::Text(text) => match assemble_within(isa, text, START, PAGE, &mut |_| None) {
+                Err(AsmError { needs: Some(size), .. }) => {
+                    bail!("a sequence takes 1 to {PAGE} bytes, not {size}")
+                }
+                assembled => assembled.at("asm")?.bytes,
+            },
         };
         if !(1..=PAGE as usize).contains(&bytes.len()) {
             bail!("a sequence takes 1 to {PAGE} bytes, not {}", bytes.len());

@@ -132,8 +132,8 @@ impl Image {
         if let Some(known) = self.symbols.named(name).filter(|s| s.kind == SymbolKind::Import) {
             return Ok(known.address);
         }
-        if self.imports.len() == layout::MAX_IMPORTS {
-            bail!("more than {} imports", layout::MAX_IMPORTS);
+        if self.imports.len() >= layout::MAX_IMPORTS {
+            bail!("with `{name}` there are more than the limit of {} imports", layout::MAX_IMPORTS);
         }
         let address = layout::import_address(self.imports.len());
         self.imports.push(name.to_owned());

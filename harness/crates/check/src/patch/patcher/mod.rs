@@ -42,6 +42,8 @@ pub struct Patcher {
 #[derive(Default)]
 pub(super) struct Recording {
     pub steps: Vec<Step>,
+    /// The bytes that they write.
+    written: usize,
     pub loaded: ByteSet,
     /// Pages of code that it made unexecutable for a while.
     pub unexecutable: ByteSet,
@@ -149,6 +151,9 @@ impl Recorder<'_> {
             if self.recording.failure.is_some() {
                 return Ok(());
             }
+            if self.recording.written > super::MAX_WRITTEN_BYTES {
+                return Err(super::writes_too_much());
+            }
         }
         let what = "is still running when its budget is spent".to_owned();
         self.fail(Kind::Timeout, what);
@@ -222,6 +227,7 @@ impl Recorder<'_> {
         let (Some(access), Some(bytes)) = (self.machine.memory().image_access(address), bytes) else {
             return;
         };
+        self.recording.written += bytes.len();
         let bytes = bytes.to_vec();
         if self.patcher.has_alias && access.execute {
             self.machine.write_code(address, &bytes);
