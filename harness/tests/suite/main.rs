@@ -9,6 +9,7 @@ mod case_files;
 mod corpus;
 mod debug;
 mod expectations;
+mod frames;
 mod fuzzing;
 mod layers;
 mod llvm;

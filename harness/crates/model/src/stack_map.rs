@@ -57,6 +57,17 @@ pub enum Saved {
 pub struct UnwindRow {
     pub code: Range<u64>,
     pub rule: FrameRule,
+    /// Worked out from the code, so that no fault in it is the compiler's.
+    pub is_inferred: bool,
+}
+
+impl UnwindRow {
+    /// The one of these sorted rows that is for the code at `address`.
+    #[inline]
+    pub fn covering(rows: &[UnwindRow], address: u64) -> Option<&UnwindRow> {
+        rows.get(rows.partition_point(|row| row.code.end <= address))
+            .filter(|row| row.code.contains(&address))
+    }
 }
 
 /// What it means that a frame is suspended where there is no record.

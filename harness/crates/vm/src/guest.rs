@@ -268,6 +268,13 @@ impl<'a> Guest<'a> {
                 })
             }
             Event::Fault(Fault::UndefinedInstruction) => crash("is an undefined instruction".into()),
+            Event::Fault(Fault::PastEnd) => {
+                let call = show::instruction_ending_at(self, pc).unwrap_or(pc);
+                let place = self.image.symbols.describe(call);
+                let message = format!("the call at {place} returns, and its function has no code after it");
+                let help = "the compiler took the callee never to return; if it is an import, describe it so";
+                show::finding_at(self, Kind::Crash, call, message).with_help(help).into()
+            }
             Event::Breakpoint => crash("is a breakpoint".into()),
             Event::BudgetSpent => {
                 let message =

@@ -37,11 +37,13 @@ pub enum Cause {
         first_pc: u64,
     },
     MissingMap,
-    /// `truth` is known only while calls are watched.
+    /// `truth` is known if the call that made the frame was seen.
     FrameSize {
         stated: i64,
         truth: Option<i64>,
     },
+    /// The frame is on a second stack, so it has no one size.
+    CallerSp,
     ReturnAddress {
         location: Option<Location>,
         word: Option<u64>,

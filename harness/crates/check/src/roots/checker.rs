@@ -1,5 +1,6 @@
 //! The monitor that checks a guest's maps, and what it remembers from visit to visit.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use jitrig_model::error::Result;
@@ -7,7 +8,7 @@ use jitrig_model::image::Image;
 use jitrig_targets::{Reg, RegSet};
 use jitrig_vm::machine::OnClobber;
 use jitrig_vm::runtime::Runtime;
-use jitrig_vm::{Guest, Halt, Monitor, Storage};
+use jitrig_vm::{Guest, Halt, Monitor, Storage, Walk};
 
 use super::RunPolicy;
 use super::blame::Suspect;
@@ -25,6 +26,9 @@ pub(super) struct RootChecker {
     pub omitted_registers: RegSet,
     /// See [`jitrig_vm::Walk::moved_saved_registers`].
     pub moved_saved_registers: Vec<(usize, Reg, Storage)>,
+    /// See [`Walk::other_stacks`] and [`Walk::bottom`].
+    pub other_stacks: Vec<Range<u64>>,
+    bottom: u64,
     pub collector: Collector,
     pub budget: MoveBudget,
     /// Whether this visit saw something that only a move can judge.
@@ -59,6 +63,8 @@ impl RootChecker {
             cache: FrameCache::default(),
             omitted_registers: RegSet::EMPTY,
             moved_saved_registers: Vec::new(),
+            other_stacks: Vec::new(),
+            bottom: 0,
             collector: Collector::default(),
             budget: MoveBudget::default(),
             wants_move: false,
@@ -77,6 +83,18 @@ impl RootChecker {
     pub fn forget_frames(&mut self) {
         self.cache.clear();
     }
+
+    #[inline]
+    pub fn finish(&mut self, walk: Walk) {
+        self.moved_saved_registers = walk.moved_saved_registers;
+        (self.other_stacks, self.bottom) = (walk.other_stacks, walk.bottom);
+    }
+
+    /// The memory of the frames that the last walk met, up to `end` on the main stack.
+    #[inline]
+    pub fn stacks(&self, end: u64) -> impl Iterator<Item = Range<u64>> {
+        self.other_stacks.iter().cloned().chain(std::iter::once(self.bottom..end))
+    }
 }
 
 impl Monitor for RootChecker {
@@ -87,7 +105,7 @@ impl Monitor for RootChecker {
             OnClobber::Ignore if convention.binds_every_function => OnClobber::Note,
             asked => asked,
         };
-        guest.machine.watch_calls(convention, self.policy.watched_blocks, on_clobber);
+        guest.machine.watch_calls(convention, on_clobber);
     }
 
     fn safepoint(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt> {

@@ -193,7 +193,7 @@ impl Visit<'_, '_> {
         self.guest.heap.replace(used, survivors.into_iter());
         for (place, old, new) in updates {
             self.guest.write(place, new);
-            if self.guest.machine.calls().is_some()
+            if self.guest.machine.call_watch().is_some()
                 && !(self.guest.heap.is_heap_like(old) && self.guest.heap.is_heap_like(new))
             {
                 self.guest.heap.far_pointers.extend([old, self.guest.image.isa.abi().truncate(new)]);

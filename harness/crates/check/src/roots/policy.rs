@@ -7,18 +7,12 @@ use rustc_hash::FxHashSet;
 
 use crate::roots::Gc;
 
-/// Calls are watched for this many blocks of an ordinary run, and throughout a replay that asks.
-const WATCHED_BLOCKS: u64 = 20_000;
-/// Blocks for which a replay watches calls. That is some twenty times slower than a plain run.
-const EXPLAINING_BLOCKS: u64 = 20_000_000;
-
 #[derive(Clone, Debug)]
 pub struct RunPolicy {
     pub gc: Gc,
     pub limits: Limits,
     /// See [`jitrig_vm::Guest::substitute`].
     pub substitute: Option<(u64, StackMap)>,
-    pub(super) watched_blocks: u64,
     pub(super) on_clobber: OnClobber,
     /// Later visits check the maps but neither poison nor move.
     pub(super) last_active_visit: u64,
@@ -57,7 +51,6 @@ impl RunPolicy {
             gc,
             limits,
             substitute: None,
-            watched_blocks: WATCHED_BLOCKS,
             on_clobber: OnClobber::Ignore,
             last_active_visit: if gc == Gc::Off { 0 } else { u64::MAX },
             forgives_later_maps: gc == Gc::Off,
@@ -73,10 +66,6 @@ impl RunPolicy {
     /// The same run with no map checked and nothing moved.
     pub(super) fn gc_off(&self) -> Self {
         RunPolicy { substitute: self.substitute.clone(), ..RunPolicy::new(Gc::Off, self.limits) }
-    }
-
-    pub(super) fn watching_calls(&self) -> Self {
-        RunPolicy { watched_blocks: EXPLAINING_BLOCKS, ..self.clone() }
     }
 
     /// Which of the registers that an import may clobber this call to it does.

@@ -8,7 +8,7 @@
 
 use jitrig_model::stack_map::{FrameRule, Location, Saved, StackMap};
 use jitrig_targets::RegSet;
-use jitrig_vm::machine::{ExpectedReturn, read_word};
+use jitrig_vm::machine::read_word;
 use jitrig_vm::runtime::Runtime;
 use jitrig_vm::{Cause, Frame, Guest, Halt, Storage, Walk, WordKind};
 
@@ -46,6 +46,8 @@ impl Visit<'_, '_> {
         let listing = self.list_roots();
         self.note_omitted_registers();
         let mut scanned_to = match listing {
+            // A stack that cannot be walked is no map's fault, and no replay may pass it over.
+            Err(halt @ Halt::Error(_)) if policy.gc != Gc::Off => return Err(halt),
             Err(_) if policy.forgives_later_maps && visit > policy.last_active_visit => return Ok(()),
             Err(halt) => return Err(self.with_frame_slots(halt)),
             Ok(end) => end,
@@ -72,7 +74,9 @@ impl Visit<'_, '_> {
             self.guest.machine.expect_after_call(call, register, self.guest.read(place).unwrap_or(0));
         }
         let base = self.guest.stack_base();
-        let RootChecker { cache, walked, .. } = &mut *self.checker;
+        let RootChecker { cache, walked, other_stacks, .. } = &mut *self.checker;
+        // The cache knows of writes to the main stack only.
+        let walked = if other_stacks.is_empty() { &walked[..] } else { &[] };
         cache.remember(self.guest.machine.memory_mut(), walked, scanned_to, base);
         Ok(())
     }
@@ -119,6 +123,7 @@ impl Visit<'_, '_> {
             // The innermost frame is always walked: its registers are not covered by the cache.
             if sp >= unchanged_from
                 && !walked.is_empty()
+                && walk.other_stacks.is_empty()
                 && let Some(checked) = self.checker.cache.resume_at(pc, sp)
             {
                 for reg in checked.roots.union(checked.derived).iter() {
@@ -133,19 +138,16 @@ impl Visit<'_, '_> {
                     }
                     listed.push(Listed { place, pc, location, base: (!is_root).then_some(place) });
                 }
-                self.checker.moved_saved_registers = walk.moved_saved_registers;
+                self.checker.finish(walk);
                 return Ok(sp);
             }
-            let mut is_new = false;
             if let Some(index) = self.guest.records.at(pc) {
                 let visits = &mut self.guest.records.visits[index];
-                is_new = *visits == 0;
                 self.checker.wants_move |= *visits < FIRST_VISITS;
                 *visits = visits.saturating_add(1);
             }
             let (record, rule) = walk.describe(self.guest)?;
             let (first, mut checked) = (listed.len(), CheckedFrame::new(pc, sp));
-            checked.saves = rule.saved.iter().map(|&(reg, _)| reg).collect();
             checked.copies_registers =
                 rule.saved.iter().any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
             let mut in_other_object = false;
@@ -153,27 +155,17 @@ impl Visit<'_, '_> {
                 in_other_object =
                     self.list_frame(&walk, &self.guest.image.safepoints[index], listed, &mut checked)?;
             }
-            let fault = listed[first..].iter().find_map(|entry| self.listing_fault(&walk.frame, rule, entry));
-            // Such a frame leads to its return address whatever its size, so only its return can tell.
-            let hides_size = is_new && matches!(rule.return_address, Saved::At(_));
-            let frame = hides_size.then(|| walk.frame.return_place(self.guest, rule).address().unwrap_or(sp));
+            let fault =
+                listed[first..].iter().find_map(|entry| self.listing_fault(&walk.frame, &rule, entry));
             // A wrong frame size makes its roots look wrong too, so the frame is judged first.
-            walk.step(self.guest, rule)?;
+            checked.saves = walk.step(self.guest, &rule)?;
             if let Some(cause) = fault {
                 return Err(self.guest.map_fault(pc, cause));
-            }
-            if let Some(frame) = frame.filter(|_| !walk.was_watched && self.policy.gc != Gc::Off) {
-                let claim = ExpectedReturn {
-                    stack_pointer: self.guest.image.convention.sp,
-                    frame,
-                    caller_sp: walk.frame.sp,
-                };
-                self.guest.machine.await_return(walk.frame.pc, claim);
             }
             walked.push(checked);
             self.checker.wants_move |= in_other_object;
         }
-        self.checker.moved_saved_registers = walk.moved_saved_registers;
+        self.checker.finish(walk);
         self.checker.cache.clear();
         Ok(self.guest.stack_base())
     }
@@ -243,8 +235,8 @@ impl Visit<'_, '_> {
     }
 
     fn move_is_due(&mut self) -> bool {
-        let stack_bytes =
-            self.guest.stack_base().saturating_sub(self.guest.machine.reg(self.guest.image.convention.sp));
+        let stacks = self.checker.stacks(self.guest.stack_base());
+        let stack_bytes = stacks.map(|stack| stack.end.saturating_sub(stack.start)).sum();
         let RootChecker { budget, collector, wants_move, .. } = &mut *self.checker;
         budget.grants(&self.guest.heap, collector, stack_bytes, *wants_move)
     }
@@ -258,13 +250,17 @@ impl Visit<'_, '_> {
             .map(|reg| (Storage(reg.0.into()), self.guest.machine.reg(reg)));
         found.extend(registers.filter(|&(_, word)| self.guest.heap.is_current(word)));
         let width = self.guest.image.isa.word();
-        let sp = self.guest.machine.reg(self.guest.image.convention.sp).next_multiple_of(width);
-        let stack = self.guest.machine.memory().bytes(sp, end.saturating_sub(sp)).unwrap_or_default();
-        for (index, word) in stack.chunks_exact(width as usize).map(read_word).enumerate() {
-            if self.guest.heap.is_current(word) {
-                let place = Storage(sp + index as u64 * width);
-                if self.checker.listed.binary_search_by_key(&place, |entry| entry.place).is_err() {
-                    found.push((place, word));
+        for frames in self.checker.stacks(end) {
+            let start = frames.start.next_multiple_of(width);
+            let stack = self.guest.machine.memory().bytes(start, frames.end.saturating_sub(start));
+            for (index, word) in
+                stack.unwrap_or_default().chunks_exact(width as usize).map(read_word).enumerate()
+            {
+                if self.guest.heap.is_current(word) {
+                    let place = Storage(start + index as u64 * width);
+                    if self.checker.listed.binary_search_by_key(&place, |entry| entry.place).is_err() {
+                        found.push((place, word));
+                    }
                 }
             }
         }

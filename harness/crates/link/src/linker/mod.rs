@@ -12,7 +12,7 @@ mod unwind;
 use std::sync::Arc;
 
 use jitrig_model::dwarf_lines::{self, LineTable};
-use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::error::{Result, bail};
 use jitrig_model::image::Image;
 use jitrig_targets::Isa;
 
@@ -78,8 +78,8 @@ pub fn link<'a>(
     let known_symbols = image.symbols.iter().count();
     names::add(image, objects, &layout, &globals);
     let mut function_starts = Vec::new();
-    for LinkedFile { name, tables } in &files {
-        function_starts.extend(unwind::read(image, tables).at(name)?);
+    for LinkedFile { tables, .. } in &files {
+        function_starts.extend(unwind::read(image, tables));
         (image.line_tables).extend(line_table(image.isa, tables).map(Arc::new));
     }
     Ok(Linked { files, function_starts, known_symbols })

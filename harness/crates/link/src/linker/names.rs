@@ -1,6 +1,7 @@
 //! Gives the image its symbols, and so its functions and their extents.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR};
 use goblin::elf::sym::{STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, STT_SECTION};
@@ -15,6 +16,9 @@ pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, global
     let mut ranked = Vec::new();
     for (object, placement) in objects.iter().zip(&layout.files) {
         for (source, symbol) in symbols_of(object, placement) {
+            if is_function(&symbol) && source.size > 0 {
+                Arc::make_mut(&mut image.function_ends).insert(symbol.address + symbol.size);
+            }
             let chosen = globals.get(source.name).map(|chosen| chosen.address);
             let is_chosen = chosen == placement.address_of(object, source);
             ranked.push(((source.is_local(), !is_chosen), symbol));

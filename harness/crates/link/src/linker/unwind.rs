@@ -1,16 +1,18 @@
 //! Makes the image's unwind rows, from DWARF call-frame information or else from the code.
+//!
+//! An entry that cannot be read is left out, since its function may never run. A walk that meets
+//! such a frame has other means, and names the frame if they fail.
 
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, Register, RegisterRule,
-    UnwindContext, UnwindSection, UnwindTableRow, Vendor,
+    BaseAddresses, CfaRule, DebugFrame, EhFrame, Encoding, EndianSlice, Expression, LittleEndian, Operation,
+    Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Vendor,
 };
 use jitrig_model::code::frames::{Frame, frames};
-use jitrig_model::error::{Context, Result};
 use jitrig_model::image::Image;
 use jitrig_model::stack_map::{FrameRule, Location, Saved, UnwindRow};
-use jitrig_targets::Abi;
+use jitrig_targets::{Abi, Reg};
 use rustc_hash::FxHashSet;
 
 use super::names::is_function;
@@ -19,7 +21,7 @@ use super::relocate::Table;
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// Adds one file's rows, and returns the start of each function that they describe.
-pub(super) fn read(image: &mut Image, tables: &[Table]) -> Result<Vec<u64>> {
+pub(super) fn read(image: &mut Image, tables: &[Table]) -> Vec<u64> {
     let word = image.isa.word() as u8;
     let mut starts = Vec::new();
     for table in tables {
@@ -39,28 +41,33 @@ pub(super) fn read(image: &mut Image, tables: &[Table]) -> Result<Vec<u64>> {
             }
             _ => continue,
         };
-        starts.extend(found.at(table.name)?);
+        starts.extend(found);
     }
-    Ok(starts)
+    starts
 }
 
-fn read_section<'a>(
-    image: &mut Image,
-    section: &impl UnwindSection<Bytes<'a>>,
-    table: &Table,
-) -> Result<Vec<u64>> {
+/// The offset of each entry. gimli's own iterator ends at the first that it rejects.
+fn entry_offsets(table: &[u8]) -> impl Iterator<Item = usize> {
+    let next = |&offset: &usize| {
+        let rest = table.get(offset..)?;
+        let size = match u32::from_le_bytes(*rest.first_chunk()?) {
+            u32::MAX => u64::from_le_bytes(*rest[4..].first_chunk()?).checked_add(12)?,
+            length => u64::from(length) + 4,
+        };
+        offset.checked_add(size.try_into().ok()?)
+    };
+    std::iter::successors(Some(0), next)
+}
+
+fn read_section<'a, S: UnwindSection<Bytes<'a>>>(image: &mut Image, section: &S, table: &Table) -> Vec<u64> {
     let abi = image.isa.abi();
     let bases = BaseAddresses::default().set_eh_frame(table.address);
     let mut context = UnwindContext::new();
     let mut starts = Vec::new();
-    let mut entries = section.entries(&bases);
-    while let Some(entry) = entries.next().at("an entry is malformed")? {
-        let CieOrFde::Fde(partial) = entry else {
+    for offset in entry_offsets(&table.bytes) {
+        let Ok(entry) = section.fde_from_offset(&bases, offset.into(), S::cie_from_offset) else {
             continue;
         };
-        let place = format_args!("the entry at {:#x}", partial.offset());
-        let parsed = partial.parse(|section, bases, offset| section.cie_from_offset(bases, offset));
-        let entry = parsed.at(place)?;
         let start = entry.initial_address().wrapping_add(table.bias) & !abi.mode_bit;
         // The linker leaves entries for the functions that it discards, at address 0.
         if entry.initial_address() == 0 || !image.is_code(start) {
@@ -71,54 +78,90 @@ fn read_section<'a>(
             let offset = address.wrapping_sub(entry.initial_address());
             start.saturating_add(offset.min(entry.len()))
         };
-        let mut rows = entry.rows(section, &bases, &mut context).at(place)?;
-        while let Some(row) = rows.next_row().at(place)? {
+        let Ok(mut rows) = entry.rows(section, &bases, &mut context) else {
+            continue;
+        };
+        let reader = Rules { abi, table: &table.bytes, encoding: entry.cie().encoding() };
+        while let Ok(Some(row)) = rows.next_row() {
             let code = moved(row.start_address())..moved(row.end_address());
-            let rule = frame_rule(abi, row, entry.cie().return_address_register());
-            if let Some(rule) = rule.filter(|_| !code.is_empty()) {
-                image.unwind.push(UnwindRow { code, rule });
+            let rule = reader.frame_rule(row, entry.cie().return_address_register());
+            if let Some((rule, is_indirect)) = rule.filter(|_| !code.is_empty()) {
+                let rows = if is_indirect { &mut image.indirect_unwind } else { &mut image.unwind };
+                rows.push(UnwindRow { code, rule, is_inferred: false });
             }
         }
     }
-    Ok(starts)
+    starts
 }
 
-/// `None` for a row that needs a DWARF expression.
-fn frame_rule(abi: &Abi, row: &UnwindTableRow<usize>, link: Register) -> Option<FrameRule> {
-    let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else {
-        return None;
-    };
-    let in_register = |register: Register| {
-        let reg = abi.dwarf(register.0)?;
-        Some(Saved::At(Location::Register(reg)))
-    };
-    let saved_by = |register, rule: &RegisterRule<usize>| match *rule {
-        RegisterRule::Undefined | RegisterRule::SameValue => in_register(register),
-        RegisterRule::Offset(offset) => offset.try_into().ok().map(Saved::FromCallerSp),
-        RegisterRule::Register(other) => in_register(other),
-        _ => None,
-    };
-    let mut saved = Vec::new();
-    for (register, rule) in row.registers() {
-        if let Some(reg) = abi.dwarf(register.0)
-            && reg != abi.sp
-            && *register != link
-            && *rule != RegisterRule::SameValue
-        {
-            saved.push((reg, saved_by(*register, rule)?));
+/// Reads the rows of one entry.
+struct Rules<'a> {
+    abi: &'static Abi,
+    table: &'a [u8],
+    encoding: Encoding,
+}
+
+impl Rules<'_> {
+    /// A register plus an offset, and whether the word there is meant. Compilers write no other
+    /// expression for a function that makes calls.
+    fn address(&self, expression: UnwindExpression<usize>) -> Option<((Reg, i32), bool)> {
+        let bytes = self.table.get(expression.offset..)?.get(..expression.length)?;
+        let mut operations = Expression(Bytes::new(bytes, LittleEndian)).operations(self.encoding);
+        let Operation::RegisterOffset { register, offset, .. } = operations.next().ok()?? else {
+            return None;
+        };
+        let is_loaded = match operations.next().ok()? {
+            None => false,
+            Some(Operation::Deref { size, .. }) if u64::from(size) == self.abi.word => true,
+            Some(_) => return None,
+        };
+        let address = (self.abi.dwarf(register.0)?, offset.try_into().ok()?);
+        operations.next().ok()?.is_none().then_some((address, is_loaded))
+    }
+
+    fn saved(&self, register: Register, rule: &RegisterRule<usize>) -> Option<Saved> {
+        let in_register =
+            |register: Register| Some(Saved::At(Location::Register(self.abi.dwarf(register.0)?)));
+        match *rule {
+            RegisterRule::Undefined | RegisterRule::SameValue => in_register(register),
+            RegisterRule::Offset(offset) => offset.try_into().ok().map(Saved::FromCallerSp),
+            RegisterRule::Register(other) => in_register(other),
+            RegisterRule::Expression(expression) => match self.address(expression)? {
+                ((base, offset), false) => Some(Saved::At(Location::Memory { base, offset })),
+                _ => None,
+            },
+            _ => None,
         }
     }
-    Some(FrameRule {
-        caller_sp: (abi.dwarf(register.0)?, i32::try_from(offset).ok()?.into()),
-        return_address: saved_by(link, &row.register(link))?,
-        saved,
-    })
+
+    /// The rule, and whether it is for [`Image::indirect_unwind`].
+    fn frame_rule(&self, row: &UnwindTableRow<usize>, link: Register) -> Option<(FrameRule, bool)> {
+        let ((base, offset), is_indirect) = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                ((self.abi.dwarf(register.0)?, offset.try_into().ok()?), false)
+            }
+            CfaRule::Expression(expression) => self.address(expression)?,
+        };
+        let mut saved = Vec::new();
+        for (register, rule) in row.registers() {
+            if let Some(reg) = self.abi.dwarf(register.0)
+                && reg != self.abi.sp
+                && *register != link
+                && *rule != RegisterRule::SameValue
+            {
+                saved.push((reg, self.saved(*register, rule)?));
+            }
+        }
+        let return_address = self.saved(link, &row.register(link))?;
+        Some((FrameRule { caller_sp: (base, offset.into()), return_address, saved }, is_indirect))
+    }
 }
 
 /// Puts the rows in order, and derives more from the code of the functions that no table covers.
 /// The first `known_symbols` symbols are not from this link, and are left as they are.
 pub fn complete(image: &mut Image, known_symbols: usize) {
-    sort(image);
+    sort(&mut image.unwind);
+    sort(&mut image.indirect_unwind);
     let mut derived = Vec::new();
     let mut analysed = FxHashSet::default();
     let new_symbols = image.symbols.iter().skip(known_symbols);
@@ -131,7 +174,7 @@ pub fn complete(image: &mut Image, known_symbols: usize) {
         }
     }
     image.unwind.extend(derived);
-    sort(image);
+    sort(&mut image.unwind);
 }
 
 fn derived_row(abi: &Abi, code: Range<u64>, frame: Frame) -> Option<UnwindRow> {
@@ -144,14 +187,14 @@ fn derived_row(abi: &Abi, code: Range<u64>, frame: Frame) -> Option<UnwindRow> {
         },
         saved: (saved.map(|(reg, slot)| (reg, Saved::FromCallerSp(slot)))).collect(),
     };
-    Some(UnwindRow { code, rule })
+    Some(UnwindRow { code, rule, is_inferred: true })
 }
 
 /// Where two tables describe the same code, the first wins.
-fn sort(image: &mut Image) {
-    image.unwind.sort_by_key(|row| row.code.start);
+fn sort(rows: &mut Vec<UnwindRow>) {
+    rows.sort_by_key(|row| row.code.start);
     let mut covered = 0;
-    image.unwind.retain(|row| {
+    rows.retain(|row| {
         let is_new = row.code.start >= covered;
         if is_new {
             covered = row.code.end;

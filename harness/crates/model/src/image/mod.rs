@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use jitrig_targets::{Isa, Reg, RegSet};
+use rustc_hash::FxHashSet;
 
 use crate::dwarf_lines::LineTable;
 use crate::error::{Context, Result, bail};
@@ -32,6 +33,10 @@ pub struct Image {
     pub rules: MapRules,
     /// Sorted and disjoint. Used where a safepoint has no frame rule of its own.
     pub unwind: Vec<UnwindRow>,
+    /// Likewise, for frames that realign sp: the word that `caller_sp` names holds the caller's sp.
+    pub indirect_unwind: Vec<UnwindRow>,
+    /// Where the functions end whose size their file states.
+    pub function_ends: Arc<FxHashSet<u64>>,
     pub convention: Convention,
     /// Bytes that the compiler reserved for patching.
     pub patch_sites: Vec<PatchSite>,
@@ -113,6 +118,8 @@ impl Image {
             safepoints: Vec::new(),
             rules: MapRules::STRICT,
             unwind: Vec::new(),
+            indirect_unwind: Vec::new(),
+            function_ends: Arc::default(),
             convention: Convention {
                 sp: abi.sp,
                 callee_saved: abi.callee_saved,
@@ -215,8 +222,6 @@ impl Image {
     /// The unwind rule for a frame that is suspended at this return address.
     pub fn unwind_rule(&self, return_address: u64) -> Option<&FrameRule> {
         // A call that never returns can be its function's last instruction.
-        let call = return_address.wrapping_sub(1);
-        let row = self.unwind.get(self.unwind.partition_point(|row| row.code.end <= call))?;
-        row.code.contains(&call).then_some(&row.rule)
+        UnwindRow::covering(&self.unwind, return_address.wrapping_sub(1)).map(|row| &row.rule)
     }
 }

@@ -1,36 +1,40 @@
 //! Watches calls and returns, to know the true frames without trusting any description of them.
 //!
-//! A call is a transfer that leaves the address after it where the ISA keeps return addresses.
+//! A call is a transfer that leaves the address after it where the ISA keeps return addresses. The
+//! watch lasts the whole run, so it looks only at the blocks that `exits` picks out.
+//!
+//! It can be wrong in two ways, which a walk allows for. It misses a frame that the code builds by
+//! hand, and it keeps a call that an exception has skipped until sp is seen above it.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use jitrig_model::image::Convention;
-use jitrig_model::image::layout::{IMAGE_START, IMPORT_START};
-use jitrig_targets::{Flow, Reg};
+use jitrig_targets::{Reg, RegSet};
 
-use super::engine::{Uc, read};
-use super::{Machine, Registers};
+use super::engine::{self, State, Transfer, Uc, read};
+use super::exits::{Exit, Leaving};
+use super::{Event, Fault, Machine, Registers};
 
-/// The watch ends on a stack deeper than this, which would cost it 300 bytes a frame.
-const MAX_DEPTH: usize = 200_000;
+/// On a deeper stack the outer half of the calls is forgotten. Each costs about 130 bytes.
+const MAX_DEPTH: usize = 1 << 18;
+/// How many returns that pop are noted.
+const MAX_POPS: usize = 8;
 
 /// A call that has not been seen to return.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Call {
     pub return_address: u64,
     /// The caller's sp, as it will be after the return.
     pub sp: u64,
-    /// The callee-saved registers on entry, as visits have changed them since.
-    pub registers: Registers,
+    /// Where the call went, or where an indirect jump with no frame has gone since.
+    pub callee: u64,
     /// The value of [`Machine::stops`] when the call was made.
     pub stops: u64,
-    /// The callee's frame came and went: a tail call, an epilogue or an exception.
-    pub frame_popped: bool,
-    frame_pushed: bool,
-}
-
-impl Call {
-    fn new(return_address: u64, sp: u64, registers: Registers, stops: u64) -> Self {
-        Call { return_address, sp, registers, stops, frame_popped: false, frame_pushed: false }
-    }
+    /// Its return address was popped or passed over, as by a retpoline or an exception.
+    pub may_be_over: bool,
+    /// There is no code for it to return to.
+    is_last: bool,
 }
 
 /// A return with a register that the callee should have preserved and did not.
@@ -51,157 +55,341 @@ pub enum OnClobber {
     Note,
     /// Note the first, and put the register right each time, to see whether the run then passes.
     Repair,
+    /// Likewise, but only to make one return pop this much. A function may pop its arguments, so
+    /// sp being higher is otherwise no clobber.
+    RepairPop(Pop),
 }
 
-#[derive(Clone)]
-pub(super) struct CallWatch {
+/// A returning instruction that leaves sp higher than it was at the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pop {
+    pub at: u64,
+    pub bytes: u64,
+}
+
+impl Pop {
+    /// The amounts that may have been meant: none, or a few words more or less.
+    pub fn alternatives(self, word: u64) -> impl Iterator<Item = Pop> {
+        let near = (1..=4)
+            .flat_map(move |words| [self.bytes.saturating_sub(words * word), self.bytes + words * word]);
+        [0].into_iter().chain(near.filter(|&bytes| bytes > 0)).map(move |bytes| Pop { bytes, ..self })
+    }
+}
+
+/// The calls in progress.
+pub struct CallWatch {
     convention: Convention,
+    /// How many registers are callee-saved.
+    width: usize,
     on_clobber: OnClobber,
-    blocks_left: u64,
     calls: Vec<Call>,
-    previous_block: (u64, u64),
+    /// For each call, the callee-saved registers on entry, as visits have changed them since.
+    registers: Vec<u64>,
+    /// The return address and sp of the call that the host is serving, which is not among `calls`.
+    import: Option<(u64, u64)>,
+    /// The end of the last block that was followed, and where it led.
+    last_transfer: (u64, u64),
+    pops: Vec<Pop>,
+    /// The lowest sp of each call on a second stack that the code left while the call went on.
+    suspended: BTreeSet<u64>,
+}
+
+impl CallWatch {
+    /// Outermost first.
+    #[inline]
+    pub fn calls(&self) -> &[Call] {
+        &self.calls
+    }
+
+    /// What the nth call must leave in each callee-saved register.
+    #[inline]
+    pub fn registers(&self, call: usize) -> impl Iterator<Item = (Reg, u64)> {
+        let values = &self.registers[call * self.width..][..self.width];
+        self.convention.callee_saved.iter().zip(values.iter().copied())
+    }
+
+    /// Whether the innermost frame is suspended at `pc` by the guest, and not by the host's doing.
+    #[inline]
+    pub fn accounts_for(&self, pc: u64) -> bool {
+        self.import.is_none_or(|(return_address, _)| return_address == pc)
+    }
+
+    pub fn pops(&self) -> &[Pop] {
+        &self.pops
+    }
+
+    /// Whether the code has switched away from frames among these addresses.
+    pub fn has_left_frames_in(&self, stack: RangeInclusive<u64>) -> bool {
+        self.suspended.range(stack).next().is_some()
+    }
+
+    fn push(&mut self, call: Call, registers: &Registers) {
+        // A loop of calls that never return, as when each throws, leaves one of each.
+        let same_sp = self.calls.iter().rev().take_while(|outer| outer.sp == call.sp);
+        if let Some(inner) = same_sp.into_iter().position(|outer| outer.return_address == call.return_address)
+        {
+            self.truncate(self.calls.len() - inner - 1);
+        }
+        if self.calls.len() == MAX_DEPTH {
+            self.calls.drain(..MAX_DEPTH / 2);
+            self.registers.drain(..MAX_DEPTH / 2 * self.width);
+        }
+        self.calls.push(call);
+        self.registers.extend(self.convention.callee_saved.iter().map(|reg| registers[reg.index()]));
+    }
+
+    #[inline]
+    fn truncate(&mut self, calls: usize) {
+        self.calls.truncate(calls);
+        self.registers.truncate(calls * self.width);
+    }
+
+    /// How many calls were made with sp at or above this.
+    #[inline]
+    fn calls_from(&self, sp: u64) -> usize {
+        self.calls.iter().rposition(|call| call.sp >= sp).map_or(0, |index| index + 1)
+    }
+
+    /// The call, among the first `live`, that ends in just this state.
+    #[inline]
+    fn returning(&self, live: usize, pc: u64, sp: u64) -> Option<usize> {
+        let mut same_sp = self.calls[..live].iter().rev().take_while(|call| call.sp == sp);
+        same_sp.position(|call| call.return_address == pc).map(|inner| live - inner - 1)
+    }
+}
+
+impl Call {
+    fn new(return_address: u64, sp: u64, callee: u64, stops: u64) -> Self {
+        Call { return_address, sp, callee, stops, may_be_over: false, is_last: false }
+    }
 }
 
 impl Machine {
-    /// Watches the next `blocks` basic blocks, starting in a function that is about to be entered.
-    pub fn watch_calls(&mut self, convention: Convention, blocks: u64, on_clobber: OnClobber) {
-        let abi = self.isa.abi();
-        let pushed = if abi.link.is_none() { abi.word } else { 0 };
-        let return_address = self.return_address().unwrap_or(0) & !abi.mode_bit;
-        let sp = self.reg(convention.sp).wrapping_add(pushed);
-        let first = Call::new(return_address, sp, self.registers, self.stops());
-        self.state_mut().calls = Some(CallWatch {
+    /// Starts to watch, in a function that is about to be entered.
+    pub fn watch_calls(&mut self, convention: Convention, on_clobber: OnClobber) {
+        let return_address = self.return_address().unwrap_or(0) & !self.abi.mode_bit;
+        let sp = self.reg(convention.sp).wrapping_add(self.abi.pushed_by_call());
+        let state = self.state_mut();
+        let pops = state.calls.take().map(|earlier| earlier.pops).unwrap_or_default();
+        state.calls = Some(Box::new(CallWatch {
             convention,
+            width: convention.callee_saved.iter().count(),
             on_clobber,
-            blocks_left: blocks,
-            calls: vec![first],
-            previous_block: (0, 0),
-        });
-        self.state_mut().notice_blocks();
+            calls: Vec::new(),
+            registers: Vec::new(),
+            import: None,
+            last_transfer: (0, 0),
+            pops,
+            suspended: Default::default(),
+        }));
+        state.leaving = None;
+        state.notice_blocks();
+        self.assume_call(return_address, sp);
     }
 
     pub fn stop_watching_calls(&mut self) {
-        self.state_mut().calls = None;
+        let state = self.state_mut();
+        (state.calls, state.leaving) = (None, None);
+        state.notice_blocks();
     }
 
     /// Forgets the calls made with sp at or below `frame`, whose frames the host has taken away.
     pub fn abandon_calls(&mut self, frame: u64) {
         if let Some(watch) = &mut self.state_mut().calls {
-            while watch.calls.pop_if(|call| call.sp <= frame).is_some() {}
+            watch.truncate(watch.calls_from(frame.saturating_add(1)));
+            watch.import = None;
         }
     }
 
-    /// Notes a call whose frame the host has built, as if made with the registers as they are.
+    /// Notes a call that the host has made up, as if made with the registers and pc as they are.
     pub fn assume_call(&mut self, return_address: u64, sp: u64) {
-        let (registers, stops) = (self.registers, self.stops());
+        let call = Call::new(return_address, sp, self.pc & !self.abi.mode_bit, self.stops());
+        let registers = self.registers;
         if let Some(watch) = &mut self.state_mut().calls {
-            watch.calls.push(Call { frame_pushed: true, ..Call::new(return_address, sp, registers, stops) });
+            watch.push(call, &registers);
         }
     }
 
     /// Says what the nth call in progress must now leave in a register, whose object has moved.
     pub fn expect_after_call(&mut self, call: usize, register: Reg, word: u64) {
-        if let Some(call) = self.state_mut().calls.as_mut().and_then(|watch| watch.calls.get_mut(call)) {
-            call.registers[register.index()] = word;
+        if let Some(watch) = &mut self.state_mut().calls
+            && let Some(nth) = watch.convention.callee_saved.iter().position(|reg| reg == register)
+            && let Some(expected) = watch.registers.get_mut(call * watch.width + nth)
+        {
+            *expected = word;
         }
     }
 
-    /// The calls in progress, outermost first, or `None` once the watch has ended.
-    pub fn calls(&self) -> Option<&[Call]> {
-        self.state().calls.as_ref().map(|watch| watch.calls.as_slice())
+    #[inline]
+    pub fn call_watch(&self) -> Option<&CallWatch> {
+        self.state().calls.as_deref()
     }
 
-    /// The end of the last block that ran, while calls are watched.
+    /// The end of the block that led to the pc, if calls are watched and that block was followed.
     pub fn last_block_watched(&self) -> Option<u64> {
-        self.state().calls.as_ref().map(|watch| watch.previous_block.1)
+        let (end, to) = self.call_watch()?.last_transfer;
+        let arrived = (to == self.pc & !self.abi.mode_bit).then_some(end);
+        self.state().leaving.map(|block| block.end).or(arrived)
     }
 
     /// The first clobber that the watch noted.
     pub fn first_clobber(&self) -> Option<&Clobber> {
         self.state().clobber.as_ref()
     }
+
+    /// The host is serving a call, and has set the pc and sp as they will be after it.
+    #[inline]
+    pub(super) fn note_import_call(&mut self) {
+        let Some(watch) = self.call_watch() else { return };
+        let call = (self.pc & !self.abi.mode_bit, self.reg(watch.convention.sp));
+        if let Some(watch) = &mut self.state_mut().calls {
+            watch.import = Some(call);
+        }
+    }
+
+    /// Follows the host's way out of an import: a return, an exception, or a jump on into the guest.
+    #[inline]
+    pub(super) fn follow_host(&mut self) -> Option<Event> {
+        let (pc, sp) = (self.pc & !self.abi.mode_bit, self.reg(self.call_watch()?.convention.sp));
+        let link = self.abi.link.map(|link| self.reg(link) & !self.abi.mode_bit);
+        let State { calls, memory, .. } = self.state_mut();
+        let watch = calls.as_mut()?;
+        let (return_address, caller_sp) = watch.import.take()?;
+        watch.truncate(watch.calls_from(sp));
+        // An import that is reached through a stub or a tail call ends the call that led there.
+        if let Some(index) = watch.returning(watch.calls.len(), pc, sp) {
+            let is_last = watch.calls[index].is_last;
+            watch.truncate(index);
+            return is_last.then_some(Event::Fault(Fault::PastEnd));
+        }
+        let goes_on = sp < caller_sp || sp == caller_sp && link == Some(return_address);
+        // The guest may have come to the import by returning, to a frame that the host built.
+        let was_call =
+            || memory.image_access(return_address.wrapping_sub(1)).is_some_and(|access| access.execute);
+        if pc == return_address {
+            return None;
+        } else if goes_on
+            && was_call()
+            && watch.returning(watch.calls_from(caller_sp), return_address, caller_sp).is_none()
+        {
+            self.assume_call(return_address, caller_sp);
+        } else if let Some(call) = watch.calls.last_mut().filter(|call| call.sp == sp && !goes_on) {
+            call.may_be_over = true;
+        }
+        None
+    }
 }
 
-/// Follows the step from the previous block to this one.
-pub(super) fn enter_block(uc: &mut Uc, address: u64, size: u64) {
-    let Some(mut watch) = uc.get_data_mut().calls.take() else {
-        return;
-    };
-    if watch.blocks_left == 0 || watch.calls.len() > MAX_DEPTH {
-        return;
-    }
-    watch.blocks_left -= 1;
-    watch.follow(uc, address);
-    watch.previous_block = (address, address + size);
+/// Follows the step from the block `from` to the one at `address`. Gives a reason to stop there.
+#[inline]
+pub(super) fn follow(uc: &mut Uc, from: Leaving, address: u64) -> Option<Event> {
+    let mut watch = uc.get_data_mut().calls.take()?;
+    watch.last_transfer = (from.end, address);
+    let event = watch.follow(uc, from, address);
     uc.get_data_mut().calls = Some(watch);
+    event
 }
 
 impl CallWatch {
-    fn follow(&mut self, uc: &mut Uc, address: u64) {
-        let abi = uc.get_data().isa.abi();
-        if self.on_clobber == OnClobber::Repair
-            || self.on_clobber == OnClobber::Note && uc.get_data().clobber.is_none()
-        {
-            self.check_return(uc, address);
+    #[inline]
+    fn follow(&mut self, uc: &mut Uc, from: Leaving, address: u64) -> Option<Event> {
+        let is_call = matches!(from.exit, Exit::Call | Exit::LastCall);
+        // A block may be cut short, and a conditional exit may not be taken.
+        if from.start < address && address < from.end || address == from.end && is_call {
+            return None;
         }
         let sp = read(uc, self.convention.sp);
-        while self.calls.pop_if(|call| call.sp < sp).is_some() {}
-        if let Some(call) = self.calls.last_mut() {
-            if call.return_address == address && call.sp == sp {
-                self.calls.pop();
-                return;
-            }
-            call.frame_popped |= call.frame_pushed && sp == call.sp;
-            call.frame_pushed |= sp < call.sp;
+        let live = self.calls_from(sp);
+        if let Some(left) = self.calls.get(live..).and_then(<[Call]>::last)
+            && !uc.get_data().memory.stack().contains(&left.sp)
+        {
+            self.suspended.insert(left.sp);
         }
-        let after_transfer = self.previous_block.1;
-        let (left, caller_sp) = match abi.link {
-            Some(link) => (Some(read(uc, link) & !abi.mode_bit), sp),
-            None => (uc.get_data().memory.word(sp), sp.wrapping_add(abi.word)),
+        if !is_call
+            && let Some(index) =
+                self.returning(live, address, sp).or_else(|| self.unbalanced(uc, from, live, address))
+        {
+            let is_last = self.calls[index].is_last;
+            if self.on_clobber != OnClobber::Ignore || self.calls[index].sp != sp {
+                self.check_return(uc, from, index, sp);
+            }
+            self.truncate(index);
+            return is_last.then_some(Event::Fault(Fault::PastEnd));
+        }
+        self.truncate(live);
+
+        let abi = uc.get_data().isa.abi();
+        let left = match abi.link {
+            Some(link) => Some(read(uc, link) & !abi.mode_bit),
+            None => uc.get_data().memory.word(sp),
         };
-        if left == Some(after_transfer) && address != after_transfer && after_transfer != 0 {
+        let calls = left == Some(from.end) && address != from.end;
+        if from.exit == Exit::Untried {
+            uc.get_data_mut().exits.learn(from, if calls { Exit::Call } else { Exit::Plain });
+        }
+        let is_last = from.exit == Exit::LastCall;
+        if calls && (is_last || engine::trap_at(uc.get_data(), address).is_none()) {
             let mut registers = [0; Reg::LIMIT];
-            for reg in self.convention.callee_saved.iter() {
-                registers[reg.index()] = read(uc, reg);
-            }
-            self.calls.push(Call::new(after_transfer, caller_sp, registers, uc.get_data().stops));
+            engine::transfer(uc, Transfer::FromEngine, self.convention.callee_saved, &mut registers);
+            let call =
+                Call::new(from.end, sp.wrapping_add(abi.pushed_by_call()), address, uc.get_data().stops);
+            self.push(Call { is_last, ..call }, &registers);
+        } else if matches!(from.exit, Exit::Return | Exit::Jump)
+            && !calls
+            && address != from.end
+            && let Some(call) = self.calls.last_mut().filter(|call| call.sp == sp)
+        {
+            // With a link register, a function that has no frame may jump on to another.
+            call.may_be_over |= from.exit == Exit::Return || abi.link.is_none();
+            call.callee = address;
         }
+        None
     }
 
-    fn check_return(&mut self, uc: &mut Uc, address: u64) {
-        if (IMPORT_START..IMAGE_START).contains(&self.previous_block.0) {
-            return;
-        }
-        let Some(call) = self.calls.last().filter(|call| call.return_address == address) else {
-            return;
+    /// The call that returns to `address` with sp elsewhere than it was, other than on another stack.
+    fn unbalanced(&self, uc: &Uc, from: Leaving, live: usize, address: u64) -> Option<usize> {
+        let stack = uc.get_data().memory.stack();
+        let is_it = |&index: &usize| {
+            self.calls
+                .get(index)
+                .is_some_and(|call| call.return_address == address && stack.contains(&call.sp))
         };
-        let kept = self.convention.callee_saved.iter().map(|reg| (reg, call.registers[reg.index()]));
-        let changed: Vec<(Reg, u64)> = kept
-            .chain([(self.convention.sp, call.sp)])
-            .filter(|&(reg, before)| read(uc, reg) != before)
-            .collect();
-        if changed.is_empty() {
-            return;
-        }
-        // In a recursive function a plain branch can lead to the return address too.
-        let Some(at) = self.previous_return(uc) else {
-            return;
-        };
-        for (register, before) in changed {
-            let after = read(uc, register);
-            uc.get_data_mut().clobber.get_or_insert(Clobber { at, register, before, after });
-            if self.on_clobber == OnClobber::Repair {
-                let _ = uc.reg_write(uc.get_data().cpu.registers[register.index()], before);
-            }
-        }
+        // In a recursive function a plain jump can lead to a return address too.
+        let popped = Some(live).filter(|_| matches!(from.exit, Exit::Return | Exit::Jump));
+        let pushed = live.checked_sub(1).filter(|_| from.exit == Exit::Return);
+        popped
+            .filter(is_it)
+            .or(pushed.filter(is_it))
+            .filter(|_| stack.contains(&read(uc, self.convention.sp)))
     }
 
-    /// The last instruction of the previous block, if it is a return or an indirect jump.
-    fn previous_return(&self, uc: &Uc) -> Option<u64> {
-        let (start, end) = self.previous_block;
-        let state = uc.get_data();
-        let bytes = state.memory.bytes(start, end - start)?;
-        let last = jitrig_targets::disassemble(state.isa, bytes, start | super::engine::mode(uc)).last()?;
-        matches!(last.flow, Flow::Return | Flow::Jump(None)).then_some(last.address)
+    fn check_return(&mut self, uc: &mut Uc, from: Leaving, index: usize, sp: u64) {
+        let (call, stack_pointer) = (self.calls[index], self.convention.sp);
+        let at = |uc: &Uc| uc.get_data().exits.last_instruction(from);
+        if sp > call.sp && self.pops.len() < MAX_POPS && self.pops.iter().all(|pop| pop.at != at(uc)) {
+            self.pops.push(Pop { at: at(uc), bytes: sp - call.sp });
+        }
+        let (kept, right_sp) = match self.on_clobber {
+            OnClobber::Note if uc.get_data().clobber.is_some() => return,
+            OnClobber::Note | OnClobber::Repair => (self.convention.callee_saved, sp.max(call.sp)),
+            OnClobber::RepairPop(pop) if sp > call.sp && pop.at == at(uc) => {
+                (RegSet::EMPTY, call.sp + pop.bytes)
+            }
+            _ => return,
+        };
+        let mut now = [0; Reg::LIMIT];
+        engine::transfer(uc, Transfer::FromEngine, kept, &mut now);
+        now[stack_pointer.index()] = sp;
+        let promised = self.registers(index).filter(|&(reg, _)| kept.contains(reg));
+        for (register, before) in promised.chain([(stack_pointer, right_sp)]) {
+            let after = now[register.index()];
+            if after != before {
+                let clobber = Clobber { at: at(uc), register, before, after };
+                uc.get_data_mut().clobber.get_or_insert(clobber);
+                if self.on_clobber != OnClobber::Note {
+                    let _ = uc.reg_write(uc.get_data().cpu.registers[register.index()], before);
+                }
+            }
+        }
     }
 }

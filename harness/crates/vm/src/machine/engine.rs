@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use jitrig_model::error::{Context, Result};
 use jitrig_model::image::layout::{HOST_RETURN, IMAGE_START, IMPORT_START, IMPORT_STRIDE, PAGE};
 use jitrig_targets::{Isa, Reg, RegSet};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unicorn_engine::{
     Context as CpuState, ControlType, MemType, Prot, TlbEntry, TlbType, UcHookId, Unicorn, uc_error,
 };
@@ -17,8 +18,8 @@ use unicorn_engine::{
 use super::arena::{Arena, Lease};
 use super::calls::{self, CallWatch, Clobber};
 use super::cpu::{Cpu, SystemCall};
+use super::exits::{self, Exit, Exits, Leaving};
 use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
-use super::returns::{self, Returns};
 use super::stepping::Stepping;
 use super::{AccessKind, Event, Fault, Registers};
 
@@ -30,7 +31,9 @@ const TRANSLATION_BUFFER_BYTES: u32 = 32 << 20;
 const KEEP_BYTES: u64 = 32 << 20;
 const RECENT_BLOCKS: usize = 1024;
 /// A translated block lies on at most two pages.
-const MAX_BLOCK_BYTES: u64 = 2 * PAGE;
+pub(super) const MAX_BLOCK_BYTES: u64 = 2 * PAGE;
+/// A recent block's key has its [`Exit`] from this bit up.
+const EXIT_SHIFT: u32 = 62;
 
 /// What the hooks and the machine share.
 pub(super) struct State {
@@ -47,9 +50,11 @@ pub(super) struct State {
     pub stops: u64,
     /// Functions of the image that trap like imports.
     pub overrides: FxHashMap<u64, usize>,
-    pub calls: Option<CallWatch>,
+    pub function_ends: Arc<FxHashSet<u64>>,
+    pub calls: Option<Box<CallWatch>>,
+    pub exits: Exits,
+    pub leaving: Option<Leaving>,
     pub clobber: Option<Clobber>,
-    pub returns: Returns,
     pub stepping: Stepping,
     /// The start and size of blocks that hold nothing that Unicorn gets wrong, and a direct-mapped
     /// cache of them.
@@ -77,9 +82,11 @@ impl State {
             slice_end: 0,
             stops: 0,
             overrides: FxHashMap::default(),
+            function_ends: Arc::default(),
             calls: None,
+            exits: Exits::default(),
+            leaving: None,
             clobber: None,
-            returns: Returns::default(),
             stepping: Stepping::default(),
             trusted: BTreeSet::new(),
             recent: [u64::MAX; RECENT_BLOCKS],
@@ -91,16 +98,12 @@ impl State {
         self.recent.fill(u64::MAX);
     }
 
-    /// Likewise for one block.
-    pub fn notice_block(&mut self, address: u64) {
-        self.recent[block_key(address, 0).0] = u64::MAX;
-    }
-
     /// Forgets what is known about the blocks that hold these bytes, which have changed.
     pub fn distrust_code(&mut self, code: Range<u64>) {
         let nearby = (code.start.saturating_sub(MAX_BLOCK_BYTES), 0)..(code.end, 0);
         let changed = self.trusted.extract_if(nearby, |&(start, size)| start + u64::from(size) > code.start);
         changed.for_each(|(start, _)| self.recent[block_key(start, 0).0] = u64::MAX);
+        self.exits.forget(code).for_each(|start| self.recent[block_key(start, 0).0] = u64::MAX);
     }
 }
 
@@ -293,12 +296,12 @@ fn block_work(size: u32) -> u64 {
     4 + u64::from(size / 4)
 }
 
-/// Runs before every basic block, so the common case is two comparisons.
+/// Runs before every basic block, so the common case is three comparisons.
 #[inline]
 fn enter_block(uc: &mut Uc, address: u64, size: u32) {
     let state = uc.get_data_mut();
     let (slot, key) = block_key(address, size);
-    if state.recent[slot] == key && state.work < state.slice_end {
+    if state.recent[slot] == key && state.work < state.slice_end && state.leaving.is_none() {
         state.work += block_work(size);
     } else {
         enter_block_slowly(uc, address, size);
@@ -315,27 +318,40 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
         return stop(uc, Stop::SliceEnded(address));
     }
     state.work += block_work(size);
-    if state.calls.is_some() {
-        calls::enter_block(uc, address, size.into());
+    if let Some(event) = state.leaving.take().and_then(|from| calls::follow(uc, from, address)) {
+        return stop(uc, Stop::Before(event, address));
     }
-    let is_awaited = returns::enter_block(uc, address);
     let state = uc.get_data_mut();
+    let (slot, key) = block_key(address, size);
+    let leaving = |exit| {
+        (exit != Exit::Plain).then_some(Leaving { start: address, end: address + u64::from(size), exit })
+    };
+    if (state.recent[slot] ^ key) << (64 - EXIT_SHIFT) == 0 {
+        state.leaving = leaving(Exit::REMEMBERED[(state.recent[slot] >> EXIT_SHIFT) as usize]);
+        return;
+    }
     if let Some(event) = trap_at(state, address) {
         return stop(uc, Stop::Before(event, address));
     }
-    let (slot, key) = block_key(address, size);
     if state.isa.has_unreliable_instructions() && state.trusted.insert((address, size)) {
         let bytes = state.memory.bytes_up_to(address, size.into());
         if let Some(instruction) = jitrig_targets::unreliable_instruction(state.isa, bytes, address) {
             return stop(uc, Stop::Before(Event::Unreliable, instruction.address));
         }
     }
-    if state.calls.is_none() && !is_awaited && !state.stepping.is_on() {
-        state.recent[slot] = key;
+    let mut exit = Exit::Plain;
+    if state.calls.is_some() {
+        let mode = mode(uc);
+        exit = exits::of_block(uc.get_data_mut(), address..address + u64::from(size), mode);
+    }
+    let state = uc.get_data_mut();
+    state.leaving = leaving(exit);
+    if Exit::REMEMBERED.contains(&exit) && !state.stepping.is_on() {
+        state.recent[slot] = key | (exit as u64) << EXIT_SHIFT;
     }
 }
 
-fn trap_at(state: &State, address: u64) -> Option<Event> {
+pub(super) fn trap_at(state: &State, address: u64) -> Option<Event> {
     if !(IMPORT_START..IMAGE_START).contains(&address) {
         return state.overrides.get(&address).map(|&import| Event::Import(import));
     }

@@ -146,6 +146,11 @@ impl Memory {
         self.stack_top - STACK_BYTES..self.stack_top
     }
 
+    /// The lowest address of the stack that has been touched.
+    pub fn stack_floor(&self) -> u64 {
+        self.stack_floor
+    }
+
     #[inline]
     fn stack_offset(&self, address: u64) -> u64 {
         HEAP_OFFSET - (self.stack_top - address)

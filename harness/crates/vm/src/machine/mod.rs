@@ -7,8 +7,8 @@ mod arena;
 mod calls;
 mod cpu;
 mod engine;
+mod exits;
 mod memory;
-mod returns;
 mod snapshot;
 mod stepping;
 #[cfg(test)]
@@ -22,10 +22,9 @@ use jitrig_model::image::{Image, Segment};
 use jitrig_targets::{Abi, Instruction, Isa, Reg, RegSet};
 use unicorn_engine::{UcHookId, uc_error};
 
-pub use calls::{Call, Clobber, OnClobber};
+pub use calls::{Call, Clobber, OnClobber, Pop};
 use engine::{Engine, EnginePool, State, Stop, Transfer, Uc};
 pub use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
-pub use returns::ExpectedReturn;
 pub use snapshot::Snapshot;
 
 /// General registers by DWARF number.
@@ -68,6 +67,8 @@ pub enum Fault {
         mapped: bool,
     },
     UndefinedInstruction,
+    /// A call has returned, though it is the last instruction of its function.
+    PastEnd,
     /// Any other processor exception, such as a division by zero, or a halt.
     Trap,
 }
@@ -127,6 +128,7 @@ impl Machine {
         };
         image.segments.iter().try_for_each(|segment| machine.load(segment))?;
         machine.state_mut().overrides = image.overrides.iter().copied().collect();
+        machine.state_mut().function_ends = image.function_ends.clone();
         machine.set_reg(abi.sp, machine.memory().stack().end - STACK_HEADROOM);
         machine.set_registers(&image.registers);
         if let Some(pointer) = image.thread_pointer {
@@ -322,6 +324,7 @@ impl Machine {
         if abi.link.is_none() {
             self.set_reg(abi.sp, self.reg(abi.sp).wrapping_add(abi.word));
         }
+        self.note_import_call();
         Some(())
     }
 
@@ -349,6 +352,9 @@ impl Machine {
 
     /// Runs from the pc until the guest needs the host.
     pub fn run(&mut self) -> Event {
+        if let Some(event) = self.follow_host() {
+            return event;
+        }
         self.refresh_tlb();
         let (mut registers, changed) = (self.registers, std::mem::take(&mut self.changed));
         engine::transfer(self.uc(), Transfer::ToEngine, changed, &mut registers);

@@ -3,7 +3,7 @@
 use jitrig_model::error::Result;
 use jitrig_model::finding::Finding;
 use jitrig_targets::RegSet;
-use jitrig_vm::machine::OnClobber;
+use jitrig_vm::machine::{OnClobber, Pop};
 
 use super::describe;
 use super::replayer::{Replayer, RunSummary};
@@ -16,13 +16,26 @@ impl Replayer<'_> {
     pub(super) fn clobber_by_function(
         &self,
         policy: &RunPolicy,
+        on_clobber: OnClobber,
         counts: &dyn Fn(&RunSummary) -> bool,
     ) -> Result<Option<Finding>> {
-        let repairing = RunPolicy { on_clobber: OnClobber::Repair, ..policy.clone() };
+        let repairing = RunPolicy { on_clobber, ..policy.clone() };
         self.inspect(&repairing, |guest, _, ending| {
             let finding = guest.machine.first_clobber().map(|clobber| describe::clobber(guest, clobber));
             finding.filter(|_| counts(&RunSummary::of(guest, ending)))
         })
+    }
+
+    /// One of `pops` that breaks the run, which passes if it pops another amount.
+    pub(super) fn wrong_pop(
+        &self,
+        policy: &RunPolicy,
+        pops: &[Pop],
+        passes: &dyn Fn(&RunSummary) -> bool,
+    ) -> Result<Option<Finding>> {
+        let mut trials = pops.iter().flat_map(|pop| pop.alternatives(self.image.isa.word()));
+        let blame = |pop| self.clobber_by_function(policy, OnClobber::RepairPop(pop), passes).transpose();
+        trials.find_map(blame).transpose()
     }
 
     /// A value kept in a register that one of the first `import_calls` may clobber.

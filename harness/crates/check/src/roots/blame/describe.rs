@@ -159,6 +159,12 @@ pub(crate) fn map_fault(guest: &Guest, map_fault: &MapFault) -> Finding {
                 "count from this frame's sp to its caller's, return address included".into(),
             )
         }
+        Cause::CallerSp => {
+            let message = format!(
+                "the frame at {place} is on a second stack, and its description does not lead to its caller"
+            );
+            (Kind::BadFrame, None, message, "give `frame` as REG+N, the caller's sp on its own stack".into())
+        }
         &Cause::ReturnAddress { location, word } => {
             let holds =
                 word.map_or("is not mapped".into(), |word| format!("holds {}", show::word(guest, word)));
@@ -322,7 +328,7 @@ pub(crate) fn clobber(guest: &Guest, clobber: &Clobber) -> Finding {
         show::clobbered_register(guest, clobber.at, show::register(guest.image.isa.abi(), clobber.register));
     finding.story.push(match clobber.register == guest.image.convention.sp {
         true => format!(
-            "it is {} bytes from where it was at the call",
+            "it is {} bytes from where its caller needs it",
             clobber.after.wrapping_sub(clobber.before) as i64
         ),
         false => format!(

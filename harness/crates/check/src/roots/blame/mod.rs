@@ -14,7 +14,7 @@ mod uses;
 
 use jitrig_model::error::{Result, bail};
 use jitrig_model::finding::{Finding, Outcome};
-use jitrig_vm::Cause;
+use jitrig_vm::machine::OnClobber;
 
 use super::{Gc, RunPolicy};
 pub use describe::symptom;
@@ -88,10 +88,7 @@ impl Replayer<'_> {
 
     /// What a run that went right noted on its way, if a replay confirms it.
     fn harmless_faults(&self, policy: &RunPolicy, first: &RunSummary) -> Result<Verdict> {
-        let clobber = first.noted_clobber.then(|| self.clobber_by_function(&policy.gc_off(), &|_| true));
-        let frame = first.noted_frame.then(|| self.confirmed(policy)).transpose()?.flatten();
-        let frame = frame.filter(|(fault, _)| matches!(fault.cause, Cause::FrameSize { .. }));
-        let clobber = clobber.transpose()?.flatten();
-        Ok(Verdict::Findings(clobber.into_iter().chain(frame.map(|(_, finding)| finding)).collect()))
+        let confirm = || self.clobber_by_function(&policy.gc_off(), OnClobber::Repair, &|_| true);
+        Ok(Verdict::Findings(Vec::from_iter(first.noted_clobber.then(confirm).transpose()?.flatten())))
     }
 }

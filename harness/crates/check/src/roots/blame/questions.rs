@@ -3,6 +3,7 @@
 
 use jitrig_model::error::Result;
 use jitrig_model::finding::{Finding, Kind};
+use jitrig_vm::machine::OnClobber;
 use jitrig_vm::{Cause, Halt, MapFault, WordKind};
 
 use super::describe;
@@ -131,36 +132,30 @@ fn is_a_map_to_blame(replayer: &Replayer, failure: &mut Failure) -> Result<Optio
     let ended_in =
         |kind: Kind| matches!(&unmoved.ending, Err(Halt::Symptom(finding)) if finding.kind == kind);
     let mut replay = failure.policy.gc_off();
-    replay.limits.budget = match ended_in(Kind::Timeout) {
-        // Watching calls is slow, and what starts an endless loop comes early.
+    replay.limits.budget = match ended_in(Kind::Timeout) && !unmoved.noted_clobber {
+        // Each replay would spend the whole budget, and what starts an endless loop mostly comes early.
         true => replay.limits.budget.min(2_000_000),
         false => unmoved.replay_budget(&replay),
     };
     let right = failure.right;
     let passes = |run: &RunSummary| run.gives(right);
     let forbidden = replayer.image.convention.binds_every_function || ended_in(Kind::ClobberedRegister);
-    let clobber = match unmoved.ending {
-        Err(Halt::Error(_)) => None,
-        _ => match replayer.clobber_by_function(&replay.watching_calls(), &|run| forbidden || passes(run))? {
-            None => replayer.clobber_by_import(&replay, unmoved.import_calls, &passes)?,
-            found => found,
-        },
+    let clobber = || {
+        let by_function =
+            replayer.clobber_by_function(&replay, OnClobber::Repair, &|run| forbidden || passes(run));
+        (by_function.transpose())
+            .or_else(|| replayer.wrong_pop(&replay, &unmoved.pops, &passes).transpose())
+            .or_else(|| replayer.clobber_by_import(&replay, unmoved.import_calls, &passes).transpose())
     };
-    let mut findings = Vec::from_iter(clobber);
+    let is_checkable = !matches!(unmoved.ending, Err(Halt::Error(_)));
+    let mut findings = Vec::from_iter(is_checkable.then(clobber).flatten().transpose()?);
     failure.confirm_map_fault(replayer)?;
     match failure.caught.take() {
         // A register that was never saved cannot have been described wrongly.
         Some((MapFault { cause: Cause::SavedRegister { location: None, .. }, .. }, _))
             if !findings.is_empty() => {}
         Some((_, finding)) => findings.push(finding),
-        None if findings.is_empty() => {
-            let unplaced = matches!(&failure.symptom, Ok(Some(finding)) if finding.function.is_none());
-            let placed = unplaced.then(|| {
-                replayer
-                    .inspect(&replay.watching_calls(), |guest, _, ending| describe::symptom(guest, &ending))
-            });
-            findings.push(failure.or_symptom(placed.transpose()?.and_then(|placed| placed.ok().flatten()))?);
-        }
+        None if findings.is_empty() => findings.push(failure.or_symptom(None)?),
         None => {}
     }
     Ok(Some(Verdict::Findings(findings)))
@@ -262,8 +257,11 @@ fn where_is_it_used(replayer: &Replayer, failure: Failure) -> Result<Vec<Finding
     let kept_valid = (!failure.culprits.is_empty()).then(|| failure.leaving_stale(true, &[]));
     let used_at = replayer.first_use(&failing, kept_valid.as_ref())?;
     let cause = replayer.inspect(&failing, |guest, _, ending| {
-        describe::cause(guest, failure.suspect.as_ref(), used_at, &ending, failure.right)
-    })?;
+        match failure.suspect.as_ref().and_then(|suspect| suspect.out_of_sight(guest)) {
+            Some(error) => Err(error),
+            None => Ok(describe::cause(guest, failure.suspect.as_ref(), used_at, &ending, failure.right)),
+        }
+    })??;
     let Failure { policy, caught, right, .. } = failure;
     let Some((MapFault { cause: Cause::BadRoot { .. }, .. }, mut bad_root)) = caught else {
         let unmoved = RunPolicy { last_active_visit: 0, forgives_later_maps: false, ..policy.clone() };

@@ -3,6 +3,7 @@
 use jitrig_model::error::Result;
 use jitrig_model::finding::Finding;
 use jitrig_model::image::Image;
+use jitrig_vm::machine::Pop;
 use jitrig_vm::runtime::{NewRuntime, Runtime};
 use jitrig_vm::{Guest, Halt, MapFault};
 
@@ -28,8 +29,7 @@ pub(super) struct RunSummary {
     pub out_of_heap: bool,
     /// Whether a function that had to preserve a register seemed not to.
     pub noted_clobber: bool,
-    /// Whether a frame seemed not to have the size that its record gives.
-    pub noted_frame: bool,
+    pub pops: Vec<Pop>,
     pub suspects: Vec<Suspect>,
 }
 
@@ -42,7 +42,7 @@ impl RunSummary {
             import_calls: guest.import_calls,
             out_of_heap: guest.heap.overflowed,
             noted_clobber: guest.machine.first_clobber().is_some(),
-            noted_frame: guest.machine.return_belied_claim(),
+            pops: guest.machine.call_watch().map_or(Vec::new(), |watch| watch.pops().to_vec()),
             suspects: RootChecker::of(guest).suspects.clone(),
         }
     }
@@ -87,9 +87,9 @@ impl Replayer<'_> {
         self.inspect(policy, |guest, _, ending| RunSummary::of(guest, ending))
     }
 
-    /// A map's fault as seen with every call watched, which tells a wrong frame from its effects.
+    /// The map's fault that ends a run, with its finding.
     pub(super) fn confirmed(&self, policy: &RunPolicy) -> Result<Option<(MapFault, Finding)>> {
-        self.inspect(&policy.watching_calls(), |guest, _, ending| match ending {
+        self.inspect(policy, |guest, _, ending| match ending {
             Err(Halt::MapFault(fault)) => Some((*fault.clone(), describe::map_fault(guest, &fault))),
             _ => None,
         })

@@ -1,5 +1,6 @@
 //! The words that could be to blame at one visit, and the experiment that tells which are.
 
+use jitrig_model::error::Error;
 use jitrig_model::finding::{Slot, SlotState};
 use jitrig_model::stack_map::{Derived, Location, StackMap};
 use jitrig_vm::runtime::{Field, Runtime};
@@ -38,6 +39,18 @@ pub(crate) enum Holder {
     Derived { pointer: Location, base: Location, base_object: Option<u32> },
     /// A global or a raw word of an object, by name.
     Untraced(String),
+}
+
+impl Suspect {
+    /// Why no map is to blame for it, if it is in a frame that no walk could reach.
+    pub fn out_of_sight(&self, guest: &Guest) -> Option<Error> {
+        let Holder::Untraced(name) = &self.holder else { return None };
+        guest.is_on_suspended_stack(self.place.0).then(|| {
+            Error::new(format_args!(
+                "not checkable: {name} holds a reference on a second stack that is suspended, and such frames are not walked"
+            ))
+        })
+    }
 }
 
 /// The frame that owns `place`, and its name for it. A saved register belongs to the frame that
@@ -186,8 +199,8 @@ impl Visit<'_, '_> {
     fn plain_words(&self, frames: &[Frame]) -> Vec<Suspect> {
         let (abi, sp) = (self.guest.image.isa.abi(), self.guest.image.convention.sp);
         let registers = abi.registers().without(sp).iter().map(|reg| Storage(reg.0.into()));
-        let stack =
-            (self.guest.machine.reg(sp)..self.guest.stack_base()).step_by(abi.word as usize).map(Storage);
+        let stacks = self.checker.stacks(self.guest.stack_base());
+        let stack = stacks.flat_map(|frames| frames.step_by(abi.word as usize)).map(Storage);
         let plain = |place: &Storage| {
             self.checker.listed.binary_search_by_key(place, |entry| entry.place).is_err()
                 && self.guest.read(*place).is_some_and(|word| self.guest.heap.target(word).is_none())
@@ -282,7 +295,7 @@ impl Visit<'_, '_> {
         } else {
             self.guest.image.convention.callee_saved
         };
-        let slots = (0..(end - frame.sp) as i32)
+        let slots = (0..end.saturating_sub(frame.sp).min(i32::MAX as u64) as i32)
             .step_by(abi.word as usize)
             .map(|offset| Location::Memory { base: sp, offset });
         let describe = |location: Location| {

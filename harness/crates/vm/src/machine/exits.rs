@@ -1,0 +1,83 @@
+//! Tells the blocks that may end in a call or a return from the rest, which cost the call watch nothing.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use jitrig_targets::Flow;
+
+use super::engine::{MAX_BLOCK_BYTES, State, trap_at};
+
+/// How a block ends. The first four fit in two bits, and the engine remembers them with the block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Exit {
+    /// In nothing that bears on the calls in progress. That includes a direct call of an import.
+    Plain,
+    Call,
+    Return,
+    /// In an indirect jump, or one to where there is no code.
+    Jump,
+    /// In a direct jump that has not been taken yet. It is a call if it leaves a return address.
+    Untried,
+    /// In a call that is the last instruction of its function.
+    LastCall,
+}
+
+impl Exit {
+    pub const REMEMBERED: [Exit; 4] = [Exit::Plain, Exit::Call, Exit::Return, Exit::Jump];
+}
+
+/// A block that is running, and whose way out must be followed.
+#[derive(Clone, Copy)]
+pub(super) struct Leaving {
+    pub start: u64,
+    pub end: u64,
+    pub exit: Exit,
+}
+
+/// By each block's start and end: its exit, and the address of its last instruction.
+#[derive(Default)]
+pub(super) struct Exits(BTreeMap<(u64, u64), (Exit, u64)>);
+
+impl Exits {
+    pub fn last_instruction(&self, block: Leaving) -> u64 {
+        self.0.get(&(block.start, block.end)).map_or(block.start, |&(_, last)| last)
+    }
+
+    pub fn learn(&mut self, block: Leaving, exit: Exit) {
+        self.0.entry((block.start, block.end)).and_modify(|(known, _)| *known = exit);
+    }
+
+    /// Forgets the blocks that hold these bytes, and gives their starts.
+    pub fn forget(&mut self, code: Range<u64>) -> impl Iterator<Item = u64> {
+        let nearby = (code.start.saturating_sub(MAX_BLOCK_BYTES), 0)..(code.end, 0);
+        self.0.extract_if(nearby, move |&(_, end), _| end > code.start).map(|((start, _), _)| start)
+    }
+}
+
+/// The exit of a block, which is decoded once. `mode` is 1 for Thumb.
+pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> Exit {
+    if let Some(&(exit, _)) = state.exits.0.get(&(block.start, block.end)) {
+        return exit;
+    }
+    let abi = state.isa.abi();
+    // Where all instructions have one size, the last can be found without the others.
+    let from = if abi.link.is_some() && mode == 0 { block.end.saturating_sub(4) } else { block.start };
+    let bytes = state.memory.bytes_up_to(from, block.end - from);
+    let last = jitrig_targets::disassemble(state.isa, bytes, from | mode).last();
+    let (flow, at) = last.map_or((Flow::Next, from), |last| (last.flow, last.address));
+    let target = flow.target().map(|target| target & !abi.mode_bit);
+    let is_import = target.is_some_and(|target| trap_at(state, target).is_some());
+    let is_code = |address| state.memory.image_access(address).is_some_and(|access| access.execute);
+    let exit = match flow {
+        Flow::Call(_) if state.function_ends.contains(&block.end) => Exit::LastCall,
+        _ if is_import => Exit::Plain,
+        Flow::Call(_) => Exit::Call,
+        Flow::Return => Exit::Return,
+        Flow::Jump(None) | Flow::ConditionalJump(None) => Exit::Jump,
+        _ if !is_code(target.unwrap_or(block.end)) => Exit::Jump,
+        Flow::Jump(_) => Exit::Untried,
+        _ => Exit::Plain,
+    };
+    state.exits.0.insert((block.start, block.end), (exit, at));
+    exit
+}

@@ -1,0 +1,437 @@
+//! Steps from frame to frame by the maps' own descriptions. `callers` judges each step.
+
+mod callers;
+mod recover;
+mod second;
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use jitrig_model::error::Error;
+use jitrig_model::image::layout::HOST_RETURN;
+use jitrig_model::stack_map::{FrameRule, Location, MissingRecord, Saved, StackMap, UnwindRow};
+use jitrig_targets::{Reg, RegSet};
+use rustc_hash::FxHashMap;
+
+use crate::guest::{Guest, Halt};
+use crate::machine::{Call, STACK_BYTES};
+use crate::map_fault::{Cause, MapFault};
+use crate::show;
+use callers::{InferredFrames, Step};
+use recover::Kept;
+
+/// Steps that lead to no higher sp, after which a walk counts as going round in circles.
+const MAX_STEPS_DOWN: usize = 1 << 16;
+
+/// Where a value is now: a register's number, or an address. No address is that low.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Storage(pub u64);
+
+impl Storage {
+    #[inline]
+    pub fn register(self) -> Option<Reg> {
+        (self.0 < Reg::LIMIT as u64).then_some(Reg(self.0 as u8))
+    }
+
+    #[inline]
+    pub fn address(self) -> Option<u64> {
+        self.register().is_none().then_some(self.0)
+    }
+
+    pub fn of_register(reg: Reg) -> Storage {
+        Storage(reg.0.into())
+    }
+
+    #[inline]
+    pub fn memory(address: u64) -> Storage {
+        Storage(address.max(Reg::LIMIT as u64))
+    }
+}
+
+/// The image's records by return address, and how many visits found a frame at each.
+pub struct Records {
+    index: FxHashMap<u64, usize>,
+    pub visits: Vec<u32>,
+    /// The starts of the functions that have a record; worked out when first needed.
+    mapped_functions: OnceCell<rustc_hash::FxHashSet<u64>>,
+    /// Likewise the addresses at which a symbol starts or a segment ends.
+    boundaries: OnceCell<BTreeSet<u64>>,
+    inferred: InferredFrames,
+}
+
+impl Records {
+    pub fn new(safepoints: &[StackMap]) -> Self {
+        Records {
+            index: safepoints.iter().enumerate().map(|(index, record)| (record.address, index)).collect(),
+            visits: vec![0; safepoints.len()],
+            mapped_functions: Default::default(),
+            boundaries: OnceCell::new(),
+            inferred: InferredFrames::default(),
+        }
+    }
+
+    pub fn add(&mut self, all: &mut Vec<StackMap>, record: StackMap) {
+        let index = *self.index.entry(record.address).or_insert(all.len());
+        self.mapped_functions.take();
+        if index == all.len() {
+            all.push(record);
+            self.visits.push(0);
+        } else {
+            all[index] = record;
+        }
+    }
+
+    #[inline]
+    pub fn at(&self, return_address: u64) -> Option<usize> {
+        self.index.get(&return_address).copied()
+    }
+}
+
+/// A suspended frame, with its registers as it will have them when its call returns.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    /// The return address, without the Thumb bit.
+    pub pc: u64,
+    pub sp: u64,
+    pub places: [Storage; Reg::LIMIT],
+}
+
+impl Frame {
+    #[inline]
+    pub fn register(&self, guest: &Guest, reg: Reg) -> u64 {
+        if reg == guest.image.convention.sp {
+            self.sp
+        } else {
+            guest.read(self.places[reg.index()]).unwrap_or(0)
+        }
+    }
+
+    #[inline]
+    pub fn place(&self, guest: &Guest, location: Location) -> Storage {
+        match location {
+            Location::Register(reg) => self.places[reg.index()],
+            Location::Memory { base, offset } => {
+                let address = self.register(guest, base).wrapping_add_signed(offset.into());
+                Storage::memory(guest.image.isa.abi().truncate(address))
+            }
+        }
+    }
+
+    /// How findings name `location`: a register, or an offset from sp.
+    pub fn normalised(&self, guest: &Guest, location: Location) -> Location {
+        match location {
+            Location::Memory { .. } => self.slot(guest, self.place(guest, location)).unwrap_or(location),
+            register => register,
+        }
+    }
+
+    /// A word by its offset from sp, or if it is on another stack, from the register that leads there.
+    pub fn slot(&self, guest: &Guest, place: Storage) -> Option<Location> {
+        let from = |base: Reg| {
+            let offset = i32::try_from(place.0.wrapping_sub(self.register(guest, base)) as i64).ok()?;
+            Some((u64::from(offset.unsigned_abs()), Location::Memory { base, offset }))
+        };
+        let from_sp = from(guest.image.convention.sp);
+        let near = |&(distance, _): &(u64, Location)| distance <= STACK_BYTES;
+        let from_anchor = || from(guest.image.frame_rule(self.pc, guest.record_at(self.pc))?.caller_sp.0);
+        from_sp.filter(near).or_else(|| from_anchor().filter(near)).or(from_sp).map(|(_, location)| location)
+    }
+
+    #[inline]
+    pub fn caller_sp(&self, guest: &Guest, rule: &FrameRule) -> u64 {
+        self.register(guest, rule.caller_sp.0).wrapping_add_signed(rule.caller_sp.1)
+    }
+
+    /// Where the frame keeps its return address.
+    #[inline]
+    pub fn return_place(&self, guest: &Guest, rule: &FrameRule) -> Storage {
+        self.saved_place(guest, rule.return_address, self.caller_sp(guest, rule))
+    }
+
+    #[inline]
+    pub fn saved_place(&self, guest: &Guest, saved: Saved, caller_sp: u64) -> Storage {
+        match saved {
+            Saved::At(location) => self.place(guest, location),
+            Saved::FromCallerSp(offset) => Storage::memory(caller_sp.wrapping_add_signed(offset.into())),
+        }
+    }
+}
+
+/// A walk from the innermost frame outwards.
+pub struct Walk {
+    pub frame: Frame,
+    /// How many watched calls are outside the one that `frame` is making.
+    outer_calls: usize,
+    /// Whether the code under test vouches for the rule that [`Walk::describe`] gave last.
+    is_stated: bool,
+    /// The registers that that rule cannot account for.
+    unaccounted: RegSet,
+    /// Registers that some frame changed without saying where it saved them.
+    lost: RegSet,
+    /// Each such register and frame, and whether the frame's rule is stated.
+    lost_by: Vec<(Reg, u64, bool)>,
+    steps_down: usize,
+    /// The frames on stacks that the walk has left.
+    pub other_stacks: Vec<Range<u64>>,
+    /// Where its frames start on the stack that it is on.
+    pub bottom: u64,
+    /// References that watched calls must give back: the call, the register, and where it is now.
+    pub moved_saved_registers: Vec<(usize, Reg, Storage)>,
+}
+
+impl Walk {
+    #[inline]
+    pub fn new(guest: &Guest) -> Self {
+        let pc = guest.machine.pc() & !guest.image.isa.abi().mode_bit;
+        let sp = guest.machine.reg(guest.image.convention.sp);
+        let watch = guest.machine.call_watch().filter(|watch| watch.accounts_for(pc));
+        let calls = watch.map_or(&[][..], |watch| watch.calls());
+        let is_making_last = calls.last().is_some_and(|call| call.return_address == pc && call.sp == sp);
+        Walk {
+            frame: Frame { pc, sp, places: std::array::from_fn(|number| Storage(number as u64)) },
+            outer_calls: calls.len() - usize::from(is_making_last),
+            is_stated: true,
+            unaccounted: RegSet::EMPTY,
+            lost: RegSet::EMPTY,
+            lost_by: Vec::new(),
+            steps_down: 0,
+            other_stacks: Vec::new(),
+            bottom: sp,
+            moved_saved_registers: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.frame.pc == HOST_RETURN
+    }
+
+    /// The frame's record, if it has one, and how to step out of it.
+    #[inline]
+    pub fn describe<'g>(&mut self, guest: &'g Guest) -> Result<(Option<usize>, Cow<'g, FrameRule>), Halt> {
+        let pc = self.frame.pc;
+        if !guest.is_on_main_stack(self.frame.sp) && guest.heap.is_heap_like(self.frame.sp) {
+            return Err(self.unwalkable(
+                guest,
+                pc,
+                "is on a stack inside a heap object, which would move; put the stack in data",
+            ));
+        }
+        let record = guest.records.at(pc);
+        if record.is_none() && guest.needs_record(pc) {
+            return Err(guest.map_fault(pc, Cause::MissingMap));
+        }
+        (self.is_stated, self.unaccounted) = (true, RegSet::EMPTY);
+        match record.and_then(|index| guest.image.safepoints[index].frame.as_ref()) {
+            Some(rule) => Ok((record, Cow::Borrowed(rule))),
+            None => Ok((record, self.unwind(guest, record.is_some())?)),
+        }
+    }
+
+    /// The rule for a frame that no record describes. A table counts as stated where a map rests on it.
+    #[inline]
+    fn unwind<'g>(&mut self, guest: &'g Guest, has_record: bool) -> Result<Cow<'g, FrameRule>, Halt> {
+        let (image, frame) = (&*guest.image, &self.frame);
+        let row = UnwindRow::covering(&image.unwind, frame.instruction());
+        let indirect = || {
+            let rule = &UnwindRow::covering(&image.indirect_unwind, frame.instruction())?.rule;
+            let caller_sp = guest.machine.memory().word(frame.caller_sp(guest, rule))?;
+            let size = caller_sp.wrapping_sub(frame.sp) as i64;
+            Some(Cow::Owned(FrameRule { caller_sp: (image.convention.sp, size), ..rule.clone() }))
+        };
+        self.is_stated = has_record && row.is_some_and(|row| !row.is_inferred);
+        let rule = row.map(|row| Cow::Borrowed(&row.rule)).or_else(indirect);
+        match rule {
+            Some(rule) if self.is_stated || self.leads_to_caller(guest, &rule, false) => Ok(rule),
+            doubted => self.recover(guest, doubted),
+        }
+    }
+
+    #[inline]
+    fn leads_to_caller(&self, guest: &Guest, rule: &FrameRule, asks_code: bool) -> bool {
+        let step = Step { asks_code, ..Step::by(guest, &self.frame, rule) };
+        !self.lost.contains(rule.caller_sp.0)
+            && guest.judge_step(&self.frame, &step, self.outer_calls).is_ok()
+    }
+
+    #[inline(never)]
+    fn recover<'g>(
+        &mut self,
+        guest: &Guest,
+        doubted: Option<Cow<'g, FrameRule>>,
+    ) -> Result<Cow<'g, FrameRule>, Halt> {
+        let call = guest.call_that_made(&self.frame, self.outer_calls);
+        if let Some((rule, unaccounted)) = call.and_then(|call| guest.recover_rule(&self.frame, call))
+            && self.leads_to_caller(guest, &rule, false)
+        {
+            self.unaccounted = unaccounted;
+            return Ok(Cow::Owned(rule));
+        }
+        let why = "has no unwind information that leads to its caller; compile it with unwind tables";
+        let rule = doubted.filter(|rule| self.leads_to_caller(guest, rule, true));
+        rule.ok_or_else(|| self.unwalkable(guest, self.frame.pc, why))
+    }
+
+    #[cold]
+    fn unwalkable(&self, guest: &Guest, pc: u64, why: &str) -> Halt {
+        let place = show::return_place(&guest.image, pc);
+        let place = place.map_or_else(|| format!("{pc:#x}"), |place| place.to_string());
+        Error::new(format_args!("not checkable: the frame at {place} {why}")).into()
+    }
+
+    /// Fails if the frame relies on a register that an inner frame lost.
+    #[inline]
+    pub fn rely_on(&self, guest: &Guest, location: Location) -> Result<(), Halt> {
+        let (Location::Register(register) | Location::Memory { base: register, .. }) = location;
+        if !self.lost.contains(register) {
+            return Ok(());
+        }
+        Err(match self.lost_by.iter().rfind(|(reg, ..)| *reg == register) {
+            Some(&(_, pc, false)) => {
+                let name = show::register(guest.image.isa.abi(), register);
+                let why = format!(
+                    "has no unwind information that says where its caller's {name} is, which an outer frame needs; compile it with unwind tables"
+                );
+                self.unwalkable(guest, pc, &why)
+            }
+            lost => guest.map_fault(
+                lost.map_or(self.frame.pc, |&(_, pc, _)| pc),
+                Cause::SavedRegister { register, location: None },
+            ),
+        })
+    }
+
+    /// Moves to the caller's frame. Gives the registers that the frame has saved.
+    #[inline]
+    pub fn step(&mut self, guest: &Guest, rule: &FrameRule) -> Result<RegSet, Halt> {
+        self.rely_on(guest, Location::Register(rule.caller_sp.0))?;
+        let step = Step::by(guest, &self.frame, rule);
+        let call = guest.judge_step(&self.frame, &step, self.outer_calls)?;
+        self.steps_down += usize::from(step.caller_sp <= self.frame.sp);
+        if self.steps_down > MAX_STEPS_DOWN {
+            return Err(guest.map_fault(self.frame.pc, Cause::FrameSize { stated: 0, truth: None }));
+        }
+        if let Some((top, bottom)) = guest.switch_in(&self.frame, rule, &step) {
+            self.other_stacks.push(std::mem::replace(&mut self.bottom, bottom)..top);
+        }
+
+        // A slot may be addressed from a register that is itself restored, so resolve all first.
+        let mut places = self.frame.places;
+        let mut saved = RegSet::EMPTY;
+        for &(reg, place) in &rule.saved {
+            places[reg.index()] = self.frame.saved_place(guest, place, step.caller_sp);
+            saved = saved.with(reg);
+        }
+        self.lost = self.lost.minus(saved);
+        match call {
+            Some(call) => {
+                self.outer_calls = call;
+                saved = self.check_saved(guest, call, &mut places, saved)?;
+            }
+            None => {
+                let outer = &guest.watched_calls()[..self.outer_calls];
+                self.outer_calls =
+                    outer.iter().rposition(|call| call.sp >= step.caller_sp).map_or(0, |n| n + 1);
+            }
+        }
+        self.frame = Frame { pc: step.caller_pc, sp: step.caller_sp, places };
+        Ok(saved)
+    }
+
+    /// Holds the caller's registers at `places` against what they were at the nth watched call.
+    #[inline]
+    fn check_saved(
+        &mut self,
+        guest: &Guest,
+        index: usize,
+        places: &mut [Storage; Reg::LIMIT],
+        mut saved: RegSet,
+    ) -> Result<RegSet, Halt> {
+        let Some(watch) = guest.machine.call_watch() else { return Ok(saved) };
+        let (call, pc, lost) = (&watch.calls()[index], self.frame.pc, self.lost);
+        for (register, then) in watch.registers(index).filter(|&(register, _)| !lost.contains(register)) {
+            let place = &mut places[register.index()];
+            let now = guest.read(*place).filter(|_| !self.unaccounted.contains(register));
+            if now == Some(then) {
+                if guest.heap.is_current(then) {
+                    self.moved_saved_registers.push((index, register, *place));
+                }
+                continue;
+            }
+            if now.is_some_and(|now| guest.could_have_become(call, then, now)) {
+                continue;
+            }
+            if self.is_stated && saved.contains(register) {
+                let location = self.frame.locate(guest, *place);
+                return Err(guest.map_fault(pc, Cause::SavedRegister { register, location }));
+            }
+            if !self.is_stated
+                && let Kept::At(slot) = guest.find_kept(&self.frame, call.sp, register, then)
+            {
+                (*place, saved) = (Storage::memory(slot), saved.with(register));
+                self.moved_saved_registers.push((index, register, *place));
+                continue;
+            }
+            // That harms no one unless an outer frame keeps something in it that we need.
+            self.lost = self.lost.with(register);
+            self.lost_by.push((register, pc, self.is_stated));
+        }
+        Ok(saved)
+    }
+}
+
+impl Guest<'_> {
+    #[inline]
+    pub fn read(&self, place: Storage) -> Option<u64> {
+        place
+            .register()
+            .map_or_else(|| self.machine.memory().word(place.0), |reg| Some(self.machine.reg(reg)))
+    }
+
+    #[inline]
+    pub fn write(&mut self, place: Storage, word: u64) {
+        match place.register() {
+            Some(reg) => self.machine.set_reg(reg, word),
+            None => drop(self.machine.memory_mut().set_word(place.0, word)),
+        }
+    }
+
+    /// Every suspended frame, innermost first.
+    pub fn frames(&self) -> Result<Vec<Frame>, Halt> {
+        let (mut walk, mut frames) = (Walk::new(self), Vec::new());
+        while !walk.is_done() {
+            frames.push(walk.frame.clone());
+            let (_, rule) = walk.describe(self)?;
+            walk.step(self, &rule)?;
+        }
+        Ok(frames)
+    }
+
+    #[cold]
+    pub fn map_fault(&self, pc: u64, cause: Cause) -> Halt {
+        Halt::MapFault(Box::new(MapFault { pc, visit: self.visits(), cause, frame: Vec::new() }))
+    }
+
+    fn needs_record(&self, pc: u64) -> bool {
+        let function = |address: u64| self.image.symbols.function_returning_to(address).map(|f| f.address);
+        match self.image.rules.missing_record {
+            MissingRecord::NoRoots => false,
+            MissingRecord::FaultInMappedFunctions => {
+                let all =
+                    || self.image.safepoints.iter().filter_map(|record| function(record.address)).collect();
+                function(pc)
+                    .is_some_and(|start| self.records.mapped_functions.get_or_init(all).contains(&start))
+            }
+            _ => true,
+        }
+    }
+
+    /// Whether `now` is what a register held at `call`, allowing for what visits since have done.
+    fn could_have_become(&self, call: &Call, then: u64, now: u64) -> bool {
+        let visited_since = call.stops + 1 < self.machine.stops();
+        let movable = |word: u64| self.heap.is_heap_like(word) || self.heap.far_pointers.contains(&word);
+        visited_since && movable(then) && movable(now)
+    }
+}
