@@ -17,6 +17,18 @@ impl CodeAddress {
         CodeAddress { address: bits ^ mode, thumb: mode != 0 }
     }
 
+    /// From the address of the first byte.
+    #[inline]
+    pub const fn with_mode(address: u64, thumb: bool) -> CodeAddress {
+        CodeAddress { address, thumb }
+    }
+
+    /// Code that is not Thumb.
+    #[inline]
+    pub const fn plain(address: u64) -> CodeAddress {
+        CodeAddress::with_mode(address, false)
+    }
+
     /// The address of the first byte.
     #[inline]
     pub const fn address(self) -> u64 {

@@ -7,10 +7,6 @@ use capstone::{Insn, InsnDetail};
 
 use crate::{CodeAddress, Instruction, Isa, ItState, arm, arm64, x86_64};
 
-fn is_thumb(isa: Isa, address: u64) -> bool {
-    isa == Isa::Arm && address & 1 == 1
-}
-
 /// Lends this thread's Capstone handle, which has details switched on. Calls may nest.
 pub(crate) fn with_capstone<T>(isa: Isa, thumb: bool, run: impl FnOnce(&Capstone) -> T) -> T {
     thread_local! {
@@ -30,16 +26,15 @@ pub(crate) fn with_capstone<T>(isa: Isa, thumb: bool, run: impl FnOnce(&Capstone
     HANDLES.with(|handles| run(handles[slot].get_or_init(open)))
 }
 
-/// Lends Capstone's view of the instruction at the start of `bytes`. An odd ARM address means Thumb.
+/// Lends Capstone's view of the instruction at the start of `bytes`.
 pub(crate) fn with_detail<T>(
     isa: Isa,
     bytes: &[u8],
-    address: u64,
+    at: CodeAddress,
     run: impl FnOnce(&Insn, &InsnDetail) -> T,
 ) -> Option<T> {
-    let thumb = is_thumb(isa, address);
-    with_capstone(isa, thumb, |capstone| {
-        let decoded = (capstone.disasm_count(bytes, address - u64::from(thumb), 1)).ok()?;
+    with_capstone(isa, at.is_thumb(), |capstone| {
+        let decoded = (capstone.disasm_count(bytes, at.address(), 1)).ok()?;
         let insn = decoded.first()?;
         Some(run(insn, &capstone.insn_detail(insn).ok()?))
     })
@@ -54,9 +49,9 @@ pub fn decode(isa: Isa, bytes: &[u8], at: CodeAddress, it: &mut ItState) -> Opti
     }
 }
 
-/// The instruction at the start of `bytes`, as if outside any `it` block. An odd ARM address means Thumb.
-pub fn decode_alone(isa: Isa, bytes: &[u8], address: u64) -> Option<Instruction> {
-    decode(isa, bytes, CodeAddress::new(isa, address), &mut ItState::default())
+/// The instruction at the start of `bytes`, as if outside any `it` block.
+pub fn decode_alone(isa: Isa, bytes: &[u8], at: CodeAddress) -> Option<Instruction> {
+    decode(isa, bytes, at, &mut ItState::default())
 }
 
 pub(crate) fn is_nop(isa: Isa, thumb: bool, bytes: &[u8]) -> bool {
@@ -69,8 +64,7 @@ pub(crate) fn is_nop(isa: Isa, thumb: bool, bytes: &[u8]) -> bool {
 }
 
 /// Every instruction in `bytes`, in order. Undecodable bytes come as [`Instruction::data`].
-pub fn disassemble(isa: Isa, bytes: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
-    let start = CodeAddress::new(isa, address);
+pub fn disassemble(isa: Isa, bytes: &[u8], start: CodeAddress) -> impl Iterator<Item = Instruction> {
     let step = isa.instruction_alignment(start) as usize;
     let (mut offset, mut it) = (0, ItState::default());
     std::iter::from_fn(move || {

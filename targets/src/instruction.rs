@@ -36,17 +36,17 @@ enum Spelling {
     Missing,
 }
 
-/// How an instruction passes control on. A target is given if it is direct; Thumb ones are odd.
+/// How an instruction passes control on. A target is given if it is direct.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
     /// To the following instruction.
     Next,
     /// A call, conditional or not.
-    Call(Option<u64>),
+    Call(Option<CodeAddress>),
     /// An unconditional jump.
-    Jump(Option<u64>),
+    Jump(Option<CodeAddress>),
     /// A jump or a return that may fall through.
-    ConditionalJump(Option<u64>),
+    ConditionalJump(Option<CodeAddress>),
     /// An unconditional return.
     Return,
     /// `bkpt`, `brk` or `int3`.
@@ -57,7 +57,7 @@ pub enum Flow {
 
 impl Flow {
     /// The target of a direct call or jump.
-    pub fn target(self) -> Option<u64> {
+    pub fn target(self) -> Option<CodeAddress> {
         match self {
             Flow::Call(target) | Flow::Jump(target) | Flow::ConditionalJump(target) => target,
             _ => None,
@@ -156,7 +156,7 @@ impl Instruction {
     pub fn text(&self) -> String {
         let code = match self.spelling {
             Spelling::Code { isa, thumb } => {
-                with_detail(isa, self.bytes(), self.address | u64::from(thumb), |insn, _| {
+                with_detail(isa, self.bytes(), CodeAddress::with_mode(self.address, thumb), |insn, _| {
                     let parts = [insn.mnemonic(), insn.op_str()].map(Option::unwrap_or_default);
                     if parts[1].is_empty() { parts[0].to_owned() } else { parts.join(" ") }
                 })
@@ -176,10 +176,10 @@ impl Instruction {
     /// The text, with `name` in place of a direct branch's target.
     pub fn text_naming(&self, name: impl FnOnce(u64) -> String) -> String {
         let mut text = self.text();
-        if let (Some(target), Spelling::Code { isa, .. }) = (self.flow.target(), self.spelling) {
+        if let Some(target) = self.flow.target() {
             // A target is always printed last.
             text.truncate(text.rfind(' ').map_or(0, |space| space + 1));
-            text += &name(CodeAddress::new(isa, target).address());
+            text += &name(target.address());
         }
         text
     }

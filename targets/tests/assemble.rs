@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::Command;
 
 use jitrig_targets::{
-    AsmError, Assembly, Flow, Isa, assemble, decode_alone, disassemble, unreliable_instruction,
+    AsmError, Assembly, CodeAddress, Flow, Isa, assemble, decode_alone, disassemble, unreliable_instruction,
 };
 use rstest::rstest;
 
 const BASE: u64 = 0x1000_0000;
+const START: CodeAddress = CodeAddress::plain(BASE);
 const IMPORT: u64 = BASE - 0x4_0000;
 
 fn ours(isa: Isa, text: &str) -> Result<Assembly, AsmError> {
@@ -121,8 +122,8 @@ fn reach_ends_where_the_encoding_does(
     #[case] step: u64,
 ) {
     let at = |distance| ours(isa, &format!("{start} far; .org {distance}; far:"));
-    let reached = decode_alone(isa, &at(farthest).unwrap().bytes, BASE).unwrap();
-    assert_eq!(reached.flow.target().or(reached.literal), Some(BASE + farthest));
+    let reached = decode_alone(isa, &at(farthest).unwrap().bytes, START).unwrap();
+    assert_eq!(reached.flow.target().map(CodeAddress::address).or(reached.literal), Some(BASE + farthest));
     assert!(at(farthest + step).unwrap_err().out_of_reach);
 }
 
@@ -135,22 +136,22 @@ fn data_sections_follow_the_code() {
 }
 
 #[rstest]
-#[case(Isa::Arm, "blne import", Flow::Call(Some(IMPORT)))]
+#[case(Isa::Arm, "blne import", Flow::Call(Some(CodeAddress::plain(IMPORT))))]
 #[case(Isa::Arm, "bxeq lr", Flow::ConditionalJump(None))]
 #[case(Isa::Arm, "pop {r4, pc}", Flow::Return)]
 #[case(Isa::Arm, "pop {pc}", Flow::Return)]
 #[case(Isa::Arm, "ldr pc, [r0]", Flow::Jump(None))]
 #[case(Isa::Arm, "str pc, [r0]", Flow::Next)]
-#[case(Isa::Arm64, "tbnz x0, #40, .-8", Flow::ConditionalJump(Some(BASE - 8)))]
+#[case(Isa::Arm64, "tbnz x0, #40, .-8", Flow::ConditionalJump(Some(START.offset(-8))))]
 #[case(Isa::Arm64, "brk #0", Flow::Breakpoint)]
 #[case(Isa::Arm64, "udf #0", Flow::Undefined)]
-#[case(Isa::X86_64, "jmp .", Flow::Jump(Some(BASE)))]
+#[case(Isa::X86_64, "jmp .", Flow::Jump(Some(START)))]
 #[case(Isa::X86_64, "call [rax]", Flow::Call(None))]
 #[case(Isa::X86_64, "ret 8", Flow::Return)]
 #[case(Isa::X86_64, ".byte 6", Flow::Undefined)]
 fn the_decoder_follows_control(#[case] isa: Isa, #[case] text: &str, #[case] flow: Flow) {
     let bytes = ours(isa, text).unwrap().bytes;
-    let flows: Vec<_> = disassemble(isa, &bytes, BASE).map(|decoded| decoded.flow).collect();
+    let flows: Vec<_> = disassemble(isa, &bytes, START).map(|decoded| decoded.flow).collect();
     assert_eq!(flows, [flow]);
 }
 

@@ -9,8 +9,8 @@ use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::image::layout::PAGE;
 use jitrig_model::image::{self, Access, Segment, Symbol, SymbolKind};
 use jitrig_model::{input, safepoints};
-use jitrig_targets::Isa;
 use jitrig_targets::relocation::{Origin, Relocation, Target};
+use jitrig_targets::{CodeAddress, Isa};
 use rustc_hash::FxHashSet;
 
 use super::{Check, MapReader, MapRules, Safepoint};
@@ -120,7 +120,8 @@ impl ImageBuilder {
     pub fn name(&mut self, name: &str, code: Range<u64>) -> Result<()> {
         self.refuse_taken(name)?;
         let image = &mut self.image.0;
-        let address = code.start & !image.isa.abi().mode_bit;
+        let entry = CodeAddress::new(image.isa, code.start);
+        let address = entry.address();
         if code.is_empty() {
             bail!("the function `{name}` is empty");
         }
@@ -129,8 +130,7 @@ impl ImageBuilder {
         if !image.segment_at(address).is_some_and(|s| s.access.execute) {
             bail!("{name}: {address:#x} is data");
         }
-        let thumb = address != code.start;
-        self.define(name, address, size, SymbolKind::Function { thumb });
+        self.define(name, address, size, SymbolKind::Function { thumb: entry.is_thumb() });
         Ok(())
     }
 
@@ -166,7 +166,7 @@ impl ImageBuilder {
     ///
     /// If there is no such name.
     pub fn address(&self, name: &str) -> Result<u64> {
-        Ok(self.image.0.symbols.require(name)?.entry())
+        Ok(self.image.0.symbols.require(name)?.entry().bits())
     }
 
     /// The relocated bytes of a symbol, such as a map table in a linked object. One that has no
@@ -281,7 +281,7 @@ impl ImageBuilder {
         let mut stated = FxHashSet::default();
         let mut resolved = Vec::new();
         for Safepoint { address, record } in &self.safepoints {
-            let address = address & !image.isa.abi().mode_bit;
+            let address = CodeAddress::new(image.isa, *address).address();
             let place = format!("the safepoint at {}", image.symbols.describe(address));
             if !stated.insert(address) {
                 bail!("{place}: there is another at the same address");

@@ -54,7 +54,7 @@ impl Word {
                 Ok(number::parse(text)? as u64)
             }
             Word::Text(place) => match image.symbols.named(place.trim()) {
-                Some(symbol) => Ok(symbol.entry()),
+                Some(symbol) => Ok(symbol.entry().bits()),
                 None => image.symbols.place(place),
             },
         }
@@ -123,9 +123,9 @@ pub(super) fn assemble_at(
 ) -> Result<Assembly, AsmError> {
     let isa = image.isa;
     let function = image.symbols.function_at(address);
-    let base = address | function.map_or(0, |function| function.entry() - function.address);
+    let base = function.map_or(address, |function| function.entry().at(address).bits());
     let mut resolve = |name: &str| match image.symbols.named(name) {
-        Some(symbol) => Some(symbol.entry()),
+        Some(symbol) => Some(symbol.entry().bits()),
         None if StandardRuntime::names().any(|known| known == name) => image.import(name).ok(),
         None => None,
     };

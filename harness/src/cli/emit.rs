@@ -135,7 +135,7 @@ fn lines(image: &Image, function: &Symbol, notes: &mut Notes) -> Vec<Line> {
     let (mut lines, mut offset) = (Vec::new(), 0);
     while offset < code.len() {
         let decoded =
-            jitrig_targets::decode_alone(image.isa, &code[offset..], function.entry() + offset as u64);
+            jitrig_targets::decode_alone(image.isa, &code[offset..], function.entry().offset(offset as i64));
         // Data amid code is shown in pieces that keep the next instruction aligned.
         let piece = if image.isa.abi().link.is_some() { 4 } else { 1 };
         let size = decoded.as_ref().map_or(piece, |instruction| instruction.len);

@@ -7,7 +7,7 @@ use super::matching::{Backwards, Matched, Miss};
 use super::op::{Op, Placed};
 use super::{Call, Dialect, EdgeCounter, PoolLoad, Site};
 use crate::patch::plan::{self, Memory, Mismatch, PatchError};
-use crate::{Flow, Isa, decode_alone};
+use crate::{CodeAddress, Flow, Isa, decode_alone};
 
 /// Decodes from the first byte on. That alone gives x86-64's instruction boundaries, since an
 /// immediate can look like any instruction.
@@ -33,9 +33,9 @@ impl<'a> Sweep<'a> {
         }
         let end = self.address + self.rest.len() as u64;
         if let Flow::Jump(Some(target)) | Flow::ConditionalJump(Some(target)) = flow
-            && target < end
+            && target.address() < end
         {
-            self.targets.insert(target);
+            self.targets.insert(target.address());
         }
         if let Flow::Jump(_) | Flow::Return = flow {
             while self.targets.first().is_some_and(|&at| at < self.address) {
@@ -55,7 +55,7 @@ impl Iterator for Sweep<'_> {
         self.rest.get(..smallest)?;
         let room = self.resumes.map(|resumes| (resumes - address) as usize);
         let bytes = &self.rest[..room.unwrap_or(self.rest.len())];
-        let (len, flow, op) = decode_alone(isa, bytes, address)
+        let (len, flow, op) = decode_alone(isa, bytes, CodeAddress::plain(address))
             .map_or((smallest, Flow::Undefined, None), |found| {
                 (found.len, found.flow, Op::of(&found, isa.abi().word as u8))
             });

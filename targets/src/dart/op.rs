@@ -108,7 +108,7 @@ impl Op {
             (Flow::Call(_), None, [load @ Load { .. }]) => Op::CallField(Field::loaded_by(load)?.1),
             (Flow::Jump(_), None, &[Copy { from: Register(target), .. }]) => Op::JumpRegister(target),
             (Flow::ConditionalJump(Some(target)), Some(Condition::Flags(Relation::NoOverflow)), _) => {
-                Op::JumpUnlessOverflow(target)
+                Op::JumpUnlessOverflow(target.address())
             }
             _ => return None,
         })

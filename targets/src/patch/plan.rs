@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::{Isa, decode_alone};
+use crate::{CodeAddress, Isa, decode_alone};
 
 /// Guest memory, as a patcher sees it.
 pub trait Memory {
@@ -115,7 +115,7 @@ pub struct Mismatch {
 impl Mismatch {
     /// A mismatch at the instruction that starts `bytes`.
     pub(crate) fn at(isa: Isa, bytes: &[u8], address: u64, expected: String) -> Mismatch {
-        let found = match decode_alone(isa, bytes, address) {
+        let found = match decode_alone(isa, bytes, CodeAddress::new(isa, address)) {
             Some(instruction) => format!("`{}`", instruction.text()),
             None => "bytes that are no instruction".to_owned(),
         };

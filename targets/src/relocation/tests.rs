@@ -2,7 +2,7 @@ use goblin::elf::reloc::*;
 use rstest::rstest;
 
 use super::*;
-use crate::decode_alone;
+use crate::{CodeAddress, decode_alone};
 
 const MIB: i64 = 1 << 20;
 const PLACE: u64 = 0x1000_0000;
@@ -25,8 +25,8 @@ fn stored(isa: Isa, number: u32, old: u32, address: u64, value: i64) -> Result<[
 fn reached(isa: Isa, number: u32, old: u32, address: u64, distance: i64) -> Result<i64, Unfit> {
     let branch = Relocation::of(isa, number).unwrap().branch().unwrap();
     let bytes = stored(isa, number, old, address, distance)?;
-    let decoded = decode_alone(isa, &bytes, address | u64::from(branch.thumb)).unwrap();
-    Ok(decoded.flow.target().unwrap() as i64 - address as i64 - branch.pc_ahead)
+    let decoded = decode_alone(isa, &bytes, CodeAddress::with_mode(address, branch.thumb)).unwrap();
+    Ok(decoded.flow.target().unwrap().bits() as i64 - address as i64 - branch.pc_ahead)
 }
 
 #[rstest]
@@ -101,7 +101,7 @@ fn arm64_immediates(
     #[case] expected: Result<&str, Unfit>,
 ) {
     let bytes = stored(Isa::Arm64, number, old, PLACE, value);
-    let text = bytes.map(|bytes| decode_alone(Isa::Arm64, &bytes, PLACE).unwrap().text());
+    let text = bytes.map(|bytes| decode_alone(Isa::Arm64, &bytes, CodeAddress::plain(PLACE)).unwrap().text());
     assert_eq!(text, expected.map(str::to_owned));
 }
 

@@ -6,13 +6,13 @@ use capstone::arch::DetailsArchInsn;
 use capstone::arch::x86::X86OperandType;
 
 use super::operand::{Memory, Operand, after, general_size};
-use crate::Isa;
 use crate::assemble::expr::{Expr, split_name};
 use crate::assemble::keystone::{self, Engine};
 use crate::assemble::operands::{hex, split};
 use crate::assemble::piece::{Encoded, Form, Piece, integer, refuse, signed_field};
 use crate::assemble::reader::Reader;
 use crate::decode::with_detail;
+use crate::{CodeAddress, Isa};
 
 const DISPLACEMENT_MARKER: i64 = 0x5a6b_7c1d;
 const IMMEDIATE_MARKER: i64 = 0x1e2d_3c4b_6978_4757;
@@ -297,7 +297,7 @@ fn encode(mnemonic: &str, operands: &str, immediate: Option<(i64, usize)>) -> En
         return Ok(bytes);
     }
     let bytes = keystone::encode(Engine::X86_64, &format!("{mnemonic} {operands}"))?;
-    let confirmed = with_detail(Isa::X86_64, &bytes, 0, |insn, detail| {
+    let confirmed = with_detail(Isa::X86_64, &bytes, CodeAddress::plain(0), |insn, detail| {
         let arch = detail.arch_detail();
         let decoded = arch
             .x86()

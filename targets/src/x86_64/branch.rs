@@ -2,7 +2,7 @@
 
 use crate::patch::branch::{Branch, Branches};
 use crate::patch::plan::Threads;
-use crate::{Isa, decode_alone};
+use crate::{CodeAddress, Isa, decode_alone};
 
 pub(crate) static BRANCHES: Branches = Branches {
     max_len: 15,
@@ -23,7 +23,7 @@ pub(crate) static BRANCHES: Branches = Branches {
 const CACHE_LINE: u64 = 64;
 
 fn decode(bytes: &[u8], address: u64) -> Option<Branch> {
-    let instruction = decode_alone(Isa::X86_64, bytes, address)?;
+    let instruction = decode_alone(Isa::X86_64, bytes, CodeAddress::plain(address))?;
     let bytes = &bytes[..instruction.len];
     // Hints and `bnd` change nothing; processors disagree about an operand-size prefix.
     let is_prefix = |byte: &u8| matches!(byte, 0x2e | 0x3e | 0x67 | 0xf2 | 0x40..=0x4f);

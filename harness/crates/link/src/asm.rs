@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jitrig_model::error::{Error, Result, bail};
 use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind, layout};
-use jitrig_targets::{Assembly, Flow, Isa, Label, assemble, decode_alone};
+use jitrig_targets::{Assembly, CodeAddress, Flow, Isa, Label, assemble, decode_alone};
 
 /// One writable segment at the image's start. Every name that the text does not define is an
 /// import. `entries` are labels that the harness will call, which makes them functions.
@@ -81,11 +81,11 @@ fn functions<'a>(isa: Isa, assembly: &'a Assembly, entries: &[&str]) -> BTreeMap
             let before = labels.partition_point(|label| label.address <= address);
             let thumb = labels[..before].last().is_some_and(|label| label.thumb);
             let bytes = &assembly.bytes[(address - layout::IMAGE_START) as usize..];
-            let instruction = decode_alone(isa, bytes, address | u64::from(thumb));
+            let instruction = decode_alone(isa, bytes, CodeAddress::with_mode(address, thumb));
             (address, instruction.map_or(Flow::Next, |decoded| decoded.flow))
         })
         .collect();
-    let target = |flow: Flow| flow.target().map(|to| if isa == Isa::Arm { to & !1 } else { to });
+    let target = |flow: Flow| flow.target().map(CodeAddress::address);
     let calls = flows.iter().filter(|(_, flow)| matches!(flow, Flow::Call(_)));
     let called: BTreeSet<u64> = calls.filter_map(|&(_, flow)| target(flow)).collect();
     let declared = labels.iter().filter(|label| is_entry(label, entries));

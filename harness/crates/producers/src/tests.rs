@@ -4,6 +4,7 @@ use jitrig_model::error::Result;
 use jitrig_model::image::Image;
 use jitrig_model::image::layout::{IMAGE_START, PAGE};
 use jitrig_model::image::{Access, Segment, Symbol, SymbolKind};
+use jitrig_targets::CodeAddress;
 use rstest::rstest;
 use std::path::Path;
 
@@ -56,7 +57,7 @@ fn an_image_s_symbols_resolve_undefined_names() {
     link_into(&mut image, &files, Options::default()).unwrap();
     assert_eq!(image.imports, ["gc_alloc"]);
     let total = image.instructions(image.symbols.require("total").unwrap());
-    assert!(total.iter().any(|i| i.flow.target() == Some(IMAGE_START)));
+    assert!(total.iter().any(|i| i.flow.target() == Some(CodeAddress::plain(IMAGE_START))));
 }
 
 #[rstest]

@@ -122,13 +122,13 @@ impl<'a> Verifier<'a> {
 
     /// A jump table amid Thumb code can put a forward decode out of step.
     fn follows_thumb_call(&self, address: u64) -> bool {
-        let mode = self.function.entry() - self.function.address;
+        let entry = self.function.entry();
         let is_call = |size: u64| {
             let start = address.checked_sub(size)?;
-            let call = decode_alone(self.image.isa, self.image.bytes_from(start)?, start | mode)?;
+            let call = decode_alone(self.image.isa, self.image.bytes_from(start)?, entry.at(start))?;
             Some(call.end() == address && matches!(call.flow, Flow::Call(_)))
         };
-        mode != 0 && [2, 4].map(is_call).contains(&Some(true))
+        entry.is_thumb() && [2, 4].map(is_call).contains(&Some(true))
     }
 
     /// How far the caller's sp is above `base`, at the call that returns to `address`.

@@ -1,7 +1,7 @@
 //! Names for places and values, and the disassembly that goes with a finding.
 
 use jitrig_model::finding::{CodePlace, Finding, Kind, ListingLine};
-use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_model::image::{Image, Symbol};
 use jitrig_model::stack_map::Location;
 use jitrig_targets::{Abi, Flow, Instruction, Reg, disassemble};
 
@@ -82,11 +82,10 @@ pub fn word(guest: &Guest, word: u64) -> String {
 /// The function's instructions up to the one at `last`, as they are now.
 fn instructions_up_to(guest: &Guest, function: &Symbol, last: u64) -> Vec<Instruction> {
     let image = &guest.image;
-    let thumb = u64::from(function.kind == SymbolKind::Function { thumb: true });
     // Far into a huge function, start nearer. Decoding falls into step within a few instructions.
     let start = function.address.max(last.saturating_sub(1 << 14) & !3);
     let bytes = guest.machine.memory().bytes_up_to(start, last + 16 - start);
-    disassemble(image.isa, bytes, start | thumb)
+    disassemble(image.isa, bytes, function.entry().at(start))
         .take_while(|instruction| instruction.address <= last)
         .collect()
 }

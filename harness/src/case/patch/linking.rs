@@ -48,7 +48,7 @@ pub(super) fn function(image: &Image, name: &str) -> Result<u64> {
     if image.segment_at(symbol.address).is_none() {
         bail!("nothing defines `{name}`");
     }
-    Ok(symbol.entry())
+    Ok(symbol.entry().bits())
 }
 
 fn source_name(symbol: &str) -> Option<String> {

@@ -35,7 +35,7 @@ impl Writer {
             SymbolKind::Label => (STT_NOTYPE, TEXT),
             SymbolKind::Data => (STT_OBJECT, DATA),
         };
-        let place = [(symbol.entry(), self.word), (symbol.size, self.word)];
+        let place = [(symbol.entry().bits(), self.word), (symbol.size, self.word)];
         let class = [((STB_GLOBAL << 4 | kind).into(), 2), (section.into(), 2)];
         self.put(&[(name as u64, 4)]);
         self.put(&if self.word == 4 { [place, class] } else { [class, place] }.concat());

@@ -50,7 +50,6 @@ fn instructions(image: &Image, address: u64, bytes: &[u8]) -> Option<Vec<String>
     if image.instructions(function).iter().any(has_operand_here) {
         return None;
     }
-    let mode = function.entry() - function.address;
     let text = |one: Instruction| (one.flow != Flow::Undefined).then(|| show::instruction(image, &one));
-    disassemble(image.isa, bytes, address | mode).map(text).collect()
+    disassemble(image.isa, bytes, function.entry().at(address)).map(text).collect()
 }

@@ -13,6 +13,7 @@ use std::process::Command;
 
 use fastrand::Rng;
 use jitrig::Isa;
+use jitrig_targets::CodeAddress;
 use mutate::pick;
 use rstest::rstest;
 
@@ -217,7 +218,7 @@ fn any_bytes_disassemble(#[case] isa: Isa, #[case] address: u64) {
     let mut code = vec![0; 32 << 10];
     for seed in rounds() {
         Rng::with_seed(seed).fill(&mut code);
-        let instructions = jitrig_targets::disassemble(isa, &code, address);
+        let instructions = jitrig_targets::disassemble(isa, &code, CodeAddress::new(isa, address));
         assert_eq!(instructions.map(|i| i.len).sum::<usize>(), code.len());
     }
 }

@@ -1,7 +1,7 @@
 //! Where control goes, and under which condition.
 
 use super::{LR, Lifter, SP, WORD};
-use crate::{Condition, Effect, Flow, Instruction, Reg, Relation, Source, Sum};
+use crate::{CodeAddress, Condition, Effect, Flow, Instruction, Reg, Relation, Source, Sum};
 
 impl Lifter {
     /// From a condition field.
@@ -15,9 +15,9 @@ impl Lifter {
         Some(())
     }
 
-    fn target(&self, distance: i32, to_thumb: bool) -> Option<u64> {
+    fn target(&self, distance: i32, to_thumb: bool) -> Option<CodeAddress> {
         let target = self.pc.wrapping_add_signed(distance);
-        Some(if to_thumb { target | 1 } else { target & !3 }.into())
+        Some(CodeAddress::with_mode(if to_thumb { target } else { target & !3 }.into(), to_thumb))
     }
 
     pub(super) fn jump(&mut self, distance: i32) -> Option<()> {

@@ -63,7 +63,7 @@ struct Lifter {
 /// The instruction at the start of `bytes`. `it` is the state before it, and becomes the one after.
 pub(crate) fn decode(bytes: &[u8], at: CodeAddress, it: &mut ItState) -> Option<Instruction> {
     let (thumb, before) = (at.is_thumb(), std::mem::replace(it, it.advanced()));
-    let bytes = with_detail(Isa::Arm, bytes, at.bits(), |insn, _| &bytes[..insn.len()])?;
+    let bytes = with_detail(Isa::Arm, bytes, at, |insn, _| &bytes[..insn.len()])?;
     let pc = (at.address() as u32).wrapping_add(if thumb { 4 } else { 8 });
     let mut lifter = Lifter { instruction: Instruction::new(Isa::Arm, at, bytes), pc, thumb };
     lifter.instruction.condition = before.relation().filter(|_| thumb).map(Condition::Flags);

@@ -2,13 +2,13 @@
 
 use super::{D, FULL, N, T, Word, is_allocated, require};
 use crate::instruction::Effects;
-use crate::{CacheOperation, Condition, Effect, Fence, Flow, Instruction, Reg, RegSet};
+use crate::{CacheOperation, CodeAddress, Condition, Effect, Fence, Flow, Instruction, Reg, RegSet};
 
 const LR: Reg = Reg(30);
 
 pub(super) fn decode(word: Word, instruction: &mut Instruction) -> Option<()> {
     let address = instruction.address;
-    let target = |high, low| Some(address.wrapping_add_signed(4 * word.signed(high, low)));
+    let target = |high, low| Some(CodeAddress::plain(address).offset(4 * word.signed(high, low)));
     // The zero register is tested through a mask that selects nothing.
     let test = |mask| {
         let (reg, mask) = word.reg(D).map_or((Reg(31), 0), |reg| (reg, mask));

@@ -50,7 +50,10 @@ fn is_allocated(word: Word) -> bool {
         let slot = &answers[(word.0.wrapping_mul(0x9e37_79b1) >> (32 - SLOT_BITS)) as usize];
         let known = slot.get().filter(|&(asked, _)| asked == word.0);
         let answer = known.unwrap_or_else(|| {
-            (word.0, with_detail(Isa::Arm64, &word.0.to_le_bytes(), 0, |_, _| ()).is_some())
+            (
+                word.0,
+                with_detail(Isa::Arm64, &word.0.to_le_bytes(), CodeAddress::plain(0), |_, _| ()).is_some(),
+            )
         });
         slot.set(Some(answer));
         answer.1

@@ -1,5 +1,6 @@
 use std::mem::discriminant;
 
+use crate::CodeAddress;
 use rstest::rstest;
 
 use super::{assembled, code};
@@ -150,9 +151,10 @@ fn branch_reaches_exactly_its_limits(
             panic!("{plan:?}");
         };
         let new = [&old[..(address - SITE) as usize], bytes].concat();
-        let [old, new] = [&old, &new].map(|bytes| crate::decode_alone(isa, bytes, SITE).unwrap());
+        let [old, new] =
+            [&old, &new].map(|bytes| crate::decode_alone(isa, bytes, CodeAddress::plain(SITE)).unwrap());
         assert_eq!((discriminant(&new.flow), new.condition), (discriminant(&old.flow), old.condition));
-        assert_eq!(new.flow.target(), Some(SITE.wrapping_add_signed(distance)));
+        assert_eq!(new.flow.target(), Some(CodeAddress::plain(SITE).offset(distance)));
     }
     let step = Branch::read(isa, &memory, SITE).unwrap().step();
     for distance in [least - step, greatest + step] {

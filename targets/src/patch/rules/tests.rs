@@ -1,7 +1,7 @@
 use rstest::rstest;
 
 use super::*;
-use crate::decode_alone;
+use crate::{CodeAddress, decode_alone};
 
 #[rstest]
 #[case(Isa::Arm, 0..8, &[4, 4])]
@@ -67,7 +67,7 @@ fn maintenance_instructions_are_recognised(
     #[case] word: u32,
     #[case] expected: Option<Maintenance>,
 ) {
-    let instruction = decode_alone(isa, &word.to_le_bytes(), 0).unwrap();
+    let instruction = decode_alone(isa, &word.to_le_bytes(), CodeAddress::plain(0)).unwrap();
     let found = (isa.patch_rules().maintenance)(&instruction);
     assert_eq!(found, expected, "{}", instruction.text());
 }

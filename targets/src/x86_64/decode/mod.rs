@@ -54,7 +54,8 @@ impl Lifter<'_> {
 }
 
 fn flow(parsed: &iced_x86::Instruction) -> Flow {
-    let target = (parsed.op0_kind() == OpKind::NearBranch64).then(|| parsed.near_branch64());
+    let target =
+        (parsed.op0_kind() == OpKind::NearBranch64).then(|| CodeAddress::plain(parsed.near_branch64()));
     match parsed.mnemonic() {
         Mnemonic::Call => Flow::Call(target),
         Mnemonic::Jmp => Flow::Jump(target),

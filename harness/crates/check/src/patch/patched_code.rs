@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use jitrig_model::image::Image;
-use jitrig_targets::{Instruction, decode_alone};
+use jitrig_targets::{CodeAddress, Instruction, decode_alone};
 use jitrig_vm::show;
 
 use super::order::{Order, View};
@@ -36,7 +36,8 @@ impl<'a> PatchedCode<'a> {
         let address = pc & !isa.abi().mode_bit;
         let longest = address..address + isa.patch_rules().longest_instruction;
         let bytes = self.bytes(view, &longest);
-        decode_alone(isa, &bytes, pc).unwrap_or_else(|| Instruction::missing(address, &bytes))
+        decode_alone(isa, &bytes, CodeAddress::new(isa, pc))
+            .unwrap_or_else(|| Instruction::missing(address, &bytes))
     }
 
     /// The instruction of the patched run that has `address` inside it, if none starts there.

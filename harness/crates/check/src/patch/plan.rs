@@ -76,7 +76,8 @@ impl Patch {
 
     /// Whether a thread that fetches such an instruction at `pc` waits for the next step.
     pub fn waits_at(&self, pc: u64, flow: Flow) -> bool {
-        flow == Flow::Jump(Some(pc)) || flow == Flow::Breakpoint && self.trap == Trap::Retry
+        matches!(flow, Flow::Jump(Some(to)) if to.bits() == pc)
+            || flow == Flow::Breakpoint && self.trap == Trap::Retry
     }
 
     /// Takes `written` for data if the source declares it so and it runs on from no extent.

@@ -45,7 +45,9 @@ fn check_reach(code: &PatchedCode, patcher: &Patcher, faults: &mut Faults) {
     let trace = &code.runs.new;
     for branch in trace.instructions.keys().map(|&pc| code.instruction(&code.everything, pc)) {
         let is_new = code.changes(&span(&branch));
-        let Some(target) = branch.flow.target().filter(|at| is_new && !patcher.args.contains(at)) else {
+        let Some(target) =
+            branch.flow.target().map(|to| to.bits()).filter(|at| is_new && !patcher.args.contains(at))
+        else {
             continue;
         };
         let reach = (code.image.isa.patch_rules().reach)(&branch);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use jitrig_model::finding::Kind;
 use jitrig_model::text::count;
-use jitrig_targets::{Flow, disassemble};
+use jitrig_targets::{CodeAddress, Flow, disassemble};
 
 use super::byte_set::ByteSet;
 use super::faults::Faults;
@@ -100,6 +100,6 @@ fn check_returns(code: &PatchedCode, faults: &mut Faults) {
 
 fn ends_in_branch(code: &PatchedCode, range: &Range<u64>) -> bool {
     let bytes = code.bytes(&code.everything, range);
-    let last = disassemble(code.image.isa, &bytes, range.start).last();
+    let last = disassemble(code.image.isa, &bytes, CodeAddress::plain(range.start)).last();
     last.is_some_and(|last| matches!(last.flow, Flow::Call(_) | Flow::Jump(_) | Flow::Return))
 }

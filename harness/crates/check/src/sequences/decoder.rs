@@ -20,7 +20,7 @@ impl<'a> Decoder<'a> {
     const BUDGET: u64 = 10_000_000;
 
     pub fn new(image: &'a Image, name: &'a str) -> Result<Self> {
-        let entry = image.symbols.require(name)?.entry();
+        let entry = image.symbols.require(name)?.entry().bits();
         Ok(Decoder { image, name, entry })
     }
 }

@@ -5,7 +5,7 @@ use jitrig_model::finding::{Finding, ListingLine, Outcome};
 use jitrig_model::image::layout::PAGE;
 use jitrig_targets::dart::{self, CallKind, Counter, EmitError, PoolForm};
 use jitrig_targets::patch::branch::{self, Branch};
-use jitrig_targets::{AsmError, Isa, Reg, assemble_within, disassemble};
+use jitrig_targets::{AsmError, CodeAddress, Isa, Reg, assemble_within, disassemble};
 use jitrig_vm::machine::Limits;
 
 use super::bench::{Halt, START, Tried};
@@ -91,7 +91,7 @@ impl Code {
 /// Puts a finding in its trial, with the code as it was emitted.
 fn describe(finding: &mut Finding, isa: Isa, trial: &str, code: &[u8]) {
     finding.message = format!("{trial}: {}", finding.message);
-    let lines = disassemble(isa, code, START).map(|instruction| ListingLine {
+    let lines = disassemble(isa, code, CodeAddress::plain(START)).map(|instruction| ListingLine {
         place: format!("{:#x}", instruction.address),
         instruction: instruction.text(),
         note: String::new(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR};
 use goblin::elf::sym::{STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, STT_SECTION};
 use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_targets::CodeAddress;
 
 use super::globals::Globals;
 use super::place::{Layout, Placement};
@@ -47,7 +48,6 @@ fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a elf::Sy
         true => &object.dynamic_symbols,
         false => &object.symbols,
     };
-    let mode_bit = object.isa.abi().mode_bit;
     let mut all = Vec::new();
     let mut sized = BTreeMap::new();
     let mut unsized_functions = Vec::new();
@@ -61,12 +61,13 @@ fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a elf::Sy
         }
         let start = placement.sections[index].unwrap_or_default();
         let is_code = section.has(SHF_EXECINSTR) && matches!(source.kind, STT_FUNC | STT_NOTYPE);
-        let address = if is_code { value & !mode_bit } else { value };
+        let entry = if is_code { CodeAddress::new(object.isa, value) } else { CodeAddress::plain(value) };
+        let address = entry.address();
         let room = match address.checked_sub(start) {
             Some(offset) => section.block.size.saturating_sub(offset),
             None => 0,
         };
-        let function = SymbolKind::Function { thumb: address != value };
+        let function = SymbolKind::Function { thumb: entry.is_thumb() };
         let kind = match source.kind {
             _ if !is_code => SymbolKind::Data,
             STT_FUNC if source.size > 0 && room > 0 => {

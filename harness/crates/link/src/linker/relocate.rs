@@ -394,7 +394,7 @@ impl<'a, 'i> Linker<'a, 'i> {
             // A stack protector only needs its canary to stay the same.
             "__stack_chk_guard" => at(self.stubs.slot(vec![CANARY])?, false),
             name if let Some(known) = self.image.symbols.named(name) => {
-                Definition { size: known.size, ..at(known.entry(), known.kind != SymbolKind::Data) }
+                Definition { size: known.size, ..at(known.entry().bits(), known.kind != SymbolKind::Data) }
             }
             name if symbol.is_weak() && !self.supplied.contains(&name) => at(0, false),
             name => at(self.image.import(name)?, true),

@@ -55,7 +55,7 @@ impl Stubs {
             size: code.len() as u64,
             kind: SymbolKind::Function { thumb },
         };
-        let entry = symbol.entry();
+        let entry = symbol.entry().bits();
         self.code.size += symbol.size.next_multiple_of(8);
         if self.code.range().end > self.code_limit {
             bail!("there is no room for another veneer");

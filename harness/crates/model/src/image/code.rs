@@ -27,7 +27,7 @@ impl Image {
             let (rest, address) = (&code[offset..], function.address + offset as u64);
             let next = match rest.first_chunk::<4>() {
                 Some(&word) if literals.contains(&address) => Some(Instruction::data(address, &word)),
-                _ => disassemble(self.isa, rest, function.entry() + offset as u64).next(),
+                _ => disassemble(self.isa, rest, function.entry().at(address)).next(),
             };
             let Some(next) = next else { break };
             literals.extend(next.literal);
@@ -48,7 +48,7 @@ impl Image {
             let functions = self.symbols.iter().filter(is_function);
             let instructions = functions.flat_map(|function| self.instructions(function));
             for target in instructions.filter_map(|instruction| instruction.flow.target()) {
-                imports.remove(&target);
+                imports.remove(&target.address());
             }
         }
         imports.into_values().collect()

@@ -177,7 +177,7 @@ impl Image {
         if !self.is_code(symbol.address) {
             bail!("the entry `{name}` is not code that is defined here");
         }
-        Ok(symbol.entry())
+        Ok(symbol.entry().bits())
     }
 
     /// `value`, signed or not, as a word.

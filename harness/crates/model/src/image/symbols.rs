@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_targets::CodeAddress;
 use rustc_hash::FxHashMap;
 
 use crate::error::{Result, bail};
@@ -32,9 +33,9 @@ impl SymbolKind {
 }
 
 impl Symbol {
-    /// The address to call, with the Thumb bit.
-    pub fn entry(&self) -> u64 {
-        self.address | u64::from(self.kind == SymbolKind::Function { thumb: true })
+    /// The address to call.
+    pub fn entry(&self) -> CodeAddress {
+        CodeAddress::with_mode(self.address, self.kind == SymbolKind::Function { thumb: true })
     }
 }
 

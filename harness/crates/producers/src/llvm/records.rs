@@ -103,7 +103,7 @@ impl Code {
         Code {
             isa: image.isa,
             start: function.map(|function| function.address),
-            branch_targets: jumps.filter_map(|jump| jump.flow.target()).collect(),
+            branch_targets: jumps.filter_map(|jump| Some(jump.flow.target()?.address())).collect(),
             instructions,
         }
     }

@@ -6,7 +6,7 @@ use jitrig_model::bytes::{Decoded, Malformed, Reader};
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::image::{Image, Symbol, SymbolKind};
 use jitrig_model::stack_map::{FrameRule, Location, StackMap};
-use jitrig_targets::Isa;
+use jitrig_targets::{CodeAddress, Isa};
 
 use crate::ocaml::registers::OcamlAbi;
 
@@ -69,7 +69,7 @@ pub(crate) fn decode(bytes: &[u8], isa: Isa) -> Decoded<Vec<Descriptor>> {
 fn descriptor(reader: &mut Reader, isa: Isa) -> Decoded<Option<Descriptor>> {
     let word = isa.word() as usize;
     reader.align(word)?;
-    let return_address = reader.uint(word, "a return address")? & !isa.abi().mode_bit;
+    let return_address = CodeAddress::new(isa, reader.uint(word, "a return address")?).address();
     let size_and_flags = reader.u16("a frame size")?;
     let frame_size = size_and_flags & !(HAS_DEBUG_INFO | HAS_ALLOCATIONS);
     let count = reader.u16("a count of roots")?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jitrig_targets::Flow;
+use jitrig_targets::{CodeAddress, Flow};
 
 use super::engine::{MAX_BLOCK_BYTES, State, trap_at};
 
@@ -63,9 +63,9 @@ pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> Exit 
     // Where all instructions have one size, the last can be found without the others.
     let from = if abi.link.is_some() && mode == 0 { block.end.saturating_sub(4) } else { block.start };
     let bytes = state.memory.bytes_up_to(from, block.end - from);
-    let last = jitrig_targets::disassemble(state.isa, bytes, from | mode).last();
+    let last = jitrig_targets::disassemble(state.isa, bytes, CodeAddress::new(state.isa, from | mode)).last();
     let (flow, at) = last.map_or((Flow::Next, from), |last| (last.flow, last.address));
-    let target = flow.target().map(|target| target & !abi.mode_bit);
+    let target = flow.target().map(|target| target.address());
     let is_import = target.is_some_and(|target| trap_at(state, target).is_some());
     let is_code = |address| state.memory.image_access(address).is_some_and(|access| access.execute);
     let exit = match flow {

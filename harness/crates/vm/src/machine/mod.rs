@@ -19,7 +19,7 @@ use std::time::Instant;
 use jitrig_model::error::Result;
 use jitrig_model::image::layout::HOST_RETURN;
 use jitrig_model::image::{Image, Segment};
-use jitrig_targets::{Abi, Instruction, Isa, Reg, RegSet};
+use jitrig_targets::{Abi, CodeAddress, Instruction, Isa, Reg, RegSet};
 use unicorn_engine::{UcHookId, uc_error};
 
 pub use calls::{Call, Clobber, OnClobber, Pop};
@@ -217,7 +217,7 @@ impl Machine {
     /// The instruction at `address`, which is odd for Thumb.
     pub fn instruction_at(&self, address: u64) -> Option<Instruction> {
         let bytes = self.memory().bytes_up_to(address & !self.abi.mode_bit, 16);
-        jitrig_targets::decode_alone(self.isa, bytes, address)
+        jitrig_targets::decode_alone(self.isa, bytes, CodeAddress::new(self.isa, address))
     }
 
     #[inline]

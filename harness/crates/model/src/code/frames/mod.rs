@@ -48,10 +48,8 @@ struct Walk<'a> {
 }
 
 /// The frame at each instruction of the function at `entry` where it is known, in address order.
-/// An odd ARM address means Thumb.
-pub fn frames(isa: Isa, code: &[u8], entry: u64) -> Vec<(Range<u64>, Frame)> {
+pub fn frames(isa: Isa, code: &[u8], entry: CodeAddress) -> Vec<(Range<u64>, Frame)> {
     let abi = isa.abi();
-    let entry = CodeAddress::new(isa, entry);
     let mut walk = Walk {
         isa,
         entry,
@@ -150,8 +148,7 @@ impl Walk<'_> {
             }
             Flow::Call(_) if self.body.is_none() => self.body = Some(after.clone()),
             Flow::Jump(Some(target)) | Flow::ConditionalJump(Some(target)) => {
-                let target = target & !self.isa.abi().mode_bit;
-                pending.push((target, after.clone()));
+                pending.push((target.address(), after.clone()));
             }
             _ => {}
         }

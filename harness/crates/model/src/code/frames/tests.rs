@@ -9,8 +9,8 @@ const BASE: u64 = 0x1000_0000;
 fn frame_here(isa: Isa, lines: &str) -> String {
     let text = lines.replace("; ", "\n");
     let assembly = assemble(isa, &text, BASE, &mut |_| Some(BASE - 0x1000)).unwrap();
-    let here = assembly.label("here").unwrap() & !isa.abi().mode_bit;
-    let entry = BASE | u64::from(lines.contains(".thumb"));
+    let here = assembly.label("here").unwrap();
+    let entry = CodeAddress::with_mode(BASE, lines.contains(".thumb"));
     let rows = frames(isa, &assembly.bytes, entry);
     let Some((_, frame)) = rows.iter().find(|(code, _)| code.contains(&here)) else {
         return "unknown".to_owned();

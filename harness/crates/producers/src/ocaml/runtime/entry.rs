@@ -34,7 +34,7 @@ impl Entry {
             return Ok(entry(Vec::new()));
         }
         if let Some(symbol) = functions().find(|symbol| symbol.name == name) {
-            return Ok(entry(vec![symbol.entry()]));
+            return Ok(entry(vec![symbol.entry().bits()]));
         }
         let stems: Vec<String> = match name.split_once('.') {
             // A symbol names the file's module, and none of those inside it.
@@ -43,7 +43,7 @@ impl Entry {
         };
         let ranked = |symbol: &Symbol| {
             let (own, stamp) = split_stamp(&symbol.name)?;
-            Some((stems.iter().position(|stem| stem == own)?, stamp, symbol.entry()))
+            Some((stems.iter().position(|stem| stem == own)?, stamp, symbol.entry().bits()))
         };
         let mut found: Vec<_> = functions().filter_map(ranked).collect();
         found.sort_unstable();

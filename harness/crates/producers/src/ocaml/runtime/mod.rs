@@ -139,7 +139,7 @@ impl Program {
         let symbol = |module: &str, part| image.symbols.require(&format!("caml{module}__{part}"));
         let (mut initialisers, mut globals) = (Vec::new(), Vec::new());
         for module in modules {
-            initialisers.push(symbol(module, "entry")?.entry());
+            initialisers.push(symbol(module, "entry")?.entry().bits());
             let roots = symbol(module, "gc_roots")?;
             if add_globals(image, roots.address, &mut globals).is_none() {
                 bail!("{} lists something that is no block of the file's data", roots.name);

@@ -162,7 +162,7 @@ impl<'a> Scope<'a> {
             }
             _ => {
                 return Ok(Expression::Constant(
-                    self.image.symbols.require(name.trim_matches('\''))?.entry(),
+                    self.image.symbols.require(name.trim_matches('\''))?.entry().bits(),
                 ));
             }
         };

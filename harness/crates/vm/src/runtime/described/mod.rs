@@ -198,7 +198,7 @@ impl Model {
             let function = written.map(|written| Function::new(image, written, &reference, clobbers));
             function.transpose().at(format_args!("functions.{name}"))
         };
-        let initialiser = |name: &str| Ok(image.symbols.require(name)?.entry());
+        let initialiser = |name: &str| Ok(image.symbols.require(name)?.entry().bits());
         Ok(Model {
             functions: image.imports.iter().map(function).collect::<Result<_>>()?,
             initialisers: description.initialisers().map(initialiser).collect::<Result<_>>().at("init")?,
