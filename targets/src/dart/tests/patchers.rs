@@ -154,7 +154,7 @@ fn branch_reaches_exactly_its_limits(
         let [old, new] =
             [&old, &new].map(|bytes| crate::decode_alone(isa, bytes, CodeAddress::plain(SITE)).unwrap());
         assert_eq!((discriminant(&new.flow), new.condition), (discriminant(&old.flow), old.condition));
-        assert_eq!(new.flow.target(), Some(CodeAddress::plain(SITE).offset(distance)));
+        assert_eq!(new.flow.target(), Some(CodeAddress::new(isa, SITE.wrapping_add_signed(distance))));
     }
     let step = Branch::read(isa, &memory, SITE).unwrap().step();
     for distance in [least - step, greatest + step] {
