@@ -5,25 +5,15 @@ use std::cell::OnceCell;
 use capstone::prelude::*;
 use capstone::{Insn, InsnDetail};
 
-use crate::{CodeAddress, Instruction, Isa, ItState, arm, arm64, x86_64};
+use crate::{CodeAddress, Instruction, Isa, ItState, x86_64};
 
 /// Lends this thread's Capstone handle, which has details switched on. Calls may nest.
 pub(crate) fn with_capstone<T>(isa: Isa, thumb: bool, run: impl FnOnce(&Capstone) -> T) -> T {
     thread_local! {
-        static HANDLES: [OnceCell<Capstone>; 4] = const { [const { OnceCell::new() }; 4] };
+        static HANDLES: [[OnceCell<Capstone>; 2]; Isa::ALL.len()] = Default::default();
     }
-    let open = || {
-        let new = Capstone::new();
-        let arm_mode = if thumb { arch::arm::ArchMode::Thumb } else { arch::arm::ArchMode::Arm };
-        match isa {
-            Isa::Arm => new.arm().mode(arm_mode).detail(true).build(),
-            Isa::Arm64 => (new.arm64().mode(arch::arm64::ArchMode::Arm)).detail(true).build(),
-            Isa::X86_64 => (new.x86().mode(arch::x86::ArchMode::Mode64)).detail(true).build(),
-        }
-        .expect("Capstone is built with these ISAs")
-    };
-    let slot = if thumb { 3 } else { isa as usize };
-    HANDLES.with(|handles| run(handles[slot].get_or_init(open)))
+    let open = || (isa.target().capstone)(thumb).expect("Capstone is built with these ISAs");
+    HANDLES.with(|handles| run(handles[isa as usize][usize::from(thumb)].get_or_init(open)))
 }
 
 /// Lends Capstone's view of the instruction at the start of `bytes`.
@@ -42,25 +32,12 @@ pub(crate) fn with_detail<T>(
 
 /// The instruction at the start of `bytes`. `it` is the state before it, and becomes the one after.
 pub fn decode(isa: Isa, bytes: &[u8], at: CodeAddress, it: &mut ItState) -> Option<Instruction> {
-    match isa {
-        Isa::Arm => arm::decode::decode(bytes, at, it),
-        Isa::Arm64 => arm64::decode::decode(bytes, at),
-        Isa::X86_64 => x86_64::decode::decode(bytes, at),
-    }
+    (isa.target().decode)(bytes, at, it)
 }
 
 /// The instruction at the start of `bytes`, as if outside any `it` block.
 pub fn decode_alone(isa: Isa, bytes: &[u8], at: CodeAddress) -> Option<Instruction> {
     decode(isa, bytes, at, &mut ItState::default())
-}
-
-pub(crate) fn is_nop(isa: Isa, thumb: bool, bytes: &[u8]) -> bool {
-    match isa {
-        Isa::Arm if thumb => matches!(bytes, [0, 0xbf] | [0xaf, 0xf3, 0, 0x80]),
-        Isa::Arm => bytes == 0xe320_f000_u32.to_le_bytes(),
-        Isa::Arm64 => bytes == 0xd503_201f_u32.to_le_bytes(),
-        Isa::X86_64 => x86_64::decode::is_nop(bytes),
-    }
 }
 
 /// Every instruction in `bytes`, in order. Undecodable bytes come as [`Instruction::data`].
@@ -81,11 +58,7 @@ impl Isa {
     /// What the size of every instruction in the code at `at` is a multiple of.
     #[doc(hidden)]
     pub fn instruction_alignment(self, at: CodeAddress) -> u64 {
-        match self {
-            Isa::X86_64 => 1,
-            _ if at.is_thumb() => 2,
-            _ => 4,
-        }
+        if at.is_thumb() { 2 } else { self.target().alignment }
     }
 
     /// Whether [`unreliable_instruction`] can find anything.

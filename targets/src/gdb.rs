@@ -2,6 +2,19 @@
 
 use crate::{Isa, Reg};
 
+/// What a [`Description`] is made from, besides the ABI.
+#[derive(Clone, Copy)]
+pub(crate) struct Names {
+    pub architecture: &'static str,
+    pub feature: &'static str,
+    pub pc: &'static str,
+    pub flags: &'static str,
+    /// Registers that gdb demands and the machine does not show: their names, size and type.
+    pub absent: &'static [(&'static str, usize, &'static str)],
+    /// What the names of the doubles start with, and how many there are.
+    pub doubles: (&'static str, u8),
+}
+
 /// What gdb must be told of an ISA.
 #[derive(Debug)]
 pub struct Description {
@@ -46,15 +59,8 @@ pub enum Holds {
 /// The description of `isa`.
 pub fn describe(isa: Isa) -> Description {
     let abi = isa.abi();
-    let (architecture, feature, elf) = match isa {
-        Isa::Arm => ("arm", "org.gnu.gdb.arm.core", (40, 0x0500_0000)),
-        Isa::Arm64 => ("aarch64", "org.gnu.gdb.aarch64.core", (183, 0)),
-        Isa::X86_64 => ("i386:x86-64", "org.gnu.gdb.i386.core", (62, 0)),
-    };
-    let (pc, flags, double, doubles) = match isa {
-        Isa::Arm | Isa::Arm64 => ("pc", "cpsr", "d", 32),
-        Isa::X86_64 => ("rip", "eflags", "xmm", 16),
-    };
+    let (Names { architecture, feature, pc, flags, absent, doubles: (double, doubles) }, elf) =
+        (isa.target().gdb, &isa.target().elf);
     let mut registers = Vec::new();
     let mut add = |name: &str, bytes, kind, holds| {
         registers.push(Register { name: name.to_owned(), bytes, kind, holds })
@@ -66,12 +72,9 @@ pub fn describe(isa: Isa) -> Description {
     }
     add(pc, word, "code_ptr", Holds::Pc);
     add(flags, 4, "int", Holds::Flags);
-    if isa == Isa::X86_64 {
-        for name in "cs ss ds es fs gs fctrl fstat ftag fiseg fioff foseg fooff fop".split(' ') {
-            add(name, 4, "int", Holds::Nothing);
-        }
-        (0..8).for_each(|n| add(&format!("st{n}"), 10, "i387_ext", Holds::Nothing));
+    for &(names, bytes, kind) in absent {
+        names.split(' ').for_each(|name| add(name, bytes, kind, Holds::Nothing));
     }
     (0..doubles).for_each(|n| add(&format!("{double}{n}"), 8, "ieee_double", Holds::Double(n)));
-    Description { architecture, feature, elf, registers }
+    Description { architecture, feature, elf: (elf.machine, elf.flags), registers }
 }

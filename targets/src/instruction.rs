@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::decode::{is_nop, with_detail};
+use crate::decode::with_detail;
 use crate::{CodeAddress, Condition, Effect, Isa, Ordering, Reg, RegSet, Source, Sum, Width};
 
 /// The size of x86-64's longest instruction.
@@ -133,7 +133,7 @@ impl Instruction {
 
     /// Whether it is padding: a `nop` of any size, and no other hint.
     pub fn is_nop(&self) -> bool {
-        matches!(self.spelling, Spelling::Code { isa, thumb } if is_nop(isa, thumb, self.bytes()))
+        matches!(self.spelling, Spelling::Code { isa, thumb } if (isa.target().is_nop)(self.bytes(), thumb))
     }
 
     /// The registers whose earlier values it or its condition uses.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Abi, arm, arm64, x86_64};
+use crate::Abi;
 
 /// An instruction set. All are little-endian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -29,11 +29,7 @@ impl Isa {
 
     /// The name that reports and case files use.
     pub fn name(self) -> &'static str {
-        match self {
-            Isa::Arm => "arm",
-            Isa::Arm64 => "arm64",
-            Isa::X86_64 => "x86-64",
-        }
+        self.target().names[0]
     }
 
     /// Bytes in a pointer.
@@ -46,11 +42,7 @@ impl Isa {
     #[doc(hidden)]
     #[inline]
     pub fn abi(self) -> &'static Abi {
-        match self {
-            Isa::Arm => &arm::registers::ABI,
-            Isa::Arm64 => &arm64::registers::ABI,
-            Isa::X86_64 => &x86_64::registers::ABI,
-        }
+        self.target().abi
     }
 }
 
@@ -58,12 +50,9 @@ impl FromStr for Isa {
     type Err = UnknownIsa;
 
     fn from_str(name: &str) -> Result<Self, UnknownIsa> {
-        match name.trim().to_ascii_lowercase().as_str() {
-            "arm" => Ok(Isa::Arm),
-            "arm64" | "aarch64" => Ok(Isa::Arm64),
-            "x86-64" | "x86_64" | "x64" | "amd64" => Ok(Isa::X86_64),
-            _ => Err(UnknownIsa(name.to_owned())),
-        }
+        let lower = name.trim().to_ascii_lowercase();
+        let found = Isa::ALL.iter().find(|isa| isa.target().names.contains(&lower.as_str()));
+        found.copied().ok_or_else(|| UnknownIsa(name.to_owned()))
     }
 }
 

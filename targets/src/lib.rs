@@ -32,6 +32,8 @@ pub use effect::{
 mod instruction;
 pub use instruction::{Flow, Instruction};
 
+mod target;
+
 mod isa;
 pub use isa::{Isa, UnknownIsa};
 

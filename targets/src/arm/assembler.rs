@@ -3,6 +3,7 @@
 use super::thumb;
 use crate::assemble::expr::Expr;
 use crate::assemble::keystone::{self, Engine};
+use crate::assemble::layout::repeat;
 use crate::assemble::operands::{CONDITIONS, Template, condition, fill, hex, opposite, split};
 use crate::assemble::piece::{Encoded, Form, Piece, refuse, signed_field, within_reach, word};
 use crate::assemble::reader::Reader;
@@ -207,4 +208,20 @@ fn address(into: u32, code: u32) -> Form {
             }
         }
     })
+}
+
+/// A Thumb instruction is narrow unless it needs four bytes, or is asked to be wide.
+pub(super) fn raw_instruction(bits: u32, is_thumb: bool, is_wide: bool) -> Vec<u8> {
+    match is_thumb {
+        true if bits > 0xffff || is_wide => thumb::wide(bits),
+        true => thumb::narrow(bits),
+        false => word(bits),
+    }
+}
+
+pub(super) fn fill_with_nops(out: &mut [u8], is_thumb: bool, _longest: usize) {
+    repeat(out, &raw_instruction(if is_thumb { 0xbf00 } else { 0xe320_f000 }, is_thumb, false));
+    if !is_thumb && out.len() % 4 == 3 {
+        out[out.len() - 1] = 0xa0;
+    }
 }

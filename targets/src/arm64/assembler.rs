@@ -2,6 +2,7 @@
 
 use crate::assemble::expr::Expr;
 use crate::assemble::keystone::{self, Engine};
+use crate::assemble::layout::repeat;
 use crate::assemble::operands::{Template, condition, fill, modifier, opposite, split};
 use crate::assemble::piece::{Encoded, Form, Piece, refuse, signed_field, word};
 use crate::assemble::reader::Reader;
@@ -223,4 +224,9 @@ fn atomic(reader: &Reader, mnemonic: &str, operands: &[&str]) -> Encoded<Option<
         .ok_or("expected an address such as [x0]")?;
     let base = general_or_sp(reader, base.trim())?;
     Ok(Some(bits | size << 30 | ordering | source << 16 | base << 5 | result))
+}
+
+pub(super) fn fill_with_nops(out: &mut [u8], _is_thumb: bool, _longest: usize) {
+    let odd = out.len() % 4;
+    repeat(&mut out[odd..], &word(0xd503_201f));
 }

@@ -3,9 +3,9 @@
 use super::MAX_BYTES;
 use super::expr::{Expr, split_name, unquote};
 use super::operands::split;
-use super::piece::{Encoded, Piece, integer, refuse, word};
+use super::piece::{Encoded, Piece, integer, refuse};
 use super::reader::{Content, Extent, Filler, Reader};
-use crate::{Isa, arm};
+use crate::Isa;
 
 /// These speak to linkers, debuggers and unwinders, or ask for what is on already.
 const IGNORED: &str = ".addrsig .addrsig_sym .arch .arch_extension .cantunwind .code64 .cpu .eabi_attribute \
@@ -15,9 +15,9 @@ const IGNORED: &str = ".addrsig .addrsig_sym .arch .arch_extension .cantunwind .
 fn integer_size(isa: Isa, directive: &str) -> Option<usize> {
     match directive {
         ".byte" => Some(1),
-        ".word" if isa == Isa::X86_64 => Some(2),
+        ".word" => Some(isa.target().syntax.word_directive),
         ".short" | ".hword" | ".2byte" | ".value" => Some(2),
-        ".word" | ".long" | ".int" | ".4byte" => Some(4),
+        ".long" | ".int" | ".4byte" => Some(4),
         ".quad" | ".xword" | ".dword" | ".8byte" => Some(8),
         _ => None,
     }
@@ -38,15 +38,11 @@ pub(super) fn read(reader: &mut Reader, directive: &str, text: &str) -> Encoded<
                 reader.push(Content::Data(string_or_float(directive, operand)?.into()));
             }
         }
-        ".inst" | ".inst.n" | ".inst.w" if isa != Isa::X86_64 => {
+        ".inst" | ".inst.n" | ".inst.w" if let Some(encode) = isa.target().syntax.raw_instruction => {
             for operand in split(text)? {
                 let bits = reader.constant(operand)?;
                 integer(bits, if directive == ".inst.n" { 2 } else { 4 })?;
-                let bytes = match reader.thumb {
-                    true if bits > 0xffff || directive == ".inst.w" => arm::thumb::wide(bits as u32),
-                    true => arm::thumb::narrow(bits as u32),
-                    false => word(bits as u32),
-                };
+                let bytes = encode(bits as u32, reader.thumb, directive == ".inst.w");
                 reader.push(Content::Code(bytes.into()));
             }
         }
@@ -74,7 +70,7 @@ pub(super) fn read(reader: &mut Reader, directive: &str, text: &str) -> Encoded<
         }
         ".ltorg" | ".pool" => reader.place_literals()?,
         ".unreq" => drop(reader.register_aliases.remove(&text.to_ascii_lowercase())),
-        ".arm" | ".thumb" | ".thumb_func" | ".code" if isa == Isa::Arm => {
+        ".arm" | ".thumb" | ".thumb_func" | ".code" if isa.abi().mode_bit != 0 => {
             reader.thumb = directive.starts_with(".thumb") || text == "16";
             match (directive, split_name(text).0) {
                 (".thumb_func", "") => reader.next_label_is_function = true,
@@ -120,8 +116,8 @@ fn gap_operands(reader: &mut Reader, text: &str) -> Encoded<(Expr, [Option<i64>;
 fn align(reader: &mut Reader, directive: &str, text: &str) -> Encoded<()> {
     let (amount, [value, most]) = gap_operands(reader, if text.is_empty() { "2" } else { text })?;
     let amount = amount.constant().ok_or("the alignment must be a constant")? as u64;
-    let x86 = reader.isa == Isa::X86_64;
-    let boundary = if directive == ".balign" || directive == ".align" && x86 {
+    let in_bytes = reader.isa.target().syntax.aligns_in_bytes;
+    let boundary = if directive == ".balign" || directive == ".align" && in_bytes {
         amount.max(1)
     } else {
         1 << amount.min(63)
@@ -130,7 +126,7 @@ fn align(reader: &mut Reader, directive: &str, text: &str) -> Encoded<()> {
         refuse!("the alignment must be a power of two, of at most 256 MiB");
     }
     // llvm-mc takes the ISA's default filler as a request for nops.
-    let default = if x86 { 0x90 } else { 0 };
+    let default = reader.isa.target().syntax.nop_byte;
     let filler = if reader.in_code_section() && value.is_none_or(|value| value == default) {
         Filler::Nops { thumb: reader.thumb, longest: 0 }
     } else {

@@ -1,10 +1,10 @@
 //! Gives every item its address, grows the branches that do not reach, and writes the bytes.
 
 use super::expr::Expr;
-use super::piece::{Encoded, Late, Piece, Refusal, refuse, word};
+use super::piece::{Encoded, Late, Piece, Refusal, refuse};
 use super::reader::{Content, Extent, Filler, Item, Meaning, Program, Section, Symbol};
 use super::{AsmError, Assembly, Label, MAX_BYTES};
-use crate::{Isa, arm, x86_64};
+use crate::Isa;
 
 const MAX_PASSES: usize = 100;
 /// How many equates one value may go through.
@@ -194,7 +194,9 @@ impl Layout {
                 },
                 Content::Gap(_, Filler::Bytes(pattern)) if pattern.iter().all(|&byte| byte == 0) => {}
                 Content::Gap(_, Filler::Bytes(pattern)) => repeat(out, pattern),
-                Content::Gap(_, Filler::Nops { thumb, longest }) => self.nops(out, *thumb, *longest),
+                Content::Gap(_, Filler::Nops { thumb, longest }) => {
+                    (self.isa.target().syntax.fill_with_nops)(out, *thumb, *longest)
+                }
             }
             match item.content {
                 Content::Code(_) => assembly.lines.push((address, item.line)),
@@ -230,33 +232,10 @@ impl Layout {
             thumb: matches!(symbol.meaning, Meaning::Label { thumb: true }),
         })
     }
-
-    /// Bytes that no whole nop fits are those that llvm-mc leaves.
-    fn nops(&self, out: &mut [u8], thumb: bool, longest: usize) {
-        match self.isa {
-            Isa::Arm if thumb => repeat(out, &arm::thumb::narrow(0xbf00)),
-            Isa::Arm => {
-                repeat(out, &word(0xe320_f000));
-                if out.len() % 4 == 3 {
-                    out[out.len() - 1] = 0xa0;
-                }
-            }
-            Isa::Arm64 => {
-                let odd = out.len() % 4;
-                repeat(&mut out[odd..], &word(0xd503_201f));
-            }
-            Isa::X86_64 => {
-                let longest = if longest == 0 { 15 } else { longest.min(15) };
-                let (whole, rest) = out.split_at_mut(out.len() / longest * longest);
-                repeat(whole, &x86_64::assembler::nop(longest));
-                rest.copy_from_slice(&x86_64::assembler::nop(rest.len()));
-            }
-        }
-    }
 }
 
 /// Fills `out` with as many whole copies of `pattern` as fit, doubling each time.
-fn repeat(out: &mut [u8], pattern: &[u8]) {
+pub(crate) fn repeat(out: &mut [u8], pattern: &[u8]) {
     let total = out.len() / pattern.len() * pattern.len();
     let mut done = pattern.len().min(total);
     out[..done].copy_from_slice(&pattern[..done]);

@@ -7,7 +7,7 @@
 mod directives;
 pub(crate) mod expr;
 pub(crate) mod keystone;
-mod layout;
+pub(crate) mod layout;
 pub(crate) mod operands;
 pub(crate) mod piece;
 pub(crate) mod reader;
@@ -15,7 +15,31 @@ mod source;
 
 use std::ops::Range;
 
-use crate::Isa;
+use self::piece::{Encoded, Piece};
+use self::reader::Reader;
+use crate::{CodeAddress, Isa};
+
+/// From the bits, whether the code is Thumb, and whether `.inst.w` was written.
+type RawInstruction = fn(u32, bool, bool) -> Vec<u8>;
+
+/// One ISA's part in the assembler.
+pub(crate) struct Syntax {
+    /// What starts a comment, besides `//`, `/*` and a `#` that is first on its line.
+    pub comment: Option<u8>,
+    /// The size of a `.word`.
+    pub word_directive: usize,
+    /// Whether `.align` takes the boundary itself, or its logarithm.
+    pub aligns_in_bytes: bool,
+    /// The fill byte that asks an alignment in code for nops.
+    pub nop_byte: i64,
+    /// Reads a statement, which is given whole, then as its mnemonic and its operands.
+    pub instruction: fn(&mut Reader, &str, &str, &str) -> Encoded<Piece>,
+    /// `.inst`, if the ISA has it.
+    pub raw_instruction: Option<RawInstruction>,
+    /// Takes whether the code is Thumb, and the size of the longest nop or 0. Bytes that no whole nop
+    /// fits are those that llvm-mc leaves.
+    pub fill_with_nops: fn(&mut [u8], bool, usize),
+}
 
 /// The most bytes that one text may produce.
 const MAX_BYTES: u64 = 320 << 20;
@@ -93,7 +117,7 @@ pub fn assemble_within(
     room: u64,
     resolve: &mut dyn FnMut(&str) -> Option<u64>,
 ) -> Result<Assembly, AsmError> {
-    let thumb = isa == Isa::Arm && base & 1 == 1;
-    let program = reader::read(isa, thumb, text, resolve)?;
-    layout::lay_out(isa, program, base - u64::from(thumb), room)
+    let start = CodeAddress::new(isa, base);
+    let program = reader::read(isa, start.is_thumb(), text, resolve)?;
+    layout::lay_out(isa, program, start.address(), room)
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::expr::{Expr, numeric_label, split_name};
 use super::piece::{Encoded, Piece, Refusal, refuse};
 use super::{AsmError, MAX_REMEMBERED, directives, source};
-use crate::{Isa, arm, arm64, x86_64};
+use crate::Isa;
 
 pub(super) enum Meaning {
     Undefined,
@@ -156,7 +156,7 @@ impl Reader {
     /// Compilers repeat themselves, so each thread remembers the statements that it has encoded.
     fn instruction(&mut self, text: &str, mnemonic: &str, operands: &str) -> Encoded<Piece> {
         thread_local! {
-            static REMEMBERED: RefCell<[HashMap<String, Rc<[u8]>>; 3]> = RefCell::default();
+            static REMEMBERED: RefCell<[HashMap<String, Rc<[u8]>>; Isa::ALL.len()]> = RefCell::default();
         }
         let isa = self.isa;
         self.context_free = !self.thumb && !self.has_equates && self.register_aliases.is_empty();
@@ -166,11 +166,7 @@ impl Reader {
             return Ok(Piece::Fixed(bytes));
         }
         let mnemonic = mnemonic.to_ascii_lowercase();
-        let piece = match isa {
-            Isa::Arm => arm::assembler::instruction(self, &mnemonic, operands),
-            Isa::Arm64 => arm64::assembler::instruction(self, &mnemonic, operands),
-            Isa::X86_64 => x86_64::assembler::instruction(self, text),
-        }?;
+        let piece = (isa.target().syntax.instruction)(self, text, &mnemonic, operands)?;
         if let (Piece::Fixed(bytes), true) = (&piece, self.context_free) {
             REMEMBERED.with_borrow_mut(|all| {
                 let known = &mut all[isa as usize];

@@ -51,8 +51,12 @@ fn statements(isa: Isa, text: &str) -> Result<Vec<Statement>, AsmError> {
             let mut length = 1;
             match rest.as_bytes() {
                 [] | [b'/', b'/', ..] => break,
-                [b'#', ..] if isa == Isa::X86_64 || current.trim_start().is_empty() => break,
-                [b'@', ..] if isa == Isa::Arm && !current.ends_with('\\') => break,
+                [b'#', ..]
+                    if isa.target().syntax.comment == Some(b'#') || current.trim_start().is_empty() =>
+                {
+                    break;
+                }
+                [b'@', ..] if isa.target().syntax.comment == Some(b'@') && !current.ends_with('\\') => break,
                 [b'/', b'*', ..] => {
                     (open_comment, length) = (Some(line), 2);
                     current.push(' ');

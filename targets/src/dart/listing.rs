@@ -51,7 +51,7 @@ impl Iterator for Sweep<'_> {
 
     fn next(&mut self) -> Option<Placed> {
         let (isa, address) = (self.isa, self.address);
-        let smallest = if isa == Isa::X86_64 { 1 } else { 4 };
+        let smallest = isa.target().alignment;
         self.rest.get(..smallest)?;
         let room = self.resumes.map(|resumes| (resumes - address) as usize);
         let bytes = &self.rest[..room.unwrap_or(self.rest.len())];

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use crate::{Isa, Reg, arm, arm64, x86_64};
+use crate::{Isa, Reg};
 
 /// A place in one text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,11 +148,7 @@ pub trait MacroAssembler: Sync {
 
 /// The macro-assembler for `isa`.
 pub fn macro_assembler(isa: Isa) -> &'static dyn MacroAssembler {
-    match isa {
-        Isa::Arm => &arm::dart::masm::Arm,
-        Isa::Arm64 => &arm64::dart::masm::Arm64,
-        Isa::X86_64 => &x86_64::dart::masm::X86_64,
-    }
+    isa.target().macro_assembler
 }
 
 /// Resolves the names that stand for absolute addresses, for [`assemble`](crate::assemble).

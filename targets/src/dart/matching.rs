@@ -3,7 +3,7 @@
 
 use super::op::{Field, Op, Placed};
 use super::{Call, Conventions, Dialect, EdgeCounter, PoolForm, PoolLayout, PoolLoad};
-use crate::{Isa, Reg, arm, arm64, x86_64};
+use crate::{Isa, Reg};
 
 /// One ISA's patterns. Each consumes its sequence from the end.
 pub(crate) trait Patterns {
@@ -15,11 +15,7 @@ pub(crate) trait Patterns {
 }
 
 pub(crate) fn patterns(isa: Isa) -> &'static dyn Patterns {
-    match isa {
-        Isa::Arm => &arm::dart::emit::Arm,
-        Isa::Arm64 => &arm64::dart::emit::Arm64,
-        Isa::X86_64 => &x86_64::dart::emit::X86_64,
-    }
+    isa.target().dart_patterns
 }
 
 /// The part of an edge counter after its Array is loaded.

@@ -18,7 +18,7 @@ pub use listing::{Listing, find_sites};
 pub use patchers::{Pool, lazy_deopt, swap_entry};
 pub use site::{Call, EdgeCounter, PoolLoad, Site};
 
-use crate::{Isa, arm, arm64, x86_64};
+use crate::Isa;
 
 /// A generation of the VM. Both are matched; only the first is generated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -41,11 +41,7 @@ impl Dialect {
 
 /// The generators for `isa`.
 pub fn emitter(isa: Isa) -> &'static dyn Emitter {
-    match isa {
-        Isa::Arm => &arm::dart::emit::Arm,
-        Isa::Arm64 => &arm64::dart::emit::Arm64,
-        Isa::X86_64 => &x86_64::dart::emit::X86_64,
-    }
+    isa.target().dart_emitter
 }
 
 /// The register roles and object layout of the 2013 VM on `isa`.

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use crate::Isa;
 use crate::patch::plan::{self, Memory, Mismatch, PatchError, Plan, Threads};
-use crate::{Isa, arm, arm64, x86_64};
 
 /// A direct branch or call, as its encoding holds its target.
 #[derive(Clone, Debug)]
@@ -40,11 +40,7 @@ pub(crate) struct Branches {
 }
 
 fn branches(isa: Isa) -> &'static Branches {
-    match isa {
-        Isa::Arm => &arm::branch::BRANCHES,
-        Isa::Arm64 => &arm64::branch::BRANCHES,
-        Isa::X86_64 => &x86_64::branch::BRANCHES,
-    }
+    isa.target().branches
 }
 
 /// A branch of each encoding, as assembly text. Each is taken if the overflow flag is clear, the

@@ -3,7 +3,19 @@
 //! A relocation stores `target + addend - origin` in a field. The linker works out the value; the
 //! ISA's table says which parts it has and how the field is encoded.
 
-use crate::{Isa, arm, arm64, x86_64};
+use crate::{Isa, arm, arm64};
+
+/// One ISA's part in ELF.
+pub(crate) struct Elf {
+    /// The header's `e_machine` and `e_flags`.
+    pub machine: u16,
+    pub flags: u32,
+    pub triple: &'static str,
+    pub thread_data_is_below: bool,
+    pub relocation: fn(u32) -> Option<Relocation>,
+    pub veneer: fn(bool, u64) -> Vec<u8>,
+    pub thread_helper: fn(ThreadHelper) -> Option<Vec<u8>>,
+}
 
 /// One relocation type.
 #[derive(Clone, Copy, Debug)]
@@ -161,11 +173,7 @@ impl Relocation {
 
     /// The relocation with this ELF type number, if it is supported.
     pub fn of(isa: Isa, number: u32) -> Option<Relocation> {
-        match isa {
-            Isa::Arm => arm::relocations::describe(number),
-            Isa::Arm64 => arm64::relocations::describe(number),
-            Isa::X86_64 => x86_64::relocations::describe(number),
-        }
+        (isa.target().elf.relocation)(number)
     }
 
     /// The addend that the field at the start of `place` holds, where the table has none.
@@ -220,46 +228,29 @@ pub const MAX_VENEER_BYTES: u64 = 16;
 
 /// Code, for an 8-byte boundary, that jumps to `target` in whichever mode that has.
 pub fn veneer(isa: Isa, thumb: bool, target: u64) -> Vec<u8> {
-    match isa {
-        Isa::Arm => arm::relocations::veneer(thumb, target),
-        Isa::Arm64 => arm64::relocations::veneer(target),
-        Isa::X86_64 => x86_64::relocations::veneer(target),
-    }
+    (isa.target().elf.veneer)(thumb, target)
 }
 
 impl ThreadHelper {
     /// Its code, which runs at any 8-byte boundary; `None` if the ISA has no such helper.
     pub fn code(self, isa: Isa) -> Option<Vec<u8>> {
-        match isa {
-            Isa::Arm => arm::relocations::thread_helper(self),
-            Isa::Arm64 => arm64::relocations::thread_helper(self),
-            Isa::X86_64 => x86_64::relocations::thread_helper(self),
-        }
+        (isa.target().elf.thread_helper)(self)
     }
 }
 
 /// Whether thread-local data lies below the thread pointer, rather than two words above it.
 pub fn thread_data_is_below(isa: Isa) -> bool {
-    isa == Isa::X86_64
+    isa.target().elf.thread_data_is_below
 }
 
 /// The ISA with this `e_machine` and word size.
 pub fn isa_of_elf(machine: u16, is_64: bool) -> Option<Isa> {
-    match (machine, is_64) {
-        (40, false) => Some(Isa::Arm),
-        (183, true) => Some(Isa::Arm64),
-        (62, true) => Some(Isa::X86_64),
-        _ => None,
-    }
+    Isa::ALL.iter().copied().find(|isa| isa.target().elf.machine == machine && is_64 == (isa.word() == 8))
 }
 
 /// The target triple that makes a compiler write objects that can be loaded.
 pub fn elf_triple(isa: Isa) -> &'static str {
-    match isa {
-        Isa::Arm => "armv7-linux-gnueabihf",
-        Isa::Arm64 => "aarch64-linux-gnu",
-        Isa::X86_64 => "x86_64-linux-gnu",
-    }
+    isa.target().elf.triple
 }
 
 pub(crate) fn words(words: &[u32]) -> Vec<u8> {

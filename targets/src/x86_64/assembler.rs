@@ -8,6 +8,7 @@ use capstone::arch::x86::X86OperandType;
 use super::operand::{Memory, Operand, after, general_size};
 use crate::assemble::expr::{Expr, split_name};
 use crate::assemble::keystone::{self, Engine};
+use crate::assemble::layout::repeat;
 use crate::assemble::operands::{hex, split};
 use crate::assemble::piece::{Encoded, Form, Piece, integer, refuse, signed_field};
 use crate::assemble::reader::Reader;
@@ -59,6 +60,13 @@ struct Prefixes {
     bytes: Vec<u8>,
     /// The size that `{disp8}` or `{disp32}` asks for.
     displacement: Option<usize>,
+}
+
+pub(super) fn fill_with_nops(out: &mut [u8], _is_thumb: bool, longest: usize) {
+    let longest = if longest == 0 { 15 } else { longest.min(15) };
+    let (whole, rest) = out.split_at_mut(out.len() / longest * longest);
+    repeat(whole, &nop(longest));
+    rest.copy_from_slice(&nop(rest.len()));
 }
 
 pub(crate) fn instruction(reader: &mut Reader, mut text: &str) -> Encoded<Piece> {

@@ -94,6 +94,8 @@ fn system(word: Word, effects: &mut Effects) -> Option<()> {
                 completes: kind == 4,
             }))
         }
+        // Go asks for data-independent timing.
+        (_, (0, 3, 4, _, 2), _) if has_no_register => {}
         (_, (0, 3, 3, _, 6), _) if has_no_register => effects.push(Effect::Fence(Fence::Instruction)),
         (_, (1, 3, 7, 10..=14, 1), _) => effects.push(Effect::Cache(CacheOperation::CleanData, word.reg(D)?)),
         (_, (1, 3, 7, 5, 1), _) => {

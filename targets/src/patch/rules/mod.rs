@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{CacheOperation, Effect, Fence, Instruction, Isa, Reg, arm, arm64, x86_64};
+use crate::{CacheOperation, Effect, Fence, Instruction, Isa, Reg};
 
 /// A revision of the list of instructions that may change under a running thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -104,11 +104,7 @@ impl Isa {
     /// The rules for patching this instruction set.
     #[doc(hidden)]
     pub fn patch_rules(self) -> &'static PatchRules {
-        match self {
-            Isa::Arm => &arm::patch_rules::RULES,
-            Isa::Arm64 => &arm64::patch_rules::RULES,
-            Isa::X86_64 => &x86_64::patch_rules::RULES,
-        }
+        self.target().patch_rules
     }
 }
 
