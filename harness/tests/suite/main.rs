@@ -11,6 +11,7 @@ mod debug;
 mod expectations;
 mod frames;
 mod fuzzing;
+mod instructions;
 mod layers;
 mod llvm;
 mod losses;

@@ -51,7 +51,7 @@ impl Iterator for Sweep<'_> {
 
     fn next(&mut self) -> Option<Placed> {
         let (isa, address) = (self.isa, self.address);
-        let smallest = isa.target().alignment;
+        let smallest = isa.target().alignment as usize;
         self.rest.get(..smallest)?;
         let room = self.resumes.map(|resumes| (resumes - address) as usize);
         let bytes = &self.rest[..room.unwrap_or(self.rest.len())];
