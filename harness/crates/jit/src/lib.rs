@@ -24,7 +24,8 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use jitrig_model::error::{Result, bail};
-use jitrig_model::image::{Convention, Image};
+use jitrig_model::facts::{Callee, Facts, Holds};
+use jitrig_model::image::{Convention, Image, layout};
 use jitrig_model::text;
 use jitrig_targets::dart::masm::macro_assembler;
 use jitrig_targets::{Isa, RegSet, dart};
@@ -140,6 +141,25 @@ impl Executable {
         let mut notes = Notes::default();
         (vm.codes().iter()).for_each(|code| notes.describe(&self.unit, code));
         Ok((Image::clone(&guest.image), notes))
+    }
+
+    /// What is known of [`Executable::compiled`]'s code without running it.
+    pub fn facts(&self, image: &Image) -> Facts {
+        let (vm, roles) = (Vm::new(self.unit.clone(), None), dart::conventions(image.isa));
+        let mut facts = Facts::new(image);
+        facts.set_tagging(vm.tagging());
+        (facts.arguments, facts.results) = (Vec::new(), vec![roles.result]);
+        (facts.caller_lists_arguments, facts.omits_dead_ends) = (true, false);
+        facts.reserved = RegSet::from(roles.context) | roles.pool.register;
+        facts.unmoving = Vec::from([objects::CODE.end..layout::IMAGE_END]);
+        for import in 0..image.imports.len() {
+            let callee = vm.signature(image, import).map(|signature| Callee::of(&signature));
+            // The runtime also returns integers.
+            let callee =
+                callee.map(|callee| Callee { results: vec![(roles.result, Holds::Anything)], ..callee });
+            facts.callees.extend(callee.map(|callee| (layout::import_address(import), callee)));
+        }
+        facts
     }
 
     /// The further runs that the settings ask for, given the first one's figures.

@@ -2,6 +2,7 @@
 
 pub mod art;
 pub mod dart;
+mod facts;
 pub mod hotspot;
 pub mod jvm;
 pub mod llvm;
@@ -14,10 +15,12 @@ mod tests;
 
 use jitrig_link::{Linked, ObjectFile};
 use jitrig_model::error::Result;
+use jitrig_model::facts::Facts;
 use jitrig_model::image::Image;
 use jitrig_model::listing::MappedFunction;
 use jitrig_vm::runtime::Runtime;
 
+pub use facts::facts;
 pub use load::{Unit, empty_image, link_into, load, runtime, survey, units};
 
 /// Each is asked about every file, since one program may hold code of several.
@@ -43,6 +46,9 @@ pub trait Producer: Sync {
 
     /// Adds its maps in these files, if there are any, to the image. Errors name the file.
     fn read(&self, image: &mut Image, linked: &Linked) -> Result<Box<dyn Maps>>;
+
+    /// Adds what it knows of its code in the image, if there is any, for the check that runs nothing.
+    fn add_facts(&self, _image: &Image, _facts: &mut Facts) {}
 
     /// Links the files against its own runtime, if they need that.
     fn link_with_runtime(&self, _files: &[ObjectFile], _entry: &str) -> Result<Option<Image>> {

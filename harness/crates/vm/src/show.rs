@@ -1,29 +1,13 @@
-//! Names for places and values, and the disassembly that goes with a finding.
+//! Names for a guest's values, and findings about its code as it is now.
 
-use jitrig_model::finding::{CodePlace, Finding, Kind, ListingLine};
+use jitrig_model::finding::{Finding, Kind, ListingLine};
 use jitrig_model::image::{Image, Symbol};
+use jitrig_model::show;
+pub use jitrig_model::show::{code_place, instruction, location, return_place};
 use jitrig_model::stack_map::Location;
-use jitrig_targets::{Abi, Flow, Instruction, Reg, disassemble};
+use jitrig_targets::{Abi, Flow, Instruction, Reg};
 
 use crate::guest::Guest;
-
-/// Instructions shown before a marked one, and the longest gap between two that is shown whole.
-const CONTEXT: usize = 3;
-
-fn place_in(image: &Image, function: &Symbol, address: u64, instruction: u64) -> CodePlace {
-    let source = image.source_line(instruction).map(|line| line.to_string());
-    CodePlace::new(function.name.clone(), address - function.address, source)
-}
-
-/// The place of the instruction at `address`.
-pub fn code_place(image: &Image, address: u64) -> Option<CodePlace> {
-    Some(place_in(image, image.symbols.function_at(address)?, address, address))
-}
-
-/// The place of a return address, with the source line of its call.
-pub fn return_place(image: &Image, address: u64) -> Option<CodePlace> {
-    Some(place_in(image, image.symbols.function_returning_to(address)?, address, address.wrapping_sub(1)))
-}
 
 /// `symbol+N` for an address in the image's data.
 pub fn data_place(image: &Image, address: u64) -> String {
@@ -38,18 +22,6 @@ pub fn data_place(image: &Image, address: u64) -> String {
 
 pub fn register(abi: &Abi, reg: Reg) -> String {
     Location::Register(reg).text(abi)
-}
-
-/// Slots are `sp+N`, whichever register the image's frames hang from.
-pub fn location(image: &Image, location: Location) -> String {
-    let abi = image.isa.abi();
-    match location {
-        Location::Memory { base, offset } if base == image.convention.sp => {
-            Location::Memory { base: abi.sp, offset }
-        }
-        other => other,
-    }
-    .text(abi)
 }
 
 /// What a word is, in words that do not depend on where the heap is.
@@ -79,21 +51,17 @@ pub fn word(guest: &Guest, word: u64) -> String {
     }
 }
 
-/// The function's instructions up to the one at `last`, as they are now.
-fn instructions_up_to(guest: &Guest, function: &Symbol, last: u64) -> Vec<Instruction> {
-    let image = &guest.image;
-    // Far into a huge function, start nearer. Decoding falls into step within a few instructions.
-    let start = function.address.max(last.saturating_sub(1 << 14) & !3);
-    let bytes = guest.machine.memory().bytes_up_to(start, last + 16 - start);
-    disassemble(image.isa, bytes, function.entry().at(start))
-        .take_while(|instruction| instruction.address <= last)
-        .collect()
-}
-
 fn ending_at(guest: &Guest, end: u64) -> Option<Instruction> {
     let end = end & !guest.image.isa.abi().mode_bit;
     let function = guest.image.symbols.function_at(end.checked_sub(1)?)?;
-    instructions_up_to(guest, function, end - 1).pop().filter(|instruction| instruction.end() == end)
+    show::instructions_up_to(
+        &guest.image,
+        &|at, size| guest.machine.memory().bytes_up_to(at, size),
+        function,
+        end - 1,
+    )
+    .pop()
+    .filter(|instruction| instruction.end() == end)
 }
 
 /// The address of the instruction that ends at `end`.
@@ -106,43 +74,9 @@ pub fn follows_call(guest: &Guest, address: u64) -> bool {
     ending_at(guest, address).is_some_and(|instruction| matches!(instruction.flow, Flow::Call(_)))
 }
 
-/// The instruction's text, with a name in place of a direct target.
-pub fn instruction(image: &Image, instruction: &Instruction) -> String {
-    instruction.text_naming(|target| image.symbols.describe(target))
-}
-
-/// The marked instructions in the order given, each with its note and what leads up to it.
+/// The marked instructions as they are now, each with its note and what leads up to it.
 pub fn listing(guest: &Guest, marks: &[(u64, &str)]) -> Vec<ListingLine> {
-    let image = &guest.image;
-    let mut lines: Vec<ListingLine> = Vec::new();
-    let mut shown_to = None;
-    for &(address, note) in marks {
-        let address = address & !image.isa.abi().mode_bit;
-        let Some(function) = image.symbols.function_at(address) else {
-            continue;
-        };
-        let mut code = instructions_up_to(guest, function, address);
-        if code.last().is_none_or(|last| last.address != address) {
-            code = guest.machine.instruction_at(address).into_iter().collect();
-        }
-        let joins = code
-            .iter()
-            .rev()
-            .take(2 * CONTEXT + 1)
-            .position(|instruction| Some(instruction.address) == shown_to);
-        if joins.is_none() && !lines.is_empty() {
-            lines.push(ListingLine { place: String::new(), instruction: "...".into(), note: String::new() });
-        }
-        for one in &code[code.len().saturating_sub(joins.unwrap_or(CONTEXT) + 1)..] {
-            lines.push(ListingLine {
-                place: format!("{}+{:#x}", function.name, one.address - function.address),
-                instruction: instruction(image, one),
-                note: if one.address == address { note.to_owned() } else { String::new() },
-            });
-            shown_to = Some(one.end());
-        }
-    }
-    lines
+    show::listing(&guest.image, &|at, size| guest.machine.memory().bytes_up_to(at, size), marks)
 }
 
 /// A finding at the instruction at `pc`, with its disassembly.

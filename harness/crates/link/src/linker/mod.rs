@@ -3,6 +3,7 @@
 //! No code runs here: start-up code, constructors and `ifunc` resolvers are left alone.
 
 mod globals;
+mod landing_pads;
 mod names;
 mod place;
 mod relocate;

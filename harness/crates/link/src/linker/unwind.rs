@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, Encoding, EndianSlice, Expression, LittleEndian, Operation,
-    Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Vendor,
+    Pointer, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Vendor,
 };
 use jitrig_model::code::frames::{Frame, frames};
 use jitrig_model::image::Image;
@@ -15,6 +15,7 @@ use jitrig_model::stack_map::{FrameRule, Location, Saved, UnwindRow};
 use jitrig_targets::{Abi, Reg};
 use rustc_hash::FxHashSet;
 
+use super::landing_pads;
 use super::names::is_function;
 use super::relocate::Table;
 
@@ -82,8 +83,13 @@ fn read_section<'a, S: UnwindSection<Bytes<'a>>>(image: &mut Image, section: &S,
             continue;
         };
         let reader = Rules { abi, table: &table.bytes, encoding: entry.cie().encoding() };
+        let pads = match entry.lsda() {
+            Some(Pointer::Direct(sites)) => landing_pads::read(image, sites.wrapping_add(table.bias), start),
+            _ => Vec::new(),
+        };
         while let Ok(Some(row)) = rows.next_row() {
             let code = moved(row.start_address())..moved(row.end_address());
+            image.landing_pads.extend(landing_pads::within(&pads, code.clone(), row.saved_args_size()));
             let rule = reader.frame_rule(row, entry.cie().return_address_register());
             if let Some((rule, is_indirect)) = rule.filter(|_| !code.is_empty()) {
                 let rows = if is_indirect { &mut image.indirect_unwind } else { &mut image.unwind };
@@ -162,6 +168,7 @@ impl Rules<'_> {
 pub fn complete(image: &mut Image, known_symbols: usize) {
     sort(&mut image.unwind);
     sort(&mut image.indirect_unwind);
+    image.landing_pads.sort_by_key(|pad| pad.calls.start);
     let mut derived = Vec::new();
     let mut analysed = FxHashSet::default();
     let new_symbols = image.symbols.iter().skip(known_symbols);

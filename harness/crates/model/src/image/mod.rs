@@ -37,6 +37,8 @@ pub struct Image {
     pub indirect_unwind: Vec<UnwindRow>,
     /// Where the functions end whose size their file states.
     pub function_ends: Arc<FxHashSet<u64>>,
+    /// Sorted by their calls, and disjoint.
+    pub landing_pads: Vec<LandingPad>,
     pub convention: Convention,
     /// Bytes that the compiler reserved for patching.
     pub patch_sites: Vec<PatchSite>,
@@ -94,6 +96,15 @@ pub struct PatchSite {
     pub stands_for_call: bool,
 }
 
+/// Where an exception from some calls goes on.
+#[derive(Clone, Debug)]
+pub struct LandingPad {
+    pub calls: Range<u64>,
+    pub address: u64,
+    /// The bytes of pushed arguments that the unwinder pops first.
+    pub popped: i32,
+}
+
 impl Segment {
     pub fn new(address: u64, bytes: Vec<u8>, access: Access) -> Self {
         Segment { address, size: bytes.len() as u64, bytes, access }
@@ -118,6 +129,7 @@ impl Image {
             safepoints: Vec::new(),
             rules: MapRules::STRICT,
             unwind: Vec::new(),
+            landing_pads: Vec::new(),
             indirect_unwind: Vec::new(),
             function_ends: Arc::default(),
             convention: Convention {
@@ -217,6 +229,12 @@ impl Image {
         record: Option<&'a StackMap>,
     ) -> Option<&'a FrameRule> {
         record.and_then(|record| record.frame.as_ref()).or_else(|| self.unwind_rule(return_address))
+    }
+
+    pub fn landing_pad(&self, return_address: u64) -> Option<&LandingPad> {
+        let call = return_address.wrapping_sub(1);
+        let pad = self.landing_pads.get(self.landing_pads.partition_point(|pad| pad.calls.end <= call))?;
+        pad.calls.contains(&call).then_some(pad)
     }
 
     /// The unwind rule for a frame that is suspended at this return address.

@@ -1,5 +1,6 @@
 //! OCaml's native code, and the frame tables that LLVM writes in its format.
 
+mod facts;
 mod frame_table;
 mod listing;
 mod modules;
@@ -9,6 +10,7 @@ mod stack_maps;
 
 use jitrig_link::{Linked, ObjectFile};
 use jitrig_model::error::{Context, Result};
+use jitrig_model::facts::Facts;
 use jitrig_model::image::Image;
 
 use crate::ocaml::runtime::OcamlRuntime;
@@ -24,6 +26,10 @@ impl Producer for Ocaml {
     fn read(&self, image: &mut Image, linked: &Linked) -> Result<Box<dyn Maps>> {
         let file = linked.files.first().map_or("", |file| file.name);
         Ok(Box::new(listing::FrameTables(stack_maps::add(image).at(file)?)))
+    }
+
+    fn add_facts(&self, image: &Image, facts: &mut Facts) {
+        facts::add(image, facts);
     }
 
     fn link_with_runtime(&self, files: &[ObjectFile], entry: &str) -> Result<Option<Image>> {

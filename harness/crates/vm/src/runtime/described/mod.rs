@@ -154,10 +154,11 @@ impl DescribedRuntime {
 }
 
 impl Description {
-    /// What each of the image's imports does under this description. No entry is needed.
-    pub fn signatures(&self, image: &Image) -> Result<Vec<Option<Signature>>> {
+    /// The tags, and what each of the image's imports does, under this description. No entry is needed.
+    pub fn signatures(&self, image: &Image) -> Result<(Tagging, Vec<Option<Signature>>)> {
         let model = Model::new(image, self).at("runtime")?;
-        Ok((0..image.imports.len()).map(|import| model.signature(image, import)).collect())
+        let signatures = (0..image.imports.len()).map(|import| model.signature(image, import)).collect();
+        Ok((model.tagging, signatures))
     }
 }
 

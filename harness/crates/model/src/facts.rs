@@ -1,0 +1,189 @@
+//! What a compiler or a runtime knows of its code, for a check that does not run it.
+
+use std::ops::Range;
+
+use jitrig_targets::{Reg, RegSet};
+use rustc_hash::FxHashMap;
+
+use crate::image::Image;
+use crate::reference::Tagging;
+use crate::signature::{self, Role, Signature, Type};
+use crate::stack_map::Location;
+
+/// How sure something is, and so what a finding that rests on it counts as.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Level {
+    #[default]
+    None,
+    Suspect,
+    Error,
+}
+
+/// What shows that a value is a reference. An allocator's result always is one.
+#[derive(Clone, Copy, Debug)]
+pub struct Evidence {
+    /// An earlier map listed it.
+    pub listed_before: Level,
+    /// A later map lists it, or any map lists a copy.
+    pub listed_elsewhere: Level,
+    /// A function that it is passed to lists that argument.
+    pub listed_by_callee: Level,
+    /// A field of it is read or written.
+    pub dereferenced: Level,
+    /// The caller passes, or the callee returns, what it knows to be a reference.
+    pub handed_over: Level,
+    /// It is any argument or result.
+    pub received: Level,
+}
+
+impl Evidence {
+    /// For maps that list references and nothing else, in code that also has other pointers.
+    pub const TYPED: Evidence = Evidence {
+        listed_before: Level::Error,
+        listed_elsewhere: Level::Error,
+        listed_by_callee: Level::Error,
+        dereferenced: Level::None,
+        handed_over: Level::Error,
+        received: Level::None,
+    };
+
+    /// For maps that also list tagged integers, which the compiler may omit where it knows the type.
+    pub const TAGGED: Evidence = Evidence {
+        listed_before: Level::Error,
+        listed_elsewhere: Level::Suspect,
+        listed_by_callee: Level::None,
+        dereferenced: Level::None,
+        handed_over: Level::Suspect,
+        received: Level::None,
+    };
+}
+
+/// What a function does with an argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Argument {
+    Integer,
+    /// It needs the current address, if this is a reference.
+    Value,
+    /// It reads or writes memory there.
+    Address,
+}
+
+/// What a function leaves in a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holds {
+    NewObject,
+    Integer,
+    Anything,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Returns,
+    Never,
+    /// It goes on in the innermost handler.
+    Throws,
+}
+
+/// A function whose code is not analysed.
+#[derive(Clone, Debug)]
+pub struct Callee {
+    /// Those in registers, or `None` if they are not known.
+    pub arguments: Option<Vec<(Reg, Argument)>>,
+    pub results: Vec<(Reg, Holds)>,
+    pub ending: Ending,
+    /// The registers that outlast it.
+    pub keeps: RegSet,
+    pub collects: Level,
+}
+
+impl Callee {
+    pub fn of(signature: &Signature) -> Callee {
+        let argument = |argument: &signature::Argument| match (argument.at, argument.holds) {
+            (Location::Memory { .. }, _) | (_, Type::Double) => None,
+            (Location::Register(reg), Type::Int) => Some((reg, Argument::Integer)),
+            (Location::Register(reg), Type::Ref | Type::Any) => Some((reg, Argument::Value)),
+        };
+        let result = |&(reg, holds): &(Reg, Type)| match holds {
+            Type::Ref if signature.role == Role::Safepoint => (reg, Holds::NewObject),
+            Type::Ref | Type::Any => (reg, Holds::Anything),
+            Type::Int | Type::Double => (reg, Holds::Integer),
+        };
+        Callee {
+            arguments: Some(signature.args.iter().filter_map(argument).collect()),
+            results: signature.results.iter().map(result).collect(),
+            ending: match signature.role {
+                Role::Throws => Ending::Throws,
+                Role::NeverReturns => Ending::Never,
+                _ => Ending::Returns,
+            },
+            keeps: (RegSet::GENERAL | RegSet::LANES).minus(signature.clobbers),
+            collects: if signature.role == Role::Safepoint { Level::Error } else { Level::None },
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Facts {
+    pub evidence: Evidence,
+    pub tagging: Tagging,
+    /// The registers that pass arguments, in order.
+    pub arguments: Vec<Reg>,
+    /// How many of them every indirect call passes.
+    pub indirect_arguments: usize,
+    /// Whether what a caller pops after a call was an argument that its own map has to list.
+    pub caller_lists_arguments: bool,
+    /// The registers that pass a result. Only the first is followed between functions.
+    pub results: Vec<Reg>,
+    /// Registers that hold the runtime's state, and outlast every call.
+    pub reserved: RegSet,
+    /// The reserved register from which inline allocation takes its objects.
+    pub allocation_pointer: Option<Reg>,
+    /// Whether a try block pushes its handler's address, which ends just below the handler's sp.
+    pub pushes_handlers: bool,
+    /// Whether a call that never returns may be followed by code that belongs to other paths.
+    pub omits_dead_ends: bool,
+    /// The code that keeps these conventions, in order. The rest is C, and cannot collect unless
+    /// its caller has a record. `None` is all of it.
+    pub managed: Option<Vec<Range<u64>>>,
+    /// Where the runtime keeps objects that never move, besides the image's data.
+    pub unmoving: Vec<Range<u64>>,
+    /// By address, without the Thumb bit.
+    pub callees: FxHashMap<u64, Callee>,
+}
+
+impl Facts {
+    /// The C convention, and maps that list references only.
+    pub fn new(image: &Image) -> Facts {
+        let abi = image.isa.abi();
+        Facts {
+            evidence: Evidence::TYPED,
+            tagging: Tagging::default(),
+            arguments: abi.args.to_vec(),
+            indirect_arguments: 0,
+            caller_lists_arguments: false,
+            results: vec![abi.result, abi.second_result],
+            reserved: RegSet::EMPTY,
+            allocation_pointer: None,
+            pushes_handlers: false,
+            omits_dead_ends: true,
+            managed: None,
+            unmoving: Vec::new(),
+            callees: FxHashMap::default(),
+        }
+    }
+
+    /// Where words have tags, maps list integers too.
+    pub fn set_tagging(&mut self, tagging: Tagging) {
+        if tagging.references.iter().any(|tag| tag.mask != 0) {
+            self.evidence = Evidence::TAGGED;
+        }
+        self.tagging = tagging;
+    }
+
+    pub fn is_managed(&self, address: u64) -> bool {
+        self.managed.as_ref().is_none_or(|ranges| {
+            let next = ranges.partition_point(|range| range.end <= address);
+            ranges.get(next).is_some_and(|range| range.contains(&address))
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! What is known of an image's code without running it.
+
+use jitrig_model::error::Result;
+use jitrig_model::facts::{Argument, Callee, Facts};
+use jitrig_model::image::{Image, SymbolKind};
+use jitrig_model::signature::{Role, Signature};
+use jitrig_vm::runtime::{Description, StandardRuntime};
+use rustc_hash::FxHashSet;
+
+use crate::ALL;
+
+/// The C library's and the unwinder's functions that never return to their call.
+const DEAD_ENDS: &[&str] = &[
+    "abort",
+    "exit",
+    "_exit",
+    "longjmp",
+    "__assert_fail",
+    "__stack_chk_fail",
+    "__cxa_throw",
+    "__cxa_rethrow",
+    "_Unwind_Resume",
+    "__llvm_deoptimize",
+];
+
+/// The functions that compilers call for blocks of memory, and how many addresses each takes first.
+const BLOCK_FUNCTIONS: &[(&str, usize)] =
+    &[("memcpy", 2), ("memmove", 2), ("memcmp", 2), ("bcmp", 2), ("memset", 1)];
+
+/// The facts of the default runtime, then of the image's compiler, then of the description.
+pub fn facts(image: &mut Image, description: Option<&Description>) -> Result<Facts> {
+    let mut facts = Facts::new(image);
+    let is_code = |kind| matches!(kind, SymbolKind::Import | SymbolKind::Function { .. });
+    for symbol in image.symbols.iter().filter(|symbol| is_code(symbol.kind)) {
+        facts.callees.extend(library_function(image, &symbol.name).map(|callee| (symbol.address, callee)));
+    }
+    ALL.iter().for_each(|producer| producer.add_facts(image, &mut facts));
+    if let Some(description) = description {
+        description.names().for_each(|name| image.override_function(name));
+        let (tagging, signatures) = description.signatures(image)?;
+        facts.set_tagging(tagging);
+        let described = FxHashSet::from_iter(description.names());
+        for (name, signature) in image.imports.iter().zip(signatures) {
+            if let (Some(symbol), Some(signature)) = (image.symbols.named(name), signature)
+                && described.contains(name.as_str())
+            {
+                facts.callees.insert(symbol.address, Callee::of(&signature));
+            }
+        }
+    }
+    Ok(facts)
+}
+
+fn library_function(image: &Image, name: &str) -> Option<Callee> {
+    let abi = image.isa.abi();
+    if DEAD_ENDS.contains(&name) {
+        return Some(Callee::of(&Signature::c(abi, Role::NeverReturns, &[], None)));
+    }
+    let mut callee = Callee::of(&StandardRuntime::signature_of(image, name)?);
+    let addresses = BLOCK_FUNCTIONS.iter().find(|(known, _)| *known == name).map_or(0, |&(_, count)| count);
+    callee.arguments.iter_mut().flatten().take(addresses).for_each(|(_, holds)| *holds = Argument::Address);
+    Some(callee)
+}

@@ -1,0 +1,336 @@
+//! What follows for each value from the graph: how it is used later, and why it is a reference.
+
+use bitflags::bitflags;
+use jitrig_model::facts::{Argument, Level};
+
+use crate::program::{Program, Target};
+use crate::summary::Summaries;
+use crate::values::graph::{Graph, Node, NodeId, Position, Storage, Usage, Use, Users};
+
+bitflags! {
+    /// What becomes of a value on some path.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Uses: u16 {
+        const DEREFERENCED = 1;
+        /// Dereferenced as only a pointer can be.
+        const POINTER = 1 << 1;
+        /// Stored, passed, returned or compared: only the current address will do.
+        const ESCAPES = 1 << 2;
+        const LISTED = 1 << 3;
+        /// It, or a pointer made from it, is listed, but not as itself.
+        const LISTED_DERIVED = 1 << 4;
+        const LISTED_BY_CALLEE = 1 << 5;
+        const TESTED = 1 << 6;
+        const ARITHMETIC = 1 << 7;
+        /// It may escape: the code does not show whether anything takes it.
+        const MAY_ESCAPE = 1 << 8;
+        /// Some use of it is no guess.
+        const IS_READ = 1 << 9;
+
+        /// The uses that an old address spoils.
+        const NEEDS_ADDRESS = Self::DEREFERENCED.bits() | Self::ESCAPES.bits() | Self::LISTED.bits() | Self::LISTED_DERIVED.bits();
+    }
+}
+
+bitflags! {
+    /// Where a value may point. With neither, it is an integer.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Points: u8 {
+        const HEAP = 1;
+        const ELSEWHERE = 1 << 1;
+    }
+}
+
+/// How sure it is that a value is a reference on some path, and that it is computed from one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Witness {
+    pub exact: Level,
+    pub derived: Level,
+}
+
+/// Why a value is taken for a reference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Allocated,
+    ListedBefore,
+    ListedElsewhere,
+    ListedByCallee,
+    Dereferenced,
+    HandedOver,
+    Received,
+}
+
+/// A graph, with what does not depend on other functions.
+pub struct Values<'a> {
+    pub graph: Graph<'a>,
+    pub users: Users,
+    pub points: Vec<Points>,
+    /// Whether its own maps list any of its stack arguments, so that its caller's need not.
+    pub lists_arguments: bool,
+}
+
+impl<'a> Values<'a> {
+    pub fn new(program: &Program, graph: Graph<'a>) -> Self {
+        let own = |node: &Node| match *node {
+            Node::Opaque | Node::Argument(_) | Node::Result(_) | Node::Allocation | Node::Load => {
+                Points::HEAP
+            }
+            Node::Unmoving | Node::Exposed(_) => Points::ELSEWHERE,
+            Node::Constant(address) if program.is_static(address) => Points::ELSEWHERE,
+            _ => Points::empty(),
+        };
+        let (users, mut points) = (Users::of(&graph), Vec::from_iter(graph.nodes.iter().map(own)));
+        let seeds = Vec::from_iter(graph.ids().filter(|&id| !points[id as usize].is_empty()));
+        users.propagate(seeds.into_iter(), |from, to| {
+            let is_subtracted = matches!(*graph.node(to), Node::Difference([left, _]) if left != from);
+            let more = points[to as usize] | points[from as usize];
+            !is_subtracted && std::mem::replace(&mut points[to as usize], more) != more
+        });
+        let lists_arguments = graph.listings.iter().any(|listing| listing.storage.incoming().is_some());
+        Values { graph, users, points, lists_arguments }
+    }
+
+    pub fn may_move(&self, id: NodeId) -> bool {
+        self.points[id as usize].contains(Points::HEAP)
+    }
+
+    /// Which of `user`'s uses are also its input's.
+    pub fn inherited(&self, input: NodeId, user: NodeId, uses: Uses) -> Uses {
+        let other =
+            |[left, right]: [NodeId; 2]| self.points[if left == input { right } else { left } as usize];
+        let through_pointer = match *self.graph.node(user) {
+            Node::Offset(..) => Uses::DEREFERENCED | Uses::POINTER,
+            Node::Sum(operands) if other(operands).is_empty() => Uses::DEREFERENCED | Uses::POINTER,
+            Node::Sum(_) => Uses::DEREFERENCED,
+            // The distance between two pointers stays right if both are old.
+            Node::Difference([left, right]) if left != input || self.may_move(right) => {
+                return Uses::ARITHMETIC;
+            }
+            Node::Difference(_) => Uses::DEREFERENCED | Uses::POINTER,
+            _ => return uses,
+        };
+        let mut inherited = uses & through_pointer;
+        inherited.set(Uses::LISTED_DERIVED, uses.intersects(Uses::LISTED | Uses::LISTED_DERIVED));
+        inherited.set(Uses::MAY_ESCAPE, uses.intersects(Uses::ESCAPES | Uses::MAY_ESCAPE));
+        inherited | Uses::ARITHMETIC | Uses::IS_READ
+    }
+}
+
+/// One function's values, in the light of the summaries.
+pub struct Evidence<'e, 'a> {
+    pub program: &'e Program<'a>,
+    pub summaries: &'e Summaries,
+    pub function: usize,
+    pub values: &'e Values<'a>,
+    pub uses: Vec<Uses>,
+    pub witnesses: Vec<Witness>,
+}
+
+impl<'e, 'a> Evidence<'e, 'a> {
+    pub fn new(
+        program: &'e Program<'a>,
+        summaries: &'e Summaries,
+        function: usize,
+        values: &'e Values<'a>,
+    ) -> Self {
+        let count = values.graph.nodes.len();
+        let (uses, witnesses) = (vec![Uses::empty(); count], vec![Witness::default(); count]);
+        let mut evidence = Evidence { program, summaries, function, values, uses, witnesses };
+        evidence.find_uses();
+        evidence.find_witnesses();
+        evidence
+    }
+
+    pub fn graph(&self) -> &'e Graph<'a> {
+        &self.values.graph
+    }
+
+    /// The offset of a stack argument that this function leaves to its caller's map.
+    pub fn callers_slot(&self, storage: Storage) -> Option<i32> {
+        storage.incoming().filter(|_| !self.values.lists_arguments)
+    }
+
+    fn add_uses(&mut self, node: NodeId, uses: Uses, pending: &mut Vec<NodeId>) {
+        let (values, graph) = (self.values, self.graph());
+        if !self.uses[node as usize].contains(uses) {
+            self.uses[node as usize] |= uses;
+            pending.push(node);
+        }
+        while let Some(user) = pending.pop() {
+            for &input in graph.node(user).inputs(graph) {
+                let more =
+                    self.uses[input as usize] | values.inherited(input, user, self.uses[user as usize]);
+                if std::mem::replace(&mut self.uses[input as usize], more) != more {
+                    pending.push(input);
+                }
+            }
+        }
+    }
+
+    fn find_uses(&mut self) {
+        let (graph, mut pending) = (self.graph(), Vec::new());
+        for id in graph.ids() {
+            self.add_uses(id, Self::listing(graph.node(id)), &mut pending);
+        }
+        let mut guesses = Vec::new();
+        for one in &graph.uses {
+            match self.stated(one) {
+                Some(uses) if uses.is_empty() => {}
+                Some(uses) => self.add_uses(one.node, uses | Uses::IS_READ, &mut pending),
+                None => guesses.push(one),
+            }
+        }
+        let guesses = Vec::from_iter(guesses.into_iter().map(|one| (one.node, self.guessed(one))));
+        guesses.into_iter().for_each(|(node, uses)| self.add_uses(node, uses, &mut pending));
+    }
+
+    /// The use that a node is in itself.
+    pub fn listing(node: &Node) -> Uses {
+        match node {
+            Node::Listed { is_derived: false, .. } => Uses::LISTED | Uses::IS_READ,
+            Node::Listed { is_derived: true, .. } => Uses::LISTED_DERIVED,
+            _ => Uses::empty(),
+        }
+    }
+
+    pub fn meaning(&self, one: &Use) -> Uses {
+        self.stated(one).unwrap_or_else(|| self.guessed(one))
+    }
+
+    /// `None` if it rests on code that is not seen.
+    fn stated(&self, one: &Use) -> Option<Uses> {
+        let graph = self.graph();
+        Some(match one.usage {
+            Usage::Dereference { is_sign: true } => Uses::DEREFERENCED | Uses::POINTER,
+            Usage::Dereference { is_sign: false } => Uses::DEREFERENCED,
+            Usage::Store => Uses::ESCAPES,
+            Usage::Test => Uses::TESTED,
+            Usage::Arithmetic => Uses::ARITHMETIC,
+            // Two copies that are equally old still compare as they should.
+            Usage::Equality(other) => match (graph.node(one.node), graph.node(other)) {
+                (Node::Crossing { .. }, Node::Crossing { .. }) => Uses::TESTED | Uses::MAY_ESCAPE,
+                _ if self.values.may_move(other) => Uses::ESCAPES,
+                _ => Uses::TESTED,
+            },
+            Usage::Return { .. } => {
+                self.summaries.of(self.function).result_is_used.then_some(Uses::ESCAPES)?
+            }
+            Usage::Argument { call, position, .. } => {
+                self.passed(graph.calls[call as usize].target, position)?
+            }
+            Usage::KeptArgument { is_popped: true, .. } => Uses::ESCAPES,
+            Usage::KeptArgument { call, offset, .. } => match graph.calls[call as usize].target {
+                Target::Function(id) => as_argument(self.summaries.of(id).kept_argument(offset)),
+                _ => Uses::empty(),
+            },
+        })
+    }
+
+    fn passed(&self, target: Target, position: Position) -> Option<Uses> {
+        let facts = self.program.facts;
+        let always = &facts.arguments[..facts.indirect_arguments];
+        match (target, position) {
+            (Target::Function(id), _) => Some(as_argument(self.summaries.get(id)?.argument(position))),
+            (_, Position::Stack(_)) => Some(Uses::empty()),
+            (Target::Indirect, Position::Register(reg)) => always.contains(&reg).then_some(Uses::ESCAPES),
+            (Target::Foreign(_), Position::Register(reg)) => {
+                let known = self.program.described(target)?.arguments.as_ref()?;
+                Some(match known.iter().find(|(known, _)| *known == reg)?.1 {
+                    Argument::Integer => Uses::ARITHMETIC,
+                    Argument::Value => Uses::ESCAPES,
+                    Argument::Address => Uses::ESCAPES | Uses::DEREFERENCED,
+                })
+            }
+        }
+    }
+
+    /// A value that is put in an argument's or the result's register, and has no other purpose, is one.
+    fn guessed(&self, one: &Use) -> Uses {
+        let has_purpose = self.uses[one.node as usize].intersects(Uses::TESTED | Uses::ARITHMETIC);
+        match one.usage {
+            _ if has_purpose => Uses::empty(),
+            Usage::Argument { is_explicit: true, position: Position::Register(_), .. }
+            | Usage::Return { is_explicit: true } => Uses::ESCAPES,
+            Usage::Return { .. } if !self.summaries.of(self.function).has_callers => Uses::MAY_ESCAPE,
+            _ => Uses::empty(),
+        }
+    }
+
+    /// The best evidence that a node has of its own.
+    pub fn reason(&self, id: NodeId) -> (Level, Reason) {
+        let (rules, uses, graph) = (&self.program.facts.evidence, self.uses[id as usize], self.graph());
+        let handed_over = |level: Level| match level.min(rules.handed_over) {
+            level if level >= rules.received => (level, Reason::HandedOver),
+            _ => (rules.received, Reason::Received),
+        };
+        let mut best = match *graph.node(id) {
+            Node::Allocation => (Level::Error, Reason::Allocated),
+            Node::Listed { .. } => (rules.listed_before, Reason::ListedBefore),
+            Node::Argument(position) => handed_over(self.summaries.of(self.function).received(position)),
+            Node::Result(call) => handed_over(match graph.calls[call as usize].target {
+                Target::Function(id) => self.summaries.of(id).returns,
+                _ => Level::None,
+            }),
+            _ => (Level::None, Reason::Received),
+        };
+        for (sign, level, reason) in [
+            (Uses::LISTED, rules.listed_elsewhere, Reason::ListedElsewhere),
+            (Uses::LISTED_BY_CALLEE, rules.listed_by_callee, Reason::ListedByCallee),
+            (Uses::POINTER, rules.dereferenced, Reason::Dereferenced),
+        ] {
+            if uses.contains(sign) && level > best.0 {
+                best = (level, reason);
+            }
+        }
+        if self.values.may_move(id) { best } else { (Level::None, best.1) }
+    }
+
+    fn own_witness(&self, id: NodeId) -> Witness {
+        match (self.reason(id), self.graph().node(id)) {
+            ((level, _), Node::Listed { is_derived: true, .. })
+            | ((level, Reason::Dereferenced), Node::Offset(..) | Node::Sum(_) | Node::Difference(_)) => {
+                Witness { exact: Level::None, derived: level }
+            }
+            ((level, _), _) => Witness { exact: level, derived: Level::None },
+        }
+    }
+
+    /// What an input's witness says of its user.
+    pub fn carried(&self, input: NodeId, user: NodeId, witness: Witness) -> Witness {
+        let Witness { exact, derived } = witness;
+        match *self.graph().node(user) {
+            Node::Difference([left, right]) if left != input || self.values.may_move(right) => {
+                Witness::default()
+            }
+            Node::Offset(..) | Node::Sum(_) | Node::Difference(_) => {
+                Witness { exact: Level::None, derived: exact.max(derived) }
+            }
+            _ => witness,
+        }
+    }
+
+    fn find_witnesses(&mut self) {
+        let mut witnesses = Vec::from_iter(self.graph().ids().map(|id| self.own_witness(id)));
+        let seeds =
+            Vec::from_iter(self.graph().ids().filter(|&id| witnesses[id as usize] != Witness::default()));
+        self.values.users.propagate(seeds.into_iter(), |from, to| {
+            let (new, old) = (self.carried(from, to, witnesses[from as usize]), witnesses[to as usize]);
+            witnesses[to as usize] =
+                Witness { exact: new.exact.max(old.exact), derived: new.derived.max(old.derived) };
+            witnesses[to as usize] != old
+        });
+        self.witnesses = witnesses;
+    }
+}
+
+/// What a callee's uses of its argument are to the caller.
+fn as_argument(uses: Uses) -> Uses {
+    let mut passed = uses - Uses::LISTED - Uses::LISTED_DERIVED;
+    if uses.contains(Uses::LISTED) {
+        passed |= Uses::LISTED_BY_CALLEE;
+    }
+    if uses.intersects(Uses::NEEDS_ADDRESS) {
+        passed |= Uses::ESCAPES;
+    }
+    passed
+}

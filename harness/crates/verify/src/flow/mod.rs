@@ -1,0 +1,268 @@
+//! Finds a function's blocks, edges and frame by a forward fixpoint from its entry.
+//!
+//! An edge is only ever added, and a state only ever loses knowledge, so the search ends. Code that
+//! cannot be followed ends its path, and is noted as the function's obstacle.
+
+mod flags;
+pub mod state;
+mod step;
+mod tables;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use jitrig_targets::{CodeAddress, Condition, Flow, Instruction, ItState, Reg, RegSet, Relation, decode};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::program::{FunctionId, Program, Target};
+use flags::Flags;
+use state::{Base, Slot, State};
+pub use step::{CallSite, Departure, Observer};
+
+/// The most instructions that a function may have.
+pub const MAX_INSTRUCTIONS: usize = 1 << 20;
+/// How often, on average, each may be visited.
+const MAX_VISITS: usize = 64;
+/// How many times the search starts again to cut a call that seems never to return.
+const MAX_RESTARTS: usize = 16;
+
+pub type BlockId = u32;
+
+/// A place in the code, with what sets a path there apart from others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Point {
+    at: CodeAddress,
+    it: ItState,
+    flags: Flags,
+    /// The handler, at a call that throws and that several try blocks share.
+    handler: Option<CodeAddress>,
+}
+
+impl Point {
+    fn new(at: CodeAddress) -> Point {
+        Point { at, it: ItState::default(), flags: Flags::ANY, handler: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    pub to: BlockId,
+    /// The condition that chose this edge, and whether it held.
+    pub guard: Option<(Condition, bool)>,
+}
+
+pub struct Block {
+    start: Point,
+    state: State,
+    pub edges: Vec<Edge>,
+    /// Whether an exception arrives here.
+    pub catches: bool,
+    is_jumped_to: bool,
+    /// The call that the first path here fell out of.
+    after_call: Option<u64>,
+}
+
+impl Block {
+    pub fn address(&self) -> u64 {
+        self.start.at.address()
+    }
+}
+
+/// What callers and other functions can learn from this one's control flow.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    pub obstacle: Option<String>,
+    pub returns: bool,
+    /// The bytes of arguments that a return pops.
+    pub pops: i32,
+    /// For each direct call, whether the code after it shows that it is expected to return.
+    pub calls: Vec<(Target, bool)>,
+    pub referenced: Vec<u64>,
+    pub guessed_tables: Vec<Range<u64>>,
+    /// The functions that it enters with its frame still in place, such as its own cold part.
+    pub continues_in: Vec<FunctionId>,
+    /// The calls after which it stopped, only because they seem never to return.
+    pub cut: Vec<(u64, Target)>,
+}
+
+pub struct ControlFlow<'p, 'a> {
+    program: &'p Program<'a>,
+    code: Range<u64>,
+    /// The first is the entry, which no edge leads to.
+    pub blocks: Vec<Block>,
+    pub survey: Survey,
+    instructions: Vec<(Instruction, ItState)>,
+    decoded: FxHashMap<(CodeAddress, ItState), u32>,
+    leaders: FxHashMap<Point, BlockId>,
+    /// The block that last ran through each point, which a new leader there splits.
+    owners: FxHashMap<Point, BlockId>,
+    pending: BTreeSet<(Point, BlockId)>,
+    /// The return addresses of calls that are taken not to return.
+    dead_ends: FxHashSet<u64>,
+    /// A call whose return would give sp a second value.
+    suspect_call: Option<u64>,
+    visits: usize,
+}
+
+impl<'p, 'a> ControlFlow<'p, 'a> {
+    pub fn of(program: &'p Program<'a>, function: FunctionId) -> Self {
+        let mut flow = ControlFlow {
+            program,
+            code: program.extent(function),
+            blocks: Vec::new(),
+            survey: Survey::default(),
+            instructions: Vec::new(),
+            decoded: FxHashMap::default(),
+            leaders: FxHashMap::default(),
+            owners: FxHashMap::default(),
+            pending: BTreeSet::new(),
+            dead_ends: FxHashSet::default(),
+            suspect_call: None,
+            visits: 0,
+        };
+        let entry = Point::new(program.functions[function].entry());
+        loop {
+            flow.search(entry);
+            let Some(call) = flow.suspect_call.take() else { return flow };
+            flow.dead_ends.insert(call);
+        }
+    }
+
+    fn search(&mut self, entry: Point) {
+        (self.blocks, self.leaders, self.owners, self.pending) = Default::default();
+        self.visits = 0;
+        let state = State::at_entry(self.program);
+        self.blocks.push(Block {
+            start: entry,
+            state,
+            edges: Vec::new(),
+            catches: false,
+            is_jumped_to: false,
+            after_call: None,
+        });
+        self.pending.insert((entry, 0));
+        while let Some((_, block)) = self.pending.pop_first() {
+            if self.is_too_large() || self.suspect_call.is_some() {
+                return;
+            }
+            self.run(block, &mut ());
+        }
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.instructions.len() > MAX_INSTRUCTIONS
+            || self.visits > MAX_VISITS * (self.instructions.len() + 64)
+    }
+
+    /// Shows a block's instructions with the settled states, and adds what they show to the survey.
+    pub fn replay(&mut self, block: BlockId, observer: &mut impl Observer<'a>) {
+        self.run(block, observer);
+    }
+
+    /// The blocks that can be reached, each before its successors but for loops.
+    pub fn reverse_postorder(&self) -> Vec<BlockId> {
+        let mut seen = vec![false; self.blocks.len()];
+        let (mut order, mut stack) = (Vec::new(), vec![(0, 0)]);
+        while let Some((block, next)) = stack.pop() {
+            match self.blocks[block as usize].edges.get(next) {
+                Some(edge) => {
+                    stack.push((block, next + 1));
+                    if !std::mem::replace(&mut seen[edge.to as usize], true) {
+                        stack.push((edge.to, 0));
+                    }
+                }
+                None => order.push(block),
+            }
+        }
+        order.reverse();
+        order
+    }
+
+    /// The index of the instruction at a point.
+    fn fetch(&mut self, at: CodeAddress, it: ItState) -> Option<usize> {
+        if let Some(&known) = self.decoded.get(&(at, it)) {
+            return Some(known as usize);
+        }
+        let (image, mut next_it) = (self.program.image, it);
+        let segment = image.segment_at(at.address()).filter(|segment| segment.access.execute)?;
+        let bytes = segment.bytes.get((at.address() - segment.address) as usize..)?;
+        let instruction = decode(image.isa, bytes, at, &mut next_it)?;
+        self.decoded.insert((at, it), self.instructions.len() as u32);
+        self.instructions.push((instruction, next_it));
+        Some(self.instructions.len() - 1)
+    }
+
+    /// Forgets the flags unless an instruction just ahead tests them.
+    fn settled(&mut self, point: Point) -> Point {
+        const LOOKAHEAD: usize = 8;
+        let (mut at, mut it) = (point.at, point.it);
+        for _ in 0..if point.flags == Flags::ANY { 0 } else { LOOKAHEAD } {
+            let Some(index) = self.fetch(at, it) else { break };
+            let (instruction, next_it) = &self.instructions[index];
+            if matches!(instruction.condition, Some(Condition::Flags(_))) {
+                return point;
+            } else if instruction.flow != Flow::Next || instruction.writes().contains(Reg::FLAGS) {
+                break;
+            }
+            (at, it) = (at.offset(instruction.len as i64), *next_it);
+        }
+        Point { flags: Flags::ANY, ..point }
+    }
+
+    /// Adds an edge from the block that is being run.
+    fn connect(
+        &mut self,
+        path: &step::Path,
+        to: Point,
+        state: &State,
+        guard: Option<(Condition, bool)>,
+    ) -> BlockId {
+        let mut state = state.clone();
+        if let Some((Condition::Flags(relation), holds)) = guard {
+            match (relation, holds) {
+                (Relation::Above, false) | (Relation::BelowOrEqual, true) => state.bound_compared(true),
+                (Relation::AboveOrEqual, false) | (Relation::Below, true) => state.bound_compared(false),
+                _ => {}
+            }
+        }
+        let id = *self.leaders.entry(to).or_insert(self.blocks.len() as BlockId);
+        if let Some(block) = self.blocks.get_mut(id as usize) {
+            let has_frame_pointer = state.frame_pointers().any(|(_, slot)| slot.base == Base::Entry);
+            if block.state.sp.above(state.sp).is_some_and(|distance| distance != 0)
+                && !has_frame_pointer
+                && self.program.facts.omits_dead_ends
+                && self.dead_ends.len() < MAX_RESTARTS
+            {
+                self.suspect_call = self.suspect_call.or(block.after_call).or(path.after_call);
+            }
+            if block.state.join(&state, id) {
+                self.pending.insert((to, id));
+            }
+        } else {
+            state.defined = state.defined.and(RegSet::GENERAL);
+            let after_call = path.after_call.filter(|_| guard.is_none());
+            self.blocks.push(Block {
+                start: to,
+                state,
+                edges: Vec::new(),
+                catches: false,
+                is_jumped_to: false,
+                after_call,
+            });
+            self.pending.insert((to, id));
+            if let Some(owner) = self.owners.remove(&to) {
+                self.pending.insert((self.blocks[owner as usize].start, owner));
+            }
+        }
+        self.blocks[path.block as usize].edges.push(Edge { to: id, guard });
+        id
+    }
+
+    /// The innermost handler that a try block has pushed, and the sp that it starts with.
+    fn pushed_handler(&self, state: &State) -> Option<(CodeAddress, Slot)> {
+        let place = |bits| CodeAddress::new(self.program.image.isa, bits);
+        let pushed = state.constants_in_slots().filter(|_| self.program.facts.pushes_handlers);
+        let (slot, bits) = pushed.filter(|&(_, bits)| self.code.contains(&place(bits).address())).min()?;
+        Some((self.blocks[0].start.at.at(place(bits).address()), slot.plus(self.program.word().into())?))
+    }
+}

@@ -1,0 +1,437 @@
+//! Runs one block: its instructions on the state, and its last one's edges.
+
+use jitrig_model::facts::Ending;
+use jitrig_model::stack_map::StackMap;
+use jitrig_targets::{CodeAddress, Condition, Effect, Flow, Instruction, Reg, RegSet};
+
+use super::state::{Base, Slot, State, Value};
+use super::{BlockId, ControlFlow, Flags, Point, tables};
+use crate::program::Target;
+
+/// How far past a call to look for a sign that it returns.
+const LOOKAHEAD: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct CallSite<'a> {
+    pub address: u64,
+    pub return_address: u64,
+    pub target: Target,
+    pub record: Option<&'a StackMap>,
+    /// sp before the call.
+    pub sp: Slot,
+    pub keeps: RegSet,
+    /// The bytes that the caller pops as soon as the call has returned.
+    pub popped: i32,
+}
+
+/// How control leaves the function.
+#[derive(Clone, Copy, Debug)]
+pub enum Departure {
+    Return,
+    TailCall(Target),
+    Throw,
+}
+
+/// Is shown a block, each part with the state before it. The search itself observes nothing.
+pub trait Observer<'a> {
+    const IS_REPLAY: bool = true;
+
+    fn effect(&mut self, _instruction: &Instruction, _effect: &Effect, _before: &State) {}
+    /// sp is already as the call leaves it.
+    fn call(&mut self, _site: CallSite<'a>, _before: &State) {}
+    fn depart(&mut self, _address: u64, _how: Departure, _state: &State) {}
+    fn branch(&mut self, _address: u64, _condition: Condition) {}
+}
+
+impl Observer<'_> for () {
+    const IS_REPLAY: bool = false;
+}
+
+/// A run through one block.
+pub struct Path {
+    pub block: BlockId,
+    /// The return address of the last call.
+    pub after_call: Option<u64>,
+    point: Point,
+    state: State,
+}
+
+impl<'a> ControlFlow<'_, 'a> {
+    pub(super) fn run<O: Observer<'a>>(&mut self, block: BlockId, observer: &mut O) {
+        let own = &mut self.blocks[block as usize];
+        own.edges.clear();
+        let mut path = Path { block, after_call: None, point: own.start, state: own.state.clone() };
+        if block == 0 {
+            self.connect(&path, path.point, &path.state, None);
+            return;
+        }
+        while let Some(next) = self.step(&mut path, observer) {
+            if self.leaders.contains_key(&next) || self.instructions.len() > super::MAX_INSTRUCTIONS {
+                self.connect(&path, next, &path.state, None);
+                return;
+            } else if !O::IS_REPLAY {
+                self.owners.insert(next, block);
+            }
+            path.point = next;
+        }
+    }
+
+    /// Runs one instruction. Gives the next point, unless the block ends here.
+    fn step<O: Observer<'a>>(&mut self, path: &mut Path, observer: &mut O) -> Option<Point> {
+        let (program, point) = (self.program, path.point);
+        self.visits += usize::from(!O::IS_REPLAY);
+        let Some(index) = self.fetch(point.at, point.it) else {
+            return self.obstruct::<O>(point, "there is no instruction");
+        };
+        let (instruction, next_it) = &self.instructions[index];
+        let (flow, condition) = (instruction.flow, instruction.condition);
+        let mut next = Point { at: point.at.offset(instruction.len as i64), it: *next_it, ..point };
+        if let Flow::ConditionalJump(Some(target)) = flow {
+            self.apply(path, index, observer);
+            condition.into_iter().for_each(|condition| observer.branch(point.at.address(), condition));
+            let taken = Point { flags: point.flags, ..Point::new(target) };
+            for (to, holds) in [(next, false), (taken, true)] {
+                let flags = match condition {
+                    Some(Condition::Flags(relation)) => point.flags.given(relation, holds),
+                    _ => Some(Flags::ANY),
+                };
+                if let Some(flags) = flags {
+                    let guard = condition.map(|condition| (condition, holds));
+                    self.jump(path, Point { flags, ..to }, guard, observer);
+                }
+            }
+            return None;
+        }
+        if let Some(condition @ Condition::Flags(relation)) = condition {
+            match [true, false].map(|holds| point.flags.given(relation, holds)) {
+                [None, _] => return self.fall_through(path, next, observer),
+                [Some(if_so), Some(if_not)] if if_so != if_not => {
+                    observer.branch(point.at.address(), condition);
+                    for (flags, holds) in [(if_so, true), (if_not, false)] {
+                        self.connect(path, Point { flags, ..point }, &path.state, Some((condition, holds)));
+                    }
+                    return None;
+                }
+                _ => {}
+            }
+        }
+        if self.instructions[index].0.is_unknown() && !matches!(flow, Flow::Undefined | Flow::Breakpoint) {
+            let text = if O::IS_REPLAY { self.instructions[index].0.text() } else { String::new() };
+            return self.obstruct::<O>(point, &format!("the effects of `{text}` are not known"));
+        }
+        let target = self.apply(path, index, observer);
+        if point.flags != Flags::ANY && self.instructions[index].0.writes().contains(Reg::FLAGS) {
+            next.flags = Flags::ANY;
+        }
+        match flow {
+            Flow::Next if program.patched_calls.contains(&next.at.address()) => {
+                self.call(path, Target::Indirect, next, observer)
+            }
+            Flow::Next => self.fall_through(path, next, observer),
+            Flow::Call(direct) => {
+                let to = match (direct, target) {
+                    (None, Value::Constant(bits)) => Some(CodeAddress::new(program.image.isa, bits)),
+                    // Only the linker writes an import's address.
+                    (None, Value::Initial(bits)) if program.image.segment_at(bits).is_none() => {
+                        Some(CodeAddress::new(program.image.isa, bits))
+                    }
+                    _ => direct,
+                };
+                let is_inner =
+                    |to: &CodeAddress| to.address() != self.code.start && self.code.contains(&to.address());
+                if let Some(inner) =
+                    to.filter(is_inner).filter(|_| program.record(next.at.address()).is_none())
+                {
+                    return self.call_inner(path, inner, next);
+                }
+                self.call(path, to.map_or(Target::Indirect, |to| tables::callee(program, to)), next, observer)
+            }
+            Flow::Jump(Some(target)) => {
+                let to = Point { flags: next.flags, ..Point::new(target) };
+                self.jump(path, to, None, observer);
+                None
+            }
+            Flow::Jump(None) | Flow::ConditionalJump(_) | Flow::Return => {
+                self.jump_indirectly(path, target, self.instructions[index].0.returns(), observer);
+                None
+            }
+            Flow::Breakpoint | Flow::Undefined => None,
+        }
+    }
+
+    /// Gives what the instruction leaves in [`Reg::TARGET`].
+    fn apply<O: Observer<'a>>(&mut self, path: &mut Path, index: usize, observer: &mut O) -> Value {
+        let (program, instruction, sp) = (self.program, &self.instructions[index].0, path.state.sp);
+        for effect in instruction.effects() {
+            observer.effect(instruction, effect, &path.state);
+            if O::IS_REPLAY
+                && let Effect::Add { sum, .. } | Effect::Load { address: sum, .. } = *effect
+                && let Value::Constant(address) | Value::Element(super::state::Row { start: address, .. }) =
+                    path.state.sum(program, sum)
+                && program.is_static(address)
+            {
+                self.survey.referenced.push(address);
+            }
+            path.state.apply(program, effect, index as u32);
+        }
+        let target = path.state.get(program, Reg::TARGET);
+        path.state.end_instruction(sp);
+        target
+    }
+
+    fn obstruct<O: Observer<'a>>(&mut self, point: Point, cause: &str) -> Option<Point> {
+        if O::IS_REPLAY && self.survey.obstacle.is_none() {
+            let place = self.program.image.symbols.describe(point.at.address());
+            self.survey.obstacle = Some(format!("at {place}, {cause}"));
+        }
+        None
+    }
+
+    /// Past the function's end, code after a call is not reached, and any other enters the next function.
+    fn fall_through(
+        &mut self,
+        path: &mut Path,
+        next: Point,
+        observer: &mut impl Observer<'a>,
+    ) -> Option<Point> {
+        if next.at.address() != self.code.end {
+            let settled = self.settled(next);
+            // Paths that knew different flags meet again here.
+            if settled.flags == path.point.flags {
+                return Some(settled);
+            }
+            self.connect(path, settled, &path.state, None);
+        } else if path.after_call.is_none() && self.program.image.symbols.function_at(self.code.end).is_some()
+        {
+            self.jump(path, next, None, observer);
+        }
+        None
+    }
+
+    fn entry_sp(&self) -> Slot {
+        self.blocks[0].state.sp
+    }
+
+    fn jump<O: Observer<'a>>(
+        &mut self,
+        path: &Path,
+        to: Point,
+        guard: Option<(Condition, bool)>,
+        observer: &mut O,
+    ) {
+        let (program, address) = (self.program, to.at.address());
+        if address == self.code.end && guard.is_some_and(|(_, holds)| !holds) {
+            return;
+        }
+        if !self.code.contains(&address) {
+            let target = tables::callee(program, to.at);
+            let is_entry = target != Target::Foreign(address)
+                || program
+                    .image
+                    .symbols
+                    .function_at(address)
+                    .is_none_or(|function| function.address == address);
+            let has_no_frame = path.state.sp == self.entry_sp();
+            match target {
+                _ if is_entry && has_no_frame => {
+                    return self.depart(path, Departure::TailCall(target), observer);
+                }
+                Target::Foreign(_) if is_entry => return self.throw(path, observer),
+                Target::Function(id) if O::IS_REPLAY => self.survey.continues_in.push(id),
+                _ => {}
+            }
+        }
+        let mut to = self.settled(Point { handler: None, ..to });
+        if let Some((handler, _)) = self.pushed_handler(&path.state)
+            && let Some(index) = self.fetch(to.at, to.it)
+            && let Flow::Call(Some(callee)) = self.instructions[index].0.flow
+            && program.ending(tables::callee(program, callee)) == Ending::Throws
+        {
+            to.handler = Some(handler);
+        }
+        let block = self.connect(path, to, &path.state, guard);
+        self.blocks[block as usize].is_jumped_to = true;
+    }
+
+    fn jump_indirectly<O: Observer<'a>>(
+        &mut self,
+        path: &Path,
+        target: Value,
+        is_return: bool,
+        observer: &mut O,
+    ) {
+        let (program, sp) = (self.program, path.state.sp);
+        if let Value::Constant(bits) = target {
+            let to = CodeAddress::new(program.image.isa, bits);
+            let to = match self.code.contains(&to.address()) {
+                true => path.point.at.at(to.address()),
+                false => to,
+            };
+            return self.jump(path, Point::new(to), None, observer);
+        }
+        if let Some(table) = tables::resolve(program, target, path.point.at, &self.code) {
+            self.survey.guessed_tables.extend(table.guessed.filter(|_| O::IS_REPLAY));
+            for to in table.targets {
+                self.jump(path, Point::new(to), None, observer);
+            }
+        } else if matches!(sp.base, Base::Loaded(_))
+            || program.facts.pushes_handlers && sp.base != Base::Entry
+        {
+            self.throw(path, observer);
+        } else if sp == self.entry_sp()
+            && target != Value::ReturnAddress
+            && !(is_return && program.abi.link.is_some())
+        {
+            self.depart(path, Departure::TailCall(Target::Indirect), observer);
+        } else if is_return || target == Value::ReturnAddress {
+            if O::IS_REPLAY && sp.base == Base::Entry {
+                self.survey.pops = self.survey.pops.max(sp.offset);
+            }
+            self.depart(path, Departure::Return, observer);
+        } else {
+            self.obstruct::<O>(path.point, "the targets of an indirect jump are not known");
+        }
+    }
+
+    fn depart<O: Observer<'a>>(&mut self, path: &Path, how: Departure, observer: &mut O) {
+        self.survey.returns |= O::IS_REPLAY && !matches!(how, Departure::Throw);
+        observer.depart(path.point.at.address(), how, &path.state);
+    }
+
+    fn throw(&mut self, path: &Path, observer: &mut impl Observer<'a>) {
+        self.depart(path, Departure::Throw, observer);
+        if let Some((handler, sp)) = self.pushed_handler(&path.state) {
+            self.catch(path, handler, sp, self.program.facts.reserved);
+        }
+    }
+
+    fn catch(&mut self, path: &Path, handler: CodeAddress, sp: Slot, keeps: RegSet) {
+        let mut state = path.state.clone();
+        state.clobber_all_but(keeps);
+        state.defined = state.defined | RegSet::from_iter(self.program.facts.results.iter().copied());
+        state.sp = sp;
+        state.end_instruction(path.state.sp);
+        let path = Path { block: path.block, after_call: None, point: path.point, state };
+        let block = self.connect(&path, Point::new(handler), &path.state, None);
+        (self.blocks[block as usize].catches, self.blocks[block as usize].is_jumped_to) = (true, true);
+    }
+
+    /// A call to a label of the function itself only finds the pc, or is a retpoline.
+    fn call_inner(&mut self, path: &mut Path, to: CodeAddress, next: Point) -> Option<Point> {
+        let (program, return_address) = (self.program, Value::Constant(next.at.bits()));
+        match program.abi.link {
+            Some(link) => path.state.set(program, link, return_address, 0),
+            None => {
+                let sp = path.state.sp.plus((-program.word()).into())?;
+                path.state.sp = sp;
+                path.state.store(program, sp, program.word() as u8, return_address);
+            }
+        }
+        self.connect(path, Point::new(to), &path.state, None);
+        None
+    }
+
+    fn call<O: Observer<'a>>(
+        &mut self,
+        path: &mut Path,
+        target: Target,
+        next: Point,
+        observer: &mut O,
+    ) -> Option<Point> {
+        let (program, return_address) = (self.program, next.at.address());
+        let next = Point { flags: Flags::ANY, handler: None, ..next };
+        let (record, ending, sp) = (program.record(return_address), program.ending(target), path.state.sp);
+        let mut keeps = program.keeps(target, record);
+        if let Some(callee) = program.described(target) {
+            keeps = keeps.minus(callee.results.iter().map(|&(reg, _)| reg).collect());
+        }
+        if let (Some(link), false) = (program.abi.link, program.patched_calls.contains(&return_address)) {
+            keeps = keeps.without(link);
+        }
+        path.state.sp = sp.plus(program.pops(target).into())?;
+        let is_cut = self.dead_ends.contains(&return_address);
+        if O::IS_REPLAY {
+            let popped =
+                if program.facts.caller_lists_arguments { self.popped_after(next, &path.state) } else { 0 };
+            let address = path.point.at.address();
+            observer
+                .call(CallSite { address, return_address, target, record, sp, keeps, popped }, &path.state);
+            let expects_return = program.facts.omits_dead_ends && self.expects_return(next);
+            self.survey.calls.push((target, expects_return));
+            self.survey.cut.extend(is_cut.then_some((address, target)));
+        }
+        path.state.clobber_all_but(keeps);
+        path.state.defined =
+            path.state.defined | RegSet::from_iter(program.results(target).map(|(reg, _)| reg));
+        path.state.end_instruction(sp);
+        path.after_call = Some(return_address);
+
+        let edges_before = self.blocks[path.block as usize].edges.len();
+        let may_throw = record.is_some() || ending == Ending::Throws;
+        if let Some(pad) = program.image.landing_pad(return_address).filter(|_| {
+            record.is_some() || program.described(target).is_none_or(|_| ending != Ending::Returns)
+        }) {
+            let sp = path.state.sp.plus(pad.popped.into())?;
+            self.catch(path, next.at.at(pad.address), sp, keeps);
+        } else if let Some((handler, sp)) = self.pushed_handler(&path.state).filter(|_| may_throw) {
+            self.catch(path, handler, sp, program.facts.reserved);
+        }
+        if is_cut || matches!(ending, Ending::Never | Ending::Throws) || return_address == self.code.end {
+            return None;
+        } else if self.blocks[path.block as usize].edges.len() > edges_before
+            || path.point.flags != Flags::ANY
+        {
+            self.connect(path, next, &path.state, None);
+            return None;
+        }
+        Some(next)
+    }
+
+    /// The instructions from a point up to the next label or branch.
+    fn straight_line(&mut self, mut point: Point) -> impl Iterator<Item = usize> {
+        let mut has_ended = false;
+        (0..LOOKAHEAD).map_while(move |_| {
+            let is_inside = self.code.contains(&point.at.address());
+            let is_label = self.leaders.get(&point).is_some_and(|&block| self.is_label(block, point));
+            let index = self.fetch(point.at, point.it).filter(|_| is_inside && !is_label && !has_ended)?;
+            let (instruction, it) = &self.instructions[index];
+            has_ended = instruction.flow != Flow::Next;
+            point = Point { at: point.at.offset(instruction.len as i64), it: *it, ..point };
+            Some(index)
+        })
+    }
+
+    /// A block that only a call falls into is there because the call also has a handler.
+    fn is_label(&self, block: BlockId, point: Point) -> bool {
+        let block = &self.blocks[block as usize];
+        block.is_jumped_to || block.after_call != Some(point.at.address())
+    }
+
+    /// After a call that never returns, a compiler may leave loads and a pop, but nothing that matters.
+    fn expects_return(&mut self, next: Point) -> bool {
+        let result = self.program.abi.result;
+        let following = Vec::from_iter(self.straight_line(next));
+        following.into_iter().map(|index| &self.instructions[index].0).any(|instruction| {
+            let stores = instruction.effects().iter().any(|effect| matches!(effect, Effect::Store { .. }));
+            let passes_control = !matches!(instruction.flow, Flow::Next | Flow::Undefined | Flow::Breakpoint);
+            stores
+                || passes_control
+                || instruction.address == next.at.address() && instruction.reads().contains(result)
+        })
+    }
+
+    /// How far sp rises before anything is read from the stack.
+    fn popped_after(&mut self, next: Point, state: &State) -> i32 {
+        let (program, mut after) = (self.program, state.clone());
+        let following = Vec::from_iter(self.straight_line(next));
+        let mut popped = 0;
+        for effect in following.into_iter().flat_map(|index| self.instructions[index].0.effects()) {
+            if matches!(effect, Effect::Load { .. } | Effect::Store { .. }) {
+                break;
+            }
+            after.apply(program, effect, 0);
+            popped = popped.max(after.sp.above(state.sp).unwrap_or(0));
+        }
+        popped
+    }
+}

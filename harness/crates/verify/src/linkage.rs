@@ -1,0 +1,105 @@
+//! Analyses every function, again if what it assumed of a callee or a jump table was wrong.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use jitrig_targets::RegSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::evidence::Values;
+use crate::flow::Survey;
+use crate::parallel::Pool;
+use crate::program::{Linkage, Program, Target};
+use crate::values::graph::{Graph, Node, NodeId, Position};
+
+/// Each round carries what is learnt one call further out.
+const MAX_ROUNDS: usize = 8;
+
+pub fn analyse_all<'a>(
+    program: &mut Program<'a>,
+    pool: &Pool,
+    progress: &(dyn Fn(usize, usize) + Sync),
+) -> (Vec<Survey>, Vec<Option<Values<'a>>>) {
+    let count = program.functions.len();
+    let mut surveys = vec![Survey::default(); count];
+    let mut functions = Vec::from_iter((0..count).map(|_| None));
+    let (mut pending, done) = (Vec::from_iter(0..count), AtomicUsize::new(0));
+    for round in 1..=MAX_ROUNDS {
+        let analysed = pool.map(&pending, |&id| {
+            let (survey, graph) = crate::values::analyse(program, id);
+            let values = graph.map(|graph| Values::new(program, graph));
+            let preserves = values.as_ref().map_or(RegSet::EMPTY, |values| preserved(&values.graph));
+            progress((done.fetch_add(1, Ordering::Relaxed) + 1).min(count), count);
+            (Linkage { pops: survey.pops, preserves }, survey, values)
+        });
+        let (mut changed, mut preserving) = (FxHashSet::default(), FxHashSet::default());
+        for (id, (linkage, mut survey, values)) in pending.into_iter().zip(analysed) {
+            let assumed = std::mem::replace(&mut program.linkage[id], linkage);
+            changed.extend((assumed.pops != linkage.pops).then_some(Target::Function(id)));
+            preserving.extend((assumed.preserves != linkage.preserves).then_some(Target::Function(id)));
+            program.referenced.extend(std::mem::take(&mut survey.referenced));
+            (surveys[id], functions[id]) = (survey, values);
+        }
+        for target in dead_ends(program, &surveys) {
+            changed.extend(program.dead_ends.insert(target).then_some(target));
+        }
+        let is_outdated = |&id: &usize| {
+            let overran = |table: &std::ops::Range<u64>| {
+                program.referenced.range(table.start + 1..).next().is_some_and(|&next| next < table.end)
+            };
+            surveys[id].calls.iter().any(|(target, _)| changed.contains(target))
+                || surveys[id].guessed_tables.iter().any(overran)
+                || functions[id].as_ref().is_some_and(|values| relies_on(values, &preserving))
+        };
+        pending = (0..count).filter(is_outdated).collect();
+        if pending.is_empty() {
+            break;
+        }
+        for &id in pending.iter().filter(|_| round == MAX_ROUNDS) {
+            surveys[id].obstacle = Some("what its callees do to the stack does not settle".to_owned());
+            functions[id] = None;
+        }
+    }
+    (surveys, functions)
+}
+
+/// The callees that have no return, and at few of whose calls the code goes on to anything that matters.
+fn dead_ends(program: &Program, surveys: &[Survey]) -> Vec<Target> {
+    let mut votes: FxHashMap<Target, (u32, u32)> = FxHashMap::default();
+    for &(target, expects_return) in
+        surveys.iter().filter(|_| program.facts.omits_dead_ends).flat_map(|survey| &survey.calls)
+    {
+        let (returning, all) = votes.entry(target).or_default();
+        (*returning, *all) = (*returning + u32::from(expects_return), *all + 1);
+    }
+    let may_never_return = |target| match target {
+        Target::Function(id) => !surveys[id].returns && surveys[id].obstacle.is_none(),
+        Target::Foreign(_) => program.described(target).is_none(),
+        Target::Indirect => false,
+    };
+    votes.retain(|&target, &mut (returning, all)| may_never_return(target) && 4 * returning < all);
+    votes.into_keys().collect()
+}
+
+/// Whether a function takes something from a register after a call of one of these.
+fn relies_on(values: &Values, callees: &FxHashSet<Target>) -> bool {
+    let graph = &values.graph;
+    let is_spoilt = |id: NodeId| matches!(*graph.node(id), Node::Clobbered(call) if callees.contains(&graph.calls[call as usize].target));
+    !callees.is_empty()
+        && (graph.ids().any(|id| is_spoilt(id) && !values.users.get(id).is_empty())
+            || graph.uses.iter().any(|one| is_spoilt(one.node))
+            || graph.keepings.iter().any(|keeping| is_spoilt(keeping.node)))
+}
+
+/// The registers that hold at every return what they held on entry.
+fn preserved(graph: &Graph) -> RegSet {
+    let mut kept = RegSet::from_iter(graph.at_returns.iter().map(|&(reg, _)| reg));
+    for &(reg, node) in &graph.at_returns {
+        let is_own = |origin: NodeId| *graph.node(origin) == Node::Argument(Position::Register(reg));
+        if kept.contains(reg)
+            && !graph.origins(node, Node::sources).is_some_and(|all| all.into_iter().all(is_own))
+        {
+            kept = kept.without(reg);
+        }
+    }
+    if graph.calls.iter().any(|call| call.return_address.is_none()) { RegSet::EMPTY } else { kept }
+}

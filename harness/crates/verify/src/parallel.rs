@@ -1,0 +1,37 @@
+//! Runs independent pieces of work on several threads.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+pub struct Pool {
+    pub threads: usize,
+}
+
+impl Pool {
+    /// Items that a thread takes at a time.
+    const BATCH: usize = 32;
+
+    /// The results are in the order of the items.
+    pub fn map<T: Sync, R: Send>(&self, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+        let threads = self.threads.min(items.len().div_ceil(Self::BATCH));
+        if threads <= 1 {
+            return items.iter().map(work).collect();
+        }
+        let next = AtomicUsize::new(0);
+        let take_batches = || {
+            let starts = std::iter::repeat_with(|| next.fetch_add(Self::BATCH, Ordering::Relaxed));
+            let batch =
+                |start: usize| (start, Vec::from_iter(items[start..].iter().take(Self::BATCH).map(&work)));
+            Vec::from_iter(starts.take_while(|&start| start < items.len()).map(batch))
+        };
+        let mut batches = std::thread::scope(|scope| {
+            let others = Vec::from_iter((1..threads).map(|_| scope.spawn(take_batches)));
+            let mut batches = take_batches();
+            for other in others {
+                batches.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            batches
+        });
+        batches.sort_unstable_by_key(|&(start, _)| start);
+        batches.into_iter().flat_map(|(_, results)| results).collect()
+    }
+}

@@ -1,0 +1,201 @@
+//! An image's functions and records, and what is assumed of each callee.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use jitrig_model::facts::{Callee, Ending, Facts, Holds, Level};
+use jitrig_model::image::{Image, Symbol, SymbolKind, layout};
+use jitrig_model::stack_map::{Location, StackMap};
+use jitrig_targets::{Abi, Reg, RegSet};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// An index into [`Program::functions`].
+pub type FunctionId = usize;
+
+/// Where a call goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Function(FunctionId),
+    /// An import, or code that is not analysed.
+    Foreign(u64),
+    Indirect,
+}
+
+/// What a caller's control flow depends on. It is learnt from the callee's own analysis.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Linkage {
+    /// The bytes of arguments that it pops.
+    pub pops: i32,
+    /// The registers that it is seen to preserve.
+    pub preserves: RegSet,
+}
+
+pub struct Program<'a> {
+    pub image: &'a Image,
+    pub facts: &'a Facts,
+    pub abi: &'static Abi,
+    /// In address order.
+    pub functions: Vec<&'a Symbol>,
+    /// In address order.
+    pub records: Vec<&'a StackMap>,
+    pub linkage: Vec<Linkage>,
+    pub dead_ends: FxHashSet<Target>,
+    /// The addresses that code or a symbol refers to. A jump table ends at the next one.
+    pub referenced: BTreeSet<u64>,
+    /// Where reserved bytes end that stand in for a call.
+    pub patched_calls: FxHashSet<u64>,
+    by_entry: FxHashMap<u64, FunctionId>,
+    by_return_address: FxHashMap<u64, &'a StackMap>,
+    /// What the segments and the imports span.
+    statics: Vec<Range<u64>>,
+}
+
+impl<'a> Program<'a> {
+    pub fn new(image: &'a Image, facts: &'a Facts) -> Self {
+        let mut records = Vec::from_iter(&image.safepoints);
+        records.sort_by_key(|record| record.address);
+        let by_return_address: FxHashMap<_, _> =
+            records.iter().map(|&record| (record.address, record)).collect();
+        let is_analysed = |symbol: &&Symbol| {
+            matches!(symbol.kind, SymbolKind::Function { .. })
+                && facts.is_managed(symbol.address)
+                && image.symbols.function_at(symbol.address).is_some_and(|first| std::ptr::eq(first, *symbol))
+        };
+        let mut functions = Vec::from_iter(image.symbols.iter().filter(is_analysed));
+        functions.sort_by_key(|function| function.address);
+        let data = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Data);
+        let site_ends =
+            image.patch_sites.iter().filter(|site| site.stands_for_call).map(|site| site.extent.end);
+        let imports = layout::IMPORT_START..layout::HOST_RETURN;
+        let segments = image.segments.iter().map(|segment| segment.range());
+        Program {
+            image,
+            facts,
+            abi: image.isa.abi(),
+            linkage: vec![Linkage::default(); functions.len()],
+            dead_ends: FxHashSet::default(),
+            referenced: data.map(|symbol| symbol.address).collect(),
+            patched_calls: site_ends.filter(|end| by_return_address.contains_key(end)).collect(),
+            by_entry: functions.iter().enumerate().map(|(id, function)| (function.address, id)).collect(),
+            statics: segments.chain([imports]).chain(facts.unmoving.iter().cloned()).collect(),
+            functions,
+            records,
+            by_return_address,
+        }
+    }
+
+    pub fn sp(&self) -> Reg {
+        self.image.convention.sp
+    }
+
+    pub fn word(&self) -> i32 {
+        self.abi.word as i32
+    }
+
+    /// Whether a value of this many bytes can be a pointer.
+    pub fn is_word(&self, bytes: u8) -> bool {
+        u64::from(bytes) >= self.abi.word
+    }
+
+    pub fn is_static(&self, address: u64) -> bool {
+        self.statics.iter().any(|range| range.start <= address && address <= range.end)
+    }
+
+    /// A function's bytes, up to the start of the next.
+    pub fn extent(&self, id: FunctionId) -> Range<u64> {
+        let function = self.functions[id];
+        let next = self.functions.get(id + 1).map_or(u64::MAX, |next| next.address);
+        function.address..next.min(function.address.saturating_add(function.size))
+    }
+
+    pub fn record(&self, return_address: u64) -> Option<&'a StackMap> {
+        self.by_return_address.get(&return_address).copied()
+    }
+
+    pub fn records_of(&self, id: FunctionId) -> &[&'a StackMap] {
+        let code = self.extent(id);
+        let [first, end] = [code.start, code.end]
+            .map(|limit| self.records.partition_point(|record| record.address <= limit));
+        &self.records[first..end]
+    }
+
+    pub fn target_at(&self, address: u64) -> Target {
+        match self.by_entry.get(&address) {
+            Some(&id) if !self.facts.callees.contains_key(&address) => Target::Function(id),
+            _ => Target::Foreign(address),
+        }
+    }
+
+    pub fn described(&self, target: Target) -> Option<&'a Callee> {
+        match target {
+            Target::Foreign(address) => self.facts.callees.get(&address),
+            _ => None,
+        }
+    }
+
+    pub fn ending(&self, target: Target) -> Ending {
+        match self.described(target) {
+            Some(callee) => callee.ending,
+            None if self.dead_ends.contains(&target) => Ending::Never,
+            None => Ending::Returns,
+        }
+    }
+
+    /// Whether a call is known to end in a handler with no collection, whatever record it has.
+    pub fn only_throws(&self, target: Target) -> bool {
+        (self.described(target)).is_some_and(|c| c.ending == Ending::Throws && c.collects == Level::None)
+    }
+
+    /// The registers that a call defines, with what each then holds.
+    pub fn results(&self, target: Target) -> impl Iterator<Item = (Reg, Holds)> + use<'a> {
+        let described = self.described(target).map(|callee| &callee.results);
+        let conventional = self.facts.results.iter().filter(move |_| described.is_none());
+        described.into_iter().flatten().copied().chain(conventional.map(|&reg| (reg, Holds::Anything)))
+    }
+
+    pub fn pops(&self, target: Target) -> i32 {
+        match target {
+            Target::Function(id) => self.linkage[id].pops,
+            _ => 0,
+        }
+    }
+
+    /// The registers that outlast a call.
+    pub fn keeps(&self, target: Target, record: Option<&StackMap>) -> RegSet {
+        let conventional = self.image.convention.callee_saved | self.abi.callee_saved_lanes;
+        let listed = record.map_or(RegSet::EMPTY, needed_registers);
+        let own = match (self.described(target), target) {
+            (Some(callee), _) => callee.keeps,
+            (None, Target::Function(id)) => conventional | self.linkage[id].preserves | listed,
+            (None, _) if record.is_none() => conventional | self.abi.callee_saved,
+            (None, _) => conventional | listed,
+        };
+        own | self.facts.reserved | self.sp() | Reg::THREAD_POINTER
+    }
+
+    /// What messages call a target.
+    pub fn name(&self, target: Target) -> String {
+        match target {
+            Target::Function(id) => format!("`{}`", self.functions[id].name),
+            Target::Foreign(address) => format!("`{}`", self.image.symbols.describe(address)),
+            Target::Indirect => "a function pointer".to_owned(),
+        }
+    }
+}
+
+/// The registers that a record's locations and frame rest on. It says that the callee keeps them,
+/// which only a description refutes.
+pub fn needed_registers(record: &StackMap) -> RegSet {
+    let register = |location: Location| match location {
+        Location::Register(reg) | Location::Memory { base: reg, .. } => reg,
+    };
+    let pointers = record.derived.iter().map(|derived| derived.pointer);
+    let of_frame = record.frame.as_ref().map(|rule| rule.caller_sp.0);
+    record.roots.iter().copied().chain(pointers).map(register).chain(of_frame).collect()
+}
+
+/// The caller's registers that a record finds in its frame.
+pub fn saved_registers(record: Option<&StackMap>) -> RegSet {
+    let rule = record.and_then(|record| record.frame.as_ref());
+    rule.into_iter().flat_map(|rule| &rule.saved).map(|&(reg, _)| reg).collect()
+}

@@ -1,0 +1,247 @@
+//! `missing-root`: a value outlasts a safepoint whose map omits it, there is evidence that it is a
+//! reference, and something then needs its address.
+
+use std::collections::VecDeque;
+
+use jitrig_model::facts::Level;
+use jitrig_model::finding::Kind;
+use jitrig_model::stack_map::MissingRecord;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Fault, Judge};
+use crate::evidence::{Evidence, Reason, Uses, Witness};
+use crate::values::graph::{CallId, Node, NodeId, Storage, Usage};
+
+/// How far a search for the explanation of one fault goes.
+const MAX_TRACE: usize = 1 << 14;
+
+impl Judge<'_, '_> {
+    pub(super) fn missing_roots(&mut self) {
+        let graph = self.evidence.graph();
+        let mut blamed = FxHashSet::default();
+        for id in graph.ids() {
+            let Node::Crossing { input, storage, epochs } = *graph.node(id) else { continue };
+            let (storage, level) = (graph.storages[storage as usize], self.staleness(id));
+            if level == Level::None || self.evidence.callers_slot(storage).is_some() || !self.has_room(level)
+            {
+                continue;
+            }
+            // A copy of an old address is old already.
+            if blamed.contains(&input) {
+                blamed.insert(id);
+                continue;
+            }
+            let (collects, calls) = self.first_safepoints(graph.identity(id), epochs);
+            blamed.extend((level.min(collects) == Level::Error).then_some(id));
+            for call in calls {
+                self.report_omission(id, storage, call, level.min(collects));
+            }
+        }
+    }
+
+    /// How sure it is that a crossing is a fault, if a collection can come in between.
+    fn staleness(&self, id: NodeId) -> Level {
+        let evidence = &self.evidence;
+        let (uses, Witness { exact, derived }) =
+            (evidence.uses[id as usize], evidence.witnesses[id as usize]);
+        let level = match uses {
+            _ if uses.intersects(Uses::DEREFERENCED | Uses::LISTED_DERIVED) => exact.max(derived),
+            _ if uses.intersects(Uses::NEEDS_ADDRESS) => exact.max(derived.min(Level::Suspect)),
+            _ if uses.contains(Uses::MAY_ESCAPE) => exact.max(derived).min(Level::Suspect),
+            _ => Level::None,
+        };
+        let mut users = evidence.values.users.get(id).iter();
+        let is_exposed = users.any(|&user| matches!(evidence.graph().node(user), Node::Exposed(_)));
+        let counts = evidence.uses[evidence.graph().identity(id) as usize].contains(Uses::ARITHMETIC);
+        match level {
+            Level::Suspect if counts && !uses.intersects(Uses::DEREFERENCED) => Level::None,
+            _ if is_exposed => level.min(Level::Suspect),
+            _ => level,
+        }
+    }
+
+    /// How sure it is that objects can move during a call that starts an epoch.
+    fn moves_objects(&self, call: CallId) -> Level {
+        let (program, call) = (self.evidence.program, &self.evidence.graph().calls[call as usize]);
+        match (self.evidence.summaries.collects(program, call), call.record) {
+            (Some(Level::Suspect), _) if program.described(call.target).is_some() => Level::Suspect,
+            (_, Some(_)) => Level::Error,
+            (Some(level), None) => level,
+            (None, None) if program.image.rules.missing_record == MissingRecord::NoRoots => Level::Error,
+            (None, None) => Level::None,
+        }
+    }
+
+    /// The safepoints at which a value first goes stale on its way from one epoch to another.
+    fn first_safepoints(&mut self, value: NodeId, [from, to]: [NodeId; 2]) -> (Level, Vec<CallId>) {
+        let graph = self.evidence.graph();
+        let mut later: FxHashMap<NodeId, Vec<NodeId>> = FxHashMap::from_iter([(to, Vec::new())]);
+        let mut pending = vec![to];
+        while let Some(epoch) = pending.pop().filter(|_| self.spend()) {
+            let earlier = match graph.node(epoch) {
+                _ if epoch == from => &[],
+                Node::Epoch { previous, .. } => std::slice::from_ref(previous),
+                phi => phi.sources(graph),
+            };
+            for &earlier in earlier {
+                pending.extend((!later.contains_key(&earlier)).then_some(earlier));
+                later.entry(earlier).or_default().push(epoch);
+            }
+        }
+        let level = |call: CallId| {
+            let first = graph.calls[call as usize].refinement.map(|index| graph.refinements[index as usize]);
+            let mut known =
+                std::iter::successors(first, |&(_, before)| Some(graph.refinements[before? as usize]));
+            if known.any(|(immediate, _)| immediate == value) {
+                Level::None
+            } else {
+                self.moves_objects(call)
+            }
+        };
+        for wanted in [Level::Error, Level::Suspect] {
+            let (mut calls, mut seen, mut pending) = (Vec::new(), FxHashSet::from_iter([from]), vec![from]);
+            while let Some(epoch) = pending.pop() {
+                for &next in later.get(&epoch).into_iter().flatten().filter(|&&next| seen.insert(next)) {
+                    match *graph.node(next) {
+                        Node::Epoch { call, .. } if level(call) >= wanted => calls.push(call),
+                        _ => pending.push(next),
+                    }
+                }
+            }
+            if !calls.is_empty() {
+                return (wanted, calls);
+            }
+        }
+        (Level::None, Vec::new())
+    }
+
+    fn report_omission(&mut self, crossing: NodeId, storage: Storage, call: CallId, level: Level) {
+        let (program, graph) = (self.evidence.program, self.evidence.graph());
+        let site = &graph.calls[call as usize];
+        let is_unmapped = site.record.is_none()
+            && program.image.rules.missing_record == MissingRecord::FaultInMappedFunctions;
+        let kind = if is_unmapped { Kind::MissingMap } else { Kind::MissingRoot };
+        if !self.is_new(level, kind, call, Some(storage)) {
+            return;
+        }
+        let (name, place, function) = (self.name(call, storage), self.place(call), self.function_name());
+        let Witness { exact, derived } = self.evidence.witnesses[crossing as usize];
+        let (witness, reason) = self.evidence.witness_of(crossing, exact.max(derived));
+        let holds = if derived > exact { "points into" } else { "holds" };
+        let why = self.explain(witness, reason);
+        let message =
+            format!("`{function}` uses a reference that the map for {place} omits: {name} {holds} {why}");
+        let help = match (is_unmapped, derived > exact) {
+            (true, _) => format!("`{function}` has no records at all: compile it with stack maps"),
+            (_, true) => format!(
+                "list {name} as a derived pointer in the map for {place}, or compute it again after the call"
+            ),
+            (_, false) => format!("list {name} in the map for {place}"),
+        };
+        let used = self.evidence.use_of(crossing);
+        let origin = (graph.addresses[witness as usize], "the value comes from here");
+        let is_made_here =
+            !matches!(graph.node(witness), Node::Argument(_) | Node::Phi(..) | Node::Crossing { .. });
+        let mut fault = Fault::new(level, kind, call, message, help).at(storage, why);
+        (fault.origin, fault.used) = (is_made_here.then_some(origin), used);
+        self.report(fault);
+    }
+
+    fn explain(&self, witness: NodeId, reason: Reason) -> String {
+        let (program, graph) = (self.evidence.program, self.evidence.graph());
+        let at = program.image.symbols.describe(graph.addresses[witness as usize]);
+        let what = match *graph.node(graph.identity(witness)) {
+            Node::Argument(_) => "an argument".to_owned(),
+            Node::Result(call) => {
+                format!("the result of {}", program.name(graph.calls[call as usize].target))
+            }
+            Node::Load => format!(
+                "the value loaded at {}",
+                program.image.symbols.describe(graph.addresses[graph.identity(witness) as usize])
+            ),
+            _ => "a value".to_owned(),
+        };
+        match (reason, *graph.node(witness)) {
+            (Reason::Allocated, _) => format!("the object allocated at {at}"),
+            (Reason::ListedBefore, Node::Listed { call, .. }) => {
+                format!("{what}, which the map for {} lists", self.place(call))
+            }
+            (Reason::ListedBefore | Reason::ListedElsewhere, _) => {
+                format!("{what}, which a map lists elsewhere")
+            }
+            (Reason::ListedByCallee, _) => format!("{what}, which a function that it is passed to lists"),
+            (Reason::Dereferenced, _) => format!("{what}, which is dereferenced"),
+            (Reason::HandedOver, Node::Argument(_)) => {
+                format!("{what}, for which a caller passes a reference")
+            }
+            (Reason::HandedOver, _) => format!("{what}, which returns a reference"),
+            (Reason::Received, _) => format!("{what}, which may be a reference"),
+        }
+    }
+}
+
+impl Evidence<'_, '_> {
+    /// A node before this one that shows, at this level, that it is a reference.
+    fn witness_of(&self, start: NodeId, level: Level) -> (NodeId, Reason) {
+        let graph = self.graph();
+        let (mut seen, mut pending) = (FxHashSet::from_iter([start]), VecDeque::from([start]));
+        let mut found = (start, self.reason(start).1);
+        while let Some(id) = pending.pop_front().filter(|_| seen.len() < MAX_TRACE) {
+            match self.reason(id) {
+                // These hold of every node on the way, and read best at the value's origin.
+                (own, reason @ (Reason::ListedElsewhere | Reason::ListedByCallee | Reason::Dereferenced))
+                    if own >= level =>
+                {
+                    found = (id, reason);
+                }
+                (own, reason) if own >= level => return (id, reason),
+                _ => {}
+            }
+            let shows = |&&input: &&NodeId| {
+                let Witness { exact, derived } = self.carried(input, id, self.witnesses[input as usize]);
+                exact.max(derived) >= level
+            };
+            pending.extend(
+                graph.node(id).inputs(graph).iter().filter(shows).filter(|&&input| seen.insert(input)),
+            );
+        }
+        found
+    }
+
+    /// The nearest instruction that needs the value's address, and what it does. A map that lists
+    /// it counts only if no other use does.
+    pub(super) fn use_of(&self, start: NodeId) -> Option<(u64, &'static str)> {
+        let graph = self.graph();
+        let (mut distances, mut pending) =
+            (FxHashMap::from_iter([(start, (0, true))]), VecDeque::from([start]));
+        let mut listed = None;
+        while let Some(id) = pending.pop_front().filter(|_| distances.len() < MAX_TRACE) {
+            let (distance, is_same) = distances[&id];
+            if id != start && !Self::listing(graph.node(id)).is_empty() {
+                listed.get_or_insert((graph.addresses[id as usize], "the map here lists the old address"));
+            }
+            for &user in self.values.users.get(id) {
+                let passes = self.values.inherited(id, user, Uses::NEEDS_ADDRESS);
+                if passes.intersects(Uses::NEEDS_ADDRESS) && !distances.contains_key(&user) {
+                    distances.insert(user, (distance + 1, is_same && passes.contains(Uses::ESCAPES)));
+                    pending.push_back(user);
+                }
+            }
+        }
+        let ranked = graph.uses.iter().filter_map(|one| {
+            let (&(distance, is_same), uses) = (distances.get(&one.node)?, self.meaning(one));
+            let is_sure = uses.contains(Uses::DEREFERENCED) || is_same && uses.contains(Uses::ESCAPES);
+            (is_sure || listed.is_none() && uses.intersects(Uses::ESCAPES | Uses::MAY_ESCAPE))
+                .then_some((!is_sure, distance, one))
+        });
+        let nearest = ranked.min_by_key(|&(is_weak, distance, one)| (is_weak, distance, one.address));
+        let describe = |usage| match usage {
+            Usage::Store => "the old address is stored here",
+            Usage::Argument { .. } | Usage::KeptArgument { .. } => "the old address is passed on here",
+            Usage::Return { .. } => "the old address is returned here",
+            Usage::Equality(_) => "the old address is compared here",
+            _ => "the old address is used here",
+        };
+        nearest.map(|(_, _, one)| (one.address, describe(one.usage))).or(listed)
+    }
+}

@@ -1,0 +1,89 @@
+//! Judges one function's records by the evidence.
+
+mod describe;
+mod frames;
+mod missing;
+mod roots;
+
+use jitrig_model::facts::Level;
+use jitrig_model::finding::{Finding, Kind};
+use rustc_hash::FxHashSet;
+
+use crate::evidence::Evidence;
+use crate::program::Target;
+use crate::values::graph::{CallId, Storage};
+use describe::Fault;
+
+/// The most errors, and the most suspects, that are reported for one function.
+const MAX_FINDINGS: usize = 64;
+/// The steps that tracing values back to safepoints may take: so many for each node, and some more.
+const MAX_STEPS: (usize, usize) = (64, 1 << 16);
+
+#[derive(Default)]
+pub struct Judgement {
+    pub findings: Vec<Finding>,
+    pub suspects: Vec<Finding>,
+    /// The records at which no path makes a call.
+    pub unreached: Vec<u64>,
+    /// The unknown code that is called with no record.
+    pub unknown_leaves: Vec<Target>,
+    /// Whether tracing ran out of steps, so that faults may have been missed.
+    pub is_cut_short: bool,
+}
+
+struct Judge<'e, 'a> {
+    evidence: Evidence<'e, 'a>,
+    findings: Vec<Finding>,
+    suspects: Vec<Finding>,
+    unreached: Vec<u64>,
+    unknown_leaves: Vec<Target>,
+    reported: FxHashSet<(Level, Kind, u64, Option<Storage>)>,
+    steps: usize,
+}
+
+pub fn judge(evidence: Evidence) -> Judgement {
+    let graph = evidence.graph();
+    let reached = FxHashSet::from_iter(graph.calls.iter().filter_map(|call| call.return_address));
+    let records = evidence.program.records_of(evidence.function).iter().map(|record| record.address);
+    let mut judge = Judge {
+        unreached: records.filter(|address| !reached.contains(address)).collect(),
+        steps: MAX_STEPS.0 * graph.nodes.len() + MAX_STEPS.1,
+        evidence,
+        findings: Vec::new(),
+        suspects: Vec::new(),
+        unknown_leaves: Vec::new(),
+        reported: FxHashSet::default(),
+    };
+    judge.missing_maps();
+    judge.frames();
+    judge.missing_roots();
+    judge.listed_roots();
+    let Judge { mut findings, mut suspects, unreached, unknown_leaves, steps, .. } = judge;
+    let place = |finding: &Finding| (finding.offset, finding.location.clone());
+    let errors = FxHashSet::from_iter(findings.iter().map(place));
+    suspects.retain(|suspect| !errors.contains(&place(suspect)));
+    findings.sort_by_key(|finding| finding.offset);
+    suspects.sort_by_key(|finding| finding.offset);
+    Judgement { findings, suspects, unreached, unknown_leaves, is_cut_short: steps == 0 }
+}
+
+impl Judge<'_, '_> {
+    fn has_room(&self, level: Level) -> bool {
+        (if level == Level::Error { &self.findings } else { &self.suspects }).len() < MAX_FINDINGS
+    }
+
+    fn is_new(&mut self, level: Level, kind: Kind, call: CallId, storage: Option<Storage>) -> bool {
+        let address = self.evidence.graph().calls[call as usize].address;
+        self.has_room(level) && self.reported.insert((level, kind, address, storage))
+    }
+
+    fn spend(&mut self) -> bool {
+        self.steps = self.steps.saturating_sub(1);
+        self.steps > 0
+    }
+
+    fn report(&mut self, fault: Fault) {
+        let (level, finding) = (fault.level, self.describe(fault));
+        if level == Level::Error { &mut self.findings } else { &mut self.suspects }.push(finding);
+    }
+}

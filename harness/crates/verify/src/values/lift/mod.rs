@@ -1,0 +1,489 @@
+//! Turns effects into operations on variables, which are registers and slots alike.
+
+mod calls;
+
+use jitrig_targets::{Bitwise, Comparison, Condition, Effect, Instruction, Reg, RegSet, Source, Sum};
+use rustc_hash::FxHashMap;
+
+use crate::flow::state::{Base, Slot, State, Value};
+use crate::flow::{CallSite, Departure, Observer};
+use crate::program::Program;
+use crate::values::graph::{CallId, Graph, Node, Position, Storage, Usage};
+
+/// An index into [`Graph::storages`]. Registers come first, by their numbers.
+pub type Variable = u32;
+
+/// Is defined by each safepoint.
+pub const EPOCH: Variable = Reg::COUNT as Variable;
+/// Is defined by whatever may write the frame through a pointer.
+pub const FRAME_WRITES: Variable = EPOCH + 1;
+/// Holds an address while it is worked out.
+const ADDRESS: Variable = EPOCH + 2;
+const FIRST_SLOT: usize = Reg::COUNT + 3;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Operand {
+    Variable(Variable),
+    Constant(u64),
+    Unmoving,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Op {
+    Copy {
+        to: Variable,
+        from: Operand,
+    },
+    /// A load that may only be there to release the frame.
+    Pop {
+        to: Variable,
+        from: Variable,
+    },
+    Define(Variable, Node),
+    Offset {
+        to: Variable,
+        from: Variable,
+        by: Option<i32>,
+    },
+    Sum {
+        to: Variable,
+        operands: [Variable; 2],
+        subtracts: bool,
+    },
+    Compute {
+        to: Variable,
+        from: [Operand; 2],
+        mask: Option<u64>,
+    },
+    Select {
+        to: Variable,
+        condition: Condition,
+        arms: [Operand; 2],
+    },
+    Compare([Operand; 2], Comparison),
+    Branch(Condition),
+    Use(Variable, Usage),
+    Pass {
+        call: CallId,
+        from: Variable,
+        position: Position,
+    },
+    Return(Variable),
+    AtReturn(Reg),
+    /// Reads a location that a record names; the index is into [`Graph::listings`].
+    List(u32, Variable),
+    /// Likewise for [`Graph::keepings`].
+    Keep(u32, Variable),
+    /// Starts an epoch, and gives the listed locations their relocated values.
+    Collect(CallId),
+    /// Clobbers what the call does not keep.
+    Clobber(CallId),
+    /// `always` unless it takes an address that was stored somewhere.
+    WriteFrame {
+        always: bool,
+    },
+}
+
+/// Which variables a block reads before it writes them, and which it writes.
+#[derive(Clone, Default)]
+pub struct Accesses {
+    pub reads: RegSet,
+    pub writes: RegSet,
+}
+
+pub struct Lifter<'p, 'a> {
+    program: &'p Program<'a>,
+    is_mapped: bool,
+    pub graph: Graph<'a>,
+    pub ops: Vec<(Op, u64)>,
+    pub obstacle: Option<String>,
+    /// By block, in the order of lifting.
+    pub registers: Vec<Accesses>,
+    /// The blocks that read each other variable before they write it, and those that write it.
+    pub others: Vec<[Vec<u32>; 2]>,
+    pub mentioned: RegSet,
+    /// The lowest addresses in the frame that other code is given.
+    pub escaped: FxHashMap<Base, i32>,
+    pub escapes_to_memory: bool,
+    pub variables: FxHashMap<Slot, Variable>,
+    /// The slots that this block has stored since its last call.
+    outgoing: Vec<Slot>,
+    address: u64,
+}
+
+impl<'p, 'a> Lifter<'p, 'a> {
+    pub fn new(program: &'p Program<'a>, is_mapped: bool) -> Self {
+        let storages = (0..FIRST_SLOT).map(|n| Storage::Register(Reg(n as u8))).collect();
+        let mut graph = Graph { storages, ..Graph::default() };
+        for node in [Node::Unmoving, Node::Opaque, Node::Undefined] {
+            graph.add(node, 0);
+        }
+        Lifter {
+            program,
+            is_mapped,
+            graph,
+            ops: Vec::new(),
+            obstacle: None,
+            registers: Vec::new(),
+            others: vec![Default::default(); FIRST_SLOT - Reg::COUNT],
+            mentioned: RegSet::EMPTY,
+            escaped: FxHashMap::default(),
+            escapes_to_memory: false,
+            variables: FxHashMap::default(),
+            outgoing: Vec::new(),
+            address: 0,
+        }
+    }
+
+    pub fn start_block(&mut self, address: u64, catches: bool) {
+        self.address = address;
+        self.registers.push(Accesses::default());
+        self.outgoing.clear();
+        for &reg in self.program.facts.results.iter().filter(|_| catches) {
+            self.define(reg, Node::Opaque);
+        }
+    }
+
+    fn emit(&mut self, op: Op) {
+        self.ops.push((op, self.address));
+    }
+
+    fn variable(&mut self, storage: Storage) -> Variable {
+        match storage {
+            Storage::Register(reg) => reg.0.into(),
+            Storage::Slot(slot) => *self.variables.entry(slot).or_insert_with(|| {
+                self.graph.storages.push(storage);
+                self.others.push(Default::default());
+                self.graph.storages.len() as Variable - 1
+            }),
+        }
+    }
+
+    fn access(&mut self, variable: Variable, writes: bool) -> Variable {
+        let block = self.registers.len() as u32 - 1;
+        let Some(other) = (variable as usize).checked_sub(Reg::COUNT) else {
+            let (reg, accesses) = (Reg(variable as u8), &mut self.registers[block as usize]);
+            self.mentioned = self.mentioned.with(reg);
+            if writes {
+                accesses.writes = accesses.writes.with(reg);
+            } else if !accesses.writes.contains(reg) {
+                accesses.reads = accesses.reads.with(reg);
+            }
+            return variable;
+        };
+        let lists = &mut self.others[other];
+        if lists[1].last() != Some(&block) && lists[usize::from(writes)].last() != Some(&block) {
+            lists[usize::from(writes)].push(block);
+        }
+        variable
+    }
+
+    fn read(&mut self, storage: impl Into<Storage>) -> Variable {
+        let variable = self.variable(storage.into());
+        self.access(variable, false)
+    }
+
+    fn write(&mut self, storage: impl Into<Storage>) -> Variable {
+        let variable = self.variable(storage.into());
+        self.access(variable, true)
+    }
+
+    fn define(&mut self, storage: impl Into<Storage>, node: Node) {
+        let to = self.write(storage);
+        self.emit(Op::Define(to, node));
+    }
+
+    fn operand(&mut self, source: Source, state: &State) -> Operand {
+        match (state.source(self.program, source), source) {
+            (Value::Constant(constant), _) => Operand::Constant(constant),
+            (Value::Frame(_) | Value::Initial(_) | Value::Element(_), _) | (_, Source::Constant(_)) => {
+                Operand::Unmoving
+            }
+            (_, Source::Register(reg)) if self.program.facts.reserved.contains(reg) => Operand::Unmoving,
+            (_, Source::Register(reg)) => Operand::Variable(self.read(reg)),
+        }
+    }
+
+    fn note_use(&mut self, source: Source, usage: Usage, state: &State) {
+        if let Operand::Variable(variable) = self.operand(source, state) {
+            self.emit(Op::Use(variable, usage));
+        }
+    }
+
+    fn escape(&mut self, slot: Slot) {
+        let lowest = self.escaped.entry(slot.base).or_insert(slot.offset);
+        *lowest = slot.offset.min(*lowest);
+    }
+
+    fn write_frame(&mut self, through: Option<Slot>) {
+        through.into_iter().for_each(|slot| self.escape(slot));
+        self.access(FRAME_WRITES, true);
+        self.emit(Op::WriteFrame { always: through.is_some() });
+    }
+
+    fn compute(&mut self, to: RegSet, from: RegSet, mask: Option<u64>, state: &State) {
+        let mut inputs = [Operand::Constant(0); 2];
+        let is_flags_only = to == Reg::FLAGS.into();
+        let values = from.without(Reg::FLOAT_STATE).iter().filter(|_| !is_flags_only);
+        for (index, reg) in values.enumerate() {
+            if reg == Reg::FLAGS {
+                self.branch(self.address, Condition::Flags(jitrig_targets::Relation::Equal));
+                continue;
+            }
+            inputs[index.min(1)] = self.operand(reg.into(), state);
+            self.note_use(reg.into(), if mask.is_some() { Usage::Test } else { Usage::Arithmetic }, state);
+        }
+        // A part of a lane may be a whole pointer.
+        let moves_lanes = !(to | from).and(RegSet::LANES).is_empty();
+        for reg in to.without(Reg::FLOAT_STATE).iter() {
+            if reg == Reg::FLAGS {
+                self.define(reg, Node::Unmoving);
+            } else if moves_lanes {
+                self.define(reg, Node::Opaque);
+            } else {
+                let to = self.write(reg);
+                self.emit(Op::Compute { to, from: inputs, mask });
+            }
+        }
+    }
+
+    /// Leaves a sum that is no constant and no frame address in `to`.
+    fn sum(&mut self, to: Variable, sum: Sum, state: &State) {
+        let base = sum.base.map_or(Operand::Constant(0), |reg| self.operand(reg.into(), state));
+        let index = sum.index.map(|index| (self.operand(index.reg.into(), state), index));
+        let is_static = |operand| match operand {
+            Operand::Constant(address) => self.program.is_static(address.wrapping_add_signed(sum.offset)),
+            other => matches!(other, Operand::Unmoving),
+        };
+        let is_whole =
+            |index: jitrig_targets::Index| index.shift == 0 && self.program.is_word(index.width.bytes);
+        let op = match (base, index) {
+            _ if is_static(base) || is_static(Operand::Constant(0)) => Op::Define(to, Node::Unmoving),
+            (_, Some((other, index))) if is_static(other) && is_whole(index) && !index.subtracted => {
+                Op::Define(to, Node::Unmoving)
+            }
+            (Operand::Variable(from), None) => Op::Offset { to, from, by: sum.offset.try_into().ok() },
+            (Operand::Variable(left), Some((Operand::Variable(right), index))) if is_whole(index) => {
+                Op::Sum { to, operands: [left, right], subtracts: index.subtracted }
+            }
+            (Operand::Variable(from), _) => Op::Offset { to, from, by: None },
+            (_, Some((Operand::Variable(from), index))) if is_whole(index) && !index.subtracted => {
+                Op::Offset { to, from, by: None }
+            }
+            (_, index) => {
+                Op::Compute { to, from: [index.map_or(base, |(operand, _)| operand), base], mask: None }
+            }
+        };
+        if let Some((Operand::Variable(scaled), _)) = index.filter(|&(_, index)| !is_whole(index)) {
+            self.emit(Op::Use(scaled, Usage::Arithmetic));
+        }
+        self.access(to, true);
+        self.emit(op);
+    }
+
+    fn dereference(&mut self, address: Sum, is_sign: bool, state: &State) {
+        let usage = Usage::Dereference { is_sign };
+        match address {
+            Sum { base: Some(base), index: None, offset } if !self.program.is_static(offset as u64) => {
+                let usage = Usage::Dereference { is_sign: is_sign && offset >= -1 };
+                self.note_use(base.into(), usage, state);
+            }
+            _ => {
+                self.sum(ADDRESS, address, state);
+                self.emit(Op::Use(ADDRESS, usage));
+            }
+        }
+    }
+
+    /// The aligned words that these bytes touch.
+    fn words(&self, slot: Slot, bytes: u8) -> impl Iterator<Item = Slot> + use<> {
+        let word = self.program.word();
+        let offsets = (slot.offset - slot.offset.rem_euclid(word)..slot.offset + i32::from(bytes))
+            .step_by(word as usize);
+        offsets.map(move |offset| Slot { offset, ..slot })
+    }
+
+    fn is_one_word(&self, slot: Slot, bytes: u8) -> bool {
+        i32::from(bytes) == self.program.word() && slot.offset % self.program.word() == 0
+    }
+
+    fn load(&mut self, instruction: &Instruction, to: Reg, address: Sum, bytes: u8, state: &State) {
+        let is_pointer_sized = i32::from(bytes) == self.program.word();
+        let narrow = Node::Computed([Graph::UNMOVING; 2]);
+        match state.sum(self.program, address) {
+            Value::Frame(slot) if self.is_one_word(slot, bytes) => {
+                let (from, to) = (self.read(slot), self.write(to));
+                let pops = instruction.writes().contains(self.program.sp());
+                self.emit(if pops {
+                    Op::Pop { to, from }
+                } else {
+                    Op::Copy { to, from: Operand::Variable(from) }
+                });
+            }
+            // A narrow slot may hold null, and a wide one several pointers.
+            Value::Frame(_) => {
+                self.define(to, if self.program.is_word(bytes) { Node::Opaque } else { Node::Unmoving })
+            }
+            place => {
+                self.dereference(address, to.lane_number().is_none() || address.offset != 0, state);
+                let is_followed = is_pointer_sized && place.frame_address().is_none();
+                let wide = if is_followed { Node::Load } else { Node::Opaque };
+                self.define(to, if self.program.is_word(bytes) { wide } else { narrow });
+            }
+        }
+    }
+
+    fn store(&mut self, from: Source, address: Sum, bytes: u8, state: &State) {
+        let (program, value) = (self.program, state.source(self.program, from));
+        // sp, the frame pointer and the runtime's own links are stored for the sake of stack walks.
+        let is_link =
+            |reg: Reg| reg == program.sp() || reg == program.abi.fp || program.facts.reserved.contains(reg);
+        if let Some(slot) = value.frame_address().filter(|_| !from.register().is_some_and(is_link)) {
+            self.escape(slot);
+            self.escapes_to_memory = true;
+        }
+        match state.sum(program, address) {
+            Value::Frame(slot) if self.is_one_word(slot, bytes) => {
+                let (from, to) = (self.operand(from, state), self.write(slot));
+                self.emit(Op::Copy { to, from });
+                self.outgoing.push(slot);
+            }
+            Value::Frame(slot) => {
+                let node = match value {
+                    Value::Constant(0) => Node::Constant(0),
+                    _ if program.is_word(bytes) => Node::Opaque,
+                    _ => Node::Unmoving,
+                };
+                self.words(slot, bytes).for_each(|word| self.define(word, node));
+            }
+            place => {
+                self.dereference(address, true, state);
+                self.note_use(
+                    from,
+                    if program.is_word(bytes) { Usage::Store } else { Usage::Arithmetic },
+                    state,
+                );
+                self.write_frame(place.frame_address());
+            }
+        }
+    }
+
+    fn transfer(&mut self, instruction: &Instruction, effect: &Effect, state: &State) {
+        let program = self.program;
+        match *effect {
+            Effect::Copy { to, from, width } if program.is_word(width.bytes) => {
+                let (from, to) = (self.operand(from, state), self.write(to));
+                self.emit(Op::Copy { to, from });
+            }
+            Effect::Add { to, sum, .. }
+                if sum.base.is_some() && sum.base == program.facts.allocation_pointer =>
+            {
+                self.define(to, Node::Allocation);
+            }
+            Effect::Add { to, .. } if !to.is_general() && to.lane_number().is_some() => {
+                self.define(to, Node::Opaque)
+            }
+            Effect::Add { to, sum, width } if program.is_word(width.bytes) => {
+                self.sum(to.0.into(), sum, state)
+            }
+            Effect::Select { to, condition, then, otherwise, width } if program.is_word(width.bytes) => {
+                self.branch(self.address, condition);
+                let arms = [then, otherwise].map(|source| self.operand(source, state));
+                let to = self.write(to);
+                self.emit(Op::Select { to, condition, arms });
+            }
+            Effect::Mask { to, from, operation, mask, width } => {
+                // Tags are in the low four bits or the top sixteen.
+                let changed = program.abi.truncate(if operation == Bitwise::And { !mask } else { mask });
+                let keeps_address = changed & 0xffff_ffff_fff0 == 0 && program.is_word(width.bytes);
+                match self.operand(from.into(), state) {
+                    Operand::Variable(from) if keeps_address && to.lane_number().is_none() => {
+                        let to = self.write(to);
+                        self.emit(Op::Offset { to, from, by: None });
+                    }
+                    _ => self.compute(
+                        to.into(),
+                        from.into(),
+                        (operation == Bitwise::And).then_some(mask),
+                        state,
+                    ),
+                }
+            }
+            Effect::Load { to, address, width, .. } => {
+                self.load(instruction, to, address, width.bytes, state)
+            }
+            Effect::Store { from, address, bytes, .. } => self.store(from, address, bytes, state),
+            Effect::Compare { left, right, comparison, bytes } => {
+                let operands = [left, right].map(|source| self.operand(source, state));
+                let is_of_low_bits =
+                    comparison == Comparison::And && matches!(operands[1], Operand::Constant(_));
+                if program.is_word(bytes) || is_of_low_bits {
+                    self.write(Reg::FLAGS);
+                    self.emit(Op::Compare(operands, comparison));
+                } else {
+                    [left, right].into_iter().for_each(|source| self.note_use(source, Usage::Test, state));
+                    self.define(Reg::FLAGS, Node::Unmoving);
+                }
+            }
+            Effect::Block { to, from, .. } => {
+                for reg in [Some(to), from].into_iter().flatten() {
+                    self.dereference(Sum::at(reg, 0), true, state);
+                }
+                self.write_frame(state.get(program, to).frame_address());
+            }
+            _ => self.compute(effect.writes(), effect.reads(), None, state),
+        }
+    }
+}
+
+impl From<Reg> for Storage {
+    fn from(reg: Reg) -> Self {
+        Storage::Register(reg)
+    }
+}
+
+impl From<Slot> for Storage {
+    fn from(slot: Slot) -> Self {
+        Storage::Slot(slot)
+    }
+}
+
+impl<'a> Observer<'a> for Lifter<'_, 'a> {
+    fn effect(&mut self, instruction: &Instruction, effect: &Effect, before: &State) {
+        self.address = instruction.address;
+        let program = self.program;
+        let (Effect::Copy { to, .. }
+        | Effect::Add { to, .. }
+        | Effect::Mask { to, .. }
+        | Effect::Load { to, .. }) = *effect
+        else {
+            return self.transfer(instruction, effect, before);
+        };
+        if to == program.sp() || program.facts.reserved.contains(to) {
+            return;
+        }
+        match before.result(program, effect) {
+            Value::Constant(constant) => self.define(to, Node::Constant(constant)),
+            Value::Frame(_) | Value::Initial(_) | Value::Element(_) | Value::Entry { .. } => {
+                self.define(to, Node::Unmoving)
+            }
+            _ => self.transfer(instruction, effect, before),
+        }
+    }
+
+    fn call(&mut self, site: CallSite<'a>, before: &State) {
+        self.address = site.address;
+        self.lift_call(site, before);
+    }
+
+    fn depart(&mut self, address: u64, how: Departure, state: &State) {
+        self.address = address;
+        self.lift_departure(how, state);
+    }
+
+    fn branch(&mut self, address: u64, condition: Condition) {
+        self.address = address;
+        condition.reads().iter().for_each(|reg| _ = self.read(reg));
+        self.emit(Op::Branch(condition));
+    }
+}

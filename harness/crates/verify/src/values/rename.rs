@@ -1,0 +1,431 @@
+//! Walks the dominator tree and gives each variable its value, which builds the graph.
+//!
+//! The epoch is a variable like any other, which each safepoint defines. A location has outlasted a
+//! safepoint on some path just when the epoch of its read is not that of its write. So only a read
+//! makes a crossing, and a value that merely stays live costs nothing.
+
+use jitrig_targets::{Comparison, Condition, Reg, RegSet, Relation};
+use rustc_hash::FxHashMap;
+
+use super::dominance::Dominance;
+use super::graph::{Graph, Node, NodeId, Position, Storage, Usage, Use};
+use super::lift::{EPOCH, FRAME_WRITES, Lifter, Op, Operand, Variable};
+use crate::flow::state::{Base, Slot};
+use crate::program::Program;
+
+/// A lifted block. Blocks are numbered in reverse postorder.
+pub struct Block {
+    pub address: u64,
+    pub ops: std::ops::Range<usize>,
+    pub edges: Vec<Edge>,
+    pub phis: Vec<(Variable, NodeId)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Edge {
+    pub to: u32,
+    /// Which of the target's predecessors this is.
+    pub position: u32,
+    pub guard: Option<(Condition, bool)>,
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    node: NodeId,
+    /// The values of [`EPOCH`] and [`FRAME_WRITES`] when it was written.
+    since: [NodeId; 2],
+    /// Whether an instruction put it there on purpose.
+    is_explicit: bool,
+}
+
+enum Undo {
+    Held(Variable, Held),
+    Refinement(NodeId, Option<u32>),
+}
+
+pub struct Renamer<'p, 'a> {
+    program: &'p Program<'a>,
+    lifted: Lifter<'p, 'a>,
+    held: Vec<Held>,
+    log: Vec<Undo>,
+    /// By node, the value before any safepoint relocated it.
+    identities: Vec<NodeId>,
+    /// By identity, what stands for a value that is known to be no reference.
+    immediates: FxHashMap<NodeId, NodeId>,
+    refinement: Option<u32>,
+    /// The nodes that are some bits of another.
+    masks: FxHashMap<NodeId, (NodeId, u64)>,
+    address: u64,
+}
+
+impl<'p, 'a> Renamer<'p, 'a> {
+    pub fn new(program: &'p Program<'a>, lifted: Lifter<'p, 'a>, entry: u64) -> Self {
+        let start = Held { node: Graph::UNMOVING, since: [Graph::UNMOVING; 2], is_explicit: false };
+        let mut renamer = Renamer {
+            program,
+            held: vec![start; lifted.graph.storages.len()],
+            identities: lifted.graph.ids().collect(),
+            lifted,
+            log: Vec::new(),
+            immediates: FxHashMap::default(),
+            refinement: None,
+            masks: FxHashMap::default(),
+            address: entry,
+        };
+        let slots = EPOCH as usize + 3..renamer.held.len();
+        for variable in renamer.lifted.mentioned.iter().map(Reg::index).chain(slots) {
+            renamer.held[variable].node =
+                renamer.add(renamer.on_entry(renamer.lifted.graph.storages[variable]));
+        }
+        renamer
+    }
+
+    fn on_entry(&self, storage: Storage) -> Node {
+        let abi = self.program.abi;
+        match storage {
+            Storage::Register(reg) if Some(reg) == abi.link => Node::ReturnAddress,
+            Storage::Register(reg) if reg.is_general() && reg != self.program.sp() => {
+                Node::Argument(Position::Register(reg))
+            }
+            Storage::Register(reg) if reg.lane_number().is_some() => Node::Opaque,
+            Storage::Register(_) => Node::Unmoving,
+            Storage::Slot(Slot { base: Base::Entry, offset: offset @ 0.. }) => {
+                Node::Argument(Position::Stack(offset))
+            }
+            Storage::Slot(Slot { base: Base::Entry, offset }) if offset == -(abi.pushed_by_call() as i32) => {
+                Node::ReturnAddress
+            }
+            Storage::Slot(Slot { base: Base::Entry | Base::Dynamic(_), .. }) => Node::Undefined,
+            Storage::Slot(_) => Node::Opaque,
+        }
+    }
+
+    pub fn add_phi(&mut self, inputs: usize, address: u64) -> NodeId {
+        let all = &mut self.lifted.graph.inputs;
+        let first = all.len();
+        all.resize(first + inputs, Graph::UNMOVING);
+        self.address = address;
+        self.add(Node::Phi(first as u32, inputs as u32))
+    }
+
+    fn add(&mut self, node: Node) -> NodeId {
+        let identity = match node {
+            Node::Unmoving => return Graph::UNMOVING,
+            Node::Undefined => return Graph::UNDEFINED,
+            Node::Listed { input, .. } | Node::Crossing { input, .. } => self.identities[input as usize],
+            _ => self.identities.len() as NodeId,
+        };
+        self.identities.push(identity);
+        self.lifted.graph.add(node, self.address)
+    }
+
+    fn node(&self, id: NodeId) -> Node {
+        *self.lifted.graph.node(id)
+    }
+
+    fn now(&self) -> [NodeId; 2] {
+        [EPOCH, FRAME_WRITES].map(|clock| self.held[clock as usize].node)
+    }
+
+    fn write(&mut self, variable: Variable, node: NodeId, is_explicit: bool) {
+        let held = Held { node, since: self.now(), is_explicit };
+        self.log.push(Undo::Held(variable, std::mem::replace(&mut self.held[variable as usize], held)));
+    }
+
+    fn define(&mut self, variable: Variable, node: Node) {
+        let node = self.add(node);
+        self.write(variable, node, true);
+    }
+
+    fn read(&mut self, variable: Variable) -> NodeId {
+        let (Held { mut node, since, .. }, now) = (self.held[variable as usize], self.now());
+        if matches!(variable, EPOCH | FRAME_WRITES) {
+            return node;
+        }
+        node = self.refined(node);
+        let can_move = !matches!(
+            self.node(self.identities[node as usize]),
+            Node::Unmoving
+                | Node::Undefined
+                | Node::ReturnAddress
+                | Node::Constant(_)
+                | Node::Clobbered(_)
+                | Node::Computed(_)
+                | Node::Immediate(_)
+                | Node::Flags(..)
+        );
+        if since[0] != now[0] && can_move {
+            node = self.add(Node::Crossing { input: node, storage: variable, epochs: [since[0], now[0]] });
+        }
+        if since[1] != now[1] && self.is_exposed(variable) {
+            node = self.add(Node::Exposed(node));
+        }
+        node
+    }
+
+    fn refined(&self, node: NodeId) -> NodeId {
+        self.immediates.get(&self.identities[node as usize]).copied().unwrap_or(node)
+    }
+
+    /// Nothing tells how large a variable is, so all that lies above its address counts.
+    fn is_exposed(&self, variable: Variable) -> bool {
+        match self.lifted.graph.storages[variable as usize] {
+            Storage::Slot(slot) => {
+                self.lifted.escaped.get(&slot.base).is_some_and(|&lowest| lowest <= slot.offset)
+            }
+            Storage::Register(_) => false,
+        }
+    }
+
+    fn operand(&mut self, operand: Operand) -> NodeId {
+        match operand {
+            Operand::Variable(variable) => self.read(variable),
+            Operand::Constant(constant) => self.add(Node::Constant(constant)),
+            Operand::Unmoving => Graph::UNMOVING,
+        }
+    }
+
+    fn note_use(&mut self, node: NodeId, usage: Usage) {
+        if !matches!(
+            self.node(node),
+            Node::Unmoving | Node::Undefined | Node::Constant(_) | Node::Computed(_) | Node::Immediate(_)
+        ) {
+            self.lifted.graph.uses.push(Use { node, usage, address: self.address });
+        }
+    }
+
+    fn is_explicit(&self, variable: Variable) -> bool {
+        let held = self.held[variable as usize];
+        held.is_explicit && held.since[0] == self.now()[0]
+    }
+
+    /// The value that cannot be a reference if the condition is as given.
+    fn shown_immediate(&mut self, condition: Condition, holds: bool) -> Option<NodeId> {
+        let all = self.program.abi.truncate(u64::MAX);
+        let constant =
+            |node| if let Node::Constant(constant) = self.node(node) { Some(constant) } else { None };
+        let (node, mask, value, is_equal) = match (condition, self.node(self.held[Reg::FLAGS.index()].node)) {
+            (Condition::Bits { reg, mask, zero }, _) => (self.held[reg.index()].node, mask, 0, zero == holds),
+            (
+                Condition::Flags(relation @ (Relation::Equal | Relation::NotEqual)),
+                Node::Flags([left, right], comparison),
+            ) => {
+                let is_equal = (relation == Relation::Equal) == holds;
+                let is_same = self.identities[left as usize] == self.identities[right as usize];
+                match (comparison, constant(left), constant(right)) {
+                    (Comparison::And, ..) if is_same => (left, all, 0, is_equal),
+                    (Comparison::And, _, Some(mask)) => (left, mask, 0, is_equal),
+                    (Comparison::Subtract, _, Some(value)) => (left, all, value, is_equal),
+                    (Comparison::Subtract, Some(value), _) => (right, all, value, is_equal),
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        };
+        let (node, mask) = self.masks.get(&node).map_or((node, mask), |&(whole, bits)| (whole, mask & bits));
+        let mut tags = self.program.facts.tagging.references.iter();
+        let is_no_reference = match is_equal {
+            true => mask & all == all || tags.all(|tag| (tag.value ^ value) & tag.mask & mask != 0),
+            false => tags.all(|tag| mask & !tag.mask == 0 && tag.value & mask == value),
+        };
+        is_no_reference.then(|| self.identities[node as usize])
+    }
+
+    fn refine(&mut self, guard: Option<(Condition, bool)>) {
+        if let Some(value) = guard.and_then(|(condition, holds)| self.shown_immediate(condition, holds))
+            && !self.immediates.contains_key(&value)
+        {
+            let immediate = self.add(Node::Immediate(value));
+            self.immediates.insert(value, immediate);
+            self.log.push(Undo::Refinement(value, self.refinement));
+            self.lifted.graph.refinements.push((value, self.refinement));
+            self.refinement = Some(self.lifted.graph.refinements.len() as u32 - 1);
+        }
+    }
+
+    fn undo_to(&mut self, length: usize) {
+        for undo in self.log.drain(length..).rev() {
+            match undo {
+                Undo::Held(variable, held) => self.held[variable as usize] = held,
+                Undo::Refinement(value, before) => {
+                    self.immediates.remove(&value);
+                    self.refinement = before;
+                }
+            }
+        }
+    }
+
+    fn branch(&mut self, condition: Condition) {
+        match (condition, self.node(self.held[Reg::FLAGS.index()].node)) {
+            (Condition::Bits { reg, .. }, _) => {
+                let node = self.read(reg.0.into());
+                self.note_use(node, Usage::Test);
+            }
+            (Condition::Flags(relation), Node::Flags([left, right], comparison)) => {
+                for (node, other) in [(left, right), (right, left)] {
+                    let is_fixed =
+                        matches!(self.node(other), Node::Constant(_) | Node::Unmoving | Node::Immediate(_));
+                    let usage = match relation {
+                        Relation::Equal | Relation::NotEqual if is_fixed || comparison == Comparison::And => {
+                            Usage::Test
+                        }
+                        Relation::Equal | Relation::NotEqual => Usage::Equality(other),
+                        _ => Usage::Arithmetic,
+                    };
+                    self.note_use(node, usage);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn offset(&self, from: NodeId, by: Option<i32>) -> Result<NodeId, Node> {
+        let (base, by) = match (self.node(from), by) {
+            (Node::Allocation, _) if self.program.facts.allocation_pointer.is_some() => {
+                return Err(Node::Allocation);
+            }
+            (Node::Offset(base, Some(first)), Some(second)) => (base, first.checked_add(second)),
+            _ => (from, by),
+        };
+        if by == Some(0) { Ok(base) } else { Err(Node::Offset(base, by)) }
+    }
+
+    fn apply(&mut self, op: Op) {
+        match op {
+            Op::Copy { to, from } => {
+                let node = self.operand(from);
+                self.write(to, node, true);
+            }
+            Op::Pop { to, from } => {
+                let node = self.read(from);
+                self.write(to, node, false);
+            }
+            Op::Define(to, node) => self.define(to, node),
+            Op::Offset { to, from, by } => {
+                let from = self.read(from);
+                let node = self.offset(from, by).unwrap_or_else(|new| self.add(new));
+                self.write(to, node, true);
+            }
+            Op::Sum { to, operands, subtracts } => {
+                let operands = operands.map(|variable| self.read(variable));
+                self.define(to, if subtracts { Node::Difference(operands) } else { Node::Sum(operands) });
+            }
+            Op::Compute { to, from, mask } => {
+                let inputs = from.map(|operand| {
+                    if let Operand::Variable(variable) = operand {
+                        self.read(variable)
+                    } else {
+                        Graph::UNMOVING
+                    }
+                });
+                self.define(to, Node::Computed(inputs));
+                self.masks.extend(mask.map(|mask| (self.held[to as usize].node, (inputs[0], mask))));
+            }
+            Op::Select { to, condition, arms } => {
+                let phi = self.add_phi(2, self.address);
+                let first = self.lifted.graph.inputs.len() - 2;
+                for (index, arm) in arms.into_iter().enumerate() {
+                    let before = self.log.len();
+                    self.refine(Some((condition, index == 0)));
+                    self.lifted.graph.inputs[first + index] = self.operand(arm);
+                    self.undo_to(before);
+                }
+                self.write(to, phi, true);
+            }
+            Op::Compare(operands, comparison) => {
+                let operands = operands.map(|operand| self.operand(operand));
+                self.define(Reg::FLAGS.0.into(), Node::Flags(operands, comparison));
+            }
+            Op::Branch(condition) => self.branch(condition),
+            Op::Use(variable, usage) => {
+                let node = self.read(variable);
+                self.note_use(node, usage);
+            }
+            Op::Pass { call, from, position } => {
+                let (is_explicit, node) = (self.is_explicit(from), self.read(from));
+                self.note_use(node, Usage::Argument { call, position, is_explicit });
+            }
+            Op::Return(from) => {
+                let (is_explicit, node) = (self.is_explicit(from), self.read(from));
+                self.note_use(node, Usage::Return { is_explicit });
+            }
+            Op::AtReturn(reg) => {
+                let node = self.read(reg.0.into());
+                self.lifted.graph.at_returns.push((reg, node));
+            }
+            Op::List(index, from) => self.lifted.graph.listings[index as usize].before = self.read(from),
+            Op::Keep(index, from) => self.lifted.graph.keepings[index as usize].node = self.read(from),
+            Op::Collect(call) => self.collect(call),
+            Op::Clobber(call) => {
+                let own = &self.lifted.graph.calls[call as usize];
+                let clobbered = self.lifted.mentioned.and(RegSet::span(0, Reg::FLAGS.0)).minus(own.keeps);
+                let node = self.add(Node::Clobbered(call));
+                for reg in clobbered.iter() {
+                    self.write(reg.0.into(), if reg.is_general() { node } else { Graph::OPAQUE }, false);
+                }
+            }
+            Op::WriteFrame { always } => {
+                if always || self.lifted.escapes_to_memory {
+                    self.define(FRAME_WRITES, Node::Opaque);
+                }
+            }
+        }
+    }
+
+    fn collect(&mut self, call: u32) {
+        self.define(EPOCH, Node::Epoch { call, previous: self.now()[0] });
+        let own = &mut self.lifted.graph.calls[call as usize];
+        own.refinement = self.refinement;
+        let roots = own.record.map_or(0, |record| record.roots.len());
+        for (count, index) in own.listings.clone().enumerate() {
+            let listing = self.lifted.graph.listings[index as usize];
+            let after = self.add(Node::Listed { input: listing.before, call, is_derived: count >= roots });
+            self.lifted.graph.listings[index as usize].after = after;
+            let variable = match listing.storage {
+                Storage::Register(reg) => reg.0.into(),
+                Storage::Slot(slot) => self.lifted.variables[&slot],
+            };
+            self.write(variable, after, false);
+        }
+    }
+
+    fn visit(&mut self, blocks: &[Block], block: &Block) {
+        // The clocks' phis come first, since the others are written at their time.
+        for &(variable, phi) in &block.phis {
+            self.write(variable, phi, false);
+        }
+        for index in block.ops.clone() {
+            let op;
+            (op, self.address) = self.lifted.ops[index];
+            self.apply(op);
+        }
+        for edge in block.edges.iter().filter(|edge| !blocks[edge.to as usize].phis.is_empty()) {
+            let before = self.log.len();
+            self.refine(edge.guard);
+            for &(variable, phi) in &blocks[edge.to as usize].phis {
+                if let Node::Phi(first, _) = self.node(phi) {
+                    self.lifted.graph.inputs[(first + edge.position) as usize] = self.read(variable);
+                }
+            }
+            self.undo_to(before);
+        }
+    }
+
+    pub fn finish(mut self, blocks: &[Block], dominance: &Dominance) -> Graph<'a> {
+        let mut guards = vec![None; blocks.len()];
+        for edge in blocks.iter().flat_map(|block| &block.edges) {
+            guards[edge.to as usize] =
+                edge.guard.filter(|_| dominance.predecessors[edge.to as usize].len() == 1);
+        }
+        let mut pending = vec![(0, 0)];
+        while let Some((block, log_length)) = pending.pop() {
+            self.undo_to(log_length);
+            self.refine(guards[block as usize]);
+            self.visit(blocks, &blocks[block as usize]);
+            pending.extend(
+                dominance.children[block as usize].iter().rev().map(|&child| (child, self.log.len())),
+            );
+        }
+        self.lifted.graph
+    }
+}

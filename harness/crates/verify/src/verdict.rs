@@ -1,0 +1,136 @@
+//! Verifies a whole image, and accounts for every record.
+
+use std::collections::BTreeSet;
+
+use jitrig_model::facts::Facts;
+use jitrig_model::finding::Finding;
+use jitrig_model::image::Image;
+use rustc_hash::FxHashSet;
+
+use crate::evidence::Evidence;
+use crate::parallel::Pool;
+use crate::program::{Program, Target};
+use crate::rules::{self, Judgement};
+use crate::summary::Summaries;
+
+#[derive(Clone, Debug, Default)]
+pub struct Verdict {
+    pub findings: Vec<Finding>,
+    pub suspects: Vec<Finding>,
+    pub unverified: Vec<Unverified>,
+    /// The records.
+    pub total: u64,
+    /// Those whose call some path reaches, in a function that was analysed to its end.
+    pub verified: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unverified {
+    pub function: String,
+    pub reason: String,
+    /// 0 if it is only paths or calls that were not followed.
+    pub safepoints: u64,
+}
+
+/// `progress` is told how many functions have been read, and of how many.
+pub fn verify(
+    image: &Image,
+    facts: &Facts,
+    jobs: usize,
+    progress: &(dyn Fn(usize, usize) + Sync),
+) -> Verdict {
+    let (mut program, pool) = (Program::new(image, facts), Pool { threads: jobs });
+    let (surveys, mut functions) = crate::linkage::analyse_all(&mut program, &pool, progress);
+    // A cold part has its function's frame, and is judged with it.
+    let called =
+        FxHashSet::from_iter(surveys.iter().flat_map(|survey| &survey.calls).map(|&(target, _)| target));
+    let is_fragment = |id: &&usize| !called.contains(&Target::Function(**id));
+    let fragments =
+        FxHashSet::from_iter(surveys.iter().flat_map(|survey| &survey.continues_in).filter(is_fragment));
+    fragments.iter().for_each(|&&id| functions[id] = None);
+
+    let summaries = Summaries::solve(&program, &functions, &pool);
+    let ids = Vec::from_iter(0..functions.len());
+    let judgements = pool.map(&ids, |&id| {
+        functions[id].as_ref().map(|values| rules::judge(Evidence::new(&program, &summaries, id, values)))
+    });
+    let owners = surveys.iter().zip(&functions).filter(|(survey, _)| !survey.continues_in.is_empty());
+    let calls = owners.filter_map(|(_, values)| values.as_ref()).flat_map(|values| &values.graph.calls);
+    let reached_from_elsewhere = FxHashSet::from_iter(calls.filter_map(|call| call.return_address));
+
+    let mut verdict = Verdict { total: program.records.len() as u64, ..Verdict::default() };
+    let mut in_functions = 0;
+    for (id, judgement) in judgements.into_iter().enumerate() {
+        let (name, records) = (&program.functions[id].name, program.records_of(id));
+        let mut skip = |reason: String, safepoints: usize| {
+            verdict.unverified.push(Unverified {
+                function: name.clone(),
+                reason,
+                safepoints: safepoints as u64,
+            });
+        };
+        in_functions += records.len() as u64;
+        let judgement = judgement.or_else(|| {
+            let unreached = records.iter().map(|record| record.address).collect();
+            fragments.contains(&id).then(|| Judgement { unreached, ..Judgement::default() })
+        });
+        let Some(Judgement { findings, suspects, mut unreached, unknown_leaves, is_cut_short }) = judgement
+        else {
+            if !records.is_empty() {
+                skip(surveys[id].obstacle.clone().unwrap_or_default(), records.len());
+            }
+            continue;
+        };
+        unreached.retain(|address| !reached_from_elsewhere.contains(address));
+        if is_cut_short {
+            skip("tracing its values takes too many steps".to_owned(), records.len());
+        } else {
+            verdict.verified += (records.len() - unreached.len()) as u64;
+            if let Some(&first) = unreached.first() {
+                let first = first - program.functions[id].address;
+                skip(
+                    format!("at {name}+{first:#x}, no path reaches a call that returns to the record"),
+                    unreached.len(),
+                );
+            }
+        }
+        for &(address, target) in surveys[id].cut.iter().filter(|_| !records.is_empty()) {
+            let (place, callee) = (image.symbols.describe(address), program.name(target));
+            skip(
+                format!(
+                    "at {place}, a call of {callee} is taken never to return, since sp would have two values"
+                ),
+                0,
+            );
+        }
+        for callee in BTreeSet::from_iter(unknown_leaves.into_iter().map(|target| program.name(target))) {
+            skip(format!("it calls {callee} with no record, and nothing says whether that can collect"), 0);
+        }
+        verdict.findings.extend(findings);
+        verdict.suspects.extend(suspects);
+    }
+    verdict.account_for_the_rest(&program, in_functions);
+    verdict
+}
+
+impl Verdict {
+    fn account_for_the_rest(&mut self, program: &Program, in_functions: u64) {
+        if in_functions < self.total {
+            let reason =
+                "the records lie outside every function that keeps the compiler's conventions".to_owned();
+            self.unverified.push(Unverified {
+                function: "(none)".to_owned(),
+                reason,
+                safepoints: self.total - in_functions,
+            });
+        }
+        let foreign = program.dead_ends.iter().filter_map(|&target| match target {
+            Target::Foreign(address) => Some(program.image.symbols.describe(address)),
+            _ => None,
+        });
+        for function in BTreeSet::from_iter(foreign) {
+            let reason = "it is taken never to return, so no path was followed past its calls".to_owned();
+            self.unverified.push(Unverified { function, reason, safepoints: 0 });
+        }
+    }
+}
