@@ -204,7 +204,8 @@ impl ImageBuilder {
     pub fn relocate(&mut self, address: u64, elf_type: u32, target: u64, addend: i64) -> Result<()> {
         let image = &mut self.image.0;
         let place = format!("relocation {elf_type} at {}", image.symbols.describe(address));
-        let direct = Relocation::of(image.isa, elf_type).filter(|r| r.target == Target::Symbol);
+        let direct = Relocation::of(image.isa, elf_type)
+            .filter(|r| matches!(r.target, Target::Symbol | Target::Address));
         let target = target.wrapping_add_signed(addend);
         let (relocation, value) = match direct.map(|relocation| (relocation, relocation.origin)) {
             Some((relocation, Origin::Zero)) => (relocation, target),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use jitrig_link::ObjectFile;
-use jitrig_model::error::{Error, Result};
+use jitrig_model::error::Result;
 use jitrig_model::listing::Summary;
 use jitrig_model::text::printable;
 
@@ -45,11 +45,6 @@ impl Maps {
                 Ok(file) => listing::read(&file, self.verify, &mut summary, &mut print),
                 Err(error) => vec![error],
             });
-        }
-        let has_classes = summary.shortest.is_some();
-        if self.verify && summary.records == 0 && errors.is_empty() && !has_classes {
-            let names = Vec::from_iter(self.files.iter().map(|path| path.display().to_string()));
-            errors.push(Error::new(format_args!("{}: there are no stack maps to verify", names.join(", "))));
         }
         match written.and_then(|()| printer.finish(&summary, &errors)) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

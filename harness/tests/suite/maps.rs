@@ -49,6 +49,12 @@ fn a_class_file_s_frames_are_printed() {
     (jitrig_in(folder.path(), ["maps", "A.class"]).exits(0))
         .says("> frame  instruction ireturn; locals java/lang/String; stack int")
         .says("1 function with maps, 2 records, 0 problems");
+    let script = "jar cf A.jar A.class; jar cf none.jar A.java; { echo '#!/bin/sh'; cat A.jar; } >launcher";
+    output(Command::new("sh").args(["-ec", script]).current_dir(&folder)).exits(0);
+    jitrig_in(folder.path(), ["maps", "--verify", "launcher"]).exits(0).says("2 records");
+    jitrig_in(folder.path(), ["maps", "--verify", "launcher", "none.jar"])
+        .exits(2)
+        .says("none.jar: there are no");
 }
 
 #[rstest]

@@ -4,6 +4,7 @@ mod assembler;
 mod branch;
 mod dart;
 mod decode;
+mod offsets;
 mod patch_rules;
 pub(crate) mod registers;
 pub(crate) mod relocations;

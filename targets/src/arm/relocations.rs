@@ -2,6 +2,7 @@
 
 use goblin::elf::reloc::*;
 
+use super::offsets::Offset;
 use crate::relocation::{
     self, Branch, Fit, Origin, Relocation, Slot, Target, ThreadHelper, Unfit, sign_extend, words,
 };
@@ -12,6 +13,9 @@ const R_ARM_THM_JUMP11: u32 = R_ARM_THM_PC11;
 const R_ARM_THM_JUMP8: u32 = R_ARM_THM_PC9;
 const R_ARM_BASE_PREL: u32 = R_ARM_GOTPC;
 const R_ARM_GOT_BREL: u32 = R_ARM_GOT32;
+const R_ARM_LDR_PC_G0: u32 = R_ARM_PC13;
+const R_ARM_THM_ALU_ABS_G0_NC: u32 = 132;
+const R_ARM_THM_ALU_ABS_G3: u32 = 135;
 
 /// An immediate in an instruction. A branch's value is odd if its target is Thumb code.
 #[derive(Clone, Copy, Debug)]
@@ -28,11 +32,24 @@ pub(crate) enum Field {
     /// A 16-bit Thumb branch with this many bits.
     ThumbShort(u32),
     ThumbHalf(u32),
+    /// This byte, in a 16-bit `movs` or `adds`.
+    ThumbByte(u32),
+    /// `cbz` and `cbnz`.
+    ThumbCompareBranch,
+    Offset(Offset),
 }
 
 pub(crate) fn describe(number: u32) -> Option<Relocation> {
     use relocation::Field::{Arm, Data, Overwrite};
-    use {Field::*, Origin::*, Target::Symbol};
+    use {
+        Field::{
+            Branch24, Half, Prel31, ThumbBranch20, ThumbBranch24, ThumbByte, ThumbCompareBranch, ThumbHalf,
+            ThumbShort,
+        },
+        Origin::*,
+        Target::{Address, Symbol},
+    };
+    let offset = |offset| Arm(Field::Offset(offset));
     const WORD: relocation::Field = Data(4, Fit::Wrap);
     const ADDRESS_SLOT: Target = Target::Slot(Slot::Address);
     let (target, origin, field) = match number {
@@ -41,6 +58,8 @@ pub(crate) fn describe(number: u32) -> Option<Relocation> {
         R_ARM_ABS16 => (Symbol, Zero, Data(2, Fit::Either)),
         R_ARM_ABS8 => (Symbol, Zero, Data(1, Fit::Either)),
         R_ARM_REL32 => (Symbol, Place, WORD),
+        R_ARM_ABS32_NOI => (Address, Zero, WORD),
+        R_ARM_REL32_NOI => (Address, Place, WORD),
         R_ARM_PREL31 => (Symbol, Place, Arm(Prel31)),
 
         R_ARM_CALL | R_ARM_JUMP24 | R_ARM_PC24 | R_ARM_PLT32 => (Symbol, Place, Arm(Branch24)),
@@ -57,6 +76,30 @@ pub(crate) fn describe(number: u32) -> Option<Relocation> {
         R_ARM_THM_MOVT_ABS => (Symbol, Zero, Arm(ThumbHalf(16))),
         R_ARM_THM_MOVW_PREL_NC => (Symbol, Place, Arm(ThumbHalf(0))),
         R_ARM_THM_MOVT_PREL => (Symbol, Place, Arm(ThumbHalf(16))),
+
+        R_ARM_THM_JUMP6 => (Symbol, Place, Arm(ThumbCompareBranch)),
+        R_ARM_THM_ALU_ABS_G0_NC..=R_ARM_THM_ALU_ABS_G3 => {
+            (Symbol, Zero, Arm(ThumbByte(number - R_ARM_THM_ALU_ABS_G0_NC)))
+        }
+
+        R_ARM_ALU_PC_G0_NC..=R_ARM_ALU_PC_G2 => {
+            let index = number - R_ARM_ALU_PC_G0_NC;
+            let is_last = index % 2 == 1 || number == R_ARM_ALU_PC_G2;
+            (Symbol, Place, offset(Offset::Add { group: index / 2, is_last }))
+        }
+        R_ARM_LDR_PC_G0 => (Address, Place, offset(Offset::Load(0))),
+        R_ARM_LDR_PC_G1 | R_ARM_LDR_PC_G2 => {
+            (Address, Place, offset(Offset::Load(1 + number - R_ARM_LDR_PC_G1)))
+        }
+        R_ARM_LDRS_PC_G0..=R_ARM_LDRS_PC_G2 => {
+            (Address, Place, offset(Offset::SplitLoad(number - R_ARM_LDRS_PC_G0)))
+        }
+        R_ARM_LDC_PC_G0..=R_ARM_LDC_PC_G2 => {
+            (Address, Place, offset(Offset::FloatLoad(number - R_ARM_LDC_PC_G0)))
+        }
+        R_ARM_THM_PC8 => (Address, Place, offset(Offset::ThumbShort)),
+        R_ARM_THM_PC12 => (Address, Place, offset(Offset::ThumbLoad)),
+        R_ARM_THM_ALU_PREL_11_0 => (Symbol, Place, offset(Offset::ThumbAdd)),
 
         R_ARM_GOT_PREL | R_ARM_TARGET2 => (ADDRESS_SLOT, Place, WORD),
         R_ARM_GOT_BREL => (ADDRESS_SLOT, Got, WORD),
@@ -82,10 +125,11 @@ pub(crate) fn describe(number: u32) -> Option<Relocation> {
 
 /// Runs of an immediate's bits: the lowest bit in the value, the lowest in the word, the width.
 /// A wide Thumb instruction is read as one little-endian word, so its first half is the low one.
-type Runs = [(u32, u32, u32)];
+pub(super) type Runs = [(u32, u32, u32)];
 
 const HALF: &Runs = &[(0, 0, 12), (12, 16, 4)];
 const THUMB_HALF: &Runs = &[(0, 16, 8), (8, 28, 3), (11, 10, 1), (12, 0, 4)];
+const THUMB_COMPARE_BRANCH: &Runs = &[(1, 3, 5), (6, 9, 1)];
 const THUMB_BRANCH_20: &Runs = &[(1, 16, 11), (12, 0, 6), (18, 29, 1), (19, 27, 1), (20, 10, 1)];
 const THUMB_BRANCH_24: &Runs = &[(1, 16, 11), (12, 0, 10), (22, 27, 1), (23, 29, 1), (24, 10, 1)];
 
@@ -94,12 +138,12 @@ const BLX: u32 = 0xfa00_0000;
 const THUMB_LINKS: u32 = 1 << 30;
 const THUMB_STAYS_THUMB: u32 = 1 << 28;
 
-fn gather(runs: &Runs, word: u32) -> u64 {
+pub(super) fn gather(runs: &Runs, word: u32) -> u64 {
     let run = |&(to, from, width): &(u32, u32, u32)| (word >> from & ((1 << width) - 1)) << to;
     runs.iter().map(run).sum::<u32>().into()
 }
 
-fn scatter(runs: &Runs, word: u32, value: i64) -> u32 {
+pub(super) fn scatter(runs: &Runs, word: u32, value: i64) -> u32 {
     runs.iter().fold(word, |word, &(from, to, width)| {
         let mask = (1 << width) - 1;
         word & !(mask << to) | ((value >> from) as u32 & mask) << to
@@ -118,7 +162,10 @@ fn is_blx(word: u32) -> bool {
 impl Field {
     pub(crate) fn size(self) -> usize {
         match self {
-            Field::ThumbShort(_) => 2,
+            Field::ThumbShort(_)
+            | Field::ThumbByte(_)
+            | Field::ThumbCompareBranch
+            | Field::Offset(Offset::ThumbShort) => 2,
             _ => 4,
         }
     }
@@ -131,6 +178,10 @@ impl Field {
             Field::ThumbHalf(_) => sign_extend(gather(THUMB_HALF, old), 16),
             Field::ThumbBranch24 => toggle_j_bits(sign_extend(gather(THUMB_BRANCH_24, old), 25)),
             Field::ThumbBranch20 => sign_extend(gather(THUMB_BRANCH_20, old), 21),
+            Field::ThumbByte(_) => (old & 0xff).into(),
+            // The field is unsigned, so the pc's lead wraps round.
+            Field::ThumbCompareBranch => ((gather(THUMB_COMPARE_BRANCH, old) as i64 + 4) & 0x7f) - 4,
+            Field::Offset(offset) => offset.addend(old),
             Field::ThumbShort(width) => sign_extend(old.into(), width) << 1,
         }
     }
@@ -142,6 +193,11 @@ impl Field {
             Field::Prel31 => within(31).map(|()| scatter(&[(0, 0, 31)], old, value)),
             Field::Half(shift) => Ok(scatter(HALF, old, value >> shift)),
             Field::ThumbHalf(shift) => Ok(scatter(THUMB_HALF, old, value >> shift)),
+            Field::ThumbByte(index) => Ok(scatter(&[(8 * index, 0, 8)], old, value)),
+            Field::ThumbCompareBranch => {
+                Fit::Unsigned.check(value, 7).map(|()| scatter(THUMB_COMPARE_BRANCH, old, value))
+            }
+            Field::Offset(offset) => offset.encode(old, address, value),
             Field::Branch24 => {
                 within(26)?;
                 let can_switch = is_blx(old) || old & 0xff00_0000 == BL;
@@ -172,7 +228,7 @@ impl Field {
         let (thumb, pc_ahead) = match self {
             Field::Branch24 => (false, 8),
             Field::ThumbBranch24 | Field::ThumbBranch20 | Field::ThumbShort(_) => (true, 4),
-            Field::Prel31 | Field::Half(_) | Field::ThumbHalf(_) => return None,
+            _ => return None,
         };
         Some(Branch { thumb, pc_ahead })
     }

@@ -34,6 +34,8 @@ pub enum Target {
     Nothing,
     /// The symbol's address, with the Thumb bit.
     Symbol,
+    /// The symbol's address, without it.
+    Address,
     /// The symbol's size.
     Size,
     /// The global offset table.
@@ -229,6 +231,16 @@ pub const MAX_VENEER_BYTES: u64 = 16;
 /// Code, for an 8-byte boundary, that jumps to `target` in whichever mode that has.
 pub fn veneer(isa: Isa, thumb: bool, target: u64) -> Vec<u8> {
     (isa.target().elf.veneer)(thumb, target)
+}
+
+/// The shortest instruction that stops with a breakpoint, whatever condition an IT block gives it.
+pub fn breakpoint(isa: Isa, thumb: bool) -> &'static [u8] {
+    match isa {
+        Isa::Arm if thumb => &[0x00, 0xbe],
+        Isa::Arm => &[0x70, 0x00, 0x20, 0xe1],
+        Isa::Arm64 => &[0x00, 0x00, 0x20, 0xd4],
+        Isa::X86_64 => &[0xcc],
+    }
 }
 
 impl ThreadHelper {

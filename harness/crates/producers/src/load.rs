@@ -73,7 +73,8 @@ fn image_for(isa: Isa) -> Image {
 /// the image's symbol of that name, or else a new import.
 pub fn link_into(image: &mut Image, files: &[ObjectFile], options: Options) -> Result<()> {
     let objects = Inputs::parse(files)?.select(image, options.wanted)?;
-    link(image, &objects, options).map(drop)
+    link(image, &objects, options)?;
+    image.trap_defects()
 }
 
 fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<Vec<Box<dyn Maps>>> {

@@ -20,7 +20,8 @@ fn load(files: &[ObjectFile]) -> Result<Image> {
 }
 
 fn error_for(file: ObjectFile) -> String {
-    load(&[file]).unwrap_err().to_string()
+    let first_defect = |image: Image| image.defects[0].error.clone();
+    load(&[file]).map_or_else(|error| error, first_defect).to_string()
 }
 
 /// The object with `bytes` written this far into the section.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use jitrig_model::error::{Error, Result};
 use jitrig_model::finding::{Coverage, Finding, Kind};
-use jitrig_model::image::layout::{IMAGE_START, IMPORT_START, PAGE};
+use jitrig_model::image::layout::{IMAGE_START, IMPORT_START};
 use jitrig_model::image::{Image, Segment, Symbol};
 use jitrig_model::stack_map::StackMap;
 use jitrig_targets::{Reg, RegSet};
@@ -16,8 +16,8 @@ use crate::machine::{AccessKind, Event, Fault, Limits, Machine, Registers, STACK
 use crate::map_fault::MapFault;
 use crate::monitor::{Monitor, NoCollector};
 use crate::runtime::Runtime;
-use crate::show;
 use crate::stack::Records;
+use crate::{show, unloaded};
 
 /// Why a run ended early.
 #[derive(Clone, Debug)]
@@ -275,7 +275,10 @@ impl<'a> Guest<'a> {
                 let help = "the compiler took the callee never to return; if it is an import, describe it so";
                 show::finding_at(self, Kind::Crash, call, message).with_help(help).into()
             }
-            Event::Breakpoint => crash("is a breakpoint".into()),
+            Event::Breakpoint => match unloaded::unloaded(&self.image, &self.machine, event) {
+                Some(error) => error.into(),
+                None => crash("is a breakpoint".into()),
+            },
             Event::BudgetSpent => {
                 let message =
                     format!("the run is still at {here} after its budget of {} instructions", self.budget);
@@ -302,21 +305,10 @@ impl<'a> Guest<'a> {
         }
     }
 
-    /// A variable that no file defines is linked as an import, so a use of it lands among those.
+    /// The error for a use of `address`, if that is or lies near a variable that no file defines.
     pub(crate) fn undefined_variable(&self, user: &str, address: u64) -> Option<Error> {
-        // A header may lie before its symbol.
-        if !(IMPORT_START - PAGE..IMAGE_START).contains(&address) {
-            return None;
-        }
-        if let Some(error) = &self.missing_data {
-            return Some(error.clone());
-        }
-        let names = self.image.uncalled_imports_in(address);
-        let (first, rest) = names.split_first()?;
-        let others = String::from_iter(rest.iter().take(8).map(|n| format!(" or `{n}`")));
-        Some(Error::new(format_args!(
-            "{user} uses a variable that no file defines: `{first}`{others}; pass the file that does, or give its size under [data] in a runtime file"
-        )))
+        let known = self.missing_data.clone().filter(|_| unloaded::AROUND_IMPORTS.contains(&address));
+        known.or_else(|| unloaded::undefined_variable(&self.image, user, address))
     }
 
     /// Spoils `registers` and the stack below sp, as a real callee would.

@@ -11,9 +11,11 @@ mod monitor;
 pub mod runtime;
 pub mod show;
 mod stack;
+mod unloaded;
 
 pub use guest::{Guest, Halt, Observer};
 pub use heap::{Heap, Object, WordKind, stride};
 pub use map_fault::{Cause, MapFault};
 pub use monitor::Monitor;
 pub use stack::{Frame, Storage, Walk};
+pub use unloaded::{undefined_variable, unloaded};

@@ -18,17 +18,23 @@ pub(crate) fn read(
     summary: &mut Summary,
     visit: &mut dyn FnMut(Function),
 ) -> Vec<Error> {
-    if jvm::class::is_java(&file.bytes) {
-        let read = jvm::listing::read(file, verify, summary, visit);
-        return read.at(&file.name).err().into_iter().collect();
-    }
-    let units = match jitrig_producers::units(file) {
-        Ok(units) => units,
-        Err(error) => return vec![error],
-    };
     let mut errors = Vec::new();
-    for unit in units {
-        errors.extend(unit.map(|unit| native::read(&unit, verify, summary, visit)).err());
+    let has_maps = if jvm::class::is_java(&file.bytes) {
+        jvm::listing::read(file, verify, summary, visit).at(&file.name).map_err(|error| errors.push(error))
+            != Ok(0)
+    } else {
+        let before = summary.records;
+        let units = jitrig_producers::units(file).map_err(|error| errors.push(error));
+        for unit in units.into_iter().flatten() {
+            match unit {
+                Ok(unit) => errors.extend(native::read(&unit, verify, summary, visit)),
+                Err(error) => errors.push(error),
+            }
+        }
+        summary.records > before
+    };
+    if verify && !has_maps && errors.is_empty() {
+        errors.push(Error::new(format_args!("{}: there are no stack maps to verify", file.name)));
     }
     errors
 }

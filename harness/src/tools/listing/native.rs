@@ -1,15 +1,29 @@
 //! Lists the maps of machine code.
 
+use std::collections::BTreeMap;
+
+use jitrig_model::error::Error;
 use jitrig_model::image::{Image, Symbol, SymbolKind};
 use jitrig_model::listing::{Function, Line, Problem, Summary};
 use jitrig_producers::Unit;
 use jitrig_verify::check_records;
 
-pub(super) fn read(unit: &Unit, verify: bool, summary: &mut Summary, visit: &mut dyn FnMut(Function)) {
+/// Gives the defects in functions that have maps, which are not verified.
+pub(super) fn read(
+    unit: &Unit,
+    verify: bool,
+    summary: &mut Summary,
+    visit: &mut dyn FnMut(Function),
+) -> Vec<Error> {
     let image = &unit.image;
+    let defects = BTreeMap::from_iter(image.defects.iter().map(|defect| (defect.code.start, &defect.error)));
+    let mut errors = Vec::new();
     unit.list(&mut |mapped| {
         let symbol = function_or_stand_in(image, mapped.address);
-        let findings = if verify { check_records(image, &symbol, &mapped.maps) } else { Vec::new() };
+        let defect = defects.range(symbol.address..symbol.address + symbol.size).next();
+        errors.extend(defect.map(|(_, &error)| error.clone()));
+        let findings =
+            if verify && defect.is_none() { check_records(image, &symbol, &mapped.maps) } else { Vec::new() };
         summary.functions += 1;
         summary.records += mapped.records.len() as u64;
         summary.problems += findings.len() as u64;
@@ -25,6 +39,7 @@ pub(super) fn read(unit: &Unit, verify: bool, summary: &mut Summary, visit: &mut
             });
         }
     });
+    errors
 }
 
 fn code(image: &Image, function: &Symbol) -> Vec<Line> {

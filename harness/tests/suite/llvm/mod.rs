@@ -1,5 +1,7 @@
 //! Compiles programs with LLVM, in the forms that people ship, and checks them.
 
+mod oddities;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -47,7 +49,9 @@ impl Build {
 
     /// `start.o` and `library.o`, which have no maps, and `tree.o`, which has.
     fn program(&self, flags: &str) -> &Self {
-        self.run(&format!(r#"clang-19 --target=$T -O2 -c {flags} "$HERE/start.c" "$HERE/library.c""#));
+        // Clang does not take the mode from the triple.
+        let mode = if self.triple == THUMB { "-mthumb" } else { "" };
+        self.run(&format!(r#"clang-19 --target=$T {mode} -O2 -c {flags} "$HERE/start.c" "$HERE/library.c""#));
         if [A32, THUMB].contains(&self.triple) {
             // A32 whatever the rest is, so that Thumb code calls across modes.
             self.run(&format!(
@@ -56,6 +60,25 @@ impl Build {
         } else {
             self.statepoints("$LLVM/src/tree.ll", "-relocation-model=pic", "tree.o")
         }
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
+        std::fs::write(self.folder.path().join(name), bytes).unwrap();
+        self
+    }
+
+    /// Overwrites bytes of a file, `offset` past the start of the first place that holds `find`.
+    fn edit(&self, name: &str, find: &[u8], offset: usize, new: &[u8]) -> &Self {
+        let mut bytes = std::fs::read(self.folder.path().join(name)).unwrap();
+        let start = bytes.windows(find.len()).position(|part| part == find).unwrap() + offset;
+        bytes[start..][..new.len()].copy_from_slice(new);
+        self.write(name, bytes)
+    }
+
+    /// Assembles `a.o`, and writes a case for it with these further lines.
+    fn assemble(&self, text: &str, case: &str) -> &Self {
+        self.write("a.s", text).write("a.toml", format!("object = 'a.o'\n{case}"));
+        self.run("llvm-mc-19 -triple=$T -filetype=obj a.s -o a.o")
     }
 
     fn jitrig(&self, args: &str) -> Output {

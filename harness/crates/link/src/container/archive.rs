@@ -7,8 +7,8 @@ use jitrig_model::text;
 use jitrig_targets::Isa;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::elf::{self, Object};
-use super::{ObjectFile, foreign};
+use super::object::{Object, slice};
+use super::{ObjectFile, elf, foreign};
 
 const THIN_MAGIC: &[u8] = b"!<thin>\n";
 
@@ -58,7 +58,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// The order of files does not matter, except that the first member to define a name wins.
-    pub fn select(self, image: &Image, wanted: &[&'a str]) -> Result<Vec<Object<'a>>> {
+    pub fn select(self, image: &Image, wanted: &[&str]) -> Result<Vec<Object<'a>>> {
         let mut definers = FxHashMap::default();
         for (index, member) in self.members.iter().enumerate() {
             for name in definitions(member) {
@@ -99,13 +99,13 @@ impl<'a> Inputs<'a> {
     }
 }
 
-fn definitions<'a>(object: &Object<'a>) -> impl Iterator<Item = &'a str> {
+fn definitions<'a>(object: &'a Object) -> impl Iterator<Item = &'a str> {
     object.definitions().map(|(name, _)| name)
 }
 
 fn parse_object(name: String, bytes: &[u8]) -> Result<Option<Object<'_>>> {
     let isa = foreign::identify(bytes).at(&name)?;
-    isa.map(|isa| Object::parse(name.clone(), isa, bytes).at(&name)).transpose()
+    isa.map(|isa| elf::parse(name.clone(), isa, bytes).at(&name)).transpose()
 }
 
 /// Members that are no code at all, such as a compiler's metadata, are passed over.
@@ -114,7 +114,7 @@ fn parse_members<'a>(name: &str, bytes: &'a [u8]) -> Result<Vec<Object<'a>>> {
     let mut members = Vec::new();
     for member in (0..).map_while(|index| archive.get_at(index)) {
         let name = format!("{name}({})", member.extended_name());
-        let bytes = elf::slice(bytes, member.offset, member.size() as u64).at(&name)?;
+        let bytes = slice(bytes, member.offset, member.size() as u64).at(&name)?;
         members.extend(parse_object(name, bytes)?);
     }
     Ok(members)

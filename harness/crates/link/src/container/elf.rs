@@ -1,204 +1,94 @@
-//! One ELF file, with every offset and index in its headers checked.
+//! Reads an ELF file, and checks every offset and index in its headers.
 
+use goblin::container::Ctx;
+use goblin::elf::dynamic::{DF_1_PIE, Dynamic};
 use goblin::elf::program_header::{PT_INTERP, PT_LOAD, PT_TLS};
 use goblin::elf::section_header::*;
-use goblin::elf::{Elf, RelocSection, Sym, Symtab, header, sym};
-use goblin::strtab::Strtab;
+use goblin::elf::{Elf, Header, ProgramHeader, RelocSection, Sym, Symtab, header};
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::image::Access;
 use jitrig_targets::Isa;
 
-const MAX_NAME_BYTES: usize = 256 << 20;
+use super::crel;
+use super::object::{
+    Block, Entries, Home, Kind, MAX_DECODED_RELOCATIONS, NameTable, Object, Relocations, Section, Symbol,
+    slice,
+};
+
 const MAX_LOADED_SEGMENTS: usize = 64;
+/// The standard type and Android's.
+pub(crate) const RELR_TYPES: [u32; 2] = [19, 0x6fff_ff00];
+const MALFORMED: &str = "it is truncated or malformed";
 
-pub struct Object<'a> {
-    pub name: String,
-    pub isa: Isa,
-    pub(crate) machine: u16,
-    pub(crate) kind: Kind,
-    pub(crate) sections: Vec<Section<'a>>,
-    pub(crate) symbols: Vec<Symbol<'a>>,
-    pub(crate) dynamic_symbols: Vec<Symbol<'a>>,
-    /// Each with the index of the section that holds it.
-    pub(crate) relocations: Vec<(usize, RelocSection<'a>)>,
-    /// What a linked file maps.
-    pub(crate) loads: Vec<(Block<'a>, Access)>,
-    /// A linked file's thread-local data.
-    pub(crate) thread_data: Option<Block<'a>>,
-}
+/// The error does not name the file.
+pub(super) fn parse(name: String, isa: Isa, bytes: &[u8]) -> Result<Object<'_>> {
+    let head = Elf::parse_header(bytes).at("the ELF header is truncated or malformed")?;
+    let ctx = Ctx::new(head.container().at(MALFORMED)?, head.endianness().at(MALFORMED)?);
+    let table_size = u64::from(head.e_shnum) * u64::from(head.e_shentsize);
+    slice(bytes, head.e_shoff, table_size).at("the section table")?;
+    let segments =
+        ProgramHeader::parse(bytes, head.e_phoff as usize, head.e_phnum.into(), ctx).at(MALFORMED)?;
+    let headers =
+        SectionHeader::parse(bytes, head.e_shoff as usize, head.e_shnum.into(), ctx).at(MALFORMED)?;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Relocatable,
-    Executable { movable: bool },
-    Shared,
-}
-
-/// Memory that the file describes.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Block<'a> {
-    /// As linked; 0 in a relocatable object.
-    pub address: u64,
-    /// At least `bytes.len()`; the rest is zero.
-    pub size: u64,
-    /// A power of two.
-    pub alignment: u64,
-    pub bytes: &'a [u8],
-}
-
-pub(crate) struct Section<'a> {
-    pub name: &'a str,
-    pub kind: u32,
-    flags: u64,
-    /// What a relocation section applies to; a group's signature symbol.
-    pub info: usize,
-    pub block: Block<'a>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Symbol<'a> {
-    pub name: &'a str,
-    pub home: Home,
-    /// A common symbol's alignment.
-    pub value: u64,
-    pub size: u64,
-    pub kind: u8,
-    pub binding: u8,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Home {
-    Undefined,
-    Absolute,
-    Common,
-    Section(usize),
-}
-
-impl Section<'_> {
-    pub fn has(&self, flag: u32) -> bool {
-        self.flags & u64::from(flag) != 0
-    }
-
-    pub fn access(&self) -> Access {
-        Access { write: self.has(SHF_WRITE), execute: self.has(SHF_EXECINSTR) }
-    }
-}
-
-impl Symbol<'_> {
-    pub fn is_local(&self) -> bool {
-        self.binding == sym::STB_LOCAL
-    }
-
-    pub fn is_weak(&self) -> bool {
-        self.binding == sym::STB_WEAK
-    }
-
-    pub fn is_thread_local(&self) -> bool {
-        self.kind == sym::STT_TLS
-    }
-}
-
-impl<'a> Object<'a> {
-    /// The error does not name the file.
-    pub(crate) fn parse(name: String, isa: Isa, bytes: &'a [u8]) -> Result<Self> {
-        let head = Elf::parse_header(bytes).at("the ELF header is truncated or malformed")?;
-        let table_size = u64::from(head.e_shnum) * u64::from(head.e_shentsize);
-        slice(bytes, head.e_shoff, table_size).at("the section table")?;
-        let elf = Elf::parse(bytes).at("it is truncated or malformed")?;
-
-        let is_interpreted = (elf.program_headers.iter()).any(|header| header.p_type == PT_INTERP);
-        let kind = match head.e_type {
-            header::ET_REL => Kind::Relocatable,
-            header::ET_EXEC => Kind::Executable { movable: false },
-            header::ET_DYN if elf.is_lib && (elf.soname.is_some() || !is_interpreted) => Kind::Shared,
-            header::ET_DYN => Kind::Executable { movable: true },
-            other => bail!("its ELF type is {}, which holds no code to link", header::et_to_str(other)),
+    let kind = match head.e_type {
+        header::ET_REL => Kind::Relocatable,
+        header::ET_EXEC => Kind::Executable { movable: false },
+        header::ET_DYN if is_library(bytes, &segments, ctx)? => Kind::Shared,
+        header::ET_DYN => Kind::Executable { movable: true },
+        other => bail!("its ELF type is {}, which holds no code to link", header::et_to_str(other)),
+    };
+    let (mut loads, mut thread_data) = (Vec::new(), None);
+    for (index, header) in segments.iter().enumerate() {
+        let block = || {
+            let stored = slice(bytes, header.p_offset, header.p_filesz)?;
+            Block::new(header.p_vaddr, header.p_memsz, header.p_align, stored)
         };
-        let sections = sections(&elf, bytes)?;
-        let (mut loads, mut thread_data) = (Vec::new(), None);
-        for (index, header) in elf.program_headers.iter().enumerate() {
-            let block = || {
-                let stored = slice(bytes, header.p_offset, header.p_filesz)?;
-                Block::new(header.p_vaddr, header.p_memsz, header.p_align, stored)
-            };
-            let block = || block().at(format_args!("segment {index}"));
-            let access = Access { write: header.is_write(), execute: header.is_executable() };
-            match header.p_type {
-                PT_LOAD if header.p_memsz > 0 => loads.push((block()?, access)),
-                PT_TLS => thread_data = Some(block()?),
-                _ => {}
-            }
-        }
-        if loads.len() > MAX_LOADED_SEGMENTS {
-            bail!("it has more than {MAX_LOADED_SEGMENTS} loadable segments");
-        }
-        if sections.is_empty() {
-            bail!("it has no section table, so its stack maps cannot be found");
-        }
-        Ok(Object {
-            name,
-            isa,
-            machine: head.e_machine,
-            kind,
-            symbols: symbols(&elf.syms, &elf.strtab, &sections)?,
-            dynamic_symbols: symbols(&elf.dynsyms, &elf.dynstrtab, &sections)?,
-            sections,
-            relocations: elf.shdr_relocs,
-            loads,
-            thread_data,
-        })
-    }
-
-    /// The symbols that other files can see or must supply.
-    pub(crate) fn globals(&self) -> impl Iterator<Item = &Symbol<'a>> {
-        let all = self.dynamic_symbols.iter().chain(&self.symbols);
-        all.filter(|symbol| !symbol.is_local() && !symbol.name.is_empty())
-    }
-
-    /// The global names that it defines, each with its value in the file.
-    pub fn definitions(&self) -> impl Iterator<Item = (&'a str, u64)> {
-        self.globals().filter(|s| s.home != Home::Undefined).map(|s| (s.name, s.value))
-    }
-
-    /// The names that other files must supply.
-    pub fn needs(&self) -> impl Iterator<Item = &'a str> {
-        self.globals().filter(|s| s.home == Home::Undefined && !s.is_weak()).map(|s| s.name)
-    }
-
-    /// A symbol's name for messages; a section's symbol has none of its own.
-    pub(crate) fn name_of(&self, symbol: &Symbol<'a>) -> &'a str {
-        match symbol.home {
-            Home::Section(index) if symbol.name.is_empty() => self.sections[index].name,
-            _ => symbol.name,
+        let block = || block().at(format_args!("segment {index}"));
+        let access = Access { write: header.is_write(), execute: header.is_executable() };
+        match header.p_type {
+            PT_LOAD if header.p_memsz > 0 => loads.push((block()?, access)),
+            PT_TLS => thread_data = Some(block()?),
+            _ => {}
         }
     }
+    if loads.len() > MAX_LOADED_SEGMENTS {
+        bail!("it has more than {MAX_LOADED_SEGMENTS} loadable segments");
+    }
+    let sections = sections(&head, &headers, bytes)?;
+    Ok(Object {
+        name,
+        isa,
+        machine: head.e_machine,
+        kind,
+        symbols: symbols(SHT_SYMTAB, &headers, &sections, ctx)?,
+        dynamic_symbols: symbols(SHT_DYNSYM, &headers, &sections, ctx)?,
+        relocations: relocations(&sections, head.e_machine, ctx)?,
+        sections,
+        loads,
+        thread_data,
+    })
 }
 
-impl<'a> Block<'a> {
-    pub fn new(address: u64, size: u64, alignment: u64, bytes: &'a [u8]) -> Result<Self> {
-        const MAX_ALIGNMENT: u64 = 1 << 24;
-        const ADDRESS_LIMIT: u64 = 1 << 32;
-        let alignment = alignment.max(1);
-        if !alignment.is_power_of_two() || alignment > MAX_ALIGNMENT {
-            bail!("its alignment, {alignment:#x}, is not a power of two up to {MAX_ALIGNMENT:#x}");
-        }
-        if address.saturating_add(size) > ADDRESS_LIMIT {
-            bail!("its {size:#x} bytes at address {address:#x} do not lie below 4 GiB");
-        }
-        if size < bytes.len() as u64 {
-            bail!("it is larger in the file than in memory");
-        }
-        Ok(Block { address, size, alignment, bytes })
-    }
+fn is_library(bytes: &[u8], segments: &[ProgramHeader], ctx: Ctx) -> Result<bool> {
+    let info =
+        Dynamic::parse(bytes, segments, ctx).at(MALFORMED)?.map(|dynamic| dynamic.info).unwrap_or_default();
+    let is_interpreted = segments.iter().any(|header| header.p_type == PT_INTERP);
+    Ok(info.flags_1 & DF_1_PIE == 0 && (info.soname != 0 || !is_interpreted))
 }
 
-fn sections<'a>(elf: &Elf<'a>, bytes: &'a [u8]) -> Result<Vec<Section<'a>>> {
+fn sections<'a>(head: &Header, headers: &[SectionHeader], bytes: &'a [u8]) -> Result<Vec<Section<'a>>> {
+    let names = match (u32::from(head.e_shstrndx), headers.first()) {
+        (_, None) => bail!("it has no section table, so its stack maps cannot be found"),
+        (SHN_XINDEX, Some(first)) => first.sh_link,
+        (index, _) => index,
+    };
+    let names = headers.get(names as usize).map(|table| slice(bytes, table.sh_offset, table.sh_size));
+    let mut names = NameTable::new(names.transpose().at("the names of the sections")?.unwrap_or_default());
     let mut sections = Vec::new();
     let mut stored_in_all = 0;
-    for (index, header) in elf.section_headers.iter().enumerate() {
-        let Some(name) = elf.shdr_strtab.get_at(header.sh_name) else {
-            bail!("section {index}: its name lies outside the table of names");
-        };
+    for (index, header) in headers.iter().enumerate() {
+        let name = names.at(header.sh_name).at(format_args!("section {index}"))?;
         let block = match header.sh_type {
             SHT_NULL => Block::new(0, 0, 1, &[]),
             SHT_NOBITS => Block::new(header.sh_addr, header.sh_size, header.sh_addralign, &[]),
@@ -222,14 +112,24 @@ fn sections<'a>(elf: &Elf<'a>, bytes: &'a [u8]) -> Result<Vec<Section<'a>>> {
     Ok(sections)
 }
 
-fn symbols<'a>(table: &Symtab<'a>, names: &Strtab<'a>, sections: &[Section]) -> Result<Vec<Symbol<'a>>> {
+fn symbols<'a>(
+    kind: u32,
+    headers: &[SectionHeader],
+    sections: &[Section<'a>],
+    ctx: Ctx,
+) -> Result<Vec<Symbol<'a>>> {
     const SHN_X86_64_LCOMMON: u32 = 0xff02;
+    let Some(holder) = headers.iter().rposition(|header| header.sh_type == kind) else {
+        return Ok(Vec::new());
+    };
+    let stored = sections[holder].block.bytes;
+    let table = Symtab::parse(stored, 0, stored.len() / Sym::size(ctx.container), ctx).at(MALFORMED)?;
+    let mut names =
+        NameTable::new(sections.get(headers[holder].sh_link as usize).map_or(&[], |s| s.block.bytes));
     let wide_indices = sections.iter().find(|s| s.kind == SHT_SYMTAB_SHNDX);
     let wide_indices = wide_indices.map_or(&[][..], |s| s.block.bytes.as_chunks().0);
     let symbol = |(index, symbol): (usize, Sym)| {
-        let Some(name) = names.get_at(symbol.st_name) else {
-            bail!("symbol {index}: its name lies outside the table of names");
-        };
+        let name = names.at(symbol.st_name).at(format_args!("symbol {index}"))?;
         let home = match (symbol.st_shndx as u32, wide_indices.get(index)) {
             (SHN_UNDEF, _) => Home::Undefined,
             (SHN_ABS, _) => Home::Absolute,
@@ -251,22 +151,35 @@ fn symbols<'a>(table: &Symtab<'a>, names: &Strtab<'a>, sections: &[Section]) -> 
             binding: symbol.st_bind(),
         })
     };
-    let symbols: Vec<_> = (table.iter().enumerate().map(symbol)).collect::<Result<_>>()?;
-    // Names can share their bytes in the file, but each is copied.
-    if symbols.iter().map(|symbol| symbol.name.len()).sum::<usize>() > MAX_NAME_BYTES {
-        bail!("its symbols' names take more than {} MiB", MAX_NAME_BYTES >> 20);
-    }
-    Ok(symbols)
+    table.iter().enumerate().map(symbol).collect()
 }
 
-pub(crate) fn slice(bytes: &[u8], offset: u64, size: u64) -> Result<&[u8]> {
-    let rest = bytes.get(offset as usize..);
-    match rest.and_then(|rest| rest.get(..size as usize)) {
-        Some(part) => Ok(part),
-        None if size == 0 => Ok(&[]),
-        None => bail!(
-            "the file is truncated: it has {} bytes, but this needs {size} at offset {offset:#x}",
-            bytes.len()
-        ),
+fn relocations<'a>(sections: &[Section<'a>], machine: u16, ctx: Ctx) -> Result<Vec<Relocations<'a>>> {
+    let (mut tables, mut room) = (Vec::new(), MAX_DECODED_RELOCATIONS);
+    for (holder, section) in sections.iter().enumerate() {
+        let bytes = section.block.bytes;
+        let entries = match section.kind {
+            SHT_REL | SHT_RELA => Entries::Stored(
+                RelocSection::parse(bytes, 0, bytes.len(), section.kind == SHT_RELA, ctx).at(MALFORMED)?,
+            ),
+            // On ARM, assemblers leave part of the addend in the instruction, and part in the entry.
+            kind if crel::TYPES.contains(&kind) && machine != header::EM_ARM => {
+                let entries = crel::decode(bytes, ctx.is_big(), room).at(&section.name)?;
+                room -= entries.len() as u64;
+                Entries::Decoded(entries)
+            }
+            kind if holds_unknown_relocations(section) => Entries::Unknown(kind),
+            _ => continue,
+        };
+        tables.push(Relocations { holder, target: section.info, entries });
     }
+    Ok(tables)
+}
+
+/// Of a type that is not known, only the name or a tie to another section can tell.
+fn holds_unknown_relocations(section: &Section) -> bool {
+    let is_named_so = [".rel", ".crel"].iter().any(|prefix| section.name.starts_with(prefix));
+    section.kind >= SHT_NUM
+        && !RELR_TYPES.contains(&section.kind)
+        && (is_named_so || section.has(SHF_INFO_LINK))
 }

@@ -1,8 +1,10 @@
 //! Files that hold code: what is in them, and which of them a link takes.
 
 mod archive;
+mod crel;
 pub(crate) mod elf;
 mod foreign;
+pub(crate) mod object;
 
 use std::path::Path;
 
@@ -10,7 +12,7 @@ use jitrig_model::error::{Context, Result};
 use jitrig_model::input;
 
 pub use archive::Inputs;
-pub use elf::Object;
+pub use object::Object;
 
 #[derive(Clone, Debug)]
 pub struct ObjectFile {

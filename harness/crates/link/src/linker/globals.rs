@@ -8,7 +8,7 @@ use jitrig_model::error::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::place::{Layout, Placement};
-use crate::container::elf::{Kind, Object, Symbol};
+use crate::container::object::{Kind, Object, Symbol};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Definition {
@@ -87,13 +87,13 @@ pub(super) fn resolve<'a>(objects: &'a [Object<'a>], layout: &Layout<'a>) -> Res
                 Kind::Relocatable => Strength::Weak,
             };
             let new = (strength, object.name.as_str(), definition);
-            match by_name.entry(symbol.name) {
+            match by_name.entry(&*symbol.name) {
                 Entry::Vacant(entry) => drop(entry.insert(new)),
                 Entry::Occupied(mut entry) if entry.get().0 < strength => drop(entry.insert(new)),
                 Entry::Occupied(entry) if strength == Strength::Strong => bail!(
                     "{}: `{}` is also defined in {}; files given together are linked as one program",
                     object.name,
-                    symbol.name,
+                    &*symbol.name,
                     entry.get().1
                 ),
                 Entry::Occupied(_) => {}
@@ -101,7 +101,7 @@ pub(super) fn resolve<'a>(objects: &'a [Object<'a>], layout: &Layout<'a>) -> Res
         }
         for (section, &address) in object.sections.iter().zip(&placement.sections) {
             if let Some(start) = address.filter(|_| section.has(SHF_ALLOC)) {
-                let bounds = section_bounds.entry(section.name).or_insert((start, start));
+                let bounds = section_bounds.entry(&*section.name).or_insert((start, start));
                 *bounds = (bounds.0.min(start), bounds.1.max(start + section.block.size));
             }
         }

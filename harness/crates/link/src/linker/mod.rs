@@ -2,6 +2,7 @@
 //!
 //! No code runs here: start-up code, constructors and `ifunc` resolvers are left alone.
 
+mod defects;
 mod globals;
 mod landing_pads;
 mod names;
@@ -73,11 +74,12 @@ pub fn link<'a>(
         tables: linker.tables(index),
     };
     let files: Vec<_> = objects.iter().enumerate().map(file).collect();
-    linker.finish()?;
+    let unapplied = linker.finish()?;
 
     image.constructors.extend(layout.constructors(objects));
     let known_symbols = image.symbols.iter().count();
     names::add(image, objects, &layout, &globals);
+    defects::add(image, objects, &layout, unapplied)?;
     let mut function_starts = Vec::new();
     for LinkedFile { tables, .. } in &files {
         function_starts.extend(unwind::read(image, tables));

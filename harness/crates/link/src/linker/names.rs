@@ -10,7 +10,7 @@ use jitrig_targets::CodeAddress;
 
 use super::globals::Globals;
 use super::place::{Layout, Placement};
-use crate::container::elf::{self, Home, Object};
+use crate::container::object::{self, Home, Object};
 
 /// Where names clash, the definition that the link chose wins, then other globals, then locals.
 pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, globals: &Globals) {
@@ -20,7 +20,7 @@ pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, global
             if is_function(&symbol) && source.size > 0 {
                 Arc::make_mut(&mut image.function_ends).insert(symbol.address + symbol.size);
             }
-            let chosen = globals.get(source.name).map(|chosen| chosen.address);
+            let chosen = globals.get(&*source.name).map(|chosen| chosen.address);
             let is_chosen = chosen == placement.address_of(object, source);
             ranked.push(((source.is_local(), !is_chosen), symbol));
         }
@@ -43,7 +43,7 @@ pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, global
 
 /// Assembly often leaves out `.type` and `.size`. Outside every sized function, a global label or
 /// an unsized function is a function that runs up to the next one.
-fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a elf::Symbol<'a>, Symbol)> {
+fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a object::Symbol<'a>, Symbol)> {
     let table = match object.symbols.is_empty() {
         true => &object.dynamic_symbols,
         false => &object.symbols,
@@ -81,7 +81,7 @@ fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a elf::Sy
                 SymbolKind::Label
             }
         };
-        let symbol = Symbol { name: source.name.to_owned(), address, size: source.size.min(room), kind };
+        let symbol = Symbol { name: source.name.to_string(), address, size: source.size.min(room), kind };
         all.push((source, symbol));
     }
 
@@ -102,12 +102,11 @@ fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a elf::Sy
 }
 
 /// Leaves out assemblers' private labels and ARM's mapping symbols.
-fn is_named(symbol: &elf::Symbol) -> bool {
-    let stem = symbol.name.split('.').next().unwrap_or_default();
-    let is_private = symbol.name.starts_with(".L") || matches!(stem, "$a" | "$d" | "$t" | "$x");
+fn is_named(symbol: &object::Symbol) -> bool {
     !(symbol.name.is_empty()
         || matches!(symbol.kind, STT_SECTION | STT_FILE | STT_GNU_IFUNC)
-        || symbol.is_local() && is_private)
+        || symbol.is_mapping()
+        || symbol.is_local() && symbol.name.starts_with(".L"))
 }
 
 /// Names the functions that only tables know of, as in a stripped file.

@@ -12,7 +12,7 @@ use jitrig_model::image::{Access, Image, Segment};
 use jitrig_targets::relocation::{MAX_VENEER_BYTES, thread_data_is_below};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::container::elf::{Block, Home, Kind, Object, Symbol};
+use crate::container::object::{Block, Home, Kind, Object, Symbol};
 
 /// The linker's own name for the start of a file's thread-local block.
 pub(super) const MODULE_BASE: &str = "_TLS_MODULE_BASE_";
@@ -58,7 +58,7 @@ impl Layout<'_> {
             .filter_map(|(section, &address)| Some((section, address?)))
             .collect();
         let priority = |name: &str| name.strip_prefix(".init_array.")?.parse().ok();
-        tables.sort_by_key(|(section, _)| priority(section.name).unwrap_or(u32::MAX));
+        tables.sort_by_key(|(section, _)| priority(&*section.name).unwrap_or(u32::MAX));
         let ranges = tables.into_iter().map(|(section, at)| at..at + section.block.size);
         ranges.collect()
     }
@@ -111,7 +111,7 @@ pub(super) fn place<'a>(image: &mut Image, objects: &'a [Object<'a>]) -> Result<
     placer.segment(with(Some(Access::CODE)), Access::CODE)?;
     placer.segment(with(Some(Access::WRITABLE_CODE)), Access::WRITABLE_CODE)?;
     let relocations = objects.iter().flat_map(|object| &object.relocations);
-    let veneers: u64 = relocations.map(|(_, table)| table.len() as u64).sum();
+    let veneers: u64 = relocations.map(|table| table.len() as u64).sum();
     let room = veneers.min(MAX_VENEERS) * MAX_VENEER_BYTES + HELPER_BYTES;
     placer.layout.stubs = placer.next..placer.next + room;
     placer.next += room.next_multiple_of(PAGE);
@@ -128,12 +128,15 @@ pub(super) fn place<'a>(image: &mut Image, objects: &'a [Object<'a>]) -> Result<
 }
 
 /// Of COMDAT groups with one signature, only the first is kept.
-fn kept_sections<'a>(object: &Object<'a>, signatures: &mut FxHashSet<&'a str>) -> Result<Vec<Option<u64>>> {
+fn kept_sections<'a>(
+    object: &'a Object<'a>,
+    signatures: &mut FxHashSet<&'a str>,
+) -> Result<Vec<Option<u64>>> {
     const GRP_COMDAT: u32 = 1;
     let mut kept = vec![Some(0); object.sections.len()];
     for group in object.sections.iter().filter(|s| s.kind == SHT_GROUP) {
         let Some(signature) = object.symbols.get(group.info) else {
-            bail!("section {}: symbol {} does not exist", group.name, group.info);
+            bail!("section {}: symbol {} does not exist", &*group.name, group.info);
         };
         let words = group.block.bytes.as_chunks().0;
         let mut words = words.iter().map(|&word| u32::from_le_bytes(word));
@@ -143,7 +146,7 @@ fn kept_sections<'a>(object: &Object<'a>, signatures: &mut FxHashSet<&'a str>) -
         for member in words {
             match kept.get_mut(member as usize) {
                 Some(section) => *section = None,
-                None => bail!("section {}: member {member} does not exist", group.name),
+                None => bail!("section {}: member {member} does not exist", &*group.name),
             }
         }
     }
@@ -163,7 +166,7 @@ fn sections<'a>(objects: &'a [Object<'a>], layout: &Layout) -> Vec<Piece<'a>> {
                     file_name: &object.name,
                 };
                 // Sections that `__start_NAME` can name stay together; zeroes go last.
-                let custom = Some(section.name).filter(|name| !name.starts_with('.'));
+                let custom = Some(&*section.name).filter(|name| !name.starts_with('.'));
                 let is_zero = section.block.size > section.block.bytes.len() as u64;
                 pieces.push(((is_zero, custom), piece));
             }
@@ -178,7 +181,7 @@ fn variables<'a>(objects: &'a [Object<'a>], image: &Image) -> Result<Vec<Piece<'
     let globals = objects.iter().flat_map(Object::globals);
     let defined_thread_locals: FxHashSet<_> = globals
         .filter(|symbol| symbol.is_thread_local() && symbol.home != Home::Undefined)
-        .map(|symbol| symbol.name)
+        .map(|symbol| &*symbol.name)
         .collect();
     let is_missing = |name| {
         name != MODULE_BASE && !defined_thread_locals.contains(name) && image.symbols.named(name).is_none()
@@ -189,21 +192,21 @@ fn variables<'a>(objects: &'a [Object<'a>], image: &Image) -> Result<Vec<Piece<'
         for symbol in object.globals() {
             let (size, alignment) = match symbol.home {
                 Home::Common => (symbol.size, symbol.value),
-                Home::Undefined if symbol.is_thread_local() && is_missing(symbol.name) => {
+                Home::Undefined if symbol.is_thread_local() && is_missing(&*symbol.name) => {
                     (UNDEFINED_THREAD_LOCAL_BYTES, 16)
                 }
                 _ => continue,
             };
-            let place = format_args!("{}: symbol `{}`", object.name, symbol.name);
+            let place = format_args!("{}: symbol `{}`", object.name, &*symbol.name);
             let block = Block::new(0, size, alignment, &[]).at(place)?;
-            let index = *indices.entry(symbol.name).or_insert(pieces.len());
+            let index = *indices.entry(&*symbol.name).or_insert(pieces.len());
             match pieces.get_mut(index) {
                 Some(Piece { block: known, .. }) => {
                     known.size = known.size.max(block.size);
                     known.alignment = known.alignment.max(block.alignment);
                 }
                 None => pieces.push(Piece {
-                    item: Item::Variable(symbol.name),
+                    item: Item::Variable(&*symbol.name),
                     block,
                     access: (!symbol.is_thread_local()).then_some(Access::DATA),
                     file_name: &object.name,
@@ -291,7 +294,7 @@ impl<'a> Placer<'a, '_> {
             }
             self.add(Segment { address: range.start, size: block.size, bytes: block.bytes.to_vec(), access });
         }
-        let loaded = |section: &crate::container::elf::Section| match section.has(SHF_ALLOC) {
+        let loaded = |section: &crate::container::object::Section| match section.has(SHF_ALLOC) {
             true => Some(bias + section.block.address),
             false => Some(0),
         };

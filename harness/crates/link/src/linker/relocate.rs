@@ -4,23 +4,24 @@ use std::borrow::Cow;
 
 use goblin::elf::Reloc;
 use goblin::elf::reloc::r_to_str;
-use goblin::elf::section_header::{SHF_ALLOC, SHF_COMPRESSED};
+use goblin::elf::section_header::{SHF_ALLOC, SHF_COMPRESSED, SHF_EXECINSTR};
 use goblin::elf::sym::STT_GNU_IFUNC;
 use jitrig_model::dwarf_lines;
 use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::image::layout::PAGE;
 use jitrig_model::image::{Image, SymbolKind};
+use jitrig_targets::CodeAddress;
 use jitrig_targets::relocation::{Origin, Relocation, Slot, Target, ThreadHelper, Unfit};
 use rustc_hash::FxHashMap;
 
+use super::defects::Unapplied;
 use super::globals::{Definition, Globals};
 use super::place::{Layout, MODULE_BASE};
 use super::stubs::Stubs;
-use crate::container::elf::{Home, Kind, Object, Section, Symbol};
+use crate::container::elf::RELR_TYPES;
+use crate::container::object::{Home, Kind, Object, Section, Symbol};
 
 const CANARY: u64 = 0xff0a_0d00;
-const SHT_RELR: u32 = 19;
-const ANDROID_PACKED_RELOCATIONS: [u32; 2] = [0x6000_0001, 0x6000_0002];
 
 /// The sections that describe a file's code, whichever compiler made it.
 const TABLES: &[&str] = &[".eh_frame", ".debug_frame", dwarf_lines::SECTION, dwarf_lines::STRINGS_SECTION];
@@ -48,7 +49,11 @@ pub(super) struct Linker<'a, 'i> {
     indirect_functions: FxHashMap<u64, &'a str>,
     /// Variables for an executable to copy once their shared objects are relocated.
     copies: Vec<(u64, &'a str)>,
+    unapplied: Vec<Unapplied>,
 }
+
+/// The error is for a relocation that is well formed, but unsupported or unable to hold its value.
+type Applied = Result<()>;
 
 /// One relocation, and what it refers to.
 struct Site<'a> {
@@ -75,9 +80,9 @@ impl<'a, 'i> Linker<'a, 'i> {
             let symbols = object.symbols.iter().chain(&object.dynamic_symbols);
             for symbol in symbols.filter(|symbol| symbol.kind == STT_GNU_IFUNC) {
                 let resolver = placement.address_of(object, symbol).unwrap_or_default();
-                let name = indirect_functions.entry(resolver).or_insert(symbol.name);
+                let name = indirect_functions.entry(resolver).or_insert(&*symbol.name);
                 if symbol.name.len() < name.len() {
-                    *name = symbol.name;
+                    *name = &*symbol.name;
                 }
             }
         }
@@ -92,6 +97,7 @@ impl<'a, 'i> Linker<'a, 'i> {
             unloaded: FxHashMap::default(),
             indirect_functions,
             copies: Vec::new(),
+            unapplied: Vec::new(),
         }
     }
 
@@ -107,7 +113,7 @@ impl<'a, 'i> Linker<'a, 'i> {
     }
 
     fn is_table(&self, section: &Section) -> bool {
-        (TABLES.contains(&section.name) || self.map_sections.contains(&section.name))
+        (TABLES.contains(&&*section.name) || self.map_sections.contains(&&*section.name))
             && !section.has(SHF_COMPRESSED)
     }
 
@@ -128,18 +134,18 @@ impl<'a, 'i> Linker<'a, 'i> {
                 (_, Some(relocated)) => (relocated.into(), 0),
                 _ => (stored.into(), placement.bias),
             };
-            tables.push(Table { name: section.name, address, bytes, bias });
+            tables.push(Table { name: &*section.name, address, bytes, bias });
         }
         tables
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(mut self) -> Result<Vec<Unapplied>> {
         let files = self.objects.iter().zip(&self.layout.files);
         let mut shared = FxHashMap::default();
         for (object, placement) in files.filter(|(object, _)| object.kind == Kind::Shared) {
             for symbol in &object.dynamic_symbols {
                 if let Some(definition) = Definition::of(object, placement, symbol) {
-                    shared.entry(symbol.name).or_insert(definition);
+                    shared.entry(&*symbol.name).or_insert(definition);
                 }
             }
         }
@@ -152,31 +158,42 @@ impl<'a, 'i> Linker<'a, 'i> {
             }
         }
         self.stubs.add_to(self.image);
-        Ok(())
+        Ok(self.unapplied)
     }
 
     fn relocate_sections(&mut self, file: usize) -> Result<()> {
         let object = &self.objects[file];
-        for (holder, relocations) in &object.relocations {
-            let holder = &object.sections[*holder];
-            let Some(section) = object.sections.get(holder.info) else {
-                bail!("{}: section {} does not exist", holder.name, holder.info);
+        for table in &object.relocations {
+            let holder = &object.sections[table.holder].name;
+            let Some(section) = object.sections.get(table.target) else {
+                bail!("{holder}: section {} does not exist", table.target);
             };
             let in_table = self.is_table(section);
             let is_loaded = section.has(SHF_ALLOC);
-            let start = self.layout.files[file].sections[holder.info];
+            let start = self.layout.files[file].sections[table.target];
             let Some(start) = start.filter(|_| is_loaded || in_table) else {
                 continue;
             };
             let mut bytes = section.block.bytes.to_vec();
-            for entry in relocations {
+            for entry in table.iter().at(holder)? {
                 let place = bytes.get_mut(entry.r_offset as usize..).unwrap_or_default();
                 let address = start.wrapping_add(entry.r_offset);
-                self.apply(file, &entry, &object.symbols, place, address, in_table)
-                    .at(format_args!("{}+{:#x}", section.name, entry.r_offset))?;
+                let at = format_args!("{}+{:#x}", section.name, entry.r_offset);
+                match self.apply(file, &entry, &object.symbols, place, address, in_table).at(at)?.at(at) {
+                    // The entry then describes no code, so frames are worked out without it.
+                    Err(_) if TABLES.contains(&&*section.name) => {}
+                    Err(error) if section.has(SHF_EXECINSTR) => {
+                        self.unapplied.push(Unapplied {
+                            file,
+                            address,
+                            error: Error::new(format_args!("{}: {error}", object.name)),
+                        });
+                    }
+                    applied => applied?,
+                }
             }
             if !is_loaded {
-                self.unloaded.insert((file, holder.info), bytes);
+                self.unloaded.insert((file, table.target), bytes);
             } else if !bytes.is_empty() {
                 self.memory(start, bytes.len())?.copy_from_slice(&bytes);
             }
@@ -188,16 +205,14 @@ impl<'a, 'i> Linker<'a, 'i> {
         let object = &self.objects[file];
         let bias = self.layout.files[file].bias;
         let word = object.isa.word() as usize;
-        for section in &object.sections {
-            if section.kind == SHT_RELR {
-                self.add_bias(section.block.bytes, bias).at(section.name)?;
-            } else if ANDROID_PACKED_RELOCATIONS.contains(&section.kind) {
-                bail!("{}: Android's packed relocations are not supported", section.name);
-            }
+        for section in object.sections.iter().filter(|section| RELR_TYPES.contains(&section.kind)) {
+            self.add_bias(section.block.bytes, bias).at(&section.name)?;
         }
-        let tables = object.relocations.iter();
-        let loaded = tables.filter(|(holder, _)| object.sections[*holder].has(SHF_ALLOC));
-        for entry in loaded.flat_map(|(_, relocations)| relocations) {
+        let tables = object.relocations.iter().map(|table| (&object.sections[table.holder], table));
+        let loaded = tables.filter(|(holder, _)| holder.has(SHF_ALLOC));
+        let loaded: Vec<_> =
+            loaded.map(|(holder, table)| table.iter().at(&holder.name)).collect::<Result<_>>()?;
+        for entry in loaded.into_iter().flatten() {
             let address = bias.wrapping_add(entry.r_offset);
             let mut apply = || {
                 let size = match Relocation::of(object.isa, entry.r_type) {
@@ -205,7 +220,7 @@ impl<'a, 'i> Linker<'a, 'i> {
                     known => known.map_or(0, Relocation::size),
                 };
                 let mut place = self.memory(address, size)?.to_vec();
-                self.apply(file, &entry, &object.dynamic_symbols, &mut place, address, false)?;
+                self.apply(file, &entry, &object.dynamic_symbols, &mut place, address, false)??;
                 self.memory(address, size).map(|old| old.copy_from_slice(&place))
             };
             apply().at(format_args!("address {:#x}", entry.r_offset))?;
@@ -265,12 +280,15 @@ impl<'a, 'i> Linker<'a, 'i> {
         place: &mut [u8],
         address: u64,
         in_table: bool,
-    ) -> Result<()> {
+    ) -> Result<Applied> {
         let object = &self.objects[file];
         let type_name = r_to_str(entry.r_type, object.machine).trim_start_matches("R_");
         let type_name = format_args!("R_{type_name}");
         let Some(relocation) = Relocation::of(object.isa, entry.r_type) else {
-            bail!("unsupported relocation {type_name} (type {})", entry.r_type);
+            return Ok(Err(Error::new(format_args!(
+                "unsupported relocation {type_name} (type {})",
+                entry.r_type
+            ))));
         };
         let symbol = symbols.get(entry.r_sym).filter(|_| entry.r_sym != 0);
         if symbol.is_none() && entry.r_sym != 0 {
@@ -289,13 +307,14 @@ impl<'a, 'i> Linker<'a, 'i> {
             self.store(&site, place)
         };
         let name = symbol.map_or("", |symbol| object.name_of(symbol));
-        store().at(format_args!("relocation {type_name} against `{name}`"))
+        let what = format_args!("relocation {type_name} against `{name}`");
+        Ok(store().at(what)?.at(what))
     }
 
-    fn store(&mut self, site: &Site<'a>, place: &mut [u8]) -> Result<()> {
+    fn store(&mut self, site: &Site<'a>, place: &mut [u8]) -> Result<Applied> {
         let relocation = site.relocation;
         if relocation.target == Target::Nothing {
-            return Ok(());
+            return Ok(Ok(()));
         }
         let definition = self.definition(site)?;
         if relocation.branch().is_some() {
@@ -305,6 +324,10 @@ impl<'a, 'i> Linker<'a, 'i> {
         let bias = self.layout.files[site.file].bias;
         let target = match relocation.target {
             Target::Nothing | Target::Symbol => offset(definition.address),
+            Target::Address if definition.has_mode => {
+                offset(CodeAddress::new(self.image.isa, definition.address).address())
+            }
+            Target::Address => offset(definition.address),
             Target::Size => offset(definition.size),
             Target::Got => offset(self.layout.got),
             Target::Bias => offset(bias),
@@ -320,11 +343,11 @@ impl<'a, 'i> Linker<'a, 'i> {
                 for (bytes, word) in place.chunks_mut(relocation.size()).zip(words) {
                     (relocation.store(bytes, site.address, word as i64)).map_err(Error::new)?;
                 }
-                return Ok(());
+                return Ok(Ok(()));
             }
             Target::Copy => {
-                self.copies.extend(site.symbol.map(|s| (site.address, s.name)));
-                return Ok(());
+                self.copies.extend(site.symbol.map(|s| (site.address, &*s.name)));
+                return Ok(Ok(()));
             }
         };
         let page = |address: u64| address & !(PAGE - 1);
@@ -337,13 +360,13 @@ impl<'a, 'i> Linker<'a, 'i> {
             Origin::Thread => target.wrapping_sub(self.layout.thread_pointer),
             Origin::Module => target.wrapping_sub(definition.module),
         };
-        (relocation.store(place, site.address, value as i64)).map_err(Error::new)
+        Ok(relocation.store(place, site.address, value as i64).map_err(Error::new))
     }
 
     /// A branch goes through a veneer if it cannot reach its target or switch to its mode.
-    fn store_branch(&mut self, site: &Site, to: Definition, place: &mut [u8]) -> Result<()> {
+    fn store_branch(&mut self, site: &Site, to: Definition, place: &mut [u8]) -> Result<Applied> {
         let Some(branch) = site.relocation.branch() else {
-            return Ok(());
+            return Ok(Ok(()));
         };
         let offset = site.addend.wrapping_add(branch.pc_ahead);
         let target = match to.address {
@@ -356,14 +379,14 @@ impl<'a, 'i> Linker<'a, 'i> {
             let distance = target.wrapping_sub(site.address) as i64;
             (site.relocation).store(place, site.address, distance.wrapping_sub(branch.pc_ahead))
         };
-        match aim(target) {
+        let aimed = match aim(target) {
             Err(Unfit::OutOfReach | Unfit::WrongMode) => {
-                let name = site.symbol.map_or("", |symbol| symbol.name);
+                let name = site.symbol.map_or("", |symbol| &*symbol.name);
                 aim(self.stubs.veneer(name, branch.thumb, target)?)
             }
             done => done,
-        }
-        .map_err(Error::new)
+        };
+        Ok(aimed.map_err(Error::new))
     }
 
     fn definition(&mut self, site: &Site) -> Result<Definition> {
@@ -379,11 +402,11 @@ impl<'a, 'i> Linker<'a, 'i> {
         if is_own && symbol.kind != STT_GNU_IFUNC && symbol.home != Home::Undefined {
             return Ok(Definition::of(object, placement, symbol).unwrap_or(at(0, false)));
         }
-        if let Some(definition) = self.globals.get(symbol.name) {
+        if let Some(definition) = self.globals.get(&*symbol.name) {
             return Ok(definition);
         }
-        let mut helper = |helper| self.stubs.thread_helper(symbol.name, helper);
-        Ok(match symbol.name {
+        let mut helper = |helper| self.stubs.thread_helper(&*symbol.name, helper);
+        Ok(match &*symbol.name {
             "_GLOBAL_OFFSET_TABLE_" => at(self.layout.got, false),
             MODULE_BASE => at(module, false),
             "__aeabi_read_tp" => at(helper(ThreadHelper::ReadPointer)?, true),

@@ -37,10 +37,11 @@ impl Image {
         instructions
     }
 
-    /// The imports in a page that no function calls directly, which may thus be variables.
-    pub fn uncalled_imports_in(&self, page: u64) -> Vec<&str> {
+    /// The imports that no function calls directly, which may thus be variables: those in the page
+    /// of `address`, or else in the nearest page below that has any, since an array can be long.
+    pub fn uncalled_imports_near(&self, address: u64) -> Vec<&str> {
         let mut imports: BTreeMap<_, _> = (self.symbols.iter())
-            .filter(|s| s.kind == SymbolKind::Import && s.address / PAGE == page / PAGE)
+            .filter(|s| s.kind == SymbolKind::Import && s.address / PAGE <= address / PAGE)
             .map(|import| (import.address, import.name.as_str()))
             .collect();
         let is_function = |s: &&Symbol| matches!(s.kind, SymbolKind::Function { .. });
@@ -51,7 +52,8 @@ impl Image {
                 imports.remove(&target.address());
             }
         }
-        imports.into_values().collect()
+        let last_page = imports.last_key_value().map_or(0, |(last, _)| last / PAGE * PAGE);
+        imports.split_off(&last_page).into_values().collect()
     }
 
     /// Where the instruction at `address` came from, if its object has DWARF line tables.

@@ -1,6 +1,7 @@
 //! The one model of code under test. Loaders and the JIT make it; the checks see nothing else.
 
 mod code;
+mod defect;
 mod edit;
 pub mod layout;
 mod symbols;
@@ -14,6 +15,7 @@ use rustc_hash::FxHashSet;
 use crate::dwarf_lines::LineTable;
 use crate::error::{Context, Result, bail};
 use crate::stack_map::{FrameRule, MapRules, StackMap, UnwindRow};
+pub use defect::Defect;
 pub use symbols::{Symbol, SymbolKind, Symbols};
 
 /// Code and data at their final addresses, with all that is claimed about them.
@@ -51,6 +53,7 @@ pub struct Image {
     /// What registers hold on entry.
     pub registers: Vec<(Reg, u64)>,
     pub line_tables: Vec<Arc<LineTable>>,
+    pub defects: Vec<Defect>,
 }
 
 #[derive(Clone, Debug)]
@@ -143,6 +146,7 @@ impl Image {
             thread_pointer: None,
             registers: Vec::new(),
             line_tables: Vec::new(),
+            defects: Vec::new(),
         }
     }
 

@@ -6,14 +6,17 @@ use jitrig_model::listing::{Function, Problem, Record, Summary};
 
 use crate::jvm::class::{self, MethodMaps};
 
+/// Gives the count of methods with code, each of which is checked whether or not it has a table.
 pub fn read(
     file: &ObjectFile,
     verify: bool,
     summary: &mut Summary,
     visit: &mut dyn FnMut(Function),
-) -> Result<()> {
+) -> Result<u64> {
+    let mut methods = 0;
     let shortest = summary.shortest.get_or_insert(0);
     class::read(&file.bytes, verify, |method| {
+        methods += 1;
         summary.functions += u64::from(method.has_table());
         summary.records += method.frames.len() as u64;
         summary.problems += method.problems.len() as u64;
@@ -21,7 +24,8 @@ pub fn read(
         if !verify || !method.problems.is_empty() {
             visit(function(&file.name, method));
         }
-    })
+    })?;
+    Ok(methods)
 }
 
 fn function(file: &str, method: &MethodMaps) -> Function {

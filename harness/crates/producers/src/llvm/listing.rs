@@ -64,6 +64,7 @@ fn records(abi: &Abi, start_address: u64, mapped: &Interpreted) -> Vec<Record> {
                     .with("deopt", operands(deopt))
                     .with("reserved", Some(reserved.end - reserved.start).filter(|&n| n > 0))
             }
+            Meaning::Unreadable(_) => start("unreadable").with("values", operands(&record.operands)),
             Meaning::Stackmap(extent) => start("stackmap")
                 .with("values", operands(&record.operands))
                 .with("reserved", extent.end - extent.start),

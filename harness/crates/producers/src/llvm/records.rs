@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use jitrig_link::Table;
-use jitrig_model::error::{Context, Result, bail};
-use jitrig_model::image::{Image, PatchSite, Symbol};
+use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::image::{Defect, Image, PatchSite, Symbol};
 use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_targets::{Effect, Flow, Instruction, Isa, Source};
 use rustc_hash::FxHashMap;
@@ -30,6 +30,8 @@ pub(super) enum Meaning {
     Patchpoint(Range<u64>),
     /// With the most bytes that its shadow can span.
     Stackmap(Range<u64>),
+    /// A statepoint that the model cannot hold.
+    Unreadable(Error),
 }
 
 /// One file's functions, without those that the link discarded.
@@ -57,7 +59,7 @@ pub(super) fn add(image: &mut Image, functions: Vec<(&str, Function)>) -> Result
     let mut copies: Vec<_> = copies.into_iter().collect();
     copies.sort_by_key(|(address, _)| *address);
 
-    let mut mapped = Vec::new();
+    let (mut mapped, mut defects) = (Vec::new(), Vec::new());
     let mut code = Code::of(image, None);
     for (address, mut candidates) in copies {
         let symbol = image.symbols.function_at(address);
@@ -67,9 +69,19 @@ pub(super) fn add(image: &mut Image, functions: Vec<(&str, Function)>) -> Result
         let fitting = candidates.iter().position(|(_, function)| code.fits(function));
         let (file, function) = candidates.swap_remove(fitting.unwrap_or(0));
         let place = format_args!("{file}: {}: `{}`", section::SECTION, image.symbols.describe(address));
-        let meanings = code.meanings(&function).at(place)?;
+        let meanings = code.meanings(&function);
+        for (record, meaning) in function.records.iter().zip(&meanings) {
+            if let Meaning::Unreadable(cause) = meaning {
+                let error = Error::new(format_args!("{place}: the record at +{:#x}: {cause}", record.offset));
+                match code.split(function.address_of(record)).0.last() {
+                    Some(call) => defects.push(Defect { code: call.address..call.end(), error }),
+                    None => return Err(error),
+                }
+            }
+        }
         mapped.push(Interpreted { function, meanings });
     }
+    image.defects.extend(defects);
     for Interpreted { function, meanings } in &mapped {
         for (record, meaning) in function.records.iter().zip(meanings) {
             let extent = match meaning {
@@ -78,6 +90,7 @@ pub(super) fn add(image: &mut Image, functions: Vec<(&str, Function)>) -> Result
                     reserved.clone()
                 }
                 Meaning::Patchpoint(extent) | Meaning::Stackmap(extent) => extent.clone(),
+                Meaning::Unreadable(_) => continue,
             };
             if !extent.is_empty() {
                 let stands_for_call = matches!(meaning, Meaning::Statepoint { .. });
@@ -122,21 +135,27 @@ impl Code {
         last.is_some_and(|last| matches!(last.flow, Flow::Call(_)) || last.is_nop())
     }
 
+    fn ends_call(&self, address: u64) -> bool {
+        self.split(address).0.last().is_some_and(|last| matches!(last.flow, Flow::Call(_)))
+    }
+
     fn fits(&self, function: &Function) -> bool {
         let mut statepoints = (function.records.iter()).filter(|r| r.statepoint().is_some());
         statepoints.all(|record| self.follows_call(function.address_of(record)))
     }
 
-    fn meanings(&self, function: &Function) -> Result<Vec<Meaning>> {
+    fn meanings(&self, function: &Function) -> Vec<Meaning> {
         let addresses = function.records.iter().map(|r| function.address_of(r));
         let addresses: BTreeSet<_> = addresses.collect();
         let mut statepoints = BTreeSet::new();
+        let is_like_one = |r: &&Record| r.statepoint().is_some() && self.ends_call(function.address_of(r));
+        let has_others = function.records.iter().filter(is_like_one).count() > 1;
         let meaning = |record: &Record| {
             let address = function.address_of(record);
             let safepoint = match record.has_statepoint_id() {
-                true => Some(certain_statepoint(self.isa, record, address)?),
+                true => Some(certain_statepoint(self.isa, record, address)),
                 false if statepoints.contains(&address) => None,
-                false => self.likely_statepoint(record, address),
+                false => self.likely_statepoint(record, address, has_others),
             };
             let previous = addresses.range(..address).next_back();
             let next = addresses.range(address + 1..).next();
@@ -144,31 +163,38 @@ impl Code {
             let before = &before[before.partition_point(|i| Some(&i.address) < previous)..];
             let after = &after[..after.partition_point(|i| next.is_none_or(|&n| i.address < n))];
             let extent = |part: &[Instruction]| address..part.last().map_or(address, Instruction::end);
-            Ok(match safepoint {
-                Some(safepoint) => {
-                    statepoints.insert(address);
-                    Meaning::Statepoint {
-                        safepoint,
-                        reserved: self.start_of_nops(before).unwrap_or(address)..address,
-                    }
-                }
+            statepoints.extend(safepoint.is_some().then_some(address));
+            match safepoint {
+                Some(Err(cause)) => Meaning::Unreadable(cause),
+                Some(Ok(safepoint)) => Meaning::Statepoint {
+                    safepoint,
+                    reserved: self.start_of_nops(before).unwrap_or(address)..address,
+                },
                 // Only patchpoints have live-outs.
                 None if record.live_outs.is_empty() => Meaning::Stackmap(extent(self.shadow(after))),
                 None => Meaning::Patchpoint(extent(self.patchpoint(after))),
-            })
+            }
         };
         function.records.iter().map(meaning).collect()
     }
 
-    /// A record with an id of the user's is a statepoint if it is shaped and placed like one.
-    fn likely_statepoint(&self, record: &Record, address: u64) -> Option<StackMap> {
+    /// A record with an id of the user's is a statepoint if it is shaped and placed like one. Roots
+    /// that none could have speak against that, but a real call outweighs them if the function has
+    /// other such records, or a value is paired with itself.
+    fn likely_statepoint(&self, record: &Record, address: u64, has_others: bool) -> Option<Result<StackMap>> {
         let abi = self.isa.abi();
         let statepoint = record.statepoint().filter(|_| self.follows_call(address))?;
-        let safepoint = statepoint.safepoint(abi, address).ok()?;
+        let safepoint = statepoint.safepoint(abi, address);
+        if self.ends_call(address)
+            && (has_others || statepoint.pairs.iter().any(|[base, pointer]| base == pointer))
+        {
+            return Some(safepoint);
+        }
+        let safepoint = safepoint.ok()?;
         let pointers = safepoint.derived.iter().map(|derived| &derived.pointer);
         let is_lost = |location: &Location| matches!(*location, Location::Register(reg) if !abi.callee_saved.contains(reg));
         let loses_a_root = safepoint.roots.iter().chain(pointers).any(is_lost);
-        (!(statepoint.has_c_convention && loses_a_root)).then_some(safepoint)
+        (!(statepoint.has_c_convention && loses_a_root)).then_some(Ok(safepoint))
     }
 
     /// Where the nops at the end of `code` start. Those before a label are padding.
@@ -214,10 +240,9 @@ impl Code {
 }
 
 fn certain_statepoint(isa: Isa, record: &Record, address: u64) -> Result<StackMap> {
-    let place = format_args!("the record at +{:#x}", record.offset);
     match record.statepoint() {
-        Some(statepoint) => statepoint.safepoint(isa.abi(), address).at(place),
-        None => bail!("{place}: it has a statepoint's id, but not a statepoint's locations"),
+        Some(statepoint) => statepoint.safepoint(isa.abi(), address),
+        None => bail!("it has a statepoint's id, but not a statepoint's locations"),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Frame tables, as OCaml 4 writes them and as LLVM does for `gc "ocaml"`.
 //!
-//! A table is a count, a word wide, and that many descriptors, each padded to a word.
+//! A table is a count and that many descriptors, each at a word boundary. LLVM's count is 16 bits, and
+//! only the padding after it makes it a word, where the table itself is aligned.
 
 use jitrig_model::bytes::{Decoded, Malformed, Reader};
 use jitrig_model::error::{Context, Result, bail};
@@ -23,6 +24,8 @@ pub(crate) struct Descriptor {
     /// The return address is the top word.
     pub frame_size: u16,
     pub roots: Vec<Location>,
+    /// Why a root is left out of those, if one is.
+    pub flaw: Option<Malformed>,
     /// At a call of the collector, the words in each block to allocate, headers included.
     pub allocations: Option<Vec<u16>>,
 }
@@ -53,27 +56,31 @@ pub(crate) fn descriptors(image: &Image) -> Result<Vec<Descriptor>> {
         let Some(bytes) = image.bytes_from(table.address) else {
             bail!("{}: it lies outside the file's data", table.name);
         };
-        all.extend(decode(bytes, image.isa).at(&table.name)?);
+        all.extend(decode(bytes, table.address, image.isa).at(&table.name)?);
     }
     Ok(all)
 }
 
 /// Reads the table at the start of `bytes`, leaving out the runtime's callback marks.
-pub(crate) fn decode(bytes: &[u8], isa: Isa) -> Decoded<Vec<Descriptor>> {
+pub(crate) fn decode(bytes: &[u8], address: u64, isa: Isa) -> Decoded<Vec<Descriptor>> {
     let mut reader = Reader::new(bytes);
-    let count = reader.uint(isa.word() as usize, "the count of descriptors")?;
-    let descriptors = reader.repeat(count, |reader| descriptor(reader, isa))?;
+    let count_size = if address.is_multiple_of(isa.word()) { isa.word() as usize } else { 2 };
+    let count = reader.uint(count_size, "the count of descriptors")?;
+    let descriptors = reader.repeat(count, |reader| descriptor(reader, address, isa))?;
     Ok(descriptors.into_iter().flatten().collect())
 }
 
-fn descriptor(reader: &mut Reader, isa: Isa) -> Decoded<Option<Descriptor>> {
+fn descriptor(reader: &mut Reader, table: u64, isa: Isa) -> Decoded<Option<Descriptor>> {
     let word = isa.word() as usize;
-    reader.align(word)?;
+    align(reader, table, isa.word())?;
     let return_address = CodeAddress::new(isa, reader.uint(word, "a return address")?).address();
     let size_and_flags = reader.u16("a frame size")?;
     let frame_size = size_and_flags & !(HAS_DEBUG_INFO | HAS_ALLOCATIONS);
     let count = reader.u16("a count of roots")?;
-    let roots = reader.repeat(count, |reader| root(reader, isa, frame_size))?;
+    let roots =
+        reader.repeat(count, |reader| Ok(root(reader.offset(), reader.u16("a root")?, isa, frame_size)))?;
+    let flaw = roots.iter().find_map(|root| root.clone().err());
+    let roots = roots.into_iter().flatten().collect();
     if size_and_flags == CALLBACK {
         return Ok(None);
     }
@@ -85,15 +92,18 @@ fn descriptor(reader: &mut Reader, isa: Isa) -> Decoded<Option<Descriptor>> {
         allocations = Some(sizes.iter().map(|&size| u16::from(size) + 2).collect());
     }
     if size_and_flags & HAS_DEBUG_INFO != 0 {
-        reader.align(4)?;
+        align(reader, table, 4)?;
         reader.bytes(4 * allocations.as_ref().map_or(1, Vec::len), "debug information")?;
     }
-    Ok(Some(Descriptor { return_address, frame_size, roots, allocations }))
+    Ok(Some(Descriptor { return_address, frame_size, roots, flaw, allocations }))
 }
 
-fn root(reader: &mut Reader, isa: Isa, frame_size: u16) -> Decoded<Location> {
-    let start = reader.offset();
-    let entry = reader.u16("a root")?;
+fn align(reader: &mut Reader, table: u64, alignment: u64) -> Decoded<()> {
+    let address = table + reader.offset() as u64;
+    reader.bytes((address.next_multiple_of(alignment) - address) as usize, "padding").map(drop)
+}
+
+fn root(start: usize, entry: u16, isa: Isa, frame_size: u16) -> Decoded<Location> {
     if entry & 1 == 0 {
         // LLVM lets a negative offset wrap. Outside the frame, that is the likelier reading.
         let offset = if entry < frame_size { entry.into() } else { (entry as i16).into() };
@@ -156,14 +166,16 @@ mod tests {
             return_address: 0x1000,
             frame_size: 16,
             roots: roots.map(|root| Location::parse(isa, root).unwrap()).into(),
+            flaw: None,
             allocations: Some(vec![3, 2]),
         };
-        assert_eq!(decode(&bytes, isa), Ok(vec![expected]));
+        assert_eq!(decode(&bytes, 0, isa), Ok(vec![expected]));
     }
 
     #[test]
-    fn an_unknown_register_is_refused() {
-        let error = decode(&hex("01000000 00100000 0800 0100 1300"), Isa::Arm).unwrap_err();
+    fn an_unknown_register_is_a_flaw() {
+        let error =
+            decode(&hex("01000000 00100000 0800 0100 1300"), 0, Isa::Arm).unwrap().remove(0).flaw.unwrap();
         assert_eq!(error.to_string(), "at byte 0xc: OCaml has no register 9 on arm");
     }
 
@@ -189,12 +201,13 @@ mod tests {
                     return_address: u64::from(n) * 6,
                     frame_size: n * 4,
                     roots: roots.iter().map(root).collect(),
+                    flaw: None,
                     allocations,
                 })
                 .collect();
             let bytes = encode(&descriptors, isa, debug_info);
-            prop_assert_eq!(decode(&bytes, isa), Ok(descriptors));
-            assert_refuses_truncations(&bytes, |cut| decode(cut, isa));
+            prop_assert_eq!(decode(&bytes, 0, isa), Ok(descriptors));
+            assert_refuses_truncations(&bytes, |cut| decode(cut, 0, isa));
         }
     }
 }

@@ -25,7 +25,7 @@ impl Producer for Ocaml {
 
     fn read(&self, image: &mut Image, linked: &Linked) -> Result<Box<dyn Maps>> {
         let file = linked.files.first().map_or("", |file| file.name);
-        Ok(Box::new(listing::FrameTables(stack_maps::add(image).at(file)?)))
+        Ok(Box::new(listing::FrameTables(stack_maps::add(image, file).at(file)?)))
     }
 
     fn add_facts(&self, image: &Image, facts: &mut Facts) {

@@ -36,7 +36,7 @@ pub(crate) fn in_order(files: &[ObjectFile], wanted: &str) -> Result<Vec<String>
 }
 
 /// Those of one object, in the order in which they were linked into it.
-fn modules<'a>(object: &Object<'a>) -> Vec<String> {
+fn modules<'a>(object: &'a Object) -> Vec<String> {
     let module =
         |(name, value): (&'a str, u64)| Some((value, name.strip_prefix("caml")?.strip_suffix("__gc_roots")?));
     let mut roots: Vec<_> = object.definitions().filter_map(module).collect();

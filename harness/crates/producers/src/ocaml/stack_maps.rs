@@ -1,14 +1,14 @@
 //! Turns OCaml-style frame tables into safepoints.
 
-use jitrig_model::error::Result;
-use jitrig_model::image::Image;
+use jitrig_model::error::{Error, Result, bail};
+use jitrig_model::image::{Defect, Image};
 use jitrig_model::stack_map::{FrameRule, MapRules, StackMap};
-use jitrig_targets::RegSet;
-use rustc_hash::FxHashSet;
+use jitrig_targets::{Instruction, RegSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ocaml::frame_table::{self, Descriptor};
 
-pub(super) fn add(image: &mut Image) -> Result<Vec<Descriptor>> {
+pub(super) fn add(image: &mut Image, file: &str) -> Result<Vec<Descriptor>> {
     // LLVM's `gc "ocaml"` writes the same tables for code that keeps the C convention.
     let is_from_ocamlopt = |module| (image.symbols.named(&format!("caml{module}__gc_roots"))).is_some();
     if frame_table::tables(image).any(|(module, _)| is_from_ocamlopt(module)) {
@@ -20,6 +20,21 @@ pub(super) fn add(image: &mut Image) -> Result<Vec<Descriptor>> {
     let new = descriptors.iter().filter(|descriptor| !known.contains(&descriptor.return_address));
     let new = Vec::from_iter(new.map(|descriptor| descriptor_safepoint(image, descriptor)));
     image.safepoints.extend(new);
+    let mut code = FxHashMap::default();
+    for Descriptor { return_address, flaw, .. } in &descriptors {
+        let Some(flaw) = flaw else { continue };
+        let place = image.symbols.describe(*return_address);
+        let call = image.symbols.function_returning_to(*return_address).and_then(|function| {
+            let code = code.entry(function.address).or_insert_with(|| image.instructions(function));
+            let call = &code[code.binary_search_by_key(return_address, Instruction::end).ok()?];
+            Some(call.address..call.end())
+        });
+        let Some(code) = call else {
+            bail!("the descriptor for {place}: {flaw}");
+        };
+        let error = Error::new(format_args!("{file}: the descriptor for {place}: {flaw}"));
+        image.defects.push(Defect { code, error });
+    }
     Ok(descriptors)
 }
 

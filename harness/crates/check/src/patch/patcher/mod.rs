@@ -129,6 +129,7 @@ impl Recorder<'_> {
                 continue;
             }
             let event = self.machine.step();
+            jitrig_vm::unloaded(self.image, &self.machine, event).map_or(Ok(()), Err)?;
             if !matches!(event, Event::Fault(_)) {
                 self.note_accesses(maintenance == Some(Maintenance::Release));
             }

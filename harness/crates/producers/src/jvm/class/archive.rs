@@ -10,10 +10,18 @@ const MAX_CLASS_BYTES: u64 = 32 << 20;
 /// For the classes of one archive together. The JDK's largest module has about 30 MiB.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 
-/// The zip archive that `bytes` are, or that follows a jmod's header.
+/// The zip archive that `bytes` are, or that follows a jmod's header or a script that launches it.
 pub(super) fn zip_in(bytes: &[u8]) -> Option<&[u8]> {
+    const END_RECORD: &[u8] = b"PK\x05\x06";
+    /// The end record, with the longest comment.
+    const MAX_END_BYTES: usize = 22 + 0xffff;
     let zip = bytes.strip_prefix(b"JM\x01\x00").unwrap_or(bytes);
-    (zip.starts_with(b"PK\x03\x04") || zip.starts_with(b"PK\x05\x06")).then_some(zip)
+    let is_script = || {
+        zip.iter().take(4).all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
+            && !zip.starts_with(b"!<")
+    };
+    let has_end = || zip.windows(END_RECORD.len()).rev().take(MAX_END_BYTES).any(|part| part == END_RECORD);
+    (zip.starts_with(b"PK\x03\x04") || zip.starts_with(END_RECORD) || is_script() && has_end()).then_some(zip)
 }
 
 /// Visits `bytes` or, if they are an archive, each class in it.

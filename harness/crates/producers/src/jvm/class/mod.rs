@@ -15,7 +15,7 @@ use super::{Frame, Type};
 use crate::jvm;
 use file::{ClassFile, Method};
 
-/// Whether `bytes` start as a class file, a jar or a jmod does.
+/// Whether `bytes` are a class file, a jar or a jmod.
 pub fn is_java(bytes: &[u8]) -> bool {
     file::is_class(bytes) || archive::zip_in(bytes).is_some()
 }
