@@ -5,7 +5,7 @@ use jitrig_model::facts::{Argument, Level};
 
 use crate::program::{Program, Target};
 use crate::summary::Summaries;
-use crate::values::graph::{Graph, Node, NodeId, Position, Storage, Usage, Use, Users};
+use crate::values::graph::{Call, Graph, Node, NodeId, Position, Storage, Usage, Use, Users};
 
 bitflags! {
     /// What becomes of a value on some path.
@@ -215,9 +215,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
             Usage::Return { .. } => {
                 self.summaries.of(self.function).result_is_used.then_some(Uses::ESCAPES)?
             }
-            Usage::Argument { call, position, .. } => {
-                self.passed(graph.calls[call as usize].target, position)?
-            }
+            Usage::Argument { call, position, .. } => self.passed(&graph.calls[call as usize], position)?,
             Usage::KeptArgument { is_popped: true, .. } => Uses::ESCAPES,
             Usage::KeptArgument { call, offset, .. } => match graph.calls[call as usize].target {
                 Target::Function(id) => as_argument(self.summaries.of(id).kept_argument(offset)),
@@ -226,11 +224,17 @@ impl<'e, 'a> Evidence<'e, 'a> {
         })
     }
 
-    fn passed(&self, target: Target, position: Position) -> Option<Uses> {
-        let facts = self.program.facts;
+    fn passed(&self, call: &Call, position: Position) -> Option<Uses> {
+        let (facts, target) = (self.program.facts, call.target);
         let always = &facts.arguments[..facts.indirect_arguments];
         match (target, position) {
-            (Target::Function(id), _) => Some(as_argument(self.summaries.get(id)?.argument(position))),
+            (Target::Function(id), _) => {
+                let callee = self.summaries.get(id)?;
+                let uses = as_argument(callee.argument(position));
+                // A constant may choose the paths of the callee on which this is no pointer.
+                let steers = |reg| callee.argument(Position::Register(reg)).contains(Uses::TESTED);
+                Some(if call.constants.iter().any(steers) { uses - Uses::POINTER } else { uses })
+            }
             (_, Position::Stack(_)) => Some(Uses::empty()),
             (Target::Indirect, Position::Register(reg)) => always.contains(&reg).then_some(Uses::ESCAPES),
             (Target::Foreign(_), Position::Register(reg)) => {
@@ -278,7 +282,8 @@ impl<'e, 'a> Evidence<'e, 'a> {
             (Uses::LISTED_BY_CALLEE, rules.listed_by_callee, Reason::ListedByCallee),
             (Uses::POINTER, rules.dereferenced, Reason::Dereferenced),
         ] {
-            if uses.contains(sign) && level > best.0 {
+            // Every use reaches the value's origin, from where the evidence spreads.
+            if uses.contains(sign) && level > best.0 && graph.node(id).sources(graph).is_empty() {
                 best = (level, reason);
             }
         }

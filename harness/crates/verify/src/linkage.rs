@@ -96,7 +96,7 @@ fn preserved(graph: &Graph) -> RegSet {
     for &(reg, node) in &graph.at_returns {
         let is_own = |origin: NodeId| *graph.node(origin) == Node::Argument(Position::Register(reg));
         if kept.contains(reg)
-            && !graph.origins(node, Node::sources).is_some_and(|all| all.into_iter().all(is_own))
+            && !graph.origins(node, Node::unchanged_sources).is_some_and(|all| all.into_iter().all(is_own))
         {
             kept = kept.without(reg);
         }

@@ -325,6 +325,19 @@ impl State {
         }
     }
 
+    /// The static address that an effect makes or loads from.
+    pub fn referenced(&self, program: &Program, effect: &Effect) -> Option<u64> {
+        let value = match *effect {
+            Effect::Copy { from: Source::Constant(address), .. } => Value::Constant(address),
+            Effect::Add { sum, .. } | Effect::Load { address: sum, .. } => self.sum(program, sum),
+            _ => return None,
+        };
+        let (Value::Constant(address) | Value::Element(Row { start: address, .. })) = value else {
+            return None;
+        };
+        Some(address).filter(|&address| program.is_static(address))
+    }
+
     pub fn apply(&mut self, program: &Program, effect: &Effect, here: u32) {
         match *effect {
             Effect::Store { from, address, bytes, .. } => {

@@ -164,13 +164,8 @@ impl<'a> ControlFlow<'_, 'a> {
         let (program, instruction, sp) = (self.program, &self.instructions[index].0, path.state.sp);
         for effect in instruction.effects() {
             observer.effect(instruction, effect, &path.state);
-            if O::IS_REPLAY
-                && let Effect::Add { sum, .. } | Effect::Load { address: sum, .. } = *effect
-                && let Value::Constant(address) | Value::Element(super::state::Row { start: address, .. }) =
-                    path.state.sum(program, sum)
-                && program.is_static(address)
-            {
-                self.survey.referenced.push(address);
+            if O::IS_REPLAY {
+                self.survey.referenced.extend(path.state.referenced(program, effect));
             }
             path.state.apply(program, effect, index as u32);
         }
@@ -407,16 +402,17 @@ impl<'a> ControlFlow<'_, 'a> {
         block.is_jumped_to || block.after_call != Some(point.at.address())
     }
 
-    /// After a call that never returns, a compiler may leave loads and a pop, but nothing that matters.
+    /// After a call that never returns, a compiler may leave reloads and a pop, but nothing that matters.
     fn expects_return(&mut self, next: Point) -> bool {
-        let result = self.program.abi.result;
+        let (sp, mut results) = (self.program.sp(), RegSet::from(self.program.abi.result));
         let following = Vec::from_iter(self.straight_line(next));
         following.into_iter().map(|index| &self.instructions[index].0).any(|instruction| {
             let stores = instruction.effects().iter().any(|effect| matches!(effect, Effect::Store { .. }));
             let passes_control = !matches!(instruction.flow, Flow::Next | Flow::Undefined | Flow::Breakpoint);
-            stores
-                || passes_control
-                || instruction.address == next.at.address() && instruction.reads().contains(result)
+            let takes_result = !instruction.reads().and(results).is_empty();
+            let compares = instruction.writes() == Reg::FLAGS.into() && !instruction.reads().contains(sp);
+            results = results.minus(instruction.writes());
+            stores || passes_control || takes_result || compares
         })
     }
 

@@ -33,7 +33,7 @@ impl Judge<'_, '_> {
                 }
             };
             let hint = misplaced.map(|&address| program.image.symbols.describe(address));
-            if level > Level::None && self.is_new(level, Kind::MissingMap, id, None) {
+            if self.is_new(level, Kind::MissingMap, id, None) {
                 let (place, callee) = (self.place(id), program.name(call.target));
                 let message = format!(
                     "there is no record for {place}, where a call of {callee} can reach the collector"
@@ -52,13 +52,14 @@ impl Judge<'_, '_> {
     pub(super) fn frames(&mut self) {
         let graph = self.evidence.graph();
         for size in &graph.wrong_sizes {
-            if self.is_new(Level::Error, Kind::BadFrame, size.call, None) {
+            let level = self.moves_objects(size.call);
+            if self.is_new(level, Kind::BadFrame, size.call, None) {
                 let (place, stated, actual) = (self.place(size.call), size.stated, size.actual);
                 let message = format!(
                     "the map for {place} puts the caller's sp {stated} bytes up, but the code puts it {actual} bytes up"
                 );
                 let help = "describe the frame as it is at the call, pushed arguments included".to_owned();
-                self.report(Fault::new(Level::Error, Kind::BadFrame, size.call, message, help));
+                self.report(Fault::new(level, Kind::BadFrame, size.call, message, help));
             }
         }
         graph.keepings.iter().for_each(|keeping| self.check_keeping(keeping));
@@ -66,6 +67,7 @@ impl Judge<'_, '_> {
 
     fn check_keeping(&mut self, keeping: &Keeping) {
         let (program, graph) = (self.evidence.program, self.evidence.graph());
+        let level = self.moves_objects(keeping.call);
         let is_stated = |reg| saved_registers(graph.calls[keeping.call as usize].record).contains(reg);
         let is_needed =
             |reg| self.evidence.summaries.of(self.evidence.function).holds_callers_roots.contains(reg);
@@ -80,7 +82,7 @@ impl Judge<'_, '_> {
             || graph
                 .origins(keeping.node, Node::tracked_sources)
                 .is_none_or(|all| all.into_iter().all(may_be_right))
-            || !self.is_new(Level::Error, Kind::BadFrame, keeping.call, Some(keeping.storage))
+            || !self.is_new(level, Kind::BadFrame, keeping.call, Some(keeping.storage))
         {
             return;
         }
@@ -105,7 +107,7 @@ impl Judge<'_, '_> {
             ),
         };
         self.report(
-            Fault::new(Level::Error, Kind::BadFrame, keeping.call, message, help)
+            Fault::new(level, Kind::BadFrame, keeping.call, message, help)
                 .at(keeping.storage, "something else".to_owned()),
         );
     }

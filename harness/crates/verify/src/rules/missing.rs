@@ -44,10 +44,12 @@ impl Judge<'_, '_> {
         let evidence = &self.evidence;
         let (uses, Witness { exact, derived }) =
             (evidence.uses[id as usize], evidence.witnesses[id as usize]);
+        // Without a dereference, it may be an integer that was made from the address.
+        let interior = if derived == Level::Error { Level::Suspect } else { Level::None };
         let level = match uses {
             _ if uses.intersects(Uses::DEREFERENCED | Uses::LISTED_DERIVED) => exact.max(derived),
-            _ if uses.intersects(Uses::NEEDS_ADDRESS) => exact.max(derived.min(Level::Suspect)),
-            _ if uses.contains(Uses::MAY_ESCAPE) => exact.max(derived).min(Level::Suspect),
+            _ if uses.intersects(Uses::NEEDS_ADDRESS) => exact.max(interior),
+            _ if uses.contains(Uses::MAY_ESCAPE) => exact.min(Level::Suspect).max(interior),
             _ => Level::None,
         };
         let mut users = evidence.values.users.get(id).iter();
@@ -60,11 +62,12 @@ impl Judge<'_, '_> {
         }
     }
 
-    /// How sure it is that objects can move during a call that starts an epoch.
-    fn moves_objects(&self, call: CallId) -> Level {
+    /// How sure it is that a collector can look at the frame during a call.
+    pub(super) fn moves_objects(&self, call: CallId) -> Level {
         let (program, call) = (self.evidence.program, &self.evidence.graph().calls[call as usize]);
         match (self.evidence.summaries.collects(program, call), call.record) {
             (Some(Level::Suspect), _) if program.described(call.target).is_some() => Level::Suspect,
+            _ if program.only_throws(call.target) => Level::None,
             (_, Some(_)) => Level::Error,
             (Some(level), None) => level,
             (None, None) if program.image.rules.missing_record == MissingRecord::NoRoots => Level::Error,
@@ -185,17 +188,12 @@ impl Evidence<'_, '_> {
     fn witness_of(&self, start: NodeId, level: Level) -> (NodeId, Reason) {
         let graph = self.graph();
         let (mut seen, mut pending) = (FxHashSet::from_iter([start]), VecDeque::from([start]));
-        let mut found = (start, self.reason(start).1);
+
         while let Some(id) = pending.pop_front().filter(|_| seen.len() < MAX_TRACE) {
-            match self.reason(id) {
-                // These hold of every node on the way, and read best at the value's origin.
-                (own, reason @ (Reason::ListedElsewhere | Reason::ListedByCallee | Reason::Dereferenced))
-                    if own >= level =>
-                {
-                    found = (id, reason);
-                }
-                (own, reason) if own >= level => return (id, reason),
-                _ => {}
+            if let (own, reason) = self.reason(id)
+                && own >= level
+            {
+                return (id, reason);
             }
             let shows = |&&input: &&NodeId| {
                 let Witness { exact, derived } = self.carried(input, id, self.witnesses[input as usize]);
@@ -205,7 +203,7 @@ impl Evidence<'_, '_> {
                 graph.node(id).inputs(graph).iter().filter(shows).filter(|&&input| seen.insert(input)),
             );
         }
-        found
+        (start, Reason::Received)
     }
 
     /// The nearest instruction that needs the value's address, and what it does. A map that lists

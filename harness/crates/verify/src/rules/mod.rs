@@ -74,7 +74,7 @@ impl Judge<'_, '_> {
 
     fn is_new(&mut self, level: Level, kind: Kind, call: CallId, storage: Option<Storage>) -> bool {
         let address = self.evidence.graph().calls[call as usize].address;
-        self.has_room(level) && self.reported.insert((level, kind, address, storage))
+        level > Level::None && self.has_room(level) && self.reported.insert((level, kind, address, storage))
     }
 
     fn spend(&mut self) -> bool {

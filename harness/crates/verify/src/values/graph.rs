@@ -93,6 +93,11 @@ impl Node {
         if matches!(self, Node::Exposed(_)) { &[] } else { self.sources(graph) }
     }
 
+    /// Its sources, unless a collector may have changed it.
+    pub fn unchanged_sources<'a>(&'a self, graph: &'a Graph) -> &'a [NodeId] {
+        if matches!(self, Node::Listed { .. }) { &[] } else { self.sources(graph) }
+    }
+
     /// Its inputs, whatever a test has since shown of them.
     pub fn ancestors<'a>(&'a self, graph: &'a Graph) -> &'a [NodeId] {
         if let Node::Immediate(input) = self { std::slice::from_ref(input) } else { self.inputs(graph) }
@@ -157,6 +162,8 @@ pub struct Call<'a> {
     pub sp: Slot,
     pub frame_pointer: Option<(Reg, Slot)>,
     pub keeps: RegSet,
+    /// The registers in which it passes constants.
+    pub constants: RegSet,
     /// The record's roots, then its derived pointers, as a range of [`Graph::listings`].
     pub listings: Range<u32>,
     /// The last of [`Graph::refinements`] that holds here.

@@ -27,6 +27,7 @@ impl<'a> Lifter<'_, 'a> {
             keeps: RegSet::EMPTY,
             listings: 0..0,
             refinement: None,
+            constants: RegSet::EMPTY,
         });
         self.graph.calls.len() as CallId - 1
     }
@@ -44,8 +45,14 @@ impl<'a> Lifter<'_, 'a> {
                 self.escape(slot);
                 lowest_escaped = Some(slot);
             }
-            if let Operand::Variable(from) = self.operand(reg.into(), state) {
-                self.emit(Op::Pass { call, from, position: Position::Register(reg) });
+            match self.operand(reg.into(), state) {
+                Operand::Variable(from) => {
+                    self.emit(Op::Pass { call, from, position: Position::Register(reg) })
+                }
+                _ => {
+                    self.graph.calls[call as usize].constants =
+                        self.graph.calls[call as usize].constants | reg
+                }
             }
         }
         lowest_escaped
@@ -197,7 +204,7 @@ impl<'a> Lifter<'_, 'a> {
         }
         let scratch =
             program.abi.registers().minus(program.image.convention.callee_saved | program.facts.reserved);
-        for reg in scratch.without(program.sp()).iter() {
+        for reg in scratch.without(program.sp()).without(first_result).iter() {
             if state.defined.contains(reg) {
                 self.read(reg);
                 self.emit(Op::AtReturn(reg));
