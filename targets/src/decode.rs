@@ -30,6 +30,19 @@ pub(crate) fn with_detail<T>(
     })
 }
 
+/// Capstone's text for the instruction that is exactly `bytes`.
+pub(crate) fn text_of(isa: Isa, bytes: &[u8], at: CodeAddress, it: ItState) -> Option<String> {
+    // Capstone shows a block's condition only if it has just decoded the `it`.
+    let opening: &[u8] = if it.is_inside() { &[it.0 & 0xf0 | 8, 0xbf] } else { &[] };
+    with_capstone(isa, at.is_thumb(), |capstone| {
+        let (code, start) = ([opening, bytes].concat(), at.address().wrapping_sub(opening.len() as u64));
+        let decoded = capstone.disasm_all(&code, start).ok()?;
+        let insn = decoded.get(opening.len() / 2)?;
+        let parts = [insn.mnemonic(), insn.op_str()].map(Option::unwrap_or_default);
+        Some(if parts[1].is_empty() { parts[0].to_owned() } else { parts.join(" ") })
+    })
+}
+
 /// The instruction at the start of `bytes`. `it` is the state before it, and becomes the one after.
 pub fn decode(isa: Isa, bytes: &[u8], at: CodeAddress, it: &mut ItState) -> Option<Instruction> {
     (isa.target().decode)(bytes, at, it)
@@ -40,15 +53,18 @@ pub fn decode_alone(isa: Isa, bytes: &[u8], at: CodeAddress) -> Option<Instructi
     decode(isa, bytes, at, &mut ItState::default())
 }
 
-/// Every instruction in `bytes`, in order. Undecodable bytes come as [`Instruction::data`].
+/// Like [`decode`], but undecodable bytes come as [`Instruction::data`].
+pub fn decode_or_data(isa: Isa, bytes: &[u8], at: CodeAddress, it: &mut ItState) -> Instruction {
+    let step = bytes.len().min(isa.instruction_alignment(at) as usize);
+    decode(isa, bytes, at, it).unwrap_or_else(|| Instruction::data(at.address(), &bytes[..step]))
+}
+
+/// Every instruction in `bytes`, in order, with data as [`decode_or_data`] gives it.
 pub fn disassemble(isa: Isa, bytes: &[u8], start: CodeAddress) -> impl Iterator<Item = Instruction> {
-    let step = isa.instruction_alignment(start) as usize;
     let (mut offset, mut it) = (0, ItState::default());
     std::iter::from_fn(move || {
         let rest = bytes.get(offset..).filter(|rest| !rest.is_empty())?;
-        let here = start.offset(offset as i64);
-        let instruction = decode(isa, rest, here, &mut it)
-            .unwrap_or_else(|| Instruction::data(here.address(), &rest[..step.min(rest.len())]));
+        let instruction = decode_or_data(isa, rest, start.offset(offset as i64), &mut it);
         offset += instruction.len;
         Some(instruction)
     })

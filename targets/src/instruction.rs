@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::decode::with_detail;
-use crate::{CodeAddress, Condition, Effect, Isa, Ordering, Reg, RegSet, Source, Sum, Width};
+use crate::decode::text_of;
+use crate::{CodeAddress, Condition, Effect, Isa, ItState, Ordering, Reg, RegSet, Source, Sum, Width};
 
 /// The size of x86-64's longest instruction.
 const LONGEST: usize = 15;
@@ -23,6 +23,8 @@ pub struct Instruction {
     /// x86-64's `loop` has none: its effects always happen, and it may go either way.
     pub condition: Option<Condition>,
     pub(crate) returns_conditionally: bool,
+    /// The state before it.
+    pub(crate) it: ItState,
     pub(crate) effects: Effects,
     bytes: [u8; LONGEST],
     spelling: Spelling,
@@ -97,6 +99,7 @@ impl Instruction {
             literal: None,
             condition: None,
             returns_conditionally: false,
+            it: ItState::default(),
             effects,
             bytes,
             spelling,
@@ -151,15 +154,10 @@ impl Instruction {
     }
 
     /// For people: as an assembler reads it, in Intel syntax on x86-64. This is slow.
-    ///
-    /// A Thumb instruction does not show the condition of its `it` block.
     pub fn text(&self) -> String {
         let code = match self.spelling {
             Spelling::Code { isa, thumb } => {
-                with_detail(isa, self.bytes(), CodeAddress::with_mode(self.address, thumb), |insn, _| {
-                    let parts = [insn.mnemonic(), insn.op_str()].map(Option::unwrap_or_default);
-                    if parts[1].is_empty() { parts[0].to_owned() } else { parts.join(" ") }
-                })
+                text_of(isa, self.bytes(), CodeAddress::with_mode(self.address, thumb), self.it)
             }
             Spelling::Data => None,
             Spelling::Missing => Some("(no instruction)".to_owned()),

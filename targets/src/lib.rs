@@ -18,7 +18,7 @@ mod assemble;
 pub use assemble::{AsmError, Assembly, Label, assemble, assemble_within};
 
 mod decode;
-pub use decode::{decode, decode_alone, disassemble, unreliable_instruction};
+pub use decode::{decode, decode_alone, decode_or_data, disassemble, unreliable_instruction};
 
 mod code_address;
 pub use code_address::{CodeAddress, ItState};

@@ -8,8 +8,8 @@ use jitrig_jit::Notes;
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::{Image, Symbol, SymbolKind};
 use jitrig_model::text::printable;
-use jitrig_targets::Isa;
 use jitrig_targets::dart::{Dialect, find_sites};
+use jitrig_targets::{Isa, ItState, decode};
 use jitrig_vm::show;
 use serde::Serialize;
 
@@ -132,12 +132,11 @@ fn lines(image: &Image, function: &Symbol, notes: &mut Notes) -> Vec<Line> {
             format!("{}, pool {:?}", site.kind(), site.pool_indices()),
         );
     }
-    let (mut lines, mut offset) = (Vec::new(), 0);
+    let (mut lines, mut offset, mut it) = (Vec::new(), 0, ItState::default());
     while offset < code.len() {
-        let decoded =
-            jitrig_targets::decode_alone(image.isa, &code[offset..], function.entry().offset(offset as i64));
+        let decoded = decode(image.isa, &code[offset..], function.entry().offset(offset as i64), &mut it);
         // Data amid code is shown in pieces that keep the next instruction aligned.
-        let piece = if image.isa.abi().link.is_some() { 4 } else { 1 };
+        let piece = image.isa.instruction_alignment(function.entry()) as usize;
         let size = decoded.as_ref().map_or(piece, |instruction| instruction.len);
         let end = code.len().min(offset + size);
         lines.push(Line {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jitrig_model::error::{Error, Result, bail};
 use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind, layout};
-use jitrig_targets::{Assembly, CodeAddress, Flow, Isa, Label, assemble, decode_alone};
+use jitrig_targets::{Assembly, CodeAddress, Flow, Isa, ItState, Label, assemble, decode};
 
 /// One writable segment at the image's start. Every name that the text does not define is an
 /// import. `entries` are labels that the harness will call, which makes them functions.
@@ -76,12 +76,13 @@ fn is_entry(label: &Label, entries: &[&str]) -> bool {
 /// neither falls nor branches into.
 fn functions<'a>(isa: Isa, assembly: &'a Assembly, entries: &[&str]) -> BTreeMap<u64, &'a str> {
     let labels = &assembly.labels;
+    let mut it = ItState::default();
     let flows: Vec<(u64, Flow)> = (assembly.lines.iter())
         .map(|&(address, _)| {
             let before = labels.partition_point(|label| label.address <= address);
             let thumb = labels[..before].last().is_some_and(|label| label.thumb);
             let bytes = &assembly.bytes[(address - layout::IMAGE_START) as usize..];
-            let instruction = decode_alone(isa, bytes, CodeAddress::with_mode(address, thumb));
+            let instruction = decode(isa, bytes, CodeAddress::with_mode(address, thumb), &mut it);
             (address, instruction.map_or(Flow::Next, |decoded| decoded.flow))
         })
         .collect();

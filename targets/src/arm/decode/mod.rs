@@ -9,6 +9,8 @@ mod arithmetic;
 mod flow;
 mod memory;
 mod neon;
+#[cfg(test)]
+mod tests;
 mod thumb16;
 mod thumb32;
 mod vfp;
@@ -66,7 +68,10 @@ pub(crate) fn decode(bytes: &[u8], at: CodeAddress, it: &mut ItState) -> Option<
     let bytes = with_detail(Isa::Arm, bytes, at, |insn, _| &bytes[..insn.len()])?;
     let pc = (at.address() as u32).wrapping_add(if thumb { 4 } else { 8 });
     let mut lifter = Lifter { instruction: Instruction::new(Isa::Arm, at, bytes), pc, thumb };
-    lifter.instruction.condition = before.relation().filter(|_| thumb).map(Condition::Flags);
+    if thumb {
+        lifter.instruction.it = before;
+        lifter.instruction.condition = before.relation().map(Condition::Flags);
+    }
     let known = match (bytes, thumb) {
         (&[a, b, c, d], false) => lifter.a32(Encoding(u32::from_le_bytes([a, b, c, d]))),
         (&[a, b, c, d], true) => lifter.thumb32(Encoding(u32::from_le_bytes([c, d, a, b]))),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jitrig_targets::{Instruction, disassemble};
+use jitrig_targets::{Instruction, ItState, decode_or_data};
 
 use super::layout::PAGE;
 use super::{Image, Symbol, SymbolKind};
@@ -22,14 +22,14 @@ impl Image {
         let code = self.code_of(function);
         let mut literals = BTreeSet::new();
         let mut instructions = Vec::new();
-        let mut offset = 0;
+        let (mut offset, mut it) = (0, ItState::default());
         while offset < code.len() {
             let (rest, address) = (&code[offset..], function.address + offset as u64);
+            let at = function.entry().at(address);
             let next = match rest.first_chunk::<4>() {
-                Some(&word) if literals.contains(&address) => Some(Instruction::data(address, &word)),
-                _ => disassemble(self.isa, rest, function.entry().at(address)).next(),
+                Some(&word) if literals.contains(&address) => Instruction::data(address, &word),
+                _ => decode_or_data(self.isa, rest, at, &mut it),
             };
-            let Some(next) = next else { break };
             literals.extend(next.literal);
             offset += next.len;
             instructions.push(next);
