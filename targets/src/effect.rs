@@ -158,7 +158,7 @@ pub enum Condition {
 }
 
 /// What the flags say of the operands of the last subtraction. `Below` and `Above` are unsigned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Relation {
     Equal,
@@ -312,20 +312,34 @@ impl Condition {
     }
 }
 
+/// Each relation beside its opposite, in the order of ARM's condition field.
+const ARM_CODES: [[Relation; 2]; 7] = {
+    use Relation::*;
+    [
+        [Equal, NotEqual],
+        [AboveOrEqual, Below],
+        [Negative, NotNegative],
+        [Overflow, NoOverflow],
+        [Above, BelowOrEqual],
+        [GreaterOrEqual, Less],
+        [Greater, LessOrEqual],
+    ]
+};
+
 impl Relation {
+    /// The relation that holds just when this one does not.
+    pub fn opposite(self) -> Relation {
+        use Relation::*;
+        let pairs = ARM_CODES.iter().chain([&[Parity, NoParity]]);
+        pairs
+            .flat_map(|&[a, b]| [(a, b), (b, a)])
+            .find(|&(one, _)| one == self)
+            .map_or(self, |(_, other)| other)
+    }
+
     /// The meaning of a condition field of ARM or ARM64. `None` is "always".
     pub(crate) fn of_arm_code(code: u32) -> Option<Relation> {
-        use Relation::*;
-        let pairs = [
-            [Equal, NotEqual],
-            [AboveOrEqual, Below],
-            [Negative, NotNegative],
-            [Overflow, NoOverflow],
-            [Above, BelowOrEqual],
-            [GreaterOrEqual, Less],
-            [Greater, LessOrEqual],
-        ];
-        pairs.as_flattened().get(code as usize).copied()
+        ARM_CODES.as_flattened().get(code as usize).copied()
     }
 }
 

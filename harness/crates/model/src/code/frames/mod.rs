@@ -4,10 +4,12 @@
 //! of each callee-saved register. That suits compiled code, which saves a register before it uses
 //! it. Where sp cannot be followed and there is no frame pointer, it says nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use jitrig_targets::{Abi, CodeAddress, Effect, Flow, Instruction, Isa, ItState, Reg, Source, Sum, decode};
+use jitrig_targets::{
+    Abi, CodeAddress, Condition, Effect, Flow, Instruction, Isa, ItState, Reg, Relation, Source, Sum, decode,
+};
 
 /// A frame, before one instruction runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +31,8 @@ struct State {
     fp: Option<i64>,
     saved: Vec<(Reg, i32)>,
     it: ItState,
+    /// What the flags say on this path, through a run of conditional instructions.
+    assumed: Option<Relation>,
 }
 
 struct Walk<'a> {
@@ -37,8 +41,10 @@ struct Walk<'a> {
     fp: Reg,
     code: &'a [u8],
     start: u64,
-    /// By address: the instruction's end, and the state before it.
+    /// By address: the instruction's end, and the state before it when it runs.
     visited: BTreeMap<u64, (u64, State)>,
+    /// sp on the paths that pass over an instruction, by its address and what they assume.
+    passed: HashMap<(u64, Option<Relation>), Option<i64>>,
     literals: BTreeSet<u64>,
     /// A call may never return, so what follows it is visited last, lowest address first.
     after_calls: BTreeMap<u64, State>,
@@ -57,12 +63,19 @@ pub fn frames(isa: Isa, code: &[u8], entry: CodeAddress) -> Vec<(Range<u64>, Fra
         code,
         start: entry.address(),
         visited: BTreeMap::new(),
+        passed: HashMap::new(),
         literals: BTreeSet::new(),
         after_calls: BTreeMap::new(),
         body: None,
         sp_varies: false,
     };
-    let at_entry = State { sp: Some(sp_at_entry(abi)), fp: None, saved: Vec::new(), it: ItState::default() };
+    let at_entry = State {
+        sp: Some(sp_at_entry(abi)),
+        fp: None,
+        saved: Vec::new(),
+        it: ItState::default(),
+        assumed: None,
+    };
     walk.explore(walk.start, at_entry);
     let has_frame_pointer = walk.visited.values().any(|(_, state)| state.fp.is_some());
     if walk.sp_varies && !has_frame_pointer {
@@ -94,10 +107,7 @@ impl Walk<'_> {
         let mut pending = vec![(address, state)];
         loop {
             while let Some((address, state)) = pending.pop() {
-                match self.visited.get(&address) {
-                    Some((_, known)) => self.sp_varies |= known.sp != state.sp,
-                    None => self.step(address, state, &mut pending),
-                }
+                self.step(address, state, &mut pending);
             }
             match self.after_calls.pop_first() {
                 Some((address, _)) if self.visited.contains_key(&address) => {}
@@ -128,36 +138,72 @@ impl Walk<'_> {
         let Some(instruction) = decode(self.isa, bytes, self.entry.at(address), &mut after.it) else {
             return;
         };
-        // Conditional code that touches the frame is an epilogue, which does not fall through.
-        let is_conditional = instruction.condition.is_some();
+        let relation = match instruction.condition {
+            Some(Condition::Flags(relation)) => Some(relation),
+            _ => None,
+        };
+        let opposite = relation.map(Relation::opposite);
+        if after.it.is_inside() && !before.it.is_inside() {
+            self.pass(&instruction, after, pending);
+            self.visited.entry(address).or_insert((instruction.end(), before));
+            return;
+        }
+        if relation.is_some() && before.assumed != relation {
+            self.pass(&instruction, State { assumed: opposite, ..after.clone() }, pending);
+        }
+        match self.visited.get(&address) {
+            _ if relation.is_some() && before.assumed == opposite => {}
+            Some((_, known)) => self.sp_varies |= known.sp != before.sp,
+            None => {
+                after.assumed = relation.filter(|_| !instruction.writes().contains(Reg::FLAGS));
+                self.run(&instruction, after, pending);
+                self.visited.insert(address, (instruction.end(), before));
+            }
+        }
+    }
+
+    /// Goes on after an instruction that does nothing on this path.
+    fn pass(&mut self, instruction: &Instruction, state: State, pending: &mut Vec<(u64, State)>) {
+        match self.passed.insert((instruction.address, state.assumed), state.sp) {
+            Some(known) => self.sp_varies |= known != state.sp,
+            None => pending.push((instruction.end(), state)),
+        }
+    }
+
+    /// Goes on after an instruction whose condition on the flags, if it has one, holds.
+    fn run(&mut self, instruction: &Instruction, mut state: State, pending: &mut Vec<(u64, State)>) {
+        let (abi, returns) = (self.isa.abi(), instruction.returns());
         // Where a call pushes its return address, sp is judged before that is popped.
-        let is_epilogue = instruction.flow == Flow::Return && self.isa.abi().link.is_some();
-        if !is_conditional && (instruction.flow == Flow::Next || is_epilogue) {
-            self.apply(&instruction, &mut after);
+        if instruction.flow == Flow::Next || returns && abi.link.is_some() {
+            self.apply(instruction, &mut state);
         }
         // A return that leaves something on the stack shows that a callee popped its arguments.
-        let leaves_some = after.sp < Some(sp_at_entry(self.isa.abi()));
-        let returns = instruction.flow == Flow::Return;
-        self.sp_varies |= after.sp.is_none() || returns && leaves_some;
+        let leaves_some = state.sp < Some(sp_at_entry(abi));
+        self.sp_varies |= state.sp.is_none() || returns && leaves_some;
         self.literals.extend(instruction.literal.filter(|_| self.isa == Isa::Arm));
+        if instruction.flow == Flow::Next {
+            return pending.push((instruction.end(), state));
+        }
 
-        let has_frame = !after.saved.is_empty() || after.sp < Some(sp_at_entry(self.isa.abi()));
+        state.assumed = None;
+        let has_frame = !state.saved.is_empty() || leaves_some;
         match instruction.flow {
-            Flow::Jump(None) | Flow::ConditionalJump(None) if has_frame => {
-                self.body = Some(after.clone());
+            Flow::Jump(None) | Flow::ConditionalJump(None) if has_frame && !returns => {
+                self.body = Some(state.clone());
             }
-            Flow::Call(_) if self.body.is_none() => self.body = Some(after.clone()),
+            Flow::Call(_) if self.body.is_none() => self.body = Some(state.clone()),
             Flow::Jump(Some(target)) | Flow::ConditionalJump(Some(target)) => {
-                pending.push((target.address(), after.clone()));
+                pending.push((target.address(), state.clone()));
             }
             _ => {}
         }
-        if matches!(instruction.flow, Flow::Call(_)) {
-            self.after_calls.insert(instruction.end(), after);
-        } else if instruction.flow.falls_through() || is_conditional {
-            pending.push((instruction.end(), after));
+        match (instruction.flow, instruction.condition) {
+            (Flow::Call(_), _) => _ = self.after_calls.insert(instruction.end(), state),
+            (Flow::ConditionalJump(_), None | Some(Condition::Bits { .. })) => {
+                pending.push((instruction.end(), state));
+            }
+            _ => {}
         }
-        self.visited.insert(address, (instruction.end(), before));
     }
 
     fn apply(&self, instruction: &Instruction, state: &mut State) {

@@ -53,6 +53,13 @@ fn arm64(#[case] code: &str, #[case] expected: &str) {
 #[rstest]
 #[case::lists("push {r4, lr}; vpush {d8, d9}; sub sp, sp, #8; here: bl f", "sp+32 ra-4 r4-8")]
 #[case::conditional_return("push {r4, lr}; popeq {r4, lr}; bxeq lr; here: bl f", "sp+8 ra-4 r4-8")]
+#[case::either_condition("push {r4, lr}; subeq sp, sp, #8; subne sp, sp, #8; here: bl f", "sp+16 ra-4 r4-8")]
+#[case::conditional_frame("pushne {r4, lr}; here: blne f", "sp+8 ra-4 r4-8")]
+#[case::grown_under_a_condition("push {r4, lr}; subeq sp, sp, #8; here: bl f", "unknown")]
+#[case::epilogue_in_two_blocks(
+    ".thumb; push {r4, lr}; it eq; popeq {r4, lr}; it eq; bxeq lr; here: bl f",
+    "sp+8 ra-4 r4-8"
+)]
 #[case::thumb_it_block(
     ".thumb; push {r4, lr}; sub sp, #8; itt eq; addeq sp, #8; popeq {r4, pc}; here: bl f",
     "sp+16 ra-4 r4-8"
