@@ -29,6 +29,8 @@ pub(super) type Uc<'a> = Unicorn<'a, State>;
 const TRANSLATION_BUFFER_BYTES: u32 = 32 << 20;
 /// A pool that dirtied more than this gives its memory back.
 const KEEP_BYTES: u64 = 32 << 20;
+/// Where the CPSR keeps the two low and the six high bits of the `it` state.
+pub(super) const IT_BITS: u64 = 3 << 25 | 0x3f << 10;
 const RECENT_BLOCKS: usize = 1024;
 /// A translated block lies on at most two pages.
 pub(super) const MAX_BLOCK_BYTES: u64 = 2 * PAGE;
@@ -268,11 +270,26 @@ fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
         return None;
     }
     let (paddr, access) = found?;
+    if kind != AccessKind::Fetch {
+        clear_it_state(uc);
+    }
     // Stores are twelve times faster on a page that cannot be executed.
     let grant = |granted: bool, prot: Prot| if granted { prot } else { Prot::NONE };
     let perms =
         grant(is_readable, Prot::READ) | grant(access.write, Prot::WRITE) | grant(access.execute, Prot::EXEC);
     Some(TlbEntry { paddr, perms })
+}
+
+/// Before it asks for a page, Unicorn writes the accessing instruction's `it` state to the CPSR, where
+/// the running block expects none. Left there, it would make the start of the next block conditional.
+fn clear_it_state(uc: &mut Uc) {
+    let cpu = uc.get_data().cpu;
+    if cpu.thumb_flag != 0
+        && let Ok(flags) = uc.reg_read(cpu.flags)
+        && flags & IT_BITS != 0
+    {
+        let _ = uc.reg_write(cpu.flags, flags & !IT_BITS);
+    }
 }
 
 fn exception(uc: &mut Uc, number: u32) {
