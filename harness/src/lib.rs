@@ -37,6 +37,8 @@
 //! # Ok::<(), jitrig::Error>(())
 //! ```
 //!
+//! [`Image::verify`] judges the same maps on every path, with no entry and no run.
+//!
 //! Bring your own map format with [`MapReader`], your own VM with [`Runtime`], and your own patcher
 //! with [`conformance::Patcher`]. [`Image::link`] loads objects, and [`run_case`] runs a case file.
 
@@ -53,9 +55,10 @@ mod tools;
 
 pub use api::{
     Call, Check, Image, ImageBuilder, Import, MapReader, MapRules, MissingRecord, Object, Report, Runtime,
-    Safepoint, Stop, Tags, run_case,
+    Safepoint, Stop, Tags, Verify, run_case,
 };
 pub use jitrig_check::roots::Gc;
 pub use jitrig_model::error::Error;
 pub use jitrig_model::finding::{CodePlace, Coverage, Finding, Kind, Outcome};
 pub use jitrig_targets::Isa;
+pub use report::verification::Unverified;

@@ -10,17 +10,27 @@ use std::process::ExitCode;
 
 use cranelift_codegen::isa;
 use cranelift_codegen::settings::{self, Configurable, Flags};
-use jitrig::{Error, Report};
+use jitrig::{Error, Image, Report};
 
 const TARGETS: [&str; 2] = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"];
 const LENGTH: i64 = 10;
 
-fn check(triple: &str, opt_level: &str, forgotten: Option<&str>) -> Result<Report, Error> {
+fn compile(triple: &str, opt_level: &str, forgotten: Option<&str>) -> Result<Image, Error> {
     let mut flags = settings::builder();
     flags.set("opt_level", opt_level).map_err(Error::new)?;
     let target = isa::lookup_by_name(triple).map_err(Error::new)?;
     let target = target.finish(Flags::new(flags)).map_err(Error::new)?;
-    let image = link::image(&*target, program::functions(&*target, forgotten))?;
+    link::image(&*target, program::functions(&*target, forgotten))
+}
+
+/// Every path, with no run.
+fn verify(triple: &str, opt_level: &str, forgotten: Option<&str>) -> Result<Report, Error> {
+    compile(triple, opt_level, forgotten)?.verify().run()
+}
+
+/// One run, in which the collector moves every object.
+fn check(triple: &str, opt_level: &str, forgotten: Option<&str>) -> Result<Report, Error> {
+    let image = compile(triple, opt_level, forgotten)?;
     let check = image.check("entry").args([LENGTH]);
     check.returns(program::expected(LENGTH)).run()
 }
@@ -29,16 +39,18 @@ fn main() -> Result<ExitCode, Error> {
     let forgotten = std::env::args().nth(1);
     let mut failed = false;
     for triple in TARGETS {
-        let report = check(triple, "speed", forgotten.as_deref())?;
-        println!("{report}");
-        failed |= !report.passed();
+        for judge in [verify, check] {
+            let report = judge(triple, "speed", forgotten.as_deref())?;
+            println!("{report}");
+            failed |= !report.passed();
+        }
     }
     Ok(u8::from(failed).into())
 }
 
 #[cfg(test)]
 mod tests {
-    use jitrig::Kind;
+    use jitrig::{Finding, Kind};
 
     use super::*;
 
@@ -51,6 +63,30 @@ mod tests {
                 let coverage = &report.outcome().safepoints;
                 assert!(coverage.total > 30, "{report}");
                 assert_eq!(coverage.reached, coverage.total, "{report}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_map_is_verified() {
+        for triple in TARGETS {
+            for opt_level in ["none", "speed"] {
+                let report = verify(triple, opt_level, None).unwrap();
+                report.assert_passed();
+                let coverage = &report.outcome().safepoints;
+                assert_eq!(coverage.verified, Some(coverage.total), "{report}");
+            }
+        }
+    }
+
+    #[test]
+    fn verifying_names_what_a_run_does() {
+        let place = |finding: &Finding| (finding.kind, finding.function.clone(), finding.location.clone());
+        for triple in TARGETS {
+            for forgotten in [Some("cell7"), Some("list")] {
+                let run = check(triple, "speed", forgotten).unwrap();
+                let report = verify(triple, "speed", forgotten).unwrap();
+                assert!(report.findings().iter().any(|one| place(one) == place(&run.findings()[0])), "{report}");
             }
         }
     }

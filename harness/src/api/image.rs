@@ -13,7 +13,7 @@ use jitrig_targets::relocation::{Origin, Relocation, Target};
 use jitrig_targets::{CodeAddress, Isa};
 use rustc_hash::FxHashSet;
 
-use super::{Check, MapReader, MapRules, Safepoint};
+use super::{Check, MapReader, MapRules, Safepoint, Verify};
 
 /// The most code that can be added, and the most data. Data starts this far above the code.
 const MAX_BYTES: u64 = 128 << 20;
@@ -49,6 +49,11 @@ impl Image {
     /// Sets up a run that calls the function `entry`.
     pub fn check(&self, entry: &str) -> Check<'_> {
         Check::new(self, entry)
+    }
+
+    /// Sets up a check of every function's maps on every path, which runs nothing.
+    pub fn verify(&self) -> Verify<'_> {
+        Verify::new(self)
     }
 }
 

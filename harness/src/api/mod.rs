@@ -6,6 +6,7 @@ mod image;
 mod maps;
 mod report;
 mod runtime;
+mod verify;
 
 pub use call::{Call, Stop};
 pub use check::{Check, run_case};
@@ -14,3 +15,4 @@ pub use jitrig_model::stack_map::{MapRules, MissingRecord};
 pub use maps::{MapReader, Safepoint};
 pub use report::Report;
 pub use runtime::{Import, Object, Runtime, Tags};
+pub use verify::Verify;

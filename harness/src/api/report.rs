@@ -6,6 +6,7 @@ use jitrig_model::finding::text::plain;
 use jitrig_model::finding::{Finding, Outcome};
 use jitrig_targets::Isa;
 
+use crate::report::verification::Unverified;
 use crate::report::{Run, Status, text};
 
 /// The verdict on one run. It displays as `jitrig run` prints it, without colour.
@@ -34,7 +35,17 @@ impl Report {
         &self.0.outcome.findings
     }
 
-    /// The result, the safepoints that were reached, and the notes.
+    /// What verifying found on weaker evidence. These fail nothing.
+    pub fn suspects(&self) -> &[Finding] {
+        self.0.verification.as_ref().map_or(&[], |more| &more.suspects)
+    }
+
+    /// What verifying could not analyse.
+    pub fn unverified(&self) -> &[Unverified] {
+        self.0.verification.as_ref().map_or(&[], |more| &more.unverified)
+    }
+
+    /// The result, the safepoints that were reached or verified, and the notes.
     pub fn outcome(&self) -> &Outcome {
         &self.0.outcome
     }

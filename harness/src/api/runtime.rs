@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::facts::{Callee, Facts};
 use jitrig_model::image::Image;
 use jitrig_model::reference::{Tag, Tagging};
 use jitrig_model::signature::{Role, Signature, Type};
@@ -31,7 +32,7 @@ use super::{Call, Stop};
 ///     }
 ///
 ///     fn imports(&self) -> Vec<Import> {
-///         vec![Import::new("cons", 2).safepoint()]
+///         vec![Import::new("cons", 2).allocator()]
 ///     }
 ///
 ///     fn serve(&mut self, _name: &str, call: &mut Call) -> Result<(), Stop> {
@@ -114,19 +115,27 @@ pub struct Import {
     name: String,
     args: u8,
     is_safepoint: bool,
+    allocates: bool,
     preserves_registers: bool,
 }
 
 impl Import {
     /// A C function with this many word-sized arguments.
     pub fn new(name: impl Into<String>, args: u8) -> Self {
-        Import { name: name.into(), args, is_safepoint: false, preserves_registers: false }
+        Import { name: name.into(), args, is_safepoint: false, allocates: false, preserves_registers: false }
     }
 
     /// Checks the maps, and lets every object move, before each call is served.
     pub fn safepoint(mut self) -> Self {
         self.is_safepoint = true;
         self
+    }
+
+    /// Makes it a [`safepoint`](Self::safepoint) that returns a new object. To
+    /// [`Image::verify`](crate::Image::verify), that shows that the result is a reference.
+    pub fn allocator(mut self) -> Self {
+        self.allocates = true;
+        self.safepoint()
     }
 
     /// Keeps the registers that a C function may change, which are otherwise spoilt.
@@ -136,10 +145,11 @@ impl Import {
     }
 
     fn signature(&self, abi: &Abi, clobbers: RegSet) -> Signature {
+        let result = if self.allocates { Type::Ref } else { Type::Any };
         let role = if self.is_safepoint { Role::Safepoint } else { Role::Plain };
         Signature {
             clobbers: if self.preserves_registers { RegSet::EMPTY } else { clobbers },
-            ..Signature::c(abi, role, &vec![Type::Any; self.args.into()], Some(Type::Any))
+            ..Signature::c(abi, role, &vec![Type::Any; self.args.into()], Some(result))
         }
     }
 }
@@ -168,6 +178,21 @@ impl Object<'_> {
     }
 }
 
+/// The registers that an import may spoil.
+fn clobbers(image: &Image) -> RegSet {
+    let reserved = image.registers.iter().map(|&(register, _)| register);
+    image.isa.abi().clobbered_by_call().minus(reserved.collect())
+}
+
+pub(super) fn add_facts(image: &Image, runtime: &dyn Runtime, facts: &mut Facts) -> Result<()> {
+    facts.set_tagging(runtime.tags().tagging(image).at("the runtime's tags")?);
+    for import in runtime.imports() {
+        let callee = Callee::of(&import.signature(image.isa.abi(), clobbers(image)));
+        facts.callees.extend(image.symbols.named(&import.name).map(|symbol| (symbol.address, callee)));
+    }
+    Ok(())
+}
+
 /// What every run shares.
 pub(super) struct Model {
     tagging: Tagging,
@@ -187,8 +212,7 @@ impl Model {
         for import in &served {
             image.override_function(&import.name);
         }
-        let (abi, reserved) = (image.isa.abi(), image.registers.iter().map(|&(register, _)| register));
-        let clobbers = abi.clobbered_by_call().minus(reserved.collect());
+        let (abi, clobbers) = (image.isa.abi(), clobbers(image));
         let own = |name: &String| served.iter().find(|import| import.name == *name);
         let signature = |name: &String| match own(name) {
             Some(import) => Some(import.signature(abi, clobbers)),

@@ -12,6 +12,7 @@ mod sequence;
 mod setup;
 mod source;
 mod sweep;
+pub(crate) mod verification;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -42,6 +43,8 @@ pub(crate) struct Settings {
     pub timeout: Option<Duration>,
     pub seed: Option<u64>,
     pub jit: jitrig_jit::settings::Flags,
+    /// Whether a program that runs right must pass `verify` too.
+    pub also_verifies: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -197,13 +200,18 @@ impl Case {
         if let Some(description) = description.filter(|_| self.object.is_none()) {
             description.define_data(&mut image)?;
         }
+        self.complete(&mut image)?;
+        Ok(image)
+    }
+
+    /// Adds what the case says of its code.
+    fn complete(&self, image: &mut Image) -> Result<()> {
         image.convention.binds_every_function = self.object.is_none();
         if let Some(names) = &self.callee_saved {
-            image.convention.callee_saved = safepoints::registers(isa, names).at("callee_saved")?;
+            image.convention.callee_saved = safepoints::registers(image.isa, names).at("callee_saved")?;
         }
-        safepoints::add(&mut image, &self.safepoint)?;
-        setup::prepare(&mut image, &self.data, self.pool.as_ref(), &self.registers)?;
-        Ok(image)
+        safepoints::add(image, &self.safepoint)?;
+        setup::prepare(image, &self.data, self.pool.as_ref(), &self.registers)
     }
 
     pub fn limits(&self, settings: &Settings) -> Limits {

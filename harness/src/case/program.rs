@@ -7,6 +7,7 @@ use jitrig_model::finding::Outcome;
 use jitrig_model::number;
 use jitrig_targets::Isa;
 
+use super::verification::Subject;
 use super::{Case, Prepared, Settings};
 
 impl Case {
@@ -31,11 +32,22 @@ impl Case {
         }
     }
 
-    pub(super) fn prepare_program(&self, source: &str, isa: Isa, settings: &Settings) -> Result<Prepared> {
+    fn executable(&self, source: &str, isa: Isa, settings: &Settings) -> Result<Executable> {
         let module = language::parse(source).at("program")?;
         let arguments: Vec<i64> = self.args.iter().map(|argument| argument.0).collect();
         let jit = self.jit.clone().unwrap_or_default().with(&settings.jit);
-        let program = Executable::new(isa, &module, &self.entry, &arguments, jit).at("program")?;
+        Executable::new(isa, &module, &self.entry, &arguments, jit).at("program")
+    }
+
+    pub(super) fn program_subject(&self, source: &str, isa: Isa, settings: &Settings) -> Result<Subject> {
+        let program = self.executable(source, isa, settings)?;
+        let (image, _) = program.compiled(self.limits(settings))?;
+        let facts = program.facts(&image);
+        Ok(Subject::new(image, facts))
+    }
+
+    pub(super) fn prepare_program(&self, source: &str, isa: Isa, settings: &Settings) -> Result<Prepared> {
+        let program = self.executable(source, isa, settings)?;
         let expected = match &self.expect.result {
             Some(stated) if stated.0 == program.result => stated.0.clone(),
             Some(stated) => number::parse(&stated.0).map_or(stated.0.clone(), |n| n.to_string()),

@@ -89,6 +89,9 @@ impl Planned {
             let isas = if case.object.is_some() { &[isa] } else { case.isa.as_deref().unwrap_or(&Isa::ALL) };
             outcome.notes.extend(case.expect.idle_keys(isas, case.patch.is_some(), &outcome));
             let mut run = case.expect.judge(&self.name, isa, outcome);
+            if settings.also_verifies {
+                case.confirm(&mut run, isa, settings)?;
+            }
             if let Some(known) = &case.expect.known_failure {
                 known.excuse(&mut run, isa);
             }

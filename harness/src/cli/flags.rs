@@ -38,9 +38,11 @@ pub(super) struct RunFlags {
     pub seed: Option<u64>,
     #[command(flatten)]
     pub jit: jitrig_jit::settings::Flags,
+    #[arg(skip)]
+    pub also_verifies: bool,
 }
 
-fn seconds(text: &str) -> Result<Duration> {
+pub(super) fn seconds(text: &str) -> Result<Duration> {
     match text.parse().map(Duration::try_from_secs_f64) {
         Ok(Ok(duration)) if !duration.is_zero() => Ok(duration),
         _ => bail!("it must be a positive number of seconds"),
@@ -56,6 +58,7 @@ impl RunFlags {
             timeout: Some(self.timeout),
             seed: self.seed,
             jit: self.jit.clone(),
+            also_verifies: self.also_verifies,
         }
     }
 }

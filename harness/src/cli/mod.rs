@@ -17,6 +17,7 @@ mod sites;
 mod suite;
 mod trace;
 mod typed;
+mod verify;
 mod worker;
 
 use std::io::Write;
@@ -36,6 +37,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Verify(verify::Verify),
     Run(run::Run),
     Check(run::Check),
     Maps(maps::Maps),
@@ -56,6 +58,7 @@ impl Command {
     /// Gives the exit code.
     fn execute(self) -> Result<u8> {
         match self {
+            Command::Verify(command) => command.execute(),
             Command::Run(command) => command.execute(),
             Command::Check(command) => command.execute(),
             Command::Shrink(command) => command.execute(),

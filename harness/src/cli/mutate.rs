@@ -17,7 +17,7 @@ use crate::report::{self, Status, file};
 use crate::suite::cases::selecting;
 use crate::suite::pool::{Finished, Pool};
 use crate::suite::shell;
-use crate::tools::mutate::{Measure, Mutation, Summary};
+use crate::tools::mutate::{Fault, Measure, Mutation, Summary};
 
 const NOTHING_SEEDED: &str = "no fault could be seeded: that takes a passing run with a safepoint or a patch";
 
@@ -25,12 +25,14 @@ const EXAMPLES: &str = "\
 Examples:
   jitrig mutate tests/gc               How strong these cases are
   jitrig mutate list.o --arg 10 --all  Every fault seeded in an object, and what became of it
+  jitrig mutate --static lib.a         What `verify` would find in these maps
   jitrig mutate                        Measure the checks, on the built-in corpus";
 
 /// Seed one fault at a time into passing cases or objects, and count those that are caught
 ///
 /// Each fault is caught, harmless on evidence from outside the check, or missed. The exit code is
-/// 1 if one is missed, and 2 if an input does not pass or no fault could be seeded.
+/// 1 if one is missed, and 2 if an input does not pass or no fault could be seeded. With
+/// --static it only measures: an input need not run, and no fault counts as missed.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Mutate {
@@ -39,6 +41,12 @@ pub(super) struct Mutate {
     /// The most faults to seed in each of a run's maps, patch and compiler [default: 200, or fewer in a long run]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
+    /// Seed only this kind of fault (repeatable)
+    #[arg(long = "fault", value_name = "KIND", value_delimiter = ',')]
+    faults: Vec<Fault>,
+    /// Seed every map, reached or not, and count what `verify` finds beside what a run finds
+    #[arg(long = "static")]
+    is_static: bool,
     /// List every fault, and not only those that are missed
     #[arg(long)]
     all: bool,
@@ -66,6 +74,8 @@ impl Mutate {
         let job = Mutation {
             settings: self.run.flags.settings(),
             count: self.count,
+            faults: self.faults.clone(),
+            is_static: self.is_static,
             filter: self.selection.filter(),
             shard: self.selection.shard,
         };
@@ -123,6 +133,8 @@ impl Mutate {
         let mut words = vec!["mutate".into()];
         words.extend(selecting(Some(&measure.case), measure.isa));
         words.extend(self.count.iter().flat_map(|count| shell::option("count", count.to_string().as_ref())));
+        words.extend(self.faults.iter().flat_map(|fault| shell::option("fault", fault.name().as_ref())));
+        words.extend(self.is_static.then(|| "--static".into()));
         words.extend(self.call.words.iter().chain(&self.run.words).cloned());
         shell::command_on(&Vec::from_iter(self.files.iter().map(Into::into)), words)
     }

@@ -87,6 +87,7 @@ pub(super) fn start_junit() -> Result<Junit> {
 
 /// Takes runs in order and keeps none of them.
 pub(super) struct Reporter<'a> {
+    pub shows_suspects: bool,
     flags: &'a OutputFlags,
     out: Stdout,
     bar: ProgressBar,
@@ -106,6 +107,7 @@ impl<'a> Reporter<'a> {
             out.pending.extend(json::START.bytes());
         }
         Ok(Reporter {
+            shows_suspects: false,
             flags,
             out,
             bar: ProgressBar::hidden(),
@@ -136,6 +138,22 @@ impl<'a> Reporter<'a> {
         }
     }
 
+    /// Makes the bar count `things` of one input. The result is told how many are done, and of how many.
+    pub fn progress_in(&self, things: &'static str) -> impl Fn(usize, usize) + Sync + use<> {
+        let bar = self.bar.clone().with_message(things);
+        move |done, total| {
+            if !bar.is_hidden() {
+                bar.set_length(total as u64);
+                bar.set_position(done as u64);
+            }
+        }
+    }
+
+    /// Remarks on the whole suite.
+    pub fn note(&mut self, notes: Vec<String>) {
+        self.ending.notes.extend(notes);
+    }
+
     pub fn add(&mut self, run: &Run, took: Duration) -> Result<()> {
         let is_first = self.ending.summary.runs() == 0;
         self.ending.count(run);
@@ -143,7 +161,7 @@ impl<'a> Reporter<'a> {
             Format::Json => json::write_run(&mut self.out.pending, run, is_first),
             Format::Text => {
                 self.matrix.add(run);
-                text::write_run(&mut self.out.pending, run)
+                text::write_run_with(&mut self.out.pending, run, self.shows_suspects)
             }
         }
         .map_err(output_error)?;

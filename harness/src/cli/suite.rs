@@ -21,7 +21,7 @@ use crate::suite::save;
 
 #[derive(Args)]
 pub(super) struct WorkerFlags {
-    /// Worker processes [default: one for each core]
+    /// How many cores to use [default: all]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
 }

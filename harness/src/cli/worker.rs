@@ -6,6 +6,7 @@ use jitrig_model::error::{Result, bail};
 use crate::suite::bless::Bless;
 use crate::suite::cases::Cases;
 use crate::suite::pool::{Job, serve};
+use crate::suite::verifying::Verifying;
 use crate::tools::mutate::Mutation;
 
 #[derive(Args)]
@@ -20,6 +21,7 @@ impl Worker {
             Cases::NAME => serve::<Cases>(self.parent)?,
             Bless::NAME => serve::<Bless>(self.parent)?,
             Mutation::NAME => serve::<Mutation>(self.parent)?,
+            Verifying::NAME => serve::<Verifying>(self.parent)?,
             other => bail!("there is no job `{other}`"),
         }
         Ok(0)

@@ -3,21 +3,26 @@
 use std::io::{self, Write};
 
 use jitrig_model::finding::{Finding, SlotState};
-use jitrig_model::text::one_line;
+use jitrig_model::text::{count, one_line};
 use jitrig_targets::Isa;
 
 use super::markup::escape;
 use super::matrix::{Matrix, Row};
-use super::{Run, Status, Totals};
+use super::verification::Verification;
+use super::{Run, Status, Totals, text};
 
 /// Past these, a browser would struggle.
 const MAX_CASES: usize = 5000;
 const MAX_TROUBLES: usize = 500;
+/// Of one run's suspects, and of its reasons for not verifying.
+const MAX_ROWS: usize = 100;
 
 pub(crate) struct Html {
     matrix: Matrix,
     /// Runs that failed or could not be checked, with their places in the report.
     troubles: Vec<(u64, Run)>,
+    /// Those that passed, with suspects or with code that was not verified.
+    passes: Vec<(u64, Run)>,
 }
 
 fn line(text: &str) -> String {
@@ -30,11 +35,15 @@ fn class(status: Status) -> String {
 
 impl Html {
     pub fn new() -> Self {
-        Html { matrix: Matrix::new(MAX_CASES), troubles: Vec::new() }
+        Html { matrix: Matrix::new(MAX_CASES), troubles: Vec::new(), passes: Vec::new() }
     }
 
     pub fn add(&mut self, run: &Run) {
         self.matrix.add(run);
+        let has_more = |more: &Verification| !more.suspects.is_empty() || !more.unverified.is_empty();
+        if !run.status.is_trouble() && run.verification.as_ref().is_some_and(has_more) {
+            self.passes.extend((self.passes.len() < MAX_TROUBLES).then(|| (self.matrix.runs, run.clone())));
+        }
         if run.status.is_trouble() && self.troubles.len() < MAX_TROUBLES {
             self.troubles.push((self.matrix.runs, run.clone()));
         }
@@ -68,10 +77,11 @@ impl Html {
         if let Some(changes) = &ending.baseline {
             writeln!(out, "<pre>{}</pre>", escape(&changes.to_string()))?;
         }
+        ending.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", line(note)))?;
         if self.matrix.runs > 0 {
             self.write_matrix(out)?;
         }
-        for (place, run) in &self.troubles {
+        for (place, run) in self.troubles.iter().chain(&self.passes) {
             write_run(out, *place, run)?;
         }
         let left_out = ending.summary.failed + ending.summary.errors - self.troubles.len() as u64;
@@ -130,18 +140,51 @@ fn write_run(out: &mut dyn Write, place: u64, run: &Run) -> io::Result<()> {
         line(&run.case),
         run.isa.map_or("", Isa::name)
     )?;
-    for text in run.message.iter().chain(&run.outcome.notes) {
+    for text in text::verified(run).iter().chain(&run.message).chain(&run.outcome.notes) {
         writeln!(out, "<p>{}</p>", escape(text))?;
     }
     for finding in &run.outcome.findings {
         write_finding(out, finding)?;
     }
+    run.verification.iter().try_for_each(|more| write_verification(out, more))?;
     for (label, text) in [("Saved", &run.saved), ("Replay", &run.replay)] {
         if let Some(text) = text {
             writeln!(out, "<p><b>{label}:</b> <code>{}</code></p>", line(text))?;
         }
     }
     writeln!(out, "</section>")
+}
+
+fn write_verification(out: &mut dyn Write, more: &Verification) -> io::Result<()> {
+    if !more.suspects.is_empty() {
+        let suspects = count(more.suspects.len() as u64, "suspect");
+        writeln!(
+            out,
+            r#"<details class="suspects"><summary><span>{suspects}, with weaker evidence</span></summary>"#
+        )?;
+        more.suspects.iter().take(MAX_ROWS).try_for_each(|suspect| write_finding(out, suspect))?;
+        write_left_out(out, more.suspects.len())?;
+        writeln!(out, "</details>")?;
+    }
+    let gaps = more.gaps();
+    if gaps.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, r#"<table class="gaps"><caption>Not verified</caption>"#)?;
+    writeln!(out, "<tr><th>Safepoints</th><th>Reason</th><th>Functions</th></tr>")?;
+    for gap in gaps.iter().take(MAX_ROWS) {
+        let (reason, places) = (line(gap.reason), line(&gap.places()));
+        writeln!(out, "<tr><td>{}</td><td>{reason}</td><td>{places}</td></tr>", gap.safepoints)?;
+    }
+    writeln!(out, "</table>")?;
+    write_left_out(out, gaps.len())
+}
+
+fn write_left_out(out: &mut dyn Write, rows: usize) -> io::Result<()> {
+    match rows.saturating_sub(MAX_ROWS) {
+        0 => Ok(()),
+        more => writeln!(out, "<p>{more} more are in the JSON report.</p>"),
+    }
 }
 
 fn write_finding(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {

@@ -10,6 +10,7 @@ pub(crate) mod matrix;
 pub(crate) mod merge;
 pub(crate) mod shard;
 pub(crate) mod text;
+pub(crate) mod verification;
 
 use std::fmt;
 
@@ -66,6 +67,9 @@ pub(crate) struct Run {
     /// In a shard's report, the run's place in the whole suite: which case, and which of its runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub order: Option<(u64, usize)>,
+    /// What only `verify` has to say.
+    #[serde(flatten)]
+    pub verification: Option<verification::Verification>,
     #[serde(flatten)]
     pub outcome: Outcome,
 }
@@ -81,6 +85,7 @@ impl Run {
             known_failure: None,
             saved: None,
             order: None,
+            verification: None,
             outcome,
         }
     }
@@ -124,12 +129,20 @@ pub(crate) struct Totals {
     pub shard: Option<shard::ShardOfSuite>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<baseline::Changes>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     #[serde(skip)]
     known_failures: u64,
     #[serde(skip)]
     safepoints: u64,
     #[serde(skip)]
     reached: u64,
+    /// `None` if no run was verified.
+    #[serde(skip)]
+    verified: Option<u64>,
+    /// The suspects and the waived findings. `None` if the runs are not `verify`'s.
+    #[serde(skip)]
+    weaker: Option<(u64, u64)>,
 }
 
 impl Totals {
@@ -139,6 +152,14 @@ impl Totals {
         let coverage = &run.outcome.safepoints;
         self.safepoints = self.safepoints.saturating_add(coverage.total);
         self.reached = self.reached.saturating_add(coverage.reached);
+        if let Some(verified) = coverage.verified {
+            self.verified = Some(self.verified.unwrap_or(0).saturating_add(verified));
+        }
+        if let Some(verification) = &run.verification {
+            let (suspects, waived) = self.weaker.get_or_insert_default();
+            *suspects += verification.suspects.len() as u64;
+            *waived = waived.saturating_add(verification.waived);
+        }
     }
 
     /// Whether the suite has no run, in this shard or any other.
@@ -183,7 +204,15 @@ impl fmt::Display for Totals {
             write!(f, ", {} skipped", summary.skipped)?;
         }
         let safepoints = count(self.safepoints, "safepoint");
-        write!(f, "; {} of {safepoints} reached", self.reached)?;
+        let verified = self.verified.unwrap_or(0);
+        if let Some((suspects, waived)) = self.weaker {
+            let verdict = if self.exit_code() == 0 { "; no fault found" } else { "" };
+            let weaker = verification::weaker_findings(suspects, waived);
+            write!(f, "{verdict}; {verified} of {safepoints} verified{weaker}")?;
+        } else {
+            write!(f, "; {} of {safepoints} reached", self.reached)?;
+            self.verified.iter().try_for_each(|verified| write!(f, ", {verified} verified"))?;
+        }
         match &self.partial {
             Some(reason) => write!(f, "; this report is partial: {reason}"),
             None => Ok(()),

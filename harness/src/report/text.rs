@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use jitrig_model::finding::text::RED;
 pub(crate) use jitrig_model::finding::text::write_finding;
+use jitrig_model::finding::text::{RED, YELLOW, write_suspect};
 use jitrig_model::text::{count, one_line, printable};
 
+use super::verification::weaker_findings;
 use super::{Run, Status, Totals};
 
-const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 const GREEN: Style = AnsiColor::Green.on_default();
 /// Unreached safepoints named in text. JSON has them all.
 const MAX_UNREACHED: usize = 12;
@@ -35,6 +35,10 @@ impl Status {
 
 /// One line for a run, and under it all that needs attention.
 pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
+    write_run_with(out, run, false)
+}
+
+pub(crate) fn write_run_with(out: &mut dyn Write, run: &Run, shows_suspects: bool) -> io::Result<()> {
     let (outcome, style) = (&run.outcome, run.status.style());
     let coverage = &outcome.safepoints;
     let isa = run.isa.map_or("", |isa| isa.name());
@@ -44,7 +48,9 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     } else if run.status == Status::Pass {
         facts.extend(outcome.findings.iter().map(|finding| format!("{} as expected", finding.kind)));
     }
-    if coverage.total > 0 {
+    if run.verification.is_some() {
+        facts.extend(verified(run));
+    } else if coverage.total > 0 {
         let (reached, total, visits) = (coverage.reached, coverage.total, count(coverage.visits, "visit"));
         facts.push(format!("{reached} of {total} safepoints, {visits}, {} moved", coverage.moved));
     }
@@ -59,6 +65,9 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     if run.status == Status::Fail {
         outcome.findings.iter().try_for_each(|finding| write_finding(out, finding, isa))?;
     }
+    for suspect in run.verification.iter().filter(|_| shows_suspects).flat_map(|more| &more.suspects) {
+        write_suspect(out, suspect, isa)?;
+    }
     match (&run.message, run.status) {
         (Some(message), Status::Fail | Status::Error) => {
             writeln!(out, "{RED}error{RED:#}: {}", printable(message))?
@@ -69,6 +78,7 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     for note in &outcome.notes {
         writeln!(out, "  note: {}", printable(note))?;
     }
+    run.verification.iter().try_for_each(|more| more.write_gaps(out))?;
     // A run that stopped at a fault had no chance to reach the rest.
     if outcome.findings.is_empty() && !coverage.unreached.is_empty() {
         let mut places: Vec<String> =
@@ -87,6 +97,15 @@ pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     if run.status == Status::Fail { writeln!(out) } else { Ok(()) }
 }
 
+/// How much of a run of `verify` was verified, if it had anything to verify.
+pub(super) fn verified(run: &Run) -> Option<String> {
+    let (more, coverage) = (run.verification.as_ref()?, &run.outcome.safepoints);
+    let verdict = if run.status == Status::Pass { "no fault found; " } else { "" };
+    let (verified, total) = (coverage.verified?, count(coverage.total, "safepoint"));
+    let weaker = weaker_findings(more.suspects.len() as u64, more.waived);
+    (coverage.total > 0).then(|| format!("{verdict}{verified} of {total} verified{weaker}"))
+}
+
 /// [`write_run`] without colour, for a file.
 pub(super) fn plain_run(run: &Run) -> io::Result<String> {
     let mut plain = anstream::StripStream::new(Vec::new());
@@ -98,6 +117,7 @@ pub(crate) fn write_ending(out: &mut dyn Write, ending: &Totals) -> io::Result<(
     if let Some(changes) = &ending.baseline {
         writeln!(out, "{}", printable(&changes.to_string()))?;
     }
+    ending.notes.iter().try_for_each(|note| writeln!(out, "note: {}", one_line(note)))?;
     let style = match ending.exit_code() {
         0 => GREEN,
         1 => RED,

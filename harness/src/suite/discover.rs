@@ -6,19 +6,49 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use jitrig_model::input;
 use walkdir::WalkDir;
 
 use super::cases::{Entry, Replay};
 use crate::case::{Origin, Source};
 use crate::report::json;
 
-/// Runtime files may stand among cases under these endings.
-const RUNTIME_ENDINGS: [&str; 2] = [".runtime.toml", ".runtime.json"];
+/// Runtime files and waivers may stand among cases under these endings.
+const OTHER_ENDINGS: [&str; 4] = [".runtime.toml", ".runtime.json", ".waivers.toml", ".waivers.json"];
+/// A file that is called so is meant to hold code, however damaged it is.
+const CODE_EXTENSIONS: [&str; 4] = ["o", "a", "obj", "cwasm"];
+/// Enough to tell what a file is.
+const START_BYTES: u64 = 64 << 10;
 
 fn is_case(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     (name.ends_with(".toml") || name.ends_with(".json"))
-        && !RUNTIME_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        && !OTHER_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+fn start_of(path: &Path) -> Vec<u8> {
+    let mut start = Vec::new();
+    // What cannot be read is in no format, and a pipe must be left whole.
+    if path.is_file() {
+        let _ = File::open(path).and_then(|file| file.take(START_BYTES).read_to_end(&mut start));
+    }
+    start
+}
+
+fn is_code(path: &Path) -> bool {
+    path.extension().is_some_and(|own| CODE_EXTENSIONS.iter().any(|&extension| own == extension))
+        || jitrig_producers::recognises(&start_of(path))
+}
+
+/// `root` itself, or the cases and compilers' outputs under it in name order.
+pub(crate) fn cases_and_code(root: &Path) -> impl Iterator<Item = PathBuf> {
+    files_under(root, |path| is_case(path) || is_code(path))
+}
+
+/// Whether a file is to be read as a case, and not as code. A named one may be called anything.
+pub(crate) fn reads_as_case(path: &Path) -> bool {
+    let has_keys = |text: String| text.parse::<toml::Table>().is_ok_and(|table| !table.is_empty());
+    is_case(path) || path.is_file() && !is_code(path) && input::read_text(path).is_ok_and(has_keys)
 }
 
 /// The cases under `paths` in name order, or the built-in ones if there is no path.
@@ -42,7 +72,10 @@ pub(crate) fn identity<'a>(path: &'a Path, root: &Path) -> &'a [u8] {
 }
 
 fn under(root: &Path) -> impl Iterator<Item = Entry> {
-    let case = |path: &Path| Entry::new(Source::file(path), identity(path, root), Replay::Run);
+    files_under(root, is_case).map(|path| Entry::new(Source::file(&path), identity(&path, root), Replay::Run))
+}
+
+fn files_under(root: &Path, is_wanted: fn(&Path) -> bool) -> impl Iterator<Item = PathBuf> {
     WalkDir::new(root)
         .follow_links(true)
         // Siblings differ only in their names, and whole paths compare much faster.
@@ -51,16 +84,16 @@ fn under(root: &Path) -> impl Iterator<Item = Entry> {
         .filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path()))
         .filter_map(move |entry| match entry {
             Ok(entry) if entry.file_type().is_dir() => None,
-            Ok(entry) if entry.depth() == 0 => Some(case(entry.path())),
+            Ok(entry) if entry.depth() == 0 => Some(entry.into_path()),
             Ok(entry) => Some(entry.path())
-                .filter(|path| entry.file_type().is_file() && is_case(path) && !is_report(path))
-                .map(case),
+                .filter(|path| entry.file_type().is_file() && is_wanted(path) && !is_report(path))
+                .map(Path::to_owned),
             Err(error) if error.loop_ancestor().is_some() => None,
             // Reading it fails in the same way, which makes that an error of the run.
             Err(error) => (error.path())
-                .filter(|path| error.depth() == 0 || is_case(path) || path.is_dir())
+                .filter(|path| error.depth() == 0 || is_wanted(path) || path.is_dir())
                 .filter(|path| error.depth() == 0 || !is_hidden(path))
-                .map(case),
+                .map(Path::to_owned),
         })
 }
 

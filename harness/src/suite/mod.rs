@@ -6,3 +6,5 @@ pub(crate) mod discover;
 pub(crate) mod pool;
 pub(crate) mod save;
 pub(crate) mod shell;
+pub(crate) mod verifying;
+pub(crate) mod waivers;

@@ -63,7 +63,7 @@ pub(crate) fn to_toml(document: &Value) -> Result<String> {
 
 /// Puts what the command line said into the case.
 pub(crate) fn pin(document: &mut Value, run: &Run, settings: &Settings) {
-    let Settings { isas: _, timeout: _, gc, budget, seed, jit } = settings;
+    let Settings { isas: _, timeout: _, also_verifies: _, gc, budget, seed, jit } = settings;
     if document.get("program").is_some() {
         let flags = serde_json::json!(jit);
         for key in ["maps", "tier", "deopt"] {

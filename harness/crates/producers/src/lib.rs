@@ -12,16 +12,18 @@ mod ocaml;
 mod testing;
 #[cfg(test)]
 mod tests;
+mod whole;
 
 use jitrig_link::{Linked, ObjectFile};
 use jitrig_model::error::Result;
 use jitrig_model::facts::Facts;
 use jitrig_model::image::Image;
-use jitrig_model::listing::MappedFunction;
+use jitrig_model::listing::{MappedFunction, StatedMap};
 use jitrig_vm::runtime::Runtime;
 
 pub use facts::facts;
 pub use load::{Unit, empty_image, link_into, load, runtime, survey, units};
+pub use whole::whole;
 
 /// Each is asked about every file, since one program may hold code of several.
 pub const ALL: &[&dyn Producer] = &[&llvm::Llvm, &ocaml::Ocaml];
@@ -69,6 +71,17 @@ pub trait Producer: Sync {
 /// The records that a producer has read, as they were written.
 pub trait Maps {
     fn list(&self, image: &Image, visit: &mut dyn FnMut(MappedFunction));
+
+    /// The records that claim more than the image's maps hold, or that are not among those, with
+    /// the address of their function.
+    fn claims(&self, _image: &Image) -> Vec<(u64, Vec<StatedMap>)> {
+        Vec::new()
+    }
+}
+
+/// Whether a file that starts so is a compiler's output.
+pub fn recognises(start: &[u8]) -> bool {
+    jitrig_link::holds_machine_code(start)
 }
 
 fn copies(runtime: impl Runtime + Clone + 'static) -> RuntimeMaker {

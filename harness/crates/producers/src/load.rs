@@ -5,7 +5,7 @@ use std::slice;
 use jitrig_link::{Inputs, Object, ObjectFile, Options};
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::{Image, SymbolKind};
-use jitrig_model::listing::MappedFunction;
+use jitrig_model::listing::{MappedFunction, StatedMap};
 use jitrig_targets::Isa;
 use jitrig_vm::runtime::{DescribedRuntime, Description, StandardRuntime};
 
@@ -65,7 +65,7 @@ pub fn empty_image(files: &[ObjectFile]) -> Result<Image> {
 }
 
 /// Code from C has no maps, which LLVM's rules allow for. A producer may set stricter ones.
-fn image_for(isa: Isa) -> Image {
+pub(crate) fn image_for(isa: Isa) -> Image {
     Image { rules: section::RULES, ..Image::new(isa) }
 }
 
@@ -73,13 +73,13 @@ fn image_for(isa: Isa) -> Image {
 /// the image's symbol of that name, or else a new import.
 pub fn link_into(image: &mut Image, files: &[ObjectFile], options: Options) -> Result<()> {
     let objects = Inputs::parse(files)?.select(image, options.wanted)?;
-    link(image, &objects, options)?;
+    link(image, &objects, options.supplied)?;
     image.trap_defects()
 }
 
-fn link(image: &mut Image, objects: &[Object], options: Options) -> Result<Vec<Box<dyn Maps>>> {
+pub(crate) fn link(image: &mut Image, objects: &[Object], supplied: &[&str]) -> Result<Vec<Box<dyn Maps>>> {
     let sections = Vec::from_iter(ALL.iter().flat_map(|producer| producer.sections()).copied());
-    let linked = jitrig_link::link(image, objects, options.supplied, &sections)?;
+    let linked = jitrig_link::link(image, objects, supplied, &sections)?;
     let mut starts = Vec::new();
     for producer in ALL {
         starts.extend(producer.function_starts(image, &linked)?);
@@ -98,15 +98,20 @@ pub fn survey(file: &ObjectFile, entry: &str) -> Result<(Isa, bool)> {
     Ok((image.isa, defines))
 }
 
-/// One object, linked alone.
+/// Objects that are linked with no others, named after the first.
 pub struct Unit {
     pub name: String,
     pub image: Image,
     /// One for each of [`ALL`].
-    maps: Vec<Box<dyn Maps>>,
+    pub(crate) maps: Vec<Box<dyn Maps>>,
 }
 
 impl Unit {
+    /// See [`Maps::claims`].
+    pub fn claims(&self) -> Vec<(u64, Vec<StatedMap>)> {
+        self.maps.iter().flat_map(|maps| maps.claims(&self.image)).collect()
+    }
+
     /// Visits each function that has maps.
     pub fn list(&self, visit: &mut dyn FnMut(MappedFunction)) {
         self.maps.iter().for_each(|maps| maps.list(&self.image, visit));
@@ -117,7 +122,7 @@ impl Unit {
 pub fn units(file: &ObjectFile) -> Result<impl Iterator<Item = Result<Unit>>> {
     Ok(Inputs::parse(slice::from_ref(file))?.into_all().map(|object| {
         let mut image = image_for(object.isa);
-        let maps = link(&mut image, slice::from_ref(&object), Options::default())?;
+        let maps = link(&mut image, slice::from_ref(&object), &[])?;
         Ok(Unit { name: object.name, image, maps })
     }))
 }

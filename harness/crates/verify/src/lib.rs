@@ -6,9 +6,11 @@
 //! It finds faults and proves nothing: a value that no map lists, and that shows no sign of being a
 //! reference, escapes it. It does not know which paths can run.
 
+mod claims;
 mod evidence;
 mod flow;
 mod linkage;
+mod listed;
 mod parallel;
 mod program;
 mod records;
@@ -17,5 +19,6 @@ mod summary;
 mod values;
 mod verdict;
 
+pub use listed::listed_values;
 pub use records::check_records;
 pub use verdict::{Unverified, Verdict, verify};

@@ -59,8 +59,8 @@ pub struct Guest<'a> {
     pub handles: Vec<u64>,
     pub observer: Option<Observer>,
     pub records: Records,
-    /// Takes the place of the record that the runtime adds for this return address.
-    pub substitute: Option<(u64, StackMap)>,
+    /// Each takes the place of the record that the runtime adds for its return address.
+    pub substitutes: Vec<(u64, StackMap)>,
     /// `None` only while it is being called.
     monitor: Option<Box<dyn Monitor>>,
     visits: u64,
@@ -100,7 +100,7 @@ impl<'a> Guest<'a> {
             image: Cow::Borrowed(image),
             handles: Vec::new(),
             observer: None,
-            substitute: None,
+            substitutes: Vec::new(),
             records: Records::new(&image.safepoints),
             monitor: Some(Box::new(NoCollector::default())),
             visits: 0,
@@ -349,8 +349,8 @@ impl<'a> Guest<'a> {
     /// Adds records. One for an address that has a record replaces it.
     pub fn add_safepoints(&mut self, safepoints: Vec<StackMap>) {
         for safepoint in safepoints {
-            let safepoint = match &self.substitute {
-                Some((address, substitute)) if *address == safepoint.address => substitute.clone(),
+            let safepoint = match self.substitutes.iter().find(|(address, _)| *address == safepoint.address) {
+                Some((_, substitute)) => substitute.clone(),
                 _ => safepoint,
             };
             self.records.add(&mut self.image.to_mut().safepoints, safepoint);

@@ -56,6 +56,7 @@ impl Slip {
             place: address.and_then(|address| show::return_place(image, address)),
             change: format!("{} {}", self.words, self.nth),
             verdict,
+            verify: None,
         }
     }
 }

@@ -113,6 +113,24 @@ fn neighbours(image: &Image, location: Location) -> Vec<Location> {
     }
 }
 
+/// Swaps `records` with those that the image has at their indices.
+pub(super) fn exchange(image: &mut Image, records: &mut [(usize, StackMap)]) {
+    records.iter_mut().for_each(|(index, record)| std::mem::swap(&mut image.safepoints[*index], record));
+}
+
+/// Checks `case` with faulty records in it. `image` also has the records that its runtime adds.
+pub(super) fn check(case: &mut Prepared, image: &Image, faulty: &[(usize, StackMap)]) -> Result<Outcome> {
+    let (mut own, added): (Vec<_>, Vec<_>) =
+        faulty.iter().cloned().partition(|(index, _)| *index < case.image.safepoints.len());
+    let mut policy = RunPolicy::new(case.gc, case.limits);
+    policy.substitutes =
+        added.into_iter().map(|(index, record)| (image.safepoints[index].address, record)).collect();
+    exchange(&mut case.image, &mut own);
+    let outcome = case.check_with(policy);
+    exchange(&mut case.image, &mut own);
+    outcome
+}
+
 impl Edit {
     /// The record with the fault in it.
     pub fn applied(&self, image: &Image) -> StackMap {
@@ -131,20 +149,6 @@ impl Edit {
             }
         }
         record
-    }
-
-    /// Checks `case` with the fault in it. `image` also has the records that its runtime adds.
-    pub fn check(&self, case: &mut Prepared, image: &Image) -> Result<Outcome> {
-        let (faulty, original) = (self.applied(image), &image.safepoints[self.record]);
-        let Some(own) = case.image.safepoints.get_mut(self.record) else {
-            let mut policy = RunPolicy::new(case.gc, case.limits);
-            policy.substitute = Some((original.address, faulty));
-            return case.check_with(policy);
-        };
-        *own = faulty;
-        let outcome = case.check();
-        case.image.safepoints[self.record].clone_from(original);
-        outcome
     }
 
     pub fn reported(&self, image: &Image, verdict: Verdict) -> Mutant {
@@ -168,6 +172,7 @@ impl Edit {
             place: show::return_place(image, record.address),
             change,
             verdict,
+            verify: None,
         }
     }
 }

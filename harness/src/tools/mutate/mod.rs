@@ -5,6 +5,8 @@
 //!
 //! Says nothing about safepoints that the run does not reach; the report lists those.
 
+mod compare;
+mod comparison;
 mod compiler;
 mod maps;
 mod patches;
@@ -32,8 +34,8 @@ use crate::report::shard::{Shard, stable_hash};
 use crate::suite::cases::{Filter, is_in_shard};
 use crate::suite::discover;
 use crate::suite::pool::Job;
-use report::{Evidence, Fault, Mutant, Verdict};
-pub(crate) use report::{Measure, Summary};
+use report::{Evidence, Mutant, Verdict};
+pub(crate) use report::{Fault, Measure, Summary};
 use views::Views;
 use witness::Witness;
 
@@ -46,6 +48,10 @@ pub(crate) struct Mutation {
     pub settings: Settings,
     /// The most faults to seed in each of a run's maps, its patch and its compiler.
     pub count: Option<u64>,
+    /// The kinds of fault to seed. Empty means all.
+    pub faults: Vec<Fault>,
+    /// Whether `verify` judges each fault too.
+    pub is_static: bool,
     pub filter: Filter,
     pub shard: Option<Shard>,
 }
@@ -92,15 +98,23 @@ impl Mutation {
             (Status::Pass, Some(finding)) => {
                 Some((Status::Skip, format!("it already has the finding {}", finding.kind)))
             }
+            _ if self.is_static && run.isa.is_some() => None,
             (Status::Fail, first) => {
                 let cause = first.map(|finding| format!("{}: {}", finding.kind, finding.message));
-                let cause = run.message.or(cause).unwrap_or_default();
+                let cause = run.message.clone().or(cause).unwrap_or_default();
                 Some((Status::Error, format!("it must pass before it is mutated, and fails: {cause}")))
             }
-            (status, _) => Some((status, run.message.unwrap_or_default())),
+            (status, _) => Some((status, run.message.clone().unwrap_or_default())),
         };
         if let Some((status, message)) = refusal {
             return measure.stopped(status, message);
+        }
+        if self.is_static {
+            let has_no_maps = run.status == Status::Pass && run.outcome.safepoints.total == 0;
+            return match if has_no_maps { Ok(()) } else { self.compare(planned, &run, &mut measure) } {
+                Ok(()) => measure.concluded(),
+                Err(error) => measure.stopped(Status::Error, error.to_string()),
+            };
         }
         // What ran but cannot be prepared is not one image, as a `[sequence]` case is not.
         let mut case = match planned.prepare(&self.settings) {
@@ -129,7 +143,7 @@ impl Mutation {
         let image = &witness.run.image;
         let edits = maps::edits(image, &witness.frame_sizes);
         for edit in self.sample(edits, witness.cost, measure, |edit| edit.change.fault()) {
-            let checked = edit.check(case, image);
+            let checked = maps::check(case, image, &[(edit.record, edit.applied(image))]);
             let evidence = || witness.evidence(case, edit.record, edit.applied(image));
             let verdict = verdict(case, checked, evidence)?;
             measure.mutants.push(edit.reported(image, verdict));
@@ -180,11 +194,12 @@ impl Mutation {
     /// A seeded choice that takes from each kind of fault in turn, in the original order.
     fn sample<T>(
         &self,
-        all: Vec<T>,
+        mut all: Vec<T>,
         cost: u64,
         measure: &mut Measure,
         fault: impl Fn(&T) -> Fault,
     ) -> Vec<T> {
+        all.retain(|one| self.faults.is_empty() || self.faults.contains(&fault(one)));
         let affordable = (WORK_FOR_FAULTS / cost.max(1)).clamp(DEFAULT_COUNT.0, DEFAULT_COUNT.1);
         let count = self.count.unwrap_or(affordable).min(all.len() as u64);
         measure.possible += all.len() as u64;
@@ -227,18 +242,21 @@ fn control(checked: Result<Outcome>) -> Result<()> {
     }
 }
 
+fn caught_by(case: &Prepared, checked: Result<Outcome>) -> Result<Option<String>> {
+    match checked {
+        Ok(outcome) => Ok(outcome.findings.first().map(|finding| finding.kind.to_string())),
+        Err(error) if case.limits.deadline_passed() => Err(error),
+        // The test no longer passes, though nothing names the fault.
+        Err(_) => Ok(Some("error".into())),
+    }
+}
+
 fn verdict(
     case: &Prepared,
     checked: Result<Outcome>,
     evidence: impl FnOnce() -> Result<Option<BTreeSet<Evidence>>>,
 ) -> Result<Verdict> {
-    let finding = match checked {
-        Ok(outcome) => outcome.findings.first().map(|finding| finding.kind.to_string()),
-        Err(error) if case.limits.deadline_passed() => return Err(error),
-        // The test no longer passes, though nothing names the fault.
-        Err(_) => Some("error".into()),
-    };
-    Ok(match finding {
+    Ok(match caught_by(case, checked)? {
         Some(by) => Verdict::Caught { by },
         None => evidence()?.map_or(Verdict::Missed, |evidence| Verdict::Harmless { evidence }),
     })

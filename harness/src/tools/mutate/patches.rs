@@ -57,6 +57,6 @@ impl Edit {
             Step::Flush(range) => show::code_place(image, range.start),
             Step::Barrier => None,
         };
-        Mutant { fault: self.fault, place, change, verdict }
+        Mutant { fault: self.fault, place, change, verdict, verify: None }
     }
 }

@@ -8,15 +8,17 @@ use jitrig_model::text::{count, printable};
 use jitrig_targets::Isa;
 use serde::{Deserialize, Serialize};
 
+use super::comparison::{Comparison, Row};
 use crate::report::{Run, Status};
 
 /// Unreached safepoints named in text. JSON has them all.
 const MAX_UNREACHED: usize = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     DropRoot,
+    DropValue,
     AddRoot,
     ShiftRoot,
     RepeatRoot,
@@ -30,6 +32,21 @@ pub(super) enum Fault {
     InvokeType,
     InlinePc,
     PoolIndex,
+}
+
+impl Fault {
+    pub fn name(self) -> String {
+        clap::ValueEnum::to_possible_value(&self).map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+}
+
+/// What `verify` makes of a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Found {
+    Error,
+    Suspect,
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -73,6 +90,9 @@ pub(super) enum Verdict {
         evidence: BTreeSet<Evidence>,
     },
     Missed,
+    /// Beside `verify`, nobody asks why a run passes.
+    Passed,
+    NotRun,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -83,6 +103,8 @@ pub(super) struct Mutant {
     pub change: String,
     #[serde(flatten)]
     pub verdict: Verdict,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Found>,
 }
 
 impl Mutant {
@@ -90,13 +112,29 @@ impl Mutant {
         matches!(self.verdict, Verdict::Missed)
     }
 
+    fn has_escaped_verify(&self) -> bool {
+        matches!(
+            (&self.verdict, self.verify),
+            (Verdict::Caught { .. }, Some(Found::Suspect | Found::Nothing))
+        )
+    }
+
     fn text(&self) -> String {
         let (word, why) = match &self.verdict {
+            Verdict::Passed => ("passed", "a run passes".into()),
+            Verdict::NotRun => ("not run", "not run".into()),
+            Verdict::Caught { by } if self.verify.is_some() => ("caught", format!("a run fails with {by}")),
             Verdict::Missed => ("missed", "the check passes, and nothing shows that it is harmless".into()),
             Verdict::Caught { by } => ("caught", by.clone()),
             Verdict::Harmless { evidence } => {
                 ("harmless", evidence.iter().map(|one| one.text()).collect::<Vec<_>>().join(", or "))
             }
+        };
+        let word = match self.verify {
+            Some(Found::Error) => "error",
+            Some(Found::Suspect) => "suspect",
+            Some(Found::Nothing) => "nothing",
+            None => word,
         };
         let place = self.place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
         format!("{word:<8}  {place}{}: {why}", self.change)
@@ -131,6 +169,8 @@ pub(crate) struct Summary {
     /// These two count runs.
     errors: u64,
     skipped: u64,
+    #[serde(rename = "static", skip_serializing_if = "Comparison::is_empty")]
+    comparison: Comparison,
     #[serde(skip)]
     by_fault: BTreeMap<Fault, Tally>,
     #[serde(skip)]
@@ -150,6 +190,7 @@ impl Tally {
             Verdict::Caught { .. } => &mut self.caught,
             Verdict::Harmless { .. } => &mut self.harmless,
             Verdict::Missed => &mut self.missed,
+            Verdict::Passed | Verdict::NotRun => return,
         } += 1;
     }
 
@@ -193,27 +234,34 @@ impl Measure {
         tally
     }
 
+    fn figures(&self) -> String {
+        match self.mutants.iter().any(|mutant| mutant.verify.is_some()) {
+            true => Row::of(&self.mutants).text(),
+            false => self.tally().text(),
+        }
+    }
+
     /// One line, and under it each miss, or each fault if `lists_all`.
     pub fn write(&self, out: &mut dyn Write, seed: u64, lists_all: bool) -> io::Result<()> {
         let (style, seeded) = (self.status.style(), self.mutants.len() as u64);
         let facts = match &self.message {
             Some(message) => message.clone(),
             None if seeded < self.possible => {
-                format!(
-                    "{}; a sample of {seeded} of {} faults, seed {seed}",
-                    self.tally().text(),
-                    self.possible
-                )
+                format!("{}; a sample of {seeded} of {} faults, seed {seed}", self.figures(), self.possible)
             }
-            None => self.tally().text(),
+            None => self.figures(),
         };
         let (isa, rest) = (self.isa.map_or("", Isa::name), printable(&format!("{}  ({facts})", self.case)));
         writeln!(out, "{style}{:<5}{style:#} {isa:<6} {rest}", self.status.word())?;
-        for mutant in self.mutants.iter().filter(|mutant| lists_all || mutant.is_missed()) {
+        for mutant in self
+            .mutants
+            .iter()
+            .filter(|mutant| lists_all || mutant.is_missed() || mutant.has_escaped_verify())
+        {
             writeln!(out, "  {}", printable(&mutant.text()))?;
         }
         for note in &self.notes {
-            writeln!(out, "  note: {note}")?;
+            writeln!(out, "  note: {}", printable(note))?;
         }
         if !self.unreached.is_empty() {
             let mut places: Vec<_> =
@@ -231,7 +279,7 @@ impl Measure {
     pub fn as_run(&self) -> Run {
         let notes = self.mutants.iter().filter(|mutant| mutant.is_missed()).map(Mutant::text).collect();
         Run {
-            message: Some(self.message.clone().unwrap_or_else(|| self.tally().text())),
+            message: Some(self.message.clone().unwrap_or_else(|| self.figures())),
             replay: self.replay.clone(),
             ..Run::new(&self.case, self.isa, self.status, Outcome::default().with_notes(notes))
         }
@@ -240,8 +288,12 @@ impl Measure {
 
 impl Summary {
     pub fn count(&mut self, measure: &Measure) {
-        for Mutant { fault, verdict, .. } in &measure.mutants {
+        for mutant @ Mutant { fault, verdict, .. } in &measure.mutants {
             self.verdicts.count(verdict);
+            if mutant.verify.is_some() {
+                self.comparison.count(mutant);
+                continue;
+            }
             self.by_fault.entry(*fault).or_default().count(verdict);
             if let Verdict::Harmless { evidence } = verdict {
                 evidence.iter().for_each(|&one| *self.by_evidence.entry(one).or_default() += 1);
@@ -253,7 +305,7 @@ impl Summary {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_fault.is_empty()
+        self.by_fault.is_empty() && self.comparison.is_empty()
     }
 
     pub fn exit_code(&self) -> u8 {
@@ -265,12 +317,11 @@ impl Summary {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        if !self.is_empty() {
+        if !self.by_fault.is_empty() {
             writeln!(out, "\nfault           caught  harmless  missed")?;
         }
         for (fault, Tally { caught, harmless, missed }) in &self.by_fault {
-            let name = serde_json::to_value(fault)?;
-            writeln!(out, "{:<14}{caught:>8}{harmless:>10}{missed:>8}", name.as_str().unwrap_or_default())?;
+            writeln!(out, "{:<14}{caught:>8}{harmless:>10}{missed:>8}", fault.name())?;
         }
         if !self.by_evidence.is_empty() {
             writeln!(out, "\nharmless in these runs, because")?;
@@ -287,6 +338,10 @@ impl Summary {
             .iter()
             .filter(|(n, ..)| *n > 0)
             .map(|(n, noun, state)| format!("; {} {state}", count(*n, noun)));
+        if !self.comparison.is_empty() {
+            self.comparison.write(out)?;
+            return writeln!(out, "\n{}{}", self.comparison.total().text(), others.collect::<String>());
+        }
         writeln!(out, "\n{}{}", self.verdicts.text(), others.collect::<String>())
     }
 }

@@ -48,7 +48,7 @@ impl RunPolicy {
         if self.shifts_heap {
             guest.heap.shift(guest.machine.memory_mut());
         }
-        guest.substitute.clone_from(&self.substitute);
+        guest.substitutes.clone_from(&self.substitutes);
         guest.set_monitor(RootChecker::new(self.clone()));
         Ok(guest)
     }

@@ -11,8 +11,8 @@ use crate::roots::Gc;
 pub struct RunPolicy {
     pub gc: Gc,
     pub limits: Limits,
-    /// See [`jitrig_vm::Guest::substitute`].
-    pub substitute: Option<(u64, StackMap)>,
+    /// See [`jitrig_vm::Guest::substitutes`].
+    pub substitutes: Vec<(u64, StackMap)>,
     pub(super) on_clobber: OnClobber,
     /// Later visits check the maps but neither poison nor move.
     pub(super) last_active_visit: u64,
@@ -50,7 +50,7 @@ impl RunPolicy {
         RunPolicy {
             gc,
             limits,
-            substitute: None,
+            substitutes: Vec::new(),
             on_clobber: OnClobber::Ignore,
             last_active_visit: if gc == Gc::Off { 0 } else { u64::MAX },
             forgives_later_maps: gc == Gc::Off,
@@ -65,7 +65,7 @@ impl RunPolicy {
 
     /// The same run with no map checked and nothing moved.
     pub(super) fn gc_off(&self) -> Self {
-        RunPolicy { substitute: self.substitute.clone(), ..RunPolicy::new(Gc::Off, self.limits) }
+        RunPolicy { substitutes: self.substitutes.clone(), ..RunPolicy::new(Gc::Off, self.limits) }
     }
 
     /// Which of the registers that an import may clobber this call to it does.

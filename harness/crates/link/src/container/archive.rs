@@ -1,7 +1,7 @@
 //! Chooses the objects to link: every plain file, and the archive members that they need.
 
 use goblin::archive::{Archive, MAGIC};
-use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::image::{Image, SymbolKind};
 use jitrig_model::text;
 use jitrig_targets::Isa;
@@ -20,10 +20,18 @@ pub struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     pub fn parse(files: &'a [ObjectFile]) -> Result<Self> {
-        let (mut objects, mut members) = (Vec::new(), Vec::new());
+        let (inputs, unreadable) = Self::parse_what_is_readable(files)?;
+        unreadable.into_iter().next().map_or(Ok(inputs), Err)
+    }
+
+    /// Also gives the errors of the archives' members that are left out.
+    pub fn parse_what_is_readable(files: &'a [ObjectFile]) -> Result<(Self, Vec<Error>)> {
+        let (mut objects, mut members, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
         for ObjectFile { name, bytes } in files {
             if bytes.starts_with(MAGIC) {
-                members.extend(parse_members(name, bytes)?);
+                for member in parse_members(name, bytes)? {
+                    members.extend(member.map_err(|error| unreadable.push(error)));
+                }
             } else if bytes.starts_with(THIN_MAGIC) {
                 bail!("{name}: it is a thin archive, which only names its members; pass those");
             } else if let Some(object) = parse_object(name.clone(), bytes)? {
@@ -34,7 +42,7 @@ impl<'a> Inputs<'a> {
                 bail!("{name}: it is not an ELF file or a static archive");
             }
         }
-        Ok(Inputs { files, objects, members })
+        Ok((Inputs { files, objects, members }, unreadable))
     }
 
     /// How many objects are in no archive. They come first, also among those selected.
@@ -99,6 +107,11 @@ impl<'a> Inputs<'a> {
     }
 }
 
+/// Whether a file that starts so is an archive, or native code in any container.
+pub fn holds_machine_code(start: &[u8]) -> bool {
+    start.starts_with(MAGIC) || start.starts_with(THIN_MAGIC) || foreign::is_native(start)
+}
+
 fn definitions<'a>(object: &'a Object) -> impl Iterator<Item = &'a str> {
     object.definitions().map(|(name, _)| name)
 }
@@ -109,13 +122,13 @@ fn parse_object(name: String, bytes: &[u8]) -> Result<Option<Object<'_>>> {
 }
 
 /// Members that are no code at all, such as a compiler's metadata, are passed over.
-fn parse_members<'a>(name: &str, bytes: &'a [u8]) -> Result<Vec<Object<'a>>> {
+fn parse_members<'a>(name: &str, bytes: &'a [u8]) -> Result<Vec<Result<Object<'a>>>> {
     let archive = Archive::parse(bytes).at(format_args!("{name}: the archive is truncated or malformed"))?;
     let mut members = Vec::new();
     for member in (0..).map_while(|index| archive.get_at(index)) {
         let name = format!("{name}({})", member.extended_name());
-        let bytes = slice(bytes, member.offset, member.size() as u64).at(&name)?;
-        members.extend(parse_object(name, bytes)?);
+        let bytes = slice(bytes, member.offset, member.size() as u64).at(&name);
+        members.extend(bytes.and_then(|bytes| parse_object(name, bytes)).transpose());
     }
     Ok(members)
 }

@@ -38,6 +38,15 @@ pub(crate) fn identify(bytes: &[u8]) -> Result<Option<Isa>> {
     Err(refusal(what, isa))
 }
 
+/// Class files, bitcode and WebAssembly have still to be compiled.
+pub(super) fn is_native(start: &[u8]) -> bool {
+    let is_portable = matches!(
+        start,
+        [0xca, 0xfe, 0xba, 0xbe, _, _, _, 45..=255, ..] | [b'B' | 0xde, ..] | [0, b'a', b's', b'm', ..]
+    );
+    !is_portable && identify(start) != Ok(None)
+}
+
 fn identify_elf(bytes: &[u8]) -> Result<Isa> {
     let Some(start) = bytes.first_chunk::<20>() else {
         bail!("it is truncated: it ends inside the ELF header");

@@ -11,7 +11,7 @@ use std::path::Path;
 use jitrig_model::error::{Context, Result};
 use jitrig_model::input;
 
-pub use archive::Inputs;
+pub use archive::{Inputs, holds_machine_code};
 pub use object::Object;
 
 #[derive(Clone, Debug)]

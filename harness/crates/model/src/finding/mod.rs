@@ -264,6 +264,9 @@ pub struct Coverage {
     pub total: u64,
     /// Records at which a frame was suspended during a visit.
     pub reached: u64,
+    /// Records that were judged on every path, if that was tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verified: Option<u64>,
     /// Times that the run stopped for the collector.
     pub visits: u64,
     /// Visits at which every object really moved.

@@ -10,11 +10,31 @@ use crate::text::printable;
 
 const BOLD: Style = Style::new().bold();
 pub const RED: Style = AnsiColor::Red.on_default().bold();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 const NOTE: Style = AnsiColor::Cyan.on_default();
 
 pub fn write_finding(out: &mut dyn Write, finding: &Finding, isa: &str) -> io::Result<()> {
+    write_as(out, ("error", RED), finding, isa)
+}
+
+/// A finding with weaker evidence.
+pub fn write_suspect(out: &mut dyn Write, finding: &Finding, isa: &str) -> io::Result<()> {
+    write_as(out, ("suspect", YELLOW), finding, isa)
+}
+
+fn write_as(
+    out: &mut dyn Write,
+    (level, style): (&str, Style),
+    finding: &Finding,
+    isa: &str,
+) -> io::Result<()> {
     let isa = if isa.is_empty() { String::new() } else { format!(" ({isa})") };
-    writeln!(out, "{RED}error[{}]{RED:#}{BOLD}: {}{isa}{BOLD:#}", finding.kind, printable(&finding.message))?;
+    writeln!(
+        out,
+        "{style}{level}[{}]{style:#}{BOLD}: {}{isa}{BOLD:#}",
+        finding.kind,
+        printable(&finding.message)
+    )?;
     if let Some(source) = &finding.source {
         writeln!(out, "  --> {}", printable(source))?;
     }

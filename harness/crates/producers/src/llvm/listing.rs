@@ -21,6 +21,10 @@ impl Maps for Functions {
             visit(MappedFunction { address, format: "llvm", records, maps });
         }
     }
+
+    fn claims(&self, image: &Image) -> Vec<(u64, Vec<StatedMap>)> {
+        self.0.iter().map(|mapped| (mapped.function.address, stated_maps(image.isa.abi(), mapped))).collect()
+    }
 }
 
 fn stated_maps(abi: &Abi, Interpreted { function, meanings }: &Interpreted) -> Vec<StatedMap> {

@@ -1,0 +1,53 @@
+//! Completes a verdict with what a file's records claim besides their maps.
+
+use jitrig_model::image::Image;
+use jitrig_model::listing::{Site, StatedMap};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::parallel::Pool;
+use crate::records::check_records;
+use crate::verdict::{Unverified, Verdict};
+
+impl Verdict {
+    /// `claims` are records, with the address of their function. One that the image has replaced
+    /// claims nothing.
+    pub fn add_claims(&mut self, image: &Image, claims: &[(u64, Vec<StatedMap>)], threads: usize) {
+        if claims.is_empty() {
+            return;
+        }
+        let maps = FxHashMap::from_iter(image.safepoints.iter().map(|map| (map.address, map)));
+        let stands = |record: &&StatedMap| maps.get(&record.map.address) == Some(&&record.map);
+        let found = Pool { threads }.map(claims, |(address, records)| {
+            let standing = Vec::from_iter(records.iter().filter(stands).cloned());
+            let function = image.symbols.function_at(*address).filter(|_| !standing.is_empty());
+            function.map_or(Vec::new(), |function| check_records(image, function, &standing))
+        });
+        let known = FxHashSet::from_iter(
+            self.findings.iter().map(|one| (one.kind, one.function.clone(), one.offset)),
+        );
+        let new = found.into_iter().flatten();
+        self.findings
+            .extend(new.filter(|one| !known.contains(&(one.kind, one.function.clone(), one.offset))));
+
+        for (address, records) in claims {
+            let is_no_map = |record: &&StatedMap| record.site == Site::Instruction;
+            let safepoints @ 1.. = records.iter().filter(is_no_map).count() as u64 else { continue };
+            let function = image.symbols.function_at(*address).map(|function| function.name.clone());
+            self.total += safepoints;
+            self.unverified.push(Unverified {
+                function: function.unwrap_or_else(|| format!("{address:#x}")),
+                reason: "the record does not say which of its values are references".to_owned(),
+                safepoints,
+            });
+        }
+    }
+
+    /// Adds the verdict on other code.
+    pub fn absorb(&mut self, other: Verdict) {
+        self.findings.extend(other.findings);
+        self.suspects.extend(other.suspects);
+        self.unverified.extend(other.unverified);
+        self.total += other.total;
+        self.verified += other.verified;
+    }
+}

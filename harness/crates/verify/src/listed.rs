@@ -1,0 +1,50 @@
+//! Which entries of a function's maps name the same value.
+
+use std::collections::BTreeMap;
+
+use jitrig_model::facts::Facts;
+use jitrig_model::image::Image;
+use jitrig_model::stack_map::Location;
+
+use crate::parallel::Pool;
+use crate::program::Program;
+use crate::values::graph::{Graph, Node, NodeId};
+
+/// For each value that a map lists, every record and location that holds it. Values that meet at a
+/// join count as one, as they would be one variable to a compiler.
+pub fn listed_values(image: &Image, facts: &Facts) -> Vec<Vec<(u64, Location)>> {
+    let mut program = Program::new(image, facts);
+    let (_, functions) = crate::linkage::analyse_all(&mut program, &Pool { threads: 1 }, &|_, _| ());
+    functions.iter().flatten().flat_map(|values| of_function(&values.graph)).collect()
+}
+
+fn of_function(graph: &Graph) -> Vec<Vec<(u64, Location)>> {
+    let mut leaders = Vec::from_iter(graph.ids());
+    let is_shared =
+        |id| matches!(graph.node(id), Node::Unmoving | Node::Opaque | Node::Undefined | Node::Constant(_));
+    for id in graph.ids() {
+        for &source in graph.node(id).sources(graph).iter().filter(|&&source| !is_shared(source)) {
+            let (own, other) = (leader(&mut leaders, id), leader(&mut leaders, source));
+            leaders[own as usize] = other;
+        }
+    }
+    let mut values = BTreeMap::<NodeId, Vec<_>>::new();
+    for call in &graph.calls {
+        let Some(record) = call.record else { continue };
+        for listing in graph.listings_of(call) {
+            values
+                .entry(leader(&mut leaders, listing.after))
+                .or_default()
+                .push((record.address, listing.location));
+        }
+    }
+    values.into_values().collect()
+}
+
+fn leader(leaders: &mut [NodeId], mut id: NodeId) -> NodeId {
+    while leaders[id as usize] != id {
+        leaders[id as usize] = leaders[leaders[id as usize] as usize];
+        id = leaders[id as usize];
+    }
+    id
+}

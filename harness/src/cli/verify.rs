@@ -1,0 +1,105 @@
+//! `jitrig verify`.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use jitrig_model::error::{Result, bail};
+use jitrig_targets::Isa;
+
+use super::flags::seconds;
+use super::outputs::{OutputFlags, Reporter};
+use super::suite::WorkerFlags;
+use crate::case::Settings;
+use crate::report::Run;
+use crate::suite::pool::Pool;
+use crate::suite::verifying::{self, Verifying};
+use crate::suite::waivers::Waivers;
+
+const EXAMPLES: &str = "\
+Examples:
+  jitrig verify program                        Every safepoint of a linked program
+  jitrig verify build/ --html report.html      The objects, archives and cases in a folder
+  jitrig verify vm.o --runtime vm.runtime.toml With what your allocator and other imports do
+  jitrig verify lib.a --suspects --waivers lib.waivers.toml
+
+Exit code: 0 if no fault was found, 1 on a finding, 2 if a file has no safepoint that could be verified.";
+
+/// Check the stack maps of whole files on every path, without running them
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Verify {
+    /// Objects, archives, libraries, executables, logs of a JIT, case files, and folders of them
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Also print the findings that have weaker evidence, which fail nothing
+    #[arg(long)]
+    suspects: bool,
+    /// A file that describes the runtime's functions, tags and roots
+    #[arg(long, value_name = "FILE")]
+    runtime: Option<PathBuf>,
+    /// A file of findings to accept, by function and kind
+    #[arg(long, value_name = "FILE")]
+    waivers: Option<PathBuf>,
+    /// Verify only code for this ISA: arm, arm64 or x86-64 (repeatable)
+    #[arg(long = "isa", value_name = "ISA", value_delimiter = ',')]
+    isas: Vec<Isa>,
+    /// Wall-clock time after which a case, or one file among several, is an error
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
+    timeout: Duration,
+    #[command(flatten)]
+    jit: jitrig_jit::settings::Flags,
+    #[command(flatten)]
+    workers: WorkerFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+impl Verify {
+    pub fn execute(self) -> Result<u8> {
+        let settings =
+            Settings { isas: self.isas, timeout: Some(self.timeout), jit: self.jit, ..Settings::default() };
+        let job = Verifying::new(settings, self.runtime.as_deref())?;
+        let mut waivers = self.waivers.as_deref().map(Waivers::read).transpose()?.unwrap_or_default();
+        let mut inputs = verifying::inputs(&self.files, self.workers.jobs());
+        inputs.retain(|input| ![&self.runtime, &self.waivers].iter().any(|own| input.is_at(own.as_deref())));
+        if inputs.is_empty() {
+            let names = Vec::from_iter(self.files.iter().map(|path| path.display().to_string()));
+            bail!("{}: there is no code or case file to verify", names.join(", "));
+        }
+
+        let mut reporter = Reporter::new(&self.output)?;
+        reporter.shows_suspects = self.suspects;
+        reporter.show_progress(|| inputs.len());
+        let mut report = |reporter: &mut Reporter, run: Option<Run>, took| {
+            let Some(mut run) = run else { return Ok(()) };
+            waivers.apply(&mut run);
+            reporter.add(&run, took).map(|()| reporter.flush())
+        };
+        let mut partial = None;
+        match &inputs[..] {
+            // Nothing here emulates or assembles, so it needs no worker, and can show its functions.
+            [input] if !input.is_case => {
+                let start = Instant::now();
+                let run = job.verify(input, None, &reporter.progress_in("functions"));
+                report(&mut reporter, run, start.elapsed())?;
+            }
+            _ => {
+                let mut pool = Pool::new(&job, inputs.iter().cloned(), self.workers.jobs())?;
+                for finished in pool.by_ref() {
+                    report(&mut reporter, finished.output, finished.took)?;
+                    reporter.set_progress(finished.number + 1);
+                    if reporter.is_unread() {
+                        partial = Some("standard output was closed".to_owned());
+                        break;
+                    }
+                }
+                partial = partial.or(pool.stopped().map(str::to_owned));
+            }
+        }
+        if partial.is_none() {
+            reporter.note(waivers.unused());
+        }
+        reporter.finish(partial, None)
+    }
+}
