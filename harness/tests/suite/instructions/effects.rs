@@ -1,7 +1,9 @@
 //! Holds each instruction's effects against a run of it.
 
 use fastrand::Rng;
-use jitrig_targets::{CodeAddress, Effect, Flow, Isa, ItState, Reg, RegSet, unreliable_instruction};
+use jitrig_targets::{
+    CodeAddress, Effect, Flow, Isa, ItState, Reg, RegSet, assemble, unreliable_instruction,
+};
 use rstest::rstest;
 
 use super::forms::{CORPUS, Form, assembled, is_runnable};
@@ -244,14 +246,33 @@ fn random_encodings_have_the_effects_that_unicorn_shows(#[case] isa: Isa, #[case
 #[rstest]
 #[case(Isa::X86_64, include_str!("x86-64.s"))]
 #[case(Isa::Arm64, include_str!("arm64.s"))]
+#[case(Isa::Arm, include_str!("arm.s"))]
 fn moves_and_additions_have_exact_effects(#[case] isa: Isa, #[case] text: &str) {
-    let forms = assembled(isa, text);
-    for form in &forms {
+    assert_exact(isa, &assembled(isa, text));
+}
+
+fn assert_exact(isa: Isa, forms: &[Form]) {
+    for form in forms {
         let is_vague =
             |effect: &Effect| matches!(effect, Effect::Compute { to, .. } if *to != Reg::FLAGS.into());
         assert!(!form.instruction.effects().iter().any(is_vague), "{form}");
     }
-    assert_eq!(check_all(isa, &forms), forms.len());
+    assert_eq!(check_all(isa, forms), forms.len());
+}
+
+/// What ARM's list has in both encodings is as exact in Thumb, inside an `it` block and outside.
+#[rstest]
+fn thumb_moves_and_additions_have_exact_effects(#[values(0, 0x08, 0xb8)] it: u8) {
+    let at = CodeAddress::with_mode(CODE, true);
+    let form = |line| {
+        let bytes = assemble(Isa::Arm, line, at.bits(), &mut |_| None).ok()?.bytes;
+        Form::new(Isa::Arm, &bytes, at, ItState(it))
+    };
+    let lines =
+        include_str!("arm.s").lines().chain(["tbb [r0, r1]", "tbh [r0, r1, lsl #1]", "orn r0, r1, #3"]);
+    let forms: Vec<_> = lines.filter(|line| !line.is_empty()).filter_map(form).collect();
+    assert!(forms.len() > 70, "{}", forms.len());
+    assert_exact(Isa::Arm, &forms);
 }
 
 #[test]
