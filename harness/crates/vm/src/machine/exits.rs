@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jitrig_targets::{CodeAddress, Flow};
+use jitrig_targets::{CodeAddress, Flow, Instruction};
 
 use super::engine::{MAX_BLOCK_BYTES, State, trap_at};
 
@@ -64,6 +64,7 @@ pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> Exit 
     let from = if abi.link.is_some() && mode == 0 { block.end.saturating_sub(4) } else { block.start };
     let bytes = state.memory.bytes_up_to(from, block.end - from);
     let last = jitrig_targets::disassemble(state.isa, bytes, CodeAddress::new(state.isa, from | mode)).last();
+    let returns = last.as_ref().is_some_and(Instruction::returns);
     let (flow, at) = last.map_or((Flow::Next, from), |last| (last.flow, last.address));
     let target = flow.target().map(|target| target.address());
     let is_import = target.is_some_and(|target| trap_at(state, target).is_some());
@@ -72,7 +73,7 @@ pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> Exit 
         Flow::Call(_) if state.function_ends.contains(&block.end) => Exit::LastCall,
         _ if is_import => Exit::Plain,
         Flow::Call(_) => Exit::Call,
-        Flow::Return => Exit::Return,
+        _ if returns => Exit::Return,
         Flow::Jump(None) | Flow::ConditionalJump(None) => Exit::Jump,
         _ if !is_code(target.unwrap_or(block.end)) => Exit::Jump,
         Flow::Jump(_) => Exit::Untried,

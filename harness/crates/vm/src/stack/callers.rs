@@ -70,7 +70,9 @@ impl Inferred {
         let (abi, code) = (image.isa.abi(), image.code_of(function));
         let mut inferred =
             Inferred { rows: frames::frames(image.isa, code, function.entry()), pops: Vec::new() };
-        let leaves = |last: &&Instruction| matches!(last.flow, Flow::Return | Flow::Jump(None));
+        let leaves = |last: &&Instruction| {
+            last.returns() || matches!(last.flow, Flow::Jump(None) | Flow::ConditionalJump(None))
+        };
         let popped = |last: &Instruction| {
             let (_, size) =
                 Some(inferred.before(last.address)?.caller_sp).filter(|&(base, _)| base == abi.sp)?;
@@ -127,7 +129,12 @@ impl Guest<'_> {
                 false if !self.is_on_main_stack(frame.sp) && !self.is_on_main_stack(step.caller_sp) => {
                     Err(self.lost_on_second_stack(frame))
                 }
-                false => Err(self.blame_step(frame, step, size_fits, None)),
+                false => {
+                    // Across stacks, a size that merely fits says nothing.
+                    let is_shown =
+                        self.is_on_main_stack(frame.sp) || calls.iter().any(|call| call.sp == step.caller_sp);
+                    Err(self.blame_step(frame, step, size_fits && is_shown, None))
+                }
             };
         };
         if is_plausible {
