@@ -19,6 +19,7 @@ use super::arena::{Arena, Lease};
 use super::calls::{self, CallWatch, Clobber};
 use super::cpu::{Cpu, SystemCall};
 use super::exits::{self, Exit, Exits, Leaving};
+use super::it_blocks;
 use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
 use super::stepping::Stepping;
 use super::{AccessKind, Event, Fault, Registers};
@@ -29,8 +30,6 @@ pub(super) type Uc<'a> = Unicorn<'a, State>;
 const TRANSLATION_BUFFER_BYTES: u32 = 32 << 20;
 /// A pool that dirtied more than this gives its memory back.
 const KEEP_BYTES: u64 = 32 << 20;
-/// Where the CPSR keeps the two low and the six high bits of the `it` state.
-pub(super) const IT_BITS: u64 = 3 << 25 | 0x3f << 10;
 const RECENT_BLOCKS: usize = 1024;
 /// A translated block lies on at most two pages.
 pub(super) const MAX_BLOCK_BYTES: u64 = 2 * PAGE;
@@ -58,6 +57,7 @@ pub(super) struct State {
     pub leaving: Option<Leaving>,
     pub clobber: Option<Clobber>,
     pub stepping: Stepping,
+    pub it_blocks: it_blocks::Translated,
     /// The start and size of blocks that hold nothing that Unicorn gets wrong, and a direct-mapped
     /// cache of them.
     trusted: BTreeSet<(u64, u32)>,
@@ -70,6 +70,8 @@ pub(super) enum Stop {
     /// The engine's pc is exact.
     Here(Event),
     SliceEnded(u64),
+    /// Before a block, for [`it_blocks::restore_stops`].
+    StopsDisabled(u64),
 }
 
 impl State {
@@ -90,6 +92,7 @@ impl State {
             leaving: None,
             clobber: None,
             stepping: Stepping::default(),
+            it_blocks: it_blocks::Translated::default(),
             trusted: BTreeSet::new(),
             recent: [u64::MAX; RECENT_BLOCKS],
         }
@@ -98,10 +101,12 @@ impl State {
     /// Sends the next entry to each block through the slow path.
     pub fn notice_blocks(&mut self) {
         self.recent.fill(u64::MAX);
+        self.it_blocks.clear();
     }
 
     /// Forgets what is known about the blocks that hold these bytes, which have changed.
     pub fn distrust_code(&mut self, code: Range<u64>) {
+        self.it_blocks.clear();
         let nearby = (code.start.saturating_sub(MAX_BLOCK_BYTES), 0)..(code.end, 0);
         let changed = self.trusted.extract_if(nearby, |&(start, size)| start + u64::from(size) > code.start);
         changed.for_each(|(start, _)| self.recent[block_key(start, 0).0] = u64::MAX);
@@ -271,25 +276,13 @@ fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
     }
     let (paddr, access) = found?;
     if kind != AccessKind::Fetch {
-        clear_it_state(uc);
+        it_blocks::clear_it_state(uc);
     }
     // Stores are twelve times faster on a page that cannot be executed.
     let grant = |granted: bool, prot: Prot| if granted { prot } else { Prot::NONE };
     let perms =
         grant(is_readable, Prot::READ) | grant(access.write, Prot::WRITE) | grant(access.execute, Prot::EXEC);
     Some(TlbEntry { paddr, perms })
-}
-
-/// Before it asks for a page, Unicorn writes the accessing instruction's `it` state to the CPSR, where
-/// the running block expects none. Left there, it would make the start of the next block conditional.
-fn clear_it_state(uc: &mut Uc) {
-    let cpu = uc.get_data().cpu;
-    if cpu.thumb_flag != 0
-        && let Ok(flags) = uc.reg_read(cpu.flags)
-        && flags & IT_BITS != 0
-    {
-        let _ = uc.reg_write(cpu.flags, flags & !IT_BITS);
-    }
 }
 
 fn exception(uc: &mut Uc, number: u32) {
@@ -327,6 +320,12 @@ fn enter_block(uc: &mut Uc, address: u64, size: u32) {
 
 #[inline(never)]
 fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
+    let (slot, key) = block_key(address, size);
+    let is_recent = (uc.get_data().recent[slot] ^ key) << (64 - EXIT_SHIFT) == 0;
+    if !is_recent && uc.get_data().cpu.thumb_flag != 0 && it_blocks::disables_stops(uc, address, size.into())
+    {
+        return stop(uc, Stop::StopsDisabled(address));
+    }
     let state = uc.get_data_mut();
     if state.stepping.resumes_at(address) {
         return;
@@ -339,11 +338,10 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
         return stop(uc, Stop::Before(event, address));
     }
     let state = uc.get_data_mut();
-    let (slot, key) = block_key(address, size);
     let leaving = |exit| {
         (exit != Exit::Plain).then_some(Leaving { start: address, end: address + u64::from(size), exit })
     };
-    if (state.recent[slot] ^ key) << (64 - EXIT_SHIFT) == 0 {
+    if is_recent {
         state.leaving = leaving(Exit::REMEMBERED[(state.recent[slot] >> EXIT_SHIFT) as usize]);
         return;
     }

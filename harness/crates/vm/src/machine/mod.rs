@@ -8,6 +8,7 @@ mod calls;
 mod cpu;
 mod engine;
 mod exits;
+mod it_blocks;
 mod memory;
 mod snapshot;
 mod stepping;
@@ -389,6 +390,10 @@ impl Machine {
             }
             Some(Stop::Before(event, address)) => (Some(event), address),
             Some(Stop::SliceEnded(address)) => (None, address),
+            Some(Stop::StopsDisabled(address)) => {
+                it_blocks::restore_stops(self.uc_mut());
+                (None, address)
+            }
             Some(Stop::Here(Event::Breakpoint)) => {
                 (Some(Event::Breakpoint), self.engine_pc().wrapping_sub(self.state().cpu.breakpoint_advance))
             }
