@@ -12,6 +12,7 @@ mod expectations;
 mod frames;
 mod fuzzing;
 mod instructions;
+mod invariance;
 mod layers;
 mod llvm;
 mod losses;

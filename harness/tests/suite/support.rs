@@ -74,3 +74,13 @@ pub fn folder_with(files: &[(&str, &str)]) -> tempfile::TempDir {
 pub fn run_case(text: &str, flags: &[&str]) -> Output {
     jitrig_in(folder_with(&[("case.toml", text)]).path(), [&["run", "case.toml"], flags].concat())
 }
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+/// The seed of each round of a seeded test.
+pub fn rounds() -> std::ops::Range<u64> {
+    let first = setting("JITRIG_FUZZ_SEED", 0);
+    first..first + setting("JITRIG_FUZZ_ROUNDS", 1)
+}

@@ -17,20 +17,10 @@ use jitrig_targets::CodeAddress;
 use mutate::pick;
 use rstest::rstest;
 
-use crate::support::{jitrig, output, run_case};
+use crate::support::{jitrig, output, rounds, run_case};
 
 const RUN: &str = "run --jobs 1 --budget 100000";
 const CHECK: &str = "check --jobs 1 --budget 100000 --arg 3";
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect(name))
-}
-
-/// The seed of each round.
-fn rounds() -> std::ops::Range<u64> {
-    let first = setting("JITRIG_FUZZ_SEED", 0);
-    first..first + setting("JITRIG_FUZZ_ROUNDS", 1)
-}
 
 /// What went wrong, if `jitrig COMMAND FILES` did not end in good order.
 fn breakage(folder: &Path, command: &str, files: &[String]) -> Option<String> {
