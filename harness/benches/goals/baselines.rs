@@ -56,7 +56,7 @@ pub fn default_unicorn(isa: &Target, count: u64) -> f64 {
     seconds(|| uc.emu_start(CODE, 0, 0, 0).unwrap()) / count as f64
 }
 
-fn succeed(command: &mut Command) {
+pub fn succeed(command: &mut Command) {
     assert!(command.status().unwrap().success(), "{command:?}");
 }
 

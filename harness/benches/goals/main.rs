@@ -3,6 +3,7 @@
 mod baselines;
 mod cases;
 mod measure;
+mod verifying;
 
 use std::path::Path;
 
@@ -179,6 +180,8 @@ const MEASUREMENTS: &[(&str, Measurement)] = &[
     ("jobs", jobs),
     ("memory", memory),
     ("patches", patches),
+    ("verify", verifying::whole_compiler),
+    ("verify-scaling", verifying::scaling),
 ];
 
 fn main() {

@@ -7,6 +7,8 @@ use std::time::Instant;
 #[derive(Clone, Copy)]
 pub struct Usage {
     pub seconds: f64,
+    /// On all cores, the kernel's share included.
+    pub processor_seconds: f64,
     /// The peak resident memory of the largest process.
     pub bytes: f64,
 }
@@ -17,16 +19,22 @@ pub fn write(folder: &Path, name: &str, text: &str) -> PathBuf {
     folder.join(name)
 }
 
-/// A run that does not pass ends the benchmark.
 pub fn jitrig(path: &Path, flags: &[&str]) -> Usage {
+    usage(env!("CARGO_BIN_EXE_jitrig"), &[&["run"], flags].concat(), path)
+}
+
+/// A command that fails ends the benchmark.
+pub fn usage(program: &str, words: &[&str], path: &Path) -> Usage {
     let mut command = Command::new("/usr/bin/time");
-    command.args(["-f", "%M", env!("CARGO_BIN_EXE_jitrig"), "run"]).arg(path).args(flags);
+    command.args(["-f", "%U %S %M", program]).args(words).arg(path);
     let start = Instant::now();
     let output = command.stdout(Stdio::null()).output().unwrap();
     let seconds = start.elapsed().as_secs_f64();
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?}: {errors}");
-    Usage { seconds, bytes: errors.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0 }
+    let figures =
+        Vec::from_iter(errors.lines().last().unwrap().split(' ').map(|n| n.parse::<f64>().unwrap()));
+    Usage { seconds, processor_seconds: figures[0] + figures[1], bytes: figures[2] * 1024.0 }
 }
 
 pub fn best_of(times: usize, measure: impl Fn() -> Usage) -> Usage {

@@ -39,7 +39,7 @@ impl<'a> Verify<'a> {
         }
         let run = judge("the image", vec![Ok(Subject::new(image, facts))], 1, &|_, _| ());
         match run.status {
-            Status::Error => Err(Error::new(Report(run))),
+            Status::Error => Err(Error::new(run.message.unwrap_or_default())),
             _ => Ok(Report(run)),
         }
     }

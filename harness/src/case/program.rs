@@ -1,6 +1,7 @@
 //! `program` cases.
 
 use jitrig_check::roots::{self, RunPolicy};
+use jitrig_jit::language::ast::{Function, Module};
 use jitrig_jit::{Executable, Statistics, language};
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::finding::Outcome;
@@ -9,6 +10,9 @@ use jitrig_targets::Isa;
 
 use super::verification::Subject;
 use super::{Case, Prepared, Settings};
+
+/// Stands in for an entry that cannot be called. No program can use this name.
+const IDLE_ENTRY: &str = "(idle)";
 
 impl Case {
     /// Refuses the keys that describe what a program's own compiler decides.
@@ -32,22 +36,29 @@ impl Case {
         }
     }
 
-    fn executable(&self, source: &str, isa: Isa, settings: &Settings) -> Result<Executable> {
-        let module = language::parse(source).at("program")?;
+    fn executable(&self, module: &Module, entry: &str, isa: Isa, settings: &Settings) -> Result<Executable> {
         let arguments: Vec<i64> = self.args.iter().map(|argument| argument.0).collect();
         let jit = self.jit.clone().unwrap_or_default().with(&settings.jit);
-        Executable::new(isa, &module, &self.entry, &arguments, jit).at("program")
+        Executable::new(isa, module, entry, &arguments, jit).at("program")
     }
 
+    /// The optimiser needs a profile, so the program is run first if the case says how.
     pub(super) fn program_subject(&self, source: &str, isa: Isa, settings: &Settings) -> Result<Subject> {
-        let program = self.executable(source, isa, settings)?;
-        let (image, _) = program.compiled(self.limits(settings))?;
+        let (mut module, mut entry) = (language::parse(source).at("program")?, self.entry.as_str());
+        let takes_nothing = |function: &Function| function.name == entry && function.parameters.is_empty();
+        if self.args.is_empty() && !module.functions.iter().any(takes_nothing) {
+            entry = IDLE_ENTRY;
+            let idle = language::parse("fn idle() { return 0; }")?.functions.into_iter();
+            module.functions.extend(idle.map(|function| Function { name: entry.to_owned(), ..function }));
+        }
+        let program = self.executable(&module, entry, isa, settings)?;
+        let image = program.compiled_whole(self.limits(settings))?;
         let facts = program.facts(&image);
         Ok(Subject::new(image, facts))
     }
 
     pub(super) fn prepare_program(&self, source: &str, isa: Isa, settings: &Settings) -> Result<Prepared> {
-        let program = self.executable(source, isa, settings)?;
+        let program = self.executable(&language::parse(source).at("program")?, &self.entry, isa, settings)?;
         let expected = match &self.expect.result {
             Some(stated) if stated.0 == program.result => stated.0.clone(),
             Some(stated) => number::parse(&stated.0).map_or(stated.0.clone(), |n| n.to_string()),

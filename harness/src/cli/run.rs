@@ -7,7 +7,7 @@ use clap::Args;
 use jitrig_model::document::OneOrMany;
 use jitrig_model::error::{Result, bail};
 
-use super::flags::CallFlags;
+use super::flags::{CallFlags, Format};
 use super::outputs::warn;
 use super::suite::SuiteFlags;
 use super::typed::Typed;
@@ -50,7 +50,7 @@ pub(super) struct Run {
     suite: SuiteFlags,
 }
 
-/// Check a compiler's output with no case file
+/// Run a compiler's output with no case file
 #[derive(Args)]
 #[command(after_help = CHECK_EXAMPLES)]
 pub(super) struct Check {
@@ -104,7 +104,11 @@ impl Check {
         let sources = objects::cases(&self.files, &self.call.flags.call());
         let entries = sources.into_iter().map(|source| self.entry(source));
         let entries = entries.collect::<Result<Vec<_>>>()?;
-        self.suite.execute(|| entries.iter().cloned())
+        let code = self.suite.execute(|| entries.iter().cloned())?;
+        if code == 2 && self.suite.output.format == Format::Text {
+            warn("help: `jitrig verify` judges the maps of code that cannot be run, and needs no entry");
+        }
+        Ok(code)
     }
 
     fn entry(&self, source: Source) -> Result<Entry> {

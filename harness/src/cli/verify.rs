@@ -68,6 +68,8 @@ impl Verify {
             bail!("{}: there is no code or case file to verify", names.join(", "));
         }
 
+        let given = inputs.iter().flat_map(|input| input.source.files());
+        self.output.check_paths(given.chain(self.runtime).chain(self.waivers))?;
         let mut reporter = Reporter::new(&self.output)?;
         reporter.shows_suspects = self.suspects;
         reporter.show_progress(|| inputs.len());

@@ -27,6 +27,7 @@ struct OldRun {
 struct OldCoverage {
     total: u64,
     reached: u64,
+    verified: Option<u64>,
     #[serde(default)]
     unreached: Vec<CodePlace>,
 }
@@ -93,6 +94,11 @@ impl Baseline {
 impl OldCoverage {
     /// Offsets shift whenever code changes, so safepoints are counted by function.
     fn loss(&self, new: &Coverage) -> Option<String> {
+        if let (Some(new), Some(old)) = (new.verified, self.verified)
+            && new < old
+        {
+            return Some(format!("verified {new} safepoints, was {old}"));
+        }
         let mut unreached: BTreeMap<&str, i64> = BTreeMap::new();
         for (places, sign) in [(&new.unreached, 1), (&self.unreached, -1)] {
             for place in places {

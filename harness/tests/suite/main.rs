@@ -27,4 +27,5 @@ mod runtimes;
 mod selection;
 mod sequences;
 mod trace;
+mod verify;
 mod workers;

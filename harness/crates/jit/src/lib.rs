@@ -133,9 +133,25 @@ impl Executable {
 
     /// The code that one run compiles, as it was before any patch.
     pub fn compiled(&self, limits: Limits) -> Result<(Image, Notes)> {
+        self.compiled_then(limits, |_, _| Ok(()))
+    }
+
+    /// Likewise, and then each of the program's own functions in each tier that the run left out.
+    pub fn compiled_whole(&self, limits: Limits) -> Result<Image> {
+        Ok(self.compiled_then(limits, Vm::compile_the_rest)?.0)
+    }
+
+    fn compiled_then(
+        &self,
+        limits: Limits,
+        more: fn(&mut Vm, &mut Guest) -> Result<(), Halt>,
+    ) -> Result<(Image, Notes)> {
         let mut vm = Vm::new(self.unit.clone(), None);
         let mut guest = Guest::new(&self.image, &vm, limits)?;
         if let Err(Halt::Error(error)) = guest.start(&mut vm).and_then(|()| guest.run(&mut vm)) {
+            return Err(error);
+        }
+        if let Err(Halt::Error(error)) = more(&mut vm, &mut guest) {
             return Err(error);
         }
         let mut notes = Notes::default();

@@ -1,5 +1,7 @@
 //! Completes a verdict with what a file's records claim besides their maps.
 
+use std::collections::BTreeSet;
+
 use jitrig_model::image::Image;
 use jitrig_model::listing::{Site, StatedMap};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,16 +12,20 @@ use crate::verdict::{Unverified, Verdict};
 
 impl Verdict {
     /// `claims` are records, with the address of their function. One that the image has replaced
-    /// claims nothing.
+    /// claims nothing, and nor does one in code that could not be loaded.
     pub fn add_claims(&mut self, image: &Image, claims: &[(u64, Vec<StatedMap>)], threads: usize) {
         if claims.is_empty() {
             return;
         }
         let maps = FxHashMap::from_iter(image.safepoints.iter().map(|map| (map.address, map)));
+        let defects = BTreeSet::from_iter(image.defects.iter().map(|defect| defect.code.start));
         let stands = |record: &&StatedMap| maps.get(&record.map.address) == Some(&&record.map);
         let found = Pool { threads }.map(claims, |(address, records)| {
             let standing = Vec::from_iter(records.iter().filter(stands).cloned());
-            let function = image.symbols.function_at(*address).filter(|_| !standing.is_empty());
+            let function = image.symbols.function_at(*address).filter(|function| {
+                let code = function.address..function.address + function.size;
+                !standing.is_empty() && defects.range(code).next().is_none()
+            });
             function.map_or(Vec::new(), |function| check_records(image, function, &standing))
         });
         let known = FxHashSet::from_iter(

@@ -20,6 +20,7 @@ use rstest::rstest;
 use crate::support::{jitrig, output, rounds, run_case};
 
 const RUN: &str = "run --jobs 1 --budget 100000";
+const VERIFY: &str = "verify --jobs 1";
 const CHECK: &str = "check --jobs 1 --budget 100000 --arg 3";
 
 /// What went wrong, if `jitrig COMMAND FILES` did not end in good order.
@@ -105,6 +106,7 @@ fn is_many_runs(case: &seeds::Case) -> bool {
 
 #[rstest]
 #[case::maps("[[safepoint]]", RUN)]
+#[case::verified_maps("[[safepoint]]", VERIFY)]
 #[case::json("\"safepoint\"", RUN)]
 #[case::hex("\nhex = ", RUN)]
 #[case::programs("\nprogram = ", RUN)]
@@ -113,7 +115,7 @@ fn is_many_runs(case: &seeds::Case) -> bool {
 #[case::sequences("[sequence]", "run --list")]
 fn case_files(#[case] marker: &str, #[case] command: &str) {
     let mut cases = seeds::cases();
-    cases.retain(|case| case.text.contains(marker) && (command != RUN || !is_many_runs(case)));
+    cases.retain(|case| case.text.contains(marker) && (command.ends_with("--list") || !is_many_runs(case)));
     fuzz(&[command], Batch::Together(30), |rng, input| {
         let (case, donor) = (pick(rng, &cases), pick(rng, &cases));
         input.file(&case.extension, mutate::text(rng, &case.text, &donor.text))
@@ -137,7 +139,7 @@ fn files_that_cases_name(#[case] suffix: &str) {
         let paths = case.files.iter().filter(|path| path.ends_with(suffix));
         named.extend(paths.map(|path| (case, path)));
     }
-    fuzz(&[RUN], Batch::Together(30), |rng, input| {
+    fuzz(&[RUN, VERIFY], Batch::Together(30), |rng, input| {
         let ((case, path), (_, donor)) = (pick(rng, &named), pick(rng, &named));
         let spoilt = match [path, donor].map(fs::read_to_string) {
             [Ok(seed), Ok(donor)] => mutate::text(rng, &seed, &donor).into(),
@@ -152,7 +154,7 @@ fn files_that_cases_name(#[case] suffix: &str) {
 #[test]
 fn objects() {
     let seeds = seeds::objects();
-    fuzz(&["maps", "maps --verify"], Batch::Together(100), |rng, input| {
+    fuzz(&["maps", "maps --verify", VERIFY], Batch::Together(100), |rng, input| {
         input.file("o", spoilt_bytes(rng, &seeds))
     });
 }
@@ -169,7 +171,7 @@ fn archives_and_linked_files() {
         ld.lld-19 -shared -z notext "$1/llvm/obj/gcroot_tree_thumb-arm.o" -o arm.so
         clang-19 -c -g -O1 --target=aarch64-linux-gnu "$0/tests/suite/llvm/library.c""#,
     );
-    fuzz(&["maps --verify", CHECK], Batch::Together(40), |rng, input| {
+    fuzz(&["maps --verify", CHECK, VERIFY], Batch::Together(40), |rng, input| {
         input.file("bin", spoilt_bytes(rng, &seeds))
     });
 }

@@ -3,6 +3,7 @@
 use jitrig_model::finding::Kind;
 use jitrig_targets::dart;
 use jitrig_vm::{Guest, Halt};
+use rustc_hash::FxHashSet;
 
 use super::frames::{BytecodeFrame, Slot};
 use super::{CodeId, Vm};
@@ -69,6 +70,22 @@ impl Vm {
         self.reference.optimised.insert(id, assumptions.inlining.clone());
         self.inlined.extend(&assumptions.inlined);
         self.optimised.insert(id, (code, assumptions));
+        Ok(())
+    }
+
+    /// Compiles what a finished run has not. Nothing calls the optimised code.
+    pub(crate) fn compile_the_rest(&mut self, guest: &mut Guest) -> Result<(), Halt> {
+        let program = self.unit.program.clone();
+        let own = || (0..program.functions.len()).filter(|&id| !program.functions[id].in_core);
+        own().try_for_each(|id| self.baseline_code(guest, id).map(drop))?;
+        let optimised = self.codes.iter().filter(|code| code.inline_info.is_some());
+        let optimised = FxHashSet::from_iter(optimised.map(|code| code.function));
+        let optimises = self.unit.threshold.is_some();
+        for id in own().filter(|id| optimises && !optimised.contains(id)) {
+            let (mut compiler, history) = self.compiler(guest);
+            let (code, _) = optimiser::compile(&mut compiler, history, id)?;
+            self.codes.push(code);
+        }
         Ok(())
     }
 
