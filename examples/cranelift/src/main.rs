@@ -86,7 +86,10 @@ mod tests {
             for forgotten in [Some("cell7"), Some("list")] {
                 let run = check(triple, "speed", forgotten).unwrap();
                 let report = verify(triple, "speed", forgotten).unwrap();
-                assert!(report.findings().iter().any(|one| place(one) == place(&run.findings()[0])), "{report}");
+                assert!(
+                    report.findings().iter().any(|one| place(one) == place(&run.findings()[0])),
+                    "{report}"
+                );
             }
         }
     }
