@@ -43,6 +43,8 @@ pub struct Abi {
     pub stack_alignment: u64,
     /// Whether the hardware faults on an access through a misaligned sp.
     pub enforces_stack_alignment: bool,
+    /// The bits of an address that loads and stores ignore.
+    pub ignored_address_bits: u64,
     /// The bit of a code address that selects another encoding (Thumb), or 0.
     pub mode_bit: u64,
 }

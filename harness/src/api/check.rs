@@ -75,7 +75,8 @@ impl<'a> Check<'a> {
     /// If it cannot be checked: there is no such entry, an unknown import is called, or the run
     /// stops at no safepoint although the collector is on.
     pub fn run(&self) -> Result<Report> {
-        let outcome = self.outcome()?;
+        let mut outcome = self.outcome()?;
+        outcome.notes.extend((self.gc == Gc::Off).then(|| Gc::OFF_NOTE.into()));
         let status = match outcome.findings[..] {
             [] if outcome.safepoints.visits == 0 && self.gc != Gc::Off => {
                 bail!("`{}` reached no safepoint, so nothing was checked", self.entry)

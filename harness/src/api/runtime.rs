@@ -1,6 +1,7 @@
 //! A user's runtime, and how it stands in for the check's own.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 
 use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::facts::{Callee, Facts};
@@ -113,7 +114,7 @@ impl Tags {
 #[must_use]
 pub struct Import {
     name: String,
-    args: u8,
+    args: Vec<Type>,
     is_safepoint: bool,
     allocates: bool,
     preserves_registers: bool,
@@ -122,7 +123,13 @@ pub struct Import {
 impl Import {
     /// A C function with this many word-sized arguments.
     pub fn new(name: impl Into<String>, args: u8) -> Self {
-        Import { name: name.into(), args, is_safepoint: false, allocates: false, preserves_registers: false }
+        Import {
+            name: name.into(),
+            args: vec![Type::Any; args.into()],
+            is_safepoint: false,
+            allocates: false,
+            preserves_registers: false,
+        }
     }
 
     /// Checks the maps, and lets every object move, before each call is served.
@@ -138,6 +145,13 @@ impl Import {
         self.safepoint()
     }
 
+    /// Says that the argument at `index`, from 0, is a reference. To pass a stale one is then a use of it.
+    pub fn reference(mut self, index: u8) -> Self {
+        self.args.resize(self.args.len().max(usize::from(index) + 1), Type::Any);
+        self.args[usize::from(index)] = Type::Ref;
+        self
+    }
+
     /// Keeps the registers that a C function may change, which are otherwise spoilt.
     pub fn preserving_registers(mut self) -> Self {
         self.preserves_registers = true;
@@ -149,7 +163,7 @@ impl Import {
         let role = if self.is_safepoint { Role::Safepoint } else { Role::Plain };
         Signature {
             clobbers: if self.preserves_registers { RegSet::EMPTY } else { clobbers },
-            ..Signature::c(abi, role, &vec![Type::Any; self.args.into()], Some(result))
+            ..Signature::c(abi, role, &self.args, Some(result))
         }
     }
 }
@@ -270,6 +284,7 @@ impl runtime::Runtime for Adapter<'_> {
             ))
             .into());
         };
+        guest.check_reference_args(&signature.args)?;
         let mut args = guest.call_args(&signature.args);
         if signature.role == Role::Safepoint {
             guest.safepoint_holding(self, &signature.args, &mut args)?;
@@ -291,7 +306,13 @@ impl runtime::Runtime for Adapter<'_> {
         self.standard.returned(guest)
     }
 
-    fn fields(&self, memory: &Memory, object: &jitrig_vm::Object, fields: &mut Vec<Field>) {
+    fn fields(
+        &self,
+        memory: &Memory,
+        object: &jitrig_vm::Object,
+        within: Range<u64>,
+        fields: &mut Vec<Field>,
+    ) {
         let offsets = distinct(self.own.fields(&Object { memory, object }));
         if let Some(&last) = offsets.last()
             && last.saturating_add(memory.word_size()) > object.size.into()
@@ -300,7 +321,7 @@ impl runtime::Runtime for Adapter<'_> {
             let mistake = || format!("a field at byte {last} of an object of {size} bytes");
             self.model.mistake.get_or_init(mistake);
         } else {
-            fields.extend(offsets.into_iter().map(Field::Reference));
+            fields.extend(offsets.into_iter().filter(|offset| within.contains(offset)).map(Field::Reference));
         }
     }
 

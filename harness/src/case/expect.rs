@@ -96,7 +96,8 @@ impl Expect {
         idle.map(|(key, _, why)| format!("`expect.{key}` has no effect: {why}")).collect()
     }
 
-    pub fn judge(&self, name: &str, isa: Isa, outcome: Outcome) -> Run {
+    /// `needs_maps` if the run has checked nothing unless it has reached a safepoint.
+    pub fn judge(&self, name: &str, isa: Isa, needs_maps: bool, outcome: Outcome) -> Run {
         let coverage = &outcome.safepoints;
         let (status, message) = match self.finding {
             Some(_) if outcome.findings.iter().any(|finding| self.is_met_by(finding)) => (Status::Pass, None),
@@ -108,13 +109,17 @@ impl Expect {
                 (Status::Fail, Some(format!("expected a finding of {kind}{details}, and there is none")))
             }
             None if !outcome.findings.is_empty() => (Status::Fail, None),
-            None if coverage.reached < self.safepoints => {
+            None if coverage.reached < self.safepoints.max(needs_maps.into()) => {
+                let unless = if self.safepoints == 0 { " and no result is expected" } else { "" };
                 let cause = match coverage {
                     _ if coverage.total == 0 => {
-                        "there are no stack maps in it, so nothing was checked".into()
+                        format!("there are no stack maps in it{unless}, so nothing was checked")
                     }
                     _ if coverage.reached == 0 => {
-                        format!("the run reached no safepoint of {}, so nothing was checked", coverage.total)
+                        format!(
+                            "the run reached no safepoint of {}{unless}, so nothing was checked",
+                            coverage.total
+                        )
                     }
                     _ => format!(
                         "the run reached {} safepoints, and must reach {}",

@@ -177,6 +177,14 @@ impl Case {
         self.prepare(isa, source, settings)?.check()
     }
 
+    /// Whether a run holds the code's results against something, whatever becomes of its maps.
+    fn compares_results(&self) -> bool {
+        self.expect.result.is_some()
+            || self.program.is_some()
+            || self.patch.is_some()
+            || self.sequence.is_some()
+    }
+
     /// The functions that the harness calls.
     fn entries(&self) -> Vec<&str> {
         let patcher = self.patch.as_ref().and_then(patch::PatchTable::function);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use jitrig_check::roots::Gc;
 use jitrig_model::error::{Error, Result};
 use jitrig_targets::Isa;
 use serde::Deserialize;
@@ -88,7 +89,9 @@ impl Planned {
             let mut outcome = case.outcome(isa, &source, settings)?;
             let isas = if case.object.is_some() { &[isa] } else { case.isa.as_deref().unwrap_or(&Isa::ALL) };
             outcome.notes.extend(case.expect.idle_keys(isas, case.patch.is_some(), &outcome));
-            let mut run = case.expect.judge(&self.name, isa, outcome);
+            let is_off = case.gc(settings) == Gc::Off;
+            outcome.notes.extend((is_off && case.sequence.is_none()).then(|| Gc::OFF_NOTE.into()));
+            let mut run = case.expect.judge(&self.name, isa, !is_off && !case.compares_results(), outcome);
             if settings.also_verifies {
                 case.confirm(&mut run, isa, settings)?;
             }

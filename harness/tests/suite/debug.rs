@@ -114,7 +114,7 @@ fn a_port_is_on_the_loopback_interface() {
 /// By hand, since gdb in batch mode cannot be told when to press Ctrl-C.
 #[test]
 fn an_interrupt_stops_a_running_guest() {
-    let case = "format = 1\nisa = 'arm64'\nasm = 'entry: ret'";
+    let case = "format = 1\nisa = 'arm64'\nasm = 'entry: mov x0, #0; ret'\nexpect.result = 0";
     let folder = folder_with(&[("case.toml", case)]);
     let (mut server, address) = listening(&folder.path().join("case.toml"));
     let mut stream = TcpStream::connect(address).unwrap();

@@ -205,9 +205,38 @@ fn unreached_safepoints_are_listed() {
 
 #[test]
 fn a_check_that_reaches_no_safepoint_is_no_pass() {
-    let check = |depth| jitrig(["check", "llvm/obj/tree-arm64.o", "--arg", depth]);
-    check("0").exits(2).says("reached no safepoint");
-    check("1").exits(0);
+    let skipping = "isa = 'x64'\nasm = 'entry: xor eax, eax; ret; call gc_poll; never: ret'
+        safepoint = [{ at = 'never', frame = 8 }]\n";
+    run_case(skipping, &[]).exits(2).says("reached no safepoint of 1 and no result is expected");
+    run_case(&format!("{skipping}expect = {{ result = 0, safepoints = 1 }}"), &[]).exits(2);
+    run_case(&format!("{skipping}expect.result = 0"), &[]).exits(0);
+    run_case(skipping, &["--gc", "off"]).exits(0).says("no map was checked");
+}
+
+#[test]
+fn a_call_that_returns_with_no_collection_counts_as_reached() {
+    jitrig(["check", "llvm/obj/tree-arm64.o", "--arg", "0"]).exits(0).says("2 of 8 safepoints, 2 visits");
+}
+
+#[test]
+fn a_visit_that_the_code_did_not_ask_for_is_traced() {
+    let traced = jitrig(["trace", "maps/missing-root/quiet-callee-arm64.toml"]);
+    traced.says("record check").says("visit 2");
+}
+
+#[test]
+fn first_visits_move_however_much_has_been_moved_before() {
+    let polls = String::from_iter((0..12).map(|n| format!("bl gc_poll\n p{n}:\n")));
+    let asm = format!(
+        "entry: {ENTER} mov x0, #0\n mov x1, #0x2000000\n bl gc_alloc\n made: mov x19, x0\n mov x9, #4
+        again: str x9, [sp]\n {polls} ldr x9, [sp]\n subs x9, x9, #1\n b.ne again
+        bl gc_poll\n last: ldr x0, [x19]\n {LEAVE}"
+    );
+    let names = Vec::from_iter((0..12).map(|n| format!("p{n}")).chain(["last".into()]));
+    let listing = names.iter().map(|name| (name.as_str(), "roots = ['x19']"));
+    let records = Vec::from_iter(listing.chain([("made", "")]));
+    let passing = run(&case(&asm, &records, 0), "auto");
+    assert_eq!((&passing["status"], &passing["safepoints"]["moved"]), (&json!("pass"), &json!(50)));
 }
 
 #[rstest]
@@ -224,7 +253,7 @@ fn what_the_emulator_cannot_run_is_not_blamed_on_the_code(
     #[case] code: i32,
     #[case] says: &str,
 ) {
-    run_case(&format!("isa = 'x64'\nhex = '{hex}'"), &[]).exits(code).says(says);
+    run_case(&format!("isa = 'x64'\nhex = '{hex}'\nexpect.result = 0"), &[]).exits(code).says(says);
 }
 
 #[test]

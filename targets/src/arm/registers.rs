@@ -32,5 +32,6 @@ pub(crate) static ABI: Abi = Abi {
     result_lanes: RegSet::lanes(0, 7),
     stack_alignment: 8,
     enforces_stack_alignment: false,
+    ignored_address_bits: 0,
     mode_bit: 1,
 };

@@ -26,5 +26,6 @@ pub(crate) static ABI: Abi = Abi {
     result_lanes: RegSet::lanes(0, 7),
     stack_alignment: 16,
     enforces_stack_alignment: true,
+    ignored_address_bits: 0xff << 56,
     mode_bit: 0,
 };

@@ -25,5 +25,6 @@ pub(crate) static ABI: Abi = Abi {
     result_lanes: RegSet::lanes(0, 3),
     stack_alignment: 16,
     enforces_stack_alignment: false,
+    ignored_address_bits: 0,
     mode_bit: 0,
 };

@@ -52,6 +52,11 @@ impl Tagging {
         Some(word & !tag.mask)
     }
 
+    #[inline]
+    pub fn has_immediates(&self) -> bool {
+        self.references[0].mask != 0
+    }
+
     /// `address` with the first reference tag.
     pub fn tagged(&self, address: u64) -> u64 {
         let tag = self.references[0];

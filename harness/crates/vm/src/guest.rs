@@ -16,6 +16,7 @@ use crate::machine::{AccessKind, Event, Fault, Limits, Machine, Registers, STACK
 use crate::map_fault::MapFault;
 use crate::monitor::{Monitor, NoCollector};
 use crate::runtime::Runtime;
+use crate::spoil::{FILLER, Spoiler};
 use crate::stack::Records;
 use crate::{show, unloaded};
 
@@ -42,8 +43,6 @@ impl From<Finding> for Halt {
     }
 }
 
-/// With a register's number, what it holds on entry and after an import has clobbered it.
-const FILLER: u64 = 0x0ca1_1ee5_7ca1_1e00;
 /// The guest work that a call to the host counts as, so that a loop of them ends in good time.
 const IMPORT_WORK: u64 = 400;
 
@@ -71,7 +70,14 @@ pub struct Guest<'a> {
     /// The registers on entry to the call in progress, with sp as it must be after the return.
     entry: Registers,
     entry_pc: u64,
-    filler: Registers,
+    pub(crate) entry_filler: Registers,
+    pub spoiler: Spoiler,
+    /// During a visit that is made as a call returns, the registers that may hold its results.
+    pub results: RegSet,
+    /// How many low bytes of the entry's result count, and whether they are signed.
+    pub result_width: (u64, bool),
+    /// The result's whole word, once there is one.
+    pub result_word: Option<u64>,
     /// Calls to imports so far, and the last one: its index and return address.
     pub import_calls: u64,
     pub last_import: (usize, u64),
@@ -86,14 +92,15 @@ impl<'a> Guest<'a> {
         let tagging = runtime.tagging();
         let fill = tagging.tagged(machine.memory().stack_fill());
         machine.memory_mut().set_stack_fill(fill);
-        let filler: Registers = std::array::from_fn(|n| abi.truncate(tagging.tagged(FILLER + 8 * n as u64)));
+        let spoiler = Spoiler::new(abi, &tagging, 0);
         for reg in abi.registers().without(abi.sp).iter() {
-            machine.set_reg(reg, filler[reg.index()]);
+            machine.set_reg(reg, spoiler.filler[reg.index()]);
         }
         for n in abi.callee_saved_doubles.clone() {
-            machine.set_double(n, FILLER + u64::from(n));
+            machine.set_lane(n * abi.lanes_per_register, FILLER + u64::from(n));
         }
         machine.set_registers(&image.registers);
+        machine.watch_records(image.safepoints.iter().map(|record| record.address));
         Ok(Guest {
             heap: Heap::new(image.isa, tagging, machine.memory_mut()),
             machine,
@@ -108,7 +115,11 @@ impl<'a> Guest<'a> {
             missing_data: runtime.missing_data(image),
             entry: [0; Reg::LIMIT],
             entry_pc: 0,
-            filler,
+            entry_filler: spoiler.filler,
+            spoiler,
+            results: RegSet::EMPTY,
+            result_width: (abi.word, true),
+            result_word: None,
             import_calls: 0,
             last_import: (0, 0),
         })
@@ -124,7 +135,7 @@ impl<'a> Guest<'a> {
     }
 
     #[inline]
-    fn with_monitor<T>(&mut self, tell: impl FnOnce(&mut dyn Monitor, &mut Self) -> T) -> T {
+    pub(crate) fn with_monitor<T>(&mut self, tell: impl FnOnce(&mut dyn Monitor, &mut Self) -> T) -> T {
         let mut monitor = self.monitor.take().expect("a monitor does not call itself");
         let answer = tell(&mut *monitor, self);
         self.monitor = Some(monitor);
@@ -156,16 +167,46 @@ impl<'a> Guest<'a> {
     /// Lets the monitor check the maps of every suspended frame, and move every object.
     pub fn safepoint(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
         self.visits += 1;
+        self.machine.note_visit();
+        let sp = self.machine.reg(self.image.convention.sp);
+        self.machine.memory_mut().grow_stack(sp);
         if let Some(observer) = self.observer.clone() {
             observer(self);
         }
         self.with_monitor(|monitor, guest| monitor.safepoint(guest, runtime))
     }
 
+    /// Checks a record whose call has returned with no collection, as if one had come at its very end.
+    fn visit_passed_record(&mut self, runtime: &mut dyn Runtime, popped: u64) -> Result<(), Halt> {
+        let (abi, convention) = (self.image.isa.abi(), self.image.convention);
+        runtime.before_collection(self);
+        self.results = match convention.binds_every_function {
+            // What an import has just spoilt is not the map's doing either.
+            true => {
+                let spoilt = abi.caller_saved().minus(self.machine.registers_unlike(&self.spoiler.filler));
+                spoilt | abi.result | abi.second_result | abi.result_lanes
+            }
+            // A compiler may return values in any register that it does not preserve.
+            false => (abi.registers() | abi.lanes).minus(convention.callee_saved | abi.callee_saved_lanes),
+        };
+        let sp = self.machine.reg(convention.sp);
+        self.machine.set_reg(convention.sp, sp - popped);
+        self.safepoint(runtime)?;
+        self.machine.set_reg(convention.sp, sp);
+        self.results = RegSet::EMPTY;
+        Ok(())
+    }
+
+    /// Whether the visit in progress is one that the code did not ask for.
+    #[inline]
+    pub fn is_past_call(&self) -> bool {
+        !self.results.is_empty()
+    }
+
     /// The registers, other than `except`, that point to where the heap is or was.
     #[inline]
     pub fn heap_like_registers(&self, except: RegSet) -> RegSet {
-        let written = self.machine.registers_unlike(&self.filler);
+        let written = self.machine.registers_unlike(&self.spoiler.filler);
         let candidates = self.image.isa.abi().registers().and(written).minus(except);
         candidates.iter().filter(|&reg| self.heap.is_heap_like(self.machine.reg(reg))).collect()
     }
@@ -188,8 +229,10 @@ impl<'a> Guest<'a> {
                 self.enter_import(import)?;
                 runtime.import(self, import).map(|()| None)
             }
+            Event::PassedRecord { popped } => self.visit_passed_record(runtime, popped.into()).map(|()| None),
             Event::Returned => {
                 self.check_preserved_registers()?;
+                self.with_monitor(|monitor, guest| monitor.call_ends(guest, runtime))?;
                 let result = runtime.returned(self)?;
                 if result.is_none() {
                     self.begin_call();
@@ -299,7 +342,7 @@ impl<'a> Guest<'a> {
             Event::DeadlinePassed => {
                 Error::new("stopped by the wall clock, with no verdict; see --timeout").into()
             }
-            Event::Fault(Fault::Trap) | Event::Returned | Event::Paused => {
+            Event::Fault(Fault::Trap) | Event::Returned | Event::PassedRecord { .. } | Event::Paused => {
                 crash("raises a processor exception".into())
             }
         }
@@ -311,23 +354,18 @@ impl<'a> Guest<'a> {
         known.or_else(|| unloaded::undefined_variable(&self.image, user, address))
     }
 
-    /// Spoils `registers` and the stack below sp, as a real callee would.
-    pub fn spoil_registers(&mut self, registers: RegSet) {
-        let clobbered = self.with_monitor(|monitor, guest| monitor.clobbers(guest, registers));
-        for reg in clobbered.and(self.machine.registers_unlike(&self.filler)).iter() {
-            self.machine.set_reg(reg, self.filler[reg.index()]);
-        }
-        let sp = self.machine.reg(self.image.convention.sp);
-        self.machine.memory_mut().spoil_stack_below(sp);
-    }
-
     /// A word as a result: a signed number, or the object's number, which no move changes.
-    pub fn result_text(&self, word: u64) -> String {
+    pub fn result_text(&mut self, word: u64) -> String {
+        let (abi, (bytes, is_signed)) = (self.image.isa.abi(), self.result_width);
+        // An entry that returns nothing leaves whatever its last import did.
+        let result = abi.result.index();
+        let word = if word == self.spoiler.filler[result] { self.entry_filler[result] } else { word };
+        self.result_word = Some(word);
         match self.heap.classify(self.machine.memory(), word) {
-            WordKind::Object(index) | WordKind::Interior(index) => {
+            WordKind::Object(index) | WordKind::Interior(index) if bytes == abi.word => {
                 format!("object {}", self.heap.objects[index].id)
             }
-            _ => self.image.isa.abi().signed(word).to_string(),
+            _ => show::low_bytes(word, bytes, is_signed),
         }
     }
 
@@ -353,6 +391,7 @@ impl<'a> Guest<'a> {
                 Some((_, substitute)) => substitute.clone(),
                 _ => safepoint,
             };
+            self.machine.watch_records([safepoint.address]);
             self.records.add(&mut self.image.to_mut().safepoints, safepoint);
         }
     }
@@ -360,11 +399,6 @@ impl<'a> Guest<'a> {
     /// Tells the check that the host has rebuilt frames. It tells the machine of their calls itself.
     pub fn frames_rewritten(&mut self) {
         self.with_monitor(|monitor, _| monitor.frames_rewritten());
-    }
-
-    /// The register that the harness fills with this made-up value.
-    pub fn register_filled_with(&self, word: u64) -> Option<Reg> {
-        (self.image.isa.abi().registers().iter()).find(|reg| self.filler[reg.index()] == word)
     }
 
     /// Safepoint visits so far.

@@ -8,7 +8,7 @@ use jitrig_model::reference::Tagging;
 use jitrig_targets::Isa;
 use rustc_hash::FxHashSet;
 
-use crate::machine::{HEAP_BYTES, Memory, fill_words};
+use crate::machine::{HEAP_BYTES, Memory, fill_words, read_word};
 
 const ALIGNMENT: u64 = 16;
 const MAX_OBJECTS: usize = 8 << 20;
@@ -32,6 +32,25 @@ pub struct Object {
     pub id: u32,
 }
 
+impl Object {
+    /// The word at this offset, if all of it is inside the object.
+    #[inline]
+    pub fn word(&self, memory: &Memory, offset: u64) -> Option<u64> {
+        let fits = offset.saturating_add(memory.word_size()) <= self.size.into();
+        fits.then(|| memory.bytes(self.address + offset, memory.word_size()).map(read_word))?
+    }
+
+    pub fn offsets(&self) -> Range<u64> {
+        0..self.size.into()
+    }
+
+    /// The offsets of the words that have a byte in `range`.
+    pub fn offsets_touching(&self, range: &Range<u64>, memory: &Memory) -> Range<u64> {
+        let start = range.start.saturating_sub(self.address + memory.word_size() - 1);
+        start..range.end.saturating_sub(self.address).min(self.size.into())
+    }
+}
+
 /// What a word in a root or a field is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WordKind {
@@ -50,6 +69,7 @@ pub enum WordKind {
 pub struct Heap {
     pub tagging: Tagging,
     word: u64,
+    ignored_address_bits: u64,
     /// The addresses that the heap travels through. The oldest are reused only at the end.
     ring: Range<u64>,
     /// Poison adds this, which leads from the ring to a mirror of it that is never mapped.
@@ -79,6 +99,7 @@ impl Heap {
         Heap {
             tagging,
             word: isa.word(),
+            ignored_address_bits: isa.abi().ignored_address_bits,
             ring: start..start + size,
             mirror,
             used: start..start,
@@ -92,11 +113,45 @@ impl Heap {
         }
     }
 
-    /// Starts a heap that is still empty at another address.
+    /// Starts a heap that is still empty at an address that differs in each of its low bytes.
     pub fn shift(&mut self, memory: &mut Memory) {
         let start = self.ring.start + 0x123 * PAGE;
-        self.used = start..start;
-        memory.place_heap(start..start, Vec::new());
+        self.used = start..start + 0x130;
+        memory.place_heap(start..start + PAGE, Vec::new());
+        self.fill_gaps(memory.heap_bytes());
+    }
+
+    /// The end of the part that is filled.
+    pub fn end(&self) -> u64 {
+        self.used.end
+    }
+
+    /// Whether a move is needed to make room, given the bytes `allocated` since the last.
+    #[inline]
+    pub fn is_nearly_full(&self, allocated: u64) -> bool {
+        self.used_bytes() > HEAP_BYTES / 4 * 3 && allocated > HEAP_BYTES / 64
+            || self.objects.len() > MAX_OBJECTS / 8 * 7 && allocated > HEAP_BYTES / 256
+    }
+
+    /// The objects that have a byte in `range`.
+    pub fn objects_in(&self, range: &Range<u64>) -> impl Iterator<Item = &Object> {
+        let card = (range.start.saturating_sub(self.used.start) / CARD) as usize;
+        let below = self.cards.get(card).map_or(self.objects.len(), |&below| below as usize);
+        let nearby = self.objects[below.saturating_sub(1)..].iter();
+        (nearby.skip_while(|object| object.address + u64::from(object.size) <= range.start))
+            .take_while(|object| object.address < range.end)
+    }
+
+    /// The address in `word`, or `None` for an immediate.
+    #[inline]
+    pub fn address(&self, word: u64) -> Option<u64> {
+        Some(self.tagging.address(word)? & !self.ignored_address_bits)
+    }
+
+    /// The address in a word, tagged or not.
+    #[inline]
+    fn untagged(&self, word: u64) -> u64 {
+        self.tagging.address(word).unwrap_or(word) & !self.ignored_address_bits
     }
 
     /// How many times every object has moved.
@@ -186,7 +241,7 @@ impl Heap {
     /// The index of the object that a word points into, tagged or not.
     #[inline]
     pub fn target(&self, word: u64) -> Option<usize> {
-        self.containing(self.tagging.address(word).unwrap_or(word))
+        self.containing(self.untagged(word))
     }
 
     /// The object that a word points into, tagged or not.
@@ -197,7 +252,7 @@ impl Heap {
     /// That object, and how far the word is from a plain reference to it.
     pub fn object_and_offset(&self, word: u64) -> Option<(&Object, i64)> {
         let object = self.object(word)?;
-        let address = self.tagging.address(word).unwrap_or(word);
+        let address = self.untagged(word);
         Some((object, address.wrapping_sub(object.address + self.tagging.header) as i64))
     }
 
@@ -206,13 +261,13 @@ impl Heap {
     #[inline]
     pub fn is_current(&self, word: u64) -> bool {
         let near = self.used.start - BIAS..self.used.end + BIAS;
-        near.contains(&self.tagging.address(word).unwrap_or(word))
+        near.contains(&self.untagged(word))
     }
 
     /// Whether a word, tagged or not, points to where the heap is, was or is mirrored.
     #[inline]
     pub fn is_heap_like(&self, word: u64) -> bool {
-        let address = self.tagging.address(word).unwrap_or(word);
+        let address = self.untagged(word);
         let ring = self.ring.start - BIAS..self.ring.end + BIAS;
         ring.contains(&address) || ring.contains(&address.wrapping_sub(self.mirror))
     }
@@ -224,7 +279,7 @@ impl Heap {
 
     #[inline]
     pub fn classify(&self, memory: &Memory, word: u64) -> WordKind {
-        let Some(address) = self.tagging.address(word).filter(|&address| address != 0) else {
+        let Some(address) = self.address(word).filter(|&address| address != 0) else {
             return WordKind::Unmoving;
         };
         if let Some(index) = self.containing(address) {

@@ -42,6 +42,24 @@ impl Guest<'_> {
         args.iter().map(|arg| self.call_arg(arg)).collect()
     }
 
+    /// To pass a reference is to use it, so one that is stale or spoilt ends the run.
+    #[inline]
+    pub fn check_reference_args(&self, args: &[Argument]) -> Result<(), Halt> {
+        for (index, arg) in args.iter().enumerate().filter(|(_, arg)| arg.holds == Type::Ref) {
+            let word = self.call_arg(arg);
+            let is_bad = match self.heap.classify(self.machine.memory(), word) {
+                WordKind::Object(_) | WordKind::Interior(_) => false,
+                value => value == WordKind::Stale || self.register_filled_with(word).is_some(),
+            };
+            if is_bad {
+                let (name, value) = (&self.image.imports[self.last_import.0], show::word(self, word));
+                let message = format!("`{name}` takes a reference as argument {index}, and is given {value}");
+                return Err(self.fault_in_import(Kind::Crash, message));
+            }
+        }
+        Ok(())
+    }
+
     /// A [`Guest::safepoint`] that keeps valid the references among `values`, which are those of `args`.
     pub fn safepoint_holding(
         &mut self,

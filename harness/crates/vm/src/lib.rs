@@ -2,6 +2,7 @@
 //!
 //! It judges nothing. A check takes part in a run as a [`Monitor`].
 
+mod cell;
 mod guest;
 mod heap;
 mod import;
@@ -10,12 +11,15 @@ mod map_fault;
 mod monitor;
 pub mod runtime;
 pub mod show;
+mod spoil;
 mod stack;
 mod unloaded;
 
+pub use cell::{Cell, Form};
 pub use guest::{Guest, Halt, Observer};
 pub use heap::{Heap, Object, WordKind, stride};
 pub use map_fault::{Cause, MapFault};
 pub use monitor::Monitor;
+pub use spoil::Spoiler;
 pub use stack::{Frame, Storage, Walk};
 pub use unloaded::{undefined_variable, unloaded};

@@ -12,6 +12,11 @@ pub trait Monitor: Any {
     /// The host has set up a call of the guest, which is about to run.
     fn call_begins(&mut self, _guest: &mut Guest) {}
 
+    /// That call has returned.
+    fn call_ends(&mut self, _guest: &mut Guest, _runtime: &dyn Runtime) -> Result<(), Halt> {
+        Ok(())
+    }
+
     /// The guest is suspended where a collector may run.
     fn safepoint(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt>;
 

@@ -24,6 +24,16 @@ pub fn register(abi: &Abi, reg: Reg) -> String {
     Location::Register(reg).text(abi)
 }
 
+/// The number in the low bytes of a word.
+pub fn low_bytes(word: u64, bytes: u64, is_signed: bool) -> String {
+    let spare = 64 - 8 * bytes;
+    if is_signed {
+        ((word << spare) as i64 >> spare).to_string()
+    } else {
+        (word << spare >> spare).to_string()
+    }
+}
+
 /// What a word is, in words that do not depend on where the heap is.
 pub fn word(guest: &Guest, word: u64) -> String {
     let signed = guest.image.isa.abi().signed(word);

@@ -102,7 +102,7 @@ fn trace(case: &Prepared, observer: Observer, is_over: impl Fn(u64) -> bool) -> 
 
 /// The frames by the true maps, which the run has passed with.
 fn frames(guest: &mut Guest) -> Vec<Frame> {
-    guest.machine.stop_watching_calls();
+    guest.machine.distrust_calls();
     guest.frames().unwrap_or_default()
 }
 
@@ -256,6 +256,7 @@ impl Trial {
                 }));
         }
 
+        left_behind.retain(|place| place.register().is_none_or(|reg| !guest.results.contains(reg)));
         let fresh = left_behind.into_iter().map(|place| (place, word(place)));
         let fresh: Vec<_> = fresh.filter(|&(_, old)| !self.is_overwritten(guest, old)).collect();
         for (place, old) in fresh {

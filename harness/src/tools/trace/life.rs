@@ -90,7 +90,8 @@ fn origin(isa: Isa, moments: &[Moment], mut word: Word) -> Vec<Entry> {
         if let Some(written) = moment.writes.iter().rfind(|written| written.place == word.place) {
             match &moment.action {
                 Action::Import { name, visit } => {
-                    let is_result = word.place.register() == Some(isa.abi().result);
+                    let is_result = word.place.register() == Some(isa.abi().result)
+                        && name != super::record::PASSED_RECORD;
                     let Some((number, moved)) = visit.filter(|_| !is_result) else {
                         entries.push((Stage::Made, index, format!("made by `{name}`")));
                         break;

@@ -29,6 +29,9 @@ pub(super) struct Word {
     pub value: u64,
 }
 
+/// Stands for an import's name at a visit that is made as a call returns or a patch area ends.
+pub(super) const PASSED_RECORD: &str = "record check";
+
 /// One instruction, or one call to the host.
 pub(super) struct Moment {
     /// For a call to the host, its return address.
@@ -122,27 +125,34 @@ fn step(replay: &mut Replay, seen: &RefCell<Seen>, moments: &mut Vec<Moment>, is
     let event = replay.step();
     moment.note_accesses(&mut replay.guest);
     moment.note_registers(&replay.guest, |_| true);
-    let never_ran = event == Event::BudgetSpent && replay.address() == moment.pc;
+    let never_ran =
+        matches!(event, Event::BudgetSpent | Event::PassedRecord { .. }) && replay.address() == moment.pc;
     if !never_ran {
         moments.push(moment);
     }
     match event {
         _ if is_last => {}
-        Event::Import(import) => moments.extend(serve_import(replay, seen, import)),
+        Event::Import(_) | Event::PassedRecord { .. } => moments.extend(serve(replay, seen, event)),
         _ => replay.serve(event),
     }
 }
 
-fn serve_import(replay: &mut Replay, seen: &RefCell<Seen>, import: usize) -> Option<Moment> {
+fn serve(replay: &mut Replay, seen: &RefCell<Seen>, event: Event) -> Option<Moment> {
     let guest = &replay.guest;
-    let (abi, name) = (guest.image.isa.abi(), guest.image.imports.get(import).cloned());
+    let abi = guest.image.isa.abi();
     let mut moment = Moment::new(replay, Action::Instruction(None));
-    moment.pc = guest.machine.return_address().unwrap_or(0) & !abi.mode_bit;
+    let name = match event {
+        Event::Import(import) => {
+            moment.pc = guest.machine.return_address().unwrap_or(0) & !abi.mode_bit;
+            guest.image.imports.get(import).cloned()
+        }
+        _ => Some(PASSED_RECORD.into()),
+    };
     let (visits, moves, objects) = (guest.visits(), guest.moves(), guest.heap.allocations());
     let sp = guest.machine.reg(guest.image.convention.sp);
     let stack = guest.machine.memory().bytes_up_to(sp, WATCHED_STACK_BYTES).to_vec();
 
-    replay.serve(Event::Import(import));
+    replay.serve(event);
 
     let guest = &mut replay.guest;
     let visit = (guest.visits() > visits).then(|| (guest.visits(), guest.moves() > moves));

@@ -7,15 +7,16 @@ use jitrig_model::error::Result;
 use jitrig_model::image::Image;
 use jitrig_targets::{Reg, RegSet};
 use jitrig_vm::machine::OnClobber;
-use jitrig_vm::runtime::Runtime;
-use jitrig_vm::{Guest, Halt, Monitor, Storage, Walk};
+use jitrig_vm::runtime::{Field, Runtime};
+use jitrig_vm::{Cell, Guest, Halt, Monitor, Storage, Walk};
 
-use super::RunPolicy;
 use super::blame::Suspect;
 use super::collect::Collector;
 use super::frame_cache::{CheckedFrame, FrameCache};
 use super::move_budget::MoveBudget;
+use super::stores::HeapWord;
 use super::visit::{Listed, Visit};
+use super::{Gc, RunPolicy};
 
 pub(super) struct RootChecker {
     pub policy: Rc<RunPolicy>,
@@ -31,14 +32,19 @@ pub(super) struct RootChecker {
     bottom: u64,
     pub collector: Collector,
     pub budget: MoveBudget,
-    /// Whether this visit saw something that only a move can judge.
-    pub wants_move: bool,
+    /// Whether a conservative object has held a word that looks like an address.
+    pub saw_ambiguous_word: bool,
+    /// See [`RunPolicy::surveys_heap_words`].
+    pub heap_words: Vec<HeapWord>,
     /// What the experiment's visit found, and its innermost return address.
     pub suspects: Vec<Suspect>,
     pub experiment_pc: u64,
     /// The import and return address of the last call that the policy lets clobber anything.
     pub last_clobbering_call: (usize, u64),
-    pub scratch: Vec<(Storage, u64)>,
+    /// These are kept for their capacity.
+    pub scratch: Vec<(Cell, u64)>,
+    pub changes: Vec<Range<u64>>,
+    pub fields: Vec<Field>,
 }
 
 impl RunPolicy {
@@ -48,6 +54,11 @@ impl RunPolicy {
         if self.shifts_heap {
             guest.heap.shift(guest.machine.memory_mut());
         }
+        if self.gc != Gc::Off || self.surveys_heap_words {
+            guest.machine.memory_mut().watch_heap();
+        }
+        guest.vary_spoiling(self.spoiling);
+        guest.result_width = self.result_width.unwrap_or(guest.result_width);
         guest.substitutes.clone_from(&self.substitutes);
         guest.set_monitor(RootChecker::new(self.clone()));
         Ok(guest)
@@ -67,11 +78,14 @@ impl RootChecker {
             bottom: 0,
             collector: Collector::default(),
             budget: MoveBudget::default(),
-            wants_move: false,
+            saw_ambiguous_word: false,
+            heap_words: Vec::new(),
             suspects: Vec::new(),
             experiment_pc: 0,
             last_clobbering_call: (0, 0),
             scratch: Vec::new(),
+            changes: Vec::new(),
+            fields: Vec::new(),
         }
     }
 
@@ -108,8 +122,18 @@ impl Monitor for RootChecker {
         guest.machine.watch_calls(convention, on_clobber);
     }
 
+    fn call_ends(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt> {
+        let (policy, visit) = (&Rc::clone(&self.policy), guest.visits());
+        let audit = Visit { guest, policy, checker: self }.audit_last_stores(runtime);
+        if policy.forgives(visit + 1) { Ok(()) } else { audit }
+    }
+
     fn safepoint(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt> {
-        Visit { guest, policy: &Rc::clone(&self.policy), checker: self }.run(runtime)
+        let ran = Visit { guest, policy: &Rc::clone(&self.policy), checker: self }.run(runtime);
+        if guest.is_past_call() {
+            self.omitted_registers = RegSet::EMPTY;
+        }
+        ran
     }
 
     fn clobbers(&mut self, guest: &Guest, declared: RegSet) -> RegSet {

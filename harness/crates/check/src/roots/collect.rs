@@ -5,8 +5,9 @@ use std::ops::Range;
 use jitrig_model::image::layout::PAGE;
 use jitrig_vm::machine::{HEAP_BYTES, read_word, write_word};
 use jitrig_vm::runtime::{Field, Runtime};
-use jitrig_vm::{Cause, Halt, Object, Storage, WordKind, stride};
+use jitrig_vm::{Cell, Halt, Object, Storage, WordKind, stride};
 
+use super::stores::field_name;
 use super::visit::{Listed, Visit};
 
 const UNMARKED: u64 = 0;
@@ -27,10 +28,12 @@ pub(super) struct Collector {
     forward: Vec<u64>,
     pending: Vec<usize>,
     /// Each word outside the heap that moves with an object, and that object.
-    outside: Vec<(Storage, usize)>,
+    outside: Vec<(Cell, usize)>,
     /// Each such word in the heap: its holder, its offset there, and its target.
     inside: Vec<(u32, u32, u32)>,
     copy: Vec<u8>,
+    /// Whether a word of a conservative object has been taken for a pointer.
+    pub followed_ambiguous_word: bool,
 }
 
 impl Collector {
@@ -49,19 +52,14 @@ impl Collector {
 
 impl Visit<'_, '_> {
     /// Finds the live objects and checks their fields. `kept_valid` are further pointers to keep valid.
-    pub(super) fn mark(&mut self, runtime: &dyn Runtime, kept_valid: &[Storage]) -> Result<(), Halt> {
+    pub(super) fn mark(&mut self, runtime: &dyn Runtime, kept_valid: &[Cell]) -> Result<(), Halt> {
         let mut collector = std::mem::take(&mut self.checker.collector);
         let marked = self.mark_with(&mut collector, runtime, kept_valid);
         self.checker.collector = collector;
         marked
     }
 
-    fn mark_with(
-        &self,
-        gc: &mut Collector,
-        runtime: &dyn Runtime,
-        kept_valid: &[Storage],
-    ) -> Result<(), Halt> {
+    fn mark_with(&self, gc: &mut Collector, runtime: &dyn Runtime, kept_valid: &[Cell]) -> Result<(), Halt> {
         let (heap, memory) = (&self.guest.heap, self.guest.machine.memory());
         gc.forward.clear();
         gc.forward.resize(heap.objects.len(), UNMARKED);
@@ -72,23 +70,20 @@ impl Visit<'_, '_> {
             WordKind::Object(index) => Ok(Some(index)),
             WordKind::Unmoving => Ok(None),
             _ if self.policy.tolerates_bad_roots => Ok(None),
-            value => {
-                let pc = self.guest.machine.pc() & !self.guest.image.isa.abi().mode_bit;
-                Err(self.guest.map_fault(pc, Cause::BadField { holder: holder(), word, value }))
-            }
+            value => Err(self.bad_field(holder(), word, value)),
         };
 
         for &place in kept_valid {
-            let Some(target) = self.guest.read(place).and_then(|word| heap.target(word)) else {
+            let Some(target) = self.guest.load(place).and_then(|word| heap.target(word)) else {
                 continue;
             };
             gc.reach(target);
-            match heap.containing(place.0) {
+            match heap.containing(place.at.0) {
                 Some(holder) => {
                     gc.reach(holder);
                     gc.inside.push((
                         holder as u32,
-                        (place.0 - heap.objects[holder].address) as u32,
+                        (place.at.0 - heap.objects[holder].address) as u32,
                         target as u32,
                     ));
                 }
@@ -96,22 +91,21 @@ impl Visit<'_, '_> {
             }
         }
         for entry in
-            self.checker.listed.iter().filter(|entry| kept_valid.binary_search(&entry.place).is_err())
+            self.checker.listed.iter().filter(|entry| kept_valid.binary_search(&entry.place.into()).is_err())
         {
             let base = self.guest.read(entry.base.unwrap_or(entry.place)).unwrap_or(0);
             if let WordKind::Object(target) = heap.classify(memory, base) {
                 gc.reach(target);
-                gc.outside.push((entry.place, target));
+                gc.outside.push((entry.place.into(), target));
             }
         }
         let mut globals = Vec::new();
         runtime.global_roots(memory, &mut globals);
         for address in globals {
-            let name =
-                || format!("the global root {}", jitrig_vm::show::data_place(&self.guest.image, address));
-            if let Some(target) = referent(memory.word(address).unwrap_or(0), &name)? {
+            if let Some(target) = referent(memory.word(address).unwrap_or(0), &|| self.global_name(address))?
+            {
                 gc.reach(target);
-                gc.outside.push((Storage::memory(address), target));
+                gc.outside.push((Storage::memory(address).into(), target));
             }
         }
         for &handle in &self.guest.handles {
@@ -124,19 +118,19 @@ impl Visit<'_, '_> {
         while let Some(holder) = gc.pending.pop() {
             let object = &heap.objects[holder];
             let bytes = memory.bytes(object.address, object.size.into()).unwrap_or_default();
-            runtime.fields(memory, object, &mut fields);
+            runtime.fields(memory, object, object.offsets(), &mut fields);
             for field in fields.drain(..) {
-                let (Field::Reference(offset) | Field::Ambiguous(offset)) = field;
+                let offset = field.offset();
                 let end = offset.saturating_add(memory.word_size());
                 let Some(word) = bytes.get(offset as usize..end as usize).map(read_word) else {
                     continue;
                 };
                 let target = match field {
-                    Field::Reference(_) => {
-                        referent(word, &|| format!("byte {offset} of object {}", object.id))?
-                    }
+                    Field::Reference(_) => referent(word, &|| field_name(object, offset))?,
                     Field::Ambiguous(_) => {
-                        heap.tagging.address(word).and_then(|address| heap.containing(address))
+                        let target = heap.address(word).and_then(|address| heap.containing(address));
+                        gc.followed_ambiguous_word |= target.is_some();
+                        target.filter(|_| !self.policy.is_integer((object.id, offset, word)))
                     }
                 };
                 if let Some(target) = target {
@@ -149,7 +143,7 @@ impl Visit<'_, '_> {
     }
 
     /// Moves what the listed locations reach. `kept_valid` is sorted.
-    pub(super) fn move_objects(&mut self, runtime: &dyn Runtime, kept_valid: &[Storage]) -> Result<(), Halt> {
+    pub(super) fn move_objects(&mut self, runtime: &dyn Runtime, kept_valid: &[Cell]) -> Result<(), Halt> {
         self.mark(runtime, kept_valid)?;
         let mut gc = std::mem::take(&mut self.checker.collector);
         let (used, holes) = self.lay_out(&mut gc);
@@ -174,10 +168,10 @@ impl Visit<'_, '_> {
             let field = &mut gc.copy[offset_of(holder as usize) + offset as usize..][..width];
             write_word(field, moved(word, target as usize));
         }
-        let update = |&(place, target): &(Storage, usize)| {
-            self.guest.read(place).map(|word| (place, word, moved(word, target)))
+        let update = |&(place, target): &(Cell, usize)| {
+            self.guest.load(place).map(|word| (place, word, moved(word, target)))
         };
-        let updates: Vec<(Storage, u64, u64)> = gc.outside.iter().filter_map(update).collect();
+        let updates: Vec<(Cell, u64, u64)> = gc.outside.iter().filter_map(update).collect();
         for handle in &mut self.guest.handles {
             if let WordKind::Object(target) = self.guest.heap.classify(memory, *handle) {
                 *handle = moved(*handle, target);
@@ -192,7 +186,7 @@ impl Visit<'_, '_> {
         memory.heap_bytes().copy_from_slice(&gc.copy);
         self.guest.heap.replace(used, survivors.into_iter());
         for (place, old, new) in updates {
-            self.guest.write(place, new);
+            self.guest.store(place, new);
             if self.guest.machine.call_watch().is_some()
                 && !(self.guest.heap.is_heap_like(old) && self.guest.heap.is_heap_like(new))
             {
@@ -200,6 +194,7 @@ impl Visit<'_, '_> {
             }
         }
         self.checker.collector = gc;
+        self.checker.budget.note_move(&self.guest.heap);
         Ok(())
     }
 

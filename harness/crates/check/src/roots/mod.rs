@@ -9,7 +9,9 @@ mod checker;
 mod collect;
 mod frame_cache;
 mod move_budget;
+mod omitted;
 mod policy;
+mod stores;
 mod visit;
 
 use jitrig_model::error::Result;
@@ -35,6 +37,12 @@ pub enum Gc {
     Move,
     /// Check no map and move nothing.
     Off,
+}
+
+impl Gc {
+    /// What the outcome of a run with [`Gc::Off`] says of it.
+    #[doc(hidden)]
+    pub const OFF_NOTE: &str = "the collector was off, so no map was checked";
 }
 
 /// Runs `image` and judges its maps. Without an `expected` result, the run must agree with one in

@@ -1,14 +1,15 @@
-//! When `auto` really moves. A move costs the whole heap, so the run must pay for it.
+//! When `auto` really moves. A move costs the whole heap, so the run must pay for most of them.
 
 use jitrig_vm::Heap;
-use jitrig_vm::machine::HEAP_BYTES;
 
 use super::collect::Collector;
 
-/// Visits of each safepoint that move. The second loop iteration and collection are among them.
-pub(super) const FIRST_VISITS: u32 = 4;
-/// What moves on first visits may cost before visits have paid for them.
-const FIRST_VISIT_ALLOWANCE: u64 = 2_000_000;
+/// Visits of each safepoint that move, whatever that costs. The second loop iteration and
+/// collection are among them.
+const FIRST_VISITS: u32 = 4;
+/// What moves may cost, before visits have paid for them, where a derived pointer lies in another
+/// object than its base. Correct code can do that at every visit.
+const OTHER_OBJECT_ALLOWANCE: u64 = 2_000_000;
 /// Until moves have cost this much, every visit moves. So a short run hides nothing.
 const SHORT_RUN_ALLOWANCE: u64 = 16_000;
 /// The cost of moving an empty heap. It sets how often a small program moves.
@@ -21,23 +22,68 @@ pub(super) struct MoveBudget {
     /// The visits made and the bytes allocated by the last move.
     last_move: (u64, u64),
     allowance_spent: u64,
+    /// By record: the visits that met it, and those that found a derived pointer in another object.
+    records: Vec<[Tally; 2]>,
+    /// What this visit has met.
+    is_first: bool,
+    in_other_object: bool,
+}
+
+/// Counts visits, each once however many frames it has at one record.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    count: u32,
+    last: u64,
+}
+
+impl Tally {
+    /// Gives whether `visit` is among the first.
+    #[inline]
+    fn add(&mut self, visit: u64) -> bool {
+        self.count = self.count.saturating_add(u32::from(self.last != visit));
+        self.last = visit;
+        self.count <= FIRST_VISITS
+    }
 }
 
 impl MoveBudget {
-    /// Counts a visit, and gives whether it is to move. `wanted` if only a move can judge it.
     #[inline]
-    pub fn grants(&mut self, heap: &Heap, last: &Collector, stack_bytes: u64, wanted: bool) -> bool {
+    pub fn begin_visit(&mut self) {
         self.visits += 1;
+        (self.is_first, self.in_other_object) = (false, false);
+    }
+
+    /// The visit has met a frame at this record.
+    #[inline]
+    pub fn note_frame(&mut self, record: usize, in_other_object: bool) {
+        if record >= self.records.len() {
+            self.records.resize(record + 1, Default::default());
+        }
+        let [all, odd] = &mut self.records[record];
+        self.is_first |= all.add(self.visits) | (in_other_object && odd.add(self.visits));
+        self.in_other_object |= in_other_object;
+    }
+
+    /// Whether the visit is to move.
+    #[inline]
+    pub fn grants(&mut self, heap: &Heap, last: &Collector, stack_bytes: u64) -> bool {
         let cost = MOVE_OVERHEAD + last.live_objects + last.live_bytes / 512 + stack_bytes / 32;
         let allocated = heap.allocated_bytes - self.last_move.1;
         let paid_for = self.visits - self.last_move.0 + allocated / 256 >= cost;
-        let nearly_full = heap.used_bytes() > HEAP_BYTES / 4 * 3 && allocated > HEAP_BYTES / 64;
-        let allowance = if wanted { FIRST_VISIT_ALLOWANCE + self.visits } else { SHORT_RUN_ALLOWANCE };
+        let allowance = match self.in_other_object {
+            true => OTHER_OBJECT_ALLOWANCE + self.visits,
+            false => SHORT_RUN_ALLOWANCE,
+        };
         let allowed = self.allowance_spent + cost <= allowance;
         if allowed && !paid_for {
             self.allowance_spent += cost;
         }
-        paid_for || nearly_full || allowed
+        self.is_first || paid_for || allowed || self.is_short_of_room(heap)
+    }
+
+    #[inline]
+    pub fn is_short_of_room(&self, heap: &Heap) -> bool {
+        heap.is_nearly_full(heap.allocated_bytes - self.last_move.1)
     }
 
     pub fn note_move(&mut self, heap: &Heap) {

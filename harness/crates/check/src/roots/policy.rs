@@ -1,11 +1,14 @@
 //! What one run does at its safepoints. Replays differ from the first run only in their policy.
 
+use std::rc::Rc;
+
 use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_targets::RegSet;
 use jitrig_vm::machine::{Limits, OnClobber};
 use rustc_hash::FxHashSet;
 
-use crate::roots::Gc;
+use super::Gc;
+use super::stores::HeapWord;
 
 #[derive(Clone, Debug)]
 pub struct RunPolicy {
@@ -30,6 +33,17 @@ pub struct RunPolicy {
     pub(super) shifts_heap: bool,
     /// The last call to an import that clobbers anything, and what that one call may clobber.
     pub(super) last_clobber: (u64, RegSet),
+    /// Which of [`jitrig_vm::Spoiler::VARIANTS`] imports leave behind.
+    pub(super) spoiling: usize,
+    /// Whether visits that do not act still free garbage, with every pointer kept valid, when the
+    /// heap is nearly full.
+    pub(super) reclaims: bool,
+    /// Notes each word that is stored in a conservative object and looks like an address.
+    pub(super) surveys_heap_words: bool,
+    /// Those that are integers, once that has been asked.
+    pub(super) heap_integers: Option<Rc<FxHashSet<HeapWord>>>,
+    /// See [`jitrig_vm::Guest::result_width`], if the result is narrower than a word.
+    pub(super) result_width: Option<(u64, bool)>,
 }
 
 /// A visit that does something else, to tell which word is at fault.
@@ -60,12 +74,38 @@ impl RunPolicy {
             tolerates_bad_roots: gc == Gc::Off,
             shifts_heap: false,
             last_clobber: (u64::MAX, RegSet::EMPTY),
+            spoiling: 0,
+            reclaims: gc != Gc::Off,
+            surveys_heap_words: false,
+            heap_integers: None,
+            result_width: None,
         }
     }
 
     /// The same run with no map checked and nothing moved.
     pub(super) fn gc_off(&self) -> Self {
-        RunPolicy { substitutes: self.substitutes.clone(), ..RunPolicy::new(Gc::Off, self.limits) }
+        RunPolicy {
+            substitutes: self.substitutes.clone(),
+            reclaims: self.reclaims,
+            heap_integers: self.heap_integers.clone(),
+            result_width: self.result_width,
+            ..RunPolicy::new(Gc::Off, self.limits)
+        }
+    }
+
+    /// Likewise, with no register spoilt either.
+    pub(super) fn unspoilt(&self) -> Self {
+        RunPolicy { last_clobber: (0, RegSet::EMPTY), ..self.gc_off() }
+    }
+
+    #[inline]
+    pub(super) fn is_integer(&self, word: HeapWord) -> bool {
+        self.heap_integers.as_ref().is_some_and(|integers| integers.contains(&word))
+    }
+
+    /// Whether a fault that this visit catches is let pass.
+    pub(super) fn forgives(&self, visit: u64) -> bool {
+        self.forgives_later_maps && (visit > self.last_active_visit || self.gc == Gc::Off)
     }
 
     /// Which of the registers that an import may clobber this call to it does.

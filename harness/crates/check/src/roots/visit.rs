@@ -7,14 +7,11 @@
 //! `auto` moves on the first visits of each safepoint and then as a share of the run's work.
 
 use jitrig_model::stack_map::{FrameRule, Location, Saved, StackMap};
-use jitrig_targets::RegSet;
-use jitrig_vm::machine::read_word;
 use jitrig_vm::runtime::Runtime;
 use jitrig_vm::{Cause, Frame, Guest, Halt, Storage, Walk, WordKind};
 
 use super::checker::RootChecker;
 use super::frame_cache::CheckedFrame;
-use super::move_budget::FIRST_VISITS;
 use super::{Gc, RunPolicy};
 
 #[derive(Clone, Copy)]
@@ -43,29 +40,31 @@ impl Visit<'_, '_> {
         if policy.gc == Gc::Move && visit <= policy.last_active_visit || experiment.is_some() || audits {
             self.checker.forget_frames();
         }
+        self.checker.budget.begin_visit();
         let listing = self.list_roots();
         self.note_omitted_registers();
-        let mut scanned_to = match listing {
+        let audit = self.audit_stores(runtime);
+        let (mut scanned_to, needs_tracing) = match listing.and_then(|end| Ok((end, audit?))) {
             // A stack that cannot be walked is no map's fault, and no replay may pass it over.
             Err(halt @ Halt::Error(_)) if policy.gc != Gc::Off => return Err(halt),
-            Err(_) if policy.forgives_later_maps && visit > policy.last_active_visit => return Ok(()),
+            Err(_) if policy.forgives(visit) => return Ok(()),
             Err(halt) => return Err(self.with_frame_slots(halt)),
-            Ok(end) => end,
+            Ok(found) => found,
         };
 
         if let Some(experiment) = experiment {
             self.experiment(runtime, experiment)?;
         } else if visit > policy.last_active_visit {
             if audits {
-                self.mark(runtime, &[])?;
+                self.mark(runtime, &self.results())?;
             }
-        } else if policy.gc == Gc::Move || self.move_is_due() {
-            if scanned_to < self.guest.stack_base() {
-                self.checker.forget_frames();
-                scanned_to = self.list_roots()?;
+            if policy.reclaims && self.checker.budget.is_short_of_room(&self.guest.heap) {
+                scanned_to = self.list_all_roots(scanned_to)?;
+                self.reclaim(runtime)?;
             }
-            self.move_objects(runtime, &[])?;
-            self.checker.budget.note_move(&self.guest.heap);
+        } else if policy.gc == Gc::Move || self.move_is_due() || needs_tracing {
+            scanned_to = self.list_all_roots(scanned_to)?;
+            self.move_objects(runtime, &self.results())?;
         } else {
             self.poison(scanned_to);
         }
@@ -79,6 +78,15 @@ impl Visit<'_, '_> {
         let walked = if other_stacks.is_empty() { &walked[..] } else { &[] };
         cache.remember(self.guest.machine.memory_mut(), walked, scanned_to, base);
         Ok(())
+    }
+
+    /// Lists the frames that a walk which stopped at `scanned_to` has skipped too.
+    fn list_all_roots(&mut self, scanned_to: u64) -> Result<u64, Halt> {
+        if scanned_to >= self.guest.stack_base() {
+            return Ok(scanned_to);
+        }
+        self.checker.forget_frames();
+        self.list_roots()
     }
 
     /// Walks the frames that may have changed and checks what they list. Gives the end of the last.
@@ -98,6 +106,13 @@ impl Visit<'_, '_> {
             return Err(self.duplicate(first, second));
         }
         self.checker.listed.dedup_by_key(|entry| entry.place);
+        // A collector passes over a word that lacks its tag, so that is as good as omitted.
+        let (guest, heap) = (&*self.guest, &self.guest.heap);
+        if heap.tagging.has_immediates() {
+            let is_untagged = |word: u64| heap.address(word).is_none() && heap.is_current(word);
+            let listed = &mut self.checker.listed;
+            listed.retain(|entry| entry.base.is_some() || !guest.read(entry.place).is_some_and(is_untagged));
+        }
         Ok(end)
     }
 
@@ -117,7 +132,6 @@ impl Visit<'_, '_> {
     fn walk_frames(&mut self, listed: &mut Vec<Listed>, walked: &mut Vec<CheckedFrame>) -> Result<u64, Halt> {
         let mut walk = Walk::new(self.guest);
         let unchanged_from = self.checker.cache.unchanged_from(self.guest.machine.memory(), walk.frame.sp);
-        self.checker.wants_move = false;
         while !walk.is_done() {
             let (pc, sp) = (walk.frame.pc, walk.frame.sp);
             // The innermost frame is always walked: its registers are not covered by the cache.
@@ -143,17 +157,16 @@ impl Visit<'_, '_> {
             }
             if let Some(index) = self.guest.records.at(pc) {
                 let visits = &mut self.guest.records.visits[index];
-                self.checker.wants_move |= *visits < FIRST_VISITS;
                 *visits = visits.saturating_add(1);
             }
             let (record, rule) = walk.describe(self.guest)?;
             let (first, mut checked) = (listed.len(), CheckedFrame::new(pc, sp));
             checked.copies_registers =
                 rule.saved.iter().any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
-            let mut in_other_object = false;
             if let Some(index) = record {
-                in_other_object =
+                let in_other_object =
                     self.list_frame(&walk, &self.guest.image.safepoints[index], listed, &mut checked)?;
+                self.checker.budget.note_frame(index, in_other_object);
             }
             let fault =
                 listed[first..].iter().find_map(|entry| self.listing_fault(&walk.frame, &rule, entry));
@@ -163,7 +176,6 @@ impl Visit<'_, '_> {
                 return Err(self.guest.map_fault(pc, cause));
             }
             walked.push(checked);
-            self.checker.wants_move |= in_other_object;
         }
         self.checker.finish(walk);
         self.checker.cache.clear();
@@ -209,8 +221,11 @@ impl Visit<'_, '_> {
     fn bad_value(&self, place: Storage) -> Option<(u64, WordKind)> {
         let word = self.guest.read(place)?;
         let value = self.guest.heap.classify(self.guest.machine.memory(), word);
-        (!matches!(value, WordKind::Unmoving | WordKind::Object(_)) && !self.policy.tolerates_bad_roots)
-            .then_some((word, value))
+        let is_result = || place.register().is_some_and(|reg| self.guest.results.contains(reg));
+        (!matches!(value, WordKind::Unmoving | WordKind::Object(_))
+            && !self.policy.tolerates_bad_roots
+            && !is_result())
+        .then_some((word, value))
     }
 
     #[inline]
@@ -229,53 +244,10 @@ impl Visit<'_, '_> {
         Some(Cause::BadRoot { location: location(), word, value })
     }
 
-    fn note_omitted_registers(&mut self) {
-        let listed: RegSet = self.checker.listed.iter().map_while(|entry| entry.place.register()).collect();
-        self.checker.omitted_registers = self.guest.heap_like_registers(listed);
-    }
-
     fn move_is_due(&mut self) -> bool {
         let stacks = self.checker.stacks(self.guest.stack_base());
         let stack_bytes = stacks.map(|stack| stack.end.saturating_sub(stack.start)).sum();
-        let RootChecker { budget, collector, wants_move, .. } = &mut *self.checker;
-        budget.grants(&self.guest.heap, collector, stack_bytes, *wants_move)
-    }
-
-    /// Adds each unlisted register, and stack word below `end`, that points into the heap.
-    pub(super) fn omitted(&self, end: u64, found: &mut Vec<(Storage, u64)>) {
-        let registers = self
-            .checker
-            .omitted_registers
-            .iter()
-            .map(|reg| (Storage(reg.0.into()), self.guest.machine.reg(reg)));
-        found.extend(registers.filter(|&(_, word)| self.guest.heap.is_current(word)));
-        let width = self.guest.image.isa.word();
-        for frames in self.checker.stacks(end) {
-            let start = frames.start.next_multiple_of(width);
-            let stack = self.guest.machine.memory().bytes(start, frames.end.saturating_sub(start));
-            for (index, word) in
-                stack.unwrap_or_default().chunks_exact(width as usize).map(read_word).enumerate()
-            {
-                if self.guest.heap.is_current(word) {
-                    let place = Storage(start + index as u64 * width);
-                    if self.checker.listed.binary_search_by_key(&place, |entry| entry.place).is_err() {
-                        found.push((place, word));
-                    }
-                }
-            }
-        }
-    }
-
-    fn poison(&mut self, end: u64) {
-        let mut omitted = std::mem::take(&mut self.checker.scratch);
-        omitted.clear();
-        self.omitted(end, &mut omitted);
-        if !self.policy.exempt.is_empty() {
-            omitted.retain(|&(place, _)| !self.is_exempt(place));
-        }
-        for &(place, word) in &omitted {
-            self.guest.write(place, self.guest.heap.poisoned(word));
-        }
-        self.checker.scratch = omitted;
+        let RootChecker { budget, collector, .. } = &mut *self.checker;
+        budget.grants(&self.guest.heap, collector, stack_bytes)
     }
 }

@@ -12,6 +12,7 @@ mod report;
 mod tiers;
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::rc::Rc;
 
 use jitrig_model::finding::{Kind, Outcome};
@@ -289,7 +290,7 @@ impl Runtime for Vm {
         self.compare_ends(guest).map(Some)
     }
 
-    fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>) {
+    fn fields(&self, memory: &Memory, object: &Object, offsets: Range<u64>, fields: &mut Vec<Field>) {
         let (class, word) = (ClassId(object.layout as u16), memory.word_size());
         let Some(first) = objects::first_value(class) else {
             return;
@@ -299,7 +300,9 @@ impl Runtime for Vm {
             false => self.unit.program.class(class).fields.len() as u64,
         };
         let end = (first + count).min(u64::from(object.size) / word);
-        fields.extend((first..end).map(|index| Field::Reference(index * word)));
+        fields.extend(
+            Field::run(first * word, word, end.saturating_sub(first), &offsets).map(Field::Reference),
+        );
     }
 
     fn global_roots(&self, memory: &Memory, roots: &mut Vec<u64>) {

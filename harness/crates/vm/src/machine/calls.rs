@@ -14,6 +14,7 @@ use jitrig_targets::{Reg, RegSet};
 
 use super::engine::{self, State, Transfer, Uc, read};
 use super::exits::{Exit, Leaving};
+use super::passed_records::PassedRecords;
 use super::{Event, Fault, Machine, Registers};
 
 /// On a deeper stack the outer half of the calls is forgotten. Each costs about 130 bytes.
@@ -82,6 +83,7 @@ pub struct CallWatch {
     /// How many registers are callee-saved.
     width: usize,
     on_clobber: OnClobber,
+    is_trusted: bool,
     calls: Vec<Call>,
     /// For each call, the callee-saved registers on entry, as visits have changed them since.
     registers: Vec<u64>,
@@ -111,7 +113,7 @@ impl CallWatch {
     /// Whether the innermost frame is suspended at `pc` by the guest, and not by the host's doing.
     #[inline]
     pub fn accounts_for(&self, pc: u64) -> bool {
-        self.import.is_none_or(|(return_address, _)| return_address == pc)
+        self.is_trusted && self.import.is_none_or(|(return_address, _)| return_address == pc)
     }
 
     pub fn pops(&self) -> &[Pop] {
@@ -162,6 +164,14 @@ impl Call {
     fn new(return_address: u64, sp: u64, callee: u64, stops: u64) -> Self {
         Call { return_address, sp, callee, stops, may_be_over: false, is_last: false }
     }
+
+    #[inline]
+    fn event_on_return(&self, records: &PassedRecords, sp: u64) -> Option<Event> {
+        match self.is_last {
+            true => Some(Event::Fault(Fault::PastEnd)),
+            false => records.on_return(self, self.return_address, sp),
+        }
+    }
 }
 
 impl Machine {
@@ -175,6 +185,7 @@ impl Machine {
             convention,
             width: convention.callee_saved.iter().count(),
             on_clobber,
+            is_trusted: true,
             calls: Vec::new(),
             registers: Vec::new(),
             import: None,
@@ -187,10 +198,11 @@ impl Machine {
         self.assume_call(return_address, sp);
     }
 
-    pub fn stop_watching_calls(&mut self) {
-        let state = self.state_mut();
-        (state.calls, state.leaving) = (None, None);
-        state.notice_blocks();
+    /// Keeps walks from relying on the calls, whose registers the host is going to overwrite.
+    pub fn distrust_calls(&mut self) {
+        if let Some(watch) = &mut self.state_mut().calls {
+            watch.is_trusted = false;
+        }
     }
 
     /// Forgets the calls made with sp at or below `frame`, whose frames the host has taken away.
@@ -252,22 +264,22 @@ impl Machine {
     pub(super) fn follow_host(&mut self) -> Option<Event> {
         let (pc, sp) = (self.pc & !self.abi.mode_bit, self.reg(self.call_watch()?.convention.sp));
         let link = self.abi.link.map(|link| self.reg(link) & !self.abi.mode_bit);
-        let State { calls, memory, .. } = self.state_mut();
+        let State { calls, memory, passed_records, stops, .. } = self.state_mut();
         let watch = calls.as_mut()?;
         let (return_address, caller_sp) = watch.import.take()?;
         watch.truncate(watch.calls_from(sp));
         // An import that is reached through a stub or a tail call ends the call that led there.
         if let Some(index) = watch.returning(watch.calls.len(), pc, sp) {
-            let is_last = watch.calls[index].is_last;
+            let call = watch.calls[index];
             watch.truncate(index);
-            return is_last.then_some(Event::Fault(Fault::PastEnd));
+            return call.event_on_return(passed_records, sp);
         }
         let goes_on = sp < caller_sp || sp == caller_sp && link == Some(return_address);
         // The guest may have come to the import by returning, to a frame that the host built.
         let was_call =
             || memory.image_access(return_address.wrapping_sub(1)).is_some_and(|access| access.execute);
         if pc == return_address {
-            return None;
+            return passed_records.since(*stops, pc).then_some(Event::PassedRecord { popped: 0 });
         } else if goes_on
             && was_call()
             && watch.returning(watch.calls_from(caller_sp), return_address, caller_sp).is_none()
@@ -309,12 +321,12 @@ impl CallWatch {
             && let Some(index) =
                 self.returning(live, address, sp).or_else(|| self.unbalanced(uc, from, live, address))
         {
-            let is_last = self.calls[index].is_last;
-            if self.on_clobber != OnClobber::Ignore || self.calls[index].sp != sp {
+            let call = self.calls[index];
+            if self.on_clobber != OnClobber::Ignore || call.sp != sp {
                 self.check_return(uc, from, index, sp);
             }
             self.truncate(index);
-            return is_last.then_some(Event::Fault(Fault::PastEnd));
+            return call.event_on_return(&uc.get_data().passed_records, sp);
         }
         self.truncate(live);
 
@@ -339,9 +351,14 @@ impl CallWatch {
             && address != from.end
             && let Some(call) = self.calls.last_mut().filter(|call| call.sp == sp)
         {
+            let state = uc.get_data();
+            let is_redirected =
+                from.exit == Exit::Return && !call.may_be_over && !state.function_ends.contains(&address);
+            let event = state.passed_records.on_return(call, address, sp).filter(|_| is_redirected);
             // With a link register, a function that has no frame may jump on to another.
             call.may_be_over |= from.exit == Exit::Return || abi.link.is_none();
             call.callee = address;
+            return event;
         }
         None
     }

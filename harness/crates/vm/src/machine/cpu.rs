@@ -16,9 +16,10 @@ pub(super) struct Cpu {
     pub flags: i32,
     /// The bit of `flags` that says that Thumb code is running, or 0.
     pub thumb_flag: u64,
-    /// `d0` or `xmm0`. The others follow in order.
-    pub first_double: i32,
-    /// `q0` or `xmm0`, likewise.
+    /// The register that holds the conditions, and three values for it. The first makes "not equal",
+    /// "above" and "greater" hold, the second their opposites, and the third "overflow".
+    pub condition_flags: (i32, [u64; 3]),
+    /// `q0` or `xmm0`. The others follow in order.
     pub first_vector: i32,
     pub thread_pointer: i32,
     /// Registers to set before the first run.
@@ -45,6 +46,8 @@ macro_rules! ids {
 const ARM_SYSTEM_CALL: u32 = 2;
 const ARM_BREAKPOINT: u32 = 7;
 
+const NZCV_PATTERNS: [u64; 3] = [0b0010 << 28, 0b1100 << 28, 0b0001 << 28];
+
 static ARM: Cpu = Cpu {
     arch: Arch::ARM,
     mode: Mode::ARM,
@@ -53,7 +56,7 @@ static ARM: Cpu = Cpu {
     pc: Arm::PC as i32,
     flags: Arm::CPSR as i32,
     thumb_flag: 1 << 5,
-    first_double: Arm::D0 as i32,
+    condition_flags: (Arm::APSR_NZCV as i32, NZCV_PATTERNS),
     first_vector: Arm::Q0 as i32,
     thread_pointer: Arm::C13_C0_3 as i32,
     // VFP and NEON are off until this bit is set.
@@ -74,7 +77,7 @@ static ARM64: Cpu = Cpu {
     pc: Arm64::PC as i32,
     flags: Arm64::NZCV as i32,
     thumb_flag: 0,
-    first_double: Arm64::D0 as i32,
+    condition_flags: (Arm64::NZCV as i32, NZCV_PATTERNS),
     first_vector: Arm64::Q0 as i32,
     thread_pointer: Arm64::TPIDR_EL0 as i32,
     setup: &[],
@@ -92,7 +95,7 @@ static X86_64: Cpu = Cpu {
     pc: X86::RIP as i32,
     flags: X86::EFLAGS as i32,
     thumb_flag: 0,
-    first_double: X86::XMM0 as i32,
+    condition_flags: (X86::EFLAGS as i32, [0x002, 0x0d7, 0x802]),
     first_vector: X86::XMM0 as i32,
     thread_pointer: X86::FS_BASE as i32,
     // As Linux starts a process: all exceptions masked, x87 at full precision with an empty stack.

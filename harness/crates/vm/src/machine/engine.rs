@@ -21,7 +21,9 @@ use super::cpu::{Cpu, SystemCall};
 use super::exits::{self, Exit, Exits, Leaving};
 use super::it_blocks;
 use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
+use super::passed_records::PassedRecords;
 use super::stepping::Stepping;
+use super::vectors::Lanes;
 use super::{AccessKind, Event, Fault, Registers};
 
 pub(super) type Uc<'a> = Unicorn<'a, State>;
@@ -56,6 +58,9 @@ pub(super) struct State {
     pub exits: Exits,
     pub leaving: Option<Leaving>,
     pub clobber: Option<Clobber>,
+    pub passed_records: PassedRecords,
+    /// The lanes that the blocks run so far may write, if calls have been watched throughout.
+    pub written_lanes: RegSet,
     pub stepping: Stepping,
     pub it_blocks: it_blocks::Translated,
     /// The start and size of blocks that hold nothing that Unicorn gets wrong, and a direct-mapped
@@ -69,6 +74,7 @@ pub(super) enum Stop {
     Before(Event, u64),
     /// The engine's pc is exact.
     Here(Event),
+    /// The machine has something to do before the block at this address runs.
     SliceEnded(u64),
     /// Before a block, for [`it_blocks::restore_stops`].
     StopsDisabled(u64),
@@ -91,6 +97,8 @@ impl State {
             exits: Exits::default(),
             leaving: None,
             clobber: None,
+            passed_records: PassedRecords::default(),
+            written_lanes: RegSet::EMPTY,
             stepping: Stepping::default(),
             it_blocks: it_blocks::Translated::default(),
             trusted: BTreeSet::new(),
@@ -218,19 +226,39 @@ pub(super) enum Transfer {
     ToEngine,
 }
 
-/// Copies registers in one call. The binding's batch functions allocate three vectors each time.
-#[expect(unsafe_code, reason = "this runs twice at every safepoint")]
+/// Copies general registers.
+#[inline]
 pub(super) fn transfer(uc: &Uc, direction: Transfer, set: RegSet, registers: &mut Registers) {
+    let known = uc.get_data().cpu.registers;
+    transfer_batch(uc, direction, set.iter().map(|reg| (known[reg.index()], reg.index())), registers, 1);
+}
+
+/// Copies the 16-byte registers in `mask`.
+pub(super) fn transfer_vectors(uc: &Uc, direction: Transfer, mask: u32, lanes: &mut Lanes) {
+    let (first, numbers) = (uc.get_data().cpu.first_vector, RegSet::of_general_bits(mask).iter());
+    transfer_batch(uc, direction, numbers.map(|n| (first + i32::from(n.0), 2 * n.index())), lanes, 2);
+}
+
+/// Copies registers of at most `words` each, given their ids and their indices in `file`. The
+/// binding's batch functions allocate three vectors each time.
+#[expect(unsafe_code, reason = "this runs twice at every safepoint")]
+#[inline]
+fn transfer_batch(
+    uc: &Uc,
+    direction: Transfer,
+    registers: impl Iterator<Item = (i32, usize)>,
+    file: &mut [u64],
+    words: usize,
+) {
     let (mut ids, mut values) = ([0; Reg::LIMIT], [std::ptr::null_mut::<c_void>(); Reg::LIMIT]);
-    let (known, file) = (uc.get_data().cpu.registers, registers.as_mut_ptr());
-    let mut count = 0;
-    for reg in set.iter() {
-        ids[count] = known[reg.index()];
-        values[count] = file.wrapping_add(reg.index()).cast();
+    let (len, file, mut count) = (file.len(), file.as_mut_ptr(), 0);
+    for (id, index) in registers {
+        assert!(index + words <= len);
+        (ids[count], values[count]) = (id, file.wrapping_add(index).cast());
         count += 1;
     }
     let (handle, count) = (uc.get_handle(), count as i32);
-    // SAFETY: each id is a general register of at most 8 bytes, and each pointer is to a `u64`.
+    // SAFETY: each pointer is to as many `u64`s of `file` as its register can fill.
     let status = unsafe {
         match direction {
             Transfer::FromEngine => {
@@ -262,6 +290,7 @@ pub(super) fn stop(uc: &mut Uc, why: Stop) {
 
 fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
     let state = uc.get_data_mut();
+    let page = if kind == MemType::FETCH { page } else { state.memory.plain(page) };
     let found = state.memory.translate(page, kind == MemType::WRITE);
     // An import that is read is a variable that nothing defines.
     let is_readable = !(IMPORT_START..IMAGE_START).contains(&page);
@@ -335,6 +364,7 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     }
     state.work += block_work(size);
     if let Some(event) = state.leaving.take().and_then(|from| calls::follow(uc, from, address)) {
+        uc.get_data_mut().work -= block_work(size);
         return stop(uc, Stop::Before(event, address));
     }
     let state = uc.get_data_mut();
@@ -360,6 +390,10 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
         exit = exits::of_block(uc.get_data_mut(), address..address + u64::from(size), mode);
     }
     let state = uc.get_data_mut();
+    if state.passed_records.lacks_hooks() {
+        state.work -= block_work(size);
+        return stop(uc, Stop::SliceEnded(address));
+    }
     state.leaving = leaving(exit);
     if Exit::REMEMBERED.contains(&exit) && !state.stepping.is_on() {
         state.recent[slot] = key | (exit as u64) << EXIT_SHIFT;

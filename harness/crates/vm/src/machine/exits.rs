@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jitrig_targets::{CodeAddress, Flow, Instruction};
+use jitrig_targets::{CodeAddress, Flow};
 
 use super::engine::{MAX_BLOCK_BYTES, State, trap_at};
 
@@ -54,18 +54,23 @@ impl Exits {
     }
 }
 
-/// The exit of a block, which is decoded once. `mode` is 1 for Thumb.
+/// The exit of a block, which is decoded once; that also notes its lanes and patch areas.
+/// `mode` is 1 for Thumb.
 pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> Exit {
     if let Some(&(exit, _)) = state.exits.0.get(&(block.start, block.end)) {
         return exit;
     }
     let abi = state.isa.abi();
-    // Where all instructions have one size, the last can be found without the others.
-    let from = if abi.link.is_some() && mode == 0 { block.end.saturating_sub(4) } else { block.start };
-    let bytes = state.memory.bytes_up_to(from, block.end - from);
-    let last = jitrig_targets::disassemble(state.isa, bytes, CodeAddress::new(state.isa, from | mode)).last();
-    let returns = last.as_ref().is_some_and(Instruction::returns);
-    let (flow, at) = last.map_or((Flow::Next, from), |last| (last.flow, last.address));
+    let bytes = state.memory.bytes_up_to(block.start, block.end - block.start);
+    let (mut flow, mut at, mut returns) = (Flow::Next, block.start, false);
+    for instruction in
+        jitrig_targets::disassemble(state.isa, bytes, CodeAddress::with_mode(block.start, mode != 0))
+    {
+        let written = if instruction.is_unknown() { abi.lanes } else { instruction.writes() };
+        state.written_lanes = state.written_lanes | written;
+        state.passed_records.look_at(&instruction);
+        (flow, at, returns) = (instruction.flow, instruction.address, instruction.returns());
+    }
     let target = flow.target().map(|target| target.address());
     let is_import = target.is_some_and(|target| trap_at(state, target).is_some());
     let is_code = |address| state.memory.image_access(address).is_some_and(|access| access.execute);

@@ -9,6 +9,7 @@ use jitrig_model::image::layout::{IMAGE_END, IMAGE_START, IMPORT_START, MAX_IMAG
 use jitrig_targets::Isa;
 
 use super::arena::Lease;
+use super::heap_writes::HeapWrites;
 
 pub const STACK_BYTES: u64 = 64 << 20;
 pub const HEAP_BYTES: u64 = 256 << 20;
@@ -31,6 +32,7 @@ pub(super) struct Region {
 pub struct Memory {
     pub(super) arena: Lease,
     word: u64,
+    ignored_address_bits: u64,
     /// Sorted and disjoint.
     pub(super) regions: Vec<Region>,
     /// The end of the arena bytes that regions have taken.
@@ -44,6 +46,7 @@ pub struct Memory {
     stack_written_below: u64,
     pub(super) heap: Range<u64>,
     heap_holes: Vec<Range<u64>>,
+    pub(super) heap_writes: Option<Box<HeapWrites>>,
     /// Whether Unicorn's TLB may hold translations that are no longer true.
     pub(super) tlb_stale: bool,
     /// The most arena that the stack and heap have dirtied.
@@ -58,6 +61,7 @@ impl Memory {
         Memory {
             arena,
             word: isa.word(),
+            ignored_address_bits: isa.abi().ignored_address_bits,
             regions: Vec::new(),
             regions_end: IMPORT_BYTES,
             stack_top,
@@ -66,6 +70,7 @@ impl Memory {
             stack_written_below: 0,
             heap: 0..0,
             heap_holes: Vec::new(),
+            heap_writes: None,
             tlb_stale: true,
             peak: 0,
             originals: None,
@@ -134,6 +139,12 @@ impl Memory {
     /// The guest's access to an address of the image.
     pub fn image_access(&self, address: u64) -> Option<Access> {
         self.region(address).map(|region| region.access)
+    }
+
+    /// `address` without the bits that loads and stores ignore.
+    #[inline]
+    pub fn plain(&self, address: u64) -> u64 {
+        address & !self.ignored_address_bits
     }
 
     pub fn word_size(&self) -> u64 {
@@ -208,6 +219,7 @@ impl Memory {
     pub fn place_heap(&mut self, pages: Range<u64>, holes: Vec<Range<u64>>) {
         self.tlb_stale = true;
         self.heap_holes = holes;
+        self.heap_writes.iter_mut().for_each(|writes| writes.clear());
         self.heap.start = pages.start;
         self.extend_heap(pages.end);
     }
@@ -228,6 +240,7 @@ impl Memory {
     /// Where `address` is in the arena, and how many bytes follow it there in one piece.
     #[inline]
     fn locate(&self, address: u64) -> Option<(u64, u64)> {
+        let address = self.plain(address);
         if (self.stack_floor..self.stack_top).contains(&address) {
             Some((self.stack_offset(address), self.stack_top - address))
         } else if self.heap.contains(&address) {
@@ -262,6 +275,13 @@ impl Memory {
         }
         if (IMPORT_START..IMAGE_START).contains(&address) {
             return Some((address - IMPORT_START, Access::CODE));
+        }
+        if self.heap.contains(&address) {
+            if writing {
+                self.note_heap_write(address..address + 1);
+            }
+            let write = self.heap_writes.as_ref().is_none_or(|writes| writes.is_writable(address));
+            return Some((self.locate(address)?.0, Access { write, execute: false }));
         }
         let access = self.image_access(address).unwrap_or(Access::DATA);
         if access.write && self.originals.is_some() {
@@ -304,10 +324,13 @@ impl Memory {
     /// For data. Code goes through `Machine::write_code`, which also drops old translations.
     #[inline]
     pub fn bytes_mut(&mut self, address: u64, len: u64) -> Option<&mut [u8]> {
+        let address = self.plain(address);
         self.grow_stack(address);
         let span = self.span(address, len)?;
         if self.stack().contains(&address) {
             self.note_stack_write(address + len);
+        } else if self.heap.contains(&address) {
+            self.note_heap_write(address..address + len);
         } else if self.originals.is_some() {
             self.keep_originals(address..address + len);
         }

@@ -8,12 +8,15 @@ mod calls;
 mod cpu;
 mod engine;
 mod exits;
+mod heap_writes;
 mod it_blocks;
 mod memory;
+mod passed_records;
 mod snapshot;
 mod stepping;
 #[cfg(test)]
 mod tests;
+mod vectors;
 
 use std::time::Instant;
 
@@ -45,6 +48,11 @@ pub enum Event {
     Import(usize),
     /// The function that [`Machine::call`] entered has returned.
     Returned,
+    /// The pc has come to a record by a call or a patch area, during which no visit was made. The
+    /// callee has popped this many bytes of arguments.
+    PassedRecord {
+        popped: u32,
+    },
     Fault(Fault),
     /// The pc is at a breakpoint instruction.
     Breakpoint,
@@ -203,6 +211,7 @@ impl Machine {
         if bytes.is_empty() {
             return Some(());
         }
+        let address = self.memory().plain(address);
         self.memory_mut().write(address, bytes)?;
         if self.stops() > 0 && self.memory().image_access(address).is_some_and(|access| access.execute) {
             self.refresh_tlb();
@@ -267,24 +276,6 @@ impl Machine {
     pub fn set_flags(&mut self, flags: u64) {
         let register = self.state().cpu.flags;
         let _ = self.uc_mut().reg_write(register, flags);
-    }
-
-    /// Register `d<n>`, or the low half of `xmm<n>`.
-    pub fn double(&self, n: u8) -> u64 {
-        let bytes = self.uc().reg_read_long(self.state().cpu.first_double + i32::from(n));
-        let narrow = || self.uc().reg_read(self.state().cpu.first_double + i32::from(n)).unwrap_or(0);
-        bytes.map_or_else(|_| narrow(), |bytes| read_word(&bytes))
-    }
-
-    /// Eight bytes of a vector register.
-    pub fn lane(&self, lane: u8) -> u64 {
-        let bytes = self.uc().reg_read_long(self.state().cpu.first_vector + i32::from(lane / 2));
-        bytes.map_or(0, |bytes| read_word(&bytes[8 * usize::from(lane % 2)..]))
-    }
-
-    pub fn set_double(&mut self, n: u8, bits: u64) {
-        let register = self.state().cpu.first_double + i32::from(n);
-        let _ = self.uc().reg_write_long(register, &u128::from(bits).to_le_bytes());
     }
 
     /// Prepares a call by the C convention that ends in [`Event::Returned`].
@@ -367,6 +358,9 @@ impl Machine {
         self.state_mut().stops += 1;
         engine::transfer(self.uc(), Transfer::FromEngine, self.abi.registers(), &mut registers);
         self.registers = registers;
+        // The host must see the whole of each frame, whether or not the code has touched its pages.
+        let sp = self.reg(self.abi.sp);
+        self.memory_mut().grow_stack(sp);
         event
     }
 
@@ -389,7 +383,10 @@ impl Machine {
                 return Some(event);
             }
             Some(Stop::Before(event, address)) => (Some(event), address),
-            Some(Stop::SliceEnded(address)) => (None, address),
+            Some(Stop::SliceEnded(address)) => {
+                self.hook_patch_areas();
+                (None, address)
+            }
             Some(Stop::StopsDisabled(address)) => {
                 it_blocks::restore_stops(self.uc_mut());
                 (None, address)

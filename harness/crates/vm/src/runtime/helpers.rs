@@ -2,7 +2,7 @@
 
 use jitrig_model::finding::Kind;
 use jitrig_model::signature::{Role, Signature, Type};
-use jitrig_targets::{Abi, Reg};
+use jitrig_targets::{Abi, Reg, RegSet};
 
 use crate::guest::{Guest, Halt};
 
@@ -75,7 +75,7 @@ impl Helper {
         }
     }
 
-    pub fn serve(self, guest: &mut Guest) -> Result<(), Halt> {
+    pub fn serve(self, guest: &mut Guest, clobbers: RegSet) -> Result<(), Halt> {
         let abi = guest.image.isa.abi();
         let bits = 8 * abi.word as usize;
         // Low word first.
@@ -97,7 +97,7 @@ impl Helper {
             Helper::OfDouble(function) => return give_double(guest, function(double(0))),
             Helper::OfDoubles(function) => return give_double(guest, function(double(0), double(1))),
         };
-        guest.spoil_registers(abi.caller_saved());
+        guest.spoil_registers(clobbers);
         let split = |value: u128| (0..words).map(move |word| (value >> (word * bits)) as u64);
         for (word, reg) in results.into_iter().flat_map(split).zip(result_registers(abi)) {
             guest.machine.set_reg(reg, abi.truncate(word));

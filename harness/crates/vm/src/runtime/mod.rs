@@ -4,6 +4,8 @@ mod described;
 mod helpers;
 mod standard;
 
+use std::ops::Range;
+
 use jitrig_model::error::Error;
 use jitrig_model::finding::Outcome;
 use jitrig_model::image::Image;
@@ -44,11 +46,14 @@ pub trait Runtime {
     /// The call has returned. Gives the run's result, or sets up another call and gives `None`.
     fn returned(&mut self, guest: &mut Guest) -> Result<Option<String>, Halt>;
 
-    /// Adds the fields of `object` that may hold references.
-    fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>);
+    /// Adds those fields of `object` that may hold references and that start at these offsets. It is
+    /// asked after stores too, so it should not look at every field of a large object.
+    fn fields(&self, memory: &Memory, object: &Object, offsets: Range<u64>, fields: &mut Vec<Field>);
+
+    /// Objects may be about to move, though no import has been called.
+    fn before_collection(&mut self, _guest: &mut Guest) {}
 
     /// Adds the addresses of words outside the heap and the stack that may hold references.
-    /// Asked only when objects really move.
     fn global_roots(&self, _memory: &Memory, _roots: &mut Vec<u64>) {}
 
     /// The error for a run that uses a variable that no file defines, if the runtime knows better
@@ -68,6 +73,26 @@ pub enum Field {
     Reference(u64),
     /// Counts as a reference if it points into an object, and as data otherwise.
     Ambiguous(u64),
+}
+
+impl Field {
+    #[inline]
+    pub fn offset(self) -> u64 {
+        let (Field::Reference(offset) | Field::Ambiguous(offset)) = self;
+        offset
+    }
+
+    /// The offsets in `within`, among `count` that are `stride` apart from `first` on.
+    #[inline]
+    pub fn run(
+        first: u64,
+        stride: u64,
+        count: u64,
+        within: &Range<u64>,
+    ) -> impl Iterator<Item = u64> + use<> {
+        let index = |offset: u64| offset.saturating_sub(first).div_ceil(stride).min(count);
+        (index(within.start)..index(within.end)).map(move |index| first + index * stride)
+    }
 }
 
 /// Makes the runtime for each run of an image.

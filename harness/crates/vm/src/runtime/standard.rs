@@ -1,11 +1,13 @@
 //! The default runtime: untagged references, and the services that need no description.
 
+use std::ops::Range;
+
 use jitrig_model::error::{Error, Result};
 use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
 use jitrig_model::image::layout::HOST_RETURN;
 use jitrig_model::signature::{Role, Signature, Type};
-use jitrig_targets::Abi;
+use jitrig_targets::{Abi, Reg, RegSet};
 
 use super::helpers::Helper;
 use crate::guest::{Guest, Halt};
@@ -73,6 +75,7 @@ pub struct StandardRuntime {
     args: Vec<u64>,
     /// By import.
     services: Vec<Option<Service>>,
+    clobbers: Vec<RegSet>,
 }
 
 impl StandardRuntime {
@@ -83,7 +86,8 @@ impl StandardRuntime {
 
     /// What the import `name` does, if it is served.
     pub fn signature_of(image: &Image, name: &str) -> Option<Signature> {
-        Some(Service::named(name, image)?.signature(image.isa.abi()))
+        let abi = image.isa.abi();
+        Some(Signature { clobbers: clobbers(abi, name), ..Service::named(name, image)?.signature(abi) })
     }
 
     pub fn new(image: &Image, entry: &str, args: &[i64]) -> Result<Self> {
@@ -92,6 +96,7 @@ impl StandardRuntime {
             entry: image.entry_point(entry)?,
             args: args.iter().map(|&arg| image.word_for(arg)).collect::<Result<_>>()?,
             services: image.imports.iter().map(service).collect(),
+            clobbers: image.imports.iter().map(|name| clobbers(image.isa.abi(), name)).collect(),
         })
     }
 }
@@ -107,12 +112,19 @@ impl Runtime for StandardRuntime {
     }
 
     fn signature(&self, image: &Image, import: usize) -> Option<Signature> {
-        Some(self.services[import]?.signature(image.isa.abi()))
+        Some(Signature {
+            clobbers: self.clobbers[import],
+            ..self.services[import]?.signature(image.isa.abi())
+        })
     }
 
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
         let abi = guest.image.isa.abi();
         let [first, second, third] = [0, 1, 2].map(|n| guest.machine.reg(abi.args[n]));
+        // An argument may point below sp, to a page that the code has not touched.
+        if !matches!(self.services[import], Some(Service::Allocate | Service::Poll)) {
+            [first, second].into_iter().for_each(|address| guest.machine.memory_mut().grow_stack(address));
+        }
         let result = match self.services[import] {
             Some(Service::Allocate) => {
                 guest.safepoint(self)?;
@@ -134,10 +146,10 @@ impl Runtime for StandardRuntime {
                 guest.machine.charge(third / 8);
                 Some(abi.truncate(order as i64 as u64))
             }
-            Some(Service::Helper(helper)) => return helper.serve(guest),
+            Some(Service::Helper(helper)) => return helper.serve(guest, self.clobbers[import]),
             None => return Err(unknown_import(guest, import).into()),
         };
-        guest.spoil_registers(abi.caller_saved());
+        guest.spoil_registers(self.clobbers[import]);
         if let Some(result) = result {
             guest.machine.set_reg(abi.result, result);
         }
@@ -148,9 +160,14 @@ impl Runtime for StandardRuntime {
         Ok(Some(guest.result_text(guest.machine.reg(guest.image.isa.abi().result))))
     }
 
-    fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>) {
-        fields.extend((0..object.layout).map(|n| Field::Reference(n * memory.word_size())));
+    fn fields(&self, memory: &Memory, object: &Object, offsets: Range<u64>, fields: &mut Vec<Field>) {
+        fields.extend(Field::run(0, memory.word_size(), object.layout, &offsets).map(Field::Reference));
     }
+}
+
+/// ARM's run-time ABI lets compilers keep values in vector registers across its helpers.
+fn clobbers(abi: &Abi, name: &str) -> RegSet {
+    if name.starts_with("__aeabi_") { abi.caller_saved() | Reg::FLAGS } else { abi.clobbered_by_call() }
 }
 
 fn fill(guest: &mut Guest, import: usize, to: u64, byte: u8, size: u64) -> Result<u64, Halt> {
@@ -161,7 +178,8 @@ fn fill(guest: &mut Guest, import: usize, to: u64, byte: u8, size: u64) -> Resul
 /// Gives `to`, as C's functions do.
 fn write(guest: &mut Guest, import: usize, to: u64, bytes: &[u8]) -> Result<u64, Halt> {
     guest.machine.charge(bytes.len() as u64 / 8);
-    let access = guest.machine.memory().image_access(to);
+    let memory = guest.machine.memory();
+    let access = memory.image_access(memory.plain(to));
     let read_only = access.is_some_and(|access| !access.write);
     if !bytes.is_empty() && (read_only || guest.machine.write_code(to, bytes).is_none()) {
         guest.read_for(import, to, bytes.len() as u64)?;

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use jitrig_model::error::Error;
-use jitrig_model::image::layout::HOST_RETURN;
+use jitrig_model::image::layout::{HOST_RETURN, IMAGE_END};
 use jitrig_model::stack_map::{FrameRule, Location, MissingRecord, Saved, StackMap, UnwindRow};
 use jitrig_targets::{Reg, RegSet};
 use rustc_hash::FxHashMap;
@@ -32,7 +32,7 @@ pub struct Storage(pub u64);
 impl Storage {
     #[inline]
     pub fn register(self) -> Option<Reg> {
-        (self.0 < Reg::LIMIT as u64).then_some(Reg(self.0 as u8))
+        (self.0 < Reg::COUNT as u64).then_some(Reg(self.0 as u8))
     }
 
     #[inline]
@@ -46,7 +46,7 @@ impl Storage {
 
     #[inline]
     pub fn memory(address: u64) -> Storage {
-        Storage(address.max(Reg::LIMIT as u64))
+        Storage(address.max(Reg::COUNT as u64))
     }
 }
 
@@ -394,6 +394,10 @@ impl Guest<'_> {
     pub fn write(&mut self, place: Storage, word: u64) {
         match place.register() {
             Some(reg) => self.machine.set_reg(reg, word),
+            // A root may lie inside an instruction.
+            None if place.0 < IMAGE_END => {
+                self.machine.write_code(place.0, &word.to_le_bytes()[..self.image.isa.word() as usize]);
+            }
             None => drop(self.machine.memory_mut().set_word(place.0, word)),
         }
     }

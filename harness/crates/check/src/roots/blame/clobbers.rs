@@ -2,7 +2,7 @@
 
 use jitrig_model::error::Result;
 use jitrig_model::finding::Finding;
-use jitrig_targets::RegSet;
+use jitrig_targets::{Reg, RegSet};
 use jitrig_vm::machine::{OnClobber, Pop};
 
 use super::describe;
@@ -38,6 +38,26 @@ impl Replayer<'_> {
         trials.find_map(blame).transpose()
     }
 
+    /// A value kept in a spoilt register, given that the run differs when imports leave this variant.
+    pub(super) fn clobber_by_variant(
+        &self,
+        policy: &RunPolicy,
+        variant: usize,
+        import_calls: u64,
+    ) -> Result<Option<Finding>> {
+        let unspoilt = self.run(&policy.unspoilt())?;
+        let passes = |run: &RunSummary| run.gives(unspoilt.ending.as_deref().ok());
+        for spoiling in [0, variant] {
+            let mut replay = RunPolicy { spoiling, ..policy.gc_off() };
+            replay.limits.budget = unspoilt.replay_budget(policy);
+            let run = self.run(&replay)?;
+            if !passes(&run) {
+                return self.clobber_by_import(&replay, run.import_calls.max(import_calls), &passes);
+            }
+        }
+        Ok(None)
+    }
+
     /// A value kept in a register that one of the first `import_calls` may clobber.
     pub(super) fn clobber_by_import(
         &self,
@@ -48,7 +68,8 @@ impl Replayer<'_> {
         let until =
             |call: u64, registers: RegSet| RunPolicy { last_clobber: (call, registers), ..policy.clone() };
         let breaks = |call: u64, registers: RegSet| Ok(!passes(&self.run(&until(call, registers))?));
-        let all = self.image.isa.abi().registers();
+        let abi = self.image.isa.abi();
+        let all = abi.registers() | abi.lanes | Reg::FLAGS;
         if import_calls == 0 || breaks(0, all)? {
             return Ok(None);
         }

@@ -3,6 +3,7 @@
 use jitrig_model::error::Result;
 use jitrig_model::finding::{CodePlace, Finding, Kind};
 use jitrig_model::image::Image;
+use jitrig_model::image::layout::HOST_RETURN;
 use jitrig_model::stack_map::Location;
 use jitrig_targets::Reg;
 use jitrig_vm::machine::Clobber;
@@ -119,6 +120,7 @@ pub(crate) fn map_fault(guest: &Guest, map_fault: &MapFault) -> Finding {
             (Kind::BadRoot, Some(name), message, "check the offset, and which register it counts from".into())
         }
         Cause::BadField { holder, word, value } => {
+            let place = if map_fault.pc == HOST_RETURN { "the entry's return" } else { place };
             let message = format!("at {place}, {holder} {}", no_object(guest, *word, *value));
             (
                 Kind::BadRoot,
@@ -223,6 +225,23 @@ pub(crate) fn cause(
     let omits = |what: String| format!("{function} uses a reference that the map for {place} omits: {what}");
     let object = suspect.map_or(0, |suspect| suspect.object);
     let (mut kind, location, message, mut help) = match suspect.map(|suspect| &suspect.holder) {
+        Some(&Holder::Omitted(location @ Location::Register(reg))) if !reg.is_general() => {
+            let name = at.name(location);
+            let help = "no map can list a vector register: keep the reference elsewhere across the call";
+            (
+                Kind::MissingRoot,
+                Some(name.clone()),
+                omits(format!("{name} points to object {object}")),
+                help.into(),
+            )
+        }
+        Some(&Holder::Omitted(location)) if suspect.is_some_and(|s| guest.heap.address(s.word).is_none()) => {
+            let name = at.name(location);
+            let message = omits(format!("{name} points into object {object}, and lacks a reference's tag"));
+            let help =
+                format!("keep {name} tagged and listed across the call, or list it as a derived pointer");
+            (Kind::MissingRoot, Some(name), message, help)
+        }
         Some(&Holder::Omitted(location)) => {
             let name = at.name(location);
             let message = omits(format!(
@@ -272,7 +291,7 @@ pub(crate) fn cause(
                 Kind::MissingRoot,
                 None,
                 message,
-                "look for an address kept in a vector register, or in disguise in memory".into(),
+                "look for an address that is kept in disguise in memory".into(),
             )
         }
     };
@@ -344,11 +363,14 @@ pub(crate) fn import_clobber(guest: &Guest, register: Reg, ending: &Result<Strin
     let (import, pc) = RootChecker::of(guest).last_clobbering_call;
     let (at, import) = (AtSafepoint::new(guest, pc), &guest.image.imports[import]);
     let name = at.name(Location::Register(register));
+    let (what, them, remedy) = match register {
+        Reg::FLAGS => ("the flags are".into(), "them", "compare again after the call"),
+        _ => (format!("{name} is"), "it", "keep the value in a callee-saved register"),
+    };
     let message =
-        format!("{name} is used after the call before {}, though `{import}` may clobber it", at.place);
-    let help = format!(
-        "keep the value in a callee-saved register; or, if `{import}` does preserve {name}, set its `clobbers` in a runtime file"
-    );
+        format!("{what} used after the call before {}, though `{import}` may clobber {them}", at.place);
+    let help =
+        format!("{remedy}; or, if `{import}` does preserve {name}, set its `clobbers` in a runtime file");
     let used = fault_address(guest, ending).map(|pc| (pc, "the clobbered value is used here"));
     at.finding(Kind::ClobberedRegister, Some(name), message, help, used.as_slice()).with_used_at(
         used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit)),

@@ -6,14 +6,19 @@
 
 mod clobbers;
 mod describe;
+mod frame_slots;
 mod questions;
 mod replayer;
 mod search;
 mod suspects;
 mod uses;
 
+use std::rc::Rc;
+
 use jitrig_model::error::{Result, bail};
 use jitrig_model::finding::{Finding, Outcome};
+use jitrig_model::text::count;
+use jitrig_vm::Spoiler;
 use jitrig_vm::machine::OnClobber;
 
 use super::{Gc, RunPolicy};
@@ -39,7 +44,7 @@ impl Replayer<'_> {
                 let symptom = describe::symptom(guest, &ending);
                 (RunSummary::of(guest, ending), outcome, symptom)
             })?;
-            match self.verdict(policy, &first, expected, symptom, &mut outcome.notes)? {
+            match self.verdict(policy, &first, expected, symptom)? {
                 Verdict::Findings(findings) => {
                     outcome.findings = findings;
                     return Ok(outcome);
@@ -51,6 +56,20 @@ impl Replayer<'_> {
                         notes.push(describe::exemption(self.image, &suspect));
                         policy.exempt.extend(suspect.exemption);
                     }
+                }
+                Verdict::HeapIntegers(integers) => {
+                    let words = count(integers.len() as u64, "word");
+                    notes.push(format!(
+                        "{words} of conservative objects only looked like addresses, and were left alone"
+                    ));
+                    policy.heap_integers = Some(Rc::new(integers));
+                }
+                Verdict::NarrowResult { bytes, is_signed } => {
+                    let bits = 8 * bytes;
+                    notes.push(format!(
+                        "the result is taken to have {bits} bits, since those above are left over"
+                    ));
+                    policy.result_width = Some((bytes, is_signed));
                 }
                 Verdict::Integers(_) if policy.gc == Gc::Move => {
                     bail!("the run does not repeat, so its failure has no one cause")
@@ -69,21 +88,31 @@ impl Replayer<'_> {
         first: &RunSummary,
         expected: Option<&str>,
         symptom: Result<Option<Finding>>,
-        notes: &mut Vec<String>,
     ) -> Result<Verdict> {
         let acted = policy.gc != Gc::Off && first.visits > 0;
-        if first.ending.is_ok() && first.gives(expected) && (expected.is_some() || !acted) {
+        let seems_right = first.ending.is_ok() && first.gives(expected);
+        // With no expected result, one run tells that it depends on neither moves nor spoilt registers.
+        let needs_twin = expected.is_none() && (acted || first.import_calls > 0);
+        let variants = if first.flags_tested { Spoiler::VARIANTS } else { 1 + usize::from(needs_twin) };
+        let mut differing = None;
+        for spoiling in (1..variants).filter(|_| seems_right) {
+            let mut twin = RunPolicy { spoiling, ..policy.gc_off() };
+            twin.limits.budget = first.replay_budget(policy);
+            let twin = self.run(&twin)?;
+            if twin.out_of_heap && expected.is_none() {
+                bail!(
+                    "not checkable: the heap overflows unless objects move, so there is nothing to compare the result with; state the expected result"
+                );
+            } else if !twin.gives(first.ending.as_deref().ok()) {
+                differing = Some(spoiling);
+                break;
+            }
+        }
+        if seems_right && differing.is_none() {
             return self.harmless_faults(policy, first);
         }
         let unmoved = acted.then(|| self.run(&policy.gc_off())).transpose()?;
-        let failure = Failure::new(policy, first, unmoved.as_ref(), expected, symptom);
-        if !failure.passes_unmoved || !first.gives(failure.right) {
-            return questions::ask(self, failure);
-        }
-        if failure.right.is_none() {
-            notes.push("the heap overflows if nothing moves, so the result was compared with nothing".into());
-        }
-        self.harmless_faults(policy, first)
+        questions::ask(self, Failure::new(policy, first, unmoved.as_ref(), expected, symptom, differing))
     }
 
     /// What a run that went right noted on its way, if a replay confirms it.

@@ -4,14 +4,17 @@
 use jitrig_model::error::Result;
 use jitrig_model::finding::{Finding, Kind};
 use jitrig_vm::machine::OnClobber;
-use jitrig_vm::{Cause, Halt, MapFault, WordKind};
+use jitrig_vm::{Cause, Halt, MapFault, WordKind, show};
+use rustc_hash::FxHashSet;
 
 use super::describe;
 use super::replayer::{Replayer, RunSummary};
 use super::search::{fewest, first_true};
 use super::suspects::Suspect;
 use crate::roots::RunPolicy;
+use crate::roots::checker::RootChecker;
 use crate::roots::policy::Experiment;
+use crate::roots::stores::HeapWord;
 
 /// Words to try one at a time, where no search is possible.
 const MAX_TRIALS: usize = 32;
@@ -19,7 +22,10 @@ const MAX_TRIALS: usize = 32;
 type Question = fn(&Replayer, &mut Failure) -> Result<Option<Verdict>>;
 
 const QUESTIONS: &[Question] = &[
+    is_the_result_narrow,
+    is_a_spoilt_register_used,
     is_a_map_to_blame,
+    do_objects_hold_integers,
     is_the_frame_described_rightly,
     which_visit,
     was_it_an_integer,
@@ -42,6 +48,13 @@ pub(super) enum Verdict {
     /// Poison broke the run and a real move did not: these words are integers, to be left alone in
     /// another run.
     Integers(Vec<Suspect>),
+    /// Likewise these words of conservative objects.
+    HeapIntegers(FxHashSet<HeapWord>),
+    /// Only so much of the result is to count in another run.
+    NarrowResult {
+        bytes: u64,
+        is_signed: bool,
+    },
 }
 
 /// A run that went wrong, and what is known of it so far.
@@ -53,9 +66,12 @@ pub(super) struct Failure<'f> {
     symptom: Result<Option<Finding>>,
     /// The run with nothing moved, which may be the first.
     unmoved: &'f RunSummary,
-    pub passes_unmoved: bool,
+    passes_unmoved: bool,
+    expected: Option<&'f str>,
+    /// The variant of spoilt registers with which a run that seemed right goes otherwise.
+    differing_variant: Option<usize>,
     /// The result that is expected, or else that of the unmoved run.
-    pub right: Option<&'f str>,
+    right: Option<&'f str>,
     /// What a visit caught a map doing.
     caught: Option<(MapFault, Finding)>,
     /// The first visit whose action matters, and how many words it could be blamed for.
@@ -73,6 +89,7 @@ impl<'f> Failure<'f> {
         unmoved: Option<&'f RunSummary>,
         expected: Option<&'f str>,
         symptom: Result<Option<Finding>>,
+        differing_variant: Option<usize>,
     ) -> Self {
         let passing = unmoved.filter(|unmoved| unmoved.gives(expected) && !first.out_of_heap);
         Failure {
@@ -82,6 +99,8 @@ impl<'f> Failure<'f> {
             unmoved: unmoved.unwrap_or(first),
             passes_unmoved: passing.is_some(),
             right: expected.or_else(|| passing?.ending.as_deref().ok()),
+            expected,
+            differing_variant,
             caught: None,
             visit: 0,
             suspects: 0,
@@ -118,6 +137,43 @@ impl<'f> Failure<'f> {
         let wrong = || describe::wrong_result(self.first.ending.as_deref().unwrap_or_default(), self.right);
         Ok(found.or(self.symptom.clone()?).unwrap_or_else(wrong))
     }
+}
+
+/// It is if its high bytes, and only those, depend on where the heap is or on spoilt registers.
+fn is_the_result_narrow(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    let Failure { policy, expected, .. } = &*failure;
+    let is_open = policy.result_width.is_none() && failure.first.ending.is_ok();
+    let Some(here) = failure.unmoved.result_word.filter(|_| is_open) else {
+        return Ok(None);
+    };
+    let mut elsewhere = RunPolicy { shifts_heap: true, spoiling: 1, ..policy.gc_off() };
+    elsewhere.limits.budget = failure.unmoved.replay_budget(policy);
+    let Some(there) = replayer.run(&elsewhere)?.result_word.filter(|&there| there != here) else {
+        return Ok(None);
+    };
+    let same_bytes = u64::from((here ^ there).trailing_zeros() / 8);
+    let widths = [4, 2, 1].into_iter().filter(|&bytes| bytes <= same_bytes);
+    let fits = |&(bytes, is_signed): &(u64, bool)| {
+        expected.is_none_or(|expected| expected == show::low_bytes(here, bytes, is_signed))
+    };
+    let Some((bytes, is_signed)) = widths.flat_map(|bytes| [(bytes, false), (bytes, true)]).find(fits) else {
+        return Ok(None);
+    };
+    // Assembly that gives the whole word unless imports spoil registers means to give the whole word.
+    let is_clobbered = replayer.image.convention.binds_every_function
+        && expected.is_some()
+        && replayer.run(&policy.unspoilt())?.gives(*expected);
+    Ok((!is_clobbered).then_some(Verdict::NarrowResult { bytes, is_signed }))
+}
+
+/// It is if the run goes the same way with nothing moved, and otherwise when imports leave other values.
+fn is_a_spoilt_register_used(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    let agrees = failure.unmoved.ending.as_ref().ok() == failure.first.ending.as_ref().ok();
+    let Some(variant) = failure.differing_variant.filter(|_| agrees) else {
+        return Ok(None);
+    };
+    let clobber = replayer.clobber_by_variant(&failure.policy, variant, failure.first.import_calls)?;
+    Ok(Some(Verdict::Findings(Vec::from_iter(clobber))))
 }
 
 /// Not if the run fails with nothing moved. Then a clobbered register may be.
@@ -159,6 +215,21 @@ fn is_a_map_to_blame(replayer: &Replayer, failure: &mut Failure) -> Result<Optio
         None => {}
     }
     Ok(Some(Verdict::Findings(findings)))
+}
+
+/// A word of a conservative object is an integer if it is the same wherever the heap starts.
+fn do_objects_hold_integers(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    if !failure.first.saw_ambiguous_word || failure.policy.heap_integers.is_some() {
+        return Ok(None);
+    }
+    let words = |shifts_heap| {
+        let survey =
+            RunPolicy { shifts_heap, surveys_heap_words: true, reclaims: false, ..failure.policy.gc_off() };
+        replayer
+            .inspect(&survey, |guest, _, _| FxHashSet::from_iter(RootChecker::of(guest).heap_words.clone()))
+    };
+    let integers = &words(false)? & &words(true)?;
+    Ok((!integers.is_empty()).then_some(Verdict::HeapIntegers(integers)))
 }
 
 /// What a visit catches is the cause, unless it is a word that an earlier visit may have left stale.

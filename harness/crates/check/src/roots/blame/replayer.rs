@@ -31,10 +31,16 @@ pub(super) struct RunSummary {
     pub noted_clobber: bool,
     pub pops: Vec<Pop>,
     pub suspects: Vec<Suspect>,
+    pub result_word: Option<u64>,
+    /// See [`jitrig_vm::Spoiler::flags_tested`].
+    pub flags_tested: bool,
+    /// Whether a conservative object held a word that looks like an address.
+    pub saw_ambiguous_word: bool,
 }
 
 impl RunSummary {
     pub fn of(guest: &Guest, ending: Ending) -> Self {
+        let checker = RootChecker::of(guest);
         RunSummary {
             ending,
             work: guest.machine.work(),
@@ -43,7 +49,10 @@ impl RunSummary {
             out_of_heap: guest.heap.overflowed,
             noted_clobber: guest.machine.first_clobber().is_some(),
             pops: guest.machine.call_watch().map_or(Vec::new(), |watch| watch.pops().to_vec()),
-            suspects: RootChecker::of(guest).suspects.clone(),
+            suspects: checker.suspects.clone(),
+            result_word: guest.result_word,
+            flags_tested: guest.spoiler.flags_tested,
+            saw_ambiguous_word: checker.saw_ambiguous_word || checker.collector.followed_ambiguous_word,
         }
     }
 

@@ -1,21 +1,19 @@
 //! The words that could be to blame at one visit, and the experiment that tells which are.
 
 use jitrig_model::error::Error;
-use jitrig_model::finding::{Slot, SlotState};
+use jitrig_model::finding::Slot;
 use jitrig_model::stack_map::{Derived, Location, StackMap};
 use jitrig_vm::runtime::{Field, Runtime};
-use jitrig_vm::{Frame, Guest, Halt, Storage, WordKind, show};
+use jitrig_vm::{Cell, Frame, Guest, Halt, Storage, show};
 
 use crate::roots::policy::Experiment;
+use crate::roots::stores::field_name;
 use crate::roots::visit::Visit;
-
-/// Slots in a frame's picture.
-const MAX_FRAME_SLOTS: usize = 64;
 
 /// A word that points into an object and would not follow it.
 #[derive(Clone, Debug)]
 pub(crate) struct Suspect {
-    place: Storage,
+    place: Cell,
     /// The return address of the frame that it belongs to.
     pub pc: u64,
     pub holder: Holder,
@@ -23,9 +21,9 @@ pub(crate) struct Suspect {
     /// The id of the object that it should follow, or 0 for none.
     pub object: u32,
     pub interior: bool,
-    /// Its entry in the plan's exemptions, should it turn out to be an integer.
+    /// Its entry in the policy's exemptions, should it turn out to be an integer.
     pub exemption: Option<(u64, Location)>,
-    /// The frame at that visit. Filled in only for the first suspect that an experiment exposes.
+    /// The frame at that visit. Filled in only for the first suspect that an experiment leaves stale.
     pub frame_slots: Vec<Slot>,
 }
 
@@ -45,7 +43,7 @@ impl Suspect {
     /// Why no map is to blame for it, if it is in a frame that no walk could reach.
     pub fn out_of_sight(&self, guest: &Guest) -> Option<Error> {
         let Holder::Untraced(name) = &self.holder else { return None };
-        guest.is_on_suspended_stack(self.place.0).then(|| {
+        guest.is_on_suspended_stack(self.place.at.0).then(|| {
             Error::new(format_args!(
                 "not checkable: {name} holds a reference on a second stack that is suspended, and such frames are not walked"
             ))
@@ -93,15 +91,11 @@ impl Visit<'_, '_> {
             Experiment::CorruptPlainWord(_) => self.plain_words(&frames),
             Experiment::LeaveStale { moves: false, .. } => {
                 let poisonable = |suspect: &Suspect| {
-                    matches!(suspect.holder, Holder::Omitted(_)) && !self.is_exempt(suspect.place)
+                    matches!(suspect.holder, Holder::Omitted(_)) && !self.is_exempt(suspect.place.at)
                 };
                 self.frame_suspects(&frames).into_iter().filter(poisonable).collect()
             }
-            _ => {
-                // A bad field is for the move itself to report.
-                let _ = self.mark(runtime, &[]);
-                [self.frame_suspects(&frames), self.untraced_suspects(runtime)].concat()
-            }
+            _ => self.all_suspects(runtime, &frames),
         };
         let left_stale: Vec<usize> = match experiment {
             Experiment::LeaveStale { only, .. } => {
@@ -113,13 +107,14 @@ impl Visit<'_, '_> {
         if let Some(suspect) = left_stale.first().and_then(|&index| suspects.get_mut(index)) {
             suspect.frame_slots = self.frame_slots(
                 &frames,
-                owner(self.guest, &frames, suspect.place).map_or(0, |(position, _)| position),
+                owner(self.guest, &frames, suspect.place.at).map_or(0, |(position, _)| position),
             );
         }
-        let mut left: Vec<(Storage, u64)> =
+        let mut left: Vec<(Cell, u64)> =
             left_stale.iter().filter_map(|&index| suspects.get(index)).map(|s| (s.place, s.word)).collect();
         left.sort_unstable();
-        let mut kept_valid: Vec<Storage> = suspects.iter().map(|suspect| suspect.place).collect();
+        let mut kept_valid: Vec<Cell> =
+            suspects.iter().map(|suspect| suspect.place).chain(self.results()).collect();
         kept_valid.retain(|place| left.binary_search_by_key(place, |(place, _)| *place).is_err());
         kept_valid.sort_unstable();
         if let Experiment::TryOtherBase(choice) = experiment {
@@ -129,10 +124,10 @@ impl Visit<'_, '_> {
 
         if let Experiment::CorruptPlainWord(_) | Experiment::LeaveStale { moves: false, .. } = experiment {
             left.into_iter()
-                .for_each(|(place, word)| self.guest.write(place, self.guest.heap.poisoned(word)));
+                .for_each(|(place, word)| self.guest.store(place, self.guest.heap.poisoned(word)));
             return Ok(());
         }
-        // Objects that only exposed words reach are kept too, so that every trial has the same layout.
+        // Objects that only stale words reach are kept too, so that every trial has the same layout.
         let held = self.guest.handles.len();
         let tagging = &self.guest.heap.tagging;
         self.guest.handles.extend(left.iter().filter_map(|&(_, word)| {
@@ -143,11 +138,27 @@ impl Visit<'_, '_> {
         moved
     }
 
-    fn suspect(&self, place: Storage, pc: u64, holder: Holder) -> Option<Suspect> {
-        let word = self.guest.read(place)?;
+    /// Frees garbage with every suspect kept valid, which changes as little as a move can.
+    pub(crate) fn reclaim(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
+        let suspects = self.all_suspects(runtime, &self.guest.frames()?);
+        let mut kept_valid =
+            Vec::from_iter(suspects.iter().map(|suspect| suspect.place).chain(self.results()));
+        kept_valid.sort_unstable();
+        self.move_objects(runtime, &kept_valid)
+    }
+
+    fn all_suspects(&mut self, runtime: &dyn Runtime, frames: &[Frame]) -> Vec<Suspect> {
+        // A bad field is for the move itself to report.
+        let _ = self.mark(runtime, &self.results());
+        [self.frame_suspects(frames), self.untraced_suspects(runtime)].concat()
+    }
+
+    fn suspect(&self, place: impl Into<Cell>, pc: u64, holder: Holder) -> Option<Suspect> {
+        let place = place.into();
+        let word = self.guest.load(place)?;
         let (object, offset) =
             self.guest.heap.object_and_offset(word).map_or((0, 0), |(object, offset)| (object.id, offset));
-        let exemption = self.exemption(place);
+        let exemption = self.exemption(place.at);
         Some(Suspect {
             place,
             pc,
@@ -191,18 +202,18 @@ impl Visit<'_, '_> {
         let object = object.unwrap_or(0);
         let (suspect, base) =
             (Suspect { object, ..self.derived_suspect(frame, pair)? }, frame.place(self.guest, root));
-        self.checker.listed.iter_mut().find(|entry| entry.place == suspect.place)?.base = Some(base);
+        self.checker.listed.iter_mut().find(|entry| entry.place == suspect.place.at)?.base = Some(base);
         Some(suspect)
     }
 
     /// The unlisted registers and stack words, other than those that point into objects.
     fn plain_words(&self, frames: &[Frame]) -> Vec<Suspect> {
         let (abi, sp) = (self.guest.image.isa.abi(), self.guest.image.convention.sp);
-        let registers = abi.registers().without(sp).iter().map(|reg| Storage(reg.0.into()));
+        let registers = abi.registers().minus(self.guest.results | sp).iter().map(Storage::of_register);
         let stacks = self.checker.stacks(self.guest.stack_base());
         let stack = stacks.flat_map(|frames| frames.step_by(abi.word as usize)).map(Storage);
         let plain = |place: &Storage| {
-            self.checker.listed.binary_search_by_key(place, |entry| entry.place).is_err()
+            !self.is_listed(*place)
                 && self.guest.read(*place).is_some_and(|word| self.guest.heap.target(word).is_none())
         };
         let suspect = |place: Storage| {
@@ -216,7 +227,7 @@ impl Visit<'_, '_> {
         let mut omitted = Vec::new();
         self.omitted(self.guest.stack_base(), &mut omitted);
         let omitted = omitted.into_iter().filter_map(|(place, _)| {
-            let (index, location) = owner(self.guest, frames, place)?;
+            let (index, location) = owner(self.guest, frames, place.at)?;
             self.suspect(place, frames[index].pc, Holder::Omitted(location))
         });
         let pairs = self
@@ -243,7 +254,11 @@ impl Visit<'_, '_> {
         traced.extend(self.checker.listed.iter().map(|entry| entry.place.0));
         let mut found: Vec<(u64, String)> = Vec::new();
         for segment in self.guest.image.segments.iter().filter(|segment| segment.access.write) {
-            let globals = words(segment.address.next_multiple_of(width), segment.size);
+            // An address inside an instruction need not be aligned.
+            let step = if segment.access.execute { 1 } else { width };
+            let globals = (segment.address.next_multiple_of(step)..segment.range().end)
+                .step_by(step as usize)
+                .filter(points_in);
             found.extend(globals.map(|address| (address, show::data_place(&self.guest.image, address))));
         }
         let mut fields = Vec::new();
@@ -255,13 +270,12 @@ impl Visit<'_, '_> {
             .enumerate()
             .filter(|(index, _)| self.checker.collector.is_live(*index))
         {
-            runtime.fields(memory, object, &mut fields);
-            let mut offsets: Vec<u64> =
-                fields.drain(..).map(|(Field::Reference(at) | Field::Ambiguous(at))| at).collect();
+            runtime.fields(memory, object, object.offsets(), &mut fields);
+            let mut offsets: Vec<u64> = fields.drain(..).map(Field::offset).collect();
             offsets.sort_unstable();
             let raw = words(object.address, object.size.into())
                 .filter(|at| offsets.binary_search(&(at - object.address)).is_err());
-            found.extend(raw.map(|at| (at, format!("byte {} of object {}", at - object.address, object.id))));
+            found.extend(raw.map(|at| (at, field_name(object, at - object.address))));
         }
         traced.sort_unstable();
         found.retain(|(address, _)| traced.binary_search(address).is_err());
@@ -269,63 +283,5 @@ impl Visit<'_, '_> {
             .into_iter()
             .filter_map(|(at, name)| self.suspect(Storage::memory(at), pc, Holder::Untraced(name)))
             .collect()
-    }
-
-    /// Adds a picture of the frame at fault, if the walk gets that far.
-    #[cold]
-    pub(crate) fn with_frame_slots(&self, mut halt: Halt) -> Halt {
-        if let Halt::MapFault(map_fault) = &mut halt
-            && let Ok(frames) = self.guest.frames()
-            && let Some(position) = frames.iter().position(|frame| frame.pc == map_fault.pc)
-        {
-            map_fault.frame = self.frame_slots(&frames, position);
-        }
-        halt
-    }
-
-    /// The frame's words, and those of its registers that have to do with the heap.
-    fn frame_slots(&self, frames: &[Frame], position: usize) -> Vec<Slot> {
-        let Some(frame) = frames.get(position) else {
-            return Vec::new();
-        };
-        let (abi, sp) = (self.guest.image.isa.abi(), self.guest.image.convention.sp);
-        let end = frames.get(position + 1).map_or(self.guest.stack_base(), |caller| caller.sp);
-        let registers = if position == 0 {
-            abi.registers().without(sp)
-        } else {
-            self.guest.image.convention.callee_saved
-        };
-        let slots = (0..end.saturating_sub(frame.sp).min(i32::MAX as u64) as i32)
-            .step_by(abi.word as usize)
-            .map(|offset| Location::Memory { base: sp, offset });
-        let describe = |location: Location| {
-            let place = frame.place(self.guest, location);
-            let word = self.guest.read(place)?;
-            let listed = self.checker.listed.iter().any(|entry| entry.place == place);
-            let value = self.guest.heap.classify(self.guest.machine.memory(), word);
-            let state = match value {
-                WordKind::Stale => SlotState::Stale,
-                _ if listed => SlotState::Listed,
-                _ if self.guest.heap.is_current(word) => SlotState::Unlisted,
-                _ if matches!(location, Location::Register(_)) => return None,
-                _ => SlotState::Other,
-            };
-            Some(Slot {
-                location: show::location(&self.guest.image, location),
-                holds: show::word(self.guest, word),
-                state,
-            })
-        };
-        let mut frame_slots: Vec<Slot> = registers
-            .iter()
-            .map(Location::Register)
-            .chain(slots.take(1 << 16))
-            .filter_map(describe)
-            .collect();
-        if frame_slots.len() > MAX_FRAME_SLOTS {
-            frame_slots.retain(|slot| slot.state != SlotState::Other);
-            frame_slots.truncate(MAX_FRAME_SLOTS);
-        }
-        frame_slots
     }
 }

@@ -159,7 +159,7 @@ impl<'c, 'i> Call<'c, 'i> {
                     self.safepoint(&mut args)?;
                 }
                 let result = primitive(self, &args)?;
-                self.guest.spoil_registers(self.abi.caller_saved());
+                self.guest.spoil_registers(self.abi.clobbered_by_call());
                 self.set_reg(self.abi.result, result);
             }
             Service::Unboxed(function) => self.unboxed(function)?,
@@ -226,7 +226,7 @@ impl<'c, 'i> Call<'c, 'i> {
         Ok(())
     }
 
-    fn set_young(&mut self, pointer: u64) {
+    pub fn set_young(&mut self, pointer: u64) {
         self.runtime.state.young = pointer;
         self.set_reg(self.ocaml.allocation_pointer, pointer);
     }

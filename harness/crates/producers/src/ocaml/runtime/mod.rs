@@ -17,6 +17,7 @@ mod strings;
 mod system;
 mod values;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use jitrig_link::{ObjectFile, Options};
@@ -239,7 +240,7 @@ impl Runtime for OcamlRuntime {
         }))
     }
 
-    fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>) {
+    fn fields(&self, memory: &Memory, object: &Object, offsets: Range<u64>, fields: &mut Vec<Field>) {
         let word = self.program.statics.word;
         let read = |index: u64| memory.word(object.address + index * word).unwrap_or(0);
         let first = match Header(read(0)).tag() {
@@ -248,7 +249,13 @@ impl Runtime for OcamlRuntime {
             _ => 0,
         };
         let words = u64::from(object.size) / word;
-        fields.extend((1 + first..words).map(|index| Field::Reference(index * word)));
+        fields.extend(
+            Field::run((1 + first).saturating_mul(word), word, words, &offsets).map(Field::Reference),
+        );
+    }
+
+    fn before_collection(&mut self, guest: &mut Guest) {
+        self.call(guest).set_young(call::IDLE_YOUNG);
     }
 
     fn missing_data(&self, image: &Image) -> Option<Error> {

@@ -194,7 +194,7 @@ impl Call<'_, '_> {
                 integer = (divisor != 0).then(pair);
             }
         }
-        self.guest.spoil_registers(self.abi.caller_saved());
+        self.guest.spoil_registers(self.abi.clobbered_by_call());
         match (float, integer) {
             (Some(result), _) => self.guest.machine.set_double(0, result.to_bits()),
             (_, Some(result)) => {

@@ -1,6 +1,8 @@
 //! Which words of an object are references. It is worked out each time that the object moves,
 //! since a header may be written, or changed, after the allocation.
 
+use std::ops::Range;
+
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::signature::Argument;
 
@@ -44,22 +46,30 @@ impl Layout {
         values: &Values,
         header: u64,
         size: u64,
+        within: &Range<u64>,
         fields: &mut Vec<Field>,
     ) -> Result<(), Unmapped> {
         let word = values.memory.word_size();
         let Some(parts) = &self.parts else {
-            fields.extend((header % word..size).step_by(word as usize).map(Field::Ambiguous));
+            fields.extend(Field::run(header % word, word, size / word, within).map(Field::Ambiguous));
             return Ok(());
         };
         let all_ones = u64::MAX >> (64 - 8 * word);
         let at_most_all = |count| Ok(values.of(count)?.min(size));
         for part in parts {
             let start = header.wrapping_add(values.of(&part.from)?);
-            let mut add = |offset: u64| fields.push(Field::Reference(start.wrapping_add(offset) & all_ones));
+            let mut add = |offset: u64| {
+                let at = start.wrapping_add(offset) & all_ones;
+                fields.extend(within.contains(&at).then_some(Field::Reference(at)));
+            };
             match &part.offsets {
                 Offsets::Run { count, stride } => {
-                    let stride = values.of(stride)?;
-                    (0..at_most_all(count)?).for_each(|index| add(index.wrapping_mul(stride)));
+                    let (first, stride, count) = (start & all_ones, values.of(stride)?, at_most_all(count)?);
+                    if first <= size && (1..=size).contains(&stride) {
+                        Field::run(first, stride, count, within).for_each(|at| add(at - first));
+                    } else {
+                        (0..count).for_each(|index| add(index.wrapping_mul(stride)));
+                    }
                 }
                 Offsets::Bitmap(bits) => {
                     let bits = values.of(bits)?;

@@ -6,6 +6,7 @@ mod function;
 mod layout;
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use jitrig_model::error::{Context, Error, Result, bail};
@@ -52,6 +53,7 @@ pub struct DescribedRuntime {
     origins: Vec<Origin>,
     origin_indices: FxHashMap<Origin, u64>,
     calls: usize,
+    has_tried_roots: bool,
     /// The object that was allocated since the last safepoint.
     newest: Option<Object>,
     /// What a move could not read, and where: the run ends there.
@@ -68,6 +70,7 @@ impl DescribedRuntime {
             origins: Vec::new(),
             origin_indices: FxHashMap::default(),
             calls: 0,
+            has_tried_roots: false,
             newest: None,
             unreadable: Cell::new(None),
         })
@@ -87,9 +90,9 @@ impl DescribedRuntime {
     fn try_description(&mut self, guest: &Guest) {
         let memory = guest.machine.memory();
         if let Some(object) = self.newest.take() {
-            self.fields(memory, &object, &mut Vec::new());
+            self.fields(memory, &object, object.offsets(), &mut Vec::new());
         }
-        if guest.visits() == 0 {
+        if !std::mem::replace(&mut self.has_tried_roots, true) {
             self.global_roots(memory, &mut Vec::new());
         }
     }
@@ -107,6 +110,7 @@ impl DescribedRuntime {
     }
 
     fn serve(&mut self, guest: &mut Guest, import: usize, function: &Function) -> Result<(), Halt> {
+        guest.check_reference_args(&function.signature.args)?;
         let mut inputs = guest.call_args(&function.inputs);
         let mut object = 0;
         match (&function.allocation, function.signature.role) {
@@ -243,7 +247,7 @@ fn assign(
     }
     registers.into_iter().for_each(|(reg, value)| guest.machine.set_reg(reg, value));
     stores.into_iter().try_for_each(|(address, size, value)| {
-        guest.machine.memory_mut().write(address, &value.to_le_bytes()[..size]).ok_or(Unmapped(address))
+        guest.machine.write_code(address, &value.to_le_bytes()[..size]).ok_or(Unmapped(address))
     })
 }
 
@@ -289,7 +293,7 @@ impl Runtime for DescribedRuntime {
         self.call_next(guest).map(|()| None)
     }
 
-    fn fields(&self, memory: &Memory, object: &Object, fields: &mut Vec<Field>) {
+    fn fields(&self, memory: &Memory, object: &Object, offsets: Range<u64>, fields: &mut Vec<Field>) {
         let (import, inputs) = &self.origins[object.layout as usize];
         let function = self.model.functions[*import].as_ref();
         let Some(allocation) = function.and_then(|function| function.allocation.as_ref()) else {
@@ -299,7 +303,7 @@ impl Runtime for DescribedRuntime {
         let values = Values { memory, inputs, object: object.address + header };
         // A load through null is of a header that the code has yet to write.
         if let Err(Unmapped(address @ jitrig_model::image::layout::PAGE..)) =
-            allocation.layout.fields(&values, header, object.size.into(), fields)
+            allocation.layout.fields(&values, header, object.size.into(), &offsets, fields)
         {
             self.unreadable.set(Some((Some(*import), address)));
         }
