@@ -65,6 +65,14 @@ impl CodeAddress {
 pub struct ItState(pub u8);
 
 impl ItState {
+    /// The state that these bytes of Thumb code set, if they are an `it`.
+    pub fn opened_by(bytes: &[u8]) -> Option<ItState> {
+        match *bytes {
+            [state, 0xbf] => Some(ItState(state)).filter(|state| state.is_inside()),
+            _ => None,
+        }
+    }
+
     /// Whether the next instruction is in a block.
     pub const fn is_inside(self) -> bool {
         self.0 & 15 != 0

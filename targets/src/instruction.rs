@@ -25,6 +25,8 @@ pub struct Instruction {
     pub(crate) returns_conditionally: bool,
     /// The state before it.
     pub(crate) it: ItState,
+    /// Registers that its results wait for, whatever they hold, as those of `eor r0, r1, r1` do.
+    pub awaits: RegSet,
     pub(crate) effects: Effects,
     bytes: [u8; LONGEST],
     spelling: Spelling,
@@ -98,6 +100,7 @@ impl Instruction {
             flow: Flow::Next,
             literal: None,
             condition: None,
+            awaits: RegSet::EMPTY,
             returns_conditionally: false,
             it: ItState::default(),
             effects,

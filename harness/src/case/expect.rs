@@ -18,6 +18,9 @@ pub(crate) struct Expect {
     pub result: Option<Literal>,
     /// The result after a patch.
     pub patched: Option<Literal>,
+    /// What a thread may also return while a patch lands.
+    #[serde(default)]
+    pub during: Vec<Literal>,
     pub finding: Option<Kind>,
     /// These three narrow `finding` down.
     function: Option<String>,

@@ -187,7 +187,7 @@ impl Case {
 
     /// The functions that the harness calls.
     fn entries(&self) -> Vec<&str> {
-        let patcher = self.patch.as_ref().and_then(patch::PatchTable::function);
+        let patcher = self.patch.iter().flat_map(patch::PatchTable::functions);
         [self.entry.as_str()].into_iter().chain(patcher).collect()
     }
 

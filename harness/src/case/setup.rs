@@ -125,6 +125,11 @@ pub(super) fn assemble_at(
     let function = image.symbols.function_at(address);
     let base = function.map_or(address, |function| function.entry().at(address).bits());
     let mut resolve = |name: &str| match image.symbols.named(name) {
+        // A branch to a label keeps the encoding of the function that the label is in.
+        Some(symbol) if symbol.kind == SymbolKind::Label && !is_data(image, symbol.address) => {
+            let around = image.symbols.function_at(symbol.address).unwrap_or(symbol);
+            Some(around.entry().at(symbol.address).bits())
+        }
         Some(symbol) => Some(symbol.entry().bits()),
         None if StandardRuntime::names().any(|known| known == name) => image.import(name).ok(),
         None => None,
@@ -135,6 +140,10 @@ pub(super) fn assemble_at(
 /// The bytes by which the image may still grow.
 fn room(image: &Image) -> u64 {
     MAX_IMAGE_BYTES.saturating_sub(image.segments.iter().map(|segment| segment.size).sum())
+}
+
+fn is_data(image: &Image, address: u64) -> bool {
+    image.declared_data.iter().any(|data| data.contains(&address))
 }
 
 fn last_data(image: &Image) -> Option<&Segment> {

@@ -36,6 +36,7 @@ fn decode(bytes: &[u8], address: u64) -> Option<Branch> {
         bits,
         alignment: 4,
         mode_bit: 0,
+        is_forward_only: false,
         insert,
         threads,
     })

@@ -1,26 +1,31 @@
 //! Patching on ARM64, where user code maintains the caches itself, a line at a time.
 
-use crate::patch::rules::{
-    Fetching, Maintenance, PatchRules, SwapProfile, SystemCall, aligned_store, maintenance_of,
-};
+use crate::patch::rules::{Fetching, PatchRules, SwapProfile, SystemCall, aligned_store};
 use crate::{Instruction, Reg};
 
 pub(crate) static RULES: PatchRules = PatchRules {
     fetching: Fetching::AfterFlush {
-        unit: 4,
-        may_swap: |bytes, _, profile| may_swap(bytes, profile),
-        list: |profile| match profile {
-            SwapProfile::Strict => "b, bl, nop, brk, svc, hvc and smc",
+        may_swap: |change, profile| is_listed(change.old, profile) && is_listed(change.new, profile),
+        mixtures: |_| Vec::new(),
+        list: |_, profile| match profile {
+            SwapProfile::Strict | SwapProfile::Intel => "b, bl, nop, brk, svc, hvc and smc",
             SwapProfile::Recent => "b, bl, nop, brk, svc, hvc, smc, isb, b.cond, cbz, cbnz, tbz and tbnz",
         },
     },
+    fetch_unit: 4,
     longest_instruction: 4,
     call_number: Reg(8),
     call_args: [Reg(0), Reg(1), Reg(2)],
-    calls: &[(226, SystemCall::Protect), (283, SystemCall::MemoryBarrier)],
-    maintenance,
+    calls: &[
+        (226, SystemCall::Protect),
+        (283, SystemCall::MemoryBarrier),
+        (222, SystemCall::Map),
+        (215, SystemCall::Idle),
+        (124, SystemCall::Idle),
+    ],
+    reads_cache_type,
     reach,
-    longest_store: |address, left| aligned_store(8, address, left),
+    longest_store: |address, left, _| aligned_store(8, address, left),
 };
 
 /// Masks and values of `b` and `bl`, `nop`, `brk`, `svc`, `hvc` and `smc`.
@@ -37,7 +42,7 @@ const STRICT: [(u32, u32); 6] = [
 const ADDED_SINCE: [(u32, u32); 3] =
     [(0xFFFF_F0FF, 0xD503_30DF), (0xFF00_0010, 0x5400_0000), (0x7C00_0000, 0x3400_0000)];
 
-fn may_swap(bytes: &[u8], profile: SwapProfile) -> bool {
+fn is_listed(bytes: &[u8], profile: SwapProfile) -> bool {
     let Ok(word) = bytes.try_into().map(u32::from_le_bytes) else {
         return false;
     };
@@ -45,12 +50,9 @@ fn may_swap(bytes: &[u8], profile: SwapProfile) -> bool {
     listed(&STRICT) || profile == SwapProfile::Recent && listed(&ADDED_SINCE)
 }
 
-fn maintenance(instruction: &Instruction) -> Option<Maintenance> {
+fn reads_cache_type(instruction: &Instruction) -> Option<Reg> {
     const READ_CTR_EL0: u32 = 0xD53B_0020;
-    match encoding(instruction) & !31 {
-        READ_CTR_EL0 => instruction.writes().iter().next().map(Maintenance::ReadCacheType),
-        _ => maintenance_of(instruction),
-    }
+    instruction.writes().iter().next().filter(|_| encoding(instruction) & !31 == READ_CTR_EL0)
 }
 
 fn reach(branch: &Instruction) -> u64 {

@@ -1,5 +1,7 @@
 //! Gives every item its address, grows the branches that do not reach, and writes the bytes.
 
+use std::ops::Range;
+
 use super::expr::Expr;
 use super::piece::{Encoded, Late, Piece, Refusal, refuse};
 use super::reader::{Content, Extent, Filler, Item, Meaning, Program, Section, Symbol};
@@ -24,6 +26,7 @@ struct Placed {
     item: Item,
     /// The index of its section's first item.
     section: usize,
+    is_in_code_section: bool,
     address: u64,
     size: u64,
 }
@@ -48,8 +51,9 @@ pub(super) fn lay_out(isa: Isa, program: Program, base: u64, room: u64) -> Resul
 /// Sections follow each other, each aligned as its contents need.
 fn join(sections: Vec<Section>) -> Vec<Placed> {
     let mut placed = Vec::new();
-    for Section { items, .. } in sections {
-        let unplaced = |item, section| Placed { item, section, address: 0, size: 0 };
+    for Section { items, holds_code, .. } in sections {
+        let unplaced =
+            |item, section| Placed { item, section, is_in_code_section: holds_code, address: 0, size: 0 };
         if let (Some(first), false) = (items.first(), placed.is_empty()) {
             let boundaries = items.iter().filter_map(|item| match item.content {
                 Content::Gap(Extent::Align { boundary, .. }, _) => Some(boundary),
@@ -183,7 +187,7 @@ impl Layout {
     fn write(&self, items: &[Placed], size: u64) -> Result<Assembly, AsmError> {
         // Zeroed pages cost nothing until they are touched, so a vast `.space` is quick.
         let mut assembly = Assembly { bytes: vec![0; size as usize], ..Assembly::default() };
-        for &Placed { ref item, address, size, .. } in items {
+        for &Placed { ref item, address, size, is_in_code_section, .. } in items {
             let fail = |refusal: Refusal| refusal.at(item.line);
             let out = &mut assembly.bytes[(address - self.base) as usize..][..size as usize];
             match &item.content {
@@ -198,13 +202,13 @@ impl Layout {
                     (self.isa.target().syntax.fill_with_nops)(out, *thumb, *longest)
                 }
             }
+            if is_in_code_section && size > 0 {
+                extend_runs(&mut assembly.code_sections, address..address + size);
+            }
             match item.content {
                 Content::Code(_) => assembly.lines.push((address, item.line)),
                 Content::Data(_) | Content::Gap(_, Filler::Bytes(_)) if size > 0 => {
-                    match assembly.data.last_mut() {
-                        Some(last) if last.end == address => last.end += size,
-                        _ => assembly.data.push(address..address + size),
-                    }
+                    extend_runs(&mut assembly.data, address..address + size);
                 }
                 _ => {}
             }
@@ -231,6 +235,13 @@ impl Layout {
             function: symbol.function,
             thumb: matches!(symbol.meaning, Meaning::Label { thumb: true }),
         })
+    }
+}
+
+fn extend_runs(runs: &mut Vec<Range<u64>>, next: Range<u64>) {
+    match runs.last_mut() {
+        Some(last) if last.end == next.start => last.end = next.end,
+        _ => runs.push(next),
     }
 }
 

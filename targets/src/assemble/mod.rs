@@ -55,6 +55,8 @@ pub struct Assembly {
     pub labels: Vec<Label>,
     /// The addresses that directives filled with data, in order.
     pub data: Vec<Range<u64>>,
+    /// The addresses of the sections that hold code.
+    pub code_sections: Vec<Range<u64>>,
     /// Each instruction's address and line (from 1), in address order.
     pub lines: Vec<(u64, usize)>,
 }

@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use crate::Isa;
 use crate::patch::plan::{self, Memory, Mismatch, PatchError, Plan, Threads};
+use crate::patch::rules::{Change, Fetching, SwapProfile};
+use crate::{CodeAddress, Isa};
 
 /// A direct branch or call, as its encoding holds its target.
 #[derive(Clone, Debug)]
@@ -18,8 +19,10 @@ pub struct Branch {
     pub(crate) bits: u32,
     /// What a displacement is a multiple of.
     pub(crate) alignment: u64,
-    /// Added to a target: 1 where the branch switches to Thumb.
+    /// Added to a target: 1 where the branch goes to Thumb code.
     pub(crate) mode_bit: u64,
+    /// Whether a displacement has no sign, and so one bit fewer.
+    pub(crate) is_forward_only: bool,
     /// Puts a displacement that fits into the instruction's bytes.
     pub(crate) insert: fn(&mut [u8], i64),
     /// Whether the architecture lets it change under a running thread.
@@ -49,21 +52,22 @@ pub fn examples(isa: Isa) -> &'static [&'static str] {
     branches(isa).examples
 }
 
-/// Replaces `width` bits of a four-byte instruction, from bit `low` up.
+/// Replaces `width` bits of an instruction of at most four bytes, from bit `low` up.
 pub(crate) fn set_bits(bytes: &mut [u8], low: u32, width: u32, value: i64) {
-    let word = u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
+    let word = bytes.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte));
     let mask = ((1 << width) - 1) << low;
-    bytes.copy_from_slice(&(word & !mask | (value as u32) << low & mask).to_le_bytes());
+    bytes.copy_from_slice(&(word & !mask | (value as u32) << low & mask).to_le_bytes()[..bytes.len()]);
 }
 
 impl Branch {
-    /// The direct branch or call at `address`. ARM code is A32.
+    /// The direct branch or call at `address`. An odd ARM address means Thumb.
     pub fn read(isa: Isa, memory: &dyn Memory, address: u64) -> Result<Branch, PatchError> {
         let rules = branches(isa);
-        check_alignment(rules, "branch", address)?;
+        check_alignment(isa, "branch", address)?;
+        let start = CodeAddress::new(isa, address).address();
         // An instruction may be the last thing in its mapping.
         let longest = (1..=rules.max_len).rev();
-        let bytes = (longest.filter_map(|len| plan::read(memory, address, len).ok()))
+        let bytes = (longest.filter_map(|len| plan::read(memory, start, len).ok()))
             .next()
             .ok_or(PatchError::Unmapped { address })?;
         (rules.decode)(&bytes, address)
@@ -84,7 +88,8 @@ impl Branch {
     pub fn reach(&self) -> RangeInclusive<i64> {
         let bias = self.origin.wrapping_sub(self.address) as i64;
         let half = 1 << (self.bits - 1);
-        bias - half..=bias + half - self.alignment as i64
+        let least = if self.is_forward_only { bias } else { bias - half };
+        least..=bias + half - self.alignment as i64
     }
 
     /// The instruction's bytes with another target.
@@ -109,20 +114,18 @@ impl Branch {
     }
 }
 
-fn check_alignment(rules: &Branches, what: &str, address: u64) -> Result<(), PatchError> {
-    if address.is_multiple_of(rules.alignment) {
+fn check_alignment(isa: Isa, what: &str, address: u64) -> Result<(), PatchError> {
+    let alignment = branches(isa).alignment;
+    if CodeAddress::new(isa, address).is_thumb() || address.is_multiple_of(alignment) {
         return Ok(());
     }
-    Err(PatchError::Unsupported(format!(
-        "the {what} at {address:#x} is not at a multiple of {}; Thumb code is not retargeted",
-        rules.alignment
-    )))
+    Err(PatchError::Unsupported(format!("the {what} at {address:#x} is not at a multiple of {alignment}")))
 }
 
-/// Points the direct branch or call at `site` to `target`.
+/// Points the direct branch or call at `site` to `target`. Both are odd in Thumb code.
 ///
 /// If it cannot reach, and `veneer` names spare code space that it can, a jump to `target` is
-/// written and flushed there first. A veneer takes at most 8 bytes on ARM, 16 on ARM64 and 14 on
+/// written and flushed there first. A veneer takes at most 10 bytes on ARM, 16 on ARM64 and 14 on
 /// x86-64. On ARM64 one that must go further than 128 MiB clobbers x16, as a linker's does.
 pub fn retarget(
     isa: Isa,
@@ -132,13 +135,15 @@ pub fn retarget(
     veneer: Option<u64>,
 ) -> Result<Plan, PatchError> {
     let (rules, branch) = (branches(isa), Branch::read(isa, memory, site)?);
+    let (thumb, site) = (site != branch.address, branch.address);
     let mut plan = Plan::new(branch.threads);
     let can_run = isa.abi().truncate(target) == target
         && (target & isa.abi().mode_bit != 0 || target.is_multiple_of(rules.alignment));
     let bytes = match (branch.towards(target), veneer) {
         (Err(_), Some(veneer)) if can_run => {
-            check_alignment(rules, "veneer", veneer)?;
-            let (bytes, jump) = (branch.towards(veneer)?, (rules.veneer)(veneer, target));
+            let entry = veneer | branch.mode_bit;
+            check_alignment(isa, "veneer", entry)?;
+            let (bytes, jump) = (branch.towards(entry)?, (rules.veneer)(entry, target));
             let size = jump.len() as u64;
             if veneer < site + bytes.len() as u64 && site < veneer.saturating_add(size) {
                 return Err(PatchError::NoRoom { address: veneer, size, obstacle: site });
@@ -152,6 +157,11 @@ pub fn retarget(
         }
         (direct, _) => direct?,
     };
+    if let Fetching::AfterFlush { may_swap, .. } = isa.patch_rules().fetching
+        && !may_swap(Change { old: &branch.bytes, new: &bytes, thumb }, SwapProfile::Strict)
+    {
+        plan.threads = Threads::Stopped;
+    }
     let kept = branch.kept;
     Ok(plan.code(site + kept as u64, bytes[kept..].to_vec()))
 }

@@ -31,22 +31,32 @@ pub enum Step {
     Flush(Range<u64>),
     /// Orders earlier stores to data before every later store.
     Barrier,
+    /// A barrier, which every thread takes too.
+    RemoteBarrier,
+    /// A remote barrier that also makes every thread discard what it has fetched.
+    Sync,
+    /// A sync that each thread takes only at a safepoint, or outside the code.
+    Handshake,
 }
 
 /// The bytes of a [`Step::Write`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct Write {
     pub address: u64,
     pub bytes: Vec<u8>,
     /// Ordered after every earlier store to data.
     pub release: bool,
+    /// Ordered against other stores only by barriers, where plain ones keep their order.
+    pub non_temporal: bool,
+    /// Made by `memcpy` or its kin, which choose their own stores.
+    pub by_library: bool,
 }
 
 impl Step {
     /// A plain write.
     pub fn write(address: u64, bytes: Vec<u8>) -> Self {
-        Step::Write(Write { address, bytes, release: false })
+        Step::Write(Write { address, bytes, ..Write::default() })
     }
 }
 
@@ -66,6 +76,8 @@ pub enum Threads {
     Running,
     /// Only while no thread is in the patched code, unless at a safepoint.
     Stopped,
+    /// Only while every thread stands still, at any instruction.
+    Suspended,
 }
 
 /// A patch that has not been applied.

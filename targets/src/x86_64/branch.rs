@@ -2,6 +2,7 @@
 
 use crate::patch::branch::{Branch, Branches};
 use crate::patch::plan::Threads;
+use crate::patch::rules::SwapProfile;
 use crate::{CodeAddress, Isa, decode_alone};
 
 pub(crate) static BRANCHES: Branches = Branches {
@@ -20,7 +21,7 @@ pub(crate) static BRANCHES: Branches = Branches {
     veneer,
 };
 
-const CACHE_LINE: u64 = 64;
+const WHOLE: u64 = super::patch_rules::whole_within(SwapProfile::Strict);
 
 fn decode(bytes: &[u8], address: u64) -> Option<Branch> {
     let instruction = decode_alone(Isa::X86_64, bytes, CodeAddress::plain(address))?;
@@ -34,7 +35,7 @@ fn decode(bytes: &[u8], address: u64) -> Option<Branch> {
         _ => return None,
     };
     let end = instruction.end();
-    let in_one_line = (end - size as u64) / CACHE_LINE == (end - 1) / CACHE_LINE;
+    let is_one_store = (end - size as u64) / WHOLE == (end - 1) / WHOLE;
     Some(Branch {
         address,
         bytes: bytes.to_vec(),
@@ -43,8 +44,9 @@ fn decode(bytes: &[u8], address: u64) -> Option<Branch> {
         bits: 8 * size as u32,
         alignment: 1,
         mode_bit: 0,
+        is_forward_only: false,
         insert,
-        threads: match in_one_line {
+        threads: match is_one_store {
             true => Threads::Running,
             false => Threads::Stopped,
         },

@@ -40,6 +40,7 @@ pub fn load(isa: Isa, text: &str, entries: &[&str]) -> Result<Image> {
         image.symbols.add(Symbol { name, address, size, kind: SymbolKind::FUNCTION });
     }
     image.declared_data = assembly.data;
+    image.code_sections = assembly.code_sections;
     image.segments.push(Segment::new(layout::IMAGE_START, assembly.bytes, Access::WRITABLE_CODE));
     Ok(image)
 }

@@ -144,12 +144,18 @@ impl<'a> Guest<'a> {
 
     /// Sets up the runtime's first call.
     pub fn start(&mut self, runtime: &mut dyn Runtime) -> Result<(), Halt> {
+        for write in &self.image.late_writes {
+            self.machine.write_code(write.address, &write.old);
+        }
         runtime.start(self)?;
-        self.begin_call();
+        self.begin_call(runtime);
         Ok(())
     }
 
-    fn begin_call(&mut self) {
+    fn begin_call(&mut self, runtime: &dyn Runtime) {
+        for write in self.image.late_writes.iter().filter(|_| runtime.is_at_entry()) {
+            self.machine.write_code(write.address, &write.new);
+        }
         let abi = self.image.isa.abi();
         (self.entry, self.entry_pc) = (*self.machine.registers(), self.machine.pc());
         if abi.link.is_none() {
@@ -235,7 +241,7 @@ impl<'a> Guest<'a> {
                 self.with_monitor(|monitor, guest| monitor.call_ends(guest, runtime))?;
                 let result = runtime.returned(self)?;
                 if result.is_none() {
-                    self.begin_call();
+                    self.begin_call(runtime);
                 }
                 Ok(result)
             }

@@ -1,7 +1,6 @@
 //! Adds a patcher's objects to the image, and finds its function there.
 
-use cpp_demangle::DemangleOptions;
-use jitrig_check::patch::PATCHER_LIBRARY;
+use jitrig_check::patch::{PATCHER_LIBRARY, source_name};
 use jitrig_link::{ObjectFile, Options};
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::{Image, SymbolKind};
@@ -9,7 +8,7 @@ use jitrig_model::image::{Image, SymbolKind};
 use crate::case::setup::{Block, name_data};
 
 /// Gives the objects' constructors, in the order in which they run.
-pub(super) fn link(image: &mut Image, files: &[ObjectFile], name: &str) -> Result<Vec<u64>> {
+pub(super) fn link(image: &mut Image, files: &[ObjectFile], names: &[&str]) -> Result<Vec<u64>> {
     if files.is_empty() {
         return Ok(Vec::new());
     }
@@ -21,7 +20,7 @@ pub(super) fn link(image: &mut Image, files: &[ObjectFile], name: &str) -> Resul
         }
     }
     let earlier = image.constructors.len();
-    let options = Options { wanted: &[name], supplied: PATCHER_LIBRARY };
+    let options = Options { wanted: names, supplied: PATCHER_LIBRARY };
     jitrig_producers::link_into(image, files, options)?;
     let tables = image.constructors[earlier..].iter().cloned();
     let entries = tables.flat_map(|table| table.step_by(word as usize));
@@ -49,11 +48,6 @@ pub(super) fn function(image: &Image, name: &str) -> Result<u64> {
         bail!("nothing defines `{name}`");
     }
     Ok(symbol.entry().bits())
-}
-
-fn source_name(symbol: &str) -> Option<String> {
-    let options = DemangleOptions::new().no_params().no_return_type();
-    cpp_demangle::Symbol::new(symbol).ok()?.demangle(&options).ok()
 }
 
 #[cfg(test)]

@@ -5,19 +5,26 @@ mod steps;
 
 use std::ops::Range;
 
-use jitrig_check::patch::{self, ALIAS_DISTANCE, Expected, Patch, Patcher, StepSource, Threads, Trap};
+use jitrig_check::patch::{
+    self, ALIAS_DISTANCE, Expected, Model, Patch, Patcher, PatcherCall, StepSource, Subject, Threads, Trap,
+};
 use jitrig_link::ObjectFile;
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::finding::{Kind, Outcome};
-use jitrig_model::image::Image;
+use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind};
+use jitrig_model::text::suggestion;
 use jitrig_targets::patch::rules::SwapProfile;
 use serde::Deserialize;
 
+use super::expect::Literal;
 use super::setup::{Block, Word};
 use super::{Case, Prepared};
 use steps::StepEntry;
 
 const ARENA_BYTES: u64 = 1 << 20;
+const MAPPABLE_BYTES: u64 = 1 << 20;
+/// Enough for `errno`.
+const SMALL_ARENA_BYTES: u64 = 16;
 const DEFAULT_LINE: u64 = 64;
 /// What ARM64's cache type register can say.
 const LINES: std::ops::RangeInclusive<u64> = 16..=2048;
@@ -29,16 +36,23 @@ pub(super) struct PatchTable {
     size: Option<u64>,
     #[serde(default)]
     extents: Vec<Extent>,
+    threads: Option<Threads>,
     #[serde(default)]
-    threads: Threads,
+    model: Model,
     #[serde(default)]
     trap: Trap,
     #[serde(default)]
     profile: SwapProfile,
     #[serde(default)]
     allow: Vec<Kind>,
+    #[serde(default)]
+    benign: Vec<String>,
     steps: Option<Vec<StepEntry>>,
     function: Option<String>,
+    #[serde(default)]
+    by_thread: bool,
+    rival: Option<Rival>,
+    returns: Option<Literal>,
     #[serde(default)]
     objects: Vec<String>,
     #[serde(default)]
@@ -46,6 +60,14 @@ pub(super) struct PatchTable {
     line: Option<u64>,
     #[serde(default)]
     protected: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rival {
+    function: String,
+    #[serde(default)]
+    args: Vec<Argument>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -72,6 +94,8 @@ pub(crate) struct PreparedPatch {
     pub patch: Patch,
     pub source: StepSource,
     pub patched: Option<String>,
+    /// Whether the case itself names a collector.
+    needs_records: bool,
 }
 
 pub(super) fn prepare(case: &Case, image: &mut Image, from: &super::Source) -> Result<Option<PreparedPatch>> {
@@ -81,43 +105,68 @@ pub(super) fn prepare(case: &Case, image: &mut Image, from: &super::Source) -> R
         if patched.is_some() {
             bail!("expect.patched: the case has no `[patch]`");
         }
+        if !case.expect.during.is_empty() {
+            bail!("expect.during: the case has no `[patch]`");
+        }
         return Ok(None);
     };
     let files = from.objects(&table.objects).at("patch.objects")?;
-    let (patch, source) = table.resolve(image, &files).at("patch")?;
-    Ok(Some(PreparedPatch { patch, source, patched }))
+    let (mut patch, source) = table.resolve(image, &files).at("patch")?;
+    let during = case.expect.during.iter().map(|result| result.as_word(image));
+    patch.during = during.collect::<Result<_>>().at("expect.during")?;
+    Ok(Some(PreparedPatch { patch, source, patched, needs_records: case.gc.is_some() }))
 }
 
 impl PreparedPatch {
     pub fn check(&self, case: &Prepared) -> Result<Outcome> {
         let expected = Expected { before: case.expected.as_deref(), after: self.patched.as_deref() };
-        let patch = (&self.patch, &self.source);
-        patch::check(&case.image, &|| (case.new_runtime)(), patch, expected, case.gc, case.limits)
+        self.subject(case).check(&self.patch, &self.source, expected)
+    }
+
+    pub fn subject<'a>(&self, case: &'a Prepared) -> Subject<'a> {
+        Subject {
+            image: &case.image,
+            new_runtime: &*case.new_runtime,
+            gc: case.gc,
+            needs_records: self.needs_records,
+            limits: case.limits,
+        }
     }
 }
 
 impl PatchTable {
-    /// The patcher's name, which the code's loader must treat as a function.
-    pub fn function(&self) -> Option<&str> {
-        self.function.as_deref()
+    /// The patchers' names, which the code's loader must treat as functions.
+    pub fn functions(&self) -> impl Iterator<Item = &str> {
+        self.calls().map(|(name, _)| name)
+    }
+
+    fn calls(&self) -> impl Iterator<Item = (&str, &[Argument])> {
+        let own = self.function.as_deref().map(|name| (name, &self.args[..]));
+        own.into_iter().chain(self.rival.as_ref().map(|rival| (rival.function.as_str(), &rival.args[..])))
     }
 
     /// Adds the patcher's objects and arguments to the image, and reads the rest against it.
     fn resolve(&self, image: &mut Image, files: &[ObjectFile]) -> Result<(Patch, StepSource)> {
-        let source = match (&self.steps, &self.function) {
-            (None, Some(function)) => self.patcher(image, files, function)?,
-            (Some(_), None) if !files.is_empty() || !self.args.is_empty() => {
-                bail!("`objects` and `args` go with `function`, not with `steps`")
+        let source = match (&self.steps, &self.function, self.by_thread) {
+            (Some(_), None, false) | (None, None, true) if !files.is_empty() || !self.args.is_empty() => {
+                bail!("`objects` and `args` go with `function`, not with `steps` or `by_thread`")
             }
-            (Some(_), None) if self.line.is_some() || self.protected => {
+            (_, None, _) if self.rival.is_some() || self.returns.is_some() => {
+                bail!("`rival` and `returns` go with `function`")
+            }
+            (Some(_), None, false) if self.line.is_some() || self.protected => {
                 bail!("`line` and `protected` go with `function`, not with `steps`")
             }
-            (Some(_), None) => StepSource::Steps,
-            _ => bail!("give either `steps` or `function`"),
+            (Some(_), None, false) => StepSource::Steps,
+            (None, Some(_), false) | (None, None, true) => StepSource::Function(self.patcher(image, files)?),
+            _ => bail!("give either `steps` or `function`, or `by_thread = true`"),
         };
         let mut patch = Patch {
             extents: self.extents(image)?,
-            threads: self.threads,
+            // A thread that patches itself is alone, unless the case says that others run.
+            threads: self.threads.unwrap_or(if self.by_thread { Threads::Stopped } else { Threads::Running }),
+            model: self.model,
+            benign: self.benign.clone(),
             trap: self.trap,
             profile: self.profile,
             allow: self.allow.clone(),
@@ -127,6 +176,14 @@ impl PatchTable {
             Some(entries) => steps::read(entries, image, &mut patch)?,
             None => None,
         };
+        let known = || image.symbols.iter().map(|symbol| symbol.name.as_str());
+        if let Some(name) = self
+            .benign
+            .iter()
+            .find(|name| !image.imports.contains(name) && image.symbols.named(name).is_none())
+        {
+            bail!("benign: the code imports no `{name}`{}", suggestion(name, known()));
+        }
         Ok((patch, refusal.map_or(source, StepSource::Refused)))
     }
 
@@ -143,35 +200,67 @@ impl PatchTable {
         Ok(extents)
     }
 
-    fn patcher(&self, image: &mut Image, files: &[ObjectFile], name: &str) -> Result<StepSource> {
+    fn patcher(&self, image: &mut Image, files: &[ObjectFile]) -> Result<Patcher> {
         let line = self.line.unwrap_or(DEFAULT_LINE);
         if !line.is_power_of_two() || !LINES.contains(&line) {
             bail!("`line` must be a power of two from {} to {}", LINES.start(), LINES.end());
         }
-        let constructors = linking::link(image, files, name)?;
-        let function = linking::function(image, name).at("function")?;
-        let mut args = Vec::new();
-        for (number, argument) in (1..).zip(&self.args) {
-            let value = match argument {
-                Argument::Word(word) => word.value(image),
-                Argument::Block(block) => block.place(image),
-                Argument::Alias { alias } => {
-                    (image.symbols.place(alias)).map(|at| at.wrapping_add(ALIAS_DISTANCE))
-                }
-            };
-            args.push(value.at(format_args!("argument {number}"))?);
+        let constructors = linking::link(image, files, &Vec::from_iter(self.functions()))?;
+        let mut calls = Vec::new();
+        for (name, args) in self.calls() {
+            let call = call(image, name, args);
+            calls.push(if calls.is_empty() { call? } else { call.at("rival")? });
         }
-        let arena = Block::Zeros { size: ARENA_BYTES }.place(image)?;
-        Ok(StepSource::Function(Patcher {
-            function,
+        let mappable = image.free_address();
+        let maps = image.imports.iter().any(|name| patch::maps_pages(name));
+        let mappable = mappable..mappable + if maps { MAPPABLE_BYTES } else { 0 };
+        if maps {
+            image.segments.push(Segment {
+                size: MAPPABLE_BYTES,
+                ..Segment::new(mappable.start, Vec::new(), Access::WRITABLE_CODE)
+            });
+            image.symbols.add(Symbol {
+                name: "mapped".into(),
+                address: mappable.start,
+                size: MAPPABLE_BYTES,
+                kind: SymbolKind::Data,
+            });
+        }
+        let size = if image.imports.iter().any(|name| patch::allocates(name)) {
+            ARENA_BYTES
+        } else {
+            SMALL_ARENA_BYTES
+        };
+        let arena = Block::Zeros { size }.place(image)?;
+        Ok(Patcher {
+            calls,
+            returns: self.returns.as_ref().map(|result| result.as_word(image)).transpose().at("returns")?,
             constructors,
-            arena: arena..arena + ARENA_BYTES,
-            args,
+            arena: arena..arena + size,
+            mappable,
             line,
             is_protected: self.protected,
-            has_alias: self.args.iter().any(|a| matches!(a, Argument::Alias { .. })),
-        }))
+            has_alias: self
+                .calls()
+                .flat_map(|(_, args)| args)
+                .any(|arg| matches!(arg, Argument::Alias { .. })),
+            profile: self.profile,
+        })
     }
+}
+
+fn call(image: &mut Image, name: &str, written: &[Argument]) -> Result<PatcherCall> {
+    let function = linking::function(image, name).at("function")?;
+    let mut args = Vec::new();
+    for (number, argument) in (1..).zip(written) {
+        let value = match argument {
+            Argument::Word(word) => word.value(image),
+            Argument::Block(block) => block.place(image),
+            Argument::Alias { alias } => image.symbols.place(alias).map(|at| at.wrapping_add(ALIAS_DISTANCE)),
+        };
+        args.push(value.at(format_args!("argument {number}"))?);
+    }
+    Ok(PatcherCall { function, args })
 }
 
 /// With no size, a site that the compiler reserved has its own, and any other has none.

@@ -1,4 +1,4 @@
-//! The entries of `steps`: writes, flushes, barriers and the built-in patchers.
+//! The entries of `steps`: writes, flushes, barriers, syncs and the built-in patchers.
 
 use std::ops::Range;
 
@@ -23,6 +23,8 @@ pub(super) struct StepEntry {
     flush: Option<String>,
     size: Option<u64>,
     barrier: Option<bool>,
+    sync: Option<bool>,
+    handshake: Option<bool>,
     patcher: Option<BuiltIn>,
     at: Option<String>,
     target: Option<Word>,
@@ -61,6 +63,8 @@ impl StepEntry {
             ("write", self.write.is_some()),
             ("flush", self.flush.is_some()),
             ("barrier", self.barrier.is_some()),
+            ("sync", self.sync.is_some()),
+            ("handshake", self.handshake.is_some()),
             ("patcher", self.patcher.is_some()),
             ("asm", self.asm.is_some()),
             ("hex", self.hex.is_some()),
@@ -109,6 +113,8 @@ impl StepEntry {
                 vec![Step::Flush(address..address.saturating_add(size))]
             }
             (["barrier"], StepEntry { barrier: Some(true), .. }) => vec![Step::Barrier],
+            (["sync"], StepEntry { sync: Some(true), .. }) => vec![Step::Sync],
+            (["handshake"], StepEntry { handshake: Some(true), .. }) => vec![Step::Handshake],
             (
                 ["patcher", "at", "target"],
                 &StepEntry { patcher: Some(patcher), target: Some(ref target), .. },
@@ -125,8 +131,8 @@ impl StepEntry {
                 }
             }
             _ => bail!(
-                "a step is `write` with `asm` or `hex`, `flush` with `size`, `barrier = true`, \
-                 or `patcher` with `at` and `target`"
+                "a step is `write` with `asm` or `hex`, `flush` with `size`, `barrier = true`, `sync = true`, \
+                 `handshake = true`, or `patcher` with `at` and `target`"
             ),
         };
         for step in &steps {
@@ -171,7 +177,16 @@ impl BuiltIn {
         let isa = image.isa;
         let memory = |address, len| image.read(address, len as u64);
         Ok(match self {
-            BuiltIn::Retarget => branch::retarget(isa, &memory, at, target, veneer),
+            BuiltIn::Retarget => {
+                // A label has no Thumb bit of its own.
+                let mode = |address| {
+                    image
+                        .symbols
+                        .function_at(address)
+                        .map_or(0, |function| u64::from(function.entry().is_thumb()))
+                };
+                branch::retarget(isa, &memory, at | mode(at), target | mode(target), veneer)
+            }
             BuiltIn::SwapEntry => dart::swap_entry(isa, &memory, at, target),
             BuiltIn::LazyDeopt => dart::lazy_deopt(isa, at, target),
             BuiltIn::CallTarget | BuiltIn::CallData => {

@@ -185,7 +185,7 @@ impl<'a> Session<'a> {
             Step::Write(write) => {
                 (self.replay.guest.machine).write_code(write.address, &write.bytes).is_some()
             }
-            Step::Flush(_) | Step::Barrier => true,
+            _ => true,
         };
         let text = printable(&step_text(&self.followed.image, step));
         let remark = if is_done { "" } else { ": that is outside the image" };

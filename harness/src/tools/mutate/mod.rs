@@ -19,7 +19,7 @@ mod witness;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use jitrig_check::patch::{self, StepSource};
+use jitrig_check::patch::StepSource;
 use jitrig_check::roots::Gc;
 use jitrig_jit::Statistics;
 use jitrig_jit::faults::FaultKind;
@@ -178,7 +178,12 @@ impl Mutation {
             measure.notes.push("the patch is left alone, since it waives findings".into());
             return Ok(());
         }
-        let original = patch::spelt_out(&case.image, &prepared.patch, &prepared.source, case.limits)?;
+        if matches!(&prepared.source, StepSource::Function(patcher) if patcher.calls.is_empty()) {
+            measure.notes.push("the patch is left alone, since the thread makes it itself".into());
+            return Ok(());
+        }
+        let original;
+        (case.image, original) = prepared.subject(case).spelt_out(&prepared.patch, &prepared.source)?;
         (prepared.patch, prepared.source) = (original.clone(), StepSource::Steps);
         control(prepared.check(case))?;
         let mut views = Views::of(case, &original)?;

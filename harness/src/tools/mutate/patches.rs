@@ -19,6 +19,7 @@ pub(super) fn edits(steps: &[Step]) -> Vec<Edit> {
         let own = match step {
             Step::Flush(_) => Some(Fault::DropFlush),
             Step::Barrier => Some(Fault::DropBarrier),
+            Step::RemoteBarrier | Step::Sync | Step::Handshake => None,
             Step::Write(write) => (write.bytes.len() > 1).then_some(Fault::SplitStore),
         };
         let is_write = |step: &Step| matches!(step, Step::Write(_));
@@ -36,7 +37,7 @@ impl Edit {
         match (self.fault, &mut steps[self.step]) {
             (Fault::SplitStore, Step::Write(first)) => {
                 let bytes = first.bytes.split_off(first.bytes.len() / 2);
-                let second = Write { address: first.range().end, bytes, release: false };
+                let second = Write { address: first.range().end, bytes, release: false, ..first.clone() };
                 steps.insert(self.step + 1, Step::Write(second));
             }
             (Fault::ReorderSteps, _) => steps.swap(self.step, self.step + 1),
@@ -55,7 +56,7 @@ impl Edit {
         let place = match &steps[self.step] {
             Step::Write(write) => show::code_place(image, write.address),
             Step::Flush(range) => show::code_place(image, range.start),
-            Step::Barrier => None,
+            _ => None,
         };
         Mutant { fault: self.fault, place, change, verdict, verify: None }
     }

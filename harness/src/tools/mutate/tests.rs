@@ -26,7 +26,8 @@ fn caught_in_maps(mut case: Prepared) -> Vec<(String, Option<BTreeSet<Evidence>>
     case.limits.budget = 4 * witness.run.work + 1_000_000;
     for edit in maps::edits(image, &witness.frame_sizes) {
         let faulty = edit.applied(image);
-        let findings = edit.check(&mut case, image).map_or(Vec::new(), |outcome| outcome.findings);
+        let findings = maps::check(&mut case, image, &[(edit.record, edit.applied(image))])
+            .map_or(Vec::new(), |outcome| outcome.findings);
         if let Some(finding) = findings.first() {
             let evidence = witness.evidence(&case, edit.record, faulty).unwrap();
             caught.push((finding.message.clone(), evidence));
@@ -37,7 +38,7 @@ fn caught_in_maps(mut case: Prepared) -> Vec<(String, Option<BTreeSet<Evidence>>
 
 fn caught_in_patch(mut case: Prepared) -> Vec<(String, Option<BTreeSet<Evidence>>)> {
     let mut prepared = case.patch.take().unwrap();
-    let original = patch::spelt_out(&case.image, &prepared.patch, &prepared.source, case.limits).unwrap();
+    let original = prepared.subject(&case).spelt_out(&prepared.patch, &prepared.source).unwrap().1;
     prepared.source = StepSource::Steps;
     let mut views = Views::of(&case, &original).unwrap();
     let mut caught = Vec::new();
@@ -105,7 +106,13 @@ fn a_wrong_frame_size_is_caught_after_a_deoptimisation() {
         edit.change.fault() == Fault::FrameSize && place.is_some_and(|place| place.function == "F.id")
     };
     let edits = maps::edits(image, &witness.frame_sizes);
-    let kind = |edit: &maps::Edit| edit.check(&mut case, image).unwrap().findings.first().map(|f| f.kind);
+    let kind = |edit: &maps::Edit| {
+        maps::check(&mut case, image, &[(edit.record, edit.applied(image))])
+            .unwrap()
+            .findings
+            .first()
+            .map(|f| f.kind)
+    };
     let kinds = Vec::from_iter(edits.iter().filter(is_in_last_callee).map(kind));
     assert_eq!(kinds, [Some(jitrig_model::finding::Kind::BadFrame); 2]);
 }

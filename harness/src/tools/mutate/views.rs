@@ -12,7 +12,7 @@ use std::ops::Range;
 use jitrig_check::patch::{Patch, Step, Threads};
 use jitrig_check::roots::{Gc, RunPolicy};
 use jitrig_model::error::{Result, bail};
-use jitrig_targets::patch::rules::Fetching;
+use jitrig_model::image::SymbolKind;
 use jitrig_vm::machine::{AccessKind, Event};
 
 use super::Evidence;
@@ -118,7 +118,12 @@ impl<'a> Views<'a> {
     }
 
     fn is_coherent(&self) -> bool {
-        matches!(self.case.image.isa.patch_rules().fetching, Fetching::Coherent)
+        self.case.image.isa.patch_rules().is_coherent()
+    }
+
+    fn is_thumb(&self, address: u64) -> bool {
+        let function = self.case.image.symbols.function_at(address);
+        function.is_some_and(|function| function.kind == SymbolKind::Function { thumb: true })
     }
 
     fn patched(&self, patch: &Patch) -> Bytes {
@@ -141,15 +146,15 @@ impl<'a> Views<'a> {
         for step in &patch.steps {
             match step {
                 Step::Flush(range) => settle(&mut now, range.clone()),
-                Step::Barrier => settle(&mut now, 0..0),
+                Step::Barrier | Step::RemoteBarrier | Step::Sync | Step::Handshake => settle(&mut now, 0..0),
                 Step::Write(write) => {
                     if write.release {
                         settle(&mut now, 0..0);
                     }
-                    for store in rules.stores(write.range()) {
-                        let unit = match rules.fetching {
-                            Fetching::AfterFlush { unit, .. } if self.code.contains(&store.start) => unit,
-                            _ => u64::MAX,
+                    for store in rules.stores(write, patch.profile) {
+                        let unit = match !self.is_coherent() && self.code.contains(&store.start) {
+                            true => rules.fetch_unit(self.is_thumb(store.start)),
+                            false => u64::MAX,
                         };
                         let bytes: Vec<_> =
                             store.map(|at| (at, write.bytes[(at - write.address) as usize])).collect();

@@ -1,13 +1,12 @@
 //! Picks one run and finds the moment of its fault, for `trace` and `debug` to repeat.
 
-mod patch_text;
 mod run;
 
-use jitrig_check::patch::{self, Step};
+use jitrig_check::patch::{Step, Subject};
 use jitrig_check::roots::{self, Gc, RunPolicy};
 use jitrig_jit::Statistics;
 use jitrig_model::error::Result;
-use jitrig_model::finding::{Finding, Landing};
+use jitrig_model::finding::{Finding, Kind, Landing};
 use jitrig_model::image::Image;
 use jitrig_model::stack_map::MissingRecord;
 use jitrig_vm::Observer;
@@ -15,7 +14,7 @@ use jitrig_vm::machine::Event;
 
 use crate::case::{Planned, Prepared, Settings};
 use crate::report::{Run, Status};
-pub(crate) use patch_text::{step_text, write_text};
+pub(crate) use jitrig_check::patch::{step_text, write_text};
 pub(crate) use run::{Replay, SLICE};
 
 /// One run, with all that it takes to repeat it.
@@ -88,7 +87,8 @@ impl Followed {
         }
         let mut image = case.image.clone();
         let mut gc = case.gc;
-        if case.patch.is_some() && image.safepoints.is_empty() {
+        let lacks_map = run.outcome.findings.iter().any(|finding| finding.kind == Kind::MissingMap);
+        if case.patch.is_some() && image.safepoints.is_empty() && !lacks_map {
             (image.rules.missing_record, gc) = (MissingRecord::NoRoots, Gc::Off);
         }
         let judge = |image: &Image, expected: Option<&str>| {
@@ -101,7 +101,9 @@ impl Followed {
         let (mut policy, mut finding) = judge(&image, case.expected.as_deref());
         let (mut patch_steps, mut is_patched) = (Vec::new(), false);
         if let Some(prepared) = &case.patch {
-            let patch = patch::spelt_out(&image, &prepared.patch, &prepared.source, case.limits)?;
+            let subject = Subject { image: &image, ..prepared.subject(&case) };
+            let patch;
+            (image, patch) = subject.spelt_out(&prepared.patch, &prepared.source)?;
             if let (None, Ok(patched)) = (&finding, patch.applied_to(&image)) {
                 let after = judge(&patched, prepared.patched.as_deref());
                 let is_reported = |own: &Finding| run.outcome.findings.iter().any(|f| f.kind == own.kind);

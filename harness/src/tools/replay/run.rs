@@ -29,6 +29,8 @@ pub(crate) struct Replay<'a> {
     passes: u64,
     /// Whether the next instruction has had its landing.
     has_landed: bool,
+    /// What memory holds again once the next instruction has found stale bytes there.
+    held: Vec<(u64, Vec<u8>)>,
 }
 
 impl<'a> Replay<'a> {
@@ -51,6 +53,7 @@ impl<'a> Replay<'a> {
             schedule: &[],
             passes: 0,
             has_landed: false,
+            held: Vec::new(),
         })
     }
 
@@ -77,6 +80,13 @@ impl<'a> Replay<'a> {
             (self.has_landed, self.passes) = (true, self.passes + 1);
             if self.passes > landing.passes {
                 for (address, bytes) in &landing.writes {
+                    machine.write_code(*address, bytes);
+                }
+                for (address, bytes) in &landing.stale {
+                    self.held.push((
+                        *address,
+                        machine.memory().bytes_up_to(*address, bytes.len() as u64).to_vec(),
+                    ));
                     machine.write_code(*address, bytes);
                 }
                 (self.schedule, self.passes) = (&self.schedule[1..], 0);
@@ -116,6 +126,9 @@ impl<'a> Replay<'a> {
         self.has_landed = false;
         self.guest.machine.limits.budget = self.budget.min(self.work() + STEP_WORK);
         let event = self.guest.machine.step();
+        for (address, bytes) in self.held.drain(..) {
+            self.guest.machine.write_code(address, &bytes);
+        }
         self.unless_sliced(event).unwrap_or(Event::Paused)
     }
 

@@ -170,7 +170,10 @@ impl Lifter {
             (Orn, Some(from), Constant(value)) => self.mask(to, from, Bitwise::Or, !value),
             (Eor, Some(from), Constant(value)) => self.mask(to, from, Bitwise::Xor, value),
             (And | Orr, Some(left), Scaled(right, 0)) if left == right => self.copy(to, left, WORD),
-            (Eor | Bic, Some(left), Scaled(right, 0)) if left == right => self.constant(to, 0),
+            (Eor | Bic, Some(left), Scaled(right, 0)) if left == right => {
+                self.instruction.awaits = left.into();
+                self.constant(to, 0)
+            }
             _ => self.compute(to, Self::inputs(operation, rn, operand)),
         }
     }

@@ -176,13 +176,13 @@ fn veneer_is_flushed_before_the_branch_opens_it(#[case] isa: Isa, #[case] hex: &
 }
 
 #[test]
-fn displacement_across_a_cache_line_needs_stopped_threads() {
+fn displacement_across_eight_aligned_bytes_needs_stopped_threads() {
     let threads = |site| {
         let memory = Flat::with(site, &code("E8 00000000"));
         retarget(X86_64, &memory, site, 0, None).unwrap().threads
     };
     use Threads::{Running, Stopped};
-    assert_eq!([59, 60, 62, 63].map(threads), [Running, Stopped, Stopped, Running]);
+    assert_eq!([3, 4, 6, 7].map(threads), [Running, Stopped, Stopped, Running]);
 }
 
 #[rstest]

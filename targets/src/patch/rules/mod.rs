@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use crate::{CacheOperation, Effect, Fence, Instruction, Isa, Reg};
+use crate::patch::plan::Write;
+use crate::{Instruction, Isa, Reg, Relation};
 
-/// A revision of the list of instructions that may change under a running thread.
+/// Which processors a patch must be safe on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -14,6 +15,17 @@ pub enum SwapProfile {
     Strict,
     /// On ARM64, also `isb` and the conditional branches.
     Recent,
+    /// On x86-64, a store is whole anywhere inside a 64-byte line.
+    Intel,
+}
+
+/// An instruction before and after a store, as its bytes.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Change<'a> {
+    pub old: &'a [u8],
+    pub new: &'a [u8],
+    pub thumb: bool,
 }
 
 /// How stores to code reach a thread on another core.
@@ -23,32 +35,13 @@ pub enum Fetching {
     Coherent,
     /// Each instruction is fetched old or new until a flush covers it.
     AfterFlush {
-        /// The aligned bytes that are fetched as one.
-        unit: u64,
-        /// Whether the instruction with these bytes is on the profile's list; the flag is Thumb.
-        may_swap: fn(&[u8], bool, SwapProfile) -> bool,
-        /// That list, for messages.
-        list: fn(SwapProfile) -> &'static str,
+        /// Whether the change is on the profile's list.
+        may_swap: fn(Change, SwapProfile) -> bool,
+        /// That list, for messages; the flag is Thumb.
+        list: fn(bool, SwapProfile) -> &'static str,
+        /// What else may run during a change that is on the list.
+        mixtures: fn(Change) -> Vec<Vec<u8>>,
     },
-}
-
-/// What an instruction does to the order or the visibility of stores.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Maintenance {
-    /// Orders earlier stores before later ones.
-    Barrier,
-    /// A barrier that also waits for cache maintenance on every core.
-    Completion,
-    /// Discards what this core has already fetched.
-    Refetch,
-    /// A store that is ordered after every earlier one.
-    Release,
-    /// Cleans the data-cache line at the register's address.
-    CleanLine(Reg),
-    /// Invalidates the instruction-cache line at the register's address.
-    InvalidateLine(Reg),
-    /// Reads [`cache_type`] into the register.
-    ReadCacheType(Reg),
 }
 
 /// A Linux system call that patchers make.
@@ -60,6 +53,10 @@ pub enum SystemCall {
     Protect,
     /// `membarrier(command, flags)`
     MemoryBarrier,
+    /// `mmap(hint, size, protection, …)`
+    Map,
+    /// `munmap` and `sched_yield`, which change nothing that is judged.
+    Idle,
 }
 
 /// An ISA's rules for patching.
@@ -67,6 +64,8 @@ pub enum SystemCall {
 pub struct PatchRules {
     /// How stores to code reach a thread.
     pub fetching: Fetching,
+    /// The aligned bytes that are fetched as one, outside Thumb code.
+    pub(crate) fetch_unit: u64,
     /// The most bytes that an instruction takes.
     pub longest_instruction: u64,
     /// The register that holds a system call's number.
@@ -75,22 +74,37 @@ pub struct PatchRules {
     pub call_args: [Reg; 3],
     /// System calls by number.
     pub calls: &'static [(u64, SystemCall)],
-    /// What an instruction does to the order or the visibility of stores, if anything.
-    pub maintenance: fn(&Instruction) -> Option<Maintenance>,
+    /// The register that an instruction reads [`cache_type`] into, if it does that.
+    pub reads_cache_type: fn(&Instruction) -> Option<Reg>,
     /// How far a direct branch reaches either way, in bytes.
     pub reach: fn(&Instruction) -> u64,
     /// The size of the longest single store at an address, with this many bytes left to write.
-    pub(crate) longest_store: fn(u64, u64) -> u64,
+    pub(crate) longest_store: fn(u64, u64, SwapProfile) -> u64,
 }
 
 impl PatchRules {
-    /// The single stores that a write of these addresses takes.
-    pub fn stores(&self, mut write: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    /// The single stores that a write takes.
+    pub fn stores(&self, write: &Write, profile: SwapProfile) -> impl Iterator<Item = Range<u64>> {
+        let mut rest = write.range();
+        // A C library copies an odd length by a store from each end, and the two overlap.
+        let each = (rest.end - rest.start).checked_ilog2().map_or(0, |log| 1 << log.min(3));
+        let cuts = write.by_library.then_some([rest.start + each, rest.end - each]);
         std::iter::from_fn(move || {
-            let start = (!write.is_empty()).then_some(write.start)?;
-            write.start += (self.longest_store)(start, write.end - start);
-            Some(start..write.start)
+            let start = (!rest.is_empty()).then_some(rest.start)?;
+            let end = cuts.into_iter().flatten().filter(|&cut| cut > start).fold(rest.end, u64::min);
+            rest.start += (self.longest_store)(start, end - start, profile);
+            Some(start..rest.start)
         })
+    }
+
+    /// The aligned bytes that are fetched as one.
+    pub fn fetch_unit(&self, thumb: bool) -> u64 {
+        if thumb { 2 } else { self.fetch_unit }
+    }
+
+    /// Whether every thread sees stores in their order, code included.
+    pub fn is_coherent(&self) -> bool {
+        matches!(self.fetching, Fetching::Coherent)
     }
 
     /// The system call with this number.
@@ -115,26 +129,31 @@ pub fn cache_type(line: u64) -> u64 {
     RESERVED_ONE_AND_PHYSICAL_TAGS | log_words << 16 | log_words
 }
 
+/// Whether ARM's or ARM64's flags, in bits 31 to 28, stand in this relation.
+pub fn flags_satisfy(flags: u64, relation: Relation) -> bool {
+    let [negative, zero, carry, overflow] = [31, 30, 29, 28].map(|bit| flags >> bit & 1 == 1);
+    match relation {
+        Relation::Equal => zero,
+        Relation::NotEqual => !zero,
+        Relation::Below => !carry,
+        Relation::BelowOrEqual => !carry || zero,
+        Relation::Above => carry && !zero,
+        Relation::AboveOrEqual => carry,
+        Relation::Less => negative != overflow,
+        Relation::LessOrEqual => negative != overflow || zero,
+        Relation::Greater => negative == overflow && !zero,
+        Relation::GreaterOrEqual => negative == overflow,
+        Relation::Negative => negative,
+        Relation::NotNegative => !negative,
+        Relation::Overflow => overflow,
+        Relation::NoOverflow => !overflow,
+        Relation::Parity | Relation::NoParity => false,
+    }
+}
+
 /// The longest naturally aligned store of at most a word.
 pub(crate) fn aligned_store(word: u64, address: u64, left: u64) -> u64 {
     1 << (address | word).trailing_zeros().min(left.ilog2())
-}
-
-/// What an instruction's barrier, release or cache operation does for other cores.
-pub(crate) fn maintenance_of(instruction: &Instruction) -> Option<Maintenance> {
-    instruction.effects().iter().find_map(|effect| match *effect {
-        Effect::Store { ordering, .. } if ordering.release => Some(Maintenance::Release),
-        // The others stand in for the instruction, so they must be sure to happen.
-        _ if instruction.condition.is_some() => None,
-        Effect::Fence(Fence::Memory { loads: true, stores: true, shared: true, completes: true }) => {
-            Some(Maintenance::Completion)
-        }
-        Effect::Fence(Fence::Memory { stores: true, shared: true, .. }) => Some(Maintenance::Barrier),
-        Effect::Fence(Fence::Instruction) => Some(Maintenance::Refetch),
-        Effect::Cache(CacheOperation::CleanData, at) => Some(Maintenance::CleanLine(at)),
-        Effect::Cache(CacheOperation::InvalidateInstructions, at) => Some(Maintenance::InvalidateLine(at)),
-        _ => None,
-    })
 }
 
 #[cfg(test)]

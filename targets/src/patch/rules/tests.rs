@@ -12,10 +12,71 @@ use crate::{CodeAddress, decode_alone};
 #[case(Isa::Arm64, 0..20, &[8, 8, 4])]
 #[case(Isa::X86_64, 59..64, &[5])]
 #[case(Isa::X86_64, 60..65, &[4, 1])]
-#[case(Isa::X86_64, 3..13, &[8, 2])]
-fn a_write_splits_into_single_stores(#[case] isa: Isa, #[case] write: Range<u64>, #[case] sizes: &[u64]) {
-    let stores = isa.patch_rules().stores(write);
-    assert_eq!(stores.map(|s| s.end - s.start).collect::<Vec<_>>(), sizes);
+#[case(Isa::X86_64, 3..13, &[5, 5])]
+fn a_write_splits_into_single_stores(#[case] isa: Isa, #[case] range: Range<u64>, #[case] sizes: &[u64]) {
+    assert_eq!(store_sizes(isa, range, false, SwapProfile::Strict), sizes);
+}
+
+fn store_sizes(isa: Isa, range: Range<u64>, by_library: bool, profile: SwapProfile) -> Vec<u64> {
+    let write = Write { address: range.start, bytes: vec![0; range.count()], by_library, ..Write::default() };
+    isa.patch_rules().stores(&write, profile).map(|store| store.end - store.start).collect()
+}
+
+#[rstest]
+#[case(3..13, &[8, 2])]
+#[case(60..65, &[4, 1])]
+fn intel_splits_only_at_a_line(#[case] range: Range<u64>, #[case] sizes: &[u64]) {
+    assert_eq!(store_sizes(Isa::X86_64, range, false, SwapProfile::Intel), sizes);
+}
+
+#[rstest]
+#[case(0..3, &[1, 1, 1])]
+#[case(0..4, &[4])]
+#[case(0..5, &[1, 3, 1])]
+#[case(0..8, &[8])]
+#[case(0..12, &[4, 4, 4])]
+fn a_library_takes_one_store_only_for_a_power_of_two(#[case] range: Range<u64>, #[case] sizes: &[u64]) {
+    assert_eq!(store_sizes(Isa::X86_64, range, true, SwapProfile::Strict), sizes);
+}
+
+fn thumb(text: &str) -> Vec<u8> {
+    crate::assemble(Isa::Arm, text, 0x10_0001, &mut |_| None).unwrap().bytes
+}
+
+#[rstest]
+#[case("nop", "bx lr", true)]
+#[case("blx r3", "b .+8", true)]
+#[case("nop", "cbz r0, .+8", false)]
+#[case("bl .+8", "bl .+12", true)]
+#[case("bl .+8", "bl .+0x1008", true)]
+#[case("bl .+8", "bl .+0x100c", false)]
+#[case("b.w .+8", "b.w .+12", true)]
+#[case("b.w .+8", "b.w .+0x1008", false)]
+#[case("b.w .+8", "bl .+8", false)]
+#[case("beq.w .+8", "beq.w .+12", true)]
+#[case("nop.w", "b.w .+8", false)]
+fn thumb_code_changes_by_halfwords(#[case] old: &str, #[case] new: &str, #[case] is_allowed: bool) {
+    let Fetching::AfterFlush { may_swap, .. } = Isa::Arm.patch_rules().fetching else {
+        panic!("ARM needs flushes");
+    };
+    let change = Change { old: &thumb(old), new: &thumb(new), thumb: true };
+    assert_eq!(may_swap(change, SwapProfile::Strict), is_allowed);
+}
+
+#[rstest]
+fn a_retargeted_thumb_branch_is_what_the_assembler_gives(
+    #[values(("b", 2044), ("bne", 250), ("cbz r1,", 130), ("b.w", 0xFF_FFF0), ("bgt.w", 0xF_FFF0), ("bl", 0xA5_5A54))]
+    form: (&str, i64),
+    #[values(1, -1)] direction: i64,
+) {
+    let (mnemonic, distance) = (form.0, if form.0.starts_with("cbz") { form.1 } else { direction * form.1 });
+    let old = thumb(&format!("{mnemonic} .+8"));
+    let memory = |_, len| old.get(..len).map(<[u8]>::to_vec);
+    let site = 0x200_0001_u64;
+    let plan =
+        crate::patch::branch::retarget(Isa::Arm, &memory, site, site.wrapping_add_signed(distance), None);
+    let new = thumb(&format!("{mnemonic} .{distance:+}"));
+    assert_eq!(plan.unwrap().steps[0], crate::patch::plan::Step::write(site - 1, new));
 }
 
 #[rstest]
@@ -23,6 +84,7 @@ fn a_write_splits_into_single_stores(#[case] isa: Isa, #[case] write: Range<u64>
 #[case::blne(Isa::Arm, 0x1B00_0001, true, true)]
 #[case::nop(Isa::Arm, 0xE320_F000, true, true)]
 #[case::bkpt(Isa::Arm, 0xE120_0070, true, true)]
+#[case::isb_a32(Isa::Arm, 0xF57F_F06F, true, true)]
 #[case::blx(Isa::Arm, 0xFA00_0001, false, false)]
 #[case::mov_r0_r0(Isa::Arm, 0xE1A0_0000, false, false)]
 #[case::movw(Isa::Arm, 0xE305_C678, false, false)]
@@ -43,33 +105,18 @@ fn the_profiles_list_what_the_manual_lists(
     let Fetching::AfterFlush { may_swap, .. } = isa.patch_rules().fetching else {
         panic!("{isa} needs flushes");
     };
-    let listed = |profile| may_swap(&word.to_le_bytes(), false, profile);
+    let bytes = word.to_le_bytes();
+    let listed = |profile| may_swap(Change { old: &bytes, new: &bytes, thumb: false }, profile);
     assert_eq!(listed(SwapProfile::Strict), strict);
     assert_eq!(listed(SwapProfile::Recent), recent);
 }
 
 #[rstest]
-#[case::dmb_ish(Isa::Arm, 0xF57F_F05B, Some(Maintenance::Barrier))]
-#[case::armv6_barrier(Isa::Arm, 0xEE07_0FBA, Some(Maintenance::Barrier))]
-#[case::dmb_ishld(Isa::Arm64, 0xD503_39BF, None)]
-#[case::dsb_ish(Isa::Arm64, 0xD503_3B9F, Some(Maintenance::Completion))]
-#[case::dsb_nsh(Isa::Arm64, 0xD503_379F, None)]
-#[case::isb(Isa::Arm64, 0xD503_3FDF, Some(Maintenance::Refetch))]
-#[case::dc_cvau(Isa::Arm64, 0xD50B_7B22, Some(Maintenance::CleanLine(Reg(2))))]
-#[case::ic_ivau(Isa::Arm64, 0xD50B_7523, Some(Maintenance::InvalidateLine(Reg(3))))]
-#[case::ctr_el0(Isa::Arm64, 0xD53B_0021, Some(Maintenance::ReadCacheType(Reg(1))))]
-#[case::stlr(Isa::Arm64, 0xC89F_FC01, Some(Maintenance::Release))]
-#[case::casal(Isa::Arm64, 0x88E0_FC41, Some(Maintenance::Release))]
-#[case::casa(Isa::Arm64, 0x88E0_7C41, None)]
-#[case::ldclr(Isa::Arm64, 0xB820_1041, None)]
-fn maintenance_instructions_are_recognised(
-    #[case] isa: Isa,
-    #[case] word: u32,
-    #[case] expected: Option<Maintenance>,
-) {
-    let instruction = decode_alone(isa, &word.to_le_bytes(), CodeAddress::plain(0)).unwrap();
-    let found = (isa.patch_rules().maintenance)(&instruction);
-    assert_eq!(found, expected, "{}", instruction.text());
+#[case::ctr_el0(0xD53B_0021, Some(Reg(1)))]
+#[case::dczid_el0(0xD53B_00E1, None)]
+fn a_read_of_the_cache_type_is_recognised(#[case] word: u32, #[case] expected: Option<Reg>) {
+    let instruction = decode_alone(Isa::Arm64, &word.to_le_bytes(), CodeAddress::plain(0)).unwrap();
+    assert_eq!((Isa::Arm64.patch_rules().reads_cache_type)(&instruction), expected);
 }
 
 #[test]

@@ -39,6 +39,19 @@ impl ByteSet {
         (address < end).then_some(start..end)
     }
 
+    pub fn without(&self, other: &ByteSet) -> ByteSet {
+        let mut rest = ByteSet::default();
+        for Range { mut start, end } in self.runs() {
+            let first = other.run_at(start).map_or(start, |run| run.start);
+            for (&from, &to) in other.0.range(first..end) {
+                rest.insert(start..from);
+                start = to;
+            }
+            rest.insert(start..end);
+        }
+        rest
+    }
+
     pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
         self.0.iter().map(|(&start, &end)| start..end)
     }
@@ -62,5 +75,7 @@ mod tests {
         assert_eq!(set.runs().collect::<Vec<_>>(), [0..12, 20..24]);
         assert!(set.overlaps(&(11..20)) && !set.overlaps(&(12..20)));
         assert!(set.contains(20) && !set.contains(24));
+        let holes = [2..4, 10..21].into_iter().collect();
+        assert_eq!(set.without(&holes).runs().collect::<Vec<_>>(), [0..2, 4..10, 21..24]);
     }
 }

@@ -7,17 +7,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jitrig_model::image::Image;
-use jitrig_targets::patch::rules::Fetching;
 use rustc_hash::FxHashMap;
 
 use super::byte_set::overlap;
-use super::plan::{Patch, Step};
+use super::plan::{Patch, Step, Write};
+use super::view::{Horizon, View, merge};
+use jitrig_model::image::Image;
 
-/// No atom is longer than a word.
-const LONGEST_ATOM: u64 = 8;
+/// Stands for a step that never comes.
+pub(super) const NEVER: usize = usize::MAX - 1;
 
-/// One store, or the part of one that lies in one instruction where those are fetched apart.
+/// One store, or the part of one that is fetched as one.
 #[derive(Debug)]
 pub(super) struct Atom {
     pub step: usize,
@@ -27,109 +27,123 @@ pub(super) struct Atom {
     pub changed: Range<u64>,
     pub is_code: bool,
     /// The step after which every thread sees it.
-    pub settled_by: Option<usize>,
+    pub settled_by: usize,
+    /// The least view that has it.
+    pub implies: View,
     /// A bit for each of its bytes that needs a flush and gets none.
     unflushed: u8,
-    release: bool,
 }
 
-/// The atoms that a thread has seen, a bit each.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct View(Vec<u64>);
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Order {
     /// In the patcher's order.
     pub atoms: Vec<Atom>,
-    by_address: BTreeMap<u64, Vec<usize>>,
+    /// Each byte of each atom that alters something, by address and then in order.
+    history: Vec<(u64, usize)>,
+    /// The addresses in `history`.
+    altered: Vec<u64>,
+    /// The atoms that alter something, by the step that settles them.
+    settling: Vec<usize>,
 }
+
+/// Bytes to put at an address.
+pub(super) type Writes = Vec<(u64, Vec<u8>)>;
 
 impl Atom {
     pub fn unflushed(&self) -> impl Iterator<Item = u64> {
         let bytes = self.range.clone().enumerate();
         bytes.filter_map(|(bit, at)| (self.unflushed >> bit & 1 == 1).then_some(at))
     }
-}
 
-impl View {
-    pub fn has(&self, atom: usize) -> bool {
-        self.0[atom / 64] >> (atom % 64) & 1 == 1
-    }
-
-    fn add(&mut self, atom: usize) {
-        self.0[atom / 64] |= 1 << (atom % 64);
-    }
-
-    /// The atoms that this view has and `earlier` lacks, in the patcher's order.
-    pub fn since<'a>(&'a self, earlier: &'a View) -> impl Iterator<Item = usize> + 'a {
-        let words = self.0.iter().zip(&earlier.0).enumerate();
-        words.flat_map(|(index, (now, before))| {
-            let mut fresh = now & !before;
-            std::iter::from_fn(move || {
-                let bit = (fresh != 0).then(|| fresh.trailing_zeros() as usize)?;
-                fresh &= fresh - 1;
-                Some(index * 64 + bit)
-            })
-        })
+    pub fn lies_within(&self, horizon: Horizon) -> bool {
+        self.settled_by < horizon.settled || !self.is_code && self.step < horizon.released
     }
 }
 
 impl Order {
-    /// `is_code` is asked of each store, with the range of the write that it is a part of.
-    pub fn new(image: &Image, patch: &Patch, is_code: impl Fn(&Range<u64>, &Range<u64>) -> bool) -> Self {
+    /// `fetch_unit` is asked of each store, with the range of the write that it is a part of. It
+    /// gives how many bytes are fetched as one there, or `None` for data.
+    pub fn new(
+        image: &Image,
+        patch: &Patch,
+        fetch_unit: impl Fn(&Range<u64>, &Range<u64>) -> Option<u64>,
+    ) -> Self {
         let rules = image.isa.patch_rules();
-        let mut order = Order { atoms: Vec::new(), by_address: BTreeMap::new() };
-        let mut memory = FxHashMap::default();
-        for (step, write) in patch.writes() {
-            for store in rules.stores(write.range()) {
-                let code = is_code(&store, &write.range());
-                let cut = match rules.fetching {
-                    Fetching::AfterFlush { unit, .. } if code => store.end.min(store.start + unit),
-                    _ => store.end,
-                };
-                for range in [store.start..cut, cut..store.end] {
-                    let bytes = &write.bytes[(range.start - write.address) as usize..];
-                    let bytes = bytes[..(range.end - range.start) as usize].to_vec();
-                    let altered = range.clone().zip(&bytes).filter(|&(at, &new)| {
-                        let old = memory.insert(at, new);
-                        old.unwrap_or_else(|| initial_byte(image, at)) != new
-                    });
-                    let altered = altered.map(|(at, _)| at..at + 1);
-                    order.push(Atom {
-                        step,
-                        changed: altered.reduce(|a, b| a.start..b.end).unwrap_or(0..0),
-                        is_code: is_code(&range, &write.range()),
-                        range,
-                        bytes,
-                        settled_by: Some(step),
-                        unflushed: 0,
-                        release: write.release,
-                    });
+        let mut order = Order::default();
+        let mut last_in_byte = FxHashMap::default();
+        let mut fenced = Horizon::default();
+        for (index, step) in patch.steps.iter().enumerate() {
+            let Step::Write(write) = step else {
+                fenced = if matches!(step, Step::Flush(_)) { fenced } else { Horizon::after(index) };
+                continue;
+            };
+            let horizon = match write.non_temporal {
+                true => fenced,
+                false => Horizon { settled: index, released: if write.release { index } else { 0 } },
+            };
+            for store in rules.stores(write, patch.profile) {
+                let unit = fetch_unit(&store, &write.range()).filter(|_| !rules.is_coherent());
+                for start in store.clone().step_by(unit.map_or(usize::MAX, |unit| unit as usize)) {
+                    let range = start..unit.map_or(store.end, |unit| store.end.min(start + unit));
+                    let is_code = fetch_unit(&range, &write.range()).is_some();
+                    order.push(image, &mut last_in_byte, (index, write, horizon), range, is_code);
                 }
             }
         }
-        if let Fetching::AfterFlush { .. } = rules.fetching {
-            order.settle_by_flushes(&patch.steps);
-        }
+        order.settle(&patch.steps, rules.is_coherent());
+        order.index();
         order
     }
 
-    fn push(&mut self, atom: Atom) {
-        if !atom.range.is_empty() {
-            let here = self.by_address.entry(atom.range.start).or_default();
-            here.push(self.atoms.len());
-            self.atoms.push(atom);
+    fn push(
+        &mut self,
+        image: &Image,
+        last_in_byte: &mut FxHashMap<u64, usize>,
+        (step, write, horizon): (usize, &Write, Horizon),
+        range: Range<u64>,
+        is_code: bool,
+    ) {
+        let bytes = write.bytes[(range.start - write.address) as usize..(range.end - write.address) as usize]
+            .to_vec();
+        let before = |at| self.byte(image, last_in_byte.get(&at).copied(), at);
+        let altered = range.clone().zip(&bytes).filter(|&(at, &new)| before(at) != new);
+        let changed = altered.map(|(at, _)| at..at + 1).reduce(|a, b| a.start..b.end).unwrap_or(0..0);
+        let mut implies = View::up_to(horizon);
+        if !changed.is_empty() {
+            implies.latest.extend(range.clone().map(|at| (at, self.atoms.len())));
+            self.history.extend(&implies.latest);
+            // Stores to the same bytes are seen in order.
+            let mut earlier: Vec<_> =
+                range.clone().filter_map(|at| last_in_byte.insert(at, self.atoms.len())).collect();
+            earlier.dedup();
+            for earlier in earlier.into_iter().map(|atom| &self.atoms[atom].implies) {
+                implies = View {
+                    horizon: implies.horizon.join(earlier.horizon),
+                    latest: merge(&implies.latest, &earlier.latest),
+                };
+            }
         }
+        self.atoms.push(Atom {
+            step,
+            range,
+            bytes,
+            changed,
+            is_code,
+            settled_by: NEVER,
+            implies,
+            unflushed: 0,
+        });
     }
 
-    fn settle_by_flushes(&mut self, steps: &[Step]) {
+    fn settle(&mut self, steps: &[Step], is_coherent: bool) {
         let mut unflushed = BTreeMap::<u64, Vec<usize>>::new();
         let mut unordered = Vec::new();
         let mut next = 0;
         for (index, step) in steps.iter().enumerate() {
             while let Some(atom) = self.atoms.get_mut(next).filter(|atom| atom.step == index) {
-                atom.settled_by = None;
-                if atom.is_code {
+                if is_coherent && !matches!(step, Step::Write(Write { non_temporal: true, .. })) {
+                    atom.settled_by = index;
+                } else if atom.is_code && !is_coherent {
                     atom.unflushed = u8::MAX >> (8 - atom.bytes.len());
                     (atom.range.clone()).for_each(|at| unflushed.entry(at).or_default().push(next));
                 } else {
@@ -142,88 +156,138 @@ impl Order {
                     for atom in waiting {
                         let atom = &mut self.atoms[atom];
                         atom.unflushed &= !(1 << (at - atom.range.start));
-                        atom.settled_by = (atom.unflushed == 0).then_some(index);
+                        atom.settled_by = if atom.unflushed == 0 { index } else { NEVER };
                     }
                 }
             }
-            if !matches!(step, Step::Write(_)) {
-                (unordered.drain(..)).for_each(|atom| self.atoms[atom].settled_by = Some(index));
+            // Where fetches are coherent, a flush is no instruction at all.
+            if !(matches!(step, Step::Write(_)) || is_coherent && matches!(step, Step::Flush(_))) {
+                (unordered.drain(..)).for_each(|atom| self.atoms[atom].settled_by = index);
             }
         }
     }
 
-    /// The view of a thread that has seen nothing. Atoms that alter nothing count as seen.
-    pub fn nothing(&self) -> View {
-        self.view_of(|atom| atom.changed.is_empty())
+    fn index(&mut self) {
+        self.history.sort_unstable();
+        self.altered = self.history.iter().map(|entry| entry.0).collect();
+        self.altered.dedup();
+        self.settling = (0..self.atoms.len()).filter(|&atom| !self.atoms[atom].changed.is_empty()).collect();
+        // A store that has settled takes those under it along.
+        for &atom in self.settling.iter().rev() {
+            for at in self.atoms[atom].range.clone() {
+                let place = self.history.partition_point(|&entry| entry < (at, atom));
+                if let Some(&(_, under)) = self.history[..place].last().filter(|entry| entry.0 == at) {
+                    self.atoms[under].settled_by =
+                        self.atoms[under].settled_by.min(self.atoms[atom].settled_by);
+                }
+            }
+        }
+        self.settling.sort_by_key(|&atom| self.atoms[atom].settled_by);
     }
 
-    pub fn everything(&self) -> View {
-        self.view_of(|_| true)
+    /// The atoms that alter something, the last to settle first.
+    pub fn last_to_settle(&self) -> impl Iterator<Item = usize> {
+        self.settling.iter().rev().copied()
     }
 
-    fn view_of(&self, is_seen: impl Fn(&Atom) -> bool) -> View {
-        let mut view = View(vec![0; self.atoms.len().div_ceil(64)]);
-        let seen = self.atoms.iter().enumerate().filter(|(_, a)| is_seen(a));
-        seen.for_each(|(index, _)| view.add(index));
-        view
+    pub fn has(&self, view: &View, atom: usize) -> bool {
+        let own = &self.atoms[atom];
+        own.changed.is_empty()
+            || own.lies_within(view.horizon)
+            || view.latest_at(own.range.start) >= Some(atom)
     }
 
-    /// The atoms that alter some of `range` and that `view` lacks, in the patcher's order.
-    pub fn unseen(&self, view: &View, range: &Range<u64>) -> Vec<usize> {
-        let mut unseen: Vec<_> = (self.near(range))
-            .filter(|&atom| !view.has(atom) && overlap(&self.atoms[atom].changed, range))
-            .collect();
-        unseen.sort_unstable();
-        unseen
+    /// The atoms in the byte at `address` that `view` has, and those that it lacks.
+    fn split_history(&self, view: &View, address: u64) -> (&[(u64, usize)], &[(u64, usize)]) {
+        let from = &self.history[self.history.partition_point(|entry| entry.0 < address)..];
+        let own = &from[..from.partition_point(|entry| entry.0 == address)];
+        own.split_at(own.partition_point(|entry| self.has(view, entry.1)))
+    }
+
+    fn altered_in(&self, range: &Range<u64>) -> impl Iterator<Item = u64> {
+        let first = self.altered.partition_point(|&at| at < range.start);
+        self.altered[first..].iter().copied().take_while(|&at| at < range.end)
+    }
+
+    /// The last atom that `view` has in each byte of `range`.
+    pub fn suppliers(&self, view: &View, range: &Range<u64>) -> impl Iterator<Item = usize> {
+        self.altered_in(range).filter_map(|at| Some(self.split_history(view, at).0.last()?.1))
+    }
+
+    /// The atoms that `view` lacks and that are the next to alter some byte of `range`, in order.
+    pub fn next_in(&self, view: &View, range: &Range<u64>) -> Vec<usize> {
+        let next = |at| {
+            let mut lacked = self.split_history(view, at).1.iter().map(|entry| entry.1);
+            lacked.find(|&atom| overlap(&self.atoms[atom].changed, range))
+        };
+        let mut atoms: Vec<_> = self.altered_in(range).filter_map(next).collect();
+        atoms.sort_unstable();
+        atoms.dedup();
+        atoms
+    }
+
+    fn byte(&self, image: &Image, atom: Option<usize>, address: u64) -> u8 {
+        match atom.map(|atom| &self.atoms[atom]) {
+            Some(atom) => atom.bytes[(address - atom.range.start) as usize],
+            None => image.bytes_from(address).and_then(|bytes| bytes.first().copied()).unwrap_or(0),
+        }
+    }
+
+    fn last_seen(&self, view: &View, address: u64) -> Option<usize> {
+        self.split_history(view, address).0.last().map(|entry| entry.1)
     }
 
     /// What a thread with this view finds in `range`.
     pub fn bytes(&self, image: &Image, view: &View, range: &Range<u64>) -> Vec<u8> {
-        let mut bytes: Vec<_> = range.clone().map(|at| initial_byte(image, at)).collect();
-        let mut seen: Vec<_> = self.near(range).filter(|&atom| view.has(atom)).collect();
-        seen.sort_unstable();
-        let seen = seen.into_iter().map(|atom| &self.atoms[atom]);
-        for atom in seen.filter(|atom| !atom.changed.is_empty()) {
-            let each = atom.range.clone().zip(&atom.bytes);
-            for (at, &byte) in each.filter(|(at, _)| range.contains(at)) {
-                bytes[(at - range.start) as usize] = byte;
-            }
-        }
-        bytes
-    }
-
-    fn near(&self, range: &Range<u64>) -> impl Iterator<Item = usize> {
-        let near = range.start.saturating_sub(LONGEST_ATOM - 1)..range.end;
-        (self.by_address.range(near)).flat_map(|(_, atoms)| atoms.iter().copied())
+        range.clone().map(|at| self.byte(image, self.last_seen(view, at), at)).collect()
     }
 
     /// `view` with `atom` and all that seeing it implies.
     pub fn see(&self, view: &View, atom: usize) -> View {
-        let latest = &self.atoms[atom];
-        let implied = |earlier: &Atom| {
-            earlier.settled_by.is_some_and(|step| step < latest.step)
-                || latest.release && !earlier.is_code && earlier.step < latest.step
-        };
-        let mut view = view.clone();
-        let mut pending: Vec<_> =
-            (0..atom).filter(|&earlier| !view.has(earlier) && implied(&self.atoms[earlier])).collect();
-        pending.push(atom);
-        while let Some(next) = pending.pop() {
-            if !view.has(next) {
-                view.add(next);
-                // Stores to the same bytes are seen in order.
-                let range = &self.atoms[next].range;
-                let same_bytes = |&other: &usize| overlap(&self.atoms[other].range, range);
-                pending.extend(self.near(range).filter(|&a| a < next).filter(same_bytes));
-            }
-        }
-        view
+        self.join(view, &self.atoms[atom].implies)
     }
-}
 
-fn initial_byte(image: &Image, address: u64) -> u8 {
-    let stored = image.bytes_from(address).and_then(|bytes| bytes.first());
-    stored.copied().unwrap_or(0)
+    pub fn join(&self, one: &View, other: &View) -> View {
+        let horizon = one.horizon.join(other.horizon);
+        let mut latest = merge(&one.latest, &other.latest);
+        latest.retain(|&(_, atom)| !self.atoms[atom].lies_within(horizon));
+        View { horizon, latest }
+    }
+
+    /// Whether `larger` has all that `view` has.
+    pub fn is_within(&self, view: &View, larger: &View) -> bool {
+        view.horizon.is_within(larger.horizon) && view.latest.iter().all(|&(_, atom)| self.has(larger, atom))
+    }
+
+    /// The bytes in which `later` has a later atom than `view`, in order, with that atom.
+    pub fn news(&self, view: &View, later: &View) -> Vec<(u64, usize)> {
+        let settled = |view: &View| {
+            self.settling.partition_point(|&atom| self.atoms[atom].settled_by < view.horizon.settled)
+        };
+        let released = |view: &View| self.atoms.partition_point(|atom| atom.step < view.horizon.released);
+        let (settled, released) =
+            (&self.settling[settled(view)..settled(later)], released(view)..released(later));
+        let mut addresses: Vec<u64> = if settled.len() + released.len() > self.altered.len() {
+            self.altered.clone()
+        } else {
+            let passed =
+                settled.iter().copied().chain(released).flat_map(|atom| self.atoms[atom].range.clone());
+            let ahead = later.latest.iter().filter(|&&(at, atom)| view.latest_at(at) != Some(atom));
+            passed.chain(ahead.map(|entry| entry.0)).collect()
+        };
+        addresses.sort_unstable();
+        addresses.dedup();
+        let fresh = |at| Some((at, self.last_seen(later, at).filter(|&atom| !self.has(view, atom))?));
+        addresses.into_iter().filter_map(fresh).collect()
+    }
+
+    /// What brings memory from `view` to a `later` one.
+    pub fn writes(&self, view: &View, later: &View) -> Writes {
+        let byte =
+            |&(at, atom): &(u64, usize)| self.atoms[atom].bytes[(at - self.atoms[atom].range.start) as usize];
+        let news = self.news(view, later);
+        news.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| (run[0].0, run.iter().map(byte).collect())).collect()
+    }
 }
 
 #[cfg(test)]
@@ -232,7 +296,6 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
-    use crate::patch::plan::Write;
 
     const DATA: u64 = 0x100;
 
@@ -243,8 +306,9 @@ mod tests {
     /// Whether a thread that sees the last atom must see the first.
     fn is_ordered(isa: Isa, steps: Vec<Step>) -> bool {
         let patch = Patch { steps, ..Patch::default() };
-        let order = Order::new(&Image::new(isa), &patch, |store, _| store.start < DATA);
-        order.see(&order.nothing(), order.atoms.len() - 1).has(0)
+        let unit = isa.patch_rules().fetch_unit(false);
+        let order = Order::new(&Image::new(isa), &patch, |store, _| (store.start < DATA).then_some(unit));
+        order.has(&order.see(&View::default(), order.atoms.len() - 1), 0)
     }
 
     #[rstest]
@@ -259,7 +323,7 @@ mod tests {
     #[case::data_and_any_flush(vec![word(DATA), Step::Flush(8..12), word(4)], true)]
     #[case::same_bytes(vec![word(0), Step::write(0, vec![2; 4])], true)]
     #[case::release(
-        vec![word(DATA), Step::Write(Write { address: 4, bytes: vec![1], release: true })],
+        vec![word(DATA), Step::Write(Write { address: 4, bytes: vec![1], release: true, ..Write::default() })],
         true
     )]
     fn only_x86_orders_every_store(#[case] steps: Vec<Step>, #[case] on_arm: bool) {
@@ -268,9 +332,19 @@ mod tests {
         assert!(is_ordered(Isa::X86_64, steps));
     }
 
+    #[test]
+    fn only_a_barrier_orders_a_non_temporal_store() {
+        let streamed =
+            |address| Step::Write(Write { address, bytes: vec![1], non_temporal: true, ..Write::default() });
+        for [first, last] in [[streamed(DATA), word(4)], [word(DATA), streamed(4)]] {
+            assert!(!is_ordered(Isa::X86_64, vec![first.clone(), Step::Flush(0..DATA + 4), last.clone()]));
+            assert!(is_ordered(Isa::X86_64, vec![first, Step::Barrier, last]));
+        }
+    }
+
     #[rstest]
-    #[case::across_a_line(Isa::X86_64, 62, false)]
-    #[case::inside_a_line(Isa::X86_64, 3, true)]
+    #[case::unaligned(Isa::X86_64, 3, false)]
+    #[case::aligned(Isa::X86_64, 8, true)]
     #[case::two_instructions(Isa::Arm64, 0, false)]
     #[case::one_slot(Isa::Arm64, DATA, true)]
     fn the_parts_of_a_write_land_in_any_order(#[case] isa: Isa, #[case] address: u64, #[case] whole: bool) {

@@ -2,75 +2,135 @@
 
 use std::ops::Range;
 
-use jitrig_model::image::Image;
 use jitrig_targets::{CodeAddress, Instruction, decode_alone};
+
+use super::order::{NEVER, Order};
+use super::places;
+use super::plan::{Patch, Step};
+use super::reference_runs::ReferenceRuns;
+use super::view::{Horizon, View};
+use jitrig_model::image::Image;
 use jitrig_vm::show;
 
-use super::order::{Order, View};
-use super::plan::Patch;
-use super::reference_runs::ReferenceRuns;
-
 pub(super) struct PatchedCode<'a> {
+    /// As the entry finds it.
     pub image: &'a Image,
     pub patch: &'a Patch,
     pub runs: &'a ReferenceRuns,
     pub order: Order,
     pub nothing: View,
     pub everything: View,
+    /// The atoms that are code or that some run loads, the last to settle first.
+    mattering: Vec<usize>,
+    /// The steps that are handshakes; that are syncs of any kind; that are barriers in every thread.
+    handshakes: Vec<usize>,
+    syncs: Vec<usize>,
+    remote_barriers: Vec<usize>,
 }
 
 impl<'a> PatchedCode<'a> {
     pub fn new(image: &'a Image, patch: &'a Patch, runs: &'a ReferenceRuns) -> Self {
-        let is_code = |part: &_, write: &_| runs.is_code(image, patch, part, write);
-        let order = Order::new(image, patch, is_code);
-        PatchedCode { image, patch, runs, nothing: order.nothing(), everything: order.everything(), order }
+        let fetch_unit = |part: &Range<u64>, write: &_| {
+            let unit = || image.isa.patch_rules().fetch_unit(runs.is_thumb(image, part.start));
+            runs.is_code(image, patch, part, write).then(unit)
+        };
+        let order = Order::new(image, patch, fetch_unit);
+        let matters =
+            |&atom: &usize| order.atoms[atom].is_code || runs.data.bytes.overlaps(&order.atoms[atom].range);
+        let steps =
+            |kinds: &[Step]| (0..patch.steps.len()).filter(|&n| kinds.contains(&patch.steps[n])).collect();
+        PatchedCode {
+            image,
+            patch,
+            runs,
+            nothing: View::default(),
+            everything: View::up_to(Horizon::ALL),
+            mattering: order.last_to_settle().filter(matters).collect(),
+            handshakes: steps(&[Step::Handshake]),
+            syncs: steps(&[Step::Handshake, Step::Sync]),
+            remote_barriers: steps(&[Step::Handshake, Step::Sync, Step::RemoteBarrier]),
+            order,
+        }
     }
 
     pub fn bytes(&self, view: &View, range: &Range<u64>) -> Vec<u8> {
         self.order.bytes(self.image, view, range)
     }
 
-    /// The instruction at `pc`, which has the Thumb bit.
+    pub fn address(&self, pc: u64) -> u64 {
+        CodeAddress::new(self.image.isa, pc).address()
+    }
+
+    /// All the bytes that an instruction at `pc`, which has the Thumb bit, could take.
+    pub fn window(&self, pc: u64) -> Range<u64> {
+        self.address(pc)..self.address(pc) + self.image.isa.patch_rules().longest_instruction
+    }
+
     pub fn instruction(&self, view: &View, pc: u64) -> Instruction {
-        let isa = self.image.isa;
-        let address = pc & !isa.abi().mode_bit;
-        let longest = address..address + isa.patch_rules().longest_instruction;
-        let bytes = self.bytes(view, &longest);
-        decode_alone(isa, &bytes, CodeAddress::new(isa, pc))
-            .unwrap_or_else(|| Instruction::missing(address, &bytes))
+        self.decode(&self.bytes(view, &self.window(pc)), pc)
+    }
+
+    pub fn decode(&self, bytes: &[u8], pc: u64) -> Instruction {
+        decode_alone(self.image.isa, bytes, CodeAddress::new(self.image.isa, pc))
+            .unwrap_or_else(|| Instruction::missing(self.address(pc), bytes))
     }
 
     /// The instruction of the patched run that has `address` inside it, if none starts there.
     pub fn new_instruction_around(&self, address: u64) -> Option<u64> {
-        let instructions = &self.runs.new.instructions;
-        let (&start, &end) = instructions.range(..=address).next_back()?;
-        (start < address && address < end).then_some(start)
+        let (&start, ran) = self.runs.new.instructions.range(..=address).next_back()?;
+        (start < address && address < ran.end).then_some(ran.pc)
     }
 
     /// Whether the patch changes some of `range`.
     pub fn changes(&self, range: &Range<u64>) -> bool {
-        !self.order.unseen(&self.nothing, range).is_empty()
+        !self.order.next_in(&self.nothing, range).is_empty()
     }
 
     pub fn rewrites_code_in(&self, range: &Range<u64>) -> bool {
-        let atoms = self.order.unseen(&self.nothing, range);
+        let atoms = self.order.next_in(&self.nothing, range);
         atoms.into_iter().any(|atom| self.order.atoms[atom].is_code)
     }
 
     /// Whether all that `view` lacks is data that nothing uses, such as the patcher's own lock.
     pub fn has_all_that_matters(&self, view: &View) -> bool {
-        let mut unseen = self.everything.since(view).map(|atom| &self.order.atoms[atom]);
-        unseen.all(|atom| !atom.is_code && !self.runs.data.bytes.overlaps(&atom.range))
+        self.lacks_only(view, |_| false)
     }
 
-    pub fn is_ever_used(&self) -> bool {
-        let ReferenceRuns { old, new, data } = self.runs;
-        let used = [&old.fetched, &new.fetched, &data.bytes];
-        used.iter().flat_map(|set| set.runs()).any(|run| self.changes(&run))
+    /// Whether, of the atoms that matter, `view` lacks only those that are excused.
+    pub fn lacks_only(&self, view: &View, is_excused: impl Fn(usize) -> bool) -> bool {
+        let is_open = |atom: &&usize| self.order.atoms[**atom].settled_by >= view.horizon.settled;
+        self.mattering.iter().take_while(is_open).all(|&atom| self.order.has(view, atom) || is_excused(atom))
+    }
+
+    pub fn has_handshake(&self) -> bool {
+        !self.handshakes.is_empty()
+    }
+
+    /// The first handshake that a thread with this view has not answered. It sees no later step.
+    pub fn open_handshake(&self, view: &View) -> usize {
+        let answered = self.handshakes.partition_point(|&step| step < view.horizon.settled);
+        self.handshakes.get(answered).copied().unwrap_or(NEVER)
+    }
+
+    /// The next atoms in `range` that a thread can see, if the patcher is held at the step `held_at`.
+    pub fn next_visible(&self, view: &View, range: &Range<u64>, held_at: usize) -> Vec<usize> {
+        let mut atoms = self.order.next_in(view, range);
+        atoms.retain(|&atom| self.order.atoms[atom].step < held_at);
+        atoms
+    }
+
+    /// What the patcher has forced on the fetches of a thread that has seen this far.
+    pub fn synced(&self, seen: Horizon) -> Horizon {
+        last_before(&self.syncs, seen)
+    }
+
+    /// Likewise on its loads.
+    pub fn fenced(&self, seen: Horizon) -> Horizon {
+        last_before(&self.remote_barriers, seen)
     }
 
     pub fn place(&self, address: u64) -> String {
-        self.image.symbols.describe(address)
+        places::code(self.image, address)
     }
 
     /// The instruction's text, with the name of its target.
@@ -79,8 +139,13 @@ impl<'a> PatchedCode<'a> {
     }
 
     pub fn name(&self, address: u64) -> String {
-        show::data_place(self.image, address)
+        places::data(self.image, address)
     }
+}
+
+fn last_before(steps: &[usize], seen: Horizon) -> Horizon {
+    let passed = &steps[..steps.partition_point(|&step| step < seen.settled)];
+    passed.last().map_or(Horizon::default(), |&step| Horizon::after(step))
 }
 
 pub(super) fn span(instruction: &Instruction) -> Range<u64> {

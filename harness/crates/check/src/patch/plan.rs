@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jitrig_model::error::Result;
 use jitrig_model::finding::Kind;
-use jitrig_model::image::Image;
+use jitrig_model::image::{Image, LateWrite};
 use jitrig_targets::Flow;
 pub use jitrig_targets::patch::plan::{Step, Threads, Write};
 use jitrig_targets::patch::rules::SwapProfile;
@@ -21,6 +21,15 @@ pub enum Trap {
     Retry,
 }
 
+/// Whether a running thread keeps its own accesses in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Model {
+    #[default]
+    Ordered,
+    Weak,
+}
+
 /// One change to live code.
 #[derive(Clone, Debug, Default)]
 pub struct Patch {
@@ -28,10 +37,15 @@ pub struct Patch {
     /// The code that the patch may write.
     pub extents: Vec<Range<u64>>,
     pub threads: Threads,
+    pub model: Model,
     pub trap: Trap,
     pub profile: SwapProfile,
     /// The kinds of finding that are waived.
     pub allow: Vec<Kind>,
+    /// The imports whose calls are no behaviour.
+    pub benign: Vec<String>,
+    /// Results that a thread may also return while the patch lands.
+    pub during: Vec<String>,
     /// What the patcher treats as data, even amid the code. It is, unless a thread runs it.
     pub data: Vec<Range<u64>>,
 }
@@ -71,6 +85,11 @@ impl Patch {
     pub fn applied_to(&self, image: &Image) -> Result<Image> {
         let mut patched = image.clone();
         (self.writes()).try_for_each(|(_, write)| patched.write(write.address, &write.bytes))?;
+        let late = |run: Range<u64>| {
+            let [old, new] = [image, &patched].map(|image| image.read(run.start, run.end - run.start));
+            Some(LateWrite { address: run.start, old: old?, new: new? })
+        };
+        patched.late_writes = self.written().runs().filter_map(late).collect();
         Ok(patched)
     }
 

@@ -71,7 +71,7 @@ fn check_returns(code: &PatchedCode, faults: &mut Faults) {
     let extents = code.patch.extents.iter();
     let extent_edges: BTreeSet<_> = extents.flat_map(|e| [e.start, e.end]).collect();
     for (&address, &is_at_safepoint) in &code.runs.old.returns {
-        let can_be_suspended = is_at_safepoint || code.patch.threads == Threads::Running;
+        let can_be_suspended = is_at_safepoint || code.patch.threads != Threads::Stopped;
         let Some(run) = rewritten.run_at(address).filter(|_| can_be_suspended) else {
             continue;
         };

@@ -1,59 +1,26 @@
 //! The thread whose code is patched: it can pause at chosen instructions, and go back.
 
-use std::collections::BTreeSet;
-use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::rc::Rc;
 
+use jitrig_targets::{CodeAddress, Instruction};
+
+use super::behaviour::{Behaviour, Calls, Ending};
+use super::byte_set::ByteSet;
+use super::plan::Patch;
+use super::reference_runs::DataUse;
 use jitrig_model::error::{Error, Result};
-use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
-use jitrig_model::text::count;
-use jitrig_vm::machine::{self, Event, Limits};
+use jitrig_vm::machine::{self, AccessKind, Event, Executed, Limits, MemoryAccess};
 use jitrig_vm::runtime::{NewRuntime, Runtime};
 use jitrig_vm::{Guest, Halt, Heap};
-use rustc_hash::FxHasher;
 
-use super::byte_set::ByteSet;
-
-/// Work between two readings of the log of accesses.
+/// Work between two readings of the logs.
 const SLICE: u64 = 100_000;
 /// How much slower a watched instruction is, and what a pause costs, in units of work.
 const WATCHED_COST: u64 = 20;
 const PAUSE_COST: u64 = 1000;
-const NAMED_CALLS: usize = 8;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Totals {
-    Returned(String),
-    /// At a branch to itself, or a breakpoint that is retried.
-    Waits {
-        pc: u64,
-    },
-    Breakpoint {
-        pc: u64,
-    },
-    Timeout,
-    Fault(String),
-    /// It did something that the harness cannot follow.
-    Unjudged(String),
-}
-
-/// All that can be observed of a run.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Behaviour {
-    pub ending: Totals,
-    pub calls: Calls,
-}
-
-/// The calls to imports, with their arguments.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Calls {
-    count: u64,
-    hash: u64,
-    first: Rc<Vec<String>>,
-}
+/// About what it costs to start a second engine.
+const ENGINE_COST: u64 = 1_000_000;
 
 pub(super) struct Snapshot {
     machine: machine::Snapshot,
@@ -61,7 +28,20 @@ pub(super) struct Snapshot {
     runtime: Box<dyn Runtime>,
     calls: Calls,
     work: u64,
+    safepoints: u64,
 }
+
+/// What the thread has done since it was last asked.
+#[derive(Default)]
+pub(super) struct Log {
+    pub executed: Vec<Executed>,
+    pub accesses: Vec<MemoryAccess>,
+    /// Whether it ends in a call to an import.
+    pub calls_import: bool,
+}
+
+/// Equal for two states only if they behave alike under equal views.
+pub(super) type Fingerprint = [u64; 3];
 
 struct Runner<'a> {
     guest: Guest<'a>,
@@ -69,74 +49,28 @@ struct Runner<'a> {
 }
 
 pub(super) struct Thread<'a> {
+    image: &'a Image,
+    new_runtime: NewRuntime<'a>,
+    limits: Limits,
     /// Pauses and logs accesses, which makes it slow.
     watched: Runner<'a>,
-    /// Takes over when nothing is left to watch.
-    fast: Runner<'a>,
+    /// Takes over when nothing is left to watch, once that pays.
+    fast: Option<Runner<'a>>,
     written: ByteSet,
-    stops: BTreeSet<u64>,
-    data_uses: BTreeSet<(u64, u64, u64)>,
+    /// The written bytes that the thread never stores to, which its view therefore decides.
+    decided: Vec<Range<u64>>,
+    /// The imports whose calls are no behaviour.
+    benign: Vec<usize>,
+    log: Log,
     calls: Calls,
+    safepoints: u64,
+    /// Of all runs so far.
+    pub data_use: DataUse,
     /// The work of this run, and how much it may take.
     pub work: u64,
     pub budget: u64,
     /// What all runs together have cost.
     pub cost: u64,
-}
-
-impl Totals {
-    pub fn is_return(&self) -> bool {
-        matches!(self, Totals::Returned(_))
-    }
-
-    pub fn kind(&self) -> Kind {
-        match self {
-            Totals::Waits { .. } | Totals::Timeout => Kind::Timeout,
-            _ => Kind::Crash,
-        }
-    }
-
-    /// The end of a sentence about the thread.
-    pub fn describe(&self, image: &Image) -> String {
-        let place = |pc: &u64| image.symbols.describe(*pc);
-        match self {
-            Totals::Returned(result) => format!("returns {result}"),
-            Totals::Waits { pc } => format!("still waits at {} after the last step", place(pc)),
-            Totals::Breakpoint { pc } => format!("dies at the breakpoint at {}", place(pc)),
-            Totals::Timeout => "never returns".to_owned(),
-            Totals::Fault(cause) | Totals::Unjudged(cause) => format!("goes astray: {cause}"),
-        }
-    }
-}
-
-impl Calls {
-    fn add(&mut self, guest: &Guest, runtime: &dyn Runtime, import: usize) {
-        let Some(name) = guest.image.imports.get(import) else {
-            return;
-        };
-        let args =
-            runtime.signature(&guest.image, import).map(|signature| signature.args).unwrap_or_default();
-        let args = args.iter().map(|arg| guest.entry_arg(arg));
-        let mut hasher = FxHasher::default();
-        (self.hash, import).hash(&mut hasher);
-        args.clone().for_each(|arg| arg.hash(&mut hasher));
-        (self.count, self.hash) = (self.count + 1, hasher.finish());
-        if self.first.len() < NAMED_CALLS {
-            let args: Vec<_> = args.map(|arg| format!("{arg:#x}")).collect();
-            Rc::make_mut(&mut self.first).push(format!("{name}({})", args.join(", ")));
-        }
-    }
-}
-
-impl fmt::Display for Calls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = self.first.join(", ");
-        match self.count - self.first.len() as u64 {
-            _ if self.count == 0 => write!(f, "calling no import"),
-            0 => write!(f, "calling {names}"),
-            more => write!(f, "calling {names} and making {}", count(more, "more call")),
-        }
-    }
 }
 
 impl Snapshot {
@@ -149,14 +83,27 @@ fn fork(runtime: &dyn Runtime) -> Result<Box<dyn Runtime>> {
     (runtime.fork()).ok_or_else(|| Error::new("a patch cannot be checked under this runtime"))
 }
 
+/// Runs the runtime's initialisers, and leaves the guest about to run the entry.
+pub fn initialise(guest: &mut Guest, runtime: &mut dyn Runtime) -> Result<()> {
+    let mut run = || {
+        guest.start(runtime)?;
+        while !runtime.is_at_entry() {
+            let event = guest.machine.run();
+            guest.serve(runtime, event)?;
+        }
+        Ok(())
+    };
+    run().map_err(|halt| match halt {
+        Halt::Error(error) => error,
+        _ => Error::new("the runtime cannot start the entry"),
+    })
+}
+
 impl<'a> Runner<'a> {
     fn new(image: &'a Image, new_runtime: NewRuntime<'a>, limits: Limits) -> Result<Self> {
         let mut runtime = new_runtime();
         let mut guest = Guest::new(image, &*runtime, limits)?;
-        guest.start(&mut *runtime).map_err(|halt| match halt {
-            Halt::Error(error) => error,
-            _ => Error::new("the runtime cannot start the entry"),
-        })?;
+        initialise(&mut guest, &mut *runtime)?;
         guest.machine.allow_snapshots();
         Ok(Runner { guest, runtime })
     }
@@ -168,57 +115,74 @@ impl<'a> Runner<'a> {
         self.guest.machine.restore(&snapshot.machine)
     }
 
-    /// Runs to the next event, within `budget` more work. Gives the event and the work taken.
-    fn run(&mut self, budget: u64, calls: &mut Calls) -> Result<(Event, Option<Totals>, u64)> {
-        let machine = &mut self.guest.machine;
-        let before = machine.work();
-        machine.limits.budget = before + budget;
-        let event = machine.run();
-        let pc = machine.pc() & !machine.isa().abi().mode_bit;
-        if let Event::Import(import) = event {
-            calls.add(&self.guest, &*self.runtime, import);
+    /// Deals with what the machine stopped for.
+    fn serve(&mut self, event: Event, calls: &mut Calls, benign: &[usize]) -> Result<Option<Ending>> {
+        let guest = &mut self.guest;
+        if let Event::Import(import) = event
+            && let Some(name) = guest.image.imports.get(import).filter(|_| !benign.contains(&import))
+        {
+            let args =
+                self.runtime.signature(&guest.image, import).into_iter().flat_map(|signature| signature.args);
+            calls.add(name, &Vec::from_iter(args.map(|arg| guest.entry_arg(&arg))));
         }
-        let ending = match event {
+        let pc = CodeAddress::new(guest.image.isa, guest.machine.pc()).address();
+        Ok(match event {
             Event::BudgetSpent => None,
-            Event::Breakpoint => Some(Totals::Breakpoint { pc }),
-            _ => match self.guest.serve(&mut *self.runtime, event) {
-                Ok(result) => result.map(Totals::Returned),
+            Event::Breakpoint => Some(Ending::Breakpoint { pc }),
+            _ => match guest.serve(&mut *self.runtime, event) {
+                Ok(result) => result.map(Ending::Returned),
                 Err(Halt::Error(error)) if event == Event::DeadlinePassed => return Err(error),
-                Err(Halt::Error(error)) => Some(Totals::Unjudged(error.to_string())),
-                Err(Halt::Symptom(finding)) => Some(Totals::Fault(finding.message)),
-                Err(Halt::MapFault(_)) => Some(Totals::Fault("a stack map is wrong".to_owned())),
+                Err(Halt::Error(error)) => Some(Ending::Unjudged(error.to_string())),
+                Err(Halt::Symptom(finding)) => Some(Ending::Fault(finding.message)),
+                Err(Halt::MapFault(_)) => Some(Ending::Fault("a stack map is wrong".to_owned())),
             },
-        };
-        Ok((event, ending, self.guest.machine.work() - before))
+        })
     }
 }
 
 impl<'a> Thread<'a> {
-    /// A thread at the entry, which reports its uses of `written` as data.
-    pub fn new(
-        image: &'a Image,
-        new_runtime: NewRuntime<'a>,
-        limits: Limits,
-        written: ByteSet,
-    ) -> Result<Self> {
+    /// A thread at the entry, which notes its uses of what `patch` writes as data.
+    pub fn new(image: &'a Image, new_runtime: NewRuntime<'a>, limits: Limits, patch: &Patch) -> Result<Self> {
         let mut watched = Runner::new(image, new_runtime, limits)?;
         watched.guest.machine.log_accesses();
+        let is_benign = |&import: &usize| patch.benign.contains(&image.imports[import]);
         Ok(Thread {
+            image,
+            new_runtime,
+            limits,
             watched,
-            fast: Runner::new(image, new_runtime, limits)?,
-            written,
-            stops: BTreeSet::new(),
-            data_uses: BTreeSet::new(),
+            fast: None,
+            written: patch.written(),
+            decided: Vec::new(),
+            benign: (0..image.imports.len()).filter(is_benign).collect(),
+            log: Log::default(),
             calls: Calls::default(),
+            safepoints: 0,
+            data_use: DataUse::default(),
             work: 0,
             budget: limits.budget,
             cost: 0,
         })
     }
 
-    pub fn also_stop_at(&mut self, addresses: impl IntoIterator<Item = u64>) {
-        self.stops.extend(addresses);
-        (self.watched.guest.machine).set_stop_addresses(self.stops.iter().copied());
+    /// Sets where it pauses, each with a rank, and leaves what a view decides out of fingerprints.
+    pub fn watch(&mut self, stops: impl IntoIterator<Item = (u64, usize)>) {
+        self.watched.guest.machine.set_ranked_stops(stops);
+        self.decided = self.written.without(&self.data_use.stored).runs().collect();
+    }
+
+    /// Lets it pass the stops of a lower rank.
+    pub fn pause_from_rank(&mut self, rank: usize) {
+        self.watched.guest.machine.pause_from_rank(rank);
+    }
+
+    pub fn log_instructions(&mut self, is_on: bool) {
+        self.watched.guest.machine.log_instructions(is_on);
+    }
+
+    /// The log of the last slice.
+    pub fn take_log(&mut self) -> Log {
+        std::mem::take(&mut self.log)
     }
 
     /// With the Thumb bit.
@@ -227,97 +191,161 @@ impl<'a> Thread<'a> {
     }
 
     pub fn address(&self) -> u64 {
-        self.pc() & !self.watched.guest.image.isa.abi().mode_bit
+        CodeAddress::new(self.image.isa, self.pc()).address()
     }
 
-    pub fn instruction(&self) -> Option<jitrig_targets::Instruction> {
-        self.watched.guest.machine.instruction_at(self.pc())
+    /// Whether the next instruction is in a Thumb `it` block.
+    pub fn is_in_it_block(&self) -> bool {
+        self.watched.guest.machine.it_state().is_inside()
     }
 
-    /// Grows at every safepoint that [`Thread::advance`] passes.
+    pub fn instruction_at(&self, pc: u64) -> Option<Instruction> {
+        self.watched.guest.machine.instruction_at(pc)
+    }
+
+    /// How many safepoints this run has passed.
     pub fn safepoints(&self) -> u64 {
-        self.watched.guest.visits()
+        self.safepoints
     }
 
-    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    pub fn read(&self, range: &Range<u64>) -> Vec<u8> {
+        self.watched.guest.machine.memory().bytes_up_to(range.start, range.end - range.start).to_vec()
+    }
+
+    pub fn write(&mut self, writes: &[(u64, Vec<u8>)]) -> Result<()> {
+        writes.iter().try_for_each(|(address, bytes)| self.write_at(*address, bytes))
+    }
+
+    /// Lands the whole patch.
+    pub fn apply(&mut self, patch: &Patch) -> Result<()> {
+        patch.writes().try_for_each(|(_, write)| self.write_at(write.address, &write.bytes))
+    }
+
+    fn write_at(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         let written = self.watched.guest.machine.write_code(address, bytes);
         written.ok_or_else(|| Error::new(format_args!("{address:#x} is outside the image")))
     }
 
-    /// Runs from the entry to the first stop, which may be the entry itself. `None` at a stop.
-    pub fn start(&mut self) -> Result<Option<Totals>> {
-        match self.stops.contains(&self.address()) {
-            true => Ok(None),
-            false => self.advance(),
-        }
+    /// Lets the next instruction run even if it is at a stop.
+    pub fn pass_stop(&mut self) {
+        self.watched.guest.machine.pass_stop();
     }
 
     /// Runs past this stop to the next. `None` at a stop.
-    pub fn advance(&mut self) -> Result<Option<Totals>> {
-        while self.work < self.budget {
-            let (event, ending, work) = self.watched.run(SLICE, &mut self.calls)?;
-            self.work += work;
-            self.cost += work * WATCHED_COST + PAUSE_COST;
-            let uses = self.uses_of_written_bytes().map(|(pc, at)| (pc, at.start, at.end));
-            let uses: Vec<_> = uses.collect();
-            self.data_uses.extend(uses);
-            if event == Event::Paused || ending.is_some() {
+    pub fn advance(&mut self) -> Result<Option<Ending>> {
+        self.advance_until(u64::MAX, |_| Ok(()))
+    }
+
+    /// Likewise, but pauses anywhere once the run has taken `work`. Each slice's log goes to `read`.
+    pub fn advance_until(
+        &mut self,
+        work: u64,
+        mut read: impl FnMut(&Log) -> Result<()>,
+    ) -> Result<Option<Ending>> {
+        self.pass_stop();
+        loop {
+            let (event, ending) = self.run(Some(work.saturating_sub(self.work).clamp(1, SLICE)))?;
+            read(&self.log)?;
+            if event == Event::Paused || ending.is_some() || self.work >= work {
                 return Ok(ending);
             }
         }
-        Ok(Some(Totals::Timeout))
     }
 
-    /// How the run would end with no more stops. The thread itself stays where it is.
-    pub fn outcome(&mut self) -> Result<Behaviour> {
+    /// Runs to the next event, or for about this much work.
+    pub fn run_slice(&mut self, work: u64) -> Result<Option<Ending>> {
+        Ok(self.run(Some(work.min(SLICE)))?.1)
+    }
+
+    /// Runs one instruction, which finds `stale` in place of what memory holds.
+    pub fn step_with(&mut self, stale: &[(u64, Vec<u8>)]) -> Result<Option<Ending>> {
+        let held = |(at, bytes): &(u64, Vec<u8>)| (*at, self.read(&(*at..at + bytes.len() as u64)));
+        let held: Vec<_> = stale.iter().map(held).collect();
+        self.write(stale)?;
+        let ending = self.run(None)?.1;
+        self.write(&held)?;
+        Ok(ending)
+    }
+
+    /// Runs for this much work, or else one instruction.
+    fn run(&mut self, work: Option<u64>) -> Result<(Event, Option<Ending>)> {
+        let visits = self.watched.guest.visits();
+        let machine = &mut self.watched.guest.machine;
+        let before = machine.work();
+        machine.limits.budget = before + work.unwrap_or(SLICE);
+        let event = if work.is_some() { machine.run() } else { machine.step() };
+        let calls_import = matches!(event, Event::Import(_));
+        self.log = Log { executed: machine.take_executed(), accesses: machine.take_accesses(), calls_import };
+        for access in self.log.accesses.iter().filter(|access| self.written.overlaps(&access.range())) {
+            self.data_use.users.insert(access.pc);
+            self.data_use.bytes.insert(access.range());
+            if access.kind == AccessKind::Write {
+                self.data_use.stored.insert(access.range());
+            }
+        }
+        let ending = self.watched.serve(event, &mut self.calls, &self.benign)?;
+        let work = self.watched.guest.machine.work() - before;
+        self.safepoints += self.watched.guest.visits() - visits;
+        (self.work, self.cost) = (self.work + work, self.cost + work * WATCHED_COST + PAUSE_COST);
+        Ok((event, ending.or((self.work >= self.budget).then_some(Ending::Timeout))))
+    }
+
+    /// Runs to the end with no more stops. The thread is good only for a restore afterwards.
+    pub fn finish(&mut self) -> Result<Behaviour> {
+        self.pause_from_rank(usize::MAX);
+        while self.fast.is_none() && self.cost < ENGINE_COST {
+            if let Some(ending) = self.run_slice(ENGINE_COST / WATCHED_COST)? {
+                return Ok(self.behaviour(ending));
+            }
+        }
         let here = self.snapshot()?;
-        self.fast.restore(&here)?;
-        let (mut calls, mut left) = (here.calls, self.budget.saturating_sub(self.work));
+        let fast = match &mut self.fast {
+            Some(fast) => fast,
+            none => none.insert(Runner::new(self.image, self.new_runtime, self.limits)?),
+        };
+        fast.restore(&here)?;
+        let (mut calls, start) = (here.calls, fast.guest.machine.work());
+        let end = start + self.budget.saturating_sub(self.work);
+        fast.guest.machine.limits.budget = end;
         let ending = loop {
-            let (_, ending, work) = self.fast.run(left, &mut calls)?;
-            left = left.saturating_sub(work);
-            self.cost += work;
-            if let Some(ending) = ending.or((left == 0).then_some(Totals::Timeout)) {
+            let event = fast.guest.machine.run();
+            let ending = fast.serve(event, &mut calls, &self.benign)?;
+            if let Some(ending) = ending.or((fast.guest.machine.work() >= end).then_some(Ending::Timeout)) {
                 break ending;
             }
         };
+        self.cost += fast.guest.machine.work() - start;
         Ok(Behaviour { ending, calls })
     }
 
-    pub fn behaviour(&self, ending: Totals) -> Behaviour {
-        let calls = self.calls.clone();
-        Behaviour { ending, calls }
+    pub fn behaviour(&self, ending: Ending) -> Behaviour {
+        Behaviour { ending, calls: self.calls.clone() }
     }
 
-    /// The written bytes that the next instruction would use as data.
-    pub fn try_instruction(&mut self) -> Result<Vec<Range<u64>>> {
+    /// The written bytes that the next instruction would use as data, after these writes.
+    pub fn try_instruction(&mut self, writes: &[(u64, Vec<u8>)]) -> Result<Vec<Range<u64>>> {
         let here = self.snapshot()?;
+        self.write(writes)?;
         let machine = &mut self.watched.guest.machine;
         machine.limits.budget = machine.work() + SLICE;
         machine.step();
-        let mut used: Vec<_> = self.uses_of_written_bytes().map(|(_, at)| at).collect();
+        machine.take_executed();
+        let used = machine.take_accesses().into_iter().map(|access| access.range());
+        let mut used: Vec<_> = used.filter(|range| self.written.overlaps(range)).collect();
         used.dedup();
         self.restore(&here)?;
         Ok(used)
     }
 
-    fn uses_of_written_bytes(&mut self) -> impl Iterator<Item = (u64, Range<u64>)> {
-        let accesses = self.watched.guest.machine.take_accesses().into_iter();
-        let accesses = accesses.map(|access| (access.pc, access.address..access.address + access.size));
-        accesses.filter(|(_, range)| self.written.overlaps(range))
+    pub fn fingerprint(&mut self) -> Fingerprint {
+        let [core, memory] = self.state_fingerprint();
+        [core, memory, self.calls.digest()]
     }
 
-    /// The instructions that have used written bytes as data since the last call, and those bytes.
-    pub fn take_data_uses(&mut self) -> impl Iterator<Item = (u64, Range<u64>)> {
-        let uses = std::mem::take(&mut self.data_uses).into_iter();
-        uses.map(|(pc, start, end)| (pc, start..end))
-    }
-
-    /// Equal for two states only if they will behave alike.
-    pub fn fingerprint(&mut self) -> (u64, u64) {
-        let mut hasher = FxHasher::default();
-        (self.calls.hash, self.calls.count).hash(&mut hasher);
-        (self.watched.guest.machine.fingerprint(), hasher.finish())
+    /// Likewise, but for the calls that it has made.
+    pub fn state_fingerprint(&mut self) -> [u64; 2] {
+        let machine = &mut self.watched.guest.machine;
+        [machine.core_fingerprint(), machine.memory_fingerprint(&self.decided)]
     }
 
     pub fn snapshot(&mut self) -> Result<Snapshot> {
@@ -329,11 +357,13 @@ impl<'a> Thread<'a> {
             runtime: fork(&*self.watched.runtime)?,
             calls: self.calls.clone(),
             work: self.work,
+            safepoints: self.safepoints,
         })
     }
 
     pub fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
-        (self.calls, self.work) = (snapshot.calls.clone(), snapshot.work);
+        (self.calls, self.work, self.safepoints) =
+            (snapshot.calls.clone(), snapshot.work, snapshot.safepoints);
         self.watched.restore(snapshot)
     }
 }

@@ -44,7 +44,7 @@ fn apply(guest: &mut Guest, plan: Result<Plan, PatchError>) -> Result<(), Refusa
         match step {
             Step::Write(Write { address, bytes, .. }) => guest.write(address, &bytes)?,
             Step::Flush(range) => guest.flush(range.start, (range.end - range.start) as usize),
-            Step::Barrier => {}
+            _ => {}
         }
     }
     Ok(())

@@ -35,6 +35,12 @@ pub enum Kind {
     TornPatch,
     /// An instruction changes under a thread, and the architecture does not allow that.
     UnsafeSwap,
+    /// A thread can run old code after it has learnt that the new code is there.
+    MissingSync,
+    /// A thread can load old data after it has seen a later store.
+    MissingAcquire,
+    /// Two patchers can interleave to an outcome that neither order of them gives.
+    PatchRace,
     /// A patch writes code outside its extents.
     PatchOverrun,
     /// A suspended frame returns into the middle of rewritten code.
@@ -122,6 +128,10 @@ pub struct Finding {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[doc(hidden)]
     pub story: Vec<String>,
+    /// Who does what in a patch's schedule, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[doc(hidden)]
+    pub timeline: Vec<Turn>,
     /// The frame at fault, at that visit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[doc(hidden)]
@@ -132,6 +142,19 @@ pub struct Finding {
     pub schedule: Vec<Landing>,
 }
 
+/// One line of a timeline.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Turn {
+    pub who: String,
+    pub what: String,
+}
+
+impl Turn {
+    pub fn new(who: &str, what: String) -> Self {
+        Turn { who: who.to_owned(), what }
+    }
+}
+
 /// Bytes of a patch that a thread sees as it comes to an instruction.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Landing {
@@ -140,6 +163,8 @@ pub struct Landing {
     /// How often the thread first passes there, since the landing before.
     pub passes: u64,
     pub writes: Vec<(u64, Vec<u8>)>,
+    /// What that one instruction finds in place of what memory holds.
+    pub stale: Vec<(u64, Vec<u8>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,6 +211,7 @@ impl Finding {
             visit: None,
             listing: Vec::new(),
             story: Vec::new(),
+            timeline: Vec::new(),
             frame: Vec::new(),
             schedule: Vec::new(),
         }

@@ -46,6 +46,10 @@ pub struct Image {
     pub patch_sites: Vec<PatchSite>,
     /// What the directives of assembly text filled, in order.
     pub declared_data: Vec<Range<u64>>,
+    /// Where assembly text has its code, since its one segment holds `.data` and `.bss` too.
+    pub code_sections: Vec<Range<u64>>,
+    /// Bytes that a patch changes only once the runtime's initialisers have run.
+    pub late_writes: Vec<LateWrite>,
     /// Tables of the functions that a C library would run at start-up, in that order.
     pub constructors: Vec<Range<u64>>,
     /// The value of the thread pointer, if the code has thread-local data.
@@ -108,6 +112,14 @@ pub struct LandingPad {
     pub popped: i32,
 }
 
+/// The segments hold `new`. Initialisers find `old` there, and the entry `new` again.
+#[derive(Clone, Debug)]
+pub struct LateWrite {
+    pub address: u64,
+    pub old: Vec<u8>,
+    pub new: Vec<u8>,
+}
+
 impl Segment {
     pub fn new(address: u64, bytes: Vec<u8>, access: Access) -> Self {
         Segment { address, size: bytes.len() as u64, bytes, access }
@@ -142,6 +154,8 @@ impl Image {
             },
             patch_sites: Vec::new(),
             declared_data: Vec::new(),
+            code_sections: Vec::new(),
+            late_writes: Vec::new(),
             constructors: Vec::new(),
             thread_pointer: None,
             registers: Vec::new(),

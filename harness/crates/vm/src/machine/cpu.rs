@@ -21,6 +21,8 @@ pub(super) struct Cpu {
     pub condition_flags: (i32, [u64; 3]),
     /// `q0` or `xmm0`. The others follow in order.
     pub first_vector: i32,
+    /// The other registers that code can depend on, as the first and the count of each run.
+    pub other_state: &'static [(i32, i32)],
     pub thread_pointer: i32,
     /// Registers to set before the first run.
     pub setup: &'static [(i32, u64)],
@@ -58,6 +60,7 @@ static ARM: Cpu = Cpu {
     thumb_flag: 1 << 5,
     condition_flags: (Arm::APSR_NZCV as i32, NZCV_PATTERNS),
     first_vector: Arm::Q0 as i32,
+    other_state: &[(Arm::D0 as i32, 32), (Arm::FPSCR as i32, 1)],
     thread_pointer: Arm::C13_C0_3 as i32,
     // VFP and NEON are off until this bit is set.
     setup: &[(Arm::FPEXC as i32, 1 << 30)],
@@ -79,6 +82,12 @@ static ARM64: Cpu = Cpu {
     thumb_flag: 0,
     condition_flags: (Arm64::NZCV as i32, NZCV_PATTERNS),
     first_vector: Arm64::Q0 as i32,
+    other_state: &[
+        (Arm64::Q0 as i32, 32),
+        (Arm64::FPCR as i32, 1),
+        (Arm64::FPSR as i32, 1),
+        (Arm64::TPIDR_EL0 as i32, 1),
+    ],
     thread_pointer: Arm64::TPIDR_EL0 as i32,
     setup: &[],
     undefined: [0; 4],
@@ -97,6 +106,14 @@ static X86_64: Cpu = Cpu {
     thumb_flag: 0,
     condition_flags: (X86::EFLAGS as i32, [0x002, 0x0d7, 0x802]),
     first_vector: X86::XMM0 as i32,
+    other_state: &[
+        (X86::YMM0 as i32, 16),
+        (X86::ST0 as i32, 8),
+        (X86::MXCSR as i32, 1),
+        (X86::FPSW as i32, 1),
+        (X86::FPCW as i32, 1),
+        (X86::FPTAG as i32, 1),
+    ],
     thread_pointer: X86::FS_BASE as i32,
     // As Linux starts a process: all exceptions masked, x87 at full precision with an empty stack.
     setup: &[(X86::MXCSR as i32, 0x1f80), (X86::FPCW as i32, 0x37f), (X86::FPTAG as i32, 0xffff)],

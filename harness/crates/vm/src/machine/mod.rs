@@ -30,6 +30,7 @@ pub use calls::{Call, Clobber, OnClobber, Pop};
 use engine::{Engine, EnginePool, State, Stop, Transfer, Uc};
 pub use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
 pub use snapshot::Snapshot;
+pub use stepping::{Executed, MemoryAccess};
 
 /// General registers by DWARF number.
 pub type Registers = [u64; Reg::LIMIT];
@@ -351,7 +352,8 @@ impl Machine {
         let (mut registers, changed) = (self.registers, std::mem::take(&mut self.changed));
         engine::transfer(self.uc(), Transfer::ToEngine, changed, &mut registers);
         let event = loop {
-            if let Some(event) = self.run_slice() {
+            let is_stepping = self.state().stepping.is_on();
+            if let Some(event) = if is_stepping { self.run_hooked_slice() } else { self.run_slice() } {
                 break event;
             }
         };

@@ -12,8 +12,6 @@ use super::{Machine, Memory, Registers};
 
 /// What a leaf function may keep below sp.
 const RED_ZONE: u64 = 128;
-/// Vector registers that every ISA has.
-const VECTORS: i32 = 16;
 
 pub struct Snapshot {
     cpu: CpuState,
@@ -90,13 +88,33 @@ impl Machine {
             self.restore_page(*page, bytes);
         }
         let memory = self.memory_mut();
-        let floor = memory.stack().end - snapshot.stack.len() as u64;
-        memory.write(floor, &snapshot.stack);
-        memory.tlb_stale |= std::mem::replace(&mut memory.stack_floor, floor) != floor;
         if memory.heap != snapshot.heap.0 {
             memory.place_heap(snapshot.heap.0.clone(), Vec::new());
         }
         memory.heap_bytes().copy_from_slice(&snapshot.heap.1);
+        self.restore_core(snapshot)
+    }
+
+    /// Writes only what differs, so that most translations are kept.
+    fn restore_page(&mut self, page: u64, bytes: &[u8]) {
+        const PIECE: usize = 64;
+        for (at, piece) in (page..).step_by(PIECE).zip(bytes.chunks(PIECE)) {
+            let Some(now) = self.memory().bytes(at, PIECE as u64).filter(|now| now != &piece) else {
+                continue;
+            };
+            let differs = |index: &usize| now[*index] != piece[*index];
+            let (first, last) =
+                ((0..PIECE).find(differs).unwrap_or(0), (0..PIECE).rfind(differs).unwrap_or(0));
+            self.write_code(at + first as u64, &piece[first..=last]);
+        }
+    }
+
+    /// Takes the registers and the stack from `snapshot`, as another thread's, and keeps all else.
+    pub fn restore_core(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let memory = self.memory_mut();
+        let floor = memory.stack().end - snapshot.stack.len() as u64;
+        memory.write(floor, &snapshot.stack);
+        memory.tlb_stale |= std::mem::replace(&mut memory.stack_floor, floor) != floor;
         (self.uc().context_restore(&snapshot.cpu)).at("cannot restore the processor's state")?;
         (self.registers, self.pc) = (snapshot.registers, snapshot.pc);
         let address = self.pc & !self.isa.abi().mode_bit;
@@ -104,30 +122,58 @@ impl Machine {
         Ok(())
     }
 
-    /// Writes only what differs, so that most translations are kept.
-    fn restore_page(&mut self, page: u64, bytes: &[u8]) {
-        const PIECE: usize = 64;
-        for (at, piece) in (page..).step_by(PIECE).zip(bytes.chunks(PIECE)) {
-            if self.memory().bytes(at, PIECE as u64) != Some(piece) {
-                self.write_code(at, piece);
+    /// The bytes of the image that are not as in `snapshot`, in order.
+    pub fn changes_since(&self, snapshot: &Snapshot) -> Vec<u64> {
+        let memory = self.memory();
+        let mut changes = Vec::new();
+        for (&page, original) in memory.originals.iter().flatten() {
+            let kept = snapshot.pages.binary_search_by_key(&page, |kept| kept.0);
+            let then = kept.map_or(original, |index| &snapshot.pages[index].1);
+            if let Some(now) = memory.bytes(page, PAGE).filter(|now| now != then) {
+                let each = (page..).zip(then.iter().zip(now));
+                changes.extend(each.filter(|(_, (then, now))| then != now).map(|(at, _)| at));
             }
         }
+        changes
     }
 
-    /// A hash of all that the rest of the run can depend on.
-    pub fn fingerprint(&mut self) -> u64 {
+    /// A hash of the registers and the live stack.
+    pub fn core_fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         (self.registers, self.pc, self.flags()).hash(&mut hasher);
-        let first = self.state().cpu.first_vector;
-        for vector in (first..first + VECTORS).map(|id| self.uc().reg_read_long(id).ok()) {
-            vector.hash(&mut hasher);
+        for register in (self.state().cpu.other_state.iter()).flat_map(|&(first, count)| first..first + count)
+        {
+            match self.uc().reg_read_long(register) {
+                Ok(wide) => hasher.write(&wide),
+                Err(_) => hasher.write_u64(self.uc().reg_read(register).unwrap_or(0)),
+            }
         }
-        self.memory_mut().heap_bytes().hash(&mut hasher);
-        self.changed_pages().for_each(|page| page.hash(&mut hasher));
         let memory = self.memory();
         let sp = self.reg(self.isa.abi().sp);
         let live = sp.saturating_sub(RED_ZONE).clamp(memory.stack_floor, memory.stack().end);
         memory.bytes(live, memory.stack().end - live).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    /// A hash of the heap and the image, but for the `ignored` bytes, which are in order.
+    pub fn memory_fingerprint(&mut self, ignored: &[Range<u64>]) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.memory_mut().heap_bytes().hash(&mut hasher);
+        let memory = self.memory();
+        for (&page, original) in memory.originals.iter().flatten() {
+            let Some(now) = memory.bytes(page, PAGE).filter(|now| now != original) else {
+                continue;
+            };
+            let mut bytes = now.to_vec();
+            let later = &ignored[ignored.partition_point(|run| run.end <= page)..];
+            for run in later.iter().take_while(|run| run.start < page + PAGE) {
+                let within = run.start.saturating_sub(page) as usize..(run.end - page).min(PAGE) as usize;
+                bytes[within.clone()].copy_from_slice(&original[within]);
+            }
+            if bytes != *original {
+                (page, bytes).hash(&mut hasher);
+            }
+        }
         hasher.finish()
     }
 }

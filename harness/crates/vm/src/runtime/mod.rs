@@ -36,6 +36,11 @@ pub trait Runtime {
     /// What a call of `image.imports[import]` does, or `None` if the runtime cannot serve it.
     fn signature(&self, image: &Image, import: usize) -> Option<Signature>;
 
+    /// Whether the call that was set up last is the entry's, and not an initialiser's.
+    fn is_at_entry(&self) -> bool {
+        true
+    }
+
     /// Serves a call to `guest.image.imports[import]`.
     ///
     /// The pc and sp are already as the caller will have them after the return, and the guest goes

@@ -279,6 +279,10 @@ impl Runtime for DescribedRuntime {
         self.model.signature(image, import)
     }
 
+    fn is_at_entry(&self) -> bool {
+        self.calls > self.model.initialisers.len()
+    }
+
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
         match &Rc::clone(&self.model).functions[import] {
             Some(function) => self.serve(guest, import, function),
@@ -287,7 +291,7 @@ impl Runtime for DescribedRuntime {
     }
 
     fn returned(&mut self, guest: &mut Guest) -> Result<Option<String>, Halt> {
-        if self.calls > self.model.initialisers.len() {
+        if self.is_at_entry() {
             return self.standard.returned(guest);
         }
         self.call_next(guest).map(|()| None)

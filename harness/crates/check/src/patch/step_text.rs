@@ -1,30 +1,35 @@
 //! A patch's steps in words.
 
-use jitrig_check::patch::Step;
 use jitrig_model::image::Image;
 use jitrig_model::number::little_endian;
 use jitrig_model::text::count;
 use jitrig_targets::{Flow, Instruction, disassemble};
 use jitrig_vm::show;
 
+use super::places;
+use super::plan::Step;
+
 /// A longer write is only counted.
 const SHOWN_BYTES: usize = 32;
 /// A word below this is taken for a number.
 const SMALL: u64 = 1 << 16;
 
-pub(crate) fn step_text(image: &Image, step: &Step) -> String {
+pub fn step_text(image: &Image, step: &Step) -> String {
     match step {
         Step::Write(write) => format!("write {}", write_text(image, write.address, &write.bytes)),
         Step::Flush(range) => {
             let bytes = count(range.end - range.start, "byte");
-            format!("flush {bytes} at {}", show::data_place(image, range.start))
+            format!("flush {bytes} at {}", places::data(image, range.start))
         }
         Step::Barrier => "barrier".into(),
+        Step::RemoteBarrier => "barrier in every thread".into(),
+        Step::Sync => "sync".into(),
+        Step::Handshake => "handshake".into(),
     }
 }
 
 /// What is written, as instructions, a word or bytes, and where.
-pub(crate) fn write_text(image: &Image, address: u64, bytes: &[u8]) -> String {
+pub fn write_text(image: &Image, address: u64, bytes: &[u8]) -> String {
     let what = if bytes.len() > SHOWN_BYTES {
         format!("{} bytes", bytes.len())
     } else if let Some(code) = instructions(image, address, bytes) {
@@ -34,7 +39,7 @@ pub(crate) fn write_text(image: &Image, address: u64, bytes: &[u8]) -> String {
     } else {
         format!("bytes {}", hex::encode(bytes))
     };
-    format!("{what} at {}", show::data_place(image, address))
+    format!("{what} at {}", places::data(image, address))
 }
 
 /// `None` unless the bytes are whole instructions, and neither a literal nor an operand.
