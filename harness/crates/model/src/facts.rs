@@ -174,7 +174,7 @@ impl Facts {
 
     /// Where words have tags, maps list integers too.
     pub fn set_tagging(&mut self, tagging: Tagging) {
-        if tagging.references.iter().any(|tag| tag.mask != 0) {
+        if tagging.has_immediates() {
             self.evidence = Evidence::TAGGED;
         }
         self.tagging = tagging;

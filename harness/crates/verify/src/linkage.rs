@@ -39,6 +39,7 @@ pub fn analyse_all<'a>(
             program.referenced.extend(std::mem::take(&mut survey.referenced));
             (surveys[id], functions[id]) = (survey, values);
         }
+        let popping = changed.clone();
         for target in dead_ends(program, &surveys) {
             changed.extend(program.dead_ends.insert(target).then_some(target));
         }
@@ -46,7 +47,8 @@ pub fn analyse_all<'a>(
             let overran = |table: &std::ops::Range<u64>| {
                 program.referenced.range(table.start + 1..).next().is_some_and(|&next| next < table.end)
             };
-            surveys[id].calls.iter().any(|(target, _)| changed.contains(target))
+            popping.contains(&Target::Function(id))
+                || surveys[id].calls.iter().any(|(target, _)| changed.contains(target))
                 || surveys[id].guessed_tables.iter().any(overran)
                 || functions[id].as_ref().is_some_and(|values| relies_on(values, &preserving))
         };

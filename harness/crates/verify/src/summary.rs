@@ -171,7 +171,8 @@ fn updates(evidence: &Evidence) -> Vec<(FunctionId, Update)> {
             _ => {}
         }
     }
-    for one in &graph.uses {
+    let rules = &program.facts.evidence;
+    for one in graph.uses.iter().filter(|_| rules.handed_over > rules.received) {
         match (one.usage, evidence.witnesses[one.node as usize].exact) {
             (_, Level::None) => {}
             (Usage::Return { .. }, level) => updates.push((own, Update::Returns(level))),

@@ -39,6 +39,9 @@ pub fn verify(
     jobs: usize,
     progress: &(dyn Fn(usize, usize) + Sync),
 ) -> Verdict {
+    if image.safepoints.is_empty() {
+        return Verdict::default();
+    }
     let (mut program, pool) = (Program::new(image, facts), Pool { threads: jobs });
     let (surveys, mut functions) = crate::linkage::analyse_all(&mut program, &pool, progress);
     // A cold part has its function's frame, and is judged with it.

@@ -21,13 +21,15 @@ const EVIDENCE: Evidence = Evidence {
 pub(super) fn add(image: &Image, facts: &mut Facts) {
     let place =
         |module: &str, part: &str| Some(image.symbols.named(&format!("caml{module}__{part}"))?.address);
-    let code = |(module, _)| {
-        place(module, "gc_roots").and(Some(place(module, "code_begin")?..place(module, "code_end")?))
-    };
-    let mut managed = Vec::from_iter(frame_table::tables(image).filter_map(code));
-    if managed.is_empty() {
+    let modules = Vec::from_iter(frame_table::tables(image).map(|(module, _)| module));
+    if !modules.iter().any(|module| place(module, "gc_roots").is_some()) {
         return;
     }
+    // The runtime's assembly has a table too.
+    let compiled = modules.into_iter().filter(|&module| module != "_system");
+    let mut managed = Vec::from_iter(
+        compiled.filter_map(|module| Some(place(module, "code_begin")?..place(module, "code_end")?)),
+    );
     managed.sort_by_key(|code| code.start);
     let ocaml = OcamlAbi::of(image.isa);
     facts.evidence = EVIDENCE;

@@ -18,6 +18,7 @@ use crate::program::{FunctionId, Program, Target};
 use flags::Flags;
 use state::{Base, Slot, State};
 pub use step::{CallSite, Departure, Observer};
+pub use tables::referenced_anywhere;
 
 /// The most instructions that a function may have.
 pub const MAX_INSTRUCTIONS: usize = 1 << 20;
@@ -78,7 +79,7 @@ pub struct Survey {
     /// For each direct call, whether the code after it shows that it is expected to return.
     pub calls: Vec<(Target, bool)>,
     pub referenced: Vec<u64>,
-    pub guessed_tables: Vec<Range<u64>>,
+    pub guessed_tables: FxHashSet<Range<u64>>,
     /// The functions that it enters with its frame still in place, such as its own cold part.
     pub continues_in: Vec<FunctionId>,
     /// The calls after which it stopped, only because they seem never to return.

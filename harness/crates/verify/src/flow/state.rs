@@ -1,6 +1,7 @@
 //! What is known of registers and slots while the control flow is found: frame addresses,
 //! constants, and the parts of a jump through a table.
 
+use jitrig_model::image::layout::PAGE;
 use jitrig_targets::{Bitwise, Comparison, Effect, Index, Reg, RegSet, Source, Sum, Width};
 use smallvec::SmallVec;
 
@@ -191,6 +192,11 @@ impl State {
         self.compared = None;
     }
 
+    /// A handler starts with the link to the one outside it, which the throw has restored.
+    pub fn forget_frame_pointers(&mut self) {
+        self.registers.retain(|(_, value)| value.frame_address().is_none());
+    }
+
     /// Notes that the compared register is below its constant, or equal if `inclusive`.
     pub fn bound_compared(&mut self, inclusive: bool) {
         if let Some((reg, limit)) = self.compared
@@ -328,7 +334,10 @@ impl State {
     /// The static address that an effect makes or loads from.
     pub fn referenced(&self, program: &Program, effect: &Effect) -> Option<u64> {
         let value = match *effect {
-            Effect::Copy { from: Source::Constant(address), .. } => Value::Constant(address),
+            // A page's address is only the first half of another.
+            Effect::Copy { from: Source::Constant(address), .. } if address % PAGE != 0 => {
+                Value::Constant(address)
+            }
             Effect::Add { sum, .. } | Effect::Load { address: sum, .. } => self.sum(program, sum),
             _ => return None,
         };
@@ -358,6 +367,13 @@ impl State {
             _ => {
                 let value = self.result(program, effect);
                 effect.writes().iter().for_each(|reg| self.set(program, reg, value, here));
+                // After an `alloca`, its address is that of the new base.
+                if let (Effect::Copy { to, from: Source::Register(from), .. }, Value::InFrame(_)) =
+                    (*effect, value)
+                    && to == program.sp()
+                {
+                    self.set(program, from, Value::Frame(self.sp), here);
+                }
             }
         }
     }

@@ -37,7 +37,7 @@ pub trait Observer<'a> {
     const IS_REPLAY: bool = true;
 
     fn effect(&mut self, _instruction: &Instruction, _effect: &Effect, _before: &State) {}
-    /// sp is already as the call leaves it.
+    /// sp is as the call's record has it.
     fn call(&mut self, _site: CallSite<'a>, _before: &State) {}
     fn depart(&mut self, _address: u64, _how: Departure, _state: &State) {}
     fn branch(&mut self, _address: u64, _condition: Condition) {}
@@ -218,7 +218,7 @@ impl<'a> ControlFlow<'_, 'a> {
         if address == self.code.end && guard.is_some_and(|(_, holds)| !holds) {
             return;
         }
-        if !self.code.contains(&address) {
+        if !self.code.contains(&address) && !self.comes_back(to) {
             let target = tables::callee(program, to.at);
             let is_entry = target != Target::Foreign(address)
                 || program
@@ -232,6 +232,10 @@ impl<'a> ControlFlow<'_, 'a> {
                     return self.depart(path, Departure::TailCall(target), observer);
                 }
                 Target::Foreign(_) if is_entry => return self.throw(path, observer),
+                // Code in the middle of another function has that function's frame.
+                _ if has_no_frame && self.code.contains(&path.point.at.address()) => {
+                    return self.depart(path, Departure::TailCall(Target::Indirect), observer);
+                }
                 Target::Function(id) if O::IS_REPLAY => self.survey.continues_in.push(id),
                 _ => {}
             }
@@ -246,6 +250,18 @@ impl<'a> ControlFlow<'_, 'a> {
         }
         let block = self.connect(path, to, &path.state, guard);
         self.blocks[block as usize].is_jumped_to = true;
+    }
+
+    /// Whether a linker has moved one instruction out to here, as it does for a processor's erratum.
+    fn comes_back(&mut self, to: Point) -> bool {
+        let Some(moved) =
+            self.fetch(to.at, to.it).filter(|&index| self.instructions[index].0.flow == Flow::Next)
+        else {
+            return false;
+        };
+        let next = self.fetch(to.at.offset(self.instructions[moved].0.len as i64), to.it);
+        let is_inside = |address: u64| address != self.code.start && self.code.contains(&address);
+        next.is_some_and(|next| matches!(self.instructions[next].0.flow, Flow::Jump(Some(back)) if is_inside(back.address())))
     }
 
     fn jump_indirectly<O: Observer<'a>>(
@@ -265,7 +281,8 @@ impl<'a> ControlFlow<'_, 'a> {
             return self.jump(path, Point::new(to), None, observer);
         }
         if let Some(table) = tables::resolve(program, target, path.point.at, &self.code) {
-            self.survey.guessed_tables.extend(table.guessed.filter(|_| O::IS_REPLAY));
+            // A table that was read too far may spoil the states that lead to it, so it is noted at once.
+            self.survey.guessed_tables.extend(table.guessed);
             for to in table.targets {
                 self.jump(path, Point::new(to), None, observer);
             }
@@ -278,6 +295,8 @@ impl<'a> ControlFlow<'_, 'a> {
             && !(is_return && program.abi.link.is_some())
         {
             self.depart(path, Departure::TailCall(Target::Indirect), observer);
+        } else if sp.base == Base::Entry && sp.offset > 0 && target != Value::ReturnAddress {
+            self.obstruct::<O>(path.point, "it pops a frame that it did not build, as a handler does");
         } else if is_return || target == Value::ReturnAddress {
             if O::IS_REPLAY && sp.base == Base::Entry {
                 self.survey.pops = self.survey.pops.max(sp.offset);
@@ -304,6 +323,9 @@ impl<'a> ControlFlow<'_, 'a> {
         let mut state = path.state.clone();
         state.clobber_all_but(keeps);
         state.defined = state.defined | RegSet::from_iter(self.program.facts.results.iter().copied());
+        if self.program.facts.pushes_handlers {
+            state.forget_frame_pointers();
+        }
         state.sp = sp;
         state.end_instruction(path.state.sp);
         let path = Path { block: path.block, after_call: None, point: path.point, state };
@@ -343,7 +365,12 @@ impl<'a> ControlFlow<'_, 'a> {
         if let (Some(link), false) = (program.abi.link, program.patched_calls.contains(&return_address)) {
             keeps = keeps.without(link);
         }
-        path.state.sp = sp.plus(program.pops(target).into())?;
+        let after = sp.plus(program.pops(target).into())?;
+        // Arguments that the callee pops count as part of its frame, or of this one.
+        let counts_them = |record: &StackMap| {
+            record.frame.as_ref().is_none_or(|rule| rule.caller_sp == (program.sp(), -i64::from(sp.offset)))
+        };
+        path.state.sp = if record.is_some_and(counts_them) { sp } else { after };
         let is_cut = self.dead_ends.contains(&return_address);
         if O::IS_REPLAY {
             let popped =
@@ -355,6 +382,7 @@ impl<'a> ControlFlow<'_, 'a> {
             self.survey.calls.push((target, expects_return));
             self.survey.cut.extend(is_cut.then_some((address, target)));
         }
+        path.state.sp = after;
         path.state.clobber_all_but(keeps);
         path.state.defined =
             path.state.defined | RegSet::from_iter(program.results(target).map(|(reg, _)| reg));

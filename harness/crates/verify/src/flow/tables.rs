@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use jitrig_targets::{CodeAddress, Flow, ItState, Reg, decode};
+use jitrig_targets::{CodeAddress, Flow, Instruction, ItState, Reg, decode};
 
 use super::state::{self, Row, State, Value};
-use crate::program::{Program, Target};
+use crate::program::{FunctionId, Program, Target};
 
 /// The most entries of a table with no bound.
 const MAX_ENTRIES: u16 = u16::MAX;
+/// How far from its jump a table that follows it can start.
+const MAX_PADDING: u64 = 8;
 /// The most instructions of a PLT entry or a veneer.
 const LONGEST_THUNK: usize = 6;
 
@@ -30,7 +32,9 @@ pub fn resolve(program: &Program, value: Value, from: CodeAddress, code: &Range<
     let start = CodeAddress::new(program.image.isa, row.start).address();
     let start = if matches!(value, Value::Element(_)) { start } else { row.start };
     let next_referenced = program.referenced.range(start.saturating_add(1)..).next();
-    let mut end = next_referenced.filter(|_| row.count.is_none()).map_or(u64::MAX, |&next| next);
+    let is_inline = (from.address()..=from.address() + MAX_PADDING).contains(&start);
+    let is_guessed = row.count.is_none() && !is_inline;
+    let mut end = next_referenced.filter(|_| is_guessed).map_or(u64::MAX, |&next| next);
     let (mut targets, mut address) = (Vec::new(), start);
     while targets.len() < usize::from(row.count.unwrap_or(MAX_ENTRIES)) && address < end {
         let (target, leads_to, size) = match value {
@@ -52,7 +56,7 @@ pub fn resolve(program: &Program, value: Value, from: CodeAddress, code: &Range<
     }
     targets.sort_unstable();
     targets.dedup();
-    (!targets.is_empty()).then(|| Table { targets, guessed: row.count.is_none().then_some(start..address) })
+    (!targets.is_empty()).then(|| Table { targets, guessed: is_guessed.then_some(start..address) })
 }
 
 /// Where an entry of a table that is made of branches leads.
@@ -63,6 +67,18 @@ fn branch_in_table(program: &Program, at: CodeAddress, row: Row) -> Option<u64> 
         Flow::Jump(Some(to)) if entry.len <= usize::from(row.stride) => Some(to.address()),
         _ => row.count.map(|_| at.address()),
     }
+}
+
+/// The static addresses in all of a function's code. A table that only dead code uses ends another too.
+pub fn referenced_anywhere(program: &Program, function: FunctionId) -> Vec<u64> {
+    let (mut state, mut referenced) = (State::at_entry(program), Vec::new());
+    for effect in
+        program.image.instructions(program.functions[function]).iter().flat_map(Instruction::effects)
+    {
+        referenced.extend(state.referenced(program, effect));
+        state.apply(program, effect, 0);
+    }
+    referenced
 }
 
 /// What a call of `at` ends up in.

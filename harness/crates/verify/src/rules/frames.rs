@@ -108,7 +108,7 @@ impl Judge<'_, '_> {
         };
         self.report(
             Fault::new(level, Kind::BadFrame, keeping.call, message, help)
-                .at(keeping.storage, "something else".to_owned()),
+                .at(keeping.register.map_or(keeping.storage, Storage::Register), "something else".to_owned()),
         );
     }
 }

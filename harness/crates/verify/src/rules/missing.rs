@@ -46,15 +46,19 @@ impl Judge<'_, '_> {
             (evidence.uses[id as usize], evidence.witnesses[id as usize]);
         // Without a dereference, it may be an integer that was made from the address.
         let interior = if derived == Level::Error { Level::Suspect } else { Level::None };
+        let of_value = evidence.uses[evidence.graph().identity(id) as usize];
+        // A map that lists an integer elsewhere should list it here, though no harm comes if it is one.
+        let is_listed = of_value.contains(Uses::LISTED) && evidence.program.facts.tagging.has_immediates();
         let level = match uses {
             _ if uses.intersects(Uses::DEREFERENCED | Uses::LISTED_DERIVED) => exact.max(derived),
             _ if uses.intersects(Uses::NEEDS_ADDRESS) => exact.max(interior),
             _ if uses.contains(Uses::MAY_ESCAPE) => exact.min(Level::Suspect).max(interior),
+            _ if uses.contains(Uses::IS_READ) && is_listed => exact.min(Level::Suspect),
             _ => Level::None,
         };
         let mut users = evidence.values.users.get(id).iter();
         let is_exposed = users.any(|&user| matches!(evidence.graph().node(user), Node::Exposed(_)));
-        let counts = evidence.uses[evidence.graph().identity(id) as usize].contains(Uses::ARITHMETIC);
+        let counts = of_value.contains(Uses::ARITHMETIC) && !is_listed;
         match level {
             Level::Suspect if counts && !uses.intersects(Uses::DEREFERENCED) => Level::None,
             _ if is_exposed => level.min(Level::Suspect),
@@ -148,6 +152,32 @@ impl Judge<'_, '_> {
         let mut fault = Fault::new(level, kind, call, message, help).at(storage, why);
         (fault.origin, fault.used) = (is_made_here.then_some(origin), used);
         self.report(fault);
+        self.report_relisting(crossing, storage, level);
+    }
+
+    /// If nothing but a later map needs the value, that map is as likely to be the wrong one.
+    fn report_relisting(&mut self, crossing: NodeId, storage: Storage, level: Level) {
+        let (evidence, graph) = (&self.evidence, self.evidence.graph());
+        let is_read = evidence.uses[crossing as usize].intersects(Uses::DEREFERENCED | Uses::ESCAPES);
+        let listed_at = |&user: &NodeId| {
+            if let Node::Listed { call, .. } = *graph.node(user) { Some(call) } else { None }
+        };
+        let lists_it = |&call: &CallId| {
+            graph.listings_of(&graph.calls[call as usize]).iter().any(|listing| listing.storage == storage)
+        };
+        let later = evidence.values.users.get(crossing).iter().filter_map(listed_at).find(lists_it);
+        if let Some(call) = later.filter(|_| !is_read && level == Level::Error)
+            && self.is_new(level, Kind::BadRoot, call, Some(storage))
+        {
+            let (name, place) = (self.name(call, storage), self.place(call));
+            let message =
+                format!("the map for {place} lists {name}, which an earlier map omits, so that it is stale");
+            let help = format!("list {name} at every safepoint until its last use, and at none after");
+            self.report(
+                Fault::new(level, Kind::BadRoot, call, message, help)
+                    .at(storage, "a stale address".to_owned()),
+            );
+        }
     }
 
     fn explain(&self, witness: NodeId, reason: Reason) -> String {

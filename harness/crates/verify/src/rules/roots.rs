@@ -50,8 +50,8 @@ impl Judge<'_, '_> {
     fn unfit(&self, id: NodeId) -> Level {
         let (evidence, program) = (&self.evidence, self.evidence.program);
         let (graph, tagging) = (evidence.graph(), &program.facts.tagging);
-        let is_untagged = tagging.references.iter().all(|tag| tag.mask == 0);
-        let takes_integers = !is_untagged || tagging.outside_heap;
+
+        let takes_integers = tagging.has_immediates() || tagging.outside_heap;
         let is_integer = |id: NodeId| evidence.values.points[id as usize].is_empty();
         let is_reference = |id: NodeId| evidence.witnesses[id as usize].exact == Level::Error;
         match *graph.node(id) {

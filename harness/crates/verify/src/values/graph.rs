@@ -90,12 +90,16 @@ impl Node {
 
     /// Its sources, if nothing unseen can have taken their place.
     pub fn tracked_sources<'a>(&'a self, graph: &'a Graph) -> &'a [NodeId] {
-        if matches!(self, Node::Exposed(_)) { &[] } else { self.sources(graph) }
+        match self {
+            Node::Exposed(_) => &[],
+            Node::Immediate(input) => std::slice::from_ref(input),
+            _ => self.sources(graph),
+        }
     }
 
-    /// Its sources, unless a collector may have changed it.
+    /// Its tracked sources, unless a collector may have changed it.
     pub fn unchanged_sources<'a>(&'a self, graph: &'a Graph) -> &'a [NodeId] {
-        if matches!(self, Node::Listed { .. }) { &[] } else { self.sources(graph) }
+        if matches!(self, Node::Listed { .. }) { &[] } else { self.tracked_sources(graph) }
     }
 
     /// Its inputs, whatever a test has since shown of them.

@@ -7,7 +7,7 @@ mod rename;
 
 use jitrig_targets::RegSet;
 
-use crate::flow::{ControlFlow, MAX_INSTRUCTIONS, Survey};
+use crate::flow::{ControlFlow, MAX_INSTRUCTIONS, Survey, referenced_anywhere};
 use crate::program::{FunctionId, Program};
 use dominance::Dominance;
 use graph::Graph;
@@ -19,14 +19,27 @@ const MAX_PHI_INPUTS: (usize, usize) = (64, 1 << 20);
 
 /// The graph is `None` if the survey has an obstacle.
 pub fn analyse<'a>(program: &Program<'a>, function: FunctionId) -> (Survey, Option<Graph<'a>>) {
+    let code = program.extent(function);
+    let defects = &program.image.defects;
+    if let Some(defect) =
+        defects.iter().find(|defect| defect.code.start < code.end && code.start < defect.code.end)
+    {
+        return (
+            Survey { obstacle: Some(defect.error.to_string()), returns: true, ..Survey::default() },
+            None,
+        );
+    }
     let mut flow = ControlFlow::of(program, function);
     if flow.is_too_large() {
         let reason = format!("it has over {MAX_INSTRUCTIONS} instructions, or its frame does not settle");
         return (Survey { obstacle: Some(reason), returns: true, ..Survey::default() }, None);
     }
-    let mut lifter = Lifter::new(program, !program.records_of(function).is_empty());
+    let mut lifter = Lifter::new(program, function);
     let (mut blocks, successors) = lift_blocks(&mut flow, &mut lifter);
     let mut survey = flow.survey;
+    if !survey.guessed_tables.is_empty() {
+        survey.referenced.extend(referenced_anywhere(program, function));
+    }
     survey.obstacle = survey.obstacle.or(lifter.obstacle.take());
     if survey.obstacle.is_some() {
         return (survey, None);

@@ -86,7 +86,7 @@ impl<'a> Lifter<'_, 'a> {
         own.listings = first..self.graph.listings.len() as u32;
         let needs_no_record = match program.image.rules.missing_record {
             MissingRecord::NoRoots => true,
-            MissingRecord::FaultInMappedFunctions => !self.is_mapped,
+            MissingRecord::FaultInMappedFunctions => program.records_of(self.function).is_empty(),
             _ => false,
         };
         let collects = program.described(site.target).map(|callee| callee.collects);
@@ -162,7 +162,10 @@ impl<'a> Lifter<'_, 'a> {
         };
         if at.base != Base::Entry {
             return;
-        } else if stated != -i64::from(at.offset) {
+        } else if ![0, self.program.linkage[self.function].pops]
+            .map(i64::from)
+            .contains(&(stated + i64::from(at.offset)))
+        {
             return self.graph.wrong_sizes.push(WrongSize { call, stated, actual: -i64::from(at.offset) });
         }
         let is_saved = |reg: &Reg| rule.saved.iter().any(|(saved, _)| saved == reg);
@@ -172,7 +175,7 @@ impl<'a> Lifter<'_, 'a> {
         for (register, saved) in [(None, rule.return_address)].into_iter().chain(registers) {
             let storage = match saved {
                 Saved::At(location) => self.resolve(location, state),
-                Saved::FromCallerSp(offset) => Some(Slot { base: Base::Entry, offset }.into()),
+                Saved::FromCallerSp(offset) => at.plus(stated + i64::from(offset)).map(Storage::Slot),
             };
             if let Some(storage) = storage {
                 let variable = self.read(storage);

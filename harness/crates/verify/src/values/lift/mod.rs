@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::flow::state::{Base, Slot, State, Value};
 use crate::flow::{CallSite, Departure, Observer};
-use crate::program::Program;
+use crate::program::{FunctionId, Program};
 use crate::values::graph::{CallId, Graph, Node, Position, Storage, Usage};
 
 /// An index into [`Graph::storages`]. Registers come first, by their numbers.
@@ -93,7 +93,7 @@ pub struct Accesses {
 
 pub struct Lifter<'p, 'a> {
     program: &'p Program<'a>,
-    is_mapped: bool,
+    function: FunctionId,
     pub graph: Graph<'a>,
     pub ops: Vec<(Op, u64)>,
     pub obstacle: Option<String>,
@@ -112,7 +112,7 @@ pub struct Lifter<'p, 'a> {
 }
 
 impl<'p, 'a> Lifter<'p, 'a> {
-    pub fn new(program: &'p Program<'a>, is_mapped: bool) -> Self {
+    pub fn new(program: &'p Program<'a>, function: FunctionId) -> Self {
         let storages = (0..FIRST_SLOT).map(|n| Storage::Register(Reg(n as u8))).collect();
         let mut graph = Graph { storages, ..Graph::default() };
         for node in [Node::Unmoving, Node::Opaque, Node::Undefined] {
@@ -120,7 +120,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
         }
         Lifter {
             program,
-            is_mapped,
+            function,
             graph,
             ops: Vec::new(),
             obstacle: None,
