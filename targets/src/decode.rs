@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use capstone::prelude::*;
 use capstone::{Insn, InsnDetail};
 
-use crate::{CodeAddress, Instruction, Isa, ItState, x86_64};
+use crate::{CodeAddress, Instruction, Isa, ItState};
 
 /// Lends this thread's Capstone handle, which has details switched on. Calls may nest.
 pub(crate) fn with_capstone<T>(isa: Isa, thumb: bool, run: impl FnOnce(&Capstone) -> T) -> T {
@@ -76,15 +76,4 @@ impl Isa {
     pub fn instruction_alignment(self, at: CodeAddress) -> u64 {
         if at.is_thumb() { 2 } else { self.target().alignment }
     }
-
-    /// Whether [`unreliable_instruction`] can find anything.
-    #[doc(hidden)]
-    pub fn has_unreliable_instructions(self) -> bool {
-        self == Isa::X86_64
-    }
-}
-
-/// The first instruction in a basic block that the emulator runs wrongly without saying so.
-pub fn unreliable_instruction(isa: Isa, bytes: &[u8], address: u64) -> Option<Instruction> {
-    isa.has_unreliable_instructions().then(|| x86_64::errata::first_unreliable(bytes, address))?
 }

@@ -18,7 +18,7 @@ mod assemble;
 pub use assemble::{AsmError, Assembly, Label, assemble, assemble_within};
 
 mod decode;
-pub use decode::{decode, decode_alone, decode_or_data, disassemble, unreliable_instruction};
+pub use decode::{decode, decode_alone, decode_or_data, disassemble};
 
 mod code_address;
 pub use code_address::{CodeAddress, ItState};
@@ -40,5 +40,6 @@ pub use isa::{Isa, UnknownIsa};
 pub mod dart;
 pub mod patch;
 
+pub mod errata;
 pub mod gdb;
 pub mod relocation;

@@ -6,6 +6,7 @@ use crate::assemble::Syntax;
 use crate::dart::Emitter;
 use crate::dart::masm::MacroAssembler;
 use crate::dart::matching::Patterns;
+use crate::errata::Erratum;
 use crate::patch::branch::Branches;
 use crate::patch::rules::PatchRules;
 use crate::relocation::Elf;
@@ -20,6 +21,7 @@ pub(crate) struct Target {
     pub decode: fn(&[u8], CodeAddress, &mut ItState) -> Option<Instruction>,
     /// Whether these bytes, Thumb or not, are what a compiler pads with.
     pub is_nop: fn(&[u8], bool) -> bool,
+    pub errata: fn(&[u8], CodeAddress) -> Vec<Erratum>,
     /// Opens a disassembler, for Thumb or not.
     pub capstone: fn(bool) -> CsResult<Capstone>,
     pub syntax: Syntax,

@@ -4,6 +4,7 @@ mod assembler;
 mod branch;
 mod dart;
 mod decode;
+mod errata;
 mod offsets;
 mod patch_rules;
 pub(crate) mod registers;
@@ -27,6 +28,7 @@ pub(crate) static TARGET: Target = Target {
         true => matches!(bytes, [0, 0xbf] | [0xaf, 0xf3, 0, 0x80]),
         false => bytes == 0xe320_f000_u32.to_le_bytes(),
     },
+    errata: errata::find,
     capstone: |thumb| {
         let mode = if thumb { ArchMode::Thumb } else { ArchMode::Arm };
         Capstone::new().arm().mode(mode).detail(true).build()

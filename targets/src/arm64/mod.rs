@@ -4,6 +4,7 @@ mod assembler;
 mod branch;
 mod dart;
 mod decode;
+mod errata;
 mod patch_rules;
 pub(crate) mod registers;
 pub(crate) mod relocations;
@@ -22,6 +23,7 @@ pub(crate) static TARGET: Target = Target {
     alignment: 4,
     decode: |bytes, at, _| decode::decode(bytes, at),
     is_nop: |bytes, _| bytes == 0xd503_201f_u32.to_le_bytes(),
+    errata: errata::find,
     capstone: |_| Capstone::new().arm64().mode(ArchMode::Arm).detail(true).build(),
     syntax: Syntax {
         comment: None,

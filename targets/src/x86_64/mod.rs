@@ -4,7 +4,7 @@ mod assembler;
 mod branch;
 mod dart;
 mod decode;
-pub(crate) mod errata;
+mod errata;
 mod operand;
 mod patch_rules;
 pub(crate) mod registers;
@@ -24,6 +24,7 @@ pub(crate) static TARGET: Target = Target {
     alignment: 1,
     decode: |bytes, at, _| decode::decode(bytes, at),
     is_nop: |bytes, _| decode::is_nop(bytes),
+    errata: errata::find,
     capstone: |_| Capstone::new().x86().mode(ArchMode::Mode64).detail(true).build(),
     syntax: Syntax {
         comment: Some(b'#'),

@@ -341,7 +341,7 @@ impl<'a> Guest<'a> {
                 let text =
                     self.machine.instruction_at(pc).map(|instruction| instruction.text()).unwrap_or_default();
                 Error::new(format_args!(
-                    "not checkable: {here} executes `{text}`, which Unicorn lacks or gets wrong; compile without that extension"
+                    "not checkable: {here} executes `{text}`, which Unicorn lacks or gets wrong; compile without it, or without its extension"
                 ))
                 .into()
             }

@@ -1,12 +1,11 @@
 //! Holds each instruction's effects against a run of it.
 
 use fastrand::Rng;
-use jitrig_targets::{
-    CodeAddress, Effect, Flow, Isa, ItState, Reg, RegSet, assemble, unreliable_instruction,
-};
+use jitrig_targets::errata::errata;
+use jitrig_targets::{CodeAddress, Effect, Flow, Isa, ItState, Reg, RegSet, assemble};
 use rstest::rstest;
 
-use super::forms::{CORPUS, Form, assembled, is_runnable};
+use super::forms::{CORPUS, Form, assembled, random_forms};
 use super::interpreter::Prediction;
 use super::state::{CODE, Executor, State, bits_of, random_word};
 use super::unicorn::Bare;
@@ -136,11 +135,7 @@ fn check_inputs(
         }
         let Some(result) = executor.run(form, &other) else { continue };
         let is_apart = |inputs: RegSet| inputs.and(changed).is_empty();
-        // A comparison of bits promises only some of the flags.
-        let promised = |reg| Some(predicted.value(reg).known).filter(|&known| known != 0).unwrap_or(u64::MAX);
-        for reg in
-            seen.iter().filter(|&reg| (after.get(reg) ^ result.get(reg)) & promised(reg) != 0 && !is_call)
-        {
+        for reg in seen.iter().filter(|&reg| after.get(reg) != result.get(reg) && !is_call) {
             ensure!(
                 !is_apart(predicted.value(reg).inputs),
                 "{reg:?} also depends on {changed:?} or on other memory"
@@ -164,15 +159,15 @@ pub fn check(
     executor: &mut dyn Executor,
     form: &Form,
     rng: &mut Rng,
-    mut inputs: impl FnMut(&mut Rng, bool) -> State,
+    mut inputs: impl FnMut(&mut Rng, bool) -> Option<State>,
 ) -> Result<bool, String> {
     let (instruction, seen) = (&form.instruction, executor.registers());
     ensure!(!instruction.is_unknown(), "its effects are unknown");
     let mut never_written = instruction.writes().and(seen).minus(instruction.reads()).without(Reg::FLAGS);
     let (mut trials, mut faults, mut skips) = (0, 0, 0);
     while faults + skips < ATTEMPTS && (trials < TRIALS || !never_written.is_empty() && trials < ATTEMPTS) {
-        let before = inputs(rng, faults > 0);
-        let Some(after) = executor.run(form, &before) else {
+        let run = inputs(rng, faults > 0).and_then(|before| Some((executor.run(form, &before)?, before)));
+        let Some((after, before)) = run else {
             faults += 1;
             continue;
         };
@@ -198,12 +193,12 @@ pub fn asks_the_system(form: &Form) -> bool {
 
 /// Checks the forms against Unicorn, and gives how many of them it can run.
 fn check_all<'a>(isa: Isa, forms: impl IntoIterator<Item = &'a Form>) -> usize {
-    let (mut unicorn, mut rng) = (Bare::new(isa), Rng::with_seed(1));
+    let (mut unicorn, mut rng) = (Bare::new(isa), super::seeded());
     let (mut ran, mut wrong) = (0, Vec::new());
     for form in forms {
-        let is_unreliable = unreliable_instruction(isa, form.instruction.bytes(), form.at.bits()).is_some();
+        let is_unreliable = !errata(isa, form.instruction.bytes(), form.at).is_empty();
         if form.instruction.is_unknown() || !is_unreliable && !asks_the_system(form) {
-            match check(&mut unicorn, form, &mut rng, |rng, aligns| inputs(form, rng, aligns)) {
+            match check(&mut unicorn, form, &mut rng, |rng, aligns| Some(inputs(form, rng, aligns))) {
                 Ok(did_run) => ran += usize::from(did_run),
                 Err(why) => wrong.push(format!("{form}: {why}\n    {:x?}", form.instruction.effects())),
             }
@@ -221,26 +216,19 @@ fn every_form_in_the_corpus_has_the_effects_that_unicorn_shows(
     assert!(count > 200 && 10 * ran > 9 * count, "{ran} of {count} forms ran");
 }
 
-/// `JITRIG_ENCODINGS` sets how many are tried.
 #[rstest]
-#[case(Isa::Arm64, CODE)]
-#[case(Isa::Arm, CODE)]
-#[case(Isa::Arm, CODE + 1)]
-fn random_encodings_have_the_effects_that_unicorn_shows(#[case] isa: Isa, #[case] at: u64) {
-    let count = std::env::var("JITRIG_ENCODINGS").map_or(2000, |count| count.parse().unwrap());
-    let mut rng = Rng::with_seed(2);
-    let encoding = || {
-        let mut bytes = rng.u128(..).to_le_bytes().to_vec();
-        if isa == Isa::X86_64 {
-            let prefix: &[u8] = [&[][..], &[], &[0x66], &[0xf2], &[0xf3]][rng.usize(..5)];
-            let escape: &[u8] = [&[][..], &[0x0f], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a]][rng.usize(..5)];
-            bytes = [prefix, &[0x40 | rng.u8(..16)][..rng.usize(..2)], escape, &bytes].concat();
-        }
-        Form::new(isa, &bytes, CodeAddress::new(isa, at), ItState::default())
-    };
-    let is_listed = |form: &Form| is_runnable(form) && !form.instruction.is_unknown();
-    let forms: Vec<_> = std::iter::repeat_with(encoding).flatten().filter(is_listed).take(count).collect();
-    assert!(check_all(isa, &forms) > count / 2);
+#[case(Isa::Arm, false)]
+#[case(Isa::Arm, true)]
+#[case(Isa::Arm64, false)]
+#[case(Isa::X86_64, false)]
+fn random_encodings_have_the_effects_that_unicorn_shows(#[case] isa: Isa, #[case] thumb: bool) {
+    let forms = random_forms(isa, thumb);
+    assert!(check_all(isa, &forms) > forms.len() / 2);
+}
+
+pub fn assert_not_vague(form: &Form) {
+    let is_vague = |effect: &Effect| matches!(effect, Effect::Compute { to, .. } if *to != Reg::FLAGS.into());
+    assert!(!form.instruction.effects().iter().any(is_vague), "{form}");
 }
 
 #[rstest]
@@ -252,11 +240,7 @@ fn moves_and_additions_have_exact_effects(#[case] isa: Isa, #[case] text: &str) 
 }
 
 fn assert_exact(isa: Isa, forms: &[Form]) {
-    for form in forms {
-        let is_vague =
-            |effect: &Effect| matches!(effect, Effect::Compute { to, .. } if *to != Reg::FLAGS.into());
-        assert!(!form.instruction.effects().iter().any(is_vague), "{form}");
-    }
+    forms.iter().for_each(assert_not_vague);
     assert_eq!(check_all(isa, forms), forms.len());
 }
 
@@ -297,8 +281,9 @@ fn wrong_effects_are_noticed() {
     ] {
         let [listed, run] = [listed, run].map(|text| assembled(Isa::Arm64, text).remove(0));
         let mut executor = Swapped(Bare::new(Isa::Arm64), run);
-        let found =
-            check(&mut executor, &listed, &mut Rng::with_seed(3), |rng, aligns| inputs(&listed, rng, aligns));
+        let found = check(&mut executor, &listed, &mut Rng::with_seed(3), |rng, aligns| {
+            Some(inputs(&listed, rng, aligns))
+        });
         assert!(found.as_ref().is_err_and(|why| why.contains(complaint)), "{listed}: {found:?}");
     }
 }

@@ -8,6 +8,7 @@ use jitrig_targets::{CodeAddress, Effect, Flow, Instruction, Isa, ItState, Sum, 
 use serde_json::Value;
 use walkdir::WalkDir;
 
+use super::rounds;
 use super::state::CODE;
 use crate::support::{corpus, jitrig};
 
@@ -27,6 +28,13 @@ impl Form {
         let at = CodeAddress::new(isa, CODE + from.bits() % 4);
         let it = if it == ItState::default() { it } else { ItState(it.0 & 0xf0 | 8) };
         Some(Form { isa, at, it, instruction: decode(isa, bytes, at, &mut { it })? })
+    }
+
+    /// With any prefix.
+    pub fn mnemonic(&self) -> String {
+        let text = self.instruction.text();
+        let words = if text.starts_with("lock") || text.starts_with("rep") { 2 } else { 1 };
+        text.split(' ').take(words).collect::<Vec<_>>().join(" ")
     }
 
     /// The text, with numbers left out and registers numbered as they first appear.
@@ -104,12 +112,50 @@ impl Forms {
     }
 }
 
-pub fn is_runnable(form: &Form) -> bool {
+fn is_runnable(form: &Form) -> bool {
     let (flow, mut it) = (form.instruction.flow, form.it);
     decode(form.isa, form.instruction.bytes(), form.at, &mut it);
     it == ItState::default()
         && !matches!(flow, Flow::Breakpoint | Flow::Undefined)
         && flow.target() != Some(form.at)
+}
+
+/// Random bytes that the tables know as instructions.
+pub fn random_forms(isa: Isa, thumb: bool) -> Vec<Form> {
+    let mut rng = super::seeded();
+    let encoding = || {
+        let mut bytes = rng.u128(..).to_le_bytes().to_vec();
+        if isa == Isa::X86_64 {
+            let prefix: &[u8] =
+                [&[][..], &[], &[], &[0x66], &[0x66], &[0xf2], &[0xf3], &[0xf0]][rng.usize(..8)];
+            let escape: &[u8] = [&[][..], &[0x0f], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a]][rng.usize(..5)];
+            let start = match rng.u8(..8) {
+                0 => vec![0xc4, rng.u8(..) & 0xe0 | rng.u8(1..4)],
+                1 if rng.bool() => vec![0xc5],
+                1 => vec![rng.u8(0xd8..0xe0)],
+                _ => [prefix, &[0x40 | rng.u8(..16)][..rng.usize(..2)], escape].concat(),
+            };
+            // Often two registers, and sometimes the same one twice.
+            bytes[1] = [bytes[1], bytes[1] | 0xc0, 0xc0 | (bytes[1] % 8 * 9)][rng.usize(..3)];
+            bytes = [start, bytes].concat();
+        } else if isa == Isa::Arm && !thumb && rng.u8(..64) != 0 {
+            // Unconditional.
+            bytes[3] |= 0xe0;
+        } else if thumb && rng.u8(..8) != 0 {
+            // A wide one.
+            bytes[1] |= 0xe8;
+        }
+        Form::new(isa, &bytes, CodeAddress::with_mode(CODE, thumb), ItState::default())
+    };
+    let is_listed = |form: &Form| is_runnable(form) && !form.instruction.is_unknown();
+    // Most bytes are one of a few instructions, which must not crowd out the rest.
+    let (most, mut counts) = (4 * rounds().unwrap_or(1), BTreeMap::new());
+    let is_rare = |form: &Form| {
+        let count = counts.entry(form.mnemonic()).or_insert(0);
+        *count += 1;
+        *count <= most
+    };
+    std::iter::repeat_with(encoding).take(5000 * most).flatten().filter(is_listed).filter(is_rare).collect()
 }
 
 /// Every line of some assembly, whatever its shape.

@@ -35,6 +35,8 @@ pub struct Prediction<'a> {
     /// Bytes by their offset in the page.
     pub stored: BTreeMap<usize, Value>,
     pub loaded: BTreeSet<usize>,
+    /// The first byte of each access.
+    pub addresses: Vec<u64>,
     /// Whether it accesses memory at an address that the effects don't determine.
     pub strays: bool,
     /// Whether the instruction's condition holds.
@@ -43,9 +45,17 @@ pub struct Prediction<'a> {
 
 impl<'a> Prediction<'a> {
     pub fn new(form: &Form, before: &'a State) -> Self {
-        let (registers, stored, loaded) = Default::default();
-        let mut prediction =
-            Prediction { isa: form.isa, before, registers, stored, loaded, strays: false, happens: true };
+        let (registers, stored, loaded, addresses) = Default::default();
+        let mut prediction = Prediction {
+            isa: form.isa,
+            before,
+            registers,
+            stored,
+            loaded,
+            addresses,
+            strays: false,
+            happens: true,
+        };
         prediction.happens =
             form.instruction.condition.is_none_or(|condition| prediction.holds(condition).unwrap());
         if prediction.happens {
@@ -125,6 +135,7 @@ impl<'a> Prediction<'a> {
     /// The offsets in the page of some bytes, or none if the effects don't say where they are.
     fn offsets(&mut self, address: Option<u64>, bytes: Option<u64>) -> Vec<usize> {
         self.strays |= address.is_none() || bytes.is_none();
+        self.addresses.extend(address);
         let (address, bytes) = address.zip(bytes).unwrap_or_default();
         (0..bytes).map(|n| (address.wrapping_add(n) % PAGE) as usize).collect()
     }
@@ -183,6 +194,9 @@ impl<'a> Prediction<'a> {
                 return self.registers.extend(to.iter().map(|to| (to, Value::new(None, inputs))));
             }
             Effect::Compare { left, right, comparison, bytes } => {
+                // ARM's `tst` keeps the flags that the effect promises nothing of.
+                let keeps_some = self.isa == Isa::Arm && comparison == Comparison::And;
+                let inputs = if keeps_some { inputs | self.value(Reg::FLAGS).inputs } else { inputs };
                 let operands = self.source(left).zip(self.source(right));
                 let (bits, known) =
                     operands.map_or((0, 0), |(left, right)| self.compare(left, right, comparison, bytes));

@@ -1,7 +1,25 @@
-//! Single instructions on random inputs: their effects against what Unicorn does.
+//! Single instructions on random inputs: their effects against Unicorn, and the machine against other executors.
 
 mod effects;
+mod executors;
+mod float;
 mod forms;
 mod interpreter;
+mod programs;
+mod runner;
 mod state;
 mod unicorn;
+mod verdicts;
+
+fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+/// If the long form of these tests is asked for, how many times the inputs and encodings it has.
+fn rounds() -> Option<usize> {
+    setting("JITRIG_FUZZ_ROUNDS")
+}
+
+fn seeded() -> fastrand::Rng {
+    fastrand::Rng::with_seed(setting("JITRIG_FUZZ_SEED").unwrap_or(1))
+}

@@ -7,12 +7,15 @@ use super::forms::Form;
 
 pub const PAGE: u64 = 4096;
 /// Where the instruction is, give or take its alignment.
-pub const CODE: u64 = 0x40_0800;
+pub const CODE: u64 = 0x1000_0800;
+pub const FLOAT_BYTES: usize = 160;
 
 #[derive(Clone, PartialEq)]
 pub struct State {
     /// The flags are as the processor lays them out.
     pub registers: [u64; Reg::COUNT],
+    /// What `Reg::FLOAT_STATE` stands for. Only the runner sets it.
+    pub float: [u8; FLOAT_BYTES],
     /// One page, which every address reaches.
     pub memory: Vec<u8>,
     /// With the Thumb bit.
@@ -101,8 +104,12 @@ pub fn random_word(rng: &mut Rng) -> u64 {
 
 impl State {
     pub fn random(form: &Form, rng: &mut Rng) -> State {
-        let mut state =
-            State { registers: [0; Reg::COUNT], memory: vec![0; PAGE as usize], pc: form.at.bits() };
+        let mut state = State {
+            registers: [0; Reg::COUNT],
+            float: [0; FLOAT_BYTES],
+            memory: vec![0; PAGE as usize],
+            pc: form.at.bits(),
+        };
         // Equal values, so that comparisons sometimes hold.
         let common = rng.bool().then(|| random_word(rng));
         let word = |rng: &mut Rng| common.filter(|_| rng.u8(..3) == 0).unwrap_or_else(|| random_word(rng));

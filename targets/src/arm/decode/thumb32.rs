@@ -93,8 +93,10 @@ impl Lifter {
     fn thumb32_transfer(&mut self, code: Encoding) -> Option<()> {
         let (rn, rt, bytes) = (code.nibble(16), code.nibble(12), 1 << code.bits(22, 21));
         let access = match (code.bit(24), code.bit(20)) {
-            // pld, pldw and pli
-            (_, true) if rt == PC && bytes < 4 => return Some(()),
+            // pld, pldw and pli, which neither write back nor have an unprivileged form.
+            (_, true) if rt == PC && bytes < 4 => {
+                return (code.bit(23) || rn == PC || matches!(code.nibble(8), 0 | 0xc)).then_some(());
+            }
             (_, false) if rt == PC || rn == PC => return None,
             (true, _) => Access::signed_load(bytes),
             (false, loads) => Access::new(loads, bytes),

@@ -106,7 +106,11 @@ impl Lifter<'_> {
                 false => Operand::of(register)?,
             };
             let keeps_a_part = matches!(operand, Operand::General(_, 1 | 2) | Operand::HighByte(_));
-            if reads(access) || keeps_a_part {
+            // Without a shadow stack these are nops.
+            if reads(access)
+                || keeps_a_part
+                || matches!(parsed.mnemonic(), Mnemonic::Rdsspd | Mnemonic::Rdsspq)
+            {
                 from = from | operand.registers();
             }
             if writes(access) {

@@ -10,6 +10,7 @@ mod vector;
 
 use iced_x86::{ConditionCode, Decoder, DecoderOptions, Mnemonic, OpKind};
 
+pub(super) use self::operands::general_register;
 use self::operands::{Lifter, RCX};
 use crate::{CodeAddress, Condition, Flow, Instruction, Isa, Relation};
 

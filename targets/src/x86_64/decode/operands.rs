@@ -19,6 +19,12 @@ pub(super) const SPARE: Reg = Reg::TEMPORARIES[5];
 const SEGMENT: Reg = Reg::TEMPORARIES[6];
 pub(super) const ADDRESS: Reg = Reg::TEMPORARIES[7];
 
+/// The general register that this one is, or is a part of.
+pub(crate) fn general_register(register: Register) -> Option<Reg> {
+    const DWARF_NUMBERS: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+    register.is_gpr().then(|| Reg(DWARF_NUMBERS[register.full_register().number()]))
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Operand {
     General(Reg, u8),
@@ -37,9 +43,7 @@ pub(super) enum Operand {
 impl Operand {
     /// `None` for a register that effects cannot name.
     pub fn of(register: Register) -> Option<Operand> {
-        const DWARF_NUMBERS: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
-        if register.is_gpr() {
-            let reg = Reg(DWARF_NUMBERS[register.full_register().number()]);
+        if let Some(reg) = general_register(register) {
             let is_high = (Register::AH..=Register::BH).contains(&register);
             Some(if is_high { Operand::HighByte(reg) } else { Operand::General(reg, register.size() as u8) })
         } else if (register.is_xmm() || register.is_ymm()) && register.number() < 16 {

@@ -116,7 +116,7 @@ impl Lifter<'_> {
     }
 
     fn shuffle(&mut self) -> Option<()> {
-        let count = self.size(0).div_ceil(8).min(4);
+        let count = self.size(0).div_ceil(8).clamp(1, 4);
         let mut origins = [ZERO; 4];
         for n in 0..count {
             origins[usize::from(n)] = self.origin(n)?;

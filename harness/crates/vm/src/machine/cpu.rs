@@ -1,6 +1,6 @@
 //! Unicorn's names for each ISA's processor, registers and exceptions.
 
-use jitrig_targets::Isa;
+use jitrig_targets::{Isa, Reg};
 use unicorn_engine::{
     Arch, Arm64CpuModel, ArmCpuModel, Mode, RegisterARM as Arm, RegisterARM64 as Arm64, RegisterX86 as X86,
     X86CpuModel, X86Insn,
@@ -28,6 +28,8 @@ pub(super) struct Cpu {
     pub setup: &'static [(i32, u64)],
     /// An undefined instruction. It fills the imports, so that their blocks are short.
     pub undefined: [u8; 4],
+    /// The exception for an instruction that Unicorn lacks, unless that ends the run with an error.
+    pub undefined_exception: Option<u32>,
     pub breakpoint_exception: u32,
     /// How far past a breakpoint the pc is when its exception is reported.
     pub breakpoint_advance: u64,
@@ -44,7 +46,8 @@ macro_rules! ids {
     ($family:ident: $($name:ident)*) => { &[$($family::$name as i32),*] };
 }
 
-/// QEMU's `EXCP_SWI` and `EXCP_BKPT`.
+/// QEMU's `EXCP_UDEF`, `EXCP_SWI` and `EXCP_BKPT`.
+const ARM_UNDEFINED: u32 = 1;
 const ARM_SYSTEM_CALL: u32 = 2;
 const ARM_BREAKPOINT: u32 = 7;
 
@@ -65,6 +68,7 @@ static ARM: Cpu = Cpu {
     // VFP and NEON are off until this bit is set.
     setup: &[(Arm::FPEXC as i32, 1 << 30)],
     undefined: 0xe7f0_00f0_u32.to_le_bytes(),
+    undefined_exception: Some(ARM_UNDEFINED),
     breakpoint_exception: ARM_BREAKPOINT,
     breakpoint_advance: 0,
     system_call: SystemCall::Exception(ARM_SYSTEM_CALL),
@@ -91,6 +95,7 @@ static ARM64: Cpu = Cpu {
     thread_pointer: Arm64::TPIDR_EL0 as i32,
     setup: &[],
     undefined: [0; 4],
+    undefined_exception: Some(ARM_UNDEFINED),
     breakpoint_exception: ARM_BREAKPOINT,
     breakpoint_advance: 0,
     system_call: SystemCall::Exception(ARM_SYSTEM_CALL),
@@ -118,12 +123,22 @@ static X86_64: Cpu = Cpu {
     // As Linux starts a process: all exceptions masked, x87 at full precision with an empty stack.
     setup: &[(X86::MXCSR as i32, 0x1f80), (X86::FPCW as i32, 0x37f), (X86::FPTAG as i32, 0xffff)],
     undefined: [0x0f, 0x0b, 0x0f, 0x0b],
+    undefined_exception: None,
     breakpoint_exception: 3,
     breakpoint_advance: 1,
     system_call: SystemCall::Instruction(X86Insn::SYSCALL),
 };
 
 impl Cpu {
+    /// A general register, the flags or the thread pointer.
+    pub fn register(&self, reg: Reg) -> i32 {
+        match reg {
+            Reg::FLAGS => self.flags,
+            Reg::THREAD_POINTER => self.thread_pointer,
+            _ => self.registers[reg.index()],
+        }
+    }
+
     pub fn of(isa: Isa) -> &'static Cpu {
         match isa {
             Isa::Arm => &ARM,

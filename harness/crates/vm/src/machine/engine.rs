@@ -18,6 +18,7 @@ use unicorn_engine::{
 use super::arena::{Arena, Lease};
 use super::calls::{self, CallWatch, Clobber};
 use super::cpu::{Cpu, SystemCall};
+use super::errata::{self, Watches};
 use super::exits::{self, Exit, Exits, Leaving};
 use super::it_blocks;
 use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
@@ -63,8 +64,8 @@ pub(super) struct State {
     pub written_lanes: RegSet,
     pub stepping: Stepping,
     pub it_blocks: it_blocks::Translated,
-    /// The start and size of blocks that hold nothing that Unicorn gets wrong, and a direct-mapped
-    /// cache of them.
+    pub watches: Watches,
+    /// The start and size of blocks that have been searched for errata, and a direct-mapped cache of them.
     trusted: BTreeSet<(u64, u32)>,
     recent: [u64; RECENT_BLOCKS],
 }
@@ -78,6 +79,10 @@ pub(super) enum Stop {
     SliceEnded(u64),
     /// Before a block, for [`it_blocks::restore_stops`].
     StopsDisabled(u64),
+    /// An erratum needs a hook or a correction before this instruction.
+    Watch(u64),
+    /// The instruction at the pc is one that Unicorn lacks, or is none.
+    Invalid,
 }
 
 impl State {
@@ -101,6 +106,7 @@ impl State {
             written_lanes: RegSet::EMPTY,
             stepping: Stepping::default(),
             it_blocks: it_blocks::Translated::default(),
+            watches: Watches::default(),
             trusted: BTreeSet::new(),
             recent: [u64::MAX; RECENT_BLOCKS],
         }
@@ -112,12 +118,18 @@ impl State {
         self.it_blocks.clear();
     }
 
+    /// Likewise for one block.
+    pub fn notice_block(&mut self, address: u64) {
+        self.recent[block_key(address, 0).0] = u64::MAX;
+    }
+
     /// Forgets what is known about the blocks that hold these bytes, which have changed.
     pub fn distrust_code(&mut self, code: Range<u64>) {
         self.it_blocks.clear();
         let nearby = (code.start.saturating_sub(MAX_BLOCK_BYTES), 0)..(code.end, 0);
         let changed = self.trusted.extract_if(nearby, |&(start, size)| start + u64::from(size) > code.start);
         changed.for_each(|(start, _)| self.recent[block_key(start, 0).0] = u64::MAX);
+        self.watches.forget(code.clone());
         self.exits.forget(code).for_each(|start| self.recent[block_key(start, 0).0] = u64::MAX);
     }
 }
@@ -277,6 +289,18 @@ pub(super) fn read(uc: &Uc, reg: Reg) -> u64 {
     uc.reg_read(uc.get_data().cpu.registers[reg.index()]).unwrap_or(0)
 }
 
+/// A register of 10 or 16 bytes, by Unicorn's name for it. The binding's function allocates.
+#[expect(unsafe_code, reason = "this runs before each SSE addition")]
+pub(super) fn read_wide(uc: &Uc, register: i32) -> u128 {
+    let (mut value, mut size) = (0_u128, size_of::<u128>());
+    // SAFETY: the handle is open, and Unicorn writes at most `size` bytes.
+    let status = unsafe {
+        unicorn_engine::uc_reg_read2(uc.get_handle(), register, (&raw mut value).cast(), &mut size)
+    };
+    debug_assert_eq!(status, uc_error::OK);
+    value
+}
+
 /// 1 while Thumb code runs, else 0.
 pub(super) fn mode(uc: &Uc) -> u64 {
     let cpu = uc.get_data().cpu;
@@ -316,6 +340,9 @@ fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
 
 fn exception(uc: &mut Uc, number: u32) {
     let cpu = uc.get_data().cpu;
+    if cpu.undefined_exception == Some(number) {
+        return stop(uc, Stop::Invalid);
+    }
     let event = if number == cpu.breakpoint_exception {
         Event::Breakpoint
     } else if cpu.system_call == SystemCall::Exception(number) {
@@ -356,16 +383,18 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
         return stop(uc, Stop::StopsDisabled(address));
     }
     let state = uc.get_data_mut();
-    if state.stepping.resumes_at(address) {
-        return;
-    }
-    if state.work >= state.slice_end {
-        return stop(uc, Stop::SliceEnded(address));
-    }
-    state.work += block_work(size);
-    if let Some(event) = state.leaving.take().and_then(|from| calls::follow(uc, from, address)) {
-        uc.get_data_mut().work -= block_work(size);
-        return stop(uc, Stop::Before(event, address));
+    if !state.watches.resumes_at(address) {
+        if state.stepping.resumes_at(address) {
+            return;
+        }
+        if state.work >= state.slice_end {
+            return stop(uc, Stop::SliceEnded(address));
+        }
+        state.work += block_work(size);
+        if let Some(event) = state.leaving.take().and_then(|from| calls::follow(uc, from, address)) {
+            uc.get_data_mut().work -= block_work(size);
+            return stop(uc, Stop::Before(event, address));
+        }
     }
     let state = uc.get_data_mut();
     let leaving = |exit| {
@@ -378,14 +407,11 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     if let Some(event) = trap_at(state, address) {
         return stop(uc, Stop::Before(event, address));
     }
-    if state.isa.has_unreliable_instructions() && state.trusted.insert((address, size)) {
-        let bytes = state.memory.bytes_up_to(address, size.into());
-        if let Some(instruction) = jitrig_targets::unreliable_instruction(state.isa, bytes, address) {
-            return stop(uc, Stop::Before(Event::Unreliable, instruction.address));
-        }
+    if state.trusted.insert((address, size)) {
+        errata::search_block(uc, address, size);
     }
     let mut exit = Exit::Plain;
-    if state.calls.is_some() {
+    if uc.get_data().calls.is_some() {
         let mode = mode(uc);
         exit = exits::of_block(uc.get_data_mut(), address..address + u64::from(size), mode);
     }

@@ -7,6 +7,7 @@ mod arena;
 mod calls;
 mod cpu;
 mod engine;
+mod errata;
 mod exits;
 mod heap_writes;
 mod it_blocks;
@@ -185,9 +186,13 @@ impl Machine {
         self.uc_mut().get_data_mut()
     }
 
+    fn temporary_hooks(&mut self) -> &mut Vec<UcHookId> {
+        &mut self.parts.as_mut().expect("the machine is alive").1.temporary_hooks
+    }
+
     /// Keeps a hook until the machine is dropped. Hooks do not fire in code translated before them.
     fn keep_hook(&mut self, hook: UcHookId) {
-        self.parts.as_mut().expect("the machine is alive").1.temporary_hooks.push(hook);
+        self.temporary_hooks().push(hook);
         self.uc_mut().ctl_flush_tb().expect("Unicorn can drop its translations");
         self.state_mut().notice_blocks();
         self.memory_mut().tlb_stale = true;
@@ -377,6 +382,7 @@ impl Machine {
                 return Some(Event::DeadlinePassed);
             }
             state.slice_end = limits.budget.min(state.work + SLICE);
+            self.drop_idle_watches();
         }
         let status = self.uc_mut().emu_start(pc, 0, 0, 0);
         let (event, pc) = match self.state_mut().stop.take() {
@@ -393,6 +399,11 @@ impl Machine {
                 it_blocks::restore_stops(self.uc_mut());
                 (None, address)
             }
+            Some(Stop::Watch(address)) => {
+                self.resume_watching(address);
+                (None, address)
+            }
+            Some(Stop::Invalid) => (Some(self.unhooked_event(Err(uc_error::INSN_INVALID))), self.engine_pc()),
             Some(Stop::Here(Event::Breakpoint)) => {
                 (Some(Event::Breakpoint), self.engine_pc().wrapping_sub(self.state().cpu.breakpoint_advance))
             }
@@ -400,7 +411,9 @@ impl Machine {
             None => (Some(self.unhooked_event(status)), self.engine_pc()),
         };
         self.pc = pc | engine::mode(self.uc());
-        event
+        // What stops Unicorn right after an erratum may be its doing. If not, it will happen again.
+        let follows_erratum = self.correct(pc);
+        event.filter(|event| !(follows_erratum && matches!(event, Event::Fault(_) | Event::Unreliable)))
     }
 
     fn engine_pc(&self) -> u64 {
@@ -412,8 +425,8 @@ impl Machine {
             Err(uc_error::EXCEPTION) => Event::Fault(self.state_mut().refused.take().unwrap_or(Fault::Trap)),
             Err(uc_error::INSN_INVALID) => {
                 match self.instruction_at(self.engine_pc() | engine::mode(self.uc())) {
-                    // Capstone knows more extensions than Unicorn; real hardware may run this.
-                    Some(known) if known.flow == jitrig_targets::Flow::Next => Event::Unreliable,
+                    // The decoder knows more extensions than Unicorn; real hardware may run this.
+                    Some(known) if known.flow != jitrig_targets::Flow::Undefined => Event::Unreliable,
                     _ => Event::Fault(Fault::UndefinedInstruction),
                 }
             }

@@ -64,7 +64,7 @@ impl Machine {
     pub(super) fn hook_patch_areas(&mut self) {
         for nop in std::mem::take(&mut self.state_mut().passed_records.unhooked) {
             let hook = self.uc_mut().add_code_hook(nop, nop, enter_nop).expect("Unicorn has code hooks");
-            self.parts.as_mut().expect("the machine is alive").1.temporary_hooks.push(hook);
+            self.temporary_hooks().push(hook);
             self.uc_mut().ctl_remove_cache(nop, nop + 1).expect("Unicorn can drop a translation");
         }
     }

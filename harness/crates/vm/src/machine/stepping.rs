@@ -217,6 +217,9 @@ impl Machine {
 }
 
 fn enter_instruction(uc: &mut Uc, address: u64, size: u32) {
+    if super::errata::before_instruction(uc, address) {
+        return;
+    }
     let state = uc.get_data_mut();
     let stepping = &mut state.stepping;
     stepping.pc = address;

@@ -1,0 +1,3 @@
+yield
+wfe
+wfi
