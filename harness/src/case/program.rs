@@ -51,9 +51,8 @@ impl Case {
             let idle = language::parse("fn idle() { return 0; }")?.functions.into_iter();
             module.functions.extend(idle.map(|function| Function { name: entry.to_owned(), ..function }));
         }
-        let program = self.executable(&module, entry, isa, settings)?;
-        let image = program.compiled_whole(self.limits(settings))?;
-        let facts = program.facts(&image);
+        let (image, facts) =
+            self.executable(&module, entry, isa, settings)?.verifiable(self.limits(settings))?;
         Ok(Subject::new(image, facts))
     }
 

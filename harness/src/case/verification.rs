@@ -10,6 +10,7 @@ use jitrig_model::listing::StatedMap;
 use jitrig_producers::Unit;
 use jitrig_targets::Isa;
 use jitrig_verify::Verdict;
+use jitrig_vm::machine::Limits;
 use jitrig_vm::runtime::Description;
 
 use super::{Case, Planned, Settings, Source};
@@ -63,9 +64,14 @@ impl Planned {
     }
 
     /// The image that a run of this case has had, or of its program if it is one.
-    pub fn subject_of(&self, mut image: Image, program: Option<&Executable>) -> Result<Subject> {
+    pub fn subject_of(
+        &self,
+        mut image: Image,
+        program: Option<&Executable>,
+        limits: Limits,
+    ) -> Result<Subject> {
         let facts = match program {
-            Some(program) => program.facts(&image),
+            Some(program) => program.verifiable(limits)?.1,
             None => {
                 let description = Case::from_document(self.document()?)?.description(&self.source)?;
                 jitrig_producers::facts(&mut image, description.as_ref())?

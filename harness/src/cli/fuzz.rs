@@ -46,7 +46,8 @@ pub(super) struct Fuzz {
 }
 
 impl Fuzz {
-    pub fn execute(self) -> Result<u8> {
+    pub fn execute(mut self) -> Result<u8> {
+        self.suite.run.flags.also_verifies = true;
         let settings = self.suite.run.flags.settings();
         let tiers = match settings.jit.tier {
             Some(tier) => vec![tier],

@@ -1,6 +1,7 @@
 //! `jitrig mutate`.
 
 use std::io::Write;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -17,6 +18,7 @@ use crate::report::{self, Status, file};
 use crate::suite::cases::selecting;
 use crate::suite::pool::{Finished, Pool};
 use crate::suite::shell;
+use crate::tools::fuzz;
 use crate::tools::mutate::{Fault, Measure, Mutation, Summary};
 
 const NOTHING_SEEDED: &str = "no fault could be seeded: that takes a passing run with a safepoint or a patch";
@@ -38,6 +40,9 @@ Examples:
 pub(super) struct Mutate {
     /// Case files, folders, names of built-in cases, or objects [default: the built-in corpus]
     files: Vec<PathBuf>,
+    /// Take the first N of the programs that `fuzz` makes from the seed, in place of files
+    #[arg(long, value_name = "N", conflicts_with = "files")]
+    fuzzed: Option<NonZeroU16>,
     /// The most faults to seed in each of a run's maps, patch and compiler [default: 200, or fewer in a long run]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
@@ -68,7 +73,13 @@ pub(super) struct Mutate {
 
 impl Mutate {
     pub fn execute(self) -> Result<u8> {
-        let sources = inputs::sources(&self.files, &self.call.flags)?;
+        let seed = self.run.flags.seed.unwrap_or_default();
+        let program =
+            |number| Source::from_document(format!("fuzz-{seed}-{number}"), fuzz::case(seed, number));
+        let sources = match self.fuzzed {
+            Some(count) => (0..count.get().into()).map(program).collect(),
+            None => inputs::sources(&self.files, &self.call.flags)?,
+        };
         // Among many cases, those with nothing to mutate are only counted.
         let shows_skips = self.all || sources.len() <= self.files.len();
         let job = Mutation {
@@ -134,6 +145,8 @@ impl Mutate {
         words.extend(selecting(Some(&measure.case), measure.isa));
         words.extend(self.count.iter().flat_map(|count| shell::option("count", count.to_string().as_ref())));
         words.extend(self.faults.iter().flat_map(|fault| shell::option("fault", fault.name().as_ref())));
+        words
+            .extend(self.fuzzed.iter().flat_map(|count| shell::option("fuzzed", count.to_string().as_ref())));
         words.extend(self.is_static.then(|| "--static".into()));
         words.extend(self.call.words.iter().chain(&self.run.words).cloned());
         shell::command_on(&Vec::from_iter(self.files.iter().map(Into::into)), words)

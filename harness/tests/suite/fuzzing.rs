@@ -23,6 +23,9 @@ fn each_program_passes_on_three_isas_and_both_tiers() {
     let runs = runs(folder.path(), "fuzz --count 4 --seed 3", 0);
     assert_eq!(runs.len(), 4 * 3 * 2);
     assert!(runs.iter().all(|run| run["safepoints"]["visits"] != 0));
+    let is_all_verified =
+        |run: &Value| run["safepoints"]["verified"].as_u64() >= run["safepoints"]["total"].as_u64();
+    assert!(runs.iter().all(is_all_verified));
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
 

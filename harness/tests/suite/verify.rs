@@ -301,6 +301,15 @@ fn what_cannot_run_is_mutated_by_a_seeded_sample() {
     assert!(first == mutants("--seed=1") && first != mutants("--seed=2"));
 }
 
+#[test]
+fn a_fuzzed_program_is_mutated_in_the_maps_that_its_run_compiles() {
+    let words = "mutate --static --fuzzed 1 --isa x86-64 --fault frame-size --count 4 --format json";
+    let report = jitrig(words.split(' ')).exits(0).json();
+    let total = &report["summary"]["static"]["total"];
+    assert_eq!(total["all"]["errors"], 4);
+    assert_ne!(total["run_fails"]["faults"], 0);
+}
+
 #[derive(Clone)]
 struct Allocates;
 

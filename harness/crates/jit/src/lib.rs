@@ -34,6 +34,7 @@ use jitrig_vm::runtime::Runtime;
 use jitrig_vm::{Guest, Halt};
 
 use bytecode::{BitSet, FunctionId, Program};
+use code::Purpose;
 use interpreter::Interpreter;
 use language::ast::Module;
 pub use notes::Notes;
@@ -133,41 +134,42 @@ impl Executable {
 
     /// The code that one run compiles, as it was before any patch.
     pub fn compiled(&self, limits: Limits) -> Result<(Image, Notes)> {
-        self.compiled_then(limits, |_, _| Ok(()))
-    }
-
-    /// Likewise, and then each of the program's own functions in each tier that the run left out.
-    pub fn compiled_whole(&self, limits: Limits) -> Result<Image> {
-        Ok(self.compiled_then(limits, Vm::compile_the_rest)?.0)
-    }
-
-    fn compiled_then(
-        &self,
-        limits: Limits,
-        more: fn(&mut Vm, &mut Guest) -> Result<(), Halt>,
-    ) -> Result<(Image, Notes)> {
-        let mut vm = Vm::new(self.unit.clone(), None);
-        let mut guest = Guest::new(&self.image, &vm, limits)?;
-        if let Err(Halt::Error(error)) = guest.start(&mut vm).and_then(|()| guest.run(&mut vm)) {
-            return Err(error);
-        }
-        if let Err(Halt::Error(error)) = more(&mut vm, &mut guest) {
-            return Err(error);
-        }
+        let (vm, guest) = self.run_unchecked(limits)?;
         let mut notes = Notes::default();
         (vm.codes().iter()).for_each(|code| notes.describe(&self.unit, code));
         Ok((Image::clone(&guest.image), notes))
     }
 
-    /// What is known of [`Executable::compiled`]'s code without running it.
-    pub fn facts(&self, image: &Image) -> Facts {
-        let (vm, roles) = (Vm::new(self.unit.clone(), None), dart::conventions(image.isa));
+    /// That code, then each of the program's own functions in each tier that the run left out; and
+    /// what is known of it all without running it.
+    pub fn verifiable(&self, limits: Limits) -> Result<(Image, Facts)> {
+        let (mut vm, mut guest) = self.run_unchecked(limits)?;
+        if let Err(Halt::Error(error)) = vm.compile_the_rest(&mut guest) {
+            return Err(error);
+        }
+        Ok((Image::clone(&guest.image), Self::facts(&vm, &guest.image)))
+    }
+
+    fn run_unchecked(&self, limits: Limits) -> Result<(Vm, Guest<'_>)> {
+        let mut vm = Vm::new(self.unit.clone(), None);
+        let mut guest = Guest::new(&self.image, &vm, limits)?;
+        match guest.start(&mut vm).and_then(|()| guest.run(&mut vm)) {
+            Err(Halt::Error(error)) => Err(error),
+            _ => Ok((vm, guest)),
+        }
+    }
+
+    fn facts(vm: &Vm, image: &Image) -> Facts {
+        let roles = dart::conventions(image.isa);
         let mut facts = Facts::new(image);
         facts.set_tagging(vm.tagging());
         (facts.arguments, facts.results) = (Vec::new(), vec![roles.result]);
         (facts.caller_lists_arguments, facts.omits_dead_ends) = (true, false);
         facts.reserved = RegSet::from(roles.context) | roles.pool.register;
         facts.unmoving = Vec::from([objects::CODE.end..layout::IMAGE_END]);
+        let sites = vm.codes().iter().flat_map(|code| &code.descriptors);
+        facts.exits =
+            sites.filter(|(_, site)| site.purpose == Purpose::Deoptimise).map(|(&at, _)| at).collect();
         for import in 0..image.imports.len() {
             let callee = vm.signature(image, import).map(|signature| Callee::of(&signature));
             // The runtime also returns integers.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use jitrig_targets::{Reg, RegSet};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::image::Image;
 use crate::reference::Tagging;
@@ -147,6 +147,8 @@ pub struct Facts {
     pub managed: Option<Vec<Range<u64>>>,
     /// Where the runtime keeps objects that never move, besides the image's data.
     pub unmoving: Vec<Range<u64>>,
+    /// The return addresses of calls that leave their frame for good, as to deoptimise. They need no record.
+    pub exits: FxHashSet<u64>,
     /// By address, without the Thumb bit.
     pub callees: FxHashMap<u64, Callee>,
 }
@@ -168,6 +170,7 @@ impl Facts {
             omits_dead_ends: true,
             managed: None,
             unmoving: Vec::new(),
+            exits: FxHashSet::default(),
             callees: FxHashMap::default(),
         }
     }

@@ -59,7 +59,7 @@ impl Mutation {
             return Ok(None);
         };
         control(case.check())?;
-        let subject = planned.subject_of(witness.run.image, program.as_ref())?;
+        let subject = planned.subject_of(witness.run.image, program.as_ref(), case.limits)?;
         Ok(Some((case, subject, witness.cost)))
     }
 

@@ -358,6 +358,7 @@ impl<'a> ControlFlow<'_, 'a> {
         let (program, return_address) = (self.program, next.at.address());
         let next = Point { flags: Flags::ANY, handler: None, ..next };
         let (record, ending, sp) = (program.record(return_address), program.ending(target), path.state.sp);
+        let ending = if program.facts.exits.contains(&return_address) { Ending::Never } else { ending };
         let mut keeps = program.keeps(target, record);
         if let Some(callee) = program.described(target) {
             keeps = keeps.minus(callee.results.iter().map(|&(reg, _)| reg).collect());

@@ -18,7 +18,8 @@ impl Judge<'_, '_> {
             _ => return,
         }
         for (id, call) in (0..).zip(&graph.calls).filter(|(_, call)| call.record.is_none()) {
-            let Some(return_address) = call.return_address else { continue };
+            let needs_record = |address: &u64| !program.facts.exits.contains(address);
+            let Some(return_address) = call.return_address.filter(needs_record) else { continue };
             let is_near = |address: u64| address.abs_diff(return_address) < program.abi.word;
             let misplaced = self.unreached.iter().find(|&&address| is_near(address));
             let level = match self.evidence.summaries.collects(program, call) {
