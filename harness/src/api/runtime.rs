@@ -279,7 +279,7 @@ impl runtime::Runtime for Adapter<'_> {
         let Some(signature) = &self.model.signatures[import] else {
             return Err(Error::new(format_args!(
                 "the call before {} is to `{}`, which is not among the runtime's imports",
-                guest.image.symbols.describe(guest.machine.pc()),
+                guest.image.symbols.describe(guest.machine.pc().address()),
                 guest.image.imports[import]
             ))
             .into());

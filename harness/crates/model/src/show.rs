@@ -1,6 +1,6 @@
 //! Names for places in an image, and the disassembly that goes with a finding.
 
-use jitrig_targets::{Instruction, ItState, decode, disassemble};
+use jitrig_targets::{CodeAddress, Instruction, ItState, decode, disassemble};
 
 use crate::finding::{CodePlace, ListingLine};
 use crate::image::{Image, Symbol};
@@ -59,7 +59,7 @@ pub fn listing(image: &Image, bytes: Code, marks: &[(u64, &str)]) -> Vec<Listing
     let mut lines: Vec<ListingLine> = Vec::new();
     let mut shown_to = None;
     for &(address, note) in marks {
-        let address = address & !image.isa.abi().mode_bit;
+        let address = CodeAddress::new(image.isa, address).address();
         let Some(function) = image.symbols.function_at(address) else {
             continue;
         };

@@ -157,7 +157,7 @@ impl<'a> Guest<'a> {
             self.machine.write_code(write.address, &write.new);
         }
         let abi = self.image.isa.abi();
-        (self.entry, self.entry_pc) = (*self.machine.registers(), self.machine.pc());
+        (self.entry, self.entry_pc) = (*self.machine.registers(), self.machine.pc().bits());
         if abi.link.is_none() {
             self.entry[abi.sp.index()] += abi.word;
         }
@@ -254,7 +254,7 @@ impl<'a> Guest<'a> {
         self.machine.charge(IMPORT_WORK);
         let left = self.machine.leave_function();
         self.import_calls += 1;
-        self.last_import = (import, self.machine.pc());
+        self.last_import = (import, self.machine.pc().bits());
         let sp = self.machine.reg(abi.sp);
         if left.is_none() || abi.enforces_stack_alignment && !sp.is_multiple_of(abi.stack_alignment) {
             let name = &self.image.imports[import];
@@ -290,8 +290,8 @@ impl<'a> Guest<'a> {
 
     /// What an event means that no runtime can serve.
     pub fn halt_for(&self, event: Event) -> Halt {
-        let pc = self.machine.pc();
-        let here = self.image.symbols.describe(pc & !self.image.isa.abi().mode_bit);
+        let pc = self.machine.pc().address();
+        let here = self.image.symbols.describe(pc);
         let crash =
             |what: String| Halt::from(show::finding_at(self, Kind::Crash, pc, format!("{here} {what}")));
         match event {
@@ -338,8 +338,11 @@ impl<'a> Guest<'a> {
                 Error::new(format_args!("not checkable: there is a system call before {here}")).into()
             }
             Event::Unreliable => {
-                let text =
-                    self.machine.instruction_at(pc).map(|instruction| instruction.text()).unwrap_or_default();
+                let text = self
+                    .machine
+                    .instruction_at(self.machine.pc())
+                    .map(|instruction| instruction.text())
+                    .unwrap_or_default();
                 Error::new(format_args!(
                     "not checkable: {here} executes `{text}`, which Unicorn lacks or gets wrong; compile without it, or without its extension"
                 ))

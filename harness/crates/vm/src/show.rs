@@ -5,7 +5,7 @@ use jitrig_model::image::{Image, Symbol};
 use jitrig_model::show;
 pub use jitrig_model::show::{code_place, instruction, location, return_place};
 use jitrig_model::stack_map::Location;
-use jitrig_targets::{Abi, Flow, Instruction, Reg};
+use jitrig_targets::{Abi, CodeAddress, Flow, Instruction, Reg};
 
 use crate::guest::Guest;
 
@@ -62,7 +62,7 @@ pub fn word(guest: &Guest, word: u64) -> String {
 }
 
 fn ending_at(guest: &Guest, end: u64) -> Option<Instruction> {
-    let end = end & !guest.image.isa.abi().mode_bit;
+    let end = CodeAddress::new(guest.image.isa, end).address();
     let function = guest.image.symbols.function_at(end.checked_sub(1)?)?;
     show::instructions_up_to(
         &guest.image,
@@ -91,7 +91,7 @@ pub fn listing(guest: &Guest, marks: &[(u64, &str)]) -> Vec<ListingLine> {
 
 /// A finding at the instruction at `pc`, with its disassembly.
 pub fn finding_at(guest: &Guest, kind: Kind, pc: u64, message: String) -> Finding {
-    let place = code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit);
+    let place = code_place(&guest.image, CodeAddress::new(guest.image.isa, pc).address());
     Finding::new(kind, message).at(place).with_listing(listing(guest, &[(pc, "here")]))
 }
 

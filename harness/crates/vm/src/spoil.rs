@@ -1,7 +1,7 @@
 //! What an import leaves in the registers that it may change.
 
 use jitrig_model::reference::Tagging;
-use jitrig_targets::{Abi, Effect, Flow, Instruction, Reg, RegSet};
+use jitrig_targets::{Abi, CodeAddress, Effect, Flow, Instruction, Reg, RegSet};
 use rustc_hash::FxHashMap;
 
 use crate::guest::Guest;
@@ -31,7 +31,7 @@ pub struct Spoiler {
     variant: usize,
     pub(crate) filler: Registers,
     /// By return address.
-    flag_uses: FxHashMap<u64, FlagUse>,
+    flag_uses: FxHashMap<CodeAddress, FlagUse>,
     /// Whether some code may test flags that an import has spoilt. One variant cannot judge that.
     pub flags_tested: bool,
 }
@@ -86,7 +86,6 @@ impl Guest<'_> {
 /// Follows each path from the pc to the first instruction that has to do with the flags.
 fn flag_use(machine: &Machine) -> FlagUse {
     let (mut pending, mut seen, mut worst) = (vec![machine.pc()], Vec::new(), FlagUse::Overwrites);
-    let mode_bit = machine.isa().abi().mode_bit;
     while let Some(pc) = pending.pop() {
         if seen.contains(&pc) {
             continue;
@@ -96,8 +95,8 @@ fn flag_use(machine: &Machine) -> FlagUse {
         match instruction.as_ref().map_or(Some(FlagUse::Unknown), own_flag_use) {
             Some(used) => worst = worst.max(used),
             None => pending.extend(instruction.into_iter().flat_map(|instruction| {
-                let next = instruction.flow.falls_through().then_some(instruction.end() | pc & mode_bit);
-                next.into_iter().chain(instruction.flow.target().map(|target| target.bits()))
+                let next = instruction.flow.falls_through().then_some(pc.at(instruction.end()));
+                next.into_iter().chain(instruction.flow.target())
             })),
         }
     }

@@ -5,7 +5,6 @@ use std::ops::Range;
 use jitrig_model::error::Error;
 use jitrig_model::image::Image;
 use jitrig_model::image::layout::{IMAGE_START, IMPORT_START, PAGE};
-use jitrig_targets::CodeAddress;
 
 use crate::machine::{AccessKind, Event, Fault, Machine};
 
@@ -14,7 +13,7 @@ pub(crate) const AROUND_IMPORTS: Range<u64> = IMPORT_START - PAGE..IMAGE_START;
 
 /// The error, if the machine has stopped at a defect or at a use of a variable that no file defines.
 pub fn unloaded(image: &Image, machine: &Machine, event: Event) -> Option<Error> {
-    let pc = CodeAddress::new(image.isa, machine.pc()).address();
+    let pc = machine.pc().address();
     let here = || image.symbols.describe(pc);
     match event {
         Event::Breakpoint => {

@@ -89,8 +89,8 @@ impl<'a> Session<'a> {
     /// Lets gdb send the guest elsewhere.
     pub fn jump(&mut self, address: u64) {
         if address != self.replay.address() {
-            let mode = self.replay.guest.machine.pc() - self.replay.address();
-            self.replay.guest.machine.set_pc(address | mode);
+            let machine = &mut self.replay.guest.machine;
+            machine.set_pc(machine.pc().at(address));
             self.unserved = None;
         }
     }

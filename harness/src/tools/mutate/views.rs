@@ -224,7 +224,7 @@ impl<'a> Views<'a> {
                 sight.bytes.extend(view.range(span.clone()));
                 sight.fetched.extend(span);
                 if instruction
-                    .is_some_and(|known| self.original.waits_at(replay.guest.machine.pc(), known.flow))
+                    .is_some_and(|known| self.original.waits_at(replay.guest.machine.pc().bits(), known.flow))
                 {
                     break;
                 }

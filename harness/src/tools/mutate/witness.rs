@@ -14,6 +14,7 @@ use jitrig_model::error::Result;
 use jitrig_model::image::Image;
 use jitrig_model::image::layout::IMAGE_END;
 use jitrig_model::stack_map::{Location, MissingRecord, StackMap};
+use jitrig_targets::CodeAddress;
 use jitrig_vm::machine::{AccessKind, Event};
 use jitrig_vm::{Frame, Guest, Observer, Storage, WordKind};
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
@@ -75,7 +76,7 @@ fn trace(case: &Prepared, observer: Observer, is_over: impl Fn(u64) -> bool) -> 
     while replay.is_running() && !is_over(replay.work()) {
         let visits = replay.guest.visits();
         if let Some(event) = replay.run_for(SLICE) {
-            let caller = replay.guest.machine.return_address();
+            let caller = replay.guest.machine.return_address().map(CodeAddress::bits);
             host_calls.extend(caller.filter(|_| matches!(event, Event::Import(_))));
             replay.serve(event);
         }

@@ -4,6 +4,7 @@ use jitrig_check::roots::RunPolicy;
 use jitrig_model::error::Result;
 use jitrig_model::finding::Landing;
 use jitrig_model::image::Image;
+use jitrig_targets::CodeAddress;
 use jitrig_vm::machine::Event;
 use jitrig_vm::runtime::Runtime;
 use jitrig_vm::{Guest, Halt, Observer};
@@ -67,15 +68,15 @@ impl<'a> Replay<'a> {
 
     /// Makes a run pause before these instructions. It may pause elsewhere too.
     pub fn set_stops(&mut self, addresses: impl IntoIterator<Item = u64>) {
-        let mode_bit = self.guest.image.isa.abi().mode_bit;
-        let landings = self.schedule.iter().map(|landing| landing.pc & !mode_bit);
+        let isa = self.guest.image.isa;
+        let landings = self.schedule.iter().map(|landing| CodeAddress::new(isa, landing.pc).address());
         self.guest.machine.set_stop_addresses(landings.chain(addresses));
     }
 
     /// Writes what the next instruction is to see. Gives whether the schedule has to do with it.
     pub fn land(&mut self) -> bool {
         let machine = &mut self.guest.machine;
-        let next = self.schedule.first().filter(|next| next.pc == machine.pc());
+        let next = self.schedule.first().filter(|next| next.pc == machine.pc().bits());
         if let Some(landing) = next.filter(|_| !self.has_landed) {
             (self.has_landed, self.passes) = (true, self.passes + 1);
             if self.passes > landing.passes {
@@ -104,7 +105,7 @@ impl<'a> Replay<'a> {
 
     /// The next instruction's address, without the Thumb bit.
     pub fn address(&self) -> u64 {
-        self.guest.machine.pc() & !self.guest.image.isa.abi().mode_bit
+        self.guest.machine.pc().address()
     }
 
     pub fn work(&self) -> u64 {

@@ -10,7 +10,7 @@ use jitrig_model::image::Image;
 use jitrig_model::number::little_endian;
 use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_model::text::count;
-use jitrig_targets::{Instruction, RegSet};
+use jitrig_targets::{CodeAddress, Instruction, RegSet};
 use jitrig_vm::machine::{AccessKind, Event, Registers, read_word};
 use jitrig_vm::{Guest, Storage, show};
 
@@ -143,7 +143,7 @@ fn serve(replay: &mut Replay, seen: &RefCell<Seen>, event: Event) -> Option<Mome
     let mut moment = Moment::new(replay, Action::Instruction(None));
     let name = match event {
         Event::Import(import) => {
-            moment.pc = guest.machine.return_address().unwrap_or(0) & !abi.mode_bit;
+            moment.pc = guest.machine.return_address().map_or(0, CodeAddress::address);
             guest.image.imports.get(import).cloned()
         }
         _ => Some(PASSED_RECORD.into()),
@@ -275,7 +275,7 @@ fn place_name(guest: &Guest, place: Storage) -> String {
 impl Seen {
     fn visit(&mut self, guest: &Guest, finding: Option<&Finding>) {
         if self.is_stepping {
-            let pc = guest.machine.pc() & !guest.image.isa.abi().mode_bit;
+            let pc = guest.machine.pc().address();
             self.map = Some(map_text(guest, guest.record_at(pc)));
         }
         if let Some(finding) = finding.filter(|finding| finding.visit == Some(guest.visits())) {

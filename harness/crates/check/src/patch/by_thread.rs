@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use jitrig_model::error::{Result, bail};
 use jitrig_model::finding::{Finding, Kind, Outcome};
 use jitrig_model::image::Image;
-use jitrig_targets::CodeAddress;
 
 use super::byte_set::{ByteSet, overlap};
 use super::faults::Faults;
@@ -160,8 +159,7 @@ impl Run {
         let Some(instruction) = machine.instruction_at(machine.pc()) else {
             return;
         };
-        let (at, own) =
-            (CodeAddress::new(machine.isa(), machine.pc()), instruction.address..instruction.end());
+        let (at, own) = (machine.pc(), instruction.address..instruction.end());
         self.new.note(at, stores, || Some(instruction.clone()));
         match self.written.overlaps(&own) {
             false => drop(self.old.note(at, stores, || Some(instruction))),

@@ -125,7 +125,7 @@ impl<'a> Runner<'a> {
                 self.runtime.signature(&guest.image, import).into_iter().flat_map(|signature| signature.args);
             calls.add(name, &Vec::from_iter(args.map(|arg| guest.entry_arg(&arg))));
         }
-        let pc = CodeAddress::new(guest.image.isa, guest.machine.pc()).address();
+        let pc = guest.machine.pc().address();
         Ok(match event {
             Event::BudgetSpent => None,
             Event::Breakpoint => Some(Ending::Breakpoint { pc }),
@@ -187,7 +187,7 @@ impl<'a> Thread<'a> {
 
     /// With the Thumb bit.
     pub fn pc(&self) -> u64 {
-        self.watched.guest.machine.pc()
+        self.watched.guest.machine.pc().bits()
     }
 
     pub fn address(&self) -> u64 {
@@ -200,7 +200,7 @@ impl<'a> Thread<'a> {
     }
 
     pub fn instruction_at(&self, pc: u64) -> Option<Instruction> {
-        self.watched.guest.machine.instruction_at(pc)
+        self.watched.guest.machine.instruction_at(CodeAddress::new(self.image.isa, pc))
     }
 
     /// How many safepoints this run has passed.

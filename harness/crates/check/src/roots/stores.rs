@@ -94,7 +94,7 @@ impl Visit<'_, '_> {
 
     #[cold]
     pub(super) fn bad_field(&self, holder: String, word: u64, value: WordKind) -> Halt {
-        let pc = self.guest.machine.pc() & !self.guest.image.isa.abi().mode_bit;
+        let pc = self.guest.machine.pc().address();
         self.guest.map_fault(pc, Cause::BadField { holder, word, value })
     }
 

@@ -146,11 +146,11 @@ impl Bench {
     /// Runs from `pc` until control leaves the sequence, and gives where it went.
     pub fn run(&mut self, pc: u64) -> Tried<u64> {
         let (machine, layout) = (&mut self.guest.machine, self.roles.pool);
-        machine.set_pc(pc);
+        machine.jump(pc);
         for _ in 0..MAX_STEPS {
-            let from = machine.pc();
+            let from = machine.pc().address();
             let event = machine.step();
-            let pc = machine.pc();
+            let pc = machine.pc().address();
             let has_left = !(START..self.end).contains(&pc) && !self.spare.contains(&pc);
             let offset = from.wrapping_sub(START);
             match event {

@@ -38,7 +38,7 @@ impl Patcher for Decoder<'_> {
         machine.call(self.entry, &[end, guest.code().start]);
         let event = machine.run();
         let abi = guest.isa().abi();
-        let place = self.image.symbols.describe(machine.pc());
+        let place = self.image.symbols.describe(machine.pc().address());
         match event {
             // The low half, so that `int` serves as well as `long`.
             Event::Returned => u32::try_from(machine.reg(abi.result) as i32)

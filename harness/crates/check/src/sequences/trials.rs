@@ -5,7 +5,7 @@ use std::slice::from_ref;
 use jitrig_model::error::Error;
 use jitrig_model::finding::Kind;
 use jitrig_targets::dart::{self, CallKind, Conventions, Counter};
-use jitrig_targets::{Isa, Reg};
+use jitrig_targets::{CodeAddress, Isa, Reg};
 use jitrig_vm::machine::Limits;
 
 use super::bench::{Bench, Halt, OBJECTS, START, Tried, agree, agree_hex, found};
@@ -108,7 +108,7 @@ impl Trials<'_> {
         let calls = |bench: &mut Bench, target, data| {
             let decoded = patcher.call_target(&bench.guest, end)?;
             agree_hex("the address that is called", bench.run(START)?, target)?;
-            let returns_to = bench.machine().return_address().unwrap_or(0);
+            let returns_to = bench.machine().return_address().map_or(0, CodeAddress::address);
             agree_hex("the return address", returns_to, end)?;
             agree_hex("the data that is passed", bench.reg(data_register), data)?;
             agree_hex("the target that the patcher reads", decoded, target)?;
@@ -175,9 +175,9 @@ impl Trials<'_> {
         bench.patch(from_ref(&site), |guest| self.patcher.lazy_deopt(guest, return_address, jump))?;
         bench.machine().set_reg(result, OTHER_OBJECT);
         bench.machine().leave_function();
-        let resumed = bench.machine().pc();
+        let resumed = bench.machine().pc().address();
         agree_hex("where the resumed frame goes", bench.run(resumed)?, jump)?;
-        let returns_to = bench.machine().return_address().unwrap_or(0);
+        let returns_to = bench.machine().return_address().map_or(0, CodeAddress::address);
         agree_hex("the lazy-deopt call's return address", returns_to, site.end)?;
         agree_hex("the suspended call's result", bench.reg(result), OTHER_OBJECT)
     }

@@ -35,7 +35,7 @@ impl Vm {
     fn resume_call(&self, guest: &mut Guest, target: u64) {
         guest.spoil_registers(self.clobbers());
         let (abi, machine) = (self.unit.isa.abi(), &mut guest.machine);
-        let return_address = machine.pc();
+        let return_address = machine.pc().address();
         match abi.link {
             Some(link) => machine.set_reg(link, return_address),
             None => {
@@ -44,7 +44,7 @@ impl Vm {
                 machine.memory_mut().set_word(sp, return_address);
             }
         }
-        machine.set_pc(target);
+        machine.jump(target);
     }
 
     /// Adds the receiver's class to the cache that lacked it, and has the stub try again.
@@ -89,7 +89,7 @@ impl Vm {
         };
         let entry = self.current_entry(guest, self.redirects.get(&callee).copied().unwrap_or(callee))?;
         if site.purpose == Purpose::Call(Some(callee)) {
-            self.retarget(guest, code, guest.machine.pc(), entry)?;
+            self.retarget(guest, code, guest.machine.pc().address(), entry)?;
         }
         self.resume_call(guest, entry);
         Ok(())
@@ -98,7 +98,7 @@ impl Vm {
     /// What the static call that is being made now calls, after any patch to it.
     fn static_callee(&mut self, guest: &mut Guest, code: CodeId, id: SiteId) -> Result<FunctionId, Halt> {
         if !self.redirects.is_empty() {
-            let target = self.call_target(guest, code, guest.machine.pc())?;
+            let target = self.call_target(guest, code, guest.machine.pc().address())?;
             if let Some(retargeted) = self.codes.iter().find(|code| code.entry == target) {
                 return Ok(retargeted.function);
             }

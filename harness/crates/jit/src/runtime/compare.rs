@@ -60,7 +60,7 @@ impl Vm {
         let message = format!(
             "the code reaches `{name}` at bytecode {pc} at tick {clock}, and the interpreter does not"
         );
-        Err(at_return(guest, Kind::WrongResult, guest.machine.pc(), message).into())
+        Err(at_return(guest, Kind::WrongResult, guest.machine.pc().address(), message).into())
     }
 
     /// Also deoptimises, if this run must do so at one of the frames.
@@ -85,7 +85,7 @@ impl Vm {
         }
         if depth > unchanged {
             let message = format!("the stack lacks {depth} of the interpreter's frames");
-            return Err(at_return(guest, Kind::WrongCallStack, guest.machine.pc(), message).into());
+            return Err(at_return(guest, Kind::WrongCallStack, guest.machine.pc().address(), message).into());
         }
         self.statistics.stacks_compared += 1;
         let mut forced = None;
@@ -180,7 +180,7 @@ impl Vm {
         code: CodeId,
         site: Descriptor,
     ) -> Result<(), Halt> {
-        let (unit, address) = (self.unit.clone(), guest.machine.pc());
+        let (unit, address) = (self.unit.clone(), guest.machine.pc().address());
         let function = &unit.program.functions[site.function];
         let (frames, slots) = self.codes[code].typed_frames.as_ref().expect("only typed code asks");
         let frame =

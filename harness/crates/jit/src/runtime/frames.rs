@@ -49,7 +49,7 @@ impl Vm {
     /// Innermost first.
     pub(super) fn frames<'a>(&'a self, guest: &'a Guest) -> impl Iterator<Item = MachineFrame> {
         let (machine, roles) = (&guest.machine, dart::conventions(self.unit.isa));
-        let top = self.frame_at(machine.pc(), machine.reg(roles.frame), Vec::new());
+        let top = self.frame_at(machine.pc().address(), machine.reg(roles.frame), Vec::new());
         std::iter::successors(top, move |frame| {
             let (own, mut saved) = (&self.codes[frame.code].saved, frame.saved.clone());
             saved.retain(|(register, _)| !own.contains(register));

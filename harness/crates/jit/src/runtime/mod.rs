@@ -264,9 +264,9 @@ impl Runtime for Vm {
         let (import, name) = Import::ALL[import];
         if import == Import::LazyDeopt {
             let call = dart::emitter(self.unit.isa).lazy_deopt_call(0, 0);
-            guest.machine.set_pc(guest.machine.pc().wrapping_sub(call.size()));
+            guest.machine.jump(guest.machine.pc().address().wrapping_sub(call.size()));
         }
-        let Some((code, site)) = self.site(guest.machine.pc()) else {
+        let Some((code, site)) = self.site(guest.machine.pc().address()) else {
             return Err(guest.fault_in_import(Kind::Crash, format!("`{name}` is called from no known site")));
         };
         if import == Import::LazyDeopt {

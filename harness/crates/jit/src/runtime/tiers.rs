@@ -184,7 +184,7 @@ impl Vm {
             };
         }
         guest.machine.set_registers(&[(roles.frame, fp), (roles.stack, sp), (roles.pool.register, pool)]);
-        guest.machine.set_pc(pc);
+        guest.machine.jump(pc);
         guest.frames_rewritten();
         let rebuilt = self.reference.frames.iter_mut().rev().take(frames.len());
         rebuilt.for_each(|frame| frame.optimised = None);

@@ -12,7 +12,7 @@ use gimli::{
 use jitrig_model::code::frames::{Frame, frames};
 use jitrig_model::image::Image;
 use jitrig_model::stack_map::{FrameRule, Location, Saved, UnwindRow};
-use jitrig_targets::{Abi, Reg};
+use jitrig_targets::{Abi, CodeAddress, Reg};
 use rustc_hash::FxHashSet;
 
 use super::landing_pads;
@@ -69,7 +69,7 @@ fn read_section<'a, S: UnwindSection<Bytes<'a>>>(image: &mut Image, section: &S,
         let Ok(entry) = section.fde_from_offset(&bases, offset.into(), S::cie_from_offset) else {
             continue;
         };
-        let start = entry.initial_address().wrapping_add(table.bias) & !abi.mode_bit;
+        let start = CodeAddress::new(image.isa, entry.initial_address().wrapping_add(table.bias)).address();
         // The linker leaves entries for the functions that it discards, at address 0.
         if entry.initial_address() == 0 || !image.is_code(start) {
             continue;

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use jitrig_model::image::Convention;
-use jitrig_targets::{Reg, RegSet};
+use jitrig_targets::{CodeAddress, Reg, RegSet};
 
 use super::engine::{self, State, Transfer, Uc, read};
 use super::exits::{Exit, Leaving};
@@ -177,7 +177,7 @@ impl Call {
 impl Machine {
     /// Starts to watch, in a function that is about to be entered.
     pub fn watch_calls(&mut self, convention: Convention, on_clobber: OnClobber) {
-        let return_address = self.return_address().unwrap_or(0) & !self.abi.mode_bit;
+        let return_address = self.return_address().map_or(0, CodeAddress::address);
         let sp = self.reg(convention.sp).wrapping_add(self.abi.pushed_by_call());
         let state = self.state_mut();
         let pops = state.calls.take().map(|earlier| earlier.pops).unwrap_or_default();
@@ -215,7 +215,7 @@ impl Machine {
 
     /// Notes a call that the host has made up, as if made with the registers and pc as they are.
     pub fn assume_call(&mut self, return_address: u64, sp: u64) {
-        let call = Call::new(return_address, sp, self.pc & !self.abi.mode_bit, self.stops());
+        let call = Call::new(return_address, sp, self.pc.address(), self.stops());
         let registers = self.registers;
         if let Some(watch) = &mut self.state_mut().calls {
             watch.push(call, &registers);
@@ -240,7 +240,7 @@ impl Machine {
     /// The end of the block that led to the pc, if calls are watched and that block was followed.
     pub fn last_block_watched(&self) -> Option<u64> {
         let (end, to) = self.call_watch()?.last_transfer;
-        let arrived = (to == self.pc & !self.abi.mode_bit).then_some(end);
+        let arrived = (to == self.pc.address()).then_some(end);
         self.state().leaving.map(|block| block.end).or(arrived)
     }
 
@@ -253,7 +253,7 @@ impl Machine {
     #[inline]
     pub(super) fn note_import_call(&mut self) {
         let Some(watch) = self.call_watch() else { return };
-        let call = (self.pc & !self.abi.mode_bit, self.reg(watch.convention.sp));
+        let call = (self.pc.address(), self.reg(watch.convention.sp));
         if let Some(watch) = &mut self.state_mut().calls {
             watch.import = Some(call);
         }
@@ -262,8 +262,8 @@ impl Machine {
     /// Follows the host's way out of an import: a return, an exception, or a jump on into the guest.
     #[inline]
     pub(super) fn follow_host(&mut self) -> Option<Event> {
-        let (pc, sp) = (self.pc & !self.abi.mode_bit, self.reg(self.call_watch()?.convention.sp));
-        let link = self.abi.link.map(|link| self.reg(link) & !self.abi.mode_bit);
+        let (pc, sp) = (self.pc.address(), self.reg(self.call_watch()?.convention.sp));
+        let link = self.abi.link.map(|link| CodeAddress::new(self.isa, self.reg(link)).address());
         let State { calls, memory, passed_records, stops, .. } = self.state_mut();
         let watch = calls.as_mut()?;
         let (return_address, caller_sp) = watch.import.take()?;
@@ -332,7 +332,7 @@ impl CallWatch {
 
         let abi = uc.get_data().isa.abi();
         let left = match abi.link {
-            Some(link) => Some(read(uc, link) & !abi.mode_bit),
+            Some(link) => Some(CodeAddress::new(uc.get_data().isa, read(uc, link)).address()),
             None => uc.get_data().memory.word(sp),
         };
         let calls = left == Some(from.end) && address != from.end;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use jitrig_model::error::{Context, Result};
 use jitrig_model::image::layout::{HOST_RETURN, IMAGE_START, IMPORT_START, IMPORT_STRIDE, PAGE};
-use jitrig_targets::{Isa, Reg, RegSet};
+use jitrig_targets::{CodeAddress, Isa, Reg, RegSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 use unicorn_engine::{
     Context as CpuState, ControlType, MemType, Prot, TlbEntry, TlbType, UcHookId, Unicorn, uc_error,
@@ -305,6 +305,11 @@ pub(super) fn read_wide(uc: &Uc, register: i32) -> u128 {
 pub(super) fn mode(uc: &Uc) -> u64 {
     let cpu = uc.get_data().cpu;
     u64::from(cpu.thumb_flag != 0 && uc.reg_read(cpu.flags).unwrap_or(0) & cpu.thumb_flag != 0)
+}
+
+/// `address`, in the encoding that is running.
+pub(super) fn code_at(uc: &Uc, address: u64) -> CodeAddress {
+    CodeAddress::with_mode(address, mode(uc) != 0)
 }
 
 pub(super) fn stop(uc: &mut Uc, why: Stop) {

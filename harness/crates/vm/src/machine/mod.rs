@@ -120,7 +120,7 @@ pub struct Machine {
     registers: Registers,
     changed: RegSet,
     /// With the Thumb bit.
-    pc: u64,
+    pc: CodeAddress,
     pub limits: Limits,
 }
 
@@ -134,7 +134,7 @@ impl Machine {
             parts: Some(EnginePool::acquire(image.isa)?),
             registers: [0; Reg::LIMIT],
             changed: abi.registers(),
-            pc: 0,
+            pc: CodeAddress::plain(0),
             limits: Limits::default(),
         };
         image.segments.iter().try_for_each(|segment| machine.load(segment))?;
@@ -230,10 +230,10 @@ impl Machine {
         Some(())
     }
 
-    /// The instruction at `address`, which is odd for Thumb.
-    pub fn instruction_at(&self, address: u64) -> Option<Instruction> {
-        let bytes = self.memory().bytes_up_to(address & !self.abi.mode_bit, 16);
-        jitrig_targets::decode_alone(self.isa, bytes, CodeAddress::new(self.isa, address))
+    /// The instruction there, as if outside any `it` block.
+    pub fn instruction_at(&self, at: CodeAddress) -> Option<Instruction> {
+        let bytes = self.memory().bytes_up_to(at.address(), 16);
+        jitrig_targets::decode_alone(self.isa, bytes, at)
     }
 
     #[inline]
@@ -265,13 +265,18 @@ impl Machine {
         RegSet::of_general_bits(pairs.fold(0, |set, (own, other)| set << 1 | u32::from(own != other)))
     }
 
-    /// The next instruction's address, odd for Thumb.
-    pub fn pc(&self) -> u64 {
+    /// Where the next instruction is.
+    pub fn pc(&self) -> CodeAddress {
         self.pc
     }
 
-    pub fn set_pc(&mut self, pc: u64) {
+    pub fn set_pc(&mut self, pc: CodeAddress) {
         self.pc = pc;
+    }
+
+    /// Goes to a code pointer as the guest holds it.
+    pub fn jump(&mut self, pointer: u64) {
+        self.pc = CodeAddress::new(self.isa, pointer);
     }
 
     /// CPSR, NZCV or RFLAGS.
@@ -304,14 +309,15 @@ impl Machine {
             }
         }
         self.set_reg(abi.sp, sp);
-        self.pc = function;
+        self.jump(function);
     }
 
     /// Where the function that was just entered will return to.
     #[inline]
-    pub fn return_address(&self) -> Option<u64> {
+    pub fn return_address(&self) -> Option<CodeAddress> {
         let abi = self.abi;
-        abi.link.map(|link| self.reg(link)).or_else(|| self.memory().word(self.reg(abi.sp)))
+        let pointer = abi.link.map(|link| self.reg(link)).or_else(|| self.memory().word(self.reg(abi.sp)))?;
+        Some(CodeAddress::new(self.isa, pointer))
     }
 
     /// Returns from the function that was just entered. `None` if sp points nowhere.
@@ -384,10 +390,10 @@ impl Machine {
             state.slice_end = limits.budget.min(state.work + SLICE);
             self.drop_idle_watches();
         }
-        let status = self.uc_mut().emu_start(pc, 0, 0, 0);
+        let status = self.uc_mut().emu_start(pc.bits(), 0, 0, 0);
         let (event, pc) = match self.state_mut().stop.take() {
             Some(Stop::Before(event @ (Event::Import(_) | Event::Returned), address)) => {
-                self.pc = address;
+                self.pc = CodeAddress::plain(address);
                 return Some(event);
             }
             Some(Stop::Before(event, address)) => (Some(event), address),
@@ -410,7 +416,7 @@ impl Machine {
             Some(Stop::Here(event)) => (Some(event), self.engine_pc()),
             None => (Some(self.unhooked_event(status)), self.engine_pc()),
         };
-        self.pc = pc | engine::mode(self.uc());
+        self.pc = engine::code_at(self.uc(), pc);
         // What stops Unicorn right after an erratum may be its doing. If not, it will happen again.
         let follows_erratum = self.correct(pc);
         event.filter(|event| !(follows_erratum && matches!(event, Event::Fault(_) | Event::Unreliable)))
@@ -424,7 +430,7 @@ impl Machine {
         match status {
             Err(uc_error::EXCEPTION) => Event::Fault(self.state_mut().refused.take().unwrap_or(Fault::Trap)),
             Err(uc_error::INSN_INVALID) => {
-                match self.instruction_at(self.engine_pc() | engine::mode(self.uc())) {
+                match self.instruction_at(engine::code_at(self.uc(), self.engine_pc())) {
                     // The decoder knows more extensions than Unicorn; real hardware may run this.
                     Some(known) if known.flow != jitrig_targets::Flow::Undefined => Event::Unreliable,
                     _ => Event::Fault(Fault::UndefinedInstruction),

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use jitrig_model::error::{Context, Result};
 use jitrig_model::image::layout::PAGE;
+use jitrig_targets::CodeAddress;
 use unicorn_engine::Context as CpuState;
 
 use super::engine::{self, Transfer};
@@ -16,7 +17,7 @@ const RED_ZONE: u64 = 128;
 pub struct Snapshot {
     cpu: CpuState,
     registers: Registers,
-    pc: u64,
+    pc: CodeAddress,
     /// The pages of the image that differ from what was loaded, in order.
     pages: Vec<(u64, Vec<u8>)>,
     stack: Vec<u8>,
@@ -117,7 +118,7 @@ impl Machine {
         memory.tlb_stale |= std::mem::replace(&mut memory.stack_floor, floor) != floor;
         (self.uc().context_restore(&snapshot.cpu)).at("cannot restore the processor's state")?;
         (self.registers, self.pc) = (snapshot.registers, snapshot.pc);
-        let address = self.pc & !self.isa.abi().mode_bit;
+        let address = self.pc.address();
         self.state_mut().stepping.resume_at(address);
         Ok(())
     }

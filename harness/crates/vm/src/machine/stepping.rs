@@ -106,7 +106,7 @@ impl Machine {
 
     /// Lets the next instruction run even if it is at a stop address.
     pub fn pass_stop(&mut self) {
-        let address = self.pc & !self.abi.mode_bit;
+        let address = self.pc.address();
         let stepping = &mut self.state_mut().stepping;
         stepping.mid_block &= stepping.paused_at.replace(address) == Some(address);
     }
@@ -167,7 +167,7 @@ impl Machine {
 
     /// What is left of the `it` block that the next instruction is in.
     pub fn it_state(&self) -> ItState {
-        let flags = if self.pc & self.abi.mode_bit == 0 { 0 } else { self.flags() };
+        let flags = if self.pc.is_thumb() { self.flags() } else { 0 };
         ItState((flags >> 25 & 3 | flags >> 8 & 0xfc) as u8)
     }
 
@@ -187,8 +187,8 @@ impl Machine {
             return event;
         };
         self.set_it_state(opened);
-        self.pc += 2;
-        let address = self.pc & !self.abi.mode_bit;
+        self.pc = self.pc.offset(2);
+        let address = self.pc.address();
         let stepping = &mut self.state_mut().stepping;
         stepping.paused_at = Some(address);
         stepping.pauses_at(address).then_some(Event::Paused)
@@ -196,19 +196,19 @@ impl Machine {
 
     fn run_in_block(&mut self, it: ItState) -> Option<Event> {
         const LAST_OF_BLOCK: u8 = 0b1000;
-        let (pc, flags, mode_bit) = (self.pc, self.flags(), self.abi.mode_bit);
+        let (pc, flags) = (self.pc, self.flags());
         self.set_it_state(ItState(it.0 & 0xf0 | LAST_OF_BLOCK));
         let stepping = &mut self.state_mut().stepping;
         let logged = stepping.executed.len();
         // No hook runs for an instruction whose condition fails.
         if stepping.logs_instructions {
-            stepping.note(pc, flags, it);
+            stepping.note(pc.bits(), flags, it);
         }
-        (stepping.is_in_block, stepping.paused_at) = (true, Some(pc & !mode_bit));
+        (stepping.is_in_block, stepping.paused_at) = (true, Some(pc.address()));
         let event = self.run_slice();
         let has_run = self.pc != pc || event == Some(Event::Paused);
         self.set_it_state(if has_run { it.advanced() } else { it });
-        let address = self.pc & !mode_bit;
+        let address = self.pc.address();
         let stepping = &mut self.state_mut().stepping;
         stepping.is_in_block = false;
         stepping.executed.truncate(logged + usize::from(has_run));

@@ -192,7 +192,7 @@ fn write(guest: &mut Guest, import: usize, to: u64, bytes: &[u8]) -> Result<u64,
 
 fn unknown_import(guest: &Guest, import: usize) -> Error {
     let name = &guest.image.imports[import];
-    let call = match guest.machine.pc() & !guest.image.isa.abi().mode_bit {
+    let call = match guest.machine.pc().address() {
         HOST_RETURN => "the entry's tail call".to_owned(),
         pc => format!("the call before {}", guest.image.symbols.describe(pc)),
     };

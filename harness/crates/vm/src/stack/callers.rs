@@ -14,7 +14,7 @@ use jitrig_model::finding::Kind;
 use jitrig_model::image::layout::HOST_RETURN;
 use jitrig_model::image::{Image, Symbol};
 use jitrig_model::stack_map::{FrameRule, Location};
-use jitrig_targets::{Effect, Flow, Instruction, Sum};
+use jitrig_targets::{CodeAddress, Effect, Flow, Instruction, Sum};
 use rustc_hash::FxHashMap;
 
 use super::{Frame, Storage};
@@ -43,7 +43,7 @@ impl Step {
         let caller_sp = frame.caller_sp(guest, rule);
         let return_place = frame.saved_place(guest, rule.return_address, caller_sp);
         let return_word = guest.read(return_place);
-        let caller_pc = return_word.unwrap_or(0) & !guest.image.isa.abi().mode_bit;
+        let caller_pc = CodeAddress::new(guest.image.isa, return_word.unwrap_or(0)).address();
         let may_switch = rule.caller_sp.0 != guest.image.convention.sp;
         Step { caller_sp, return_place, return_word, caller_pc, may_switch, asks_code: true }
     }
@@ -206,7 +206,7 @@ impl Guest<'_> {
             return slot == call.sp - abi.word;
         }
         // The callee chose the slot, so it is known only by the old address being in no other.
-        let is_old = |word: u64| word & !abi.mode_bit == call.return_address;
+        let is_old = |word: u64| CodeAddress::new(self.image.isa, word).address() == call.return_address;
         (frame.sp..call.sp).contains(&slot)
             && self.records.at(step.caller_pc).is_some()
             && self.slots_holding(frame.sp..call.sp, is_old).next().is_none()

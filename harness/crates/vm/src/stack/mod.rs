@@ -184,7 +184,7 @@ pub struct Walk {
 impl Walk {
     #[inline]
     pub fn new(guest: &Guest) -> Self {
-        let pc = guest.machine.pc() & !guest.image.isa.abi().mode_bit;
+        let pc = guest.machine.pc().address();
         let sp = guest.machine.reg(guest.image.convention.sp);
         let watch = guest.machine.call_watch().filter(|watch| watch.accounts_for(pc));
         let calls = watch.map_or(&[][..], |watch| watch.calls());

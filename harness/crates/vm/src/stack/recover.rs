@@ -4,7 +4,7 @@
 //! found by looking for the values. That is no guess while a value stands in one place only.
 
 use jitrig_model::stack_map::{FrameRule, Location, Saved};
-use jitrig_targets::{Reg, RegSet};
+use jitrig_targets::{CodeAddress, Reg, RegSet};
 
 use super::Frame;
 use crate::guest::Guest;
@@ -24,7 +24,7 @@ impl Guest<'_> {
         let call = &watch.calls()[index];
         let from_caller_sp =
             |slot: u64| Some(Saved::FromCallerSp(i32::try_from(slot.wrapping_sub(call.sp) as i64).ok()?));
-        let is_return = |word: u64| word & !abi.mode_bit == call.return_address;
+        let is_return = |word: u64| CodeAddress::new(self.image.isa, word).address() == call.return_address;
         let holds_return = |reg: &Reg| is_return(frame.register(self, *reg));
         let return_address = match abi.link {
             None => from_caller_sp(call.sp - abi.word)?,

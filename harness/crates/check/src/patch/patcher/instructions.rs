@@ -2,7 +2,7 @@
 
 use jitrig_model::error::Result;
 use jitrig_targets::patch::rules::{cache_type, flags_satisfy};
-use jitrig_targets::{CacheOperation, CodeAddress, Condition, Effect, Fence, Instruction, Ordering, decode};
+use jitrig_targets::{CacheOperation, Condition, Effect, Fence, Instruction, Ordering, decode};
 use jitrig_vm::machine::{AccessKind, Event};
 
 use super::Turn;
@@ -35,7 +35,7 @@ impl Turn<'_, '_> {
     /// The next instruction, unless its condition fails.
     pub fn next_instruction(&self) -> Option<Instruction> {
         let (machine, isa) = (&self.guest.machine, self.guest.image.isa);
-        let at = CodeAddress::new(isa, machine.pc());
+        let at = machine.pc();
         self.guest.image.segment_at(at.address())?;
         let instruction =
             decode(isa, machine.memory().bytes_up_to(at.address(), 16), at, &mut machine.it_state())?;

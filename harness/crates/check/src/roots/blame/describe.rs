@@ -5,7 +5,7 @@ use jitrig_model::finding::{CodePlace, Finding, Kind};
 use jitrig_model::image::Image;
 use jitrig_model::image::layout::HOST_RETURN;
 use jitrig_model::stack_map::Location;
-use jitrig_targets::Reg;
+use jitrig_targets::{CodeAddress, Reg};
 use jitrig_vm::machine::Clobber;
 use jitrig_vm::{Cause, Guest, Halt, MapFault, WordKind, show};
 
@@ -301,12 +301,13 @@ pub(crate) fn cause(
         (kind, help) =
             (Kind::MissingMap, format!("{function} has no records at all: compile it with stack maps"));
     }
-    let mode_bit = guest.image.isa.abi().mode_bit;
     let effect = ending.as_ref().ok().zip(right);
     let effect =
         effect.map(|(result, right)| format!("the result is {result}; it is {right} if nothing moves"));
     at.finding(kind, location, message, help, used.as_slice())
-        .with_used_at(used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !mode_bit)))
+        .with_used_at(used.and_then(|(pc, _)| {
+            show::code_place(&guest.image, CodeAddress::new(guest.image.isa, pc).address())
+        }))
         .with_visit(RootChecker::of(guest).policy.last_active_visit)
         .with_frame(suspect.map(|suspect| suspect.frame_slots.clone()).unwrap_or_default())
         .with_story(effect.into_iter().collect())
@@ -318,12 +319,12 @@ fn fault_address(guest: &Guest, ending: &Result<String, Halt>) -> Option<u64> {
         return None;
     };
     let in_function = |pc: &u64| {
-        let place = show::code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit);
+        let place = show::code_place(&guest.image, CodeAddress::new(guest.image.isa, *pc).address());
         place.is_some_and(|place| {
             Some(place.offset) == finding.offset && Some(place.function) == finding.function
         })
     };
-    let pc = guest.machine.pc();
+    let pc = guest.machine.pc().bits();
     let candidates = [Some(pc), show::instruction_ending_at(guest, pc)];
     candidates.into_iter().flatten().find(in_function).filter(|_| finding.kind == Kind::Crash)
 }
@@ -373,6 +374,8 @@ pub(crate) fn import_clobber(guest: &Guest, register: Reg, ending: &Result<Strin
         format!("{remedy}; or, if `{import}` does preserve {name}, set its `clobbers` in a runtime file");
     let used = fault_address(guest, ending).map(|pc| (pc, "the clobbered value is used here"));
     at.finding(Kind::ClobberedRegister, Some(name), message, help, used.as_slice()).with_used_at(
-        used.and_then(|(pc, _)| show::code_place(&guest.image, pc & !guest.image.isa.abi().mode_bit)),
+        used.and_then(|(pc, _)| {
+            show::code_place(&guest.image, CodeAddress::new(guest.image.isa, pc).address())
+        }),
     )
 }

@@ -244,7 +244,7 @@ impl Visit<'_, '_> {
     /// Words of writable data and of live objects that point into the heap and are not traced.
     fn untraced_suspects(&self, runtime: &dyn Runtime) -> Vec<Suspect> {
         let (memory, width) = (self.guest.machine.memory(), self.guest.image.isa.word());
-        let pc = self.guest.machine.pc() & !self.guest.image.isa.abi().mode_bit;
+        let pc = self.guest.machine.pc().address();
         let points_in =
             |address: &u64| memory.word(*address).is_some_and(|word| self.guest.heap.target(word).is_some());
         let words =

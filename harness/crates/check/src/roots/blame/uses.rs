@@ -73,7 +73,7 @@ impl Replayer<'_> {
             }
             guest.machine.log_accesses();
             while steps.len() < MAX_STEPS {
-                let (pc, event) = (guest.machine.pc(), guest.machine.step());
+                let (pc, event) = (guest.machine.pc().bits(), guest.machine.step());
                 let stack = guest.machine.memory().stack();
                 let accesses = guest.machine.take_accesses().into_iter();
                 let stores = accesses

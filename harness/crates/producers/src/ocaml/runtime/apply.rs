@@ -196,9 +196,9 @@ impl Call<'_, '_> {
         }
         let frame = self.reg(self.abi.sp).wrapping_sub(size);
         self.store_all(frame, words)?;
-        self.set_field(frame, size / self.word - 1, self.guest.machine.pc())?;
+        self.set_field(frame, size / self.word - 1, self.guest.machine.pc().bits())?;
         self.set_reg(self.abi.sp, frame);
-        self.guest.machine.set_pc(resume);
+        self.guest.machine.jump(resume);
         Ok(())
     }
 
@@ -208,7 +208,7 @@ impl Call<'_, '_> {
         let popped = if self.abi.link.is_none() { self.word } else { 0 };
         let frame = self.reg(self.abi.sp) - popped;
         let return_address = self.field(frame, size / self.word - 1)?;
-        self.guest.machine.set_pc(return_address);
+        self.guest.machine.jump(return_address);
         self.set_reg(self.abi.sp, frame + size);
         Ok(frame)
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use jitrig_model::error::Error;
 use jitrig_model::finding::Kind;
 use jitrig_model::image::layout::{HOST_RETURN, IMPORT_START, IMPORT_STRIDE};
-use jitrig_targets::{Abi, Reg, RegSet};
+use jitrig_targets::{Abi, CodeAddress, Reg, RegSet};
 use jitrig_vm::{Guest, Halt, show};
 
 use super::apply::Application;
@@ -168,7 +168,7 @@ impl<'c, 'i> Call<'c, 'i> {
     }
 
     fn import_at(&self, address: u64) -> Option<usize> {
-        let address = address & !self.abi.mode_bit;
+        let address = CodeAddress::new(self.guest.image.isa, address).address();
         let overridden = self.guest.image.overrides.iter().find(|(function, _)| *function == address);
         let direct = || usize::try_from(address.checked_sub(IMPORT_START)? / IMPORT_STRIDE).ok();
         let import = overridden.map(|&(_, import)| import).or_else(direct);
@@ -180,7 +180,7 @@ impl<'c, 'i> Call<'c, 'i> {
         if entry::is_from_module(name) {
             return Error::new(entry::missing_module(name)).into();
         }
-        let caller = self.guest.image.symbols.describe(self.guest.machine.pc() & !self.abi.mode_bit);
+        let caller = self.guest.image.symbols.describe(self.guest.machine.pc().address());
         Error::new(format_args!(
             "the call before {caller} is to `{name}`, which jitrig's OCaml runtime lacks"
         ))
@@ -204,7 +204,7 @@ impl<'c, 'i> Call<'c, 'i> {
 
     /// Goes on at `code` as if the caller had called that instead.
     pub fn jump(&mut self, code: u64) -> Result<(), Halt> {
-        let return_address = self.guest.machine.pc();
+        let return_address = self.guest.machine.pc().bits();
         match self.abi.link {
             Some(link) => self.set_reg(link, return_address),
             None => {
@@ -213,7 +213,7 @@ impl<'c, 'i> Call<'c, 'i> {
                 self.set_reg(self.abi.sp, sp);
             }
         }
-        self.guest.machine.set_pc(code);
+        self.guest.machine.jump(code);
         Ok(())
     }
 
@@ -236,7 +236,7 @@ impl<'c, 'i> Call<'c, 'i> {
     fn allocate(&mut self, more: u64) -> Result<(), Halt> {
         let taken = self.runtime.state.young.wrapping_sub(self.reg(self.ocaml.allocation_pointer));
         let wanted = self.abi.truncate(taken.wrapping_add(more));
-        let site = self.guest.machine.pc() & !self.abi.mode_bit;
+        let site = self.guest.machine.pc().address();
         self.safepoint(&mut Vec::new())?;
         let blocks: Vec<(u64, u64)> = match self.program.allocations.get(&site) {
             Some(sizes) => sizes.iter().map(|&words| (u64::from(words) * self.word, 0)).collect(),
@@ -279,7 +279,7 @@ impl<'c, 'i> Call<'c, 'i> {
         if handler == self.program.uncaught_handler {
             return Err(self.uncaught());
         }
-        self.guest.machine.set_pc(handler);
+        self.guest.machine.jump(handler);
         Ok(())
     }
 
@@ -316,9 +316,9 @@ impl<'c, 'i> Call<'c, 'i> {
 
     /// Ends the run, with the status as its result.
     pub fn exit(&mut self, status: i64) -> Served {
-        if self.guest.machine.pc() != HOST_RETURN {
+        if self.guest.machine.pc().bits() != HOST_RETURN {
             self.set_reg(self.abi.sp, self.runtime.state.base - self.abi.stack_alignment);
-            self.guest.machine.set_pc(HOST_RETURN);
+            self.guest.machine.jump(HOST_RETURN);
         }
         self.runtime.state.calls = usize::MAX;
         Ok(int(status))
