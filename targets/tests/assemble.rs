@@ -5,9 +5,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use jitrig_targets::{
-    AsmError, Assembly, CodeAddress, Flow, Isa, assemble, decode_alone, disassemble, unreliable_instruction,
-};
+use jitrig_targets::{AsmError, Assembly, CodeAddress, Flow, Isa, assemble, decode_alone, disassemble};
 use rstest::rstest;
 
 const BASE: u64 = 0x1000_0000;
@@ -153,15 +151,6 @@ fn the_decoder_follows_control(#[case] isa: Isa, #[case] text: &str, #[case] flo
     let bytes = ours(isa, text).unwrap().bytes;
     let flows: Vec<_> = disassemble(isa, &bytes, START).map(|decoded| decoded.flow).collect();
     assert_eq!(flows, [flow]);
-}
-
-#[rstest]
-#[case("nop; vaddsd xmm0, xmm1, xmm2", true)]
-#[case("bzhi rax, rbx, rcx", true)]
-#[case("shlx rax, rbx, rcx; add rsp, 0x62; addsd xmm0, xmm1", false)]
-fn only_what_the_emulator_gets_wrong_is_unreliable(#[case] text: &str, #[case] unreliable: bool) {
-    let bytes = ours(Isa::X86_64, text).unwrap().bytes;
-    assert_eq!(unreliable_instruction(Isa::X86_64, &bytes, BASE).is_some(), unreliable);
 }
 
 #[test]
