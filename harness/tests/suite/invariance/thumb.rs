@@ -25,9 +25,11 @@ pub fn convert(mut case: Case, rng: &mut Rng) -> Option<Case> {
     if case.isa != Isa::Arm || case.counts_bytes() || case.lines.iter().any(takes_addresses) {
         return None;
     }
-    let mut blocks = 0;
+    let (mut blocks, mut flags_are_live) = (0, false);
     case.rewrite(|statement, instruction| {
-        let block = in_block(statement, instruction, rng);
+        let block = in_block(statement, instruction, flags_are_live, rng);
+        flags_are_live &= instruction.condition.is_none();
+        flags_are_live |= instruction.writes().contains(Reg::FLAGS);
         blocks += usize::from(block.is_some());
         block
     })?;
@@ -36,7 +38,12 @@ pub fn convert(mut case: Case, rng: &mut Rng) -> Option<Case> {
     case.assembled().filter(|_| blocks > 0).map(|_| case)
 }
 
-fn in_block(statement: &str, instruction: &Instruction, rng: &mut Rng) -> Option<String> {
+fn in_block(
+    statement: &str,
+    instruction: &Instruction,
+    flags_are_live: bool,
+    rng: &mut Rng,
+) -> Option<String> {
     let (mnemonic, operands) = statement.split_once(' ').unwrap_or((statement, ""));
     let conditional = |condition| format!("{mnemonic}{condition} {operands}");
     match (instruction.condition, instruction.flow) {
@@ -44,7 +51,7 @@ fn in_block(statement: &str, instruction: &Instruction, rng: &mut Rng) -> Option
             Some(format!("it {}\n{statement}", &mnemonic[mnemonic.len() - 2..]))
         }
         _ if rng.bool() => None,
-        // No flags are live across a call or a return.
+        (_, Flow::Call(_) | Flow::Return) if flags_are_live => None,
         (_, Flow::Call(_)) => Some(format!("cmp r0, r0\nit eq\n{}", conditional("eq"))),
         (_, Flow::Return) => Some(format!("cmp r0, r0\nit eq\n{}\nudf #0", conditional("eq"))),
         // Whatever the flags, just one of the two runs.

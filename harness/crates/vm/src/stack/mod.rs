@@ -402,11 +402,14 @@ impl Guest<'_> {
         }
     }
 
-    /// Every suspended frame, innermost first.
+    /// Every suspended frame, innermost first. A register that is lost to one is at no mapped address.
     pub fn frames(&self) -> Result<Vec<Frame>, Halt> {
         let (mut walk, mut frames) = (Walk::new(self), Vec::new());
         while !walk.is_done() {
-            frames.push(walk.frame.clone());
+            let mut frame = walk.frame.clone();
+            // What a lost register holds now belongs to the inner frame that changed it.
+            walk.lost.iter().for_each(|reg| frame.places[reg.index()] = Storage::memory(0));
+            frames.push(frame);
             let (_, rule) = walk.describe(self)?;
             walk.step(self, &rule)?;
         }
