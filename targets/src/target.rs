@@ -10,6 +10,7 @@ use crate::errata::Erratum;
 use crate::patch::branch::Branches;
 use crate::patch::rules::PatchRules;
 use crate::relocation::Elf;
+use crate::relocation::containers::Containers;
 use crate::{Abi, CodeAddress, Instruction, Isa, ItState, arm, arm64, gdb, x86_64};
 
 pub(crate) struct Target {
@@ -22,10 +23,13 @@ pub(crate) struct Target {
     /// Whether these bytes, Thumb or not, are what a compiler pads with.
     pub is_nop: fn(&[u8], bool) -> bool,
     pub errata: fn(&[u8], CodeAddress) -> Vec<Erratum>,
+    /// In Thumb or not.
+    pub breakpoint: fn(bool) -> &'static [u8],
     /// Opens a disassembler, for Thumb or not.
     pub capstone: fn(bool) -> CsResult<Capstone>,
     pub syntax: Syntax,
     pub elf: Elf,
+    pub containers: Option<&'static Containers>,
     pub gdb: gdb::Names,
     pub branches: &'static Branches,
     pub patch_rules: &'static PatchRules,

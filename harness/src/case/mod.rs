@@ -18,7 +18,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use jitrig_check::roots::{self, Gc, RunPolicy};
-use jitrig_link::Inputs;
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::finding::Outcome;
 use jitrig_model::image::Image;
@@ -148,7 +147,7 @@ impl Case {
     pub fn isas(&self, source: &Source) -> Result<Vec<Isa>> {
         let stated = self.isa.as_deref();
         if let Some(paths) = &self.object {
-            let isa = Inputs::parse(&source.objects(paths)?)?.isa()?;
+            let isa = jitrig_producers::empty_image(&source.objects(paths)?)?.isa;
             if let Some(other) = stated.into_iter().flatten().find(|&&other| other != isa) {
                 bail!("isa: the case says {other}, but its object is for {isa}");
             }

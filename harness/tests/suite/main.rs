@@ -21,6 +21,7 @@ mod maps_check;
 mod mutate;
 mod ocaml;
 mod patches;
+mod producers;
 mod programs;
 mod reports;
 mod runtimes;

@@ -18,7 +18,7 @@ fn a_record_is_printed_after_its_call() {
 fn json_has_the_records_and_a_summary() {
     let files = ["llvm/obj/mixed_records-x86-64.o", "llvm/obj/gcroot_tree-arm.o"];
     let document = jitrig([&["maps", "--format", "json"], &files[..]].concat()).exits(0).json();
-    assert_eq!(document["summary"], json!({ "functions": 4, "records": 14, "problems": 0 }));
+    assert_eq!(document["summary"], json!({ "functions": 4, "records": 14, "roots": 11, "problems": 0 }));
     let records = document["functions"][0]["records"].as_array().unwrap();
     let kinds: Vec<_> = records.iter().map(|record| &record["kind"]).collect();
     let expected = "stackmap statepoint statepoint stackmap patchpoint statepoint";

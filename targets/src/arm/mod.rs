@@ -29,6 +29,7 @@ pub(crate) static TARGET: Target = Target {
         false => bytes == 0xe320_f000_u32.to_le_bytes(),
     },
     errata: errata::find,
+    breakpoint: |thumb| if thumb { &[0x00, 0xbe] } else { &[0x70, 0x00, 0x20, 0xe1] },
     capstone: |thumb| {
         let mode = if thumb { ArchMode::Thumb } else { ArchMode::Arm };
         Capstone::new().arm().mode(mode).detail(true).build()
@@ -51,6 +52,7 @@ pub(crate) static TARGET: Target = Target {
         relocation: relocations::describe,
         thread_helper: relocations::thread_helper,
     },
+    containers: None,
     gdb: gdb::Names {
         architecture: "arm",
         feature: "org.gnu.gdb.arm.core",

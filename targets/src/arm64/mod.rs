@@ -2,6 +2,7 @@
 
 mod assembler;
 mod branch;
+mod containers;
 mod dart;
 mod decode;
 mod errata;
@@ -24,6 +25,7 @@ pub(crate) static TARGET: Target = Target {
     decode: |bytes, at, _| decode::decode(bytes, at),
     is_nop: |bytes, _| bytes == 0xd503_201f_u32.to_le_bytes(),
     errata: errata::find,
+    breakpoint: |_| &[0x00, 0x00, 0x20, 0xd4],
     capstone: |_| Capstone::new().arm64().mode(ArchMode::Arm).detail(true).build(),
     syntax: Syntax {
         comment: None,
@@ -43,6 +45,7 @@ pub(crate) static TARGET: Target = Target {
         relocation: relocations::describe,
         thread_helper: relocations::thread_helper,
     },
+    containers: Some(&containers::CONTAINERS),
     gdb: gdb::Names {
         architecture: "aarch64",
         feature: "org.gnu.gdb.aarch64.core",

@@ -5,7 +5,7 @@ use goblin::elf::reloc::*;
 use crate::relocation::{self, Branch, Fit, Origin, Relocation, Slot, Target, ThreadHelper, Unfit, words};
 
 const R_AARCH64_PLT32: u32 = 314;
-const R_AARCH64_GOTPCREL32: u32 = 315;
+pub(super) const R_AARCH64_GOTPCREL32: u32 = 315;
 
 /// An immediate in an instruction.
 #[derive(Clone, Copy, Debug)]

@@ -3,6 +3,10 @@
 //! A relocation stores `target + addend - origin` in a field. The linker works out the value; the
 //! ISA's table says which parts it has and how the field is encoded.
 
+pub(crate) mod containers;
+
+pub use containers::{Translated, from_coff, from_mach_o, isa_of_coff, isa_of_mach_o, windows_abi};
+
 use crate::{Isa, arm, arm64};
 
 /// One ISA's part in ELF.
@@ -235,12 +239,7 @@ pub fn veneer(isa: Isa, thumb: bool, target: u64) -> Vec<u8> {
 
 /// The shortest instruction that stops with a breakpoint, whatever condition an IT block gives it.
 pub fn breakpoint(isa: Isa, thumb: bool) -> &'static [u8] {
-    match isa {
-        Isa::Arm if thumb => &[0x00, 0xbe],
-        Isa::Arm => &[0x70, 0x00, 0x20, 0xe1],
-        Isa::Arm64 => &[0x00, 0x00, 0x20, 0xd4],
-        Isa::X86_64 => &[0xcc],
-    }
+    (isa.target().breakpoint)(thumb)
 }
 
 impl ThreadHelper {
@@ -258,6 +257,11 @@ pub fn thread_data_is_below(isa: Isa) -> bool {
 /// The ISA with this `e_machine` and word size.
 pub fn isa_of_elf(machine: u16, is_64: bool) -> Option<Isa> {
     Isa::ALL.iter().copied().find(|isa| isa.target().elf.machine == machine && is_64 == (isa.word() == 8))
+}
+
+/// The ISA's `e_machine`.
+pub fn elf_machine(isa: Isa) -> u16 {
+    isa.target().elf.machine
 }
 
 /// The target triple that makes a compiler write objects that can be loaded.

@@ -2,6 +2,7 @@
 
 mod assembler;
 mod branch;
+mod containers;
 mod dart;
 mod decode;
 mod errata;
@@ -25,6 +26,7 @@ pub(crate) static TARGET: Target = Target {
     decode: |bytes, at, _| decode::decode(bytes, at),
     is_nop: |bytes, _| decode::is_nop(bytes),
     errata: errata::find,
+    breakpoint: |_| &[0xcc],
     capstone: |_| Capstone::new().x86().mode(ArchMode::Mode64).detail(true).build(),
     syntax: Syntax {
         comment: Some(b'#'),
@@ -44,6 +46,7 @@ pub(crate) static TARGET: Target = Target {
         relocation: relocations::describe,
         thread_helper: relocations::thread_helper,
     },
+    containers: Some(&containers::CONTAINERS),
     gdb: gdb::Names {
         architecture: "i386:x86-64",
         feature: "org.gnu.gdb.i386.core",

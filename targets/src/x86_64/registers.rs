@@ -1,8 +1,18 @@
-//! x86-64's registers and the System V convention.
+//! x86-64's registers and C's two conventions.
 
 use crate::{Abi, Reg, RegSet};
 
-pub(crate) static ABI: Abi = Abi {
+pub(crate) static ABI: Abi = SYSTEM_V;
+
+pub(super) static WINDOWS: Abi = Abi {
+    args: &[Reg(2), Reg(1), Reg(8), Reg(9)],
+    callee_saved: SYSTEM_V.callee_saved.with(Reg(4)).with(Reg(5)),
+    callee_saved_lanes: RegSet::lanes(12, 31),
+    argument_lanes: RegSet::lanes(0, 7),
+    ..SYSTEM_V
+};
+
+const SYSTEM_V: Abi = Abi {
     word: 8,
     names: &[
         "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", "r8", "r9", "r10", "r11", "r12", "r13",

@@ -5,5 +5,5 @@ mod container;
 pub mod hex;
 mod linker;
 
-pub use container::{Inputs, Object, ObjectFile, holds_machine_code};
+pub use container::{Container, Inputs, Object, ObjectFile, holds_machine_code};
 pub use linker::{Linked, LinkedFile, Options, Table, complete_unwinding, link};

@@ -133,6 +133,18 @@ impl<'a> Reader<'a> {
         (0..count.into()).map(|_| item(self)).collect()
     }
 
+    /// A fixed number of items.
+    pub fn array<T: Copy + Default, const N: usize>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Decoded<T>,
+    ) -> Decoded<[T; N]> {
+        let mut items = [T::default(); N];
+        for place in &mut items {
+            *place = item(self)?;
+        }
+        Ok(items)
+    }
+
     /// Refuses bytes left over after `what`.
     pub fn finish(&self, what: &str) -> Decoded<()> {
         match self.rest.len() as u64 {
@@ -147,6 +159,12 @@ impl<'a> Reader<'a> {
 /// Bit `k` of a string whose bytes hold their lowest bit first.
 pub fn bit(bytes: &[u8], k: usize) -> bool {
     bytes[k / 8] >> (k % 8) & 1 != 0
+}
+
+/// Each `k` for which [`bit`] is true, in order.
+pub fn set_bits(bytes: &[u8]) -> impl Iterator<Item = usize> + Clone {
+    let busy = bytes.iter().enumerate().filter(|(_, byte)| **byte != 0);
+    busy.flat_map(|(index, byte)| (0..8).filter(move |k| byte >> k & 1 == 1).map(move |k| 8 * index + k))
 }
 
 /// The string that [`bit`] reads, padded with zeros to a whole byte.

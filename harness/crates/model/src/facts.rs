@@ -156,7 +156,7 @@ pub struct Facts {
 impl Facts {
     /// The C convention, and maps that list references only.
     pub fn new(image: &Image) -> Facts {
-        let abi = image.isa.abi();
+        let abi = image.c_abi;
         Facts {
             evidence: Evidence::TYPED,
             tagging: Tagging::default(),

@@ -24,6 +24,15 @@ pub struct StatedMap {
     pub frame_size: FrameSize,
     /// Whether the call is known to spoil the registers that C lets it.
     pub has_c_convention: bool,
+    /// The bytes at the caller's sp that hold arguments, which this map may list.
+    pub incoming: u64,
+}
+
+impl StatedMap {
+    /// The map of a call, which says no more than it does itself.
+    pub fn of_call(map: StackMap, frame_size: FrameSize) -> Self {
+        StatedMap { map, site: Site::Call, frame_size, has_c_convention: false, incoming: 0 }
+    }
 }
 
 /// What a record's address must follow.
@@ -85,6 +94,8 @@ pub struct Summary {
     /// Those that have maps.
     pub functions: u64,
     pub records: u64,
+    /// The locations that those list.
+    pub roots: u64,
     pub problems: u64,
     /// The `StackMapTable`s that are in their shortest encoding; `None` without class files.
     #[serde(skip_serializing_if = "Option::is_none")]

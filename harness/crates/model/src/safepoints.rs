@@ -94,7 +94,7 @@ impl Record {
                 bail!("`frame` is missing: give the bytes from this frame's sp up to its caller's")
             }
         };
-        Ok(StackMap { address, frame, roots, derived })
+        Ok(StackMap { address, frame, roots, derived, ..StackMap::default() })
     }
 
     fn rule(&self, isa: Isa, frame: &Value) -> Result<FrameRule> {

@@ -26,6 +26,17 @@ pub struct StackMap {
     pub frame: Option<FrameRule>,
     pub roots: Vec<Location>,
     pub derived: Vec<Derived>,
+    /// References of 32 bits: four bytes of memory, or a register's low half.
+    pub narrow: Vec<Location>,
+}
+
+/// A variable of a frame whose address is taken. It is in no map: the collector scans it if a root
+/// points to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StackObject {
+    pub function: u64,
+    /// From the caller's sp.
+    pub bytes: Range<i64>,
 }
 
 /// A pointer that moves with an object. The base is also among the roots.
@@ -108,6 +119,13 @@ impl MapRules {
     pub const fn allow_duplicates(mut self) -> Self {
         self.allows_duplicates = true;
         self
+    }
+}
+
+impl StackMap {
+    /// How many locations it lists.
+    pub fn listed(&self) -> usize {
+        self.roots.len() + self.derived.len() + self.narrow.len()
     }
 }
 

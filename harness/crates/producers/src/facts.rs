@@ -1,9 +1,10 @@
 //! What is known of an image's code without running it.
 
-use jitrig_model::error::Result;
+use jitrig_model::error::{Result, bail};
 use jitrig_model::facts::{Argument, Callee, Facts};
 use jitrig_model::image::{Image, SymbolKind};
 use jitrig_model::signature::{Role, Signature};
+use jitrig_targets::RegSet;
 use jitrig_vm::runtime::{Description, StandardRuntime};
 use rustc_hash::FxHashSet;
 
@@ -23,6 +24,9 @@ const DEAD_ENDS: &[&str] = &[
     "__llvm_deoptimize",
 ];
 
+/// What a prologue calls to touch a large frame. Compilers keep nothing in the registers that these spoil.
+const STACK_PROBES: &[&str] = &["__chkstk", "___chkstk_ms", "__chkstk_darwin", "__rust_probestack"];
+
 /// The functions that compilers call for blocks of memory, and how many addresses each takes first.
 const BLOCK_FUNCTIONS: &[(&str, usize)] =
     &[("memcpy", 2), ("memmove", 2), ("memcmp", 2), ("bcmp", 2), ("memset", 1)];
@@ -35,6 +39,11 @@ pub fn facts(image: &mut Image, description: Option<&Description>) -> Result<Fac
         facts.callees.extend(library_function(image, &symbol.name).map(|callee| (symbol.address, callee)));
     }
     ALL.iter().for_each(|producer| producer.add_facts(image, &mut facts));
+    if let (Some(producer), None) = (image.producer, &facts.managed) {
+        bail!(
+            "the paths of code from {producer} are not analysed; `jitrig maps --verify` checks the form of its maps"
+        );
+    }
     if let Some(description) = description {
         description.names().for_each(|name| image.override_function(name));
         let (tagging, signatures) = description.signatures(image)?;
@@ -52,7 +61,11 @@ pub fn facts(image: &mut Image, description: Option<&Description>) -> Result<Fac
 }
 
 fn library_function(image: &Image, name: &str) -> Option<Callee> {
-    let abi = image.isa.abi();
+    let abi = image.c_abi;
+    if STACK_PROBES.contains(&name) {
+        let probe = Callee::of(&Signature::c(abi, Role::Plain, &[], None));
+        return Some(Callee { keeps: RegSet::GENERAL | RegSet::LANES, ..probe });
+    }
     if DEAD_ENDS.contains(&name) {
         return Some(Callee::of(&Signature::c(abi, Role::NeverReturns, &[], None)));
     }

@@ -3,19 +3,22 @@
 pub mod art;
 pub mod dart;
 mod facts;
+mod go;
 pub mod hotspot;
 pub mod jvm;
 pub mod llvm;
 mod load;
 mod ocaml;
+mod opened;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
 mod tests;
+mod wasmtime;
 mod whole;
 
-use jitrig_link::{Linked, ObjectFile};
-use jitrig_model::error::Result;
+use jitrig_link::{Linked, Object, ObjectFile};
+use jitrig_model::error::{Result, bail};
 use jitrig_model::facts::Facts;
 use jitrig_model::image::Image;
 use jitrig_model::listing::{MappedFunction, StatedMap};
@@ -26,7 +29,8 @@ pub use load::{Unit, empty_image, link_into, load, runtime, survey, units};
 pub use whole::whole;
 
 /// Each is asked about every file, since one program may hold code of several.
-pub const ALL: &[&dyn Producer] = &[&llvm::Llvm, &ocaml::Ocaml];
+pub const ALL: &[&dyn Producer] =
+    &[&llvm::Llvm, &ocaml::Ocaml, &wasmtime::Wasmtime, &go::Go, &hotspot::HotSpot, &dart::Dart];
 
 /// Makes the runtime for a run and each of its replays.
 pub type RuntimeMaker = Box<dyn Fn() -> Box<dyn Runtime>>;
@@ -35,6 +39,17 @@ pub type RuntimeMaker = Box<dyn Fn() -> Box<dyn Runtime>>;
 pub trait Producer: Sync {
     /// What messages call it.
     fn name(&self) -> &'static str;
+
+    /// Whether the whole file is of its making, to be read alone and never run. `object` is the
+    /// file too, if it is in a container that can be read.
+    fn claims(&self, _bytes: &[u8], _object: Option<&Object>) -> bool {
+        false
+    }
+
+    /// Reads a file that it claims. Errors do not name the file.
+    fn open(&self, _file: &ObjectFile) -> Result<(Image, Box<dyn Maps>)> {
+        bail!("jitrig cannot read its maps")
+    }
 
     /// The sections that it needs relocated, whether or not they are loaded.
     fn sections(&self) -> &'static [&'static str] {
@@ -47,7 +62,9 @@ pub trait Producer: Sync {
     }
 
     /// Adds its maps in these files, if there are any, to the image. Errors name the file.
-    fn read(&self, image: &mut Image, linked: &Linked) -> Result<Box<dyn Maps>>;
+    fn read(&self, _image: &mut Image, _linked: &Linked) -> Result<Box<dyn Maps>> {
+        Ok(Box::new(NoMaps))
+    }
 
     /// Adds what it knows of its code in the image, if there is any, for the check that runs nothing.
     fn add_facts(&self, _image: &Image, _facts: &mut Facts) {}
@@ -81,7 +98,13 @@ pub trait Maps {
 
 /// Whether a file that starts so is a compiler's output.
 pub fn recognises(start: &[u8]) -> bool {
-    jitrig_link::holds_machine_code(start)
+    jitrig_link::holds_machine_code(start) || ALL.iter().any(|producer| producer.claims(start, None))
+}
+
+struct NoMaps;
+
+impl Maps for NoMaps {
+    fn list(&self, _image: &Image, _visit: &mut dyn FnMut(MappedFunction)) {}
 }
 
 fn copies(runtime: impl Runtime + Clone + 'static) -> RuntimeMaker {

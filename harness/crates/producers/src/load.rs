@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use jitrig_link::{Inputs, Object, ObjectFile, Options};
+use jitrig_link::{Container, Inputs, Object, ObjectFile, Options};
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::{Image, SymbolKind};
 use jitrig_model::listing::{MappedFunction, StatedMap};
@@ -10,11 +10,12 @@ use jitrig_targets::Isa;
 use jitrig_vm::runtime::{DescribedRuntime, Description, StandardRuntime};
 
 use crate::llvm::section;
-use crate::{ALL, Maps, RuntimeMaker, copies};
+use crate::{ALL, Maps, Producer, RuntimeMaker, copies, opened};
 
 /// Links a program against its runtime: its compiler's own, the described one, or the default.
 /// `entries` are the functions that will be called, the main one first.
 pub fn load(files: &[ObjectFile], entries: &[&str], description: Option<&Description>) -> Result<Image> {
+    opened::refuse_to_run(files)?;
     for producer in ALL {
         match producer.link_with_runtime(files, entries[0])? {
             Some(_) if description.is_some() => {
@@ -61,6 +62,7 @@ pub fn runtime(
 
 /// An image for the ISA of `files`, in which data can be defined before they are linked.
 pub fn empty_image(files: &[ObjectFile]) -> Result<Image> {
+    opened::refuse_to_run(files)?;
     Ok(image_for(Inputs::parse(files)?.isa()?))
 }
 
@@ -73,6 +75,15 @@ pub(crate) fn image_for(isa: Isa) -> Image {
 /// the image's symbol of that name, or else a new import.
 pub fn link_into(image: &mut Image, files: &[ObjectFile], options: Options) -> Result<()> {
     let objects = Inputs::parse(files)?.select(image, options.wanted)?;
+    if let Some(object) =
+        objects.iter().find(|object| object.container == Container::Coff && !object.is_linked())
+    {
+        let has_maps =
+            |producer: &&&dyn Producer| producer.sections().iter().any(|name| object.section(name).is_some());
+        let compiler =
+            ALL.iter().find(has_maps).map_or(String::new(), |producer| format!(" from {}", producer.name()));
+        return Err(opened::cannot_run(&object.name, &format!("a COFF object{compiler} for Windows")));
+    }
     link(image, &objects, options.supplied)?;
     image.trap_defects()
 }
@@ -102,7 +113,6 @@ pub fn survey(file: &ObjectFile, entry: &str) -> Result<(Isa, bool)> {
 pub struct Unit {
     pub name: String,
     pub image: Image,
-    /// One for each of [`ALL`].
     pub(crate) maps: Vec<Box<dyn Maps>>,
 }
 
@@ -120,9 +130,12 @@ impl Unit {
 
 /// The file, or each member of it if it is an archive.
 pub fn units(file: &ObjectFile) -> Result<impl Iterator<Item = Result<Unit>>> {
-    Ok(Inputs::parse(slice::from_ref(file))?.into_all().map(|object| {
+    let opened = opened::open(file);
+    let objects = opened.is_none().then(|| Inputs::parse(slice::from_ref(file))).transpose()?;
+    let linked = objects.into_iter().flat_map(Inputs::into_all).map(|object| {
         let mut image = image_for(object.isa);
         let maps = link(&mut image, slice::from_ref(&object), &[])?;
         Ok(Unit { name: object.name, image, maps })
-    }))
+    });
+    Ok(opened.into_iter().chain(linked))
 }

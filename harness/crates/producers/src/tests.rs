@@ -82,9 +82,9 @@ fn a_malformed_part_is_named(
 }
 
 #[rstest]
-#[case(b"\xcf\xfa\xed\xfe\x0c\0\0\x01", "Mach-O", "for aarch64-linux-gnu")]
+#[case(b"\xce\xfa\xed\xfe\x0c\0\0\0", "Mach-O", "for armv7-linux-gnueabihf")]
 #[case(b"\xca\xfe\xba\xbe\0\0\0\x02", "universal Mach-O", "or x86_64-linux-gnu")]
-#[case(b"\x64\x86\x05\0", "PE/COFF", "for x86_64-linux-gnu")]
+#[case(b"\xc4\x01\x05\0", "PE/COFF", "for armv7-linux-gnueabihf")]
 #[case(b"MZ\x90\0", "PE file", "or x86_64-linux-gnu")]
 #[case(b"BC\xc0\xde", "bitcode", "or x86_64-linux-gnu")]
 #[case(b"\0asm\x01", "WebAssembly", "or x86_64-linux-gnu")]

@@ -8,10 +8,19 @@ use jitrig_vm::runtime::{Description, StandardRuntime};
 use rustc_hash::FxHashSet;
 
 use crate::load::{Unit, image_for, link};
+use crate::opened;
 
 /// As few images as will hold every object, in the order of their first ones, and an error for each
 /// object that is in none.
 pub fn whole(files: &[ObjectFile], description: Option<&Description>) -> Vec<Result<Unit>> {
+    if let [file] = files
+        && let Some(unit) = opened::open(file)
+    {
+        return vec![unit];
+    }
+    if let Err(error) = opened::refuse_to_link(files) {
+        return vec![Err(error)];
+    }
     let (inputs, unreadable) = match Inputs::parse_what_is_readable(files) {
         Ok(parsed) => parsed,
         Err(error) => return vec![Err(error)],

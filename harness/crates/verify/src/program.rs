@@ -71,7 +71,7 @@ impl<'a> Program<'a> {
         Program {
             image,
             facts,
-            abi: image.isa.abi(),
+            abi: image.c_abi,
             linkage: vec![Linkage::default(); functions.len()],
             dead_ends: FxHashSet::default(),
             referenced: data.map(|symbol| symbol.address).collect(),

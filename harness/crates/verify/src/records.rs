@@ -11,7 +11,7 @@ use jitrig_model::code::frames::{Frame, frames};
 use jitrig_model::finding::{Finding, Kind};
 use jitrig_model::image::{Image, Symbol};
 use jitrig_model::listing::{FrameSize, Site, StatedMap};
-use jitrig_model::stack_map::{Location, Saved, StackMap};
+use jitrig_model::stack_map::{Location, Saved};
 use jitrig_targets::{Abi, Flow, Instruction, Reg, decode_alone};
 use rustc_hash::FxHashSet;
 
@@ -43,7 +43,7 @@ impl<'a> Verifier<'a> {
         let rows = rows.take_while(|row| row.code.start < function.address + function.size);
         Verifier {
             image,
-            abi: image.isa.abi(),
+            abi: image.c_abi,
             function,
             instructions: image.instructions(function),
             pushes_arguments: pushes_arguments(image.isa.abi(), &frames),
@@ -79,7 +79,7 @@ impl<'a> Verifier<'a> {
             }
             _ => actual,
         };
-        self.check_roots(&record.map, size, record.has_c_convention);
+        self.check_roots(record, size);
     }
 
     /// An unwind table may omit the handlers that are pushed around a call that is out of line.
@@ -141,22 +141,24 @@ impl<'a> Verifier<'a> {
         known.find_map(|(reg, distance)| (reg == base).then_some(distance))
     }
 
-    fn check_roots(&mut self, safepoint: &StackMap, size: Option<i64>, has_c_convention: bool) {
+    fn check_roots(&mut self, record: &StatedMap, size: Option<i64>) {
+        let safepoint = &record.map;
         let pointers = safepoint.derived.iter().map(|derived| &derived.pointer);
         let mut seen = FxHashSet::default();
-        for &location in safepoint.roots.iter().chain(pointers) {
+        let words = safepoint.roots.iter().chain(pointers).map(|&root| (root, self.abi.word as i64));
+        for (location, width) in Vec::from_iter(words.chain(safepoint.narrow.iter().map(|&root| (root, 4)))) {
             let is_repeated = !seen.insert(location) && !self.image.rules.allows_duplicates;
             let cause = match location {
                 _ if is_repeated => Some("is listed twice".to_owned()),
                 Location::Register(reg) | Location::Memory { base: reg, .. }
-                    if has_c_convention && self.abi.caller_saved().contains(reg) =>
+                    if record.has_c_convention && self.abi.caller_saved().contains(reg) =>
                 {
                     Some("relies on a register that the call does not preserve".to_owned())
                 }
                 Location::Register(reg) if reg == self.abi.sp => Some("is no reference".to_owned()),
                 Location::Register(_) => None,
                 Location::Memory { base, offset } => {
-                    self.misplaced_slot(safepoint, size, base, offset.into())
+                    self.misplaced_slot(record, size, base, offset.into(), width)
                 }
             };
             if let Some(cause) = cause {
@@ -170,10 +172,11 @@ impl<'a> Verifier<'a> {
 
     fn misplaced_slot(
         &self,
-        safepoint: &StackMap,
+        StatedMap { map: safepoint, incoming, .. }: &StatedMap,
         size: Option<i64>,
         base: Reg,
         offset: i64,
+        width: i64,
     ) -> Option<String> {
         let outside = |side: &str| {
             let size = size.map_or(String::new(), |size| format!(" of {size} bytes"));
@@ -182,8 +185,11 @@ impl<'a> Verifier<'a> {
         if base == self.abi.sp && offset < 0 {
             return outside("below sp");
         }
-        if offset % self.abi.word as i64 != 0 {
-            return Some("is not aligned to a word".to_owned());
+        if offset % width != 0 {
+            return Some(format!(
+                "is not aligned to {}",
+                if width == self.abi.word as i64 { "a word" } else { "its size" }
+            ));
         }
         let from_caller = match base == self.abi.sp {
             true => offset - size?,
@@ -192,10 +198,10 @@ impl<'a> Verifier<'a> {
         if size.is_some_and(|size| from_caller < -size) {
             return outside("below sp");
         }
-        if from_caller >= 0 {
+        if from_caller >= *incoming as i64 {
             return outside("in its caller's");
         }
-        let slot = Saved::FromCallerSp(from_caller.try_into().ok()?);
+        let slot = Saved::FromCallerSp((from_caller & -(self.abi.word as i64)).try_into().ok()?);
         let rule = self.image.frame_rule(safepoint.address, Some(safepoint))?;
         if rule.return_address == slot {
             return Some("is where the return address is kept".to_owned());

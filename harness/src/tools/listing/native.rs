@@ -24,8 +24,12 @@ pub(super) fn read(
         errors.extend(defect.map(|(_, &error)| error.clone()));
         let findings =
             if verify && defect.is_none() { check_records(image, &symbol, &mapped.maps) } else { Vec::new() };
-        summary.functions += 1;
+        // Such a record is in the runtime, and marks where it calls the code that has maps.
+        summary.functions += u64::from(
+            mapped.records.is_empty() || mapped.records.iter().any(|record| record.kind != "callback"),
+        );
         summary.records += mapped.records.len() as u64;
+        summary.roots += mapped.maps.iter().map(|stated| stated.map.listed() as u64).sum::<u64>();
         summary.problems += findings.len() as u64;
         if !verify || !findings.is_empty() {
             let problems = findings.into_iter().map(|f| Problem { offset: f.offset, message: f.message });

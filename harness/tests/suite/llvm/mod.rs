@@ -1,5 +1,6 @@
 //! Compiles programs with LLVM, in the forms that people ship, and checks them.
 
+mod containers;
 mod oddities;
 
 use std::path::Path;

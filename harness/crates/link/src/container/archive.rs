@@ -7,8 +7,8 @@ use jitrig_model::text;
 use jitrig_targets::Isa;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::object::{Object, slice};
-use super::{ObjectFile, elf, foreign};
+use super::object::{Container, Object, slice};
+use super::{ObjectFile, coff, elf, foreign, mach_o};
 
 const THIN_MAGIC: &[u8] = b"!<thin>\n";
 
@@ -39,7 +39,7 @@ impl<'a> Inputs<'a> {
             } else if bytes.is_empty() {
                 bail!("{name}: it is empty");
             } else {
-                bail!("{name}: it is not an ELF file or a static archive");
+                bail!("{name}: it is not an ELF file, a Mach-O or COFF object, or a static archive");
             }
         }
         Ok((Inputs { files, objects, members }, unreadable))
@@ -116,9 +116,17 @@ fn definitions<'a>(object: &'a Object) -> impl Iterator<Item = &'a str> {
     object.definitions().map(|(name, _)| name)
 }
 
-fn parse_object(name: String, bytes: &[u8]) -> Result<Option<Object<'_>>> {
-    let isa = foreign::identify(bytes).at(&name)?;
-    isa.map(|isa| elf::parse(name.clone(), isa, bytes).at(&name)).transpose()
+/// `None` if the bytes are in no known format for code.
+pub(super) fn parse_object(name: String, bytes: &[u8]) -> Result<Option<Object<'_>>> {
+    let Some((container, isa)) = foreign::identify(bytes).at(&name)? else {
+        return Ok(None);
+    };
+    let parse = match container {
+        Container::Elf => elf::parse,
+        Container::MachO => mach_o::parse,
+        Container::Coff => coff::parse,
+    };
+    parse(name.clone(), isa, bytes).at(name).map(Some)
 }
 
 /// Members that are no code at all, such as a compiler's metadata, are passed over.

@@ -11,11 +11,10 @@ use jitrig_targets::Isa;
 
 use super::crel;
 use super::object::{
-    Block, Entries, Home, Kind, MAX_DECODED_RELOCATIONS, NameTable, Object, Relocations, Section, Symbol,
-    slice,
+    Block, Container, Entries, Home, Kind, MAX_DECODED_RELOCATIONS, MAX_LOADED_SEGMENTS, NameTable, Object,
+    Relocations, Section, Symbol, Unclaimed, slice,
 };
 
-const MAX_LOADED_SEGMENTS: usize = 64;
 /// The standard type and Android's.
 pub(crate) const RELR_TYPES: [u32; 2] = [19, 0x6fff_ff00];
 const MALFORMED: &str = "it is truncated or malformed";
@@ -59,7 +58,7 @@ pub(super) fn parse(name: String, isa: Isa, bytes: &[u8]) -> Result<Object<'_>> 
     Ok(Object {
         name,
         isa,
-        machine: head.e_machine,
+        container: Container::Elf,
         kind,
         symbols: symbols(SHT_SYMTAB, &headers, &sections, ctx)?,
         dynamic_symbols: symbols(SHT_DYNSYM, &headers, &sections, ctx)?,
@@ -86,21 +85,17 @@ fn sections<'a>(head: &Header, headers: &[SectionHeader], bytes: &'a [u8]) -> Re
     let names = headers.get(names as usize).map(|table| slice(bytes, table.sh_offset, table.sh_size));
     let mut names = NameTable::new(names.transpose().at("the names of the sections")?.unwrap_or_default());
     let mut sections = Vec::new();
-    let mut stored_in_all = 0;
+    let mut unclaimed = Unclaimed(bytes.len());
     for (index, header) in headers.iter().enumerate() {
         let name = names.at(header.sh_name).at(format_args!("section {index}"))?;
         let block = match header.sh_type {
             SHT_NULL => Block::new(0, 0, 1, &[]),
             SHT_NOBITS => Block::new(header.sh_addr, header.sh_size, header.sh_addralign, &[]),
-            _ => slice(bytes, header.sh_offset, header.sh_size)
+            _ => unclaimed
+                .take(bytes, header.sh_offset, header.sh_size)
                 .and_then(|stored| Block::new(header.sh_addr, header.sh_size, header.sh_addralign, stored)),
         };
         let block = block.at(format_args!("section {name}"))?;
-        // Otherwise a small file could ask for any amount of work.
-        stored_in_all += block.bytes.len();
-        if stored_in_all > bytes.len() {
-            bail!("section {name}: the sections up to this one overlap in the file");
-        }
         sections.push(Section {
             name,
             kind: header.sh_type,

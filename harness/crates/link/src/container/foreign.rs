@@ -3,13 +3,24 @@
 use goblin::elf::header;
 use jitrig_model::error::{Error, Result, bail};
 use jitrig_targets::Isa;
-use jitrig_targets::relocation::{elf_triple, isa_of_elf};
+use jitrig_targets::relocation::{elf_triple, isa_of_coff, isa_of_elf, isa_of_mach_o};
 
-/// The ISA of an ELF file. `None` if the bytes are in no known format for code.
-pub(crate) fn identify(bytes: &[u8]) -> Result<Option<Isa>> {
+use super::coff;
+use super::object::Container;
+
+/// A file's container and ISA. `None` if the bytes are in no known format for code.
+pub(crate) fn identify(bytes: &[u8]) -> Result<Option<(Container, Isa)>> {
     let half = |at: usize| Some(u16::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
+    let coff_machine =
+        if bytes.starts_with(b"MZ") { coff::header_in_pe(bytes).and_then(half) } else { half(0) };
     let (what, isa) = match bytes {
-        [0x7f, b'E', b'L', b'F', ..] => return identify_elf(bytes).map(Some),
+        [0x7f, b'E', b'L', b'F', ..] => return identify_elf(bytes).map(|isa| Some((Container::Elf, isa))),
+        [0xcf, 0xfa, 0xed, 0xfe, a, b, c, d, ..]
+            if let Some(isa) = isa_of_mach_o(u32::from_le_bytes([*a, *b, *c, *d])) =>
+        {
+            return Ok(Some((Container::MachO, isa)));
+        }
+        _ if let Some(isa) = coff_machine.and_then(isa_of_coff) => return Ok(Some((Container::Coff, isa))),
         [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] => {
             let isa = match (half(4), half(6)) {
                 (Some(7), Some(0x100)) => Some(Isa::X86_64),
@@ -17,7 +28,7 @@ pub(crate) fn identify(bytes: &[u8]) -> Result<Option<Isa>> {
                 (Some(12), _) => Some(Isa::Arm64),
                 _ => None,
             };
-            ("a Mach-O file", isa)
+            ("a Mach-O file for another processor", isa)
         }
         [0xfe, 0xed, 0xfa, 0xce | 0xcf, ..] => ("a big-endian Mach-O file", None),
         // A class file has the same magic number, and then a version of 45 or more.
@@ -25,12 +36,9 @@ pub(crate) fn identify(bytes: &[u8]) -> Result<Option<Isa>> {
         [0xca, 0xfe, 0xba, 0xbe, ..] => {
             bail!("it is a class file, which has no machine code; `jitrig maps` reads it")
         }
-        [b'M', b'Z', ..] => {
-            let machine = half(0x3c).and_then(|header| half(usize::from(header) + 4));
-            ("a PE file", machine.and_then(coff_isa))
-        }
-        [0, 0, 0xff, 0xff, ..] => ("a PE/COFF object", half(6).and_then(coff_isa)),
-        [0x64, 0x86 | 0xaa, ..] | [0x4c | 0xc4, 0x01, ..] => ("a PE/COFF object", half(0).and_then(coff_isa)),
+        [b'M', b'Z', ..] => ("a PE file for another processor", coff_machine.and_then(coff_isa)),
+        [0, 0, 0xff, 0xff, ..] => ("a PE/COFF import or big object", half(6).and_then(coff_isa)),
+        [0x4c | 0xc4, 0x01, ..] => ("a 32-bit PE/COFF object", half(0).and_then(coff_isa)),
         [b'B', b'C', 0xc0, 0xde, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => ("bitcode", None),
         [0, b'a', b's', b'm', ..] => ("WebAssembly", None),
         _ => return Ok(None),
@@ -78,12 +86,8 @@ fn machine_name(machine: u16) -> String {
 }
 
 fn coff_isa(machine: u16) -> Option<Isa> {
-    match machine {
-        0x1c4 => Some(Isa::Arm),
-        0xaa64 => Some(Isa::Arm64),
-        0x8664 => Some(Isa::X86_64),
-        _ => None,
-    }
+    const THUMB: u16 = 0x1c4;
+    if machine == THUMB { Some(Isa::Arm) } else { isa_of_coff(machine) }
 }
 
 fn refusal(what: &str, nearest: Option<Isa>) -> Error {

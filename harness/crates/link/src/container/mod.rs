@@ -1,9 +1,11 @@
 //! Files that hold code: what is in them, and which of them a link takes.
 
 mod archive;
+mod coff;
 mod crel;
 pub(crate) mod elf;
 mod foreign;
+mod mach_o;
 pub(crate) mod object;
 
 use std::path::Path;
@@ -12,7 +14,7 @@ use jitrig_model::error::{Context, Result};
 use jitrig_model::input;
 
 pub use archive::{Inputs, holds_machine_code};
-pub use object::Object;
+pub use object::{Container, Object};
 
 #[derive(Clone, Debug)]
 pub struct ObjectFile {
@@ -22,6 +24,11 @@ pub struct ObjectFile {
 }
 
 impl ObjectFile {
+    /// Its code, if it is in a known container and no archive. Errors name the file.
+    pub fn object(&self) -> Result<Option<Object<'_>>> {
+        archive::parse_object(self.name.clone(), &self.bytes)
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         Ok(ObjectFile {
             name: path.display().to_string(),

@@ -1,22 +1,27 @@
 //! One file of code, whatever its container. Kinds, flags and relocations have ELF's numbers.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-use goblin::elf::section_header::{SHF_EXECINSTR, SHF_WRITE};
+use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE};
 use goblin::elf::{Reloc, RelocSection, sym};
 use jitrig_model::error::{Result, bail};
-use jitrig_model::image::Access;
+use jitrig_model::image::layout::MAX_IMAGE_BYTES;
+use jitrig_model::image::{Access, Segment};
 use jitrig_targets::Isa;
 
 /// For all the names of one file, which can share their bytes there.
 const MAX_NAME_BYTES: usize = 256 << 20;
+pub(super) const MAX_LOADED_SEGMENTS: usize = 64;
+/// Is added to a relocation type that ELF has nothing like.
+pub(crate) const UNTRANSLATED: u32 = 1 << 31;
 /// For the tables of one file that are unpacked, where an entry can take a single byte.
 pub(super) const MAX_DECODED_RELOCATIONS: u64 = 1 << 22;
 
 pub struct Object<'a> {
     pub name: String,
     pub isa: Isa,
-    pub(crate) machine: u16,
+    pub container: Container,
     pub(crate) kind: Kind,
     pub(crate) sections: Vec<Section<'a>>,
     pub(crate) symbols: Vec<Symbol<'a>>,
@@ -26,6 +31,14 @@ pub struct Object<'a> {
     pub(crate) loads: Vec<(Block<'a>, Access)>,
     /// A linked file's thread-local data.
     pub(crate) thread_data: Option<Block<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Container {
+    Elf,
+    MachO,
+    /// PE too.
+    Coff,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +51,7 @@ pub(crate) enum Kind {
 /// Memory that the file describes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Block<'a> {
-    /// As linked; 0 in a relocatable object.
+    /// As linked. In a relocatable object it is 0, but for Mach-O.
     pub address: u64,
     /// At least `bytes.len()`; the rest is zero.
     pub size: u64,
@@ -80,12 +93,29 @@ impl Section<'_> {
         self.flags & u64::from(flag) != 0
     }
 
+    pub fn is_read_only(&self) -> bool {
+        self.has(SHF_ALLOC) && !self.has(SHF_WRITE)
+    }
+
     pub fn access(&self) -> Access {
         Access { write: self.has(SHF_WRITE), execute: self.has(SHF_EXECINSTR) }
     }
 }
 
 impl Symbol<'_> {
+    pub const NONE: Self = Symbol {
+        name: Cow::Borrowed(""),
+        home: Home::Undefined,
+        value: 0,
+        size: 0,
+        kind: sym::STT_NOTYPE,
+        binding: sym::STB_LOCAL,
+    };
+
+    pub fn for_section(index: usize) -> Self {
+        Symbol { home: Home::Section(index), kind: sym::STT_SECTION, ..Symbol::NONE }
+    }
+
     pub fn is_local(&self) -> bool {
         self.binding == sym::STB_LOCAL
     }
@@ -173,6 +203,58 @@ pub(super) fn name_in(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 impl<'a> Object<'a> {
+    pub(super) fn empty(name: String, isa: Isa, container: Container, kind: Kind) -> Self {
+        Object {
+            name,
+            isa,
+            container,
+            kind,
+            sections: Vec::new(),
+            symbols: Vec::new(),
+            dynamic_symbols: Vec::new(),
+            relocations: Vec::new(),
+            loads: Vec::new(),
+            thread_data: None,
+        }
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.kind != Kind::Relocatable
+    }
+
+    /// The stored bytes of the first section with this name. Mach-O's `__name` is `.name`.
+    pub fn section(&self, name: &str) -> Option<&'a [u8]> {
+        self.sections.iter().find(|section| section.name == name).map(|section| section.block.bytes)
+    }
+
+    /// The name and the extent, as the file has it, of each function in the section with this name.
+    pub fn functions_in(&self, section: &str) -> impl Iterator<Item = (&str, Range<u64>)> {
+        let home = self.sections.iter().position(|own| own.name == section).map(Home::Section);
+        let functions = self.symbols.iter().filter(move |s| s.kind == sym::STT_FUNC && Some(s.home) == home);
+        functions
+            .map(|function| (&*function.name, function.value..function.value.saturating_add(function.size)))
+    }
+
+    /// What a linked file maps, at the addresses that it was linked for and with no relocation applied.
+    pub fn segments(&self) -> Result<Vec<Segment>> {
+        if self.loads.iter().map(|(block, _)| block.bytes.len() as u64).sum::<u64>() > MAX_IMAGE_BYTES {
+            bail!("code and data take more than the limit of {} MiB", MAX_IMAGE_BYTES >> 20);
+        }
+        let segment = |&(Block { address, size, bytes, .. }, access): &(Block, Access)| Segment {
+            address,
+            size,
+            bytes: bytes.to_vec(),
+            access,
+        };
+        Ok(self.loads.iter().map(segment).collect())
+    }
+
+    /// Whether a section must keep its distance from the others like it. Mach-O has no relocation for
+    /// some references among those that are read-only.
+    pub(crate) fn is_pinned(&self, section: &Section) -> bool {
+        self.container == Container::MachO && section.is_read_only()
+    }
+
     /// The symbols that other files can see or must supply.
     pub(crate) fn globals(&self) -> impl Iterator<Item = &Symbol<'a>> {
         let all = self.dynamic_symbols.iter().chain(&self.symbols);
@@ -201,13 +283,14 @@ impl<'a> Object<'a> {
 impl<'a> Block<'a> {
     pub fn new(address: u64, size: u64, alignment: u64, bytes: &'a [u8]) -> Result<Self> {
         const MAX_ALIGNMENT: u64 = 1 << 24;
-        const ADDRESS_LIMIT: u64 = 1 << 32;
+        /// The most that a process can have.
+        const ADDRESS_LIMIT: u64 = 1 << 48;
         let alignment = alignment.max(1);
         if !alignment.is_power_of_two() || alignment > MAX_ALIGNMENT {
             bail!("its alignment, {alignment:#x}, is not a power of two up to {MAX_ALIGNMENT:#x}");
         }
         if address.saturating_add(size) > ADDRESS_LIMIT {
-            bail!("its {size:#x} bytes at address {address:#x} do not lie below 4 GiB");
+            bail!("its {size:#x} bytes at address {address:#x} do not lie below {ADDRESS_LIMIT:#x}");
         }
         if size < bytes.len() as u64 {
             bail!("it is larger in the file than in memory");
@@ -225,5 +308,20 @@ pub(super) fn slice(bytes: &[u8], offset: u64, size: u64) -> Result<&[u8]> {
             "the file is truncated: it has {} bytes, but this needs {size} at offset {offset:#x}",
             bytes.len()
         ),
+    }
+}
+
+/// Refuses parts that, together, are larger than their file. Otherwise a small file could ask for
+/// any amount of work.
+pub(super) struct Unclaimed(pub usize);
+
+impl Unclaimed {
+    pub fn take<'a>(&mut self, bytes: &'a [u8], offset: u64, size: u64) -> Result<&'a [u8]> {
+        let part = slice(bytes, offset, size)?;
+        let Some(left) = self.0.checked_sub(part.len()) else {
+            bail!("the sections up to this one overlap in the file");
+        };
+        self.0 = left;
+        Ok(part)
     }
 }

@@ -4,6 +4,11 @@ use std::ops::Range;
 
 use gimli::{DwEhPe, EndianSlice, LittleEndian, Reader, constants};
 use jitrig_model::image::{Image, LandingPad};
+use rustc_hash::FxHashSet;
+
+use super::relocate::Table;
+
+pub(super) const COMPACT_UNWIND: &str = ".compact_unwind";
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -12,6 +17,22 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub(super) fn read(image: &Image, table: u64, start: u64) -> Vec<LandingPad> {
     let bytes = Bytes::new(image.bytes_from(table).unwrap_or_default(), LittleEndian);
     call_sites(bytes, start, image.isa.word() as u8).unwrap_or_default()
+}
+
+/// Adds those of the functions that Mach-O describes by a compact entry, in place of DWARF.
+pub(super) fn add_compact(image: &mut Image, tables: &[Table], described: &[u64]) {
+    let entries = tables
+        .iter()
+        .filter(|table| table.name == COMPACT_UNWIND)
+        .flat_map(|table| table.bytes.as_chunks::<32>().0);
+    let (described, mut seen) = (FxHashSet::from_iter(described), FxHashSet::default());
+    for entry in entries {
+        let [start, _, _, sites] =
+            std::array::from_fn(|index| u64::from_le_bytes(entry.as_chunks().0[index]));
+        if !described.contains(&start) && seen.insert(sites) {
+            image.landing_pads.extend(read(image, sites, start));
+        }
+    }
 }
 
 fn call_sites(mut table: Bytes, start: u64, word: u8) -> gimli::Result<Vec<LandingPad>> {

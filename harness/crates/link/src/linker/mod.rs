@@ -1,4 +1,4 @@
-//! Links ELF objects, static archives, executables and shared objects into an image.
+//! Links objects and static archives, and ELF executables and shared objects, into an image.
 //!
 //! No code runs here: start-up code, constructors and `ifunc` resolvers are left alone.
 
@@ -17,8 +17,9 @@ use jitrig_model::dwarf_lines::{self, LineTable};
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::Image;
 use jitrig_targets::Isa;
+use jitrig_targets::relocation::windows_abi;
 
-use crate::container::Object;
+use crate::container::{Container, Object};
 use relocate::Linker;
 pub use relocate::Table;
 pub use unwind::complete as complete_unwinding;
@@ -64,6 +65,19 @@ pub fn link<'a>(
     if let Some(other) = objects.iter().find(|object| object.isa != image.isa) {
         bail!("{}: it is {} code, but the rest is {}", other.name, other.isa, image.isa);
     }
+    if let Some(other) = objects.iter().find(|object| object.container != objects[0].container) {
+        bail!("{}: it is for another operating system than {}", other.name, objects[0].name);
+    }
+    if let Some(linked) =
+        objects.iter().find(|object| object.container != Container::Elf && object.is_linked())
+    {
+        let what = if linked.container == Container::MachO { "Mach-O" } else { "PE" };
+        bail!("{}: it is a linked {what} file, which is not supported; pass its objects", linked.name);
+    }
+    if objects.iter().any(|object| object.container == Container::Coff) {
+        image.c_abi = windows_abi(image.isa);
+        image.convention.callee_saved = image.c_abi.callee_saved;
+    }
     let layout = place::place(image, objects)?;
     let globals = globals::resolve(objects, &layout)?;
 
@@ -82,7 +96,9 @@ pub fn link<'a>(
     defects::add(image, objects, &layout, unapplied)?;
     let mut function_starts = Vec::new();
     for LinkedFile { tables, .. } in &files {
-        function_starts.extend(unwind::read(image, tables));
+        let described = unwind::read(image, tables);
+        landing_pads::add_compact(image, tables, &described);
+        function_starts.extend(described);
         (image.line_tables).extend(line_table(image.isa, tables).map(Arc::new));
     }
     Ok(Linked { files, function_starts, known_symbols })

@@ -12,7 +12,7 @@ use jitrig_model::image::{Access, Image, Segment};
 use jitrig_targets::relocation::{MAX_VENEER_BYTES, thread_data_is_below};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::container::object::{Block, Home, Kind, Object, Symbol};
+use crate::container::object::{Block, Home, Kind, Object, Section, Symbol};
 
 /// The linker's own name for the start of a file's thread-local block.
 pub(super) const MODULE_BASE: &str = "_TLS_MODULE_BASE_";
@@ -109,6 +109,7 @@ pub(super) fn place<'a>(image: &mut Image, objects: &'a [Object<'a>]) -> Result<
     let with = |access| pieces.iter().filter(move |piece| piece.access == access);
 
     placer.segment(with(Some(Access::CODE)), Access::CODE)?;
+    placer.pinned(objects)?;
     placer.segment(with(Some(Access::WRITABLE_CODE)), Access::WRITABLE_CODE)?;
     let relocations = objects.iter().flat_map(|object| &object.relocations);
     let veneers: u64 = relocations.map(|table| table.len() as u64).sum();
@@ -158,7 +159,11 @@ fn sections<'a>(objects: &'a [Object<'a>], layout: &Layout) -> Vec<Piece<'a>> {
     for (file, object) in objects.iter().enumerate() {
         for (index, section) in object.sections.iter().enumerate() {
             let is_kept = layout.files[file].sections[index].is_some();
-            if object.kind == Kind::Relocatable && section.has(SHF_ALLOC) && is_kept {
+            if object.kind == Kind::Relocatable
+                && section.has(SHF_ALLOC)
+                && is_kept
+                && !object.is_pinned(section)
+            {
                 let piece = Piece {
                     item: Item::Section { file, index },
                     block: section.block,
@@ -233,6 +238,28 @@ impl<'a> Placer<'a, '_> {
         for piece in pieces {
             let address = segment.range().end.next_multiple_of(piece.block.alignment);
             self.put(&mut segment, address, piece)?;
+        }
+        self.add(segment);
+        Ok(())
+    }
+
+    /// Each file's pinned sections, at the distances that they have there. They run as code does.
+    fn pinned(&mut self, objects: &'a [Object<'a>]) -> Result<()> {
+        let mut segment = Segment::new(self.next, Vec::new(), Access::CODE);
+        for (file, object) in objects.iter().enumerate().filter(|(_, object)| !object.is_linked()) {
+            let sections =
+                || object.sections.iter().enumerate().filter(|(_, section)| object.is_pinned(section));
+            let alignment = sections().map(|(_, section)| section.block.alignment).fold(1, u64::max);
+            let base = segment.range().end.next_multiple_of(alignment);
+            for (index, &Section { block, .. }) in sections() {
+                let piece = Piece {
+                    item: Item::Section { file, index },
+                    block,
+                    access: None,
+                    file_name: &object.name,
+                };
+                self.put(&mut segment, base + block.address, &piece)?;
+            }
         }
         self.add(segment);
         Ok(())

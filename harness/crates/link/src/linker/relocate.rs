@@ -11,20 +11,22 @@ use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::image::layout::PAGE;
 use jitrig_model::image::{Image, SymbolKind};
 use jitrig_targets::CodeAddress;
-use jitrig_targets::relocation::{Origin, Relocation, Slot, Target, ThreadHelper, Unfit};
+use jitrig_targets::relocation::{Origin, Relocation, Slot, Target, ThreadHelper, Unfit, elf_machine};
 use rustc_hash::FxHashMap;
 
 use super::defects::Unapplied;
 use super::globals::{Definition, Globals};
+use super::landing_pads::COMPACT_UNWIND;
 use super::place::{Layout, MODULE_BASE};
 use super::stubs::Stubs;
 use crate::container::elf::RELR_TYPES;
-use crate::container::object::{Home, Kind, Object, Section, Symbol};
+use crate::container::object::{Home, Kind, Object, Section, Symbol, UNTRANSLATED};
 
 const CANARY: u64 = 0xff0a_0d00;
 
 /// The sections that describe a file's code, whichever compiler made it.
-const TABLES: &[&str] = &[".eh_frame", ".debug_frame", dwarf_lines::SECTION, dwarf_lines::STRINGS_SECTION];
+const TABLES: &[&str] =
+    &[".eh_frame", ".debug_frame", COMPACT_UNWIND, dwarf_lines::SECTION, dwarf_lines::STRINGS_SECTION];
 
 /// One of those sections, or one that holds maps, relocated.
 pub struct Table<'a> {
@@ -282,7 +284,10 @@ impl<'a, 'i> Linker<'a, 'i> {
         in_table: bool,
     ) -> Result<Applied> {
         let object = &self.objects[file];
-        let type_name = r_to_str(entry.r_type, object.machine).trim_start_matches("R_");
+        if let Some(kind) = entry.r_type.checked_sub(UNTRANSLATED) {
+            return Ok(Err(Error::new(format_args!("unsupported relocation (type {kind})"))));
+        }
+        let type_name = r_to_str(entry.r_type, elf_machine(object.isa)).trim_start_matches("R_");
         let type_name = format_args!("R_{type_name}");
         let Some(relocation) = Relocation::of(object.isa, entry.r_type) else {
             return Ok(Err(Error::new(format_args!(

@@ -9,12 +9,12 @@ mod symbols;
 use std::ops::Range;
 use std::sync::Arc;
 
-use jitrig_targets::{Isa, Reg, RegSet};
+use jitrig_targets::{Abi, Isa, Reg, RegSet};
 use rustc_hash::FxHashSet;
 
 use crate::dwarf_lines::LineTable;
 use crate::error::{Context, Result, bail};
-use crate::stack_map::{FrameRule, MapRules, StackMap, UnwindRow};
+use crate::stack_map::{FrameRule, MapRules, StackMap, StackObject, UnwindRow};
 pub use defect::Defect;
 pub use symbols::{Symbol, SymbolKind, Symbols};
 
@@ -22,6 +22,10 @@ pub use symbols::{Symbol, SymbolKind, Symbols};
 #[derive(Clone, Debug)]
 pub struct Image {
     pub isa: Isa,
+    /// How C is called on the code's platform. Only code with the ISA's own can run.
+    pub c_abi: &'static Abi,
+    /// The name of the compiler, if the image is one whole file of its making.
+    pub producer: Option<&'static str>,
     /// Disjoint. Segments that share a page share their permissions.
     pub segments: Vec<Segment>,
     pub symbols: Symbols,
@@ -58,6 +62,10 @@ pub struct Image {
     pub registers: Vec<(Reg, u64)>,
     pub line_tables: Vec<Arc<LineTable>>,
     pub defects: Vec<Defect>,
+    /// Sorted by function.
+    pub stack_objects: Vec<StackObject>,
+    /// Functions, in order, that are written by hand and so have no maps.
+    pub handwritten: Vec<Range<u64>>,
 }
 
 #[derive(Clone, Debug)]
@@ -136,6 +144,8 @@ impl Image {
         let abi = isa.abi();
         Image {
             isa,
+            c_abi: abi,
+            producer: None,
             segments: Vec::new(),
             symbols: Symbols::default(),
             imports: Vec::new(),
@@ -161,6 +171,8 @@ impl Image {
             registers: Vec::new(),
             line_tables: Vec::new(),
             defects: Vec::new(),
+            stack_objects: Vec::new(),
+            handwritten: Vec::new(),
         }
     }
 

@@ -2,6 +2,23 @@
 
 use jitrig_model::bytes::{Decoded, Malformed, Reader, bit, pack_bits};
 
+pub(crate) struct Dart;
+
+impl crate::Producer for Dart {
+    fn name(&self) -> &'static str {
+        "Dart"
+    }
+
+    /// A snapshot that was compiled ahead of time.
+    fn claims(&self, _bytes: &[u8], object: Option<&jitrig_link::Object>) -> bool {
+        const SYMBOL: &str = "kDartIsolateSnapshotInstructions";
+        let defines = |object: &jitrig_link::Object| {
+            object.definitions().any(|(name, _)| name.trim_start_matches('_') == SYMBOL)
+        };
+        object.is_some_and(defines)
+    }
+}
+
 /// The low two bits of the header mark tables that are shared between functions.
 const SHARING_BITS: u32 = 2;
 

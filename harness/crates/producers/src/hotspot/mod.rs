@@ -10,6 +10,22 @@ use std::fmt::Write;
 
 use jitrig_model::bytes::{Decoded, Malformed, Reader, push_uint};
 
+pub(crate) struct HotSpot;
+
+impl crate::Producer for HotSpot {
+    fn name(&self) -> &'static str {
+        "HotSpot"
+    }
+
+    /// A log of compiled methods, which may have the program's own output before it.
+    fn claims(&self, bytes: &[u8], object: Option<&jitrig_link::Object>) -> bool {
+        let mut lines = bytes.split(|&byte| byte == b'\n');
+        object.is_none()
+            && !bytes.starts_with(b"!<")
+            && lines.any(|line| line.starts_with(b"Compiled method ("))
+    }
+}
+
 /// Bit 0 of a type cell.
 pub const NULL_SEEN: u64 = 1;
 /// Bit 1 of a type cell: two different classes were seen.

@@ -4,6 +4,7 @@ use jitrig_link::ObjectFile;
 use jitrig_model::error::Result;
 use jitrig_model::listing::{Function, Problem, Record, Summary};
 
+use crate::jvm::Type;
 use crate::jvm::class::{self, MethodMaps};
 
 /// Gives the count of methods with code, each of which is checked whether or not it has a table.
@@ -19,6 +20,12 @@ pub fn read(
         methods += 1;
         summary.functions += u64::from(method.has_table());
         summary.records += method.frames.len() as u64;
+        let types = method.frames.iter().flat_map(|frame| frame.locals.iter().chain(&frame.stack));
+        summary.roots += types
+            .filter(|holds| {
+                matches!(holds, Type::Object(_) | Type::UninitializedThis | Type::Uninitialized(_))
+            })
+            .count() as u64;
         summary.problems += method.problems.len() as u64;
         *shortest += u64::from(method.is_shortest());
         if !verify || !method.problems.is_empty() {

@@ -44,6 +44,7 @@ fn stated_maps(abi: &Abi, Interpreted { function, meanings }: &Interpreted) -> V
             site,
             frame_size: size.map_or(FrameSize::Unstated, FrameSize::WithoutArguments),
             has_c_convention: record.statepoint().is_some_and(|parts| parts.has_c_convention),
+            incoming: 0,
         }
     };
     function.records.iter().zip(meanings).map(stated).collect()

@@ -19,14 +19,13 @@ const EVIDENCE: Evidence = Evidence {
 };
 
 pub(super) fn add(image: &Image, facts: &mut Facts) {
-    let place =
-        |module: &str, part: &str| Some(image.symbols.named(&format!("caml{module}__{part}"))?.address);
+    let place = |module: &str, part: &str| Some(image.symbols.named(&format!("{module}{part}"))?.address);
     let modules = Vec::from_iter(frame_table::tables(image).map(|(module, _)| module));
     if !modules.iter().any(|module| place(module, "gc_roots").is_some()) {
         return;
     }
     // The runtime's assembly has a table too.
-    let compiled = modules.into_iter().filter(|&module| module != "_system");
+    let compiled = modules.into_iter().filter(|module| !module.starts_with("caml_system"));
     let mut managed = Vec::from_iter(
         compiled.filter_map(|module| Some(place(module, "code_begin")?..place(module, "code_end")?)),
     );
@@ -70,7 +69,13 @@ fn callee(ocaml: &OcamlAbi, name: &str) -> Option<Callee> {
             let keeps = RegSet::from_iter(ocaml.numbered.iter().copied()) | RegSet::LANES;
             Callee { arguments: values(0), results: Vec::new(), keeps, ..function }
         }
-        "_raise_exn" => {
+        // It moves the stack, and no object.
+        "_call_realloc_stack" => {
+            let keeps = RegSet::GENERAL | RegSet::LANES;
+            Callee { arguments: values(0), results: Vec::new(), keeps, collects: Level::None, ..function }
+        }
+        "_perform" | "_reperform" | "_resume" | "_runstack" | "_c_call_stack_args" => function,
+        "_raise_exn" | "_reraise_exn" => {
             Callee { arguments: values(1), ending: Ending::Throws, collects: Level::None, ..function }
         }
         // Raising from C first runs what is pending, which may be a collection.

@@ -9,6 +9,7 @@ use jitrig_model::image::{Image, Symbol, SymbolKind};
 use jitrig_model::stack_map::{FrameRule, Location, StackMap};
 use jitrig_targets::{CodeAddress, Isa};
 
+use crate::ocaml::names::prefix_of;
 use crate::ocaml::registers::OcamlAbi;
 
 const HAS_DEBUG_INFO: u16 = 1;
@@ -31,6 +32,11 @@ pub(crate) struct Descriptor {
 }
 
 impl Descriptor {
+    /// Whether it only marks where C called OCaml, and so is no map.
+    pub fn is_callback(&self) -> bool {
+        self.frame_size == CALLBACK
+    }
+
     pub fn safepoint(&self, isa: Isa) -> StackMap {
         StackMap {
             address: self.return_address,
@@ -41,10 +47,10 @@ impl Descriptor {
     }
 }
 
-/// Each module's name, as in `camlNAME__frametable`, with that symbol.
+/// Each module's prefix, with the symbol of its table.
 pub(crate) fn tables(image: &Image) -> impl Iterator<Item = (&str, &Symbol)> {
     image.symbols.iter().filter_map(|symbol| {
-        let module = symbol.name.strip_prefix("caml")?.strip_suffix("__frametable")?;
+        let module = prefix_of(&symbol.name, "frametable")?;
         (symbol.kind != SymbolKind::Import).then_some((module, symbol))
     })
 }
@@ -61,16 +67,15 @@ pub(crate) fn descriptors(image: &Image) -> Result<Vec<Descriptor>> {
     Ok(all)
 }
 
-/// Reads the table at the start of `bytes`, leaving out the runtime's callback marks.
+/// Reads the table at the start of `bytes`, which lie at `address`.
 pub(crate) fn decode(bytes: &[u8], address: u64, isa: Isa) -> Decoded<Vec<Descriptor>> {
     let mut reader = Reader::new(bytes);
     let count_size = if address.is_multiple_of(isa.word()) { isa.word() as usize } else { 2 };
     let count = reader.uint(count_size, "the count of descriptors")?;
-    let descriptors = reader.repeat(count, |reader| descriptor(reader, address, isa))?;
-    Ok(descriptors.into_iter().flatten().collect())
+    reader.repeat(count, |reader| descriptor(reader, address, isa))
 }
 
-fn descriptor(reader: &mut Reader, table: u64, isa: Isa) -> Decoded<Option<Descriptor>> {
+fn descriptor(reader: &mut Reader, table: u64, isa: Isa) -> Decoded<Descriptor> {
     let word = isa.word() as usize;
     align(reader, table, isa.word())?;
     let return_address = CodeAddress::new(isa, reader.uint(word, "a return address")?).address();
@@ -82,7 +87,7 @@ fn descriptor(reader: &mut Reader, table: u64, isa: Isa) -> Decoded<Option<Descr
     let flaw = roots.iter().find_map(|root| root.clone().err());
     let roots = roots.into_iter().flatten().collect();
     if size_and_flags == CALLBACK {
-        return Ok(None);
+        return Ok(Descriptor { return_address, frame_size: CALLBACK, roots, flaw, allocations: None });
     }
     let mut allocations = None;
     if size_and_flags & HAS_ALLOCATIONS != 0 {
@@ -95,7 +100,7 @@ fn descriptor(reader: &mut Reader, table: u64, isa: Isa) -> Decoded<Option<Descr
         align(reader, table, 4)?;
         reader.bytes(4 * allocations.as_ref().map_or(1, Vec::len), "debug information")?;
     }
-    Ok(Some(Descriptor { return_address, frame_size, roots, flaw, allocations }))
+    Ok(Descriptor { return_address, frame_size, roots, flaw, allocations })
 }
 
 fn align(reader: &mut Reader, table: u64, alignment: u64) -> Decoded<()> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jitrig_model::image::Image;
 use jitrig_model::listing::{FrameSize, MappedFunction, Record, Site, StatedMap};
+use jitrig_model::stack_map::StackMap;
 
 use super::stack_maps::descriptor_safepoint;
 use crate::Maps;
@@ -26,9 +27,20 @@ impl Maps for FrameTables {
             visit(MappedFunction { address, format: "ocaml", records, maps });
         }
     }
+
+    fn claims(&self, image: &Image) -> Vec<(u64, Vec<StatedMap>)> {
+        let function = |address| {
+            image.symbols.function_returning_to(address).map_or(address, |function| function.address)
+        };
+        let callbacks = self.0.iter().filter(|descriptor| descriptor.is_callback());
+        callbacks.map(|mark| (function(mark.return_address), vec![stated_map(image, mark)])).collect()
+    }
 }
 
 fn record(image: &Image, function: u64, descriptor: &Descriptor) -> Record {
+    if descriptor.is_callback() {
+        return Record::new(descriptor.return_address - function, "callback");
+    }
     Record::new(descriptor.return_address - function, "descriptor")
         .with("frame", descriptor.frame_size)
         .with_roots(image.isa.abi(), &descriptor.roots)
@@ -36,7 +48,11 @@ fn record(image: &Image, function: u64, descriptor: &Descriptor) -> Record {
 }
 
 fn stated_map(image: &Image, descriptor: &Descriptor) -> StatedMap {
+    if descriptor.is_callback() {
+        let map = StackMap { address: descriptor.return_address, ..StackMap::default() };
+        return StatedMap { site: Site::Instruction, ..StatedMap::of_call(map, FrameSize::Unstated) };
+    }
     let map = descriptor_safepoint(image, descriptor);
     let size = map.frame.as_ref().map_or(0, |rule| rule.caller_sp.1);
-    StatedMap { map, site: Site::Call, frame_size: FrameSize::Whole(size), has_c_convention: false }
+    StatedMap::of_call(map, FrameSize::Whole(size))
 }

@@ -4,6 +4,7 @@ mod facts;
 mod frame_table;
 mod listing;
 mod modules;
+mod names;
 mod registers;
 mod runtime;
 mod stack_maps;

@@ -5,16 +5,18 @@ use jitrig_model::error::Result;
 use jitrig_model::image::Image;
 use rustc_hash::FxHashMap;
 
-/// The modules that a link takes, each after those that it refers to. Otherwise libraries come
+use super::names::prefix_of;
+
+/// The prefixes of the modules that a link takes, each after those that it refers to. Otherwise libraries come
 /// first, and files keep their order, as they do for `ocamlopt`.
-pub(crate) fn in_order(files: &[ObjectFile], wanted: &str) -> Result<Vec<String>> {
+pub(crate) fn in_order(files: &[ObjectFile], wanted: &[&str]) -> Result<Vec<String>> {
     let inputs = Inputs::parse(files)?;
     let plain_files = inputs.plain_files();
     if inputs.all().all(|object| modules(object).is_empty()) {
         return Ok(Vec::new());
     }
     let image = Image::new(inputs.isa()?);
-    let mut objects = inputs.select(&image, &[wanted])?;
+    let mut objects = inputs.select(&image, wanted)?;
     objects.rotate_left(plain_files);
     let numbered = objects.iter().enumerate();
     let definers: FxHashMap<_, _> = numbered
@@ -37,8 +39,7 @@ pub(crate) fn in_order(files: &[ObjectFile], wanted: &str) -> Result<Vec<String>
 
 /// Those of one object, in the order in which they were linked into it.
 fn modules<'a>(object: &'a Object) -> Vec<String> {
-    let module =
-        |(name, value): (&'a str, u64)| Some((value, name.strip_prefix("caml")?.strip_suffix("__gc_roots")?));
+    let module = |(name, value): (&'a str, u64)| Some((value, prefix_of(name, "gc_roots")?));
     let mut roots: Vec<_> = object.definitions().filter_map(module).collect();
     roots.sort_unstable();
     roots.dedup();
@@ -47,6 +48,6 @@ fn modules<'a>(object: &'a Object) -> Vec<String> {
 
 /// The modules that a linked program initialises, in order.
 pub(crate) fn initialised(image: &Image) -> Vec<String> {
-    let module = |name: &String| Some(name.strip_prefix("caml")?.strip_suffix("__entry")?.to_owned());
+    let module = |name: &String| Some(prefix_of(name, "entry")?.to_owned());
     image.initialisers.iter().filter_map(module).collect()
 }

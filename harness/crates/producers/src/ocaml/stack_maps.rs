@@ -10,14 +10,16 @@ use crate::ocaml::frame_table::{self, Descriptor};
 
 pub(super) fn add(image: &mut Image, file: &str) -> Result<Vec<Descriptor>> {
     // LLVM's `gc "ocaml"` writes the same tables for code that keeps the C convention.
-    let is_from_ocamlopt = |module| (image.symbols.named(&format!("caml{module}__gc_roots"))).is_some();
+    let is_from_ocamlopt = |module| (image.symbols.named(&format!("{module}gc_roots"))).is_some();
     if frame_table::tables(image).any(|(module, _)| is_from_ocamlopt(module)) {
         image.rules = MapRules::STRICT;
         image.convention.callee_saved = RegSet::EMPTY;
     }
     let known: FxHashSet<_> = image.safepoints.iter().map(|s| s.address).collect();
     let descriptors = frame_table::descriptors(image)?;
-    let new = descriptors.iter().filter(|descriptor| !known.contains(&descriptor.return_address));
+    let new = descriptors
+        .iter()
+        .filter(|descriptor| !descriptor.is_callback() && !known.contains(&descriptor.return_address));
     let new = Vec::from_iter(new.map(|descriptor| descriptor_safepoint(image, descriptor)));
     image.safepoints.extend(new);
     let mut code = FxHashMap::default();

@@ -86,7 +86,7 @@ impl StandardRuntime {
 
     /// What the import `name` does, if it is served.
     pub fn signature_of(image: &Image, name: &str) -> Option<Signature> {
-        let abi = image.isa.abi();
+        let abi = image.c_abi;
         Some(Signature { clobbers: clobbers(abi, name), ..Service::named(name, image)?.signature(abi) })
     }
 

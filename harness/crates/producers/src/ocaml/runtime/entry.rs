@@ -1,7 +1,8 @@
-//! Finds the function to call among `ocamlopt`'s symbols, which are `camlMODULE__NAME_STAMP`.
+//! Finds the function to call among `ocamlopt`'s symbols, which are a module's prefix and `NAME_STAMP`.
 
 use std::fmt::Write;
 
+use jitrig_link::{Inputs, Object, ObjectFile};
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::{Image, Symbol, SymbolKind};
 use jitrig_model::text;
@@ -9,6 +10,7 @@ use jitrig_vm::Guest;
 
 use super::apply;
 use super::values::{Header, int, tag};
+use crate::ocaml::names::SEPARATORS;
 
 pub(super) struct Entry {
     name: String,
@@ -18,7 +20,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// `name` is a symbol, `f` or `Module.f`. `modules` are in the order of initialisation.
+    /// `name` is a symbol, `f` or `Module.f`. `modules` are prefixes, in the order of initialisation.
     pub fn find(image: &Image, modules: &[String], name: &str, args: &[i64]) -> Result<Entry> {
         let bits = 8 * image.isa.word() - 1;
         if let Some(arg) = args.iter().find(|&&arg| !matches!(arg >> (bits - 1), 0 | -1)) {
@@ -30,7 +32,7 @@ impl Entry {
             candidates,
             args: args.iter().map(|&arg| int(arg)).collect(),
         };
-        if modules.iter().any(|module| name == format!("caml{module}__entry")) {
+        if modules.iter().any(|module| name == format!("{module}entry")) {
             return Ok(entry(Vec::new()));
         }
         if let Some(symbol) = functions().find(|symbol| symbol.name == name) {
@@ -38,8 +40,14 @@ impl Entry {
         }
         let stems: Vec<String> = match name.split_once('.') {
             // A symbol names the file's module, and none of those inside it.
-            Some((module, path)) => vec![stem(module, path.rsplit('.').next().unwrap_or(path))],
-            None => modules.iter().map(|module| stem(module, name)).chain([name.to_owned()]).collect(),
+            Some((module, path)) if !is_from_module(name) => {
+                let function = path.rsplit('.').next().unwrap_or(path);
+                SEPARATORS
+                    .iter()
+                    .map(|separator| stem(&format!("caml{module}{separator}"), function))
+                    .collect()
+            }
+            _ => modules.iter().map(|module| stem(module, name)).chain([name.to_owned()]).collect(),
         };
         let ranked = |symbol: &Symbol| {
             let (own, stamp) = split_stamp(&symbol.name)?;
@@ -87,7 +95,7 @@ impl Entry {
 }
 
 fn stem(module: &str, function: &str) -> String {
-    let mut stem = format!("caml{module}__");
+    let mut stem = module.to_owned();
     for byte in function.bytes() {
         match byte {
             b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => stem.push(byte.into()),
@@ -103,8 +111,17 @@ fn split_stamp(symbol: &str) -> Option<(&str, u64)> {
 }
 
 /// The symbol that takes the entry's module from an archive.
-pub(super) fn symbol_to_link(entry: &str) -> String {
-    entry.split_once('.').map_or_else(|| entry.to_owned(), |(module, _)| stem(module, "entry"))
+pub(super) fn symbol_to_link(files: &[ObjectFile], entry: &str) -> Result<String> {
+    let Some((module, _)) = entry.split_once('.').filter(|_| !is_from_module(entry)) else {
+        return Ok(entry.to_owned());
+    };
+    let spellings = SEPARATORS.map(|separator| format!("caml{module}{separator}entry"));
+    let inputs = Inputs::parse(files)?;
+    let mut defined = inputs.all().flat_map(Object::definitions).map(|(name, _)| name);
+    Ok(defined
+        .find(|name| spellings.iter().any(|spelling| spelling == name))
+        .unwrap_or(&spellings[0])
+        .to_owned())
 }
 
 pub(super) fn is_from_module(symbol: &str) -> bool {

@@ -75,10 +75,13 @@ pub(crate) struct OcamlRuntime {
 impl OcamlRuntime {
     /// Links `files` against the runtime, or gives `None` if `ocamlopt` made none of them.
     pub fn link(files: &[ObjectFile], entry: &str) -> Result<Option<Image>> {
-        let wanted = entry::symbol_to_link(entry);
-        let mut modules = modules::in_order(files, &wanted)?;
+        let wanted = entry::symbol_to_link(files, entry)?;
+        let mut modules = modules::in_order(files, &[&wanted])?;
         if modules.is_empty() {
             return Ok(None);
+        }
+        if modules.iter().any(|prefix| !prefix.ends_with("__")) {
+            return Err(crate::opened::cannot_run(&files[0].name, "from OCaml 5"));
         }
         let mut image = crate::empty_image(files)?;
         statics::define(&mut image);
@@ -86,13 +89,13 @@ impl OcamlRuntime {
         crate::link_into(&mut image, files, options)?;
         if let Some(order) = linked_order(&image) {
             let roots = |module: &String| {
-                image.symbols.named(&format!("caml{module}__gc_roots")).map(|roots| roots.address)
+                image.symbols.named(&format!("{module}gc_roots")).map(|roots| roots.address)
             };
             modules.sort_by_cached_key(|module| {
                 order.iter().position(|&listed| Some(listed) == roots(module)).unwrap_or(usize::MAX)
             });
         }
-        image.initialisers = modules.iter().map(|module| format!("caml{module}__entry")).collect();
+        image.initialisers = modules.iter().map(|module| format!("{module}entry")).collect();
         Ok(Some(image))
     }
 
@@ -137,7 +140,7 @@ impl Program {
         replace_linked_runtime(image);
         let continuations = Continuations::import(image)?;
         let uncaught_handler = image.import(call::UNCAUGHT)?;
-        let symbol = |module: &str, part| image.symbols.require(&format!("caml{module}__{part}"));
+        let symbol = |module: &str, part| image.symbols.require(&format!("{module}{part}"));
         let (mut initialisers, mut globals) = (Vec::new(), Vec::new());
         for module in modules {
             initialisers.push(symbol(module, "entry")?.entry().bits());
@@ -170,7 +173,7 @@ fn replace_linked_runtime(image: &mut Image) {
         .filter(|name| name.starts_with("caml_") && !apply::is_generated(name))
         .collect();
     if names.iter().any(|name| name == "caml_call_gc") {
-        for name in names.iter().filter(|name| !name.contains("__code_")) {
+        for name in names.iter().filter(|name| !name.contains("code_")) {
             image.override_function(name);
         }
     }

@@ -65,7 +65,7 @@ impl Function {
             _ => bail!("`size` and `layout` go with does = \"allocate\""),
         };
         let mut scope = scope(allocation.is_some());
-        let (abi, mut all) = (image.isa.abi(), Vec::new());
+        let (abi, mut all) = (image.c_abi, Vec::new());
         let default_result = allocation.is_some().then_some(reference);
         if let Some(result) = written.result.as_ref().map(|result| result.0.as_str()).or(default_result) {
             let target = Target::Register(abi.result);

@@ -1,0 +1,127 @@
+//! The compilers whose files are read as their stock tools write them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::support::{folder_with, jitrig_in, output};
+
+pub fn data(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(path)
+}
+
+/// Lists damaged and truncated copies of a file, whose tables lie in `busy`. Each is judged or refused.
+pub fn assert_withstands_damage(whole: &[u8], busy: std::ops::Range<usize>, copies: usize) {
+    let (folder, mut random) = (folder_with(&[]), fastrand::Rng::with_seed(1));
+    let names = Vec::from_iter((0..copies).map(|index| format!("{index}.bin")));
+    for (index, name) in names.iter().enumerate() {
+        let mut bytes = whole.to_vec();
+        for _ in 0..3 {
+            let at = random.usize(busy.start..busy.end - 4) & !3;
+            let value = random.choice([0, 1, 0x100, 0x7fff_ffff, 0x8000_0000, u32::MAX]).unwrap();
+            bytes[at..][..4].copy_from_slice(&value.to_le_bytes());
+        }
+        bytes.truncate(if index % 8 == 0 { random.usize(..whole.len()) } else { whole.len() });
+        fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    let report = jitrig_in(folder.path(), ["maps", "--verify"].map(str::to_owned).into_iter().chain(names));
+    assert!(matches!(report.code, 1 | 2) && report.stdout.contains("with maps"), "{}", report.stderr);
+}
+
+/// The counts are those of each compiler's own dump.
+#[rstest]
+#[case("ocaml5/sample-x86_64.o", 20, 60, 190)]
+#[case("ocaml5/sample-x86_64-fp.o", 20, 60, 190)]
+#[case("ocaml5/sample-arm64.o", 20, 60, 190)]
+#[case("wasmtime/plain-v36-x86_64.cwasm", 10, 29, 34)]
+#[case("wasmtime/sample-x86_64.cwasm", 11, 31, 35)]
+#[case("wasmtime/sample-aarch64.cwasm", 11, 31, 35)]
+fn every_record_and_root_is_read(
+    #[case] file: &str,
+    #[case] functions: u64,
+    #[case] records: u64,
+    #[case] roots: u64,
+) {
+    let report = jitrig_in(&data(""), ["maps", "--verify", "--format", "json", file]).exits(0).json();
+    assert_eq!(
+        report["summary"],
+        json!({ "functions": functions, "records": records, "roots": roots, "problems": 0 })
+    );
+}
+
+#[rstest]
+fn a_damaged_file_is_judged_or_refused(
+    #[values("ocaml5/sample-arm64.o", "wasmtime/sample-x86_64.cwasm")] file: &str,
+) {
+    let bytes = fs::read(data(file)).unwrap();
+    assert_withstands_damage(&bytes, bytes.len() / 2..bytes.len(), 100);
+}
+
+#[rstest]
+#[case("maps plain-v30-x86_64.cwasm", "Wasmtime 30 is not supported")]
+#[case("check sample-x86_64.cwasm", "from Wasmtime, whose code jitrig cannot run; `jitrig verify`")]
+fn what_cannot_be_done_with_a_module_is_named(#[case] command: &str, #[case] text: &str) {
+    jitrig_in(&data("wasmtime"), command.split(' ')).exits(2).says(text);
+}
+
+#[test]
+fn a_log_and_a_snapshot_are_known_by_their_makers() {
+    let source =
+        ".globl _kDartIsolateSnapshotInstructions, entry; _kDartIsolateSnapshotInstructions: entry: ret";
+    let folder =
+        folder_with(&[("a.log", "Hello\nCompiled method (c2) 332 37 A::b (2 bytes)\n"), ("a.s", source)]);
+    let script =
+        "llvm-mc-19 -triple=x86_64-linux-gnu -filetype=obj a.s -o a.o; ld.lld-19 -shared a.o -o a.aot";
+    output(Command::new("sh").args(["-ec", script]).current_dir(&folder)).exits(0);
+    for command in ["check", "maps", "verify"] {
+        jitrig_in(folder.path(), [command, "a.log"]).exits(2).says("from HotSpot");
+        jitrig_in(folder.path(), [command, "a.aot"]).exits(2).says("from Dart");
+    }
+}
+
+/// Builds the stripped program `main` in a new folder.
+fn go_program(system: &str, architecture: &str) -> tempfile::TempDir {
+    let folder = folder_with(&[]);
+    let mut go = Command::new("go");
+    go.args(["build", "-ldflags=-s -w", "-o", "main"]).arg(data("go/main.go")).current_dir(&folder);
+    go.env("GOCACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("go"));
+    output(go.envs([("GOOS", system), ("GOARCH", architecture), ("CGO_ENABLED", "0")])).exits(0);
+    folder
+}
+
+#[rstest]
+#[case("linux", "arm")]
+#[case("darwin", "arm64")]
+#[case("windows", "amd64")]
+fn a_go_program_lists_what_is_live_at_each_call(#[case] system: &str, #[case] architecture: &str) {
+    let folder = go_program(system, architecture);
+    let report = jitrig_in(folder.path(), ["maps", "--format", "json", "main"]).exits(0).json();
+    let lengths = |name: &str, field: &str| {
+        let function =
+            report["functions"].as_array().unwrap().iter().find(|function| function["name"] == name);
+        let length = |record: &Value| record[field].as_array().unwrap().len();
+        Vec::from_iter(function.unwrap()["records"].as_array().unwrap().iter().map(length))
+    };
+    // The last call is the one that grows the stack, before there is a frame.
+    assert_eq!(lengths("main.keep", "roots"), [2, 1, 1]);
+    assert_eq!(lengths("main.onStack", "objects"), [1, 0]);
+    jitrig_in(folder.path(), ["maps", "--verify", "main"]).exits(0);
+    jitrig_in(folder.path(), ["check", "main"]).exits(2).says("from Go, whose code jitrig cannot run");
+}
+
+#[test]
+fn a_go_program_that_is_old_or_damaged_is_judged_or_refused() {
+    let folder = go_program("linux", "arm");
+    let mut bytes = fs::read(folder.path().join("main")).unwrap();
+    let header = bytes.windows(7).position(|part| part == b"\xff\xff\xff\0\0\x04\x04").unwrap() - 1;
+    let offset =
+        |index: usize| u32::from_le_bytes(*bytes[header + 8 + 4 * index..].first_chunk().unwrap()) as usize;
+    let function_table = header + offset(7);
+    assert_withstands_damage(&bytes, function_table..function_table + 12 * offset(0), 8);
+    bytes[header] = 0xfa;
+    fs::write(folder.path().join("main"), bytes).unwrap();
+    jitrig_in(folder.path(), ["maps", "main"]).exits(2).says("Go before 1.18 is not supported");
+}
