@@ -29,4 +29,5 @@ mod selection;
 mod sequences;
 mod trace;
 mod verify;
+mod verify_rules;
 mod workers;

@@ -237,7 +237,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
             }
             (_, Position::Stack(_)) => Some(Uses::empty()),
             (Target::Indirect, Position::Register(reg)) => always.contains(&reg).then_some(Uses::ESCAPES),
-            (Target::Foreign(_), Position::Register(reg)) => {
+            (Target::Foreign(_) | Target::PatchArea, Position::Register(reg)) => {
                 let known = self.program.described(target)?.arguments.as_ref()?;
                 Some(match known.iter().find(|(known, _)| *known == reg)?.1 {
                     Argument::Integer => Uses::ARITHMETIC,

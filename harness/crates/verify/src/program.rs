@@ -19,7 +19,18 @@ pub enum Target {
     /// An import, or code that is not analysed.
     Foreign(u64),
     Indirect,
+    /// Nowhere yet: nops with a record hold the place of a call.
+    PatchArea,
 }
+
+/// A patch area is judged by its record, and changes nothing.
+static PATCH_AREA: Callee = Callee {
+    arguments: Some(Vec::new()),
+    results: Vec::new(),
+    ending: Ending::Returns,
+    keeps: RegSet::GENERAL.union(RegSet::LANES),
+    collects: Level::None,
+};
 
 /// What a caller's control flow depends on. It is learnt from the callee's own analysis.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -129,6 +140,7 @@ impl<'a> Program<'a> {
     pub fn described(&self, target: Target) -> Option<&'a Callee> {
         match target {
             Target::Foreign(address) => self.facts.callees.get(&address),
+            Target::PatchArea => Some(&PATCH_AREA),
             _ => None,
         }
     }
@@ -179,6 +191,7 @@ impl<'a> Program<'a> {
             Target::Function(id) => format!("`{}`", self.functions[id].name),
             Target::Foreign(address) => format!("`{}`", self.image.symbols.describe(address)),
             Target::Indirect => "a function pointer".to_owned(),
+            Target::PatchArea => "a patch area".to_owned(),
         }
     }
 }

@@ -127,6 +127,11 @@ impl<'a> ControlFlow<'_, 'a> {
             Flow::Next if program.patched_calls.contains(&next.at.address()) => {
                 self.call(path, Target::Indirect, next, observer)
             }
+            Flow::Next
+                if self.instructions[index].0.is_nop() && program.record(next.at.address()).is_some() =>
+            {
+                self.call(path, Target::PatchArea, next, observer)
+            }
             Flow::Next => self.fall_through(path, next, observer),
             Flow::Call(direct) => {
                 let to = match (direct, target) {
@@ -363,7 +368,7 @@ impl<'a> ControlFlow<'_, 'a> {
         if let Some(callee) = program.described(target) {
             keeps = keeps.minus(callee.results.iter().map(|&(reg, _)| reg).collect());
         }
-        if let (Some(link), false) = (program.abi.link, program.patched_calls.contains(&return_address)) {
+        if let Some(link) = program.abi.link.filter(|_| target != Target::PatchArea) {
             keeps = keeps.without(link);
         }
         let after = sp.plus(program.pops(target).into())?;

@@ -2,6 +2,7 @@
 
 use jitrig_model::facts::Level;
 use jitrig_model::finding::Kind;
+use jitrig_model::reference::Tag;
 use rustc_hash::FxHashMap;
 
 use super::{Fault, Judge};
@@ -16,7 +17,13 @@ impl Judge<'_, '_> {
             let Some(record) = call.record else { continue };
             let (roots, pointers) = graph.listings_of(call).split_at(record.roots.len());
             for root in roots {
-                let (level, origin) = junk[root.before as usize];
+                let (mut level, origin) = junk[root.before as usize];
+                // A collector passes over a word without the tag, which matters only if it is still a pointer.
+                let has_no_tag = self.evidence.program.facts.tagging.has_immediates()
+                    && matches!(graph.node(origin), Node::Offset(..));
+                if has_no_tag && !self.evidence.uses[root.after as usize].contains(Uses::POINTER) {
+                    level = Level::None;
+                }
                 let cause = self.misplaced(call, root).or_else(|| Some((level, self.describe_junk(origin)?)));
                 if let Some((level, cause)) = cause.filter(|&(level, _)| level > Level::None) {
                     self.report_bad_root(level, id, root, cause, origin);
@@ -62,6 +69,11 @@ impl Judge<'_, '_> {
                     Some(address) if !is_fine(address) => Level::Error,
                     _ => Level::None,
                 }
+            }
+            Node::Offset(base, Some(by)) if tagging.has_immediates() && is_reference(base) => {
+                let loses_tag =
+                    |tag: &Tag| tagging.address(tag.value.wrapping_add_signed(by.into())).is_none();
+                if tagging.references.iter().all(loses_tag) { Level::Error } else { Level::None }
             }
             _ if takes_integers => Level::None,
             Node::Computed(inputs) if inputs.into_iter().any(is_reference) => Level::None,

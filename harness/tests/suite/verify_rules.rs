@@ -1,0 +1,249 @@
+//! The static verifier's analysis: each rule with a fault that it finds and a near miss that it passes.
+
+use std::path::Path;
+use std::process::Command;
+
+use rstest::rstest;
+use serde_json::Value;
+
+use crate::support::{corpus, folder_with, jitrig, jitrig_in, output};
+
+fn verify(files: &[&Path]) -> Vec<Value> {
+    let words = ["verify", "--format=json"].map(Path::new);
+    jitrig(words.iter().chain(files)).json()["runs"].as_array().unwrap().clone()
+}
+
+/// `kind location` of each error or suspect.
+fn kinds(run: &Value, level: &str) -> Vec<String> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let each = run[level].as_array().unwrap().iter();
+    each.map(|finding| format!("{} {}", text(&finding["kind"]), text(&finding["location"])).trim().to_owned())
+        .collect()
+}
+
+fn is_whole(run: &Value) -> bool {
+    run["safepoints"]["verified"] == run["safepoints"]["total"]
+}
+
+/// A function that allocates an object into sp+0 of a 32-byte frame, and goes on with `body`.
+/// `records` are `LABEL: KEYS`, and the body leaves by `out`.
+fn judge(isa: &str, body: &str, records: &[&str], runtime: &str) -> Value {
+    let (start, end) = match isa {
+        "arm64" => (
+            "entry: sub sp, sp, #32; str x30, [sp, #24]; mov x0, #1; mov x1, #8; bl gc_alloc; made: str x0, [sp]",
+            "out: ldr x30, [sp, #24]; add sp, sp, #32; ret",
+        ),
+        "x86-64" => (
+            "entry: sub rsp, 24; mov edi, 1; mov esi, 8; call gc_alloc; made: mov [rsp], rax",
+            "out: add rsp, 24; ret",
+        ),
+        _ => (
+            "entry: sub sp, sp, #32; str lr, [sp, #28]; mov r0, #1; mov r1, #8; bl gc_alloc; made: str r0, [sp]",
+            "out: ldr lr, [sp, #28]; add sp, sp, #32; bx lr",
+        ),
+    };
+    let (isa, mode) = if isa == "thumb" { ("arm", ".thumb\n") } else { (isa, "") };
+    let (body, after) = body.split_once('|').unwrap_or((body, ""));
+    let code = format!("{mode}{start}; {body}; {end}; {after}").replace("; ", "\n");
+    let record = |record: &&str| {
+        let (at, keys) = record.split_once(':').unwrap();
+        format!("[[safepoint]]\nat = '{at}'\nframe = 32\n{keys}\n")
+    };
+    let records: String = ["made:"].iter().chain(records).map(record).collect();
+    let folder = folder_with(&[(
+        "case.toml",
+        &format!("isa = '{isa}'\nasm = '''\n{code}\n'''\n{runtime}\n{records}"),
+    )]);
+    let run = jitrig_in(folder.path(), ["verify", "case.toml", "--format=json"]).json()["runs"][0].take();
+    assert_ne!(run["status"], "error", "{run}");
+    run
+}
+
+#[rstest]
+#[case::dereferenced("arm64", "bl gc_poll; at: ldr x1, [sp]; ldr x0, [x1]")]
+#[case::stored("arm64", "bl gc_poll; at: ldr x1, [sp]; str x1, [x19]")]
+#[case::returned("arm64", "bl gc_poll; at: ldr x0, [sp]")]
+#[case::compared("arm64", "bl gc_poll; at: ldr x1, [sp]; ldr x2, [x19]; cmp x1, x2; cset x0, eq")]
+#[case::by_a_callee("arm64", "bl gc_poll; at: ldr x3, [sp]; bl get|get: ldr x0, [x3]; ret")]
+#[case::by_memcpy(
+    "arm64",
+    "bl gc_poll; at: ldr x1, [sp]; add x1, x1, #8; mov x0, x19; mov x2, #8; bl memcpy"
+)]
+#[case::in_a_vector("x86-64", "call gc_poll; at: movups xmm0, [rsp]; movq rax, xmm0; mov rax, [rax]")]
+#[case::next_time_round(
+    "x86-64",
+    "again: mov rax, [rsp]; mov rax, [rax]; call gc_poll; at: dec rbx; jnz again"
+)]
+#[case::under_a_condition(
+    "thumb",
+    "bl gc_poll; at: cmp r4, #0; ite eq; moveq r1, r5; ldrne r1, [sp]; ldr r0, [r1]"
+)]
+#[case::absolute_table(
+    "x86-64",
+    "cmp ebx, 1; ja out; mov eax, ebx; lea rcx, [rip + table]; jmp qword ptr [rcx + rax*8]; \
+     rare: call gc_poll; at: mov rax, [rsp]; mov rax, [rax]|table: .quad out, rare"
+)]
+#[case::byte_table(
+    "arm64",
+    "cmp x19, #1; b.hi out; adr x9, table; ldrb w9, [x9, x19]; adr x10, near; add x10, x10, x9, lsl #2; br x10; \
+     near: b out; bl gc_poll; at: ldr x1, [sp]; ldr x0, [x1]|table: .byte 0, 1"
+)]
+#[case::table_of_branches(
+    "arm",
+    "add pc, pc, r4, lsl #2; nop; b out; b rare; rare: bl gc_poll; at: ldr r1, [sp]; ldr r0, [r1]"
+)]
+#[case::table_branch(
+    "thumb",
+    "tbb [pc, r4]; .byte 1, 2; b.n out; bl gc_poll; at: ldr r1, [sp]; ldr r0, [r1]"
+)]
+#[case::patch_area("arm64", "nop; nop; at: ldr x1, [sp]; ldr x0, [x1]")]
+fn an_omitted_reference_is_found_however_it_is_used(#[case] isa: &str, #[case] body: &str) {
+    let (omitted, listed) = (judge(isa, body, &["at:"], ""), judge(isa, body, &["at: roots = ['sp+0']"], ""));
+    assert_eq!(kinds(&omitted, "findings"), ["missing-root sp+0"]);
+    assert!(omitted["findings"][0]["used_at"].is_object());
+    assert!(
+        kinds(&listed, "findings").is_empty() && kinds(&listed, "suspects").is_empty() && is_whole(&listed)
+    );
+}
+
+#[rstest]
+#[case::dead("arm64", "bl gc_poll; at: mov x0, #0")]
+#[case::tested_for_null("arm64", "bl gc_poll; at: ldr x1, [sp]; cmp x1, #0; cset x0, eq")]
+#[case::reused_as_null("x86-64", "call gc_poll; at: mov rax, [rsp]; test rax, rax; jz out; xor eax, eax")]
+#[case::selected_if_null("arm64", "bl gc_poll; at: ldr x1, [sp]; cmp x1, #0; csel x0, x1, x19, eq")]
+#[case::low_bits("arm64", "bl gc_poll; at: ldr x1, [sp]; and x0, x1, #15")]
+#[case::overwritten("x86-64", "call gc_poll; at: mov [rsp], rbx; mov rax, [rsp]; mov rax, [rax]")]
+#[case::unread_argument("arm64", "bl gc_poll; at: ldr x3, [sp]; bl get|get: mov x0, #1; ret")]
+#[case::either_arm_writes(
+    "arm",
+    "bl gc_poll; at: ldr r1, [sp]; cmp r4, #0; moveq r1, r5; movne r1, r6; ldr r0, [r1]"
+)]
+#[case::no_fourth_outcome(
+    "x86-64",
+    "call gc_poll; at: cmp rbx, 5; jb out; je out; ja out; mov rax, [rsp]; mov rax, [rax]"
+)]
+#[case::after_a_dead_end("arm64", "cbz x19, use; bl panic; at:; use: ldr x1, [sp]; ldr x0, [x1]")]
+fn an_omitted_copy_that_nothing_needs_is_no_fault(#[case] isa: &str, #[case] body: &str) {
+    let run = judge(isa, body, &["at:"], "");
+    assert!(
+        kinds(&run, "findings").is_empty() && kinds(&run, "suspects").is_empty() && is_whole(&run),
+        "{run}"
+    );
+}
+
+#[rstest]
+#[case::unwritten("cbz x19, poll; str xzr, [sp, #8]", "str xzr, [sp, #8]")]
+#[case::clobbered("bl memset; str x9, [sp, #8]", "mov x0, x19; bl memset; str x0, [sp, #8]")]
+#[case::constant("mov x9, #5; str x9, [sp, #8]", "adr x9, entry; str x9, [sp, #8]")]
+#[case::computed("lsl x9, x19, #3; str x9, [sp, #8]", "ldr x9, [x19]; str x9, [sp, #8]")]
+#[case::interior("add x9, x0, #8; str x9, [sp, #8]", "add x9, x0, #8; sub x9, x9, #8; str x9, [sp, #8]")]
+#[case::written_by_a_callee("mov x0, x19; bl memset", "add x0, sp, #8; bl memset")]
+fn a_root_holds_a_reference_on_every_path(#[case] faulty: &str, #[case] right: &str) {
+    let findings = |body| {
+        kinds(
+            &judge(
+                "arm64",
+                &format!("{body}; poll: bl gc_poll; at: mov x0, #0"),
+                &["at: roots = ['sp+8']"],
+                "",
+            ),
+            "findings",
+        )
+    };
+    assert_eq!(findings(faulty), ["bad-root sp+8"]);
+    assert!(findings(right).is_empty());
+}
+
+#[test]
+fn a_value_that_is_shown_to_be_an_integer_may_be_omitted() {
+    let body = |test| {
+        format!(
+            "ldr x9, [x0]; str x9, [sp]; bl gc_poll; first: ldr x9, [sp]; {test} x9, #0, out; bl gc_poll; at: ldr x9, [sp]; str x9, [x19]"
+        )
+    };
+    let findings = |test| {
+        kinds(
+            &judge(
+                "arm64",
+                &body(test),
+                &["first: roots = ['sp+0']", "at:"],
+                "runtime.tags = { mask = 1, value = 1 }",
+            ),
+            "findings",
+        )
+    };
+    assert_eq!(findings("tbz"), ["missing-root sp+0"]);
+    assert!(findings("tbnz").is_empty());
+}
+
+#[test]
+fn a_slot_that_a_callee_may_have_overwritten_is_only_a_suspect() {
+    let run = judge("arm64", "mov x0, sp; bl fill; at: ldr x1, [sp]; ldr x0, [x1]", &["at:"], "");
+    assert!(kinds(&run, "findings").is_empty());
+    assert_eq!(kinds(&run, "suspects"), ["missing-root sp+0"]);
+}
+
+#[rstest]
+#[case("bl gc_poll; at: br x19", "the targets of an indirect jump are not known")]
+#[case("bl gc_poll; at: .inst 0x04a03000", "are not known")]
+#[case("cbz x19, poll; sub sp, sp, #16; poll: bl gc_poll; at: nop", "sp has two values")]
+fn what_cannot_be_followed_is_not_verified(#[case] body: &str, #[case] reason: &str) {
+    let other = "other: sub sp, sp, #32; str x30, [sp, #24]; bl gc_poll; fine: ldr x30, [sp, #24]; add sp, sp, #32; ret";
+    let run = judge("arm64", &format!("{body}|{other}"), &["at:", "fine:"], "");
+    assert_eq!(run["safepoints"]["verified"], 1);
+    assert!(run["unverified"][0]["reason"].as_str().unwrap().contains(reason), "{run}");
+}
+
+#[rstest]
+#[case("cursor-arm64.o", &["missing-root x10"], 0)]
+#[case("cursor-x86-64.o", &[], 0)]
+#[case("ints-x86-64.o", &[], 1)]
+#[case("bounds-x86-64.o", &[], 1)]
+fn ocaml_is_blamed_only_for_a_pointer(
+    #[case] file: &str,
+    #[case] errors: &[&str],
+    #[case] least_suspects: usize,
+) {
+    let run =
+        &verify(&[&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/ocaml/faults").join(file)])[0];
+    assert_eq!(kinds(run, "findings"), errors);
+    assert!(kinds(run, "suspects").len() >= least_suspects && is_whole(run));
+}
+
+#[rstest]
+fn ocamls_standard_library_is_verified_whole(#[values("arm", "arm64", "x86-64")] isa: &str) {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../ci/ocaml");
+    let library = output(Command::new(script).args(["library", isa])).exits(0).stdout;
+    let run = &verify(&[Path::new(library.trim())])[0];
+    assert!(run["status"] == "pass" && is_whole(run), "{} {}", run["findings"], run["unverified"]);
+}
+
+/// The runs of the corpus are the oracle: each case's own expectation says whether its maps are right.
+#[test]
+fn the_corpus_has_no_false_error_and_most_of_its_faults_are_found() {
+    const MAP_KINDS: [&str; 6] =
+        ["missing-root", "bad-root", "wrong-base", "duplicate-root", "missing-map", "bad-frame"];
+    let folders = ["llvm", "maps", "ocaml", "programs", "runtimes"].map(|name| corpus().join(name));
+    let runs = verify(&folders.each_ref().map(|folder| folder.as_path()));
+    let cases = runs.iter().filter(|run| run["case"].as_str().unwrap().ends_with(".toml")).map(|run| {
+        let path = Path::new(run["case"].as_str().unwrap());
+        let case: toml::Table = std::fs::read_to_string(path).unwrap().parse().unwrap();
+        let expected =
+            case.get("expect").and_then(|expect| Some(expect.get("finding")?.as_str()?.to_owned()));
+        (run, expected, case.get("object").map(|object| path.with_file_name(object.to_string())))
+    });
+    let (right, faulty): (Vec<_>, Vec<_>) = cases.partition(|(_, expected, _)| expected.is_none());
+    for (run, _, object) in &right {
+        let shares_faulty_code = object.is_some() && faulty.iter().any(|(_, _, other)| other == object);
+        assert!(
+            shares_faulty_code || kinds(run, "findings").is_empty(),
+            "{} {}",
+            run["case"],
+            run["findings"]
+        );
+    }
+    let of_maps =
+        Vec::from_iter(faulty.iter().filter(|(_, kind, _)| MAP_KINDS.contains(&kind.as_deref().unwrap())));
+    let found = of_maps.iter().filter(|(run, ..)| !kinds(run, "findings").is_empty()).count();
+    assert!(right.len() > 200 && 100 * found >= 85 * of_maps.len(), "{found} of {}", of_maps.len());
+}
