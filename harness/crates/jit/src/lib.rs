@@ -24,7 +24,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use jitrig_model::error::{Result, bail};
-use jitrig_model::facts::{Callee, Facts, Holds};
+use jitrig_model::facts::{Callee, Evidence, Facts, Holds};
 use jitrig_model::image::{Convention, Image, layout};
 use jitrig_model::text;
 use jitrig_targets::dart::masm::macro_assembler;
@@ -162,7 +162,7 @@ impl Executable {
     fn facts(vm: &Vm, image: &Image) -> Facts {
         let roles = dart::conventions(image.isa);
         let mut facts = Facts::new(image);
-        facts.set_tagging(vm.tagging());
+        (facts.tagging, facts.evidence) = (vm.tagging(), Evidence::EXHAUSTIVE);
         (facts.arguments, facts.results) = (Vec::new(), vec![roles.result]);
         (facts.caller_lists_arguments, facts.omits_dead_ends) = (true, false);
         facts.reserved = RegSet::from(roles.context) | roles.pool.register;

@@ -34,6 +34,8 @@ pub struct Evidence {
     pub handed_over: Level,
     /// It is any argument or result.
     pub received: Level,
+    /// The most that an omission counts as if the value is only tested or computed with.
+    pub merely_read: Level,
 }
 
 impl Evidence {
@@ -45,6 +47,7 @@ impl Evidence {
         dereferenced: Level::None,
         handed_over: Level::Error,
         received: Level::None,
+        merely_read: Level::None,
     };
 
     /// For maps that also list tagged integers, which the compiler may omit where it knows the type.
@@ -55,6 +58,18 @@ impl Evidence {
         dereferenced: Level::None,
         handed_over: Level::Suspect,
         received: Level::None,
+        merely_read: Level::Suspect,
+    };
+
+    /// For maps that list every live word that came tagged, whatever the compiler knows of its type.
+    pub const EXHAUSTIVE: Evidence = Evidence {
+        listed_before: Level::Error,
+        listed_elsewhere: Level::Error,
+        listed_by_callee: Level::Error,
+        dereferenced: Level::None,
+        handed_over: Level::Error,
+        received: Level::Error,
+        merely_read: Level::Error,
     };
 }
 

@@ -216,7 +216,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
                 self.summaries.of(self.function).result_is_used.then_some(Uses::ESCAPES)?
             }
             Usage::Argument { call, position, .. } => self.passed(&graph.calls[call as usize], position)?,
-            Usage::KeptArgument { is_popped: true, .. } => Uses::ESCAPES,
+            Usage::KeptArgument { is_popped: true, .. } => Uses::ESCAPES | Uses::LISTED_BY_CALLEE,
             Usage::KeptArgument { call, offset, .. } => match graph.calls[call as usize].target {
                 Target::Function(id) => as_argument(self.summaries.of(id).kept_argument(offset)),
                 _ => Uses::empty(),
@@ -270,6 +270,10 @@ impl<'e, 'a> Evidence<'e, 'a> {
         let mut best = match *graph.node(id) {
             Node::Allocation => (Level::Error, Reason::Allocated),
             Node::Listed { .. } => (rules.listed_before, Reason::ListedBefore),
+            // A saved register is the caller's affair.
+            Node::Argument(Position::Register(reg)) if !self.program.facts.arguments.contains(&reg) => {
+                (Level::None, Reason::Received)
+            }
             Node::Argument(position) => handed_over(self.summaries.of(self.function).received(position)),
             Node::Result(call) => handed_over(match graph.calls[call as usize].target {
                 Target::Function(id) => self.summaries.of(id).returns,

@@ -16,6 +16,7 @@ const EVIDENCE: Evidence = Evidence {
     dereferenced: Level::Error,
     handed_over: Level::Suspect,
     received: Level::Suspect,
+    merely_read: Level::Suspect,
 };
 
 pub(super) fn add(image: &Image, facts: &mut Facts) {

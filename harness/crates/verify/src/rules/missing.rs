@@ -48,12 +48,14 @@ impl Judge<'_, '_> {
         let interior = if derived == Level::Error { Level::Suspect } else { Level::None };
         let of_value = evidence.uses[evidence.graph().identity(id) as usize];
         // A map that lists an integer elsewhere should list it here, though no harm comes if it is one.
-        let is_listed = of_value.contains(Uses::LISTED) && evidence.program.facts.tagging.has_immediates();
+        let merely_read = evidence.program.facts.evidence.merely_read;
+        let is_listed =
+            merely_read == Level::Error || merely_read == Level::Suspect && of_value.contains(Uses::LISTED);
         let level = match uses {
             _ if uses.intersects(Uses::DEREFERENCED | Uses::LISTED_DERIVED) => exact.max(derived),
             _ if uses.intersects(Uses::NEEDS_ADDRESS) => exact.max(interior),
-            _ if uses.contains(Uses::MAY_ESCAPE) => exact.min(Level::Suspect).max(interior),
-            _ if uses.contains(Uses::IS_READ) && is_listed => exact.min(Level::Suspect),
+            _ if uses.contains(Uses::MAY_ESCAPE) => exact.min(merely_read.max(Level::Suspect)).max(interior),
+            _ if uses.contains(Uses::IS_READ) && is_listed => exact.min(merely_read),
             _ => Level::None,
         };
         let mut users = evidence.values.users.get(id).iter();
