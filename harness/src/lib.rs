@@ -54,8 +54,8 @@ mod suite;
 mod tools;
 
 pub use api::{
-    Call, Check, Image, ImageBuilder, Import, MapReader, MapRules, MissingRecord, Object, Report, Runtime,
-    Safepoint, Stop, Tags, Verify, run_case,
+    Barriers, Call, Check, Image, ImageBuilder, Import, MapReader, MapRules, MissingRecord, Object, Report,
+    Runtime, Safepoint, Stop, Tags, Verify, run_case,
 };
 pub use jitrig_check::roots::Gc;
 pub use jitrig_model::error::Error;

@@ -114,6 +114,18 @@ pub fn live_list(nodes: u64) -> String {
     case("arm64", nodes, &asm, &record("allocated", FRAME, "'sp+0'"), nodes)
 }
 
+/// Each node is linked from the one before, with a write barrier.
+pub fn remembered_list(nodes: u64) -> String {
+    let asm = format!(
+        "entry: {ENTER} mov x19, x0\n {NEW_NODE} first: stp x0, x0, [sp]\n again: {NEW_NODE} allocated: ldr x1, [sp, #8]
+        str x0, [x1]\n str x0, [sp, #8]\n mov x0, x1\n bl remember\n subs x19, x19, #1\n b.ne again\n {COUNT_NODES} {LEAVE}"
+    );
+    let maps = record("first", FRAME, "")
+        + &record("allocated", FRAME, "'sp+0', 'sp+8'")
+        + "[runtime.functions]\nremember = { does = 'remember', slot = 'arg0' }\n";
+    case("arm64", nodes, &asm, &maps, nodes + 1)
+}
+
 /// Each frame holds an object, and visits a safepoint on the way down and on the way up.
 pub fn recursion(depth: u64) -> String {
     let asm = format!(

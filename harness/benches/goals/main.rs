@@ -100,6 +100,7 @@ fn scaling(folder: &Path) -> Vec<Row> {
     };
     [
         rows("the live heap", 100_000, cases::live_list),
+        rows("the live heap with a write barrier", 100_000, cases::remembered_list),
         rows("the recursion depth", 20_000, cases::recursion),
         rows("the functions", 1_000, cases::functions),
     ]

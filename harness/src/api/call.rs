@@ -5,7 +5,7 @@ use jitrig_model::finding::Kind;
 use jitrig_model::safepoints;
 use jitrig_targets::Isa;
 use jitrig_targets::Reg;
-use jitrig_vm::{Guest, Halt};
+use jitrig_vm::{Barrier, Guest, Halt};
 
 /// Why a run ends inside an import: a crash of the guest, or an [`Error`].
 ///
@@ -26,6 +26,7 @@ pub struct Call<'a, 'g> {
     pub(super) args: &'a [u64],
     /// Set after the import has clobbered what it may.
     pub(super) results: Vec<(Reg, u64)>,
+    pub(super) barriers: Vec<Barrier>,
 }
 
 impl Call<'_, '_> {
@@ -113,6 +114,23 @@ impl Call<'_, '_> {
     /// If the heap would pass its limit.
     pub fn allocate(&mut self, size: u64, layout: u64) -> Result<u64, Stop> {
         self.guest.allocate(size, layout).map_err(Stop)
+    }
+
+    /// Covers every field of this reference's object; or with a `value`, those that hold it at the next
+    /// safepoint. See [`Barriers::remember`](crate::Barriers::remember).
+    pub fn remember_object(&mut self, object: u64, value: Option<u64>) {
+        self.barriers.push(Barrier::RememberObject { object, value });
+    }
+
+    /// Likewise for the fields that start in the `size` bytes from `address`.
+    pub fn remember_slots(&mut self, address: u64, size: u64, value: Option<u64>) {
+        let start = self.guest.machine.memory().plain(address);
+        self.barriers.push(Barrier::RememberSlots { slots: start..start.saturating_add(size), value });
+    }
+
+    /// Shades this reference's object. See [`Barriers::shade`](crate::Barriers::shade).
+    pub fn shade(&mut self, reference: u64) {
+        self.barriers.push(Barrier::Shade(reference));
     }
 
     /// A `crash` finding at this call, for when the guest has gone wrong.

@@ -40,6 +40,13 @@ impl Safepoint {
         self
     }
 
+    /// Lists a compressed reference: four bytes of memory, or a register's low half. See
+    /// [`Tags::compressed`](crate::Tags::compressed).
+    pub fn narrow(mut self, location: impl Display) -> Self {
+        self.record.narrow.push(location.to_string());
+        self
+    }
+
     /// Lists a pointer that moves with the object in `base`, which must be a root.
     pub fn derived(mut self, pointer: impl Display, base: impl Display) -> Self {
         (self.record.derived).insert(pointer.to_string(), base.to_string());

@@ -1,5 +1,6 @@
 //! The public API for stack maps: a facade, so that the types behind it are free to change.
 
+mod barriers;
 mod call;
 mod check;
 mod image;
@@ -8,6 +9,7 @@ mod report;
 mod runtime;
 mod verify;
 
+pub use barriers::Barriers;
 pub use call::{Call, Stop};
 pub use check::{Check, run_case};
 pub use image::{Image, ImageBuilder};

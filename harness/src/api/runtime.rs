@@ -3,17 +3,18 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use jitrig_model::barrier::BarrierRules;
 use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::facts::{Callee, Facts};
 use jitrig_model::image::Image;
-use jitrig_model::reference::{Tag, Tagging};
+use jitrig_model::reference::{Compression, Tag, Tagging};
 use jitrig_model::signature::{Role, Signature, Type};
-use jitrig_targets::{Abi, RegSet};
+use jitrig_targets::{Abi, Isa, RegSet};
 use jitrig_vm::machine::Memory;
 use jitrig_vm::runtime::{self, Field, StandardRuntime};
 use jitrig_vm::{Guest, Halt};
 
-use super::{Call, Stop};
+use super::{Barriers, Call, Stop};
 
 /// Your VM's side of a run: its tags, imports, object layout and global roots.
 ///
@@ -70,6 +71,16 @@ pub trait Runtime {
     /// The words of `object` that may hold references, as offsets from its first byte.
     fn fields(&self, object: &Object) -> Vec<u64>;
 
+    /// Likewise for its compressed references, of four bytes each. See [`Tags::compressed`].
+    fn narrow_fields(&self, _object: &Object) -> Vec<u64> {
+        Vec::new()
+    }
+
+    /// The write barriers that its collector needs.
+    fn barriers(&self) -> Barriers {
+        Barriers::default()
+    }
+
     /// The addresses of the words in the image's data that may hold references.
     fn global_roots(&self) -> Vec<u64> {
         Vec::new()
@@ -82,6 +93,8 @@ pub trait Runtime {
 pub struct Tags {
     references: Vec<(u64, u64)>,
     header: u32,
+    heap_only: bool,
+    shift: Option<u8>,
 }
 
 impl Tags {
@@ -98,14 +111,37 @@ impl Tags {
         self
     }
 
+    /// Forbids a root or field to hold the address of code or static data.
+    pub fn heap_only(mut self) -> Self {
+        self.heap_only = true;
+        self
+    }
+
+    /// Allows compressed references, of 32 bits: 0 for null, or `(reference - heap_base) >> shift`.
+    /// The shift is from 0 to 3, and 0 if there are tags.
+    pub fn compressed(mut self, shift: u8) -> Self {
+        self.shift = Some(shift);
+        self
+    }
+
+    /// What compressed references count from, if there are any. It is the same in every run.
+    pub fn heap_base(&self, isa: Isa) -> Option<u64> {
+        self.shift.map(|shift| Compression::new(isa, shift).base)
+    }
+
     fn tagging(&self, image: &Image) -> Result<Tagging> {
-        let mut tagging = Tagging { header: self.header.into(), ..Tagging::default() };
+        let mut tagging = Tagging {
+            header: self.header.into(),
+            heap_only: self.heap_only,
+            compression: self.shift.map(|shift| Compression::new(image.isa, shift)),
+            ..Tagging::default()
+        };
         if !self.references.is_empty() {
             let tag =
                 |&(mask, value): &(u64, u64)| Tag::checked(image, mask as i64, value as i64, tagging.header);
             tagging.references = self.references.iter().map(tag).collect::<Result<_>>()?;
         }
-        Ok(tagging)
+        tagging.checked()
     }
 }
 
@@ -210,6 +246,7 @@ pub(super) fn add_facts(image: &Image, runtime: &dyn Runtime, facts: &mut Facts)
 /// What every run shares.
 pub(super) struct Model {
     tagging: Tagging,
+    barrier_rules: BarrierRules,
     /// By the image's imports.
     signatures: Vec<Option<Signature>>,
     /// Whether the user serves each.
@@ -236,6 +273,7 @@ impl Model {
         };
         Ok(Model {
             tagging: runtime.tags().tagging(image).at("the runtime's tags")?,
+            barrier_rules: runtime.barriers().rules()?,
             signatures: image.imports.iter().map(signature).collect(),
             is_own: image.imports.iter().map(|name| own(name).is_some()).collect(),
             standard: StandardRuntime::new(image, entry, args)?,
@@ -267,6 +305,10 @@ impl runtime::Runtime for Adapter<'_> {
         self.model.tagging.clone()
     }
 
+    fn barrier_rules(&self) -> BarrierRules {
+        self.model.barrier_rules
+    }
+
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
         self.standard.start(guest)
     }
@@ -291,12 +333,13 @@ impl runtime::Runtime for Adapter<'_> {
         } else if !self.model.is_own[import] {
             return self.standard.import(guest, import);
         }
-        let mut call = Call { guest, import, args: &args, results: Vec::new() };
+        let mut call = Call { guest, import, args: &args, results: Vec::new(), barriers: Vec::new() };
         if self.model.is_own[import] {
             let name = call.guest.image.imports[import].clone();
             self.own.serve(&name, &mut call).map_err(|Stop(halt)| halt)?;
         }
-        let results = call.results;
+        let Call { results, barriers, .. } = call;
+        barriers.into_iter().for_each(|barrier| guest.barrier(self, barrier));
         guest.spoil_registers(signature.clobbers);
         guest.machine.set_registers(&results);
         Ok(())
@@ -313,15 +356,19 @@ impl runtime::Runtime for Adapter<'_> {
         within: Range<u64>,
         fields: &mut Vec<Field>,
     ) {
-        let offsets = distinct(self.own.fields(&Object { memory, object }));
-        if let Some(&last) = offsets.last()
-            && last.saturating_add(memory.word_size()) > object.size.into()
-        {
-            let size = object.size;
-            let mistake = || format!("a field at byte {last} of an object of {size} bytes");
-            self.model.mistake.get_or_init(mistake);
-        } else {
-            fields.extend(offsets.into_iter().filter(|offset| within.contains(offset)).map(Field::Reference));
+        let own = Object { memory, object };
+        let wide = distinct(self.own.fields(&own)).into_iter().map(Field::Reference);
+        for field in wide.chain(distinct(self.own.narrow_fields(&own)).into_iter().map(Field::Narrow)) {
+            let (offset, size) = (field.offset(), object.size);
+            if offset.saturating_add(field.size(memory.word_size())) > size.into() {
+                self.model
+                    .mistake
+                    .get_or_init(|| format!("a field at byte {offset} of an object of {size} bytes"));
+            } else if matches!(field, Field::Narrow(_)) && self.model.tagging.compression.is_none() {
+                self.model.mistake.get_or_init(|| "a narrow field, and its tags are not `compressed`".into());
+            } else if within.contains(&offset) {
+                fields.push(field);
+            }
         }
     }
 

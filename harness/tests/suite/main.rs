@@ -6,6 +6,7 @@ mod support;
 mod api;
 mod bad_input;
 mod case_files;
+mod collectors;
 mod corpus;
 mod debug;
 mod expectations;

@@ -1,5 +1,6 @@
 //! What jitrig's layers share: code under test, what its maps claim, and what is found.
 
+pub mod barrier;
 pub mod bytes;
 pub mod code;
 pub mod document;

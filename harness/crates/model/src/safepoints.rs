@@ -25,6 +25,8 @@ pub struct Record {
     #[serde(default)]
     pub roots: Vec<String>,
     #[serde(default)]
+    pub narrow: Vec<String>,
+    #[serde(default)]
     pub derived: BTreeMap<String, String>,
 }
 
@@ -94,7 +96,9 @@ impl Record {
                 bail!("`frame` is missing: give the bytes from this frame's sp up to its caller's")
             }
         };
-        Ok(StackMap { address, frame, roots, derived, ..StackMap::default() })
+        let narrow =
+            self.narrow.iter().map(|root| location(isa, root)).collect::<Result<_>>().at("narrow")?;
+        Ok(StackMap { address, frame, roots, derived, narrow })
     }
 
     fn rule(&self, isa: Isa, frame: &Value) -> Result<FrameRule> {

@@ -14,7 +14,7 @@ use jitrig_targets::{Reg, RegSet};
 use crate::heap::{Heap, WordKind};
 use crate::machine::{AccessKind, Event, Fault, Limits, Machine, Registers, STACK_BYTES};
 use crate::map_fault::MapFault;
-use crate::monitor::{Monitor, NoCollector};
+use crate::monitor::{Barrier, Monitor, NoCollector};
 use crate::runtime::Runtime;
 use crate::spoil::{FILLER, Spoiler};
 use crate::stack::Records;
@@ -57,6 +57,8 @@ pub struct Guest<'a> {
     /// References that the host holds. Moves update them.
     pub handles: Vec<u64>,
     pub observer: Option<Observer>,
+    /// If set, gets each write barrier that is called.
+    pub barrier_log: Option<Vec<Barrier>>,
     pub records: Records,
     /// Each takes the place of the record that the runtime adds for its return address.
     pub substitutes: Vec<(u64, StackMap)>,
@@ -91,7 +93,11 @@ impl<'a> Guest<'a> {
         machine.limits = limits;
         let tagging = runtime.tagging();
         let fill = tagging.tagged(machine.memory().stack_fill());
-        machine.memory_mut().set_stack_fill(fill);
+        // Each half of an unwritten word must look like a compressed reference too.
+        let high_half = tagging.compression.map(|_| abi.truncate(tagging.tagged(fill >> 32) << 32));
+        machine.memory_mut().set_stack_fill(high_half.map_or(fill, |high| high | fill & u64::from(u32::MAX)));
+        let cards = runtime.barrier_rules().cards;
+        cards.into_iter().for_each(|cards| machine.memory_mut().map_cards(image.isa, cards));
         let spoiler = Spoiler::new(abi, &tagging, 0);
         for reg in abi.registers().without(abi.sp).iter() {
             machine.set_reg(reg, spoiler.filler[reg.index()]);
@@ -102,11 +108,12 @@ impl<'a> Guest<'a> {
         machine.set_registers(&image.registers);
         machine.watch_records(image.safepoints.iter().map(|record| record.address));
         Ok(Guest {
-            heap: Heap::new(image.isa, tagging, machine.memory_mut()),
+            heap: Heap::new(image.isa, tagging, cards, machine.memory_mut()),
             machine,
             image: Cow::Borrowed(image),
             handles: Vec::new(),
             observer: None,
+            barrier_log: None,
             substitutes: Vec::new(),
             records: Records::new(&image.safepoints),
             monitor: Some(Box::new(NoCollector::default())),
@@ -179,7 +186,11 @@ impl<'a> Guest<'a> {
         if let Some(observer) = self.observer.clone() {
             observer(self);
         }
-        self.with_monitor(|monitor, guest| monitor.safepoint(guest, runtime))
+        self.with_monitor(|monitor, guest| monitor.safepoint(guest, runtime))?;
+        if !self.is_past_call() {
+            self.machine.memory_mut().clean_cards();
+        }
+        Ok(())
     }
 
     /// Checks a record whose call has returned with no collection, as if one had come at its very end.
@@ -214,7 +225,7 @@ impl<'a> Guest<'a> {
     pub fn heap_like_registers(&self, except: RegSet) -> RegSet {
         let written = self.machine.registers_unlike(&self.spoiler.filler);
         let candidates = self.image.isa.abi().registers().and(written).minus(except);
-        candidates.iter().filter(|&reg| self.heap.is_heap_like(self.machine.reg(reg))).collect()
+        candidates.iter().filter(|&reg| self.heap.may_move(self.machine.reg(reg))).collect()
     }
 
     /// Runs to the end and gives the result.

@@ -2,15 +2,20 @@
 
 use std::ops::Range;
 
+use jitrig_model::barrier::Cards;
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::layout::PAGE;
-use jitrig_model::reference::Tagging;
+use jitrig_model::reference::{Compression, Tagging};
 use jitrig_targets::Isa;
 use rustc_hash::FxHashSet;
 
 use crate::machine::{HEAP_BYTES, Memory, fill_words, read_word};
+use crate::runtime::Field;
 
 const ALIGNMENT: u64 = 16;
+/// Where the code marks cards, objects get cards of their own while the heap is this small, so that a
+/// mark for one does not cover its neighbour.
+const SPARSE_BYTES: u64 = 4 << 20;
 const MAX_OBJECTS: usize = 8 << 20;
 /// Bytes of heap for each entry of the index.
 const CARD: u64 = 64;
@@ -33,11 +38,12 @@ pub struct Object {
 }
 
 impl Object {
-    /// The word at this offset, if all of it is inside the object.
+    /// What a field holds, if all of it is inside the object.
     #[inline]
-    pub fn word(&self, memory: &Memory, offset: u64) -> Option<u64> {
-        let fits = offset.saturating_add(memory.word_size()) <= self.size.into();
-        fits.then(|| memory.bytes(self.address + offset, memory.word_size()).map(read_word))?
+    pub fn bits(&self, memory: &Memory, field: Field) -> Option<u64> {
+        let (offset, size) = (field.offset(), field.size(memory.word_size()));
+        let fits = offset.saturating_add(size) <= self.size.into();
+        fits.then(|| memory.bytes(self.address + offset, size).map(read_word))?
     }
 
     pub fn offsets(&self) -> Range<u64> {
@@ -74,6 +80,8 @@ pub struct Heap {
     ring: Range<u64>,
     /// Poison adds this, which leads from the ring to a mirror of it that is never mapped.
     mirror: u64,
+    /// The alignment of objects in a small heap.
+    sparse_alignment: u64,
     /// The part that is filled.
     used: Range<u64>,
     /// In address order.
@@ -89,10 +97,15 @@ pub struct Heap {
 }
 
 impl Heap {
-    pub fn new(isa: Isa, tagging: Tagging, memory: &mut Memory) -> Self {
+    pub fn new(isa: Isa, tagging: Tagging, cards: Option<Cards>, memory: &mut Memory) -> Self {
         // Far from the round numbers that programs compute with, and within a NaN's payload.
-        let (start, size, mirror) = match isa.word() {
-            4 => (0x8a35_0000, 3 * HEAP_BYTES, 1 << 30),
+        let (start, size, mirror): (u64, u64, u64) = (0x8a35_0000, 3 * HEAP_BYTES, 1 << 30);
+        let (start, size, mirror) = match (isa.word(), tagging.compression) {
+            (4, _) => (start, size, mirror),
+            // Compressed, the ring and its mirror lie where they would with 32-bit words.
+            (_, Some(Compression { base, shift })) => {
+                (base + (start << shift), size << shift, mirror << shift)
+            }
             _ => (0x2a00_8a35_0000, 1 << 40, 1 << 42),
         };
         memory.place_heap(start..start, Vec::new());
@@ -102,6 +115,7 @@ impl Heap {
             ignored_address_bits: isa.abi().ignored_address_bits,
             ring: start..start + size,
             mirror,
+            sparse_alignment: cards.map_or(ALIGNMENT, |cards| (1 << cards.shift).clamp(ALIGNMENT, PAGE)),
             used: start..start,
             objects: Vec::new(),
             cards: Vec::new(),
@@ -171,7 +185,7 @@ impl Heap {
     /// Zeroed objects that touch each other, each a size and a layout. Gives the first one's address.
     pub fn allocate(&mut self, memory: &mut Memory, objects: &[(u64, u64)]) -> Result<u64> {
         let size = objects.iter().fold(0, |sum: u64, (size, _)| sum.saturating_add(*size));
-        if size.saturating_add(self.used_bytes()) > HEAP_BYTES - 2 * PAGE || self.objects.len() >= MAX_OBJECTS
+        if size.saturating_add(self.used_bytes()) > HEAP_BYTES - 3 * PAGE || self.objects.len() >= MAX_OBJECTS
         {
             self.overflowed = true;
             bail!(
@@ -179,8 +193,9 @@ impl Heap {
                 HEAP_BYTES >> 20
             );
         }
-        let (start, mapped) = (self.used.end, self.used.end.next_multiple_of(PAGE));
-        self.used.end += stride(size);
+        let mapped = self.used.end.next_multiple_of(PAGE);
+        let start = self.aligned(self.used.start..self.used.end);
+        self.used.end = start + stride(size);
         if self.used.end > mapped {
             memory.extend_heap(self.used.end.next_multiple_of(PAGE));
             self.fill_gaps(&mut memory.heap_bytes()[(mapped - self.used.start) as usize..]);
@@ -195,6 +210,13 @@ impl Heap {
         }
         self.allocated_bytes += size;
         Ok(start)
+    }
+
+    /// Where the next object goes in a heap that fills `used`.
+    #[inline]
+    pub fn aligned(&self, used: Range<u64>) -> u64 {
+        let alignment = if used.end - used.start < SPARSE_BYTES { self.sparse_alignment } else { ALIGNMENT };
+        (used.end + alignment - 1) & !(alignment - 1)
     }
 
     fn index(&mut self, object: Object) {
@@ -294,11 +316,64 @@ impl Heap {
             WordKind::Garbage
         } else if self.is_heap_like(word) {
             WordKind::Stale
-        } else if self.tagging.outside_heap || memory.image_access(address).is_some() {
+        } else if self.tagging.outside_heap
+            || !self.tagging.heap_only && memory.image_access(address).is_some()
+        {
             WordKind::Unmoving
         } else {
             WordKind::Garbage
         }
+    }
+}
+
+/// Compressed references.
+impl Heap {
+    /// The reference in the low half of `bits`, if that points into the heap as it is now.
+    #[inline]
+    pub fn current_narrow(&self, bits: u64) -> Option<u64> {
+        Some(self.tagging.compression?.widen(bits)).filter(|&word| self.is_current(word))
+    }
+
+    /// Whether a word is heap-like in either form.
+    #[inline]
+    pub fn may_move(&self, word: u64) -> bool {
+        self.is_heap_like(word)
+            || self.tagging.compression.is_some_and(|compression| self.is_heap_like(compression.widen(word)))
+    }
+
+    /// What the low half of `bits` is, as a compressed reference.
+    pub fn classify_narrow(&self, memory: &Memory, bits: u64) -> WordKind {
+        let word = self.widen(bits);
+        match self.classify(memory, word) {
+            // Only objects can be compressed.
+            WordKind::Unmoving if self.address(word).is_some_and(|address| address != 0) => WordKind::Garbage,
+            WordKind::Stale if self.with_low_half(bits).is_some() => WordKind::Garbage,
+            value => value,
+        }
+    }
+
+    #[inline]
+    pub fn classify_field(&self, memory: &Memory, field: Field, bits: u64) -> WordKind {
+        match field {
+            Field::Narrow(_) => self.classify_narrow(memory, bits),
+            _ => self.classify(memory, bits),
+        }
+    }
+
+    /// The object that is pointed into by a full reference with this low half.
+    pub fn with_low_half(&self, bits: u64) -> Option<&Object> {
+        let low = u64::from(bits as u32);
+        [self.used.start, self.used.end].into_iter().find_map(|near| self.object(near >> 32 << 32 | low))
+    }
+
+    #[inline]
+    pub fn widen(&self, bits: u64) -> u64 {
+        self.tagging.compression.map_or(bits, |compression| compression.widen(bits))
+    }
+
+    #[inline]
+    pub fn compress(&self, word: u64) -> u64 {
+        self.tagging.compression.map_or(word, |compression| compression.compress(word))
     }
 }
 

@@ -7,6 +7,7 @@ use jitrig_model::stack_map::Location;
 
 use crate::guest::{Guest, Halt};
 use crate::heap::WordKind;
+use crate::monitor::Barrier;
 use crate::runtime::Runtime;
 use crate::show;
 
@@ -58,6 +59,14 @@ impl Guest<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Tells the monitor of a write barrier.
+    pub fn barrier(&mut self, runtime: &dyn Runtime, barrier: Barrier) {
+        if let Some(log) = &mut self.barrier_log {
+            log.push(barrier.clone());
+        }
+        self.with_monitor(|monitor, guest| monitor.barrier(guest, runtime, barrier));
     }
 
     /// A [`Guest::safepoint`] that keeps valid the references among `values`, which are those of `args`.

@@ -1,5 +1,7 @@
 //! Ways in which a visit catches a map being wrong, with no replay needed.
 
+use std::ops::Range;
+
 use jitrig_model::finding::Slot;
 use jitrig_model::stack_map::Location;
 use jitrig_targets::Reg;
@@ -37,6 +39,7 @@ pub enum Cause {
         first_pc: u64,
     },
     MissingMap,
+    MissingBarrier(MissingBarrier),
     /// `truth` is known if the call that made the frame was seen.
     FrameSize {
         stated: i64,
@@ -53,4 +56,20 @@ pub enum Cause {
         register: Reg,
         location: Option<Location>,
     },
+}
+
+/// A field or global root that has changed since the last collection, with no barrier.
+#[derive(Clone, Debug)]
+pub struct MissingBarrier {
+    pub holder: String,
+    pub bytes: Range<u64>,
+    /// What those held after the visit `since`. Nothing has moved from then on.
+    pub before: u64,
+    pub since: u64,
+    /// The id of the object that was stored and not remembered, or dropped and not shaded.
+    pub object: u32,
+    pub is_dropped: bool,
+    pub has_cards: bool,
+    /// Whether a barrier was given a stale address, so that a map may be to blame instead.
+    pub saw_stale_argument: bool,
 }

@@ -44,7 +44,12 @@ pub fn word(guest: &Guest, word: u64) -> String {
             format!("object {}{offset:+}", object.id)
         };
     }
-    if word == guest.machine.memory().stack_fill() {
+    let is_half = guest.heap.tagging.compression.is_some() && word <= u32::MAX.into();
+    if let Some(object) = guest.heap.object(guest.heap.widen(word)).filter(|_| is_half) {
+        format!("object {}, compressed", object.id)
+    } else if let Some(object) = guest.heap.with_low_half(word).filter(|_| is_half) {
+        format!("half of object {}'s uncompressed address", object.id)
+    } else if word == guest.machine.memory().stack_fill() {
         "nothing yet".into()
     } else if guest.heap.is_heap_like(word) {
         "a stale address".into()

@@ -30,6 +30,10 @@ pub(super) struct Edit {
 pub(super) enum Change {
     DropRoot(usize),
     DropDerived(usize),
+    DropNarrow(usize),
+    /// Lists a compressed reference as a full one, or the other way round.
+    Widen(usize),
+    Narrow(usize),
     Add(Location),
     Shift(usize, Location),
     Repeat(usize),
@@ -41,7 +45,8 @@ pub(super) enum Change {
 impl Change {
     pub fn fault(self) -> Fault {
         match self {
-            Change::DropRoot(_) | Change::DropDerived(_) => Fault::DropRoot,
+            Change::DropRoot(_) | Change::DropDerived(_) | Change::DropNarrow(_) => Fault::DropRoot,
+            Change::Widen(_) | Change::Narrow(_) => Fault::SwapWidth,
             Change::Add(_) => Fault::AddRoot,
             Change::Shift(..) => Fault::ShiftRoot,
             Change::Repeat(_) => Fault::RepeatRoot,
@@ -56,6 +61,7 @@ impl Change {
 pub(super) fn edits(image: &Image, frame_sizes: &BTreeMap<u64, u64>) -> Vec<Edit> {
     let addresses: rustc_hash::FxHashSet<u64> =
         image.safepoints.iter().map(|record| record.address).collect();
+    let compresses = image.safepoints.iter().any(|record| !record.narrow.is_empty());
     let mut edits = Vec::new();
     for (index, record) in image.safepoints.iter().enumerate() {
         let Some(&size) = frame_sizes.get(&record.address) else {
@@ -63,7 +69,12 @@ pub(super) fn edits(image: &Image, frame_sizes: &BTreeMap<u64, u64>) -> Vec<Edit
         };
         let is_free = |by: &i64| !addresses.contains(&record.address.wrapping_add_signed(*by));
         let word = image.isa.word() as i64;
+        let is_no_base = |&index: &usize| record.derived.iter().all(|one| one.base != record.roots[index]);
         let changes = (root_changes(image, record, size).into_iter())
+            .chain(
+                (0..record.narrow.len()).flat_map(|index| [Change::DropNarrow(index), Change::Widen(index)]),
+            )
+            .chain((0..record.roots.len()).filter(is_no_base).filter(|_| compresses).map(Change::Narrow))
             .chain([-PC_SHIFT, PC_SHIFT].into_iter().find(is_free).map(Change::ShiftPc))
             .chain([-word, word].map(Change::Resize));
         edits.extend(changes.map(|change| Edit { record: index, change }));
@@ -90,7 +101,9 @@ fn root_changes(image: &Image, record: &StackMap, frame_size: u64) -> Vec<Change
     // Most registers hold nothing that the code has touched, so two stand for all.
     let registers = convention.callee_saved.iter().take(2).map(Location::Register);
     let is_unlisted = |location: &Location| {
-        !record.roots.contains(location) && record.derived.iter().all(|one| one.pointer != *location)
+        !record.roots.contains(location)
+            && !record.narrow.contains(location)
+            && record.derived.iter().all(|one| one.pointer != *location)
     };
     changes.extend(near_edges.map(slot).chain(registers).filter(is_unlisted).map(Change::Add));
     changes
@@ -138,6 +151,9 @@ impl Edit {
         match self.change {
             Change::DropRoot(index) => drop(record.roots.remove(index)),
             Change::DropDerived(index) => drop(record.derived.remove(index)),
+            Change::DropNarrow(index) => drop(record.narrow.remove(index)),
+            Change::Widen(index) => record.roots.push(record.narrow.remove(index)),
+            Change::Narrow(index) => record.narrow.push(record.roots.remove(index)),
             Change::Add(location) => record.roots.push(location),
             Change::Shift(index, to) => record.roots[index] = to,
             Change::Repeat(index) => record.roots.push(record.roots[index]),
@@ -158,6 +174,11 @@ impl Edit {
         let change = match self.change {
             Change::DropRoot(index) => format!("drop the root {}", root(index)),
             Change::DropDerived(index) => format!("drop the derived pointer {}", derived(index)),
+            Change::DropNarrow(index) => format!("drop the compressed root {}", name(record.narrow[index])),
+            Change::Widen(index) => {
+                format!("list the compressed root {} as a full one", name(record.narrow[index]))
+            }
+            Change::Narrow(index) => format!("list the root {} as a compressed one", root(index)),
             Change::Add(location) => format!("add the root {}", name(location)),
             Change::Shift(index, to) => format!("shift the root {} to {}", root(index), name(to)),
             Change::Repeat(index) => format!("repeat the root {}", root(index)),

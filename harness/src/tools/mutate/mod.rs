@@ -5,6 +5,7 @@
 //!
 //! Says nothing about safepoints that the run does not reach; the report lists those.
 
+mod barriers;
 mod compare;
 mod comparison;
 mod compiler;
@@ -130,6 +131,7 @@ impl Mutation {
                 return Ok(());
             };
             self.seed_maps(&mut case, &witness, &mut measure)?;
+            self.seed_barriers(&mut case, &witness, &mut measure)?;
             self.seed_compiler(planned, &case, &witness, &chances, &mut measure)
         });
         match seeded {
@@ -147,6 +149,22 @@ impl Mutation {
             let evidence = || witness.evidence(case, edit.record, edit.applied(image));
             let verdict = verdict(case, checked, evidence)?;
             measure.mutants.push(edit.reported(image, verdict));
+        }
+        Ok(())
+    }
+
+    fn seed_barriers(&self, case: &mut Prepared, witness: &Witness, measure: &mut Measure) -> Result<()> {
+        let Some(sites) = barriers::sites(case)? else {
+            measure
+                .notes
+                .push("the write barriers are left alone, since the run is too long to trace".into());
+            return Ok(());
+        };
+        for site in self.sample(sites, witness.cost, measure, |_| Fault::DropWriteBarrier) {
+            let checked = site.check_without(case);
+            let verdict =
+                verdict(case, checked, || Ok((!site.is_needed).then(|| [Evidence::Redundant].into())))?;
+            measure.mutants.push(site.reported(&case.image, verdict));
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use jitrig_model::image::layout::IMAGE_END;
 use jitrig_model::stack_map::{Location, MissingRecord, StackMap};
 use jitrig_targets::CodeAddress;
 use jitrig_vm::machine::{AccessKind, Event};
-use jitrig_vm::{Frame, Guest, Observer, Storage, WordKind};
+use jitrig_vm::{Cell, Form, Frame, Guest, Observer, Storage, WordKind};
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use super::Evidence;
@@ -64,7 +64,7 @@ struct Trial {
 }
 
 /// Each place that a collector would update, and the place whose object it would follow.
-type Listing = FxHashMap<Storage, Storage>;
+type Listing = FxHashMap<Cell, Cell>;
 
 /// Logs every load and store. `None` if it does not return.
 fn trace(case: &Prepared, observer: Observer, is_over: impl Fn(u64) -> bool) -> Result<Option<Traced>> {
@@ -187,12 +187,14 @@ fn list<'a>(
 ) -> (Listing, bool) {
     let (mut listing, mut entries) = (Listing::default(), 0);
     for (frame, record) in frames.iter().filter_map(|frame| Some((frame, record_at(frame.pc)?))) {
-        let place = |location| frame.place(guest, location);
+        let place = |location| Cell::from(frame.place(guest, location));
+        let narrow = |&location: &Location| Cell { form: Form::Narrow, ..place(location) };
+        listing.extend(record.narrow.iter().map(narrow).map(|cell| (cell, cell)));
         listing.extend(record.roots.iter().map(|&root| (place(root), place(root))));
         for derived in &record.derived {
             listing.entry(place(derived.pointer)).or_insert(place(derived.base));
         }
-        entries += record.roots.len() + record.derived.len();
+        entries += record.roots.len() + record.derived.len() + record.narrow.len();
     }
     let has_repeats = entries > listing.len();
     (listing, has_repeats)
@@ -210,8 +212,8 @@ impl Trial {
         self.is_harmful |= has_repeats && !guest.image.rules.allows_duplicates;
         self.is_harmful |= frames.iter().any(|frame| self.lists_below(guest, frame));
 
-        let word = |place: Storage| guest.read(place).unwrap_or(u64::MAX);
-        let value = |place: Storage| guest.heap.classify(guest.machine.memory(), word(place));
+        let word = |place: Cell| guest.load(place).unwrap_or(u64::MAX);
+        let value = |place: Cell| guest.heap.classify(guest.machine.memory(), word(place));
         let return_place = |frame: &Frame| {
             Some(frame.return_place(guest, guest.image.frame_rule(frame.pc, guest.record_at(frame.pc))?))
         };
@@ -224,7 +226,7 @@ impl Trial {
                 _ if place != base || !is_added && self.overwrites_unlisted => {}
                 _ if self.is_overwritten(guest, word(place)) => self.is_harmful = true,
                 _ if !is_added => {}
-                _ if returns.contains(&place) => self.is_harmful = true,
+                _ if returns.contains(&place.at) => self.is_harmful = true,
                 WordKind::Unmoving => drop(self.evidence.insert(Evidence::NoObject)),
                 WordKind::Object(_) => drop(self.evidence.insert(Evidence::CurrentObject)),
                 _ => self.is_harmful = true,
@@ -232,7 +234,7 @@ impl Trial {
         }
         for (&place, &base) in &truth {
             let moves_with =
-                |base: Storage| Some(value(base)).filter(|value| matches!(value, WordKind::Object(_)));
+                |base: Cell| Some(value(base)).filter(|value| matches!(value, WordKind::Object(_)));
             let faulty_base = faulty.get(&place).copied();
             let has_stale_base = self.is_overwritten(guest, word(base));
             if faulty_base == Some(base) && !has_stale_base {
@@ -250,20 +252,20 @@ impl Trial {
             let abi = guest.image.isa.abi();
             let stack = guest.machine.reg(guest.image.convention.sp)..guest.stack_base();
             let slots = stack.step_by(abi.word as usize).map(Storage::memory);
-            let places = abi.registers().iter().map(Storage::of_register).chain(slots);
+            let places = abi.registers().iter().map(Storage::of_register).chain(slots).map(Cell::from);
             left_behind
                 .extend(places.filter(|place| {
                     !faulty.contains_key(place) && guest.heap.object(word(*place)).is_some()
                 }));
         }
 
-        left_behind.retain(|place| place.register().is_none_or(|reg| !guest.results.contains(reg)));
+        left_behind.retain(|place| place.at.register().is_none_or(|reg| !guest.results.contains(reg)));
         let fresh = left_behind.into_iter().map(|place| (place, word(place)));
         let fresh: Vec<_> = fresh.filter(|&(_, old)| !self.is_overwritten(guest, old)).collect();
         for (place, old) in fresh {
             let new = guest.image.isa.abi().truncate(old.wrapping_add(DISPLACEMENT));
             self.overwritten.insert(new);
-            guest.write(place, new);
+            guest.store(place, new);
         }
     }
 

@@ -12,7 +12,7 @@ use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_model::text::count;
 use jitrig_targets::{CodeAddress, Instruction, RegSet};
 use jitrig_vm::machine::{AccessKind, Event, Registers, read_word};
-use jitrig_vm::{Guest, Storage, show};
+use jitrig_vm::{Cell, Form, Guest, Storage, show};
 
 use crate::tools::replay::{Course, Followed, Replay, SLICE, write_text};
 
@@ -291,9 +291,11 @@ fn map_text(guest: &Guest, record: Option<&StackMap>) -> String {
     let name = |location| show::location(&guest.image, location);
     let roots = record.roots.iter().map(|&root| name(root));
     let derived = record.derived.iter().map(|one| format!("{} (from {})", name(one.pointer), name(one.base)));
-    let mut names: Vec<String> = roots.chain(derived).take(MAX_NAMED + 1).collect();
+    let narrow = record.narrow.iter().map(|&root| format!("{} (narrow)", name(root)));
+    let mut names: Vec<String> = roots.chain(narrow).chain(derived).take(MAX_NAMED + 1).collect();
     if let Some(last) = names.get_mut(MAX_NAMED) {
-        *last = format!("{} more", record.roots.len() + record.derived.len() - MAX_NAMED);
+        *last =
+            format!("{} more", record.roots.len() + record.narrow.len() + record.derived.len() - MAX_NAMED);
     }
     match names.is_empty() {
         true => "the map lists nothing".into(),
@@ -312,11 +314,13 @@ fn candidates(guest: &Guest, finding: &Finding) -> Option<Vec<Candidate>> {
     };
     let frames = guest.frames().ok()?;
     let candidate = |place: Storage| {
-        let value = guest.read(place)?;
+        let half = guest.bits(Cell { at: place, form: Form::Narrow });
+        let compressed = half.and_then(|bits| guest.heap.current_narrow(bits));
+        let value = compressed.and(half).or(guest.read(place))?;
         Some(Candidate {
             word: Word { place, value },
             holds: show::word(guest, value),
-            object: guest.heap.object(value).map(|object| object.id),
+            object: guest.heap.object(compressed.unwrap_or(value)).map(|object| object.id),
         })
     };
     let at_record = frames.iter().filter(|frame| frame.pc == pc).take(MAX_CANDIDATES);

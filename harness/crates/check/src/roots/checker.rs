@@ -3,13 +3,15 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use jitrig_model::barrier::BarrierRules;
 use jitrig_model::error::Result;
 use jitrig_model::image::Image;
 use jitrig_targets::{Reg, RegSet};
 use jitrig_vm::machine::OnClobber;
 use jitrig_vm::runtime::{Field, Runtime};
-use jitrig_vm::{Cell, Guest, Halt, Monitor, Storage, Walk};
+use jitrig_vm::{Barrier, Cell, Guest, Halt, Monitor, Storage, Walk};
 
+use super::barriers::Ledger;
 use super::blame::Suspect;
 use super::collect::Collector;
 use super::frame_cache::{CheckedFrame, FrameCache};
@@ -32,6 +34,9 @@ pub(super) struct RootChecker {
     bottom: u64,
     pub collector: Collector,
     pub budget: MoveBudget,
+    pub ledger: Ledger,
+    /// Whether a field has come to hold something that only a move can judge.
+    pub needs_tracing: bool,
     /// Whether a conservative object has held a word that looks like an address.
     pub saw_ambiguous_word: bool,
     /// See [`RunPolicy::surveys_heap_words`].
@@ -60,13 +65,14 @@ impl RunPolicy {
         guest.vary_spoiling(self.spoiling);
         guest.result_width = self.result_width.unwrap_or(guest.result_width);
         guest.substitutes.clone_from(&self.substitutes);
-        guest.set_monitor(RootChecker::new(self.clone()));
+        let rules = if self.gc == Gc::Off { BarrierRules::default() } else { runtime.barrier_rules() };
+        guest.set_monitor(RootChecker::new(self.clone(), rules));
         Ok(guest)
     }
 }
 
 impl RootChecker {
-    fn new(policy: RunPolicy) -> Self {
+    fn new(policy: RunPolicy, rules: BarrierRules) -> Self {
         RootChecker {
             policy: Rc::new(policy),
             listed: Vec::new(),
@@ -78,6 +84,8 @@ impl RootChecker {
             bottom: 0,
             collector: Collector::default(),
             budget: MoveBudget::default(),
+            ledger: Ledger::new(rules),
+            needs_tracing: false,
             saw_ambiguous_word: false,
             heap_words: Vec::new(),
             suspects: Vec::new(),
@@ -143,6 +151,12 @@ impl Monitor for RootChecker {
         // A reference that the map omitted is left as the visit left it, and so is named if used.
         let omitted = std::mem::take(&mut self.omitted_registers);
         self.policy.clobbered(guest.import_calls, declared).minus(omitted)
+    }
+
+    fn barrier(&mut self, guest: &Guest, runtime: &dyn Runtime, barrier: Barrier) {
+        if self.ledger.rules.are_on() {
+            self.ledger.note_call(guest, runtime, barrier);
+        }
     }
 
     fn frames_rewritten(&mut self) {

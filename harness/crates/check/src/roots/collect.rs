@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use jitrig_model::image::layout::PAGE;
+use jitrig_model::reference::Compression;
 use jitrig_vm::machine::{HEAP_BYTES, read_word, write_word};
 use jitrig_vm::runtime::{Field, Runtime};
 use jitrig_vm::{Cell, Halt, Object, Storage, WordKind, stride};
@@ -29,8 +30,8 @@ pub(super) struct Collector {
     pending: Vec<usize>,
     /// Each word outside the heap that moves with an object, and that object.
     outside: Vec<(Cell, usize)>,
-    /// Each such word in the heap: its holder, its offset there, and its target.
-    inside: Vec<(u32, u32, u32)>,
+    /// Each such word in the heap: its holder, its offset there, its target, and whether it is compressed.
+    inside: Vec<(u32, u32, u32, bool)>,
     copy: Vec<u8>,
     /// Whether a word of a conservative object has been taken for a pointer.
     pub followed_ambiguous_word: bool,
@@ -66,12 +67,14 @@ impl Visit<'_, '_> {
         gc.pending.clear();
         gc.outside.clear();
         gc.inside.clear();
-        let referent = |word: u64, holder: &dyn Fn() -> String| match heap.classify(memory, word) {
+        let judge = |word: u64, value: WordKind, holder: &dyn Fn() -> String| match value {
             WordKind::Object(index) => Ok(Some(index)),
             WordKind::Unmoving => Ok(None),
             _ if self.policy.tolerates_bad_roots => Ok(None),
             value => Err(self.bad_field(holder(), word, value)),
         };
+        let referent =
+            |word: u64, holder: &dyn Fn() -> String| judge(word, heap.classify(memory, word), holder);
 
         for &place in kept_valid {
             let Some(target) = self.guest.load(place).and_then(|word| heap.target(word)) else {
@@ -85,18 +88,19 @@ impl Visit<'_, '_> {
                         holder as u32,
                         (place.at.0 - heap.objects[holder].address) as u32,
                         target as u32,
+                        place.form.is_narrow(),
                     ));
                 }
                 None => gc.outside.push((place, target)),
             }
         }
         for entry in
-            self.checker.listed.iter().filter(|entry| kept_valid.binary_search(&entry.place.into()).is_err())
+            self.checker.listed.iter().filter(|entry| kept_valid.binary_search(&entry.cell()).is_err())
         {
-            let base = self.guest.read(entry.base.unwrap_or(entry.place)).unwrap_or(0);
+            let base = self.guest.load(entry.base.map_or(entry.cell(), Cell::from)).unwrap_or(0);
             if let WordKind::Object(target) = heap.classify(memory, base) {
                 gc.reach(target);
-                gc.outside.push((entry.place.into(), target));
+                gc.outside.push((entry.cell(), target));
             }
         }
         let mut globals = Vec::new();
@@ -121,12 +125,14 @@ impl Visit<'_, '_> {
             runtime.fields(memory, object, object.offsets(), &mut fields);
             for field in fields.drain(..) {
                 let offset = field.offset();
-                let end = offset.saturating_add(memory.word_size());
+                let end = offset.saturating_add(field.size(memory.word_size()));
                 let Some(word) = bytes.get(offset as usize..end as usize).map(read_word) else {
                     continue;
                 };
                 let target = match field {
-                    Field::Reference(_) => referent(word, &|| field_name(object, offset))?,
+                    Field::Reference(_) | Field::Narrow(_) => {
+                        judge(word, heap.classify_field(memory, field, word), &|| field_name(object, offset))?
+                    }
                     Field::Ambiguous(_) => {
                         let target = heap.address(word).and_then(|address| heap.containing(address));
                         gc.followed_ambiguous_word |= target.is_some();
@@ -135,7 +141,12 @@ impl Visit<'_, '_> {
                 };
                 if let Some(target) = target {
                     gc.reach(target);
-                    gc.inside.push((holder as u32, offset as u32, target as u32));
+                    gc.inside.push((
+                        holder as u32,
+                        offset as u32,
+                        target as u32,
+                        matches!(field, Field::Narrow(_)),
+                    ));
                 }
             }
         }
@@ -148,7 +159,7 @@ impl Visit<'_, '_> {
         let mut gc = std::mem::take(&mut self.checker.collector);
         let (used, holes) = self.lay_out(&mut gc);
         let (memory, objects, width) =
-            (self.guest.machine.memory(), &self.guest.heap.objects, self.guest.image.isa.word() as usize);
+            (self.guest.machine.memory(), &self.guest.heap.objects, self.guest.image.isa.word());
         let moved = |word: u64, object: usize| {
             word.wrapping_add(gc.forward[object].wrapping_sub(objects[object].address))
         };
@@ -163,10 +174,16 @@ impl Visit<'_, '_> {
             gc.copy[offset_of(object)..][..bytes.len()].copy_from_slice(bytes);
         }
         // Every new value comes from an old one, so a word that is named twice moves once.
-        for &(holder, offset, target) in &gc.inside {
-            let word = memory.word(objects[holder as usize].address + u64::from(offset)).unwrap_or(0);
-            let field = &mut gc.copy[offset_of(holder as usize) + offset as usize..][..width];
-            write_word(field, moved(word, target as usize));
+        for &(holder, offset, target, is_narrow) in &gc.inside {
+            let (heap, target) = (&self.guest.heap, target as usize);
+            let size = if is_narrow { Compression::BYTES } else { width };
+            let bits =
+                memory.bytes(objects[holder as usize].address + u64::from(offset), size).map_or(0, read_word);
+            let field = &mut gc.copy[offset_of(holder as usize) + offset as usize..][..size as usize];
+            write_word(
+                field,
+                if is_narrow { heap.compress(moved(heap.widen(bits), target)) } else { moved(bits, target) },
+            );
         }
         let update = |&(place, target): &(Cell, usize)| {
             self.guest.load(place).map(|word| (place, word, moved(word, target)))
@@ -233,7 +250,7 @@ impl Visit<'_, '_> {
             }
             let room = stride(object.size.into());
             let margin = bases.binary_search(&index).map_or(0, |_| margin);
-            let mut address = next + margin;
+            let mut address = heap.aligned(start..next + margin);
             next = address + room + margin;
             if let Some(&(_, above, distance)) = in_other_object.iter().find(|(base, ..)| *base == index) {
                 let edge = if above { next } else { address }.next_multiple_of(PAGE);

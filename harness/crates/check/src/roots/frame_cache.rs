@@ -18,6 +18,7 @@ pub(super) struct CheckedFrame {
     pub sp: u64,
     /// Registers that this frame lists; once remembered, also those of the frames outside it.
     pub roots: RegSet,
+    pub narrow: RegSet,
     pub derived: RegSet,
     pub saves: RegSet,
     /// Whether it keeps a caller's register in another register, which the sets cannot follow.
@@ -27,7 +28,15 @@ pub(super) struct CheckedFrame {
 impl CheckedFrame {
     pub fn new(pc: u64, sp: u64) -> Self {
         let none = RegSet::EMPTY;
-        CheckedFrame { pc, sp, roots: none, derived: none, saves: none, copies_registers: false }
+        CheckedFrame {
+            pc,
+            sp,
+            roots: none,
+            narrow: none,
+            derived: none,
+            saves: none,
+            copies_registers: false,
+        }
     }
 }
 
@@ -94,6 +103,7 @@ impl FrameCache {
             let outer = self.frames.last().copied().unwrap_or(CheckedFrame::new(0, 0));
             self.frames.push(CheckedFrame {
                 roots: outer.roots.minus(frame.saves).union(frame.roots),
+                narrow: outer.narrow.minus(frame.saves).union(frame.narrow),
                 derived: outer.derived.minus(frame.saves).union(frame.derived),
                 ..*frame
             });

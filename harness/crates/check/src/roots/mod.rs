@@ -4,6 +4,7 @@
 //! visit, the location and the use. Nothing is known of paths that the input does not take; the
 //! outcome lists the safepoints on them.
 
+mod barriers;
 mod blame;
 mod checker;
 mod collect;

@@ -1,5 +1,6 @@
 //! Finds the registers and stack words that point into the heap and that no map lists, and poisons them.
 
+use jitrig_model::reference::Compression;
 use jitrig_targets::{Reg, RegSet};
 use jitrig_vm::machine::read_word;
 use jitrig_vm::{Cell, Form, Storage};
@@ -20,19 +21,41 @@ impl Visit<'_, '_> {
         for frames in self.checker.stacks(end) {
             let start = frames.start.next_multiple_of(width);
             let stack = self.guest.machine.memory().bytes(start, frames.end.saturating_sub(start));
-            let words = stack.unwrap_or_default().chunks_exact(width as usize).map(read_word);
+            let stack = stack.unwrap_or_default();
+            let words = stack.chunks_exact(width as usize).map(read_word);
             for (index, word) in words.enumerate().filter(|&(_, word)| heap.is_current(word)) {
                 let place = Storage(start + index as u64 * width);
                 if !self.is_listed(place) {
                     found.push((place.into(), word));
                 }
             }
+            if heap.tagging.compression.is_some() {
+                self.omitted_halves(start, stack, found);
+            }
         }
     }
 
+    fn omitted_halves(&self, start: u64, stack: &[u8], found: &mut Vec<(Cell, u64)>) {
+        let (heap, width) = (&self.guest.heap, self.guest.image.isa.word() as usize);
+        let step = Compression::BYTES as usize;
+        for (offset, half) in (0..).step_by(step).zip(stack.chunks_exact(step)) {
+            let at = Storage(start + offset as u64);
+            let whole = || stack.get(offset / width * width..)?.get(..width).map(read_word);
+            if let Some(word) = heap.current_narrow(read_word(half))
+                && !self.is_listed(at)
+                && !whole().is_some_and(|whole| heap.is_current(whole))
+            {
+                found.push((Cell { at, form: Form::Narrow }, word));
+            }
+        }
+    }
+
+    /// Whether the first byte of `place` is in a listed location.
     #[inline]
     pub(super) fn is_listed(&self, place: Storage) -> bool {
-        self.checker.listed.binary_search_by_key(&place, |entry| entry.place).is_ok()
+        let listed = &self.checker.listed;
+        let below = listed[..listed.partition_point(|entry| entry.place <= place)].last();
+        below.is_some_and(|entry| entry.reaches(place, self.guest.image.isa.word()))
     }
 
     /// The words of the result registers that point into the heap, in order. No map need list them.
@@ -40,27 +63,37 @@ impl Visit<'_, '_> {
         let (machine, mut found) = (&self.guest.machine, Vec::new());
         let in_use = self.guest.image.isa.abi().registers() | machine.written_lanes();
         self.pointing_registers(self.guest.results.and(in_use), &mut found);
+        found.sort_unstable();
         found.into_iter().map(|(cell, _)| cell).collect()
     }
 
     #[inline]
     fn pointing_registers(&self, registers: RegSet, found: &mut Vec<(Cell, u64)>) {
         let (machine, abi) = (&self.guest.machine, self.guest.image.isa.abi());
-        let mut add = |reg: Reg, form: Form, word: u64| {
-            if self.guest.heap.is_current(word) {
-                found.push((Cell { at: Storage::of_register(reg), form }, word));
-            }
+        let heap = &self.guest.heap;
+        let mut add = |reg: Reg, bits: u64, wide: Option<Form>, narrow: Form| {
+            let wide =
+                wide.filter(|_| heap.is_current(abi.truncate(bits))).map(|form| (form, abi.truncate(bits)));
+            let held = wide.or_else(|| Some((narrow, heap.current_narrow(bits)?)));
+            found.extend(held.map(|(form, word)| (Cell { at: Storage::of_register(reg), form }, word)));
         };
-        registers.and(RegSet::GENERAL).iter().for_each(|reg| add(reg, Form::Word, machine.reg(reg)));
+        for reg in registers.and(RegSet::GENERAL).iter() {
+            add(reg, machine.reg(reg), Some(Form::Word), Form::Narrow);
+        }
         let lanes = registers.and(RegSet::LANES);
         if lanes.is_empty() {
             return;
         }
         let values = machine.lanes(lanes);
         for number in lanes.iter().filter_map(Reg::lane_number) {
-            for byte in (0..8).step_by(abi.word as usize) {
-                let word = abi.truncate(values[usize::from(number)] >> (8 * byte));
-                add(Reg::lane(number), Form::InLane(byte), word);
+            for byte in [0, 4] {
+                let wide = u64::from(byte).is_multiple_of(abi.word).then_some(Form::InLane(byte));
+                add(
+                    Reg::lane(number),
+                    values[usize::from(number)] >> (8 * byte),
+                    wide,
+                    Form::NarrowInLane(byte),
+                );
             }
         }
     }

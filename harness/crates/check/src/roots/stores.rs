@@ -15,33 +15,41 @@ use super::visit::Visit;
 pub(super) type HeapWord = (u32, u64, u64);
 
 impl Visit<'_, '_> {
-    /// Gives whether a field holds something that only tracing can judge.
     #[inline]
-    pub(super) fn audit_stores(&mut self, runtime: &dyn Runtime) -> Result<bool, Halt> {
+    pub(super) fn audit_stores(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
         let mut changes = std::mem::take(&mut self.checker.changes);
         let end = self.guest.heap.end();
         self.guest.machine.memory_mut().heap_changes(end, &mut changes);
-        let mut audit = changes.iter().map(|changed| self.audit_range(runtime, changed));
-        let needs_tracing = audit.try_fold(false, |any, this| this.map(|this| any | this));
+        let audit = changes.iter().try_for_each(|changed| self.audit_range(runtime, changed));
         self.guest.machine.memory_mut().accept_heap_changes(&changes);
         self.checker.changes = changes;
-        needs_tracing
+        audit
     }
 
-    fn audit_range(&mut self, runtime: &dyn Runtime, changed: &Range<u64>) -> Result<bool, Halt> {
+    fn audit_range(&mut self, runtime: &dyn Runtime, changed: &Range<u64>) -> Result<(), Halt> {
         let (heap, memory) = (&self.guest.heap, self.guest.machine.memory());
         let (mut fields, mut needs_tracing) = (std::mem::take(&mut self.checker.fields), false);
         for object in heap.objects_in(changed) {
-            if !self.policy.surveys_heap_words && self.holds_only_references(object, changed) {
+            let needs_barriers = self.checker.ledger.watches(object);
+            let wants_fields =
+                needs_barriers || self.policy.surveys_heap_words || heap.tagging.compression.is_some();
+            if !wants_fields && self.holds_only_references(object, changed) {
                 continue;
             }
             runtime.fields(memory, object, object.offsets_touching(changed, memory), &mut fields);
             for field in fields.drain(..) {
                 let offset = field.offset();
-                let Some(word) = object.word(memory, offset) else { continue };
-                let value = heap.classify(memory, word);
+                let Some(word) = object.bits(memory, field) else { continue };
+                if needs_barriers {
+                    let before =
+                        memory.earlier_heap_bits(object.address + offset, field.size(memory.word_size()));
+                    if before != word {
+                        self.checker.ledger.note_store(object, field, before);
+                    }
+                }
+                let value = heap.classify_field(memory, field, word);
                 let is_stale = match field {
-                    Field::Reference(_) => {
+                    Field::Reference(_) | Field::Narrow(_) => {
                         needs_tracing |= matches!(value, WordKind::Interior(_) | WordKind::Garbage);
                         value == WordKind::Stale
                     }
@@ -61,7 +69,8 @@ impl Visit<'_, '_> {
             }
         }
         self.checker.fields = fields;
-        Ok(needs_tracing && !self.policy.tolerates_bad_roots)
+        self.checker.needs_tracing |= needs_tracing && !self.policy.tolerates_bad_roots;
+        Ok(())
     }
 
     /// Whether any field could hold each of the changed words, so that the layout need not be asked.
@@ -94,8 +103,11 @@ impl Visit<'_, '_> {
 
     #[cold]
     pub(super) fn bad_field(&self, holder: String, word: u64, value: WordKind) -> Halt {
-        let pc = self.guest.machine.pc().address();
-        self.guest.map_fault(pc, Cause::BadField { holder, word, value })
+        self.guest.map_fault(self.innermost(), Cause::BadField { holder, word, value })
+    }
+
+    pub(super) fn innermost(&self) -> u64 {
+        self.guest.machine.pc().address()
     }
 
     pub(super) fn global_name(&self, address: u64) -> String {

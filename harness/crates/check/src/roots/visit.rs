@@ -6,9 +6,10 @@
 //! Poison cannot see a disguised pointer or a wrong base. Moves can, but cost the whole heap, so
 //! `auto` moves on the first visits of each safepoint and then as a share of the run's work.
 
+use jitrig_model::error::Error;
 use jitrig_model::stack_map::{FrameRule, Location, Saved, StackMap};
 use jitrig_vm::runtime::Runtime;
-use jitrig_vm::{Cause, Frame, Guest, Halt, Storage, Walk, WordKind};
+use jitrig_vm::{Cause, Cell, Form, Frame, Guest, Halt, Storage, Walk, WordKind};
 
 use super::checker::RootChecker;
 use super::frame_cache::CheckedFrame;
@@ -17,11 +18,25 @@ use super::{Gc, RunPolicy};
 #[derive(Clone, Copy)]
 pub(super) struct Listed {
     pub place: Storage,
+    pub form: Form,
     /// The listing frame's return address.
     pub pc: u64,
     pub location: Location,
     /// For a derived pointer, where its base is.
     pub base: Option<Storage>,
+}
+
+impl Listed {
+    #[inline]
+    pub fn cell(&self) -> Cell {
+        Cell { at: self.place, form: self.form }
+    }
+
+    /// Whether it has a byte at or above `place`, which is not below it.
+    #[inline]
+    pub fn reaches(&self, place: Storage, word: u64) -> bool {
+        self.place == place || self.place.address().is_some_and(|at| at + self.cell().size(word) > place.0)
+    }
 }
 
 /// A guest that is suspended at a safepoint, and the checker's view of it.
@@ -34,6 +49,29 @@ pub(super) struct Visit<'v, 'a> {
 impl Visit<'_, '_> {
     /// Checks the maps of every suspended frame, and may move every object.
     pub fn run(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
+        let audit = self.audit_stores(runtime);
+        if !self.checker.ledger.rules.are_on() {
+            return self.check_and_act(runtime, audit, true);
+        }
+        // Barriers answer only to collections. A move between two would spoil what the calls have said.
+        let (collects, moves) = (!self.guest.is_past_call(), self.guest.heap.moves());
+        let may_move = collects || self.checker.ledger.is_empty(self.guest);
+        let audit = audit.and_then(|()| if collects { self.check_barriers() } else { Ok(()) });
+        self.check_and_act(runtime, audit, may_move)?;
+        if collects || self.guest.heap.moves() > moves {
+            self.checker.ledger.reopen(self.guest, runtime, may_move);
+        }
+        Ok(())
+    }
+
+    /// `audit` is what the stores since the last visit have shown.
+    #[inline]
+    fn check_and_act(
+        &mut self,
+        runtime: &dyn Runtime,
+        audit: Result<(), Halt>,
+        may_move: bool,
+    ) -> Result<(), Halt> {
         let (policy, visit) = (self.policy, self.guest.visits());
         let experiment = policy.experiment.as_ref().filter(|_| visit == policy.last_active_visit);
         let audits = policy.audit_visit == Some(visit) && visit > policy.last_active_visit;
@@ -43,13 +81,12 @@ impl Visit<'_, '_> {
         self.checker.budget.begin_visit();
         let listing = self.list_roots();
         self.note_omitted_registers();
-        let audit = self.audit_stores(runtime);
-        let (mut scanned_to, needs_tracing) = match listing.and_then(|end| Ok((end, audit?))) {
+        let mut scanned_to = match listing.and_then(|end| audit.map(|()| end)) {
             // A stack that cannot be walked is no map's fault, and no replay may pass it over.
             Err(halt @ Halt::Error(_)) if policy.gc != Gc::Off => return Err(halt),
             Err(_) if policy.forgives(visit) => return Ok(()),
             Err(halt) => return Err(self.with_frame_slots(halt)),
-            Ok(found) => found,
+            Ok(end) => end,
         };
 
         if let Some(experiment) = experiment {
@@ -62,7 +99,8 @@ impl Visit<'_, '_> {
                 scanned_to = self.list_all_roots(scanned_to)?;
                 self.reclaim(runtime)?;
             }
-        } else if policy.gc == Gc::Move || self.move_is_due() || needs_tracing {
+        } else if may_move && (policy.gc == Gc::Move || self.move_is_due() || self.checker.needs_tracing) {
+            self.checker.needs_tracing = false;
             scanned_to = self.list_all_roots(scanned_to)?;
             self.move_objects(runtime, &self.results())?;
         } else {
@@ -100,8 +138,11 @@ impl Visit<'_, '_> {
         (self.checker.listed, self.checker.walked) = (listed, walked);
         let end = end?;
         if !self.guest.image.rules.allows_duplicates
-            && let Some([first, second]) =
-                self.checker.listed.array_windows().find(|[a, b]| a.place == b.place)
+            && let Some([first, second]) = self
+                .checker
+                .listed
+                .array_windows()
+                .find(|[a, b]| a.reaches(b.place, self.guest.image.isa.word()))
         {
             return Err(self.duplicate(first, second));
         }
@@ -111,7 +152,7 @@ impl Visit<'_, '_> {
         if heap.tagging.has_immediates() {
             let is_untagged = |word: u64| heap.address(word).is_none() && heap.is_current(word);
             let listed = &mut self.checker.listed;
-            listed.retain(|entry| entry.base.is_some() || !guest.read(entry.place).is_some_and(is_untagged));
+            listed.retain(|entry| entry.base.is_some() || !guest.load(entry.cell()).is_some_and(is_untagged));
         }
         Ok(end)
     }
@@ -140,17 +181,18 @@ impl Visit<'_, '_> {
                 && walk.other_stacks.is_empty()
                 && let Some(checked) = self.checker.cache.resume_at(pc, sp)
             {
-                for reg in checked.roots.union(checked.derived).iter() {
+                for reg in (checked.roots | checked.narrow | checked.derived).iter() {
                     let (location, place) = (Location::Register(reg), walk.frame.places[reg.index()]);
-                    let is_root = checked.roots.contains(reg);
-                    if is_root && self.bad_value(place).is_some() {
+                    let is_root = (checked.roots | checked.narrow).contains(reg);
+                    let form = if checked.narrow.contains(reg) { Form::NarrowRegister } else { Form::Word };
+                    if is_root && self.bad_value(Cell { at: place, form }).is_some() {
                         // Walk on, to name the frame that lists it.
                         self.checker.forget_frames();
                         listed.clear();
                         walked.clear();
                         return self.walk_frames(listed, walked);
                     }
-                    listed.push(Listed { place, pc, location, base: (!is_root).then_some(place) });
+                    listed.push(Listed { place, form, pc, location, base: (!is_root).then_some(place) });
                 }
                 self.checker.finish(walk);
                 return Ok(sp);
@@ -164,9 +206,9 @@ impl Visit<'_, '_> {
             checked.copies_registers =
                 rule.saved.iter().any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
             if let Some(index) = record {
-                let in_other_object =
-                    self.list_frame(&walk, &self.guest.image.safepoints[index], listed, &mut checked)?;
-                self.checker.budget.note_frame(index, in_other_object);
+                let record = &self.guest.image.safepoints[index];
+                let in_other_object = self.list_frame(&walk, record, listed, &mut checked)?;
+                self.checker.budget.note_frame(index, !record.derived.is_empty(), in_other_object);
             }
             let fault =
                 listed[first..].iter().find_map(|entry| self.listing_fault(&walk.frame, &rule, entry));
@@ -195,10 +237,27 @@ impl Visit<'_, '_> {
         for &location in &record.roots {
             walk.rely_on(self.guest, location)?;
             let place = frame.place(self.guest, location);
-            listed.push(Listed { place, pc: frame.pc, location, base: None });
+            listed.push(Listed { place, form: Form::Word, pc: frame.pc, location, base: None });
             if let Location::Register(reg) = location {
                 checked.roots = checked.roots.with(reg);
             }
+        }
+        for &location in &record.narrow {
+            if self.guest.heap.tagging.compression.is_none() {
+                return Err(self.uncompressed(frame.pc));
+            }
+            walk.rely_on(self.guest, location)?;
+            let mut form = Form::Narrow;
+            if let Location::Register(reg) = location {
+                (form, checked.narrow) = (Form::NarrowRegister, checked.narrow.with(reg));
+            }
+            listed.push(Listed {
+                place: frame.place(self.guest, location),
+                form,
+                pc: frame.pc,
+                location,
+                base: None,
+            });
         }
         let mut in_other_object = false;
         for derived in &record.derived {
@@ -208,7 +267,13 @@ impl Visit<'_, '_> {
             let target =
                 |place: Storage| self.guest.read(place).and_then(|word| self.guest.heap.target(word));
             in_other_object |= target(place).is_some_and(|inside| Some(inside) != target(base));
-            listed.push(Listed { place, pc: frame.pc, location: derived.pointer, base: Some(base) });
+            listed.push(Listed {
+                place,
+                form: Form::Word,
+                pc: frame.pc,
+                location: derived.pointer,
+                base: Some(base),
+            });
             if let Location::Register(reg) = derived.pointer {
                 checked.derived = checked.derived.with(reg);
             }
@@ -216,11 +281,24 @@ impl Visit<'_, '_> {
         Ok(in_other_object)
     }
 
-    /// The word at `place` and what it is, unless a root may hold that.
+    #[cold]
+    fn uncompressed(&self, pc: u64) -> Halt {
+        let place = jitrig_vm::show::return_place(&self.guest.image, pc);
+        let place = place.map_or_else(|| format!("{pc:#x}"), |place| place.to_string());
+        Error::new(format_args!(
+            "the map for {place} lists compressed references; say how they are made with `compressed = {{ shift = N }}` in the runtime"
+        ))
+        .into()
+    }
+
+    /// The bits in `cell` and what they are, unless a root may hold that.
     #[inline]
-    fn bad_value(&self, place: Storage) -> Option<(u64, WordKind)> {
-        let word = self.guest.read(place)?;
-        let value = self.guest.heap.classify(self.guest.machine.memory(), word);
+    fn bad_value(&self, cell: Cell) -> Option<(u64, WordKind)> {
+        let (heap, memory, place) = (&self.guest.heap, self.guest.machine.memory(), cell.at);
+        let (word, value) = match cell.form {
+            Form::Word => self.guest.read(place).map(|word| (word, heap.classify(memory, word)))?,
+            _ => self.guest.bits(cell).map(|bits| (bits, heap.classify_narrow(memory, bits)))?,
+        };
         let is_result = || place.register().is_some_and(|reg| self.guest.results.contains(reg));
         (!matches!(value, WordKind::Unmoving | WordKind::Object(_))
             && !self.policy.tolerates_bad_roots
@@ -235,12 +313,12 @@ impl Visit<'_, '_> {
             let below_sp = (self.guest.machine.memory().stack().start..frame.sp).contains(&entry.place.0);
             if below_sp
                 || entry.place == frame.return_place(self.guest, rule)
-                || self.guest.read(entry.place).is_none()
+                || self.guest.load(entry.cell()).is_none()
             {
                 return Some(Cause::RootOutsideFrame { location: location() });
             }
         }
-        let (word, value) = self.bad_value(entry.place).filter(|_| entry.base.is_none())?;
+        let (word, value) = self.bad_value(entry.cell()).filter(|_| entry.base.is_none())?;
         Some(Cause::BadRoot { location: location(), word, value })
     }
 

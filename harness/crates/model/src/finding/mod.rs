@@ -61,6 +61,8 @@ pub enum Kind {
     Crash,
     /// The budget of guest work ran out.
     Timeout,
+    /// A reference was stored or dropped, and no barrier covered that before the next safepoint.
+    MissingBarrier,
 }
 
 impl fmt::Display for Kind {

@@ -84,6 +84,20 @@ impl Memory {
         });
     }
 
+    /// What up to 8 bytes of the heap held at [`Memory::accept_heap_changes`].
+    pub fn earlier_heap_bits(&self, address: u64, len: u64) -> u64 {
+        let byte = |address: u64| {
+            let writes = self.heap_writes.as_ref()?;
+            match writes.index.get(&(address / PAGE * PAGE)) {
+                Some(&index) => Some(writes.copies[index][(address % PAGE) as usize]),
+                None => Some(self.bytes(address, 1)?[0]),
+            }
+        };
+        (address..address + len)
+            .rev()
+            .fold(0, |bits, address| bits << 8 | u64::from(byte(address).unwrap_or(0)))
+    }
+
     /// Takes the heap as it is now to compare with. `changes` are from [`Memory::heap_changes`].
     #[inline]
     pub fn accept_heap_changes(&mut self, changes: &[Range<u64>]) {

@@ -9,16 +9,18 @@ use jitrig_model::image::layout::{IMAGE_END, IMAGE_START, IMPORT_START, MAX_IMAG
 use jitrig_targets::Isa;
 
 use super::arena::Lease;
+use super::cards::{CARD_BYTES, CardTable};
 use super::heap_writes::HeapWrites;
 
 pub const STACK_BYTES: u64 = 64 << 20;
 pub const HEAP_BYTES: u64 = 256 << 20;
 
-/// The arena holds the imports, the image, the stack and the heap, in that order.
+/// The arena holds the imports, the image, the stack, the heap and the cards, in that order.
 pub(super) const IMPORT_BYTES: u64 = IMAGE_START - IMPORT_START;
 pub(super) const STACK_OFFSET: u64 = IMPORT_BYTES + MAX_IMAGE_BYTES;
 const HEAP_OFFSET: u64 = STACK_OFFSET + STACK_BYTES;
-pub(super) const ARENA_BYTES: u64 = HEAP_OFFSET + HEAP_BYTES;
+pub(super) const CARD_OFFSET: u64 = HEAP_OFFSET + HEAP_BYTES;
+pub(super) const ARENA_BYTES: u64 = CARD_OFFSET + CARD_BYTES;
 
 /// Whole pages with one kind of access.
 #[derive(Clone, Debug)]
@@ -47,6 +49,7 @@ pub struct Memory {
     pub(super) heap: Range<u64>,
     heap_holes: Vec<Range<u64>>,
     pub(super) heap_writes: Option<Box<HeapWrites>>,
+    pub(super) cards: Option<Box<CardTable>>,
     /// Whether Unicorn's TLB may hold translations that are no longer true.
     pub(super) tlb_stale: bool,
     /// The most arena that the stack and heap have dirtied.
@@ -71,6 +74,7 @@ impl Memory {
             heap: 0..0,
             heap_holes: Vec::new(),
             heap_writes: None,
+            cards: None,
             tlb_stale: true,
             peak: 0,
             originals: None,
@@ -246,6 +250,8 @@ impl Memory {
         } else if self.heap.contains(&address) {
             let in_hole = self.heap_holes.iter().any(|hole| hole.contains(&address));
             (!in_hole).then(|| (HEAP_OFFSET + (address - self.heap.start), self.heap.end - address))
+        } else if let Some(cards) = self.cards.as_ref().filter(|cards| cards.contains(address)) {
+            Some(cards.locate(self.heap.start, address))
         } else {
             let region = self.region(address)?;
             Some((region.offset + (address - region.pages.start), region.pages.end - address))
@@ -283,6 +289,13 @@ impl Memory {
             let write = self.heap_writes.as_ref().is_none_or(|writes| writes.is_writable(address));
             return Some((self.locate(address)?.0, Access { write, execute: false }));
         }
+        if let Some(cards) = self.cards.as_mut().filter(|cards| cards.contains(address)) {
+            let (offset, _) = cards.locate(self.heap.start, address);
+            if writing {
+                cards.note_write(offset..offset + 1);
+            }
+            return Some((offset, Access { write: cards.is_writable(offset), execute: false }));
+        }
         let access = self.image_access(address).unwrap_or(Access::DATA);
         if access.write && self.originals.is_some() {
             self.keep_originals(address..address + 1);
@@ -292,6 +305,9 @@ impl Memory {
 
     /// The guest address of an arena offset.
     pub(super) fn address_of(&self, offset: u64) -> u64 {
+        if let Some(cards) = self.cards.as_ref().filter(|_| offset >= CARD_OFFSET) {
+            return cards.address_of(self.heap.start, offset);
+        }
         if offset >= HEAP_OFFSET {
             return self.heap.start + (offset - HEAP_OFFSET);
         }
@@ -331,6 +347,8 @@ impl Memory {
             self.note_stack_write(address + len);
         } else if self.heap.contains(&address) {
             self.note_heap_write(address..address + len);
+        } else if let Some(cards) = self.cards.as_mut().filter(|cards| cards.contains(address)) {
+            cards.note_write(span.clone());
         } else if self.originals.is_some() {
             self.keep_originals(address..address + len);
         }

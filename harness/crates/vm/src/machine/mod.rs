@@ -5,6 +5,7 @@
 
 mod arena;
 mod calls;
+mod cards;
 mod cpu;
 mod engine;
 mod errata;

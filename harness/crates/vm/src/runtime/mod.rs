@@ -6,6 +6,7 @@ mod standard;
 
 use std::ops::Range;
 
+use jitrig_model::barrier::BarrierRules;
 use jitrig_model::error::Error;
 use jitrig_model::finding::Outcome;
 use jitrig_model::image::Image;
@@ -15,7 +16,7 @@ use crate::guest::{Guest, Halt};
 use crate::heap::Object;
 use crate::machine::Memory;
 pub use described::{DescribedRuntime, Description};
-use jitrig_model::reference::Tagging;
+use jitrig_model::reference::{Compression, Tagging};
 pub use standard::StandardRuntime;
 
 /// The host's side of one run. A check replays a run many times, each with a fresh runtime, so a
@@ -23,6 +24,10 @@ pub use standard::StandardRuntime;
 pub trait Runtime {
     fn tagging(&self) -> Tagging {
         Tagging::default()
+    }
+
+    fn barrier_rules(&self) -> BarrierRules {
+        BarrierRules::default()
     }
 
     /// A copy in the same state, which checking a patch needs in order to go back.
@@ -78,13 +83,20 @@ pub enum Field {
     Reference(u64),
     /// Counts as a reference if it points into an object, and as data otherwise.
     Ambiguous(u64),
+    /// Like `Reference`, and compressed.
+    Narrow(u64),
 }
 
 impl Field {
     #[inline]
     pub fn offset(self) -> u64 {
-        let (Field::Reference(offset) | Field::Ambiguous(offset)) = self;
+        let (Field::Reference(offset) | Field::Ambiguous(offset) | Field::Narrow(offset)) = self;
         offset
+    }
+
+    #[inline]
+    pub fn size(self, word: u64) -> u64 {
+        if let Field::Narrow(_) = self { Compression::BYTES } else { word }
     }
 
     /// The offsets in `within`, among `count` that are `stride` apart from `first` on.

@@ -355,7 +355,7 @@ impl Walk {
             let place = &mut places[register.index()];
             let now = guest.read(*place).filter(|_| !self.unaccounted.contains(register));
             if now == Some(then) {
-                if guest.heap.is_current(then) {
+                if guest.heap.is_current(then) || guest.heap.current_narrow(then).is_some() {
                     self.moved_saved_registers.push((index, register, *place));
                 }
                 continue;
@@ -438,7 +438,7 @@ impl Guest<'_> {
     /// Whether `now` is what a register held at `call`, allowing for what visits since have done.
     fn could_have_become(&self, call: &Call, then: u64, now: u64) -> bool {
         let visited_since = call.stops + 1 < self.machine.stops();
-        let movable = |word: u64| self.heap.is_heap_like(word) || self.heap.far_pointers.contains(&word);
+        let movable = |word: u64| self.heap.may_move(word) || self.heap.far_pointers.contains(&word);
         visited_since && movable(then) && movable(now)
     }
 }

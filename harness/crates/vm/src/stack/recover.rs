@@ -46,7 +46,7 @@ impl Guest<'_> {
     }
 
     pub(super) fn find_kept(&self, frame: &Frame, caller_sp: u64, register: Reg, value: u64) -> Kept {
-        let (is_unchanged, moves) = (frame.register(self, register) == value, self.heap.is_heap_like(value));
+        let (is_unchanged, moves) = (frame.register(self, register) == value, self.heap.may_move(value));
         if is_unchanged && !moves {
             return Kept::InRegister;
         }

@@ -56,7 +56,9 @@ impl<'a> AtSafepoint<'a> {
             .derived
             .iter()
             .map(|pair| format!("{} (from {})", self.name(pair.pointer), self.name(pair.base)));
-        let mut names: Vec<String> = record.roots.iter().map(|&root| self.name(root)).chain(pairs).collect();
+        let narrow = record.narrow.iter().map(|&root| format!("{} (narrow)", self.name(root)));
+        let mut names: Vec<String> =
+            record.roots.iter().map(|&root| self.name(root)).chain(narrow).chain(pairs).collect();
         if names.len() > 8 {
             let more = names.drain(6..).count();
             names.push(format!("and {more} more"));
@@ -82,9 +84,36 @@ impl<'a> AtSafepoint<'a> {
     }
 }
 
+fn is_compressed(guest: &Guest, bits: u64) -> bool {
+    guest.heap.current_narrow(bits).is_some_and(|word| guest.heap.object(word).is_some())
+}
+
+fn is_uncompressed(guest: &Guest, bits: u64) -> bool {
+    guest.heap.tagging.compression.is_some() && guest.heap.with_low_half(bits).is_some()
+}
+
 fn no_object(guest: &Guest, word: u64, value: WordKind) -> String {
+    let (fill, heap) = (guest.machine.memory().stack_fill(), &guest.heap);
     match value {
-        _ if word == guest.machine.memory().stack_fill() => "has not been written yet".into(),
+        WordKind::Garbage if is_compressed(guest, word) => {
+            "holds a compressed reference, not a full one".into()
+        }
+        WordKind::Garbage if is_uncompressed(guest, word) => {
+            "holds a full reference, not a compressed one".into()
+        }
+        _ if heap.tagging.heap_only
+            && guest.machine.memory().image_access(heap.address(word).unwrap_or(0)).is_some() =>
+        {
+            format!(
+                "holds the address of {}, which is outside the heap",
+                show::data_place(&guest.image, word)
+            )
+        }
+        _ if word == fill
+            || heap.tagging.compression.is_some() && [fill >> 32, fill << 32 >> 32].contains(&word) =>
+        {
+            "has not been written yet".into()
+        }
         WordKind::Interior(_) => {
             format!("holds a pointer into the middle of an object ({})", show::word(guest, word))
         }
@@ -102,6 +131,8 @@ pub(crate) fn map_fault(guest: &Guest, map_fault: &MapFault) -> Finding {
         &Cause::BadRoot { location, word, value } => {
             let name = at.name(location);
             let help = match value {
+                WordKind::Garbage if is_compressed(guest, word) => format!("list {name} under `narrow`"),
+                WordKind::Garbage if is_uncompressed(guest, word) => format!("list {name} under `roots`"),
                 WordKind::Interior(_) => format!("list {name} as a derived pointer, with its base"),
                 WordKind::Stale => {
                     format!("list {name} at every safepoint since it was written, or not here")
@@ -140,6 +171,9 @@ pub(crate) fn map_fault(guest: &Guest, map_fault: &MapFault) -> Finding {
                 )
             };
             (Kind::DuplicateRoot, Some(name), message, "list each word once".into())
+        }
+        Cause::MissingBarrier(missing) => {
+            return super::missing_barrier::finding(guest, map_fault, missing, None);
         }
         Cause::MissingMap => {
             let message = format!("a frame is suspended at {place}, where there is no record");
@@ -241,6 +275,16 @@ pub(crate) fn cause(
             let help =
                 format!("keep {name} tagged and listed across the call, or list it as a derived pointer");
             (Kind::MissingRoot, Some(name), message, help)
+        }
+        Some(&Holder::Omitted(location)) if suspect.is_some_and(|s| s.place.form.is_narrow()) => {
+            let name = at.name(location);
+            let message = omits(format!("{name} holds object {object}, compressed"));
+            (
+                Kind::MissingRoot,
+                Some(name.clone()),
+                message,
+                format!("list {name} under `narrow` in the map for {place}"),
+            )
         }
         Some(&Holder::Omitted(location)) => {
             let name = at.name(location);

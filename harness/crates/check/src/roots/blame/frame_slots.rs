@@ -1,8 +1,9 @@
 //! Shows what a frame holds at a visit.
 
 use jitrig_model::finding::{Slot, SlotState};
+use jitrig_model::reference::Compression;
 use jitrig_model::stack_map::Location;
-use jitrig_vm::{Frame, Halt, WordKind, show};
+use jitrig_vm::{Cell, Form, Frame, Halt, WordKind, show};
 
 use crate::roots::visit::Visit;
 
@@ -34,18 +35,31 @@ impl Visit<'_, '_> {
         } else {
             self.guest.image.convention.callee_saved
         };
+        let compresses = self.guest.heap.tagging.compression.is_some();
         let slots = (0..end.saturating_sub(frame.sp).min(i32::MAX as u64) as i32)
-            .step_by(abi.word as usize)
+            .step_by(if compresses { Compression::BYTES } else { abi.word } as usize)
             .map(|offset| Location::Memory { base: sp, offset });
         let describe = |location: Location| {
             let place = frame.place(self.guest, location);
-            let word = self.guest.read(place)?;
-            let listed = self.checker.listed.iter().any(|entry| entry.place == place);
-            let value = self.guest.heap.classify(self.guest.machine.memory(), word);
+            let (heap, memory) = (&self.guest.heap, self.guest.machine.memory());
+            let entry = self.checker.listed.iter().find(|entry| entry.place == place);
+            let half = Cell { at: place, form: Form::Narrow };
+            let is_compressed = self.guest.bits(half).is_some_and(|bits| heap.current_narrow(bits).is_some());
+            let (word, value) = match entry.map_or(is_compressed, |entry| entry.form.is_narrow()) {
+                true => self.guest.bits(half).map(|bits| (bits, heap.classify_narrow(memory, bits)))?,
+                false
+                    if entry.is_none()
+                        && place.address().is_some_and(|at| at % abi.word != 0)
+                        && compresses =>
+                {
+                    return None;
+                }
+                false => self.guest.read(place).map(|word| (word, heap.classify(memory, word)))?,
+            };
             let state = match value {
                 WordKind::Stale => SlotState::Stale,
-                _ if listed => SlotState::Listed,
-                _ if self.guest.heap.is_current(word) => SlotState::Unlisted,
+                _ if entry.is_some() => SlotState::Listed,
+                _ if heap.is_current(word) || is_compressed => SlotState::Unlisted,
                 _ if matches!(location, Location::Register(_)) => return None,
                 _ => SlotState::Other,
             };

@@ -7,6 +7,7 @@
 mod clobbers;
 mod describe;
 mod frame_slots;
+mod missing_barrier;
 mod questions;
 mod replayer;
 mod search;
@@ -21,6 +22,7 @@ use jitrig_model::text::count;
 use jitrig_vm::Spoiler;
 use jitrig_vm::machine::OnClobber;
 
+use super::checker::RootChecker;
 use super::{Gc, RunPolicy};
 pub use describe::symptom;
 use questions::{Failure, Verdict};
@@ -40,6 +42,10 @@ impl Replayer<'_> {
                 let mut outcome = Outcome::default();
                 outcome.result = ending.as_ref().ok().cloned();
                 (outcome.safepoints, outcome.notes) = (guest.coverage(), notes.clone());
+                let unmoved = RootChecker::of(guest).budget.first_visits_unmoved;
+                outcome.notes.extend((unmoved > 0).then(|| {
+                    format!("{unmoved} of the first visits of safepoints did not move, since the heap is large; `--gc move` moves at all")
+                }));
                 runtime.annotate(guest, &mut outcome);
                 let symptom = describe::symptom(guest, &ending);
                 (RunSummary::of(guest, ending), outcome, symptom)

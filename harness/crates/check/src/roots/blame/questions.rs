@@ -240,6 +240,7 @@ fn is_the_frame_described_rightly(replayer: &Replayer, failure: &mut Failure) ->
             value != WordKind::Garbage
                 || replayer.image.safepoints.iter().any(|record| !record.derived.is_empty())
         }
+        Cause::MissingBarrier(ref missing) => missing.saw_stale_argument,
         _ => false,
     };
     let own = failure.caught.as_ref().filter(|(fault, _)| !left_stale(fault));

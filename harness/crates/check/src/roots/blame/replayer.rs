@@ -5,10 +5,10 @@ use jitrig_model::finding::Finding;
 use jitrig_model::image::Image;
 use jitrig_vm::machine::Pop;
 use jitrig_vm::runtime::{NewRuntime, Runtime};
-use jitrig_vm::{Guest, Halt, MapFault};
+use jitrig_vm::{Cause, Guest, Halt, MapFault};
 
-use super::describe;
 use super::suspects::Suspect;
+use super::{describe, missing_barrier};
 use crate::roots::RunPolicy;
 use crate::roots::checker::RootChecker;
 
@@ -98,9 +98,16 @@ impl Replayer<'_> {
 
     /// The map's fault that ends a run, with its finding.
     pub(super) fn confirmed(&self, policy: &RunPolicy) -> Result<Option<(MapFault, Finding)>> {
-        self.inspect(policy, |guest, _, ending| match ending {
-            Err(Halt::MapFault(fault)) => Some((*fault.clone(), describe::map_fault(guest, &fault))),
-            _ => None,
-        })
+        self.inspect(policy, |guest, _, ending| {
+            let Err(Halt::MapFault(fault)) = ending else { return Ok(None) };
+            let finding = match &fault.cause {
+                Cause::MissingBarrier(missing) => {
+                    let store = self.uncovered_store(policy, fault.visit, missing)?;
+                    missing_barrier::finding(guest, &fault, missing, store)
+                }
+                _ => describe::map_fault(guest, &fault),
+            };
+            Ok(Some((*fault, finding)))
+        })?
     }
 }

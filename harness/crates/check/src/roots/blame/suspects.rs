@@ -1,10 +1,13 @@
 //! The words that could be to blame at one visit, and the experiment that tells which are.
 
+use std::ops::Range;
+
 use jitrig_model::error::Error;
 use jitrig_model::finding::Slot;
+use jitrig_model::reference::Compression;
 use jitrig_model::stack_map::{Derived, Location, StackMap};
 use jitrig_vm::runtime::{Field, Runtime};
-use jitrig_vm::{Cell, Frame, Guest, Halt, Storage, show};
+use jitrig_vm::{Cell, Form, Frame, Guest, Halt, Storage, show};
 
 use crate::roots::policy::Experiment;
 use crate::roots::stores::field_name;
@@ -13,7 +16,7 @@ use crate::roots::visit::Visit;
 /// A word that points into an object and would not follow it.
 #[derive(Clone, Debug)]
 pub(crate) struct Suspect {
-    place: Cell,
+    pub place: Cell,
     /// The return address of the frame that it belongs to.
     pub pc: u64,
     pub holder: Holder,
@@ -245,43 +248,40 @@ impl Visit<'_, '_> {
     fn untraced_suspects(&self, runtime: &dyn Runtime) -> Vec<Suspect> {
         let (memory, width) = (self.guest.machine.memory(), self.guest.image.isa.word());
         let pc = self.guest.machine.pc().address();
-        let points_in =
-            |address: &u64| memory.word(*address).is_some_and(|word| self.guest.heap.target(word).is_some());
-        let words =
-            |start: u64, size: u64| (0..size / width).map(move |n| start + n * width).filter(points_in);
+        let heap = &self.guest.heap;
+        let narrow_step = heap.tagging.compression.map(|_| Compression::BYTES);
+        // Each cell that points into an object, given how its kind is aligned.
+        let cells = |bytes: Range<u64>, alignment: u64| {
+            let at = move |form: Form, step: u64| {
+                let size = Cell { at: Storage(0), form }.size(width);
+                let starts = bytes.start.next_multiple_of(step)..(bytes.end + 1).saturating_sub(size);
+                starts.step_by(step as usize).map(move |address| Cell { at: Storage::memory(address), form })
+            };
+            let narrow = narrow_step.map(|step| at(Form::Narrow, step.min(alignment)));
+            let all = at(Form::Word, alignment).chain(narrow.into_iter().flatten());
+            all.filter(|&cell| self.guest.load(cell).is_some_and(|word| heap.target(word).is_some()))
+        };
         let mut traced = Vec::new();
         runtime.global_roots(memory, &mut traced);
-        traced.extend(self.checker.listed.iter().map(|entry| entry.place.0));
-        let mut found: Vec<(u64, String)> = Vec::new();
+        let mut found: Vec<(Cell, String)> = Vec::new();
         for segment in self.guest.image.segments.iter().filter(|segment| segment.access.write) {
             // An address inside an instruction need not be aligned.
-            let step = if segment.access.execute { 1 } else { width };
-            let globals = (segment.address.next_multiple_of(step)..segment.range().end)
-                .step_by(step as usize)
-                .filter(points_in);
-            found.extend(globals.map(|address| (address, show::data_place(&self.guest.image, address))));
+            let globals = cells(segment.range(), if segment.access.execute { 1 } else { width });
+            found.extend(globals.map(|cell| (cell, show::data_place(&self.guest.image, cell.at.0))));
         }
         let mut fields = Vec::new();
-        for (_, object) in self
-            .guest
-            .heap
-            .objects
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| self.checker.collector.is_live(*index))
+        for (_, object) in
+            heap.objects.iter().enumerate().filter(|(index, _)| self.checker.collector.is_live(*index))
         {
             runtime.fields(memory, object, object.offsets(), &mut fields);
             let mut offsets: Vec<u64> = fields.drain(..).map(Field::offset).collect();
             offsets.sort_unstable();
-            let raw = words(object.address, object.size.into())
-                .filter(|at| offsets.binary_search(&(at - object.address)).is_err());
-            found.extend(raw.map(|at| (at, field_name(object, at - object.address))));
+            let raw = cells(object.address..object.address + u64::from(object.size), width)
+                .filter(|cell| offsets.binary_search(&(cell.at.0 - object.address)).is_err());
+            found.extend(raw.map(|cell| (cell, field_name(object, cell.at.0 - object.address))));
         }
         traced.sort_unstable();
-        found.retain(|(address, _)| traced.binary_search(address).is_err());
-        found
-            .into_iter()
-            .filter_map(|(at, name)| self.suspect(Storage::memory(at), pc, Holder::Untraced(name)))
-            .collect()
+        found.retain(|(cell, _)| traced.binary_search(&cell.at.0).is_err() && !self.is_listed(cell.at));
+        found.into_iter().filter_map(|(cell, name)| self.suspect(cell, pc, Holder::Untraced(name))).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! How a statepoint lays out its operands, and which of them are roots.
 
 use jitrig_model::error::{Result, bail};
+use jitrig_model::reference::Compression;
 use jitrig_model::stack_map::{Derived, Location, StackMap};
 use jitrig_targets::Abi;
 use rustc_hash::FxHashSet;
@@ -81,9 +82,17 @@ impl Record {
 impl Statepoint<'_> {
     /// Each root and derived pointer once. The frame is left to the unwind table.
     pub fn safepoint(&self, abi: &Abi, return_address: u64) -> Result<StackMap> {
-        let (mut roots, mut derived) = (Vec::new(), Vec::new());
+        let (mut roots, mut derived, mut narrow) = (Vec::new(), Vec::new(), Vec::new());
         for [base, pointer] in self.pairs {
             let (bases, pointers) = (references(abi, base)?, references(abi, pointer)?);
+            let is_narrow = |operand: &Operand| width(abi, operand) < abi.word;
+            if is_narrow(base) && !bases.is_empty() || is_narrow(pointer) && !pointers.is_empty() {
+                if !bases.is_empty() && !pointers.is_empty() && pointers != bases {
+                    bail!("a derived pointer or its base is compressed, which is not supported");
+                }
+                narrow.extend(bases);
+                continue;
+            }
             // A vector of pointers may share one base.
             for (&pointer, &base) in pointers.iter().zip(bases.iter().cycle()) {
                 if pointer != base {
@@ -102,8 +111,15 @@ impl Statepoint<'_> {
         roots.retain(|&root| seen.insert(root));
         let mut seen = FxHashSet::default();
         derived.retain(|pair| seen.insert((pair.pointer, pair.base)));
-        Ok(StackMap { address: return_address, roots, derived, ..StackMap::default() })
+        let mut seen = FxHashSet::default();
+        narrow.retain(|&root| seen.insert(root));
+        Ok(StackMap { address: return_address, roots, derived, narrow, ..StackMap::default() })
     }
+}
+
+/// The bytes of each of the operand's references.
+fn width(abi: &Abi, operand: &Operand) -> u64 {
+    if u64::from(operand.size) == Compression::BYTES { Compression::BYTES } else { abi.word }
 }
 
 /// The words that hold the operand's references. Constants and stack addresses never move.
@@ -114,8 +130,11 @@ fn references(abi: &Abi, operand: &Operand) -> Result<Vec<Location>> {
     match operand.value {
         Value::Constant(_) | Value::Direct { .. } => Ok(Vec::new()),
         Value::Register(number) => Ok(vec![Location::Register(general_register(abi, number)?)]),
-        Value::Indirect { .. } if !(1..=MAX_BYTES).contains(&size) || size % abi.word != 0 => {
-            bail!("a reference of {size} bytes is not supported; references are {} bytes", abi.word)
+        Value::Indirect { .. } if !(1..=MAX_BYTES).contains(&size) || size % width(abi, operand) != 0 => {
+            bail!(
+                "a reference of {size} bytes is not supported; references are {} bytes, or 4 if compressed",
+                abi.word
+            )
         }
         Value::Indirect { base, offset } => {
             let base = general_register(abi, base)?;

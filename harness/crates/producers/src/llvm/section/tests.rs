@@ -113,3 +113,13 @@ fn a_safepoint_survives_encoding() {
     let decoded = record.statepoint().unwrap().safepoint(abi, 0x1010);
     assert_eq!(decoded.unwrap(), safepoint);
 }
+
+#[test]
+fn a_location_of_four_bytes_is_a_compressed_reference() {
+    let abi = Isa::Arm64.abi();
+    let roots = vec![Location::Memory { base: abi.sp, offset: 4 }, Location::Register(abi.fp)];
+    let mut record = Record::for_safepoint(abi, 0, &StackMap { roots: roots.clone(), ..StackMap::default() });
+    record.operands[3..].iter_mut().for_each(|operand| operand.size = 4);
+    let map = record.statepoint().unwrap().safepoint(abi, 0).unwrap();
+    assert_eq!((map.roots, map.narrow), (Vec::new(), roots));
+}

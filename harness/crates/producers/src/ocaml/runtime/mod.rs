@@ -214,7 +214,7 @@ impl Runtime for OcamlRuntime {
             header: self.program.statics.word,
             // Functions that are defined together share one block.
             interior: true,
-            outside_heap: false,
+            ..Tagging::default()
         }
     }
 

@@ -33,6 +33,13 @@ pub(super) enum Expression {
     Binary(Operator, Box<[Expression; 2]>),
 }
 
+/// The values of `heap_base` and `card_table`, where the runtime has them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Addresses {
+    pub heap_base: Option<u64>,
+    pub card_table: Option<u64>,
+}
+
 /// What names mean, and the inputs that have been named so far.
 pub(super) struct Scope<'a> {
     pub image: &'a Image,
@@ -41,6 +48,7 @@ pub(super) struct Scope<'a> {
     /// The types that the function gives its first arguments.
     pub declared: &'a [Type],
     pub has_object: bool,
+    pub addresses: Addresses,
 }
 
 pub(super) struct Values<'a> {
@@ -73,12 +81,13 @@ impl Values<'_> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn outside_calls(image: &'a Image) -> Self {
-        Scope { image, inputs: None, declared: &[], has_object: false }
+    pub fn outside_calls(image: &'a Image, addresses: Addresses) -> Self {
+        Scope { image, inputs: None, declared: &[], has_object: false, addresses }
     }
 
-    pub fn in_call(image: &'a Image, declared: &'a [Type], has_object: bool) -> Self {
-        Scope { image, inputs: Some(Vec::new()), declared, has_object }
+    /// The scope of a function's expressions.
+    pub fn in_call(&self, declared: &'a [Type], has_object: bool) -> Self {
+        Scope { inputs: Some(Vec::new()), declared, has_object, ..*self }
     }
 
     pub fn parse(&mut self, text: &str) -> Result<Expression> {
@@ -145,6 +154,12 @@ impl<'a> Scope<'a> {
 
     fn name(&mut self, name: &str) -> Result<Expression> {
         let abi = self.image.isa.abi();
+        let Addresses { heap_base, card_table } = self.addresses;
+        if let Some(address) =
+            heap_base.filter(|_| name == "heap_base").or(card_table.filter(|_| name == "card_table"))
+        {
+            return Ok(Expression::Constant(address));
+        }
         let argument = name.strip_prefix("arg").and_then(|digits| digits.parse::<usize>().ok());
         let input = match (name, argument.filter(|&index| index < MAX_ARGUMENTS), abi.register(name)) {
             ("word", ..) => return Ok(Expression::Constant(abi.word)),
@@ -211,7 +226,8 @@ mod tests {
 
     fn evaluate(text: &str) -> Result<u64> {
         let image = jitrig_link::asm::load(Isa::Arm, "entry: bx lr\ntable: .word 0x11223344", &["entry"])?;
-        let expression = Scope::in_call(&image, &[], false).parse(text)?;
+        let expression =
+            Scope::outside_calls(&image, Addresses::default()).in_call(&[], false).parse(text)?;
         let machine = Machine::new(&image)?;
         let values = Values { memory: machine.memory(), inputs: &[5, 7], object: 0 };
         values.of(&expression).map_err(|Unmapped(address)| Error::new(format_args!("unmapped {address}")))

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use jitrig_model::barrier::{BarrierRules, Cards};
 use jitrig_model::document::{Integer, OneOrMany};
-use jitrig_model::error::{Result, bail};
+use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::image::layout::MAX_IMAGE_BYTES;
 use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind};
 use jitrig_model::signature::Type;
@@ -27,6 +28,10 @@ pub struct Description {
     #[serde(default)]
     pub(super) outside_heap: bool,
     #[serde(default)]
+    pub(super) heap_only: bool,
+    pub(super) compressed: Option<Compressed>,
+    pub(super) cards: Option<Cards>,
+    #[serde(default)]
     pub(super) roots: Vec<Roots>,
     #[serde(default)]
     pub(super) init: Vec<String>,
@@ -47,6 +52,12 @@ pub(super) struct Tag {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub(super) struct Compressed {
+    pub shift: u8,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Roots {
     pub at: Formula,
     pub count: Option<Formula>,
@@ -60,6 +71,9 @@ pub(super) struct Function {
     pub args: Vec<Type>,
     pub size: Option<Formula>,
     pub layout: Option<Layout>,
+    pub object: Option<Formula>,
+    pub slot: Option<Formula>,
+    pub value: Option<Formula>,
     pub result: Option<Formula>,
     #[serde(default)]
     pub set: BTreeMap<String, Formula>,
@@ -73,6 +87,8 @@ pub(super) enum Action {
     Poll,
     Return,
     Fail,
+    Remember,
+    Shade,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +106,8 @@ pub(super) struct Part {
     pub bitmap: Option<Formula>,
     pub offsets: Option<Formula>,
     pub width: Option<String>,
+    #[serde(default)]
+    pub narrow: bool,
 }
 
 /// An integer, or an expression in a string.
@@ -134,6 +152,20 @@ impl Description {
     /// The functions that it calls.
     pub fn initialisers(&self) -> impl Iterator<Item = &str> {
         self.init.iter().map(String::as_str)
+    }
+
+    /// To describe a barrier turns its rule on, whether or not the code calls it.
+    pub(super) fn barrier_rules(&self) -> Result<BarrierRules> {
+        for (name, function) in &self.functions {
+            function.check_barrier_keys().at(format_args!("functions.{name}"))?;
+        }
+        let has = |action| self.functions.values().any(|function| function.does == action);
+        let cards = self.cards.map(Cards::checked).transpose().at("cards")?;
+        Ok(BarrierRules {
+            remember: has(Action::Remember) || cards.is_some(),
+            shade: has(Action::Shade),
+            cards,
+        })
     }
 
     /// Adds the blocks of `[data]`. Objects that are linked later can refer to them.

@@ -8,13 +8,15 @@ use jitrig_model::signature::{Argument, Role, Signature, Type};
 use jitrig_model::stack_map::Location;
 use jitrig_targets::{Abi, Reg, RegSet};
 
+use super::barrier::BarrierCall;
 use super::expression::{Expression, MAX_ARGUMENTS, Scope};
 use super::file::{self, Action, Formula};
 use super::layout::Layout;
 
 pub(super) struct Function {
     pub allocation: Option<Allocation>,
-    /// What `assignments` use of the call.
+    pub barrier: Option<BarrierCall>,
+    /// What `barrier` and `assignments` use of the call.
     pub inputs: Vec<Argument>,
     /// The result is among these.
     pub assignments: Vec<Assignment>,
@@ -41,11 +43,12 @@ pub(super) enum Target {
 
 impl Function {
     /// `reference` is the expression for a new object's reference; `clobbers` is the default.
-    pub fn new(image: &Image, written: &file::Function, reference: &str, clobbers: RegSet) -> Result<Self> {
+    pub fn new(outer: &Scope, written: &file::Function, reference: &str, clobbers: RegSet) -> Result<Self> {
+        let image = outer.image;
         if written.args.len() > MAX_ARGUMENTS {
             bail!("args: there are more than the limit of {MAX_ARGUMENTS}");
         }
-        let scope = |has_object| Scope::in_call(image, &written.args, has_object);
+        let scope = |has_object| outer.in_call(&written.args, has_object);
         let allocation = match (written.does, &written.size, &written.layout) {
             (Action::Allocate, Some(size), Some(layout)) => {
                 let mut size_scope = scope(false);
@@ -61,11 +64,12 @@ impl Function {
             (Action::Allocate, _, None) => {
                 bail!("`layout` is missing: say which words are references, or \"none\", or \"conservative\"")
             }
-            (_, None, None) => None,
+            (_, None, None) | (Action::Remember | Action::Shade, _, None) => None,
             _ => bail!("`size` and `layout` go with does = \"allocate\""),
         };
         let mut scope = scope(allocation.is_some());
         let (abi, mut all) = (image.c_abi, Vec::new());
+        let barrier = BarrierCall::new(&mut scope, written)?;
         let default_result = allocation.is_some().then_some(reference);
         if let Some(result) = written.result.as_ref().map(|result| result.0.as_str()).or(default_result) {
             let target = Target::Register(abi.result);
@@ -96,10 +100,11 @@ impl Function {
             role: match written.does {
                 Action::Allocate | Action::Poll => Role::Safepoint,
                 Action::Return => Role::Plain,
+                Action::Remember | Action::Shade => Role::Barrier,
                 Action::Fail => Role::NeverReturns,
             },
         };
-        Ok(Function { allocation, inputs, assignments: all, signature })
+        Ok(Function { allocation, barrier, inputs, assignments: all, signature })
     }
 }
 

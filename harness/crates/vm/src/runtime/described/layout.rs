@@ -21,6 +21,7 @@ pub(super) struct Layout {
 struct Part {
     from: Expression,
     offsets: Offsets,
+    is_narrow: bool,
 }
 
 enum Offsets {
@@ -58,9 +59,10 @@ impl Layout {
         let at_most_all = |count| Ok(values.of(count)?.min(size));
         for part in parts {
             let start = header.wrapping_add(values.of(&part.from)?);
+            let field = if part.is_narrow { Field::Narrow } else { Field::Reference };
             let mut add = |offset: u64| {
                 let at = start.wrapping_add(offset) & all_ones;
-                fields.extend(within.contains(&at).then_some(Field::Reference(at)));
+                fields.extend(within.contains(&at).then_some(field(at)));
             };
             match &part.offsets {
                 Offsets::Run { count, stride } => {
@@ -73,7 +75,7 @@ impl Layout {
                 }
                 Offsets::Bitmap(bits) => {
                     let bits = values.of(bits)?;
-                    (0..64).filter(|bit| bits >> bit & 1 != 0).for_each(|bit| add(bit * word));
+                    (0..64).filter(|bit| bits >> bit & 1 != 0).for_each(|bit| add(bit * field(0).size(word)));
                 }
                 Offsets::Table { address, count, width } => {
                     let table = values.of(address)?;
@@ -89,15 +91,19 @@ impl Layout {
 
 impl Part {
     fn new(scope: &mut Scope, part: &file::Part) -> Result<Part> {
+        if part.narrow && scope.addresses.heap_base.is_none() {
+            bail!("`narrow` needs `compressed` in the runtime");
+        }
         let width = scope.width(part.width.as_deref().unwrap_or("word")).at("width")?;
         let mut parse = |key: &str, formula: &Option<Formula>, default: &str| {
             scope.parse(formula.as_ref().map_or(default, |formula| &formula.0)).at(key)
         };
         let (from, count) = (parse("from", &part.from, "0")?, parse("count", &part.count, "0")?);
         let offsets = match part {
-            file::Part { count: Some(_), bitmap: None, offsets: None, width: None, .. } => {
-                Offsets::Run { count, stride: parse("stride", &part.stride, "word")? }
-            }
+            file::Part { count: Some(_), bitmap: None, offsets: None, width: None, .. } => Offsets::Run {
+                count,
+                stride: parse("stride", &part.stride, if part.narrow { "4" } else { "word" })?,
+            },
             file::Part { bitmap: Some(_), count: None, stride: None, offsets: None, width: None, .. } => {
                 Offsets::Bitmap(parse("bitmap", &part.bitmap, "")?)
             }
@@ -108,6 +114,6 @@ impl Part {
                 bail!("it needs `count` (and `stride`), or `bitmap`, or `offsets` and `count` (and `width`)")
             }
         };
-        Ok(Part { from, offsets })
+        Ok(Part { from, offsets, is_narrow: part.narrow })
     }
 }

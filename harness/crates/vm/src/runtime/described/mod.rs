@@ -1,5 +1,6 @@
 //! A runtime that a file describes, on top of the default one.
 
+mod barrier;
 mod expression;
 mod file;
 mod function;
@@ -9,10 +10,11 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
+use jitrig_model::barrier::{BarrierRules, Cards};
 use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
-use jitrig_model::reference::{Tag, Tagging};
+use jitrig_model::reference::{Compression, Tag, Tagging};
 use jitrig_model::signature::{Role, Signature};
 use rustc_hash::FxHashMap;
 
@@ -20,7 +22,7 @@ use crate::guest::{Guest, Halt};
 use crate::heap::Object;
 use crate::machine::Memory;
 use crate::runtime::{Field, Runtime, StandardRuntime};
-use expression::{Expression, Scope, Unmapped, Values};
+use expression::{Addresses, Expression, Scope, Unmapped, Values};
 pub use file::Description;
 pub(super) use file::lines_for;
 use function::{Allocation, Assignment, Function, Target};
@@ -34,6 +36,7 @@ gc_poll = { does = "poll" }
 /// What every run shares.
 struct Model {
     tagging: Tagging,
+    barrier_rules: BarrierRules,
     /// By import.
     functions: Vec<Option<Function>>,
     start: Vec<Assignment>,
@@ -112,6 +115,11 @@ impl DescribedRuntime {
     fn serve(&mut self, guest: &mut Guest, import: usize, function: &Function) -> Result<(), Halt> {
         guest.check_reference_args(&function.signature.args)?;
         let mut inputs = guest.call_args(&function.inputs);
+        if let Some(barrier) = &function.barrier {
+            let values = Values { memory: guest.machine.memory(), inputs: &inputs, object: 0 };
+            let barriers = barrier.barriers(&values).map_err(|unmapped| crash(guest, import, unmapped))?;
+            barriers.into_iter().flatten().for_each(|barrier| guest.barrier(self, barrier));
+        }
         let mut object = 0;
         match (&function.allocation, function.signature.role) {
             (Some(allocation), _) => {
@@ -180,7 +188,12 @@ impl Model {
             bail!("data: the code has its own `{name}`");
         }
         let tagging = tagging(image, description).at("tags")?;
-        let mut scope = Scope::outside_calls(image);
+        let (tagging, barrier_rules) = (tagging.checked()?, description.barrier_rules()?);
+        let addresses = Addresses {
+            heap_base: tagging.compression.map(|compression| compression.base),
+            card_table: barrier_rules.cards.map(|_| Cards::table(image.isa)),
+        };
+        let mut scope = Scope::outside_calls(image, addresses);
         let start = function::assignments(&mut scope, &description.set).at("set")?;
         let run = |roots: &file::Roots| {
             let count = roots.count.as_ref().map_or("1", |count| &count.0);
@@ -200,7 +213,7 @@ impl Model {
         // One file may serve many programs, so what this one never imports is left unread.
         let function = |name: &String| {
             let written = description.functions.get(name).or(defaults.get(name));
-            let function = written.map(|written| Function::new(image, written, &reference, clobbers));
+            let function = written.map(|written| Function::new(&scope, written, &reference, clobbers));
             function.transpose().at(format_args!("functions.{name}"))
         };
         let initialiser = |name: &str| Ok(image.symbols.require(name)?.entry().bits());
@@ -208,6 +221,7 @@ impl Model {
             functions: image.imports.iter().map(function).collect::<Result<_>>()?,
             initialisers: description.initialisers().map(initialiser).collect::<Result<_>>().at("init")?,
             tagging,
+            barrier_rules,
             start,
             roots,
         })
@@ -225,6 +239,11 @@ fn tagging(image: &Image, description: &Description) -> Result<Tagging> {
         header,
         interior: description.interior,
         outside_heap: description.outside_heap,
+        heap_only: description.heap_only,
+        compression: description
+            .compressed
+            .as_ref()
+            .map(|written| Compression::new(image.isa, written.shift)),
     })
 }
 
@@ -266,6 +285,10 @@ impl Runtime for DescribedRuntime {
 
     fn tagging(&self) -> Tagging {
         self.model.tagging.clone()
+    }
+
+    fn barrier_rules(&self) -> BarrierRules {
+        self.model.barrier_rules
     }
 
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
