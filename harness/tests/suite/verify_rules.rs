@@ -83,6 +83,11 @@ fn judge(isa: &str, body: &str, records: &[&str], runtime: &str) -> Value {
     "cmp ebx, 1; ja out; mov eax, ebx; lea rcx, [rip + table]; jmp qword ptr [rcx + rax*8]; \
      rare: call gc_poll; at: mov rax, [rsp]; mov rax, [rax]|table: .quad out, rare"
 )]
+#[case::named_targets(
+    "x86-64",
+    "and ebx, 1; lea rdx, [rip + table]; movsxd rcx, dword ptr [rdx + rbx*4]; add rcx, rdx; jmp rcx; \
+     table: .long out - table, rare - table; rare: call gc_poll; at: mov rax, [rsp]; mov rax, [rax]"
+)]
 #[case::byte_table(
     "arm64",
     "cmp x19, #1; b.hi out; adr x9, table; ldrb w9, [x9, x19]; adr x10, near; add x10, x10, x9, lsl #2; br x10; \
@@ -121,6 +126,10 @@ fn an_omitted_reference_is_found_however_it_is_used(#[case] isa: &str, #[case] b
 #[case::no_fourth_outcome(
     "x86-64",
     "call gc_poll; at: cmp rbx, 5; jb out; je out; ja out; mov rax, [rsp]; mov rax, [rax]"
+)]
+#[case::handed_back(
+    "arm64",
+    "bl same; mov x0, #5; bl same; str x0, [sp]; bl gc_poll; at: ldr x0, [sp]|same: ret"
 )]
 #[case::after_a_dead_end("arm64", "cbz x19, use; bl panic; at:; use: ldr x1, [sp]; ldr x0, [x1]")]
 fn an_omitted_copy_that_nothing_needs_is_no_fault(#[case] isa: &str, #[case] body: &str) {
@@ -174,6 +183,26 @@ fn a_value_that_is_shown_to_be_an_integer_may_be_omitted() {
     };
     assert_eq!(findings("tbz"), ["missing-root sp+0"]);
     assert!(findings("tbnz").is_empty());
+}
+
+#[test]
+fn a_reference_does_not_outlast_a_safepoint_in_a_register_that_is_not_kept() {
+    let findings = |body| kinds(&judge("x86-64", body, &["at: roots = ['sp+0']"], ""), "findings");
+    assert_eq!(findings("mov rcx, rax; call gc_poll; at: mov rax, [rcx]"), ["missing-root rcx"]);
+    assert!(findings("mov rcx, rax; call gc_poll; at: mov rcx, [rsp]; mov rax, [rcx]").is_empty());
+}
+
+#[test]
+fn a_pointer_that_has_lost_its_tag_is_no_root() {
+    let findings = |last| {
+        let body = format!("and rax, -8; mov [rsp + 8], rax; call gc_poll; at: mov rax, [rsp + 8]; {last}");
+        kinds(
+            &judge("x86-64", &body, &["at: roots = ['sp+8']"], "runtime.tags = { mask = 7, value = 1 }"),
+            "findings",
+        )
+    };
+    assert_eq!(findings("mov rax, [rax]"), ["bad-root sp+8"]);
+    assert!(findings("and eax, 15").is_empty());
 }
 
 #[test]

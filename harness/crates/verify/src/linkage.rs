@@ -85,7 +85,7 @@ fn dead_ends(program: &Program, surveys: &[Survey]) -> Vec<Target> {
 /// Whether a function takes something from a register after a call of one of these.
 fn relies_on(values: &Values, callees: &FxHashSet<Target>) -> bool {
     let graph = &values.graph;
-    let is_spoilt = |id: NodeId| matches!(*graph.node(id), Node::Clobbered(call) if callees.contains(&graph.calls[call as usize].target));
+    let is_spoilt = |id: NodeId| matches!(*graph.node(id), Node::Clobbered { call, .. } if callees.contains(&graph.calls[call as usize].target));
     !callees.is_empty()
         && (graph.ids().any(|id| is_spoilt(id) && !values.users.get(id).is_empty())
             || graph.uses.iter().any(|one| is_spoilt(one.node))

@@ -175,6 +175,8 @@ fn updates(evidence: &Evidence) -> Vec<(FunctionId, Update)> {
     for one in graph.uses.iter().filter(|_| rules.handed_over > rules.received) {
         match (one.usage, evidence.witnesses[one.node as usize].exact) {
             (_, Level::None) => {}
+            // What merely comes back is a reference only for the callers that pass one.
+            (Usage::Return { .. }, _) if matches!(graph.node(one.node), Node::Argument(_)) => {}
             (Usage::Return { .. }, level) => updates.push((own, Update::Returns(level))),
             (Usage::Argument { call, position, .. }, level) => {
                 updates.extend(callee(call).map(|id| (id, Update::Receives(position, level))));

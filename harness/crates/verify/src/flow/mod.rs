@@ -234,7 +234,9 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
                 && self.program.facts.omits_dead_ends
                 && self.dead_ends.len() < MAX_RESTARTS
             {
-                self.suspect_call = self.suspect_call.or(block.after_call).or(path.after_call);
+                // A loop that pushes is no sign of it.
+                let fell_in = block.after_call.filter(|_| to.at > path.point.at);
+                self.suspect_call = self.suspect_call.or(fell_in).or(path.after_call);
             }
             if block.state.join(&state, id) {
                 self.pending.insert((to, id));

@@ -390,6 +390,7 @@ fn masked(value: Value, operation: Bitwise, mask: u64) -> Value {
         (Value::Constant(constant), Bitwise::And) => Value::Constant(constant & mask),
         (Value::Constant(constant), Bitwise::Or) => Value::Constant(constant | mask),
         (Value::Constant(constant), Bitwise::Xor) => Value::Constant(constant ^ mask),
+        (_, Bitwise::And) if mask == 0 => Value::Constant(0),
         (_, Bitwise::And) if mask < u64::from(u16::MAX) => Value::Bounded(mask as u16 + 1),
         (Value::Frame(slot) | Value::InFrame(slot), _) => Value::InFrame(slot),
         // Setting the Thumb bit.

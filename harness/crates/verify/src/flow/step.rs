@@ -48,11 +48,11 @@ impl Observer<'_> for () {
 }
 
 /// A run through one block.
-pub struct Path {
+pub(super) struct Path {
     pub block: BlockId,
     /// The return address of the last call.
     pub after_call: Option<u64>,
-    point: Point,
+    pub point: Point,
     state: State,
 }
 

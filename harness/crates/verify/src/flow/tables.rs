@@ -20,14 +20,15 @@ pub struct Table {
     pub guessed: Option<Range<u64>>,
 }
 
-/// The places in `code` that a jump from `from` to `value` can reach.
+/// The places that a jump from `from` to `value` can reach. Only a table with a bound leads out of `code`.
 pub fn resolve(program: &Program, value: Value, from: CodeAddress, code: &Range<u64>) -> Option<Table> {
     let (Value::Element(row) | Value::Entry { table: row, .. }) = value else {
         return None;
     };
     let place = |bits: u64| {
         let address = CodeAddress::new(program.image.isa, program.abi.truncate(bits)).address();
-        Some(from.at(address)).filter(|_| code.contains(&address))
+        Some(from.at(address))
+            .filter(|_| code.contains(&address) || row.count.is_some() && program.image.is_code(address))
     };
     let start = CodeAddress::new(program.image.isa, row.start).address();
     let start = if matches!(value, Value::Element(_)) { start } else { row.start };

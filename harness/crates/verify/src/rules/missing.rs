@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use jitrig_model::facts::Level;
 use jitrig_model::finding::Kind;
 use jitrig_model::stack_map::MissingRecord;
+use jitrig_targets::Reg;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Fault, Judge};
@@ -20,6 +21,9 @@ impl Judge<'_, '_> {
         let graph = self.evidence.graph();
         let mut blamed = FxHashSet::default();
         for id in graph.ids() {
+            if let Node::Clobbered { call, reg, before } = *graph.node(id) {
+                self.check_clobbered(id, before, reg, call);
+            }
             let Node::Crossing { input, storage, epochs } = *graph.node(id) else { continue };
             let (storage, level) = (graph.storages[storage as usize], self.staleness(id));
             if level == Level::None || self.evidence.callers_slot(storage).is_some() || !self.has_room(level)
@@ -34,8 +38,27 @@ impl Judge<'_, '_> {
             let (collects, calls) = self.first_safepoints(graph.identity(id), epochs);
             blamed.extend((level.min(collects) == Level::Error).then_some(id));
             for call in calls {
-                self.report_omission(id, storage, call, level.min(collects));
+                self.report_omission([id, id], storage, call, level.min(collects));
             }
+        }
+    }
+
+    /// A reference that is left in a register which a safepoint does not keep, and is used all the same.
+    fn check_clobbered(&mut self, id: NodeId, before: NodeId, reg: Reg, call: CallId) {
+        let (uses, witness) = (self.evidence.uses[id as usize], self.evidence.witnesses[before as usize]);
+        if uses.contains(Uses::DEREFERENCED) || uses.contains(Uses::ESCAPES | Uses::IS_READ) {
+            // Code after a call of what is not seen may belong to another path.
+            let is_seen = self
+                .evidence
+                .summaries
+                .collects(self.evidence.program, &self.evidence.graph().calls[call as usize])
+                .is_some();
+            let level = witness.exact.min(self.moves_objects(call)).min(if is_seen {
+                Level::Error
+            } else {
+                Level::Suspect
+            });
+            self.report_omission([before, id], Storage::Register(reg), call, level);
         }
     }
 
@@ -124,7 +147,14 @@ impl Judge<'_, '_> {
         (Level::None, Vec::new())
     }
 
-    fn report_omission(&mut self, crossing: NodeId, storage: Storage, call: CallId, level: Level) {
+    /// `value` has the evidence, and `crossing` the uses.
+    fn report_omission(
+        &mut self,
+        [value, crossing]: [NodeId; 2],
+        storage: Storage,
+        call: CallId,
+        level: Level,
+    ) {
         let (program, graph) = (self.evidence.program, self.evidence.graph());
         let site = &graph.calls[call as usize];
         let is_unmapped = site.record.is_none()
@@ -134,13 +164,16 @@ impl Judge<'_, '_> {
             return;
         }
         let (name, place, function) = (self.name(call, storage), self.place(call), self.function_name());
-        let Witness { exact, derived } = self.evidence.witnesses[crossing as usize];
-        let (witness, reason) = self.evidence.witness_of(crossing, exact.max(derived));
+        let Witness { exact, derived } = self.evidence.witnesses[value as usize];
+        let (witness, reason) = self.evidence.witness_of(value, exact.max(derived));
         let holds = if derived > exact { "points into" } else { "holds" };
         let why = self.explain(witness, reason);
         let message =
             format!("`{function}` uses a reference that the map for {place} omits: {name} {holds} {why}");
         let help = match (is_unmapped, derived > exact) {
+            _ if value != crossing => {
+                format!("the call does not preserve {name}: reload it from a location that the map lists")
+            }
             (true, _) => format!("`{function}` has no records at all: compile it with stack maps"),
             (_, true) => format!(
                 "list {name} as a derived pointer in the map for {place}, or compute it again after the call"

@@ -43,8 +43,11 @@ impl Judge<'_, '_> {
         let mut junk = Vec::from_iter(graph.ids().map(|id| (self.unfit(id), id)));
         let seeds = Vec::from_iter(graph.ids().filter(|&id| junk[id as usize].0 > Level::None));
         users.propagate(seeds.into_iter(), |from, to| {
-            // The first map to list it takes the blame.
-            let passes = matches!(graph.node(to), Node::Phi(..) | Node::Crossing { .. });
+            // The first map to list it as a root takes the blame.
+            let passes = matches!(
+                graph.node(to),
+                Node::Phi(..) | Node::Crossing { .. } | Node::Listed { is_derived: true, .. }
+            );
             let is_worse = passes && junk[from as usize].0 > junk[to as usize].0;
             if is_worse {
                 junk[to as usize] = junk[from as usize];
@@ -62,7 +65,7 @@ impl Judge<'_, '_> {
         let is_integer = |id: NodeId| evidence.values.points[id as usize].is_empty();
         let is_reference = |id: NodeId| evidence.witnesses[id as usize].exact == Level::Error;
         match *graph.node(id) {
-            Node::Undefined | Node::Clobbered(_) | Node::ReturnAddress => Level::Error,
+            Node::Undefined | Node::Clobbered { .. } | Node::ReturnAddress => Level::Error,
             Node::Constant(word) => {
                 let is_fine = |address| address == 0 || tagging.outside_heap || program.is_static(address);
                 match tagging.address(word) {
@@ -108,7 +111,7 @@ impl Judge<'_, '_> {
         let at = || program.image.symbols.describe(graph.addresses[id as usize]);
         (self.unfit(id) > Level::None).then(|| match *graph.node(id) {
             Node::Undefined => "has not been written on some path".to_owned(),
-            Node::Clobbered(_) => format!("holds what the call at {} left in a register", at()),
+            Node::Clobbered { .. } => format!("holds what the call at {} left in a register", at()),
             Node::ReturnAddress => "holds the return address".to_owned(),
             Node::Constant(word) => {
                 format!("holds the constant {}, which is no reference", program.abi.signed(word))

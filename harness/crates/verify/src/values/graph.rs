@@ -40,7 +40,12 @@ pub enum Node {
     /// What the location held on entry.
     Argument(Position),
     Result(CallId),
-    Clobbered(CallId),
+    /// What a call left in a register, which held this node before.
+    Clobbered {
+        call: CallId,
+        reg: Reg,
+        before: NodeId,
+    },
     Allocation,
     Load,
     /// An integer, made from up to two values.
@@ -140,7 +145,7 @@ pub enum Usage {
     Return {
         is_explicit: bool,
     },
-    /// Compared for equality with this other value.
+    /// Compared with this other value, as addresses are.
     Equality(NodeId),
     /// Compared with a constant, which an old address answers as well as a new one.
     Test,

@@ -143,24 +143,27 @@ impl<'p, 'a> Renamer<'p, 'a> {
             return node;
         }
         node = self.refined(node);
-        let can_move = !matches!(
-            self.node(self.identities[node as usize]),
-            Node::Unmoving
-                | Node::Undefined
-                | Node::ReturnAddress
-                | Node::Constant(_)
-                | Node::Clobbered(_)
-                | Node::Computed(_)
-                | Node::Immediate(_)
-                | Node::Flags(..)
-        );
-        if since[0] != now[0] && can_move {
+        if since[0] != now[0] && self.can_move(node) {
             node = self.add(Node::Crossing { input: node, storage: variable, epochs: [since[0], now[0]] });
         }
         if since[1] != now[1] && self.is_exposed(variable) {
             node = self.add(Node::Exposed(node));
         }
         node
+    }
+
+    fn can_move(&self, node: NodeId) -> bool {
+        !matches!(
+            self.node(self.identities[node as usize]),
+            Node::Unmoving
+                | Node::Undefined
+                | Node::ReturnAddress
+                | Node::Constant(_)
+                | Node::Clobbered { .. }
+                | Node::Computed(_)
+                | Node::Immediate(_)
+                | Node::Flags(..)
+        )
     }
 
     fn refined(&self, node: NodeId) -> NodeId {
@@ -270,6 +273,14 @@ impl<'p, 'a> Renamer<'p, 'a> {
                             Usage::Test
                         }
                         Relation::Equal | Relation::NotEqual => Usage::Equality(other),
+                        Relation::Below
+                        | Relation::BelowOrEqual
+                        | Relation::Above
+                        | Relation::AboveOrEqual
+                            if !is_fixed && !self.program.facts.tagging.has_immediates() =>
+                        {
+                            Usage::Equality(other)
+                        }
                         _ => Usage::Arithmetic,
                     };
                     self.note_use(node, usage);
@@ -359,9 +370,16 @@ impl<'p, 'a> Renamer<'p, 'a> {
             Op::Clobber(call) => {
                 let own = &self.lifted.graph.calls[call as usize];
                 let clobbered = self.lifted.mentioned.and(RegSet::span(0, Reg::FLAGS.0)).minus(own.keeps);
-                let node = self.add(Node::Clobbered(call));
+                let of_nothing =
+                    self.add(Node::Clobbered { call, reg: self.program.sp(), before: Graph::UNMOVING });
                 for reg in clobbered.iter() {
-                    self.write(reg.0.into(), if reg.is_general() { node } else { Graph::OPAQUE }, false);
+                    let before = self.held[reg.index()].node;
+                    let node = match reg.is_general() {
+                        true if self.can_move(before) => self.add(Node::Clobbered { call, reg, before }),
+                        true => of_nothing,
+                        false => Graph::OPAQUE,
+                    };
+                    self.write(reg.0.into(), node, false);
                 }
             }
             Op::WriteFrame { always } => {

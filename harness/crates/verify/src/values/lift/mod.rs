@@ -398,8 +398,14 @@ impl<'p, 'a> Lifter<'p, 'a> {
                 let keeps_address = changed & 0xffff_ffff_fff0 == 0 && program.is_word(width.bytes);
                 match self.operand(from.into(), state) {
                     Operand::Variable(from) if keeps_address && to.lane_number().is_none() => {
+                        let cleared = match (operation, &program.facts.tagging.references[..]) {
+                            (Bitwise::And, [tag]) => {
+                                i32::try_from(tag.value & changed).ok().filter(|&bits| bits != 0)
+                            }
+                            _ => None,
+                        };
                         let to = self.write(to);
-                        self.emit(Op::Offset { to, from, by: None });
+                        self.emit(Op::Offset { to, from, by: cleared.map(|bits| -bits) });
                     }
                     _ => self.compute(
                         to.into(),
