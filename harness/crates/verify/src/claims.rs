@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
 use jitrig_model::listing::{Site, StatedMap};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -26,7 +27,12 @@ impl Verdict {
                 let code = function.address..function.address + function.size;
                 !standing.is_empty() && defects.range(code).next().is_none()
             });
-            function.map_or(Vec::new(), |function| check_records(image, function, &standing))
+            let Some(function) = function else { return Vec::new() };
+            // In dead code an unwind table need not be right.
+            let is_dead = |offset| self.unreached.contains(&(function.address + offset));
+            let mut found = check_records(image, function, &standing);
+            found.retain(|one| one.kind == Kind::MissingMap || !one.offset.is_some_and(is_dead));
+            found
         });
         let known = FxHashSet::from_iter(
             self.findings.iter().map(|one| (one.kind, one.function.clone(), one.offset)),

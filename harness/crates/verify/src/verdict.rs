@@ -22,6 +22,8 @@ pub struct Verdict {
     pub total: u64,
     /// Those whose call some path reaches, in a function that was analysed to its end.
     pub verified: u64,
+    /// The records that no path of an analysed function reaches.
+    pub(crate) unreached: FxHashSet<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +87,7 @@ pub fn verify(
             continue;
         };
         unreached.retain(|address| !reached_from_elsewhere.contains(address));
+        verdict.unreached.extend(&unreached);
         if is_cut_short {
             skip("tracing its values takes too many steps".to_owned(), records.len());
         } else {

@@ -137,6 +137,9 @@ impl<'a> Lifter<'_, 'a> {
     }
 
     fn list(&mut self, record: &StackMap, state: &State) {
+        if !record.narrow.is_empty() {
+            self.obstacle.get_or_insert("compressed references are not followed".to_owned());
+        }
         for location in
             record.roots.iter().copied().chain(record.derived.iter().map(|derived| derived.pointer))
         {
