@@ -30,6 +30,10 @@ impl Lifter<'_> {
     pub(super) fn general(&mut self) -> Option<()> {
         let parsed = self.parsed;
         let is_ordinary = matches!(parsed.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
+            && !matches!(
+                parsed.mnemonic(),
+                Mnemonic::Vmaskmovps | Mnemonic::Vmaskmovpd | Mnemonic::Vpmaskmovd | Mnemonic::Vpmaskmovq
+            )
             && !parsed.is_privileged()
             && !parsed.is_stack_instruction()
             && !parsed.is_string_instruction()

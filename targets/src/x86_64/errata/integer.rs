@@ -24,7 +24,7 @@ pub(super) fn judge(parsed: &Instruction) -> Option<Judge> {
         Rorx if is_relative => by(parsed, rotate),
         Bextr => by(parsed, extract_field),
         Bzhi => by(parsed, clear_high_bits),
-        Blsi => by(parsed, |operands| corrected([flags(CARRY, CARRY * u64::from(operands.value(1)? != 0))])),
+        Blsi => by(parsed, |operands| corrected([flags(CARRY, flag_if(CARRY, operands.value(1)? != 0))])),
         Pdep | Pext if is_32_bit(0) && parsed.op2_kind() == OpKind::Register => by(parsed, scatter_or_gather),
         Cmpxchg if is_32_bit(1) => by(parsed, compare_and_exchange),
         Neg if parsed.has_lock_prefix() => by(parsed, negate),
@@ -36,6 +36,10 @@ pub(super) fn flags(mask: u64, value: u64) -> Correction {
     Correction::Register { reg: Reg::FLAGS, mask, value }
 }
 
+pub(super) fn flag_if(flag: u64, is_set: bool) -> u64 {
+    if is_set { flag } else { 0 }
+}
+
 impl Operands<'_> {
     /// Gives the first operand, a register of 4 or 8 bytes, this value.
     fn result(&self, value: u128) -> Option<Correction> {
@@ -45,12 +49,9 @@ impl Operands<'_> {
 
     /// The zero, sign and parity flags that a result gives.
     fn flags_of(&self, result: u128) -> u64 {
-        let is_set = [
-            (ZERO, result == 0),
-            (SIGN, result >> (self.bits(0) - 1) == 1),
-            (PARITY, (result as u8).count_ones().is_multiple_of(2)),
-        ];
-        is_set.into_iter().map(|(flag, is_set)| flag * u64::from(is_set)).sum()
+        let (is_negative, is_even) =
+            (result >> (self.bits(0) - 1) == 1, (result as u8).count_ones().is_multiple_of(2));
+        flag_if(ZERO, result == 0) | flag_if(SIGN, is_negative) | flag_if(PARITY, is_even)
     }
 }
 
@@ -76,7 +77,7 @@ fn clear_high_bits(operands: &Operands) -> Option<Verdict> {
         return Some(Verdict::Right);
     }
     let result = operands.value(1)? & ones(index);
-    let set = operands.flags_of(result) | CARRY * u64::from(index >= bits);
+    let set = operands.flags_of(result) | flag_if(CARRY, index >= bits);
     corrected([operands.result(result)?, flags(ZERO | SIGN | CARRY, set)])
 }
 
@@ -112,7 +113,6 @@ fn compare_and_exchange(operands: &Operands) -> Option<Verdict> {
 fn negate(operands: &Operands) -> Option<Verdict> {
     let old = operands.value(0)?;
     let new = old.wrapping_neg() & ones(operands.bits(0));
-    let set =
-        operands.flags_of(new) | CARRY * u64::from(old != 0) | OVERFLOW * u64::from(old != 0 && old == new);
+    let set = operands.flags_of(new) | flag_if(CARRY, old != 0) | flag_if(OVERFLOW, old != 0 && old == new);
     corrected([flags(CARRY | PARITY | ZERO | SIGN | OVERFLOW, set)])
 }

@@ -2,7 +2,7 @@
 
 use iced_x86::{Instruction, Mnemonic, Register};
 
-use super::integer::{CARRY, OVERFLOW, flags};
+use super::integer::{CARRY, OVERFLOW, flag_if, flags};
 use super::{Operands, by, corrected, general_register, ones};
 use crate::errata::{Correction, Judge, Verdict};
 
@@ -73,9 +73,6 @@ fn substring(operands: &Operands, lengths: Option<[u32; 2]>) -> Option<Verdict> 
             value: found.iter().map(|at| ones(width) << (at * width)).sum(),
         }
     };
-    let set = [(CARRY, !found.is_empty()), (OVERFLOW, found.first() == Some(&0))];
-    corrected([
-        result,
-        flags(CARRY | OVERFLOW, set.into_iter().map(|(flag, is_set)| flag * u64::from(is_set)).sum()),
-    ])
+    let set = flag_if(CARRY, !found.is_empty()) | flag_if(OVERFLOW, found.first() == Some(&0));
+    corrected([result, flags(CARRY | OVERFLOW, set)])
 }
