@@ -38,7 +38,7 @@ fn processors(isa: Isa) -> &'static [&'static str] {
             "-march=goldmont",
             "-march=amdfam10",
             "-march=znver3 -mno-avx",
-            "-march=core2 -mno-sse2",
+            "-march=core2",
         ],
     }
 }
