@@ -238,6 +238,17 @@ impl<'a> Guest<'a> {
         }
     }
 
+    /// Runs until this many visits have been made, or to the end.
+    pub fn run_to_visit(&mut self, runtime: &mut dyn Runtime, visit: u64) -> Result<(), Halt> {
+        while self.visits < visit {
+            let event = self.machine.run();
+            if self.serve(runtime, event)?.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Deals with what the machine stopped for. Gives the result if the run is over.
     pub fn serve(&mut self, runtime: &mut dyn Runtime, event: Event) -> Result<Option<String>, Halt> {
         match event {

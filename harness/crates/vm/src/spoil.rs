@@ -1,7 +1,7 @@
 //! What an import leaves in the registers that it may change.
 
 use jitrig_model::reference::Tagging;
-use jitrig_targets::{Abi, CodeAddress, Effect, Flow, Instruction, Reg, RegSet};
+use jitrig_targets::{Abi, CodeAddress, Condition, Effect, Flow, Instruction, ItState, Reg, RegSet, decode};
 use rustc_hash::FxHashMap;
 
 use crate::guest::Guest;
@@ -16,24 +16,27 @@ const FILLERS: [(u64, u64); Spoiler::VARIANTS] = [
     (0x735e_e11a_7d5e_e189, 0xc19e_e11a_c95e_e189),
     (0x1b3c_5a4d_7e3c_5a44, 0x403c_5a4d_423c_5a44),
 ];
-/// How many instructions after a call are searched for a use of the flags.
-const FLAG_SEARCH: usize = 64;
+/// In this variant, a register that the code goes on to test is zero instead.
+const ZERO_VARIANT: usize = 2;
+/// How many instructions after a call are searched for such tests.
+const SEARCHED: usize = 64;
 
-/// What the code after a call does with the flags, from the most innocent.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum FlagUse {
-    Overwrites,
-    Unknown,
-    Tests,
+/// What the code just after a call does with the registers that the call may spoil, results aside.
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    /// Those that it compares or branches on, the flags among them.
+    tested: RegSet,
+    /// Whether some path does not set all the flags anew.
+    keeps_flags: bool,
 }
 
 pub struct Spoiler {
     variant: usize,
     pub(crate) filler: Registers,
     /// By return address.
-    flag_uses: FxHashMap<CodeAddress, FlagUse>,
-    /// Whether some code may test flags that an import has spoilt. One variant cannot judge that.
-    pub flags_tested: bool,
+    uses: FxHashMap<CodeAddress, Uses>,
+    /// Whether some code may test what an import has spoilt. One variant could pass that by chance.
+    pub is_tested: bool,
 }
 
 impl Spoiler {
@@ -42,7 +45,7 @@ impl Spoiler {
 
     pub(crate) fn new(abi: &Abi, tagging: &Tagging, variant: usize) -> Self {
         let filler = std::array::from_fn(|n| abi.truncate(tagging.tagged(FILLERS[variant].0 + 8 * n as u64)));
-        Spoiler { variant, filler, flag_uses: FxHashMap::default(), flags_tested: false }
+        Spoiler { variant, filler, uses: FxHashMap::default(), is_tested: false }
     }
 }
 
@@ -63,13 +66,16 @@ impl Guest<'_> {
         if !lanes.is_empty() {
             machine.set_lanes(lanes, |lane| FILLERS[spoiler.variant].1 + 8 * u64::from(lane));
         }
-        if spoilt.contains(Reg::FLAGS) {
-            let used = *spoiler.flag_uses.entry(machine.pc()).or_insert_with(|| flag_use(machine));
-            spoiler.flags_tested |= used == FlagUse::Tests;
-            // A patch may have changed the code since it was searched.
-            if used != FlagUse::Overwrites || machine.call_watch().is_none() {
-                machine.set_flag_pattern(spoiler.variant);
-            }
+        let uses = *spoiler.uses.entry(machine.pc()).or_insert_with(|| uses_after_call(machine));
+        // A patch may have changed the code since it was searched.
+        if spoilt.contains(Reg::FLAGS) && (uses.keeps_flags || machine.call_watch().is_none()) {
+            machine.set_flag_pattern(spoiler.variant);
+        }
+        let tested = spoilt.and(uses.tested);
+        spoiler.is_tested |= !tested.is_empty();
+        if spoiler.variant == ZERO_VARIANT && !tested.is_empty() {
+            tested.and(RegSet::GENERAL).iter().for_each(|reg| machine.set_reg(reg, 0));
+            machine.set_lanes(tested.and(lanes), |_| 0);
         }
         let sp = machine.reg(self.image.convention.sp);
         machine.memory_mut().spoil_stack_below(sp);
@@ -83,38 +89,52 @@ impl Guest<'_> {
     }
 }
 
-/// Follows each path from the pc to the first instruction that has to do with the flags.
-fn flag_use(machine: &Machine) -> FlagUse {
-    let (mut pending, mut seen, mut worst) = (vec![machine.pc()], Vec::new(), FlagUse::Overwrites);
-    while let Some(pc) = pending.pop() {
+/// Follows each path from the pc to a call, a return or an indirect jump.
+fn uses_after_call(machine: &Machine) -> Uses {
+    let abi = machine.isa().abi();
+    let results = RegSet::from(abi.result) | abi.second_result | RegSet::lanes(0, abi.lanes_per_register - 1);
+    let mut pending = vec![(machine.pc(), ItState::default(), abi.clobbered_by_call().minus(results))];
+    let (mut seen, mut uses) = (Vec::new(), Uses::default());
+    while let Some((pc, mut it, spoilt)) = pending.pop() {
         if seen.contains(&pc) {
             continue;
         }
         seen.push(pc);
-        let instruction = machine.instruction_at(pc).filter(|_| seen.len() <= FLAG_SEARCH);
-        match instruction.as_ref().map_or(Some(FlagUse::Unknown), own_flag_use) {
-            Some(used) => worst = worst.max(used),
-            None => pending.extend(instruction.into_iter().flat_map(|instruction| {
-                let next = instruction.flow.falls_through().then_some(pc.at(instruction.end()));
-                next.into_iter().chain(instruction.flow.target())
-            })),
+        let instruction = decode(machine.isa(), machine.memory().bytes_up_to(pc.address(), 16), pc, &mut it);
+        let has_flags = spoilt.contains(Reg::FLAGS);
+        let Some(instruction) = instruction.filter(|known| !known.is_unknown() && seen.len() <= SEARCHED)
+        else {
+            uses.keeps_flags |= has_flags;
+            continue;
+        };
+        let (writes, tested) = (instruction.writes(), tested_by(&instruction).and(spoilt));
+        uses.tested = uses.tested | tested;
+        // Some flags outlive an instruction that sets the others, even where its effects do not say so.
+        let compares = instruction.effects().iter().any(|effect| matches!(effect, Effect::Compare { .. }));
+        let touches_flags = (instruction.reads() | writes).contains(Reg::FLAGS);
+        let leaves = matches!(
+            instruction.flow,
+            Flow::Call(_) | Flow::Return | Flow::Jump(None) | Flow::ConditionalJump(None)
+        );
+        uses.keeps_flags |=
+            has_flags && (leaves || touches_flags && (!compares || instruction.reads().contains(Reg::FLAGS)));
+        if !leaves {
+            let next = instruction.flow.falls_through().then_some((pc.at(instruction.end()), it));
+            let target = instruction.flow.target().map(|target| (target, ItState::default()));
+            pending.extend(next.into_iter().chain(target).map(|(pc, it)| (pc, it, spoilt.minus(writes))));
         }
     }
-    worst
+    uses
 }
 
-fn own_flag_use(instruction: &Instruction) -> Option<FlagUse> {
-    let (reads, writes) =
-        (instruction.reads().contains(Reg::FLAGS), instruction.writes().contains(Reg::FLAGS));
-    // Some flags outlive an instruction that sets the others, even where its effects do not say so.
-    let sets_all = |effect: &Effect| matches!(effect, Effect::Compare { .. });
-    match instruction.flow {
-        _ if reads && !writes => Some(FlagUse::Tests),
-        _ if writes && !reads && instruction.effects().iter().any(sets_all) => Some(FlagUse::Overwrites),
-        _ if writes || instruction.is_unknown() => Some(FlagUse::Unknown),
-        Flow::Call(_) | Flow::Return | Flow::Jump(None) | Flow::ConditionalJump(None) => {
-            Some(FlagUse::Unknown)
-        }
-        _ => None,
+/// The registers whose values decide only a condition, or only the flags.
+fn tested_by(instruction: &Instruction) -> RegSet {
+    let (reads, writes) = (instruction.reads(), instruction.writes());
+    let by_condition = instruction.condition.map_or(RegSet::EMPTY, Condition::reads);
+    let status = RegSet::from(Reg::FLAGS) | Reg::FLOAT_STATE;
+    if !writes.is_empty() && writes.minus(status).is_empty() {
+        by_condition | reads.minus(status)
+    } else {
+        by_condition | reads.and(Reg::FLAGS.into()).minus(writes)
     }
 }

@@ -15,6 +15,26 @@ impl Visit<'_, '_> {
 
     /// Adds each such register, and stack word below `end`, with its value.
     pub(super) fn omitted(&self, end: u64, found: &mut Vec<(Cell, u64)>) {
+        self.unlisted(end, found);
+        if self.has_out_parameters() {
+            found.retain(|&(cell, _)| !self.is_out_parameter(cell));
+        }
+    }
+
+    /// Whether this visit may have to spare slots as results.
+    #[inline]
+    pub(super) fn has_out_parameters(&self) -> bool {
+        self.guest.is_past_call()
+            && self.policy.out_parameters.iter().any(|&(record, _)| record == self.innermost())
+    }
+
+    fn is_out_parameter(&self, cell: Cell) -> bool {
+        self.exemption(cell.at)
+            .is_some_and(|slot| self.policy.out_parameters.contains(&(self.innermost(), slot)))
+    }
+
+    #[inline]
+    fn unlisted(&self, end: u64, found: &mut Vec<(Cell, u64)>) {
         let lanes = self.guest.machine.written_lanes().minus(self.guest.results);
         self.pointing_registers(self.checker.omitted_registers | lanes, found);
         let (heap, width) = (&self.guest.heap, self.guest.image.isa.word());
@@ -58,9 +78,13 @@ impl Visit<'_, '_> {
         below.is_some_and(|entry| entry.reaches(place, self.guest.image.isa.word()))
     }
 
-    /// The words of the result registers that point into the heap, in order. No map need list them.
+    /// The results, in registers or slots, that point into the heap, in order. No map need list them.
     pub(super) fn results(&self) -> Vec<Cell> {
         let (machine, mut found) = (&self.guest.machine, Vec::new());
+        if self.has_out_parameters() {
+            self.unlisted(self.guest.stack_base(), &mut found);
+            found.retain(|&(cell, _)| self.is_out_parameter(cell));
+        }
         let in_use = self.guest.image.isa.abi().registers() | machine.written_lanes();
         self.pointing_registers(self.guest.results.and(in_use), &mut found);
         found.sort_unstable();

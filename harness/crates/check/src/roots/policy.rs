@@ -27,6 +27,7 @@ pub struct RunPolicy {
     pub(super) experiment: Option<Experiment>,
     /// Return addresses and locations where an integer looked like an address.
     pub(super) exempt: FxHashSet<(u64, Location)>,
+    pub(super) out_parameters: FxHashSet<OutParameter>,
     /// Leaves a root or field that holds no object alone, to see whether the program minds.
     pub(super) tolerates_bad_roots: bool,
     /// Starts the heap at another address.
@@ -45,6 +46,9 @@ pub struct RunPolicy {
     /// See [`jitrig_vm::Guest::result_width`], if the result is narrower than a word.
     pub(super) result_width: Option<(u64, bool)>,
 }
+
+/// The record of a call, and the return address and location of a slot in which it leaves a result.
+pub(super) type OutParameter = (u64, (u64, Location));
 
 /// A visit that does something else, to tell which word is at fault.
 #[derive(Clone, Debug)]
@@ -71,6 +75,7 @@ impl RunPolicy {
             audit_visit: None,
             experiment: None,
             exempt: FxHashSet::default(),
+            out_parameters: FxHashSet::default(),
             tolerates_bad_roots: gc == Gc::Off,
             shifts_heap: false,
             last_clobber: (u64::MAX, RegSet::EMPTY),

@@ -111,6 +111,11 @@ impl Visit<'_, '_> {
             self.guest.machine.expect_after_call(call, register, self.guest.read(place).unwrap_or(0));
         }
         let base = self.guest.stack_base();
+        // The next visit must look at the slots that this one has spared.
+        if self.has_out_parameters() {
+            self.checker.forget_frames();
+            return Ok(());
+        }
         let RootChecker { cache, walked, other_stacks, .. } = &mut *self.checker;
         // The cache knows of writes to the main stack only.
         let walked = if other_stacks.is_empty() { &walked[..] } else { &[] };

@@ -5,11 +5,8 @@ use jitrig_model::finding::{Finding, Kind};
 use jitrig_vm::machine::{AccessKind, Event, MemoryAccess, read_word};
 use jitrig_vm::{Guest, Halt, MapFault, MissingBarrier, show};
 
-use super::replayer::Replayer;
+use super::replayer::{LOGGED_SLICE, Replayer};
 use crate::roots::RunPolicy;
-
-/// Work between two readings of the log, which bounds its size.
-const SLICE: u64 = 100_000;
 
 /// Follows what one field holds.
 struct Watch<'w> {
@@ -58,15 +55,12 @@ impl Replayer<'_> {
         let mut watch = Watch { missing, bits: missing.before, store: None };
         let mut follow = || -> Result<(), Halt> {
             guest.start(&mut *runtime)?;
-            while guest.visits() < missing.since {
-                let event = guest.machine.run();
-                guest.serve(&mut *runtime, event)?;
-            }
+            guest.run_to_visit(&mut *runtime, missing.since)?;
             guest.machine.log_accesses();
             while guest.visits() < visit && guest.machine.work() < 2 * policy.limits.budget.min(u64::MAX / 2)
             {
                 watch.note_import(&guest);
-                guest.machine.limits.budget = guest.machine.work() + SLICE;
+                guest.machine.limits.budget = guest.machine.work() + LOGGED_SLICE;
                 let event = guest.machine.run();
                 let accesses = guest.machine.take_accesses();
                 accesses

@@ -8,6 +8,7 @@ mod clobbers;
 mod describe;
 mod frame_slots;
 mod missing_barrier;
+mod out_parameters;
 mod questions;
 mod replayer;
 mod search;
@@ -32,6 +33,8 @@ pub(super) use suspects::Suspect;
 
 /// Poisoned integers to exempt, one replay each, before `auto` gives way to `move`.
 const MAX_EXEMPTIONS: usize = 16;
+/// Each takes a diagnosis of its own.
+const MAX_OUT_PARAMETERS: usize = 256;
 
 impl Replayer<'_> {
     /// Leaves in `policy` what repeats the run that the outcome describes.
@@ -63,6 +66,12 @@ impl Replayer<'_> {
                         policy.exempt.extend(suspect.exemption);
                     }
                 }
+                Verdict::OutParameter(_) if policy.out_parameters.len() == MAX_OUT_PARAMETERS => {
+                    bail!(
+                        "not checkable: more than {MAX_OUT_PARAMETERS} unlisted slots get references from calls that do not collect"
+                    )
+                }
+                Verdict::OutParameter(slot) => drop(policy.out_parameters.insert(slot)),
                 Verdict::HeapIntegers(integers) => {
                     let words = count(integers.len() as u64, "word");
                     notes.push(format!(
@@ -99,7 +108,7 @@ impl Replayer<'_> {
         let seems_right = first.ending.is_ok() && first.gives(expected);
         // With no expected result, one run tells that it depends on neither moves nor spoilt registers.
         let needs_twin = expected.is_none() && (acted || first.import_calls > 0);
-        let variants = if first.flags_tested { Spoiler::VARIANTS } else { 1 + usize::from(needs_twin) };
+        let variants = if first.tests_spoilt { Spoiler::VARIANTS } else { 1 + usize::from(needs_twin) };
         let mut differing = None;
         for spoiling in (1..variants).filter(|_| seems_right) {
             let mut twin = RunPolicy { spoiling, ..policy.gc_off() };

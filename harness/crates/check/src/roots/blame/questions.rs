@@ -13,7 +13,7 @@ use super::search::{fewest, first_true};
 use super::suspects::Suspect;
 use crate::roots::RunPolicy;
 use crate::roots::checker::RootChecker;
-use crate::roots::policy::Experiment;
+use crate::roots::policy::{Experiment, OutParameter};
 use crate::roots::stores::HeapWord;
 
 /// Words to try one at a time, where no search is possible.
@@ -30,6 +30,7 @@ const QUESTIONS: &[Question] = &[
     which_visit,
     was_it_an_integer,
     which_location,
+    is_it_a_result,
     is_the_base_wrong,
     is_it_in_disguise,
 ];
@@ -50,6 +51,8 @@ pub(super) enum Verdict {
     Integers(Vec<Suspect>),
     /// Likewise these words of conservative objects.
     HeapIntegers(FxHashSet<HeapWord>),
+    /// A slot that holds a result as its call returns, to be kept valid there in another run.
+    OutParameter(OutParameter),
     /// Only so much of the result is to count in another run.
     NarrowResult {
         bytes: u64,
@@ -286,6 +289,15 @@ fn which_location(replayer: &Replayer, failure: &mut Failure) -> Result<Option<V
         failure.suspect = failing.suspects.get(index).cloned();
     }
     Ok(None)
+}
+
+/// It is if the visit came as a call returned, and the call has stored it.
+fn is_it_a_result(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    let Some(suspect) = &failure.suspect else { return Ok(None) };
+    let slot = suspect.past_call.zip(suspect.exemption).map(|((record, _), slot)| (record, slot));
+    let is_new = slot.is_some_and(|slot| !failure.policy.out_parameters.contains(&slot));
+    let is_result = is_new && replayer.is_out_parameter(&failure.leaving_stale(true, &[]), suspect)?;
+    Ok(slot.filter(|_| is_result).map(Verdict::OutParameter))
 }
 
 /// With no culprit, a derived pointer that lies outside every object may have the wrong base.

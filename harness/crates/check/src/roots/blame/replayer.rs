@@ -12,6 +12,9 @@ use super::{describe, missing_barrier};
 use crate::roots::RunPolicy;
 use crate::roots::checker::RootChecker;
 
+/// Work between two readings of a log of accesses, which bounds its size.
+pub(super) const LOGGED_SLICE: u64 = 100_000;
+
 pub(super) type Ending = Result<String, Halt>;
 
 #[derive(Clone, Copy)]
@@ -32,8 +35,8 @@ pub(super) struct RunSummary {
     pub pops: Vec<Pop>,
     pub suspects: Vec<Suspect>,
     pub result_word: Option<u64>,
-    /// See [`jitrig_vm::Spoiler::flags_tested`].
-    pub flags_tested: bool,
+    /// See [`jitrig_vm::Spoiler::is_tested`].
+    pub tests_spoilt: bool,
     /// Whether a conservative object held a word that looks like an address.
     pub saw_ambiguous_word: bool,
 }
@@ -51,7 +54,7 @@ impl RunSummary {
             pops: guest.machine.call_watch().map_or(Vec::new(), |watch| watch.pops().to_vec()),
             suspects: checker.suspects.clone(),
             result_word: guest.result_word,
-            flags_tested: guest.spoiler.flags_tested,
+            tests_spoilt: guest.spoiler.is_tested,
             saw_ambiguous_word: checker.saw_ambiguous_word || checker.collector.followed_ambiguous_word,
         }
     }

@@ -26,6 +26,8 @@ pub(crate) struct Suspect {
     pub interior: bool,
     /// Its entry in the policy's exemptions, should it turn out to be an integer.
     pub exemption: Option<(u64, Location)>,
+    /// For a word of a frame at a visit that came as a call returned: the call's record, and sp.
+    pub past_call: Option<(u64, u64)>,
     /// The frame at that visit. Filled in only for the first suspect that an experiment leaves stale.
     pub frame_slots: Vec<Slot>,
 }
@@ -77,7 +79,7 @@ impl Visit<'_, '_> {
     }
 
     /// A name for `place` that holds from visit to visit: the frame around it and its spot there.
-    fn exemption(&self, place: Storage) -> Option<(u64, Location)> {
+    pub(in crate::roots) fn exemption(&self, place: Storage) -> Option<(u64, Location)> {
         let walked = &self.checker.walked;
         let frame = walked.get(walked.partition_point(|frame| frame.sp <= place.0).saturating_sub(1))?;
         let slot = Location::Memory {
@@ -162,6 +164,9 @@ impl Visit<'_, '_> {
         let (object, offset) =
             self.guest.heap.object_and_offset(word).map_or((0, 0), |(object, offset)| (object.id, offset));
         let exemption = self.exemption(place.at);
+        let is_past_call = self.guest.is_past_call() && matches!(holder, Holder::Omitted(_));
+        let past_call =
+            self.checker.walked.first().filter(|_| is_past_call).map(|frame| (frame.pc, frame.sp));
         Some(Suspect {
             place,
             pc,
@@ -170,6 +175,7 @@ impl Visit<'_, '_> {
             object,
             interior: offset != 0,
             exemption,
+            past_call,
             frame_slots: Vec::new(),
         })
     }
