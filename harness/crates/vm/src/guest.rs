@@ -276,7 +276,7 @@ impl<'a> Guest<'a> {
         self.machine.charge(IMPORT_WORK);
         let left = self.machine.leave_function();
         self.import_calls += 1;
-        self.last_import = (import, self.machine.pc().bits());
+        self.last_import = (import, self.machine.pc().address());
         let sp = self.machine.reg(abi.sp);
         if left.is_none() || abi.enforces_stack_alignment && !sp.is_multiple_of(abi.stack_alignment) {
             let name = &self.image.imports[import];
