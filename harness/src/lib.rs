@@ -59,6 +59,6 @@ pub use api::{
 };
 pub use jitrig_check::roots::Gc;
 pub use jitrig_model::error::Error;
-pub use jitrig_model::finding::{CodePlace, Coverage, Finding, Kind, Outcome};
+pub use jitrig_model::finding::{CodePlace, Coverage, Finding, Kind, ModuleCoverage, Outcome};
 pub use jitrig_targets::Isa;
 pub use report::verification::Unverified;

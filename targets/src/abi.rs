@@ -45,6 +45,8 @@ pub struct Abi {
     pub enforces_stack_alignment: bool,
     /// The bits of an address that loads and stores ignore.
     pub ignored_address_bits: u64,
+    /// The bytes below sp that a signal leaves alone.
+    pub red_zone: u64,
     /// The bit of a code address that selects another encoding (Thumb), or 0.
     pub mode_bit: u64,
 }

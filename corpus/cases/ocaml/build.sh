@@ -7,18 +7,20 @@ ocaml=$here/../../../ci/ocaml
 library=$here/../../../harness/tests/suite/ocaml
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-cp "$here"/src/*.ml "$library"/*.ml "$scratch"
+cp "$here"/src/*.ml "$library"/*.ml* "$scratch"
 mkdir -p "$here/obj"
 cd "$scratch"
 
-# native SOURCE Module.function
+# native SOURCE Module.function FILE…
 native() {
     echo "let () = prerr_int ($2 6)" >show.ml
-    "$ocaml" opt x86-64 "$1.ml" show.ml -o show
+    source=$1.ml
+    shift 2
+    "$ocaml" opt x86-64 "$@" "$source" show.ml -o show
     { ./show >/dev/null; } 2>&1
 }
 
-# write_case NAME ENTRY EXPECTATION COMMENT
+# write_case NAME ENTRY EXPECTATION COMMENT [KEYS]
 write_case() {
     place=$("$here/../place.sh" "$here/$1.toml")
     cat >"$here/$1.toml" <<CASE
@@ -27,7 +29,7 @@ format = 1
 object = "obj/$1.o"
 entry = "$2"
 args = [6]
-
+${5:-}
 [expect]
 $3$place
 CASE
@@ -57,6 +59,11 @@ native library Library.entry >"$library/expected.txt"
 write_case linked-x86-64 entry 'result = 48' "src/client.ml, linked by ocamlopt with its own helpers and order of modules"
 "$ocaml" opt x86-64 -c unlinked.ml
 mv unlinked.o "$library/unlinked-x86-64.o"
+"$ocaml" opt x86-64 -nopervasives -output-obj provider.ml whole.ml -o "$here/obj/whole-x86-64.o"
+"$ocaml" generate x86-64 lexer.mll parser.mly
+calculator='parser.mli parser.ml lexer.ml calculator.ml'
+# shellcheck disable=SC2086
+native calculator Calculator.entry unix.cmxa ${calculator% *} >"$library/calculator.txt"
 correct sample_a32 sample closures "$closures" arm -fno-thumb
 correct language_a32 language entry "$language" arm -fno-thumb -compact
 for target in arm:arm-linux-gnueabihf-as arm64:aarch64-linux-gnu-as x86-64:as; do
@@ -65,6 +72,14 @@ for target in arm:arm-linux-gnueabihf-as arm64:aarch64-linux-gnu-as x86-64:as; d
     correct language language entry "$language" "$isa"
     "$ocaml" opt "$isa" -c library.ml
     mv library.o "$library/library-$isa.o"
+    # shellcheck disable=SC2086
+    "$ocaml" opt "$isa" -c $calculator
+    rm -f "$library/calculator-$isa.a"
+    ar rcD "$library/calculator-$isa.a" parser.o lexer.o calculator.o
+    "$ocaml" opt "$isa" -c -g foreign.ml
+    mv foreign.o "$here/obj/foreign-$isa.o"
+    write_case "foreign-$isa" entry 'result = 32' 'src/foreign.ml, whose C primitives a file describes' 'runtime = "foreign.runtime.toml"
+'
 
     half='\s+\.short\s+'
     if [ "$isa" = x86-64 ]; then half='\s+\.word\s+'; fi

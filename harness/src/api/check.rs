@@ -6,11 +6,13 @@ use std::path::Path;
 use jitrig_check::roots::{self, Gc};
 use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::finding::Outcome;
+use jitrig_model::number::Number;
+use jitrig_model::signature::EntryCall;
 use jitrig_vm::machine::Limits;
 
 use super::runtime::Model;
 use super::{Image, Report, Runtime};
-use crate::case::{self, Settings, Source};
+use crate::case::{self, Literal, Settings, Source};
 use crate::report::{Run, Status};
 
 /// One call of an image's function, with every safepoint checked. [`Image::check`] makes it.
@@ -18,8 +20,8 @@ use crate::report::{Run, Status};
 pub struct Check<'a> {
     image: &'a Image,
     entry: String,
-    args: Vec<i64>,
-    expected: Option<i64>,
+    args: Vec<Number>,
+    expected: Option<Number>,
     gc: Gc,
     limits: Limits,
     new_runtime: Option<Box<dyn Fn() -> Box<dyn Runtime + 'a> + 'a>>,
@@ -40,13 +42,25 @@ impl<'a> Check<'a> {
 
     /// Adds integer arguments, which are passed as in C.
     pub fn args(mut self, args: impl IntoIterator<Item = i64>) -> Self {
-        self.args.extend(args);
+        self.args.extend(args.into_iter().map(Number::Int));
         self
     }
 
     /// Demands this result. Otherwise the run must agree with one in which nothing moves.
     pub fn returns(mut self, result: i64) -> Self {
-        self.expected = Some(result);
+        self.expected = Some(Number::Int(result));
+        self
+    }
+
+    /// Adds an argument that is a double.
+    pub fn double_arg(mut self, value: f64) -> Self {
+        self.args.push(Number::Double(value));
+        self
+    }
+
+    /// Demands this double as the result.
+    pub fn returns_double(mut self, result: f64) -> Self {
+        self.expected = Some(Number::Double(result));
         self
     }
 
@@ -89,19 +103,19 @@ impl<'a> Check<'a> {
     }
 
     fn outcome(&self) -> Result<Outcome> {
-        let (image, entry, args) = (&self.image.0, &self.entry, &self.args);
-        let expected = self.expected.map(|result| image.word_for(result));
+        let (image, returns_double) = (&self.image.0, matches!(self.expected, Some(Number::Double(_))));
+        let entry = EntryCall { name: &self.entry, args: &self.args, returns_double };
+        let expected = self.expected.map(|result| Literal(result.to_string()).as_word(image));
         let expected = expected.transpose().at("the expected result")?;
-        let expected = expected.map(|word| image.isa.abi().signed(word).to_string());
         let (expected, gc, limits) = (expected.as_deref(), self.gc, self.limits);
         if let Some(new_runtime) = &self.new_runtime {
             let mut image = image.clone();
-            let model = Model::new(&mut image, &*new_runtime(), entry, args)?;
+            let model = Model::new(&mut image, &*new_runtime(), entry)?;
             let outcome = roots::check(&image, &|| model.adapt(new_runtime()), expected, gc, limits);
             model.vouch().and(outcome)
         } else {
             let mut image = image.clone();
-            let new_runtime = jitrig_producers::runtime(&mut image, None, entry, args, &[])?;
+            let new_runtime = jitrig_producers::runtime(&mut image, None, entry, &[])?;
             roots::check(&image, &|| new_runtime(), expected, gc, limits)
         }
     }

@@ -72,6 +72,7 @@ pub struct ImageBuilder {
     /// How many symbols came from objects.
     linked_symbols: usize,
     safepoints: Vec<Safepoint>,
+    interruptible: Vec<(Safepoint, u64)>,
 }
 
 impl ImageBuilder {
@@ -85,6 +86,7 @@ impl ImageBuilder {
             linked_symbols: image.symbols.iter().count(),
             image: Image(image),
             safepoints: Vec::new(),
+            interruptible: Vec::new(),
         }
     }
 
@@ -233,6 +235,13 @@ impl ImageBuilder {
         self
     }
 
+    /// Lets the collector stop the thread before any instruction from `map`'s address up to `end`.
+    /// `map` describes the frame as it is at each, and any register may be a root.
+    pub fn interruptible(&mut self, map: Safepoint, end: u64) -> &mut Self {
+        self.interruptible.push((map, end));
+        self
+    }
+
     /// Adds the maps that `reader` finds in `bytes`, and holds the whole image to its rules.
     ///
     /// # Errors
@@ -279,7 +288,7 @@ impl ImageBuilder {
     /// # Errors
     ///
     /// If a safepoint is not in the code, shares its address, names a bad location, or has a frame
-    /// that is neither stated nor evident from the code.
+    /// that is neither stated nor evident from the code; or if interruptible ranges overlap.
     pub fn build(self) -> Result<Image> {
         let Image(mut image) = self.image;
         image.segments.retain(|segment| segment.size > 0);
@@ -296,6 +305,11 @@ impl ImageBuilder {
         }
         (image.safepoints).retain(|linked| !stated.contains(&linked.address));
         image.safepoints.append(&mut resolved);
+        for (Safepoint { address, record }, end) in &self.interruptible {
+            let [start, end] = [*address, *end].map(|bits| CodeAddress::new(image.isa, bits).address());
+            let place = format!("the interruptible code from {}", image.symbols.describe(start));
+            record.add_for(&mut image, start..end).at(place)?;
+        }
         Ok(Image(image))
     }
 

@@ -8,7 +8,7 @@ use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::facts::{Callee, Facts};
 use jitrig_model::image::Image;
 use jitrig_model::reference::{Compression, Tag, Tagging};
-use jitrig_model::signature::{Role, Signature, Type};
+use jitrig_model::signature::{EntryCall, Role, Signature, Type};
 use jitrig_targets::{Abi, Isa, RegSet};
 use jitrig_vm::machine::Memory;
 use jitrig_vm::runtime::{self, Field, StandardRuntime};
@@ -84,6 +84,12 @@ pub trait Runtime {
     /// The addresses of the words in the image's data that may hold references.
     fn global_roots(&self) -> Vec<u64> {
         Vec::new()
+    }
+
+    /// The function of the image that a load or store calls if it faults at an address below 4096.
+    /// Its return address is that of the next instruction.
+    fn null_trap(&self) -> Option<String> {
+        None
     }
 }
 
@@ -258,11 +264,16 @@ pub(super) struct Model {
 
 impl Model {
     /// Binds `image`'s imports to `runtime`'s.
-    pub fn new(image: &mut Image, runtime: &dyn Runtime, entry: &str, args: &[i64]) -> Result<Self> {
+    pub fn new(image: &mut Image, runtime: &dyn Runtime, entry: EntryCall) -> Result<Self> {
         let served = runtime.imports();
         for import in &served {
             image.override_function(&import.name);
         }
+        runtime
+            .null_trap()
+            .iter()
+            .try_for_each(|name| image.set_null_trap(name))
+            .at("the runtime's null trap")?;
         let (abi, clobbers) = (image.isa.abi(), clobbers(image));
         let own = |name: &String| served.iter().find(|import| import.name == *name);
         let signature = |name: &String| match own(name) {
@@ -276,7 +287,7 @@ impl Model {
             barrier_rules: runtime.barriers().rules()?,
             signatures: image.imports.iter().map(signature).collect(),
             is_own: image.imports.iter().map(|name| own(name).is_some()).collect(),
-            standard: StandardRuntime::new(image, entry, args)?,
+            standard: StandardRuntime::new(image, entry)?,
             mistake: OnceCell::new(),
         })
     }

@@ -5,6 +5,7 @@ use jitrig_model::error::{Error, Result, bail};
 use jitrig_model::finding::{Finding, Kind, Outcome};
 use jitrig_model::image::Image;
 use jitrig_model::number;
+use jitrig_model::number::Number;
 use jitrig_targets::Isa;
 use serde::Deserialize;
 use serde_json::Value;
@@ -52,14 +53,24 @@ impl TryFrom<Value> for Literal {
 impl Literal {
     /// As a run reports a word of that value: signed, however the case spells it.
     pub fn as_word(&self, image: &Image) -> Result<String> {
-        if self.0.starts_with("object ") {
+        if self.0.starts_with("object ") || self.0.starts_with("a call of ") {
             return Ok(self.0.clone());
         }
-        Ok(image.isa.abi().signed(image.word_for(number::parse(&self.0)?)?).to_string())
+        Ok(match self.0.parse()? {
+            Number::Int(value) => image.isa.abi().signed(image.word_for(value)?).to_string(),
+            double => double.to_string(),
+        })
     }
 }
 
 impl Expect {
+    pub fn is_of_a_double(&self) -> bool {
+        [&self.result, &self.patched]
+            .into_iter()
+            .flatten()
+            .any(|result| matches!(result.0.parse(), Ok(Number::Double(_))))
+    }
+
     fn is_met_by(&self, finding: &Finding) -> bool {
         self.finding == Some(finding.kind)
             && self.function.as_ref().is_none_or(|function| finding.function.as_ref() == Some(function))

@@ -21,12 +21,15 @@ use jitrig_check::roots::{self, Gc, RunPolicy};
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::finding::Outcome;
 use jitrig_model::image::Image;
+use jitrig_model::number::Number;
 use jitrig_targets::Isa;
 use jitrig_vm::machine::{DEFAULT_BUDGET, Limits};
+use jitrig_vm::runtime::UnknownImports;
 use jitrig_vm::runtime::{Description, Runtime};
 use serde::{Deserialize, Serialize};
 
-use jitrig_model::document::{self, Integer, OneOrMany};
+pub(crate) use expect::Literal;
+use jitrig_model::document::{self, OneOrMany};
 use jitrig_model::safepoints;
 pub(crate) use runs::{Planned, plan, run};
 pub(crate) use source::{Origin, PATH_KEYS, Source};
@@ -61,14 +64,18 @@ pub(crate) struct Case {
     #[serde(default = "default_entry")]
     pub entry: String,
     #[serde(default)]
-    pub args: Vec<Integer>,
+    pub args: Vec<Number>,
     gc: Option<Gc>,
     budget: Option<u64>,
     /// A path, or the table that such a file holds.
     runtime: Option<serde_json::Value>,
+    /// Overrides the runtime's key of that name.
+    unknown_imports: Option<UnknownImports>,
     callee_saved: Option<Vec<String>>,
     #[serde(default)]
     safepoint: Vec<safepoints::Record>,
+    #[serde(default)]
+    interruptible: Vec<safepoints::Record>,
     sequence: Option<sequence::Table>,
     #[serde(default)]
     data: BTreeMap<String, setup::Block>,
@@ -197,7 +204,10 @@ impl Case {
 
     fn image_for(&self, isa: Isa, source: &Source, description: Option<&Description>) -> Result<Image> {
         let mut image = match (&self.asm, &self.hex, &self.object) {
-            (Some(text), ..) => jitrig_link::asm::load(isa, text, &self.entries()).at("asm")?,
+            (Some(text), ..) => {
+                let callees = description.into_iter().flat_map(Description::callees);
+                jitrig_link::asm::load(isa, text, &Vec::from_iter(callees.chain(self.entries()))).at("asm")?
+            }
             (_, Some(text), _) => jitrig_link::hex::load(isa, text).at("hex")?,
             (.., paths) => {
                 let files = source.objects(paths.as_deref().unwrap_or_default())?;
@@ -218,6 +228,7 @@ impl Case {
             image.convention.callee_saved = safepoints::registers(image.isa, names).at("callee_saved")?;
         }
         safepoints::add(image, &self.safepoint)?;
+        safepoints::add_interruptible(image, &self.interruptible)?;
         setup::prepare(image, &self.data, self.pool.as_ref(), &self.registers)
     }
 

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use jitrig_link::ObjectFile;
+use jitrig_model::number::Number;
 use jitrig_targets::Isa;
+use jitrig_vm::runtime::UnknownImports;
 use serde_json::{Value, json};
 
 use crate::case::Source;
@@ -12,8 +14,9 @@ use crate::case::Source;
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
     pub entry: String,
-    pub args: Vec<i64>,
-    pub expect: Option<i64>,
+    pub args: Vec<Number>,
+    pub expect: Option<Number>,
+    pub unknown_imports: Option<UnknownImports>,
     pub runtime: Option<PathBuf>,
 }
 
@@ -57,7 +60,10 @@ fn document(objects: &[&String], call: &Call) -> Value {
         document["runtime"] = path.display().to_string().into();
     }
     if let Some(result) = call.expect {
-        document["expect"]["result"] = result.into();
+        document["expect"]["result"] = json!(result);
+    }
+    if let Some(unknown_imports) = call.unknown_imports {
+        document["unknown_imports"] = json!(unknown_imports);
     }
     document
 }

@@ -6,6 +6,7 @@ use jitrig_jit::{Executable, Statistics, language};
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::finding::Outcome;
 use jitrig_model::number;
+use jitrig_model::number::Number;
 use jitrig_targets::Isa;
 
 use super::verification::Subject;
@@ -22,8 +23,10 @@ impl Case {
         }
         let foreign = [
             ("runtime", self.runtime.is_some()),
+            ("unknown_imports", self.unknown_imports.is_some()),
             ("callee_saved", self.callee_saved.is_some()),
             ("safepoint", !self.safepoint.is_empty()),
+            ("interruptible", !self.interruptible.is_empty()),
             ("sequence", self.sequence.is_some()),
             ("data", !self.data.is_empty()),
             ("pool", self.pool.is_some()),
@@ -37,7 +40,11 @@ impl Case {
     }
 
     fn executable(&self, module: &Module, entry: &str, isa: Isa, settings: &Settings) -> Result<Executable> {
-        let arguments: Vec<i64> = self.args.iter().map(|argument| argument.0).collect();
+        let integer = |argument: &Number| match *argument {
+            Number::Int(value) => Ok(value),
+            Number::Double(_) => bail!("args: a program's entry takes only integers"),
+        };
+        let arguments = self.args.iter().map(integer).collect::<Result<Vec<_>>>()?;
         let jit = self.jit.clone().unwrap_or_default().with(&settings.jit);
         Executable::new(isa, module, entry, &arguments, jit).at("program")
     }

@@ -7,6 +7,7 @@ use clap::Args;
 use jitrig_jit::Notes;
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_model::stack_map::{Interruptible, StackMap};
 use jitrig_model::text::printable;
 use jitrig_targets::dart::{Dialect, find_sites};
 use jitrig_targets::{Isa, ItState, decode};
@@ -90,15 +91,19 @@ fn code_of(planned: &Planned, settings: &Settings) -> Result<(Image, Notes)> {
 
 fn listing(case: &str, image: &Image, mut notes: Notes) -> Vec<Function> {
     let mut described = Notes::default();
-    for safepoint in &image.safepoints {
+    let listed = |map: &StackMap| {
         let name = |location| show::location(image, location);
-        let roots = safepoint.roots.iter().map(|&root| name(root));
+        let roots = map.roots.iter().map(|&root| name(root));
         let derived =
-            (safepoint.derived.iter()).map(|pair| format!("{} from {}", name(pair.pointer), name(pair.base)));
-        described.add(
-            safepoint.address,
-            format!("safepoint: [{}]", roots.chain(derived).collect::<Vec<_>>().join(", ")),
-        );
+            (map.derived.iter()).map(|pair| format!("{} from {}", name(pair.pointer), name(pair.base)));
+        roots.chain(derived).collect::<Vec<_>>().join(", ")
+    };
+    for safepoint in &image.safepoints {
+        described.add(safepoint.address, format!("safepoint: [{}]", listed(safepoint)));
+    }
+    for Interruptible { code, map, .. } in &image.interruptible {
+        described
+            .add(code.start, format!("interruptible for {} bytes: [{}]", code.end - code.start, listed(map)));
     }
     for site in &image.patch_sites {
         described.add(

@@ -5,8 +5,9 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use jitrig_check::roots::Gc;
 use jitrig_model::error::{Error, Result, bail};
-use jitrig_model::number;
+use jitrig_model::number::Number;
 use jitrig_targets::Isa;
+use jitrig_vm::runtime::UnknownImports;
 
 use crate::case::Settings;
 use crate::case::objects::Call;
@@ -69,15 +70,18 @@ pub(super) struct CallFlags {
     /// The function to call
     #[arg(long, value_name = "NAME", default_value = "entry")]
     pub entry: String,
-    /// An integer argument (repeatable) [default: 0]
-    #[arg(long = "arg", value_name = "N", allow_hyphen_values = true, value_parser = number::parse)]
-    pub args: Vec<i64>,
-    /// The result that it must return [default: what it returns when nothing moves]
-    #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = number::parse)]
-    pub expect: Option<i64>,
+    /// An argument: an integer, or with a point a double (repeatable) [default: 0]
+    #[arg(long = "arg", value_name = "N", allow_hyphen_values = true)]
+    pub args: Vec<Number>,
+    /// The result that it must return, likewise [default: what it returns when nothing moves]
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    pub expect: Option<Number>,
     /// A file that describes the runtime's functions, tags and roots
     #[arg(long, value_name = "FILE")]
     pub runtime: Option<std::path::PathBuf>,
+    /// What a call does of an import that nothing describes [default: error]
+    #[arg(long, value_name = "WHAT", ignore_case = true)]
+    pub unknown_imports: Option<UnknownImports>,
 }
 
 impl CallFlags {
@@ -86,6 +90,7 @@ impl CallFlags {
             entry: self.entry.clone(),
             args: self.args.clone(),
             expect: self.expect,
+            unknown_imports: self.unknown_imports,
             runtime: self.runtime.clone(),
         }
     }

@@ -74,10 +74,15 @@ pub(super) fn sources(paths: &[PathBuf], flags: &CallFlags) -> Result<Vec<Source
         }
         sources.extend(found);
     }
-    let describes_call =
-        call.entry != "entry" || !call.args.is_empty() || call.expect.is_some() || call.runtime.is_some();
+    let describes_call = call.entry != "entry"
+        || !call.args.is_empty()
+        || call.expect.is_some()
+        || call.runtime.is_some()
+        || call.unknown_imports.is_some();
     if describes_call && loose.is_empty() && !has_objects {
-        bail!("--entry, --arg, --expect and --runtime go with objects; a case has its own");
+        bail!(
+            "--entry, --arg, --expect, --runtime and --unknown-imports go with objects; a case has its own"
+        );
     }
     sources.extend(objects::cases(&loose, &call));
     Ok(sources)

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
+use jitrig_model::finding::ModuleCoverage;
 pub(crate) use jitrig_model::finding::text::write_finding;
 use jitrig_model::finding::text::{RED, YELLOW, write_suspect};
 use jitrig_model::text::{count, one_line, printable};
@@ -31,6 +32,20 @@ impl Status {
             Status::Skip => "skip",
         }
     }
+}
+
+/// A user's own modules by name, and the rest summed up. JSON has them all.
+fn by_module(modules: &[ModuleCoverage]) -> String {
+    // Where all are from archives, the first ones are the most likely to be the user's.
+    let own = modules.iter().take(MAX_UNREACHED).take_while(|one| !one.library || modules[0].library).count();
+    let (named, rest) = modules.split_at(if modules.len() <= own + 1 { modules.len() } else { own });
+    let mut parts =
+        Vec::from_iter(named.iter().map(|one| format!("{} of {} in {}", one.reached, one.total, one.name)));
+    if !rest.is_empty() {
+        let (reached, total) = rest.iter().fold((0, 0), |sum, one| (sum.0 + one.reached, sum.1 + one.total));
+        parts.push(format!("{reached} of {total} in {} more", rest.len()));
+    }
+    parts.join(", ")
 }
 
 /// One line for a run, and under it all that needs attention.
@@ -79,6 +94,9 @@ pub(crate) fn write_run_with(out: &mut dyn Write, run: &Run, shows_suspects: boo
         writeln!(out, "  note: {}", printable(note))?;
     }
     run.verification.iter().try_for_each(|more| more.write_gaps(out))?;
+    if outcome.findings.is_empty() && !coverage.modules.is_empty() {
+        writeln!(out, "  reached: {}", printable(&by_module(&coverage.modules)))?;
+    }
     // A run that stopped at a fault had no chance to reach the rest.
     if outcome.findings.is_empty() && !coverage.unreached.is_empty() {
         let mut places: Vec<String> =

@@ -28,6 +28,7 @@ mod reports;
 mod runtimes;
 mod selection;
 mod sequences;
+mod signals;
 mod trace;
 mod verify;
 mod verify_rules;

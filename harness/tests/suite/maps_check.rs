@@ -247,7 +247,7 @@ fn first_visits_move_however_much_has_been_moved_before() {
 #[case::halt("f4", 1, "crash")]
 #[case::division_by_zero("31 c9 f7 f1 c3", 1, "processor exception")]
 #[case::system_call("0f 05 c3", 2, "system call")]
-#[case::endless_recursion("e8 fb ff ff ff", 1, "overflows the stack")]
+#[case::endless_recursion("48 81 ec f8 0f 00 00 e8 f4 ff ff ff", 1, "overflows the stack")]
 fn what_the_emulator_cannot_run_is_not_blamed_on_the_code(
     #[case] hex: &str,
     #[case] code: i32,

@@ -45,7 +45,7 @@ fn the_entry_is_named_as_in_the_source_or_as_its_symbol(
 #[case("--entry tre --arg 5", 2, "did you mean `tree`")]
 #[case("--entry tree --arg 5 --arg 6", 2, "takes 1 argument")]
 #[case("--entry tree --arg 1073741824", 2, "31-bit")]
-#[case("--entry tree --runtime runtimes/header.runtime.toml", 2, "built in")]
+#[case("--entry tree --runtime runtimes/low_tags.runtime.toml", 2, "built in")]
 fn a_wrong_call_is_explained(#[case] flags: &str, #[case] code: i32, #[case] text: &str) {
     sample(flags).exits(code).says(text);
 }
@@ -83,4 +83,58 @@ fn only_the_programs_own_safepoints_are_counted() {
         report.json()["runs"][0]["safepoints"]["total"],
         unlinked("maps", "--format json").json()["summary"]["records"]
     );
+}
+
+/// Checks the calculator, with the libraries that it needs.
+fn calculator(isa: &str, flags: &[&str]) -> Output {
+    let library = output(Command::new(Path::new(ROOT).join("ci/ocaml")).args(["library", isa])).exits(0);
+    let program = format!("{ROOT}/harness/tests/suite/ocaml/calculator-{isa}.a");
+    let (stdlib, unix) = (library.stdout.trim(), library.stdout.trim().replace("stdlib.a", "unix.a"));
+    jitrig([&["check", &program, &unix, stdlib, "--entry", "Calculator.entry"], flags].concat())
+}
+
+#[rstest]
+fn a_lexer_and_a_parser_give_their_native_result(#[values("arm", "arm64", "x86-64")] isa: &str) {
+    let flags = ["--arg", "6", "--expect", include_str!("ocaml/calculator.txt"), "--format", "json"];
+    let report = calculator(isa, &flags).exits(0).json();
+    let coverage = &report["runs"][0]["safepoints"];
+    let modules = coverage["modules"].as_array().unwrap();
+    for key in ["total", "reached"] {
+        assert_eq!(coverage[key], modules.iter().map(|module| module[key].as_u64().unwrap()).sum::<u64>());
+    }
+    let lexer = modules.iter().find(|module| module["name"].as_str().unwrap().ends_with("(lexer.o)"));
+    assert!(lexer.unwrap()["reached"].as_u64() > Some(10), "{coverage}");
+}
+
+#[test]
+fn a_missing_primitive_can_be_taken_for_a_poll() {
+    let error = calculator("arm64", &["--arg=-1"]).exits(2);
+    error
+        .says("unknown import `unix_getpid`")
+        .says("[functions.unix_getpid]")
+        .says("[functions.unix_accept]");
+    calculator("arm64", &["--arg=-1", "--unknown-imports=poll"]).says("nothing describes `unix_getpid`");
+}
+
+#[rstest]
+fn a_descriptor_for_a_backtrace_counts_in_no_run(#[values("arm", "arm64", "x86-64")] isa: &str) {
+    let run = jitrig(["run", &format!("ocaml/foreign-{isa}.toml"), "--format=json"]).exits(0).json();
+    let maps = jitrig(["maps", &format!("ocaml/obj/foreign-{isa}.o"), "--format=json"]).json();
+    let coverage = &run["runs"][0]["safepoints"];
+    assert_eq!(coverage["reached"], coverage["total"]);
+    // One raises, and one is for a failed bounds check.
+    assert_eq!(coverage["total"].as_u64().unwrap() + 2, maps["summary"]["records"]);
+}
+
+#[test]
+fn a_linked_program_is_covered_module_by_module() {
+    jitrig(["check", "ocaml/obj/whole-x86-64.o"])
+        .exits(0)
+        .says("reached: 2 of 2 in Whole, 1 of 1 in Provider");
+}
+
+#[test]
+fn a_float_is_boxed_and_unboxed() {
+    jitrig("check ocaml/obj/foreign-arm.o --entry scale --arg 3 --arg 0.25 --expect 0.75".split(' '))
+        .exits(0);
 }

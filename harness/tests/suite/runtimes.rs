@@ -84,3 +84,27 @@ fn the_guide_does_what_it_says() {
         shown.lines().map(|line| line.trim_matches([' ', '…'])).fold(done, Output::says);
     }
 }
+
+const THREE_UNKNOWN: &str = "isa = 'x86-64'\nexpect.result = 0\nasm = '''
+    entry: push rax\n call vm_log\n call gc_poll\n polled: call vm_yield\n yielded: xor eax, eax\n pop rcx\n ret
+    call vm_throw\n'''\nsafepoint = [{ at = 'polled', frame = 16 }, { at = 'yielded', frame = 16 }]\n";
+
+#[test]
+fn the_first_unknown_import_gives_a_file_for_all() {
+    let report = crate::support::run_case(THREE_UNKNOWN, &["--format=json"]).exits(2).json();
+    let message = report["runs"][0]["message"].as_str().unwrap();
+    let file = &message[message.find("[functions").unwrap()..];
+    assert_eq!(file.matches("[functions.").count(), 3);
+    let case = format!("{THREE_UNKNOWN}{}", file.replace("[functions", "[runtime.functions"));
+    crate::support::run_case(&case, &[]).exits(0).says("2 of 2 safepoints");
+}
+
+#[rstest]
+#[case("does = 'return', returns = 'double'", 2, "`result` is missing")]
+#[case("does = 'return', returns = 'double', result = 'arg0 + 1'", 2, "is no number")]
+#[case("does = 'return', result = 1.5", 2, "`1.5`")]
+#[case("does = 'return', returns = 'never'", 1, "the result is a call of vm_log, not 0")]
+fn how_a_function_returns_is_explained(#[case] keys: &str, #[case] code: i32, #[case] text: &str) {
+    let case = format!("{THREE_UNKNOWN}runtime.functions.vm_log = {{ {keys} }}");
+    crate::support::run_case(&case, &[]).exits(code).says(text);
+}

@@ -33,5 +33,6 @@ pub(crate) static ABI: Abi = Abi {
     stack_alignment: 8,
     enforces_stack_alignment: false,
     ignored_address_bits: 0,
+    red_zone: 0,
     mode_bit: 1,
 };

@@ -27,5 +27,6 @@ pub(crate) static ABI: Abi = Abi {
     stack_alignment: 16,
     enforces_stack_alignment: true,
     ignored_address_bits: 0xff << 56,
+    red_zone: 0,
     mode_bit: 0,
 };

@@ -36,5 +36,6 @@ const SYSTEM_V: Abi = Abi {
     stack_alignment: 16,
     enforces_stack_alignment: false,
     ignored_address_bits: 0,
+    red_zone: 128,
     mode_bit: 0,
 };

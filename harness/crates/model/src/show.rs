@@ -4,7 +4,7 @@ use jitrig_targets::{CodeAddress, Instruction, ItState, decode, disassemble};
 
 use crate::finding::{CodePlace, ListingLine};
 use crate::image::{Image, Symbol};
-use crate::stack_map::Location;
+use crate::stack_map::{Location, interrupted};
 
 /// Gives up to so many bytes of code at an address. A run may have changed the image's.
 pub type Code<'a> = &'a dyn Fn(u64, u64) -> &'a [u8];
@@ -22,8 +22,11 @@ pub fn code_place(image: &Image, address: u64) -> Option<CodePlace> {
     Some(place_in(image, image.symbols.function_at(address)?, address, address))
 }
 
-/// The place of a return address, with the source line of its call.
+/// The place of a return address, with the source line of its call; or of an interrupt.
 pub fn return_place(image: &Image, address: u64) -> Option<CodePlace> {
+    if let Some(pc) = interrupted(address) {
+        return code_place(image, pc);
+    }
     Some(place_in(image, image.symbols.function_returning_to(address)?, address, address.wrapping_sub(1)))
 }
 
@@ -57,12 +60,18 @@ pub fn instruction(image: &Image, instruction: &Instruction) -> String {
 /// The marked instructions in the order given, each with its note and what leads up to it.
 pub fn listing(image: &Image, bytes: Code, marks: &[(u64, &str)]) -> Vec<ListingLine> {
     let mut lines: Vec<ListingLine> = Vec::new();
-    let mut shown_to = None;
+    let (mut shown_to, mut marked) = (None, None);
     for &(address, note) in marks {
         let address = CodeAddress::new(image.isa, address).address();
         let Some(function) = image.symbols.function_at(address) else {
             continue;
         };
+        if marked.replace(address) == Some(address)
+            && let Some(line) = lines.last_mut()
+        {
+            line.note = format!("{}; {note}", line.note);
+            continue;
+        }
         let mut code = instructions_up_to(image, bytes, function, address);
         if code.last().is_none_or(|last| last.address != address) {
             let at = function.entry().at(address);

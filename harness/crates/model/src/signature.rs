@@ -3,6 +3,7 @@
 use jitrig_targets::{Abi, Reg, RegSet};
 use serde::Deserialize;
 
+use crate::number::Number;
 use crate::stack_map::Location;
 
 /// What a call passes or returns.
@@ -49,6 +50,14 @@ pub struct Signature {
     /// The registers that it may spoil. Results may be among them.
     pub clobbers: RegSet,
     pub role: Role,
+}
+
+/// The call that the harness makes.
+#[derive(Clone, Copy, Debug)]
+pub struct EntryCall<'a> {
+    pub name: &'a str,
+    pub args: &'a [Number],
+    pub returns_double: bool,
 }
 
 impl Role {

@@ -20,7 +20,7 @@ pub enum Location {
 /// What a map claims about a frame that is suspended at one return address.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StackMap {
-    /// The call's return address, without the Thumb bit.
+    /// The call's return address, without the Thumb bit; or what [`interrupt_at`] gives.
     pub address: u64,
     /// `None` leaves the frame to the image's unwind table.
     pub frame: Option<FrameRule>,
@@ -37,6 +37,39 @@ pub struct StackObject {
     pub function: u64,
     /// From the caller's sp.
     pub bytes: Range<i64>,
+}
+
+/// Code in which a collector may stop the thread before any instruction.
+#[derive(Clone, Debug)]
+pub struct Interruptible {
+    pub code: Range<u64>,
+    /// Where each instruction starts.
+    pub instructions: Vec<u64>,
+    /// Holds before each of them.
+    pub map: StackMap,
+}
+
+/// No code lies this high.
+const INTERRUPT: u64 = 1 << 63;
+
+/// Stands for a return address, in a frame that is interrupted before the instruction at `pc`. A call
+/// may return there too, with another map.
+#[inline]
+pub const fn interrupt_at(pc: u64) -> u64 {
+    pc | INTERRUPT
+}
+
+/// The inverse of [`interrupt_at`]. `None` for a return address.
+#[inline]
+pub const fn interrupted(address: u64) -> Option<u64> {
+    if address & INTERRUPT == 0 { None } else { Some(address ^ INTERRUPT) }
+}
+
+/// An address within the instruction at which a frame is suspended: its call, or the interrupted one.
+#[inline]
+pub fn suspended_in(address: u64) -> u64 {
+    // A call that never returns can be its function's last instruction.
+    interrupted(address).unwrap_or(address.wrapping_sub(1))
 }
 
 /// A pointer that moves with an object. The base is also among the roots.

@@ -22,7 +22,8 @@ use jitrig_model::error::{Result, bail};
 use jitrig_model::facts::Facts;
 use jitrig_model::image::Image;
 use jitrig_model::listing::{MappedFunction, StatedMap};
-use jitrig_vm::runtime::Runtime;
+use jitrig_model::signature::EntryCall;
+use jitrig_vm::runtime::{Description, Runtime};
 
 pub use facts::facts;
 pub use load::{Unit, empty_image, link_into, load, runtime, survey, units};
@@ -70,7 +71,12 @@ pub trait Producer: Sync {
     fn add_facts(&self, _image: &Image, _facts: &mut Facts) {}
 
     /// Links the files against its own runtime, if they need that.
-    fn link_with_runtime(&self, _files: &[ObjectFile], _entry: &str) -> Result<Option<Image>> {
+    fn link_with_runtime(
+        &self,
+        _files: &[ObjectFile],
+        _entry: &str,
+        _additions: Option<&Description>,
+    ) -> Result<Option<Image>> {
         Ok(None)
     }
 
@@ -80,7 +86,12 @@ pub trait Producer: Sync {
     }
 
     /// Its own runtime, if the image is from [`Producer::link_with_runtime`].
-    fn runtime(&self, _image: &mut Image, _entry: &str, _args: &[i64]) -> Result<Option<RuntimeMaker>> {
+    fn runtime(
+        &self,
+        _image: &mut Image,
+        _entry: EntryCall,
+        _additions: Option<&Description>,
+    ) -> Result<Option<RuntimeMaker>> {
         Ok(None)
     }
 }

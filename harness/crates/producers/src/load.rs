@@ -3,9 +3,11 @@
 use std::slice;
 
 use jitrig_link::{Container, Inputs, Object, ObjectFile, Options};
-use jitrig_model::error::{Result, bail};
+use jitrig_model::error::Result;
 use jitrig_model::image::{Image, SymbolKind};
 use jitrig_model::listing::{MappedFunction, StatedMap};
+use jitrig_model::number::Number;
+use jitrig_model::signature::EntryCall;
 use jitrig_targets::Isa;
 use jitrig_vm::runtime::{DescribedRuntime, Description, StandardRuntime};
 
@@ -17,12 +19,8 @@ use crate::{ALL, Maps, Producer, RuntimeMaker, copies, opened};
 pub fn load(files: &[ObjectFile], entries: &[&str], description: Option<&Description>) -> Result<Image> {
     opened::refuse_to_run(files)?;
     for producer in ALL {
-        match producer.link_with_runtime(files, entries[0])? {
-            Some(_) if description.is_some() => {
-                bail!("runtime: {}'s is built in, and takes no description", producer.name())
-            }
-            Some(image) => return Ok(image),
-            None => {}
+        if let Some(image) = producer.link_with_runtime(files, entries[0], description)? {
+            return Ok(image);
         }
     }
     let mut image = empty_image(files)?;
@@ -31,7 +29,7 @@ pub fn load(files: &[ObjectFile], entries: &[&str], description: Option<&Descrip
     if let Some(description) = description {
         description.define_data(&mut image)?;
         supplied.extend(description.names());
-        wanted.extend(description.initialisers());
+        wanted.extend(description.callees());
     }
     link_into(&mut image, files, Options { wanted: &wanted, supplied: &supplied })?;
     // A linked program brings its own collector, which ours stands in for.
@@ -39,25 +37,24 @@ pub fn load(files: &[ObjectFile], entries: &[&str], description: Option<&Descrip
     Ok(image)
 }
 
-/// The runtime that calls `entry`: the described one, its compiler's own, or the default. The
-/// first and the last pass `fallback` if `args` is empty.
+/// The runtime that calls `entry`: its compiler's own, the described one, or the default. The last
+/// two pass `fallback` if it has no arguments.
 pub fn runtime(
     image: &mut Image,
     description: Option<&Description>,
-    entry: &str,
-    args: &[i64],
-    fallback: &[i64],
+    entry: EntryCall,
+    fallback: &[Number],
 ) -> Result<RuntimeMaker> {
-    let c_args = if args.is_empty() { fallback } else { args };
-    if let Some(description) = description {
-        return Ok(copies(DescribedRuntime::new(image, description, entry, c_args)?));
-    }
     for producer in ALL {
-        if let Some(runtime) = producer.runtime(image, entry, args)? {
+        if let Some(runtime) = producer.runtime(image, entry, description)? {
             return Ok(runtime);
         }
     }
-    Ok(copies(StandardRuntime::new(image, entry, c_args)?))
+    let entry = EntryCall { args: if entry.args.is_empty() { fallback } else { entry.args }, ..entry };
+    Ok(match description {
+        Some(description) => copies(DescribedRuntime::new(image, description, entry)?),
+        None => copies(StandardRuntime::new(image, entry)?),
+    })
 }
 
 /// An image for the ISA of `files`, in which data can be defined before they are linked.

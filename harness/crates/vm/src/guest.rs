@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use jitrig_model::error::{Error, Result};
-use jitrig_model::finding::{Coverage, Finding, Kind};
-use jitrig_model::image::layout::{IMAGE_START, IMPORT_START};
+use jitrig_model::finding::{Finding, Kind};
 use jitrig_model::image::{Image, Segment, Symbol};
 use jitrig_model::stack_map::StackMap;
 use jitrig_targets::{Reg, RegSet};
@@ -65,6 +64,8 @@ pub struct Guest<'a> {
     /// `None` only while it is being called.
     monitor: Option<Box<dyn Monitor>>,
     visits: u64,
+    /// Whether the visit in progress is an interrupt.
+    pub(crate) is_interrupted: bool,
     /// The whole run's. The machine's own may be that of a slice.
     budget: u64,
     /// See [`Runtime::missing_data`].
@@ -80,6 +81,7 @@ pub struct Guest<'a> {
     pub result_width: (u64, bool),
     /// The result's whole word, once there is one.
     pub result_word: Option<u64>,
+    pub(crate) early_result: Option<String>,
     /// Calls to imports so far, and the last one: its index and return address.
     pub import_calls: u64,
     pub last_import: (usize, u64),
@@ -118,6 +120,7 @@ impl<'a> Guest<'a> {
             records: Records::new(&image.safepoints),
             monitor: Some(Box::new(NoCollector::default())),
             visits: 0,
+            is_interrupted: false,
             budget: limits.budget,
             missing_data: runtime.missing_data(image),
             entry: [0; Reg::LIMIT],
@@ -127,6 +130,7 @@ impl<'a> Guest<'a> {
             results: RegSet::EMPTY,
             result_width: (abi.word, true),
             result_word: None,
+            early_result: None,
             import_calls: 0,
             last_import: (0, 0),
         })
@@ -255,7 +259,7 @@ impl<'a> Guest<'a> {
             Event::Paused => Ok(None),
             Event::Import(import) if import < self.image.imports.len() => {
                 self.enter_import(import)?;
-                runtime.import(self, import).map(|()| None)
+                runtime.import(self, import).map(|()| self.early_result.take())
             }
             Event::PassedRecord { popped } => self.visit_passed_record(runtime, popped.into()).map(|()| None),
             Event::Returned => {
@@ -267,7 +271,8 @@ impl<'a> Guest<'a> {
                 }
                 Ok(result)
             }
-            _ => Err(self.halt_for(event)),
+            Event::Interrupt => self.interrupt(runtime).map(|()| None),
+            _ => self.trap(event).map(|()| None).ok_or_else(|| self.halt_for(event)),
         }
     }
 
@@ -343,7 +348,7 @@ impl<'a> Guest<'a> {
                 let call = show::instruction_ending_at(self, pc).unwrap_or(pc);
                 let place = self.image.symbols.describe(call);
                 let message = format!("the call at {place} returns, and its function has no code after it");
-                let help = "the compiler took the callee never to return; if it is an import, describe it so";
+                let help = "the compiler took the callee never to return; if it is an import, describe it with `returns = \"never\"`";
                 show::finding_at(self, Kind::Crash, call, message).with_help(help).into()
             }
             Event::Breakpoint => match unloaded::unloaded(&self.image, &self.machine, event) {
@@ -373,9 +378,11 @@ impl<'a> Guest<'a> {
             Event::DeadlinePassed => {
                 Error::new("stopped by the wall clock, with no verdict; see --timeout").into()
             }
-            Event::Fault(Fault::Trap) | Event::Returned | Event::PassedRecord { .. } | Event::Paused => {
-                crash("raises a processor exception".into())
-            }
+            Event::Fault(Fault::Trap)
+            | Event::Returned
+            | Event::PassedRecord { .. }
+            | Event::Paused
+            | Event::Interrupt => crash("raises a processor exception".into()),
         }
     }
 
@@ -445,23 +452,5 @@ impl<'a> Guest<'a> {
     /// How many visits have moved every object.
     pub fn moves(&self) -> u64 {
         self.heap.moves()
-    }
-
-    pub fn coverage(&self) -> Coverage {
-        let records = self.image.safepoints.iter().zip(&self.records.visits);
-        // Records among the imports are for the runtime's own frames.
-        let records = records.filter(|(record, _)| !(IMPORT_START..IMAGE_START).contains(&record.address));
-        let total = records.clone().count() as u64;
-        let mut missed: Vec<u64> =
-            records.filter(|(_, visits)| **visits == 0).map(|(record, _)| record.address).collect();
-        missed.sort_unstable();
-        let mut coverage = Coverage::default();
-        coverage.total = total;
-        coverage.reached = total - missed.len() as u64;
-        coverage.visits = self.visits;
-        coverage.moved = self.heap.moves();
-        coverage.unreached =
-            missed.into_iter().filter_map(|address| show::return_place(&self.image, address)).collect();
-        coverage
     }
 }

@@ -87,6 +87,11 @@ impl Guest<'_> {
         Ok(())
     }
 
+    /// Makes the import that is being served the end of the run.
+    pub fn end_with(&mut self, result: String) {
+        self.early_result = Some(result);
+    }
+
     /// A finding at the call to the import that is being served.
     pub fn fault_in_import(&self, kind: Kind, message: String) -> Halt {
         let call = show::instruction_ending_at(self, self.last_import.1);

@@ -3,6 +3,7 @@
 //! It judges nothing. A check takes part in a run as a [`Monitor`].
 
 mod cell;
+mod coverage;
 mod guest;
 mod heap;
 mod import;
@@ -11,6 +12,7 @@ mod map_fault;
 mod monitor;
 pub mod runtime;
 pub mod show;
+mod signals;
 mod spoil;
 mod stack;
 mod unloaded;

@@ -83,6 +83,10 @@ impl<'a> Session<'a> {
         } else {
             self.replay.serve(event);
         }
+        // An interrupt runs no instruction, so it ends no step and meets no breakpoint.
+        if event == Event::Interrupt && self.replay.is_running() {
+            return None;
+        }
         self.after(event)
     }
 

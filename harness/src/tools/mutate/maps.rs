@@ -6,7 +6,7 @@ use jitrig_check::roots::RunPolicy;
 use jitrig_model::error::Result;
 use jitrig_model::finding::Outcome;
 use jitrig_model::image::Image;
-use jitrig_model::stack_map::{Location, StackMap};
+use jitrig_model::stack_map::{Location, StackMap, interrupted};
 use jitrig_vm::show;
 
 use super::{Fault, Mutant, Verdict};
@@ -39,6 +39,8 @@ pub(super) enum Change {
     Repeat(usize),
     Rebase(usize, Location),
     ShiftPc(i64),
+    /// An interruptible instruction gets the map of this range, which starts or ends beside it.
+    ShiftBoundary(usize),
     Resize(i64),
 }
 
@@ -51,7 +53,7 @@ impl Change {
             Change::Shift(..) => Fault::ShiftRoot,
             Change::Repeat(_) => Fault::RepeatRoot,
             Change::Rebase(..) => Fault::SwapBase,
-            Change::ShiftPc(_) => Fault::ShiftPc,
+            Change::ShiftPc(_) | Change::ShiftBoundary(_) => Fault::ShiftPc,
             Change::Resize(_) => Fault::FrameSize,
         }
     }
@@ -67,7 +69,8 @@ pub(super) fn edits(image: &Image, frame_sizes: &BTreeMap<u64, u64>) -> Vec<Edit
         let Some(&size) = frame_sizes.get(&record.address) else {
             continue;
         };
-        let is_free = |by: &i64| !addresses.contains(&record.address.wrapping_add_signed(*by));
+        let is_call = interrupted(record.address).is_none();
+        let is_free = |by: &i64| is_call && !addresses.contains(&record.address.wrapping_add_signed(*by));
         let word = image.isa.word() as i64;
         let is_no_base = |&index: &usize| record.derived.iter().all(|one| one.base != record.roots[index]);
         let changes = (root_changes(image, record, size).into_iter())
@@ -76,10 +79,30 @@ pub(super) fn edits(image: &Image, frame_sizes: &BTreeMap<u64, u64>) -> Vec<Edit
             )
             .chain((0..record.roots.len()).filter(is_no_base).filter(|_| compresses).map(Change::Narrow))
             .chain([-PC_SHIFT, PC_SHIFT].into_iter().find(is_free).map(Change::ShiftPc))
+            .chain(neighbouring_ranges(image, record).map(Change::ShiftBoundary))
             .chain([-word, word].map(Change::Resize));
         edits.extend(changes.map(|change| Edit { record: index, change }));
     }
     edits
+}
+
+/// The ranges that would take in the interrupt at `record` if they were one instruction longer, and
+/// that list other locations in the same frame.
+fn neighbouring_ranges(image: &Image, record: &StackMap) -> impl Iterator<Item = usize> {
+    let ranges = &image.interruptible;
+    let beside = interrupted(record.address).map(|pc| {
+        let index = ranges.partition_point(|range| range.code.end <= pc);
+        let own = &ranges[index];
+        let is_first = own.instructions.first() == Some(&pc);
+        let before =
+            index.checked_sub(1).filter(|&other| is_first && ranges[other].code.end == own.code.start);
+        let follows = ranges.get(index + 1).is_some_and(|other| other.code.start == own.code.end);
+        [before, (follows && own.instructions.last() == Some(&pc)).then_some(index + 1)]
+    });
+    beside.into_iter().flatten().flatten().filter(move |&other| {
+        let map = &ranges[other].map;
+        map.frame == record.frame && *record != StackMap { address: record.address, ..map.clone() }
+    })
 }
 
 fn root_changes(image: &Image, record: &StackMap, frame_size: u64) -> Vec<Change> {
@@ -159,6 +182,9 @@ impl Edit {
             Change::Repeat(index) => record.roots.push(record.roots[index]),
             Change::Rebase(index, base) => record.derived[index].base = base,
             Change::ShiftPc(by) => record.address = record.address.wrapping_add_signed(by),
+            Change::ShiftBoundary(range) => {
+                record = StackMap { address: record.address, ..image.interruptible[range].map.clone() }
+            }
             Change::Resize(by) => {
                 record.frame = image.frame_rule(record.address, Some(&record)).cloned();
                 record.frame.iter_mut().for_each(|rule| rule.caller_sp.1 += by);
@@ -186,6 +212,10 @@ impl Edit {
                 format!("give {} the base {}", derived(index), name(base))
             }
             Change::ShiftPc(by) => format!("shift the record's pc by {by:+}"),
+            Change::ShiftBoundary(range) => {
+                let start = image.symbols.describe(image.interruptible[range].code.start);
+                format!("stretch the range from {start} over this instruction")
+            }
             Change::Resize(by) => format!("change the frame size by {by:+}"),
         };
         Mutant {

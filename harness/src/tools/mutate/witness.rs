@@ -13,7 +13,7 @@ use jitrig_check::roots::{Gc, RunPolicy};
 use jitrig_model::error::Result;
 use jitrig_model::image::Image;
 use jitrig_model::image::layout::IMAGE_END;
-use jitrig_model::stack_map::{Location, MissingRecord, StackMap};
+use jitrig_model::stack_map::{Location, MissingRecord, StackMap, interrupted};
 use jitrig_targets::CodeAddress;
 use jitrig_vm::machine::{AccessKind, Event};
 use jitrig_vm::{Cell, Form, Frame, Guest, Observer, Storage, WordKind};
@@ -124,7 +124,10 @@ impl Witness {
         let traced = trace(case, observer, |work| work + seen.borrow().1 > MAX_COST)?;
         let (frame_sizes, walking) = seen.take();
         Ok(traced.map(|run| {
-            let installed = run.image.safepoints.len() - case.image.safepoints.len();
+            let installed = run.image.safepoints[case.image.safepoints.len()..]
+                .iter()
+                .filter(|record| interrupted(record.address).is_none())
+                .count();
             Witness { frame_sizes, cost: run.work + walking + installed as u64 * INSTALL_COST, run }
         }))
     }
@@ -250,7 +253,7 @@ impl Trial {
         }
         if self.overwrites_unlisted {
             let abi = guest.image.isa.abi();
-            let stack = guest.machine.reg(guest.image.convention.sp)..guest.stack_base();
+            let stack = frames.first().map_or(u64::MAX, |frame| frame.bottom(guest))..guest.stack_base();
             let slots = stack.step_by(abi.word as usize).map(Storage::memory);
             let places = abi.registers().iter().map(Storage::of_register).chain(slots).map(Cell::from);
             left_behind
@@ -271,7 +274,7 @@ impl Trial {
 
     /// Whether the faulty record lists a slot below its frame, which belongs to a callee.
     fn lists_below(&self, guest: &Guest, frame: &Frame) -> bool {
-        let below = guest.machine.memory().stack().start..frame.sp;
+        let below = guest.machine.memory().stack().start..frame.bottom(guest);
         let slots = self.faulty.roots.iter().filter(|root| matches!(root, Location::Memory { .. }));
         let mut addresses = slots.filter_map(|&slot| frame.place(guest, slot).address());
         frame.pc == self.faulty.address && addresses.any(|address| below.contains(&address))

@@ -88,7 +88,7 @@ impl Followed {
         let mut image = case.image.clone();
         let mut gc = case.gc;
         let lacks_map = run.outcome.findings.iter().any(|finding| finding.kind == Kind::MissingMap);
-        if case.patch.is_some() && image.safepoints.is_empty() && !lacks_map {
+        if case.patch.is_some() && !image.has_maps() && !lacks_map {
             (image.rules.missing_record, gc) = (MissingRecord::NoRoots, Gc::Off);
         }
         let judge = |image: &Image, expected: Option<&str>| {

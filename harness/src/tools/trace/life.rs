@@ -4,6 +4,7 @@
 //! word that the instruction loaded, or else from a register that it names, with the same value.
 
 use jitrig_model::finding::{Finding, Kind};
+use jitrig_model::stack_map::interrupted;
 use jitrig_targets::{Isa, Reg};
 use jitrig_vm::Storage;
 
@@ -61,6 +62,7 @@ fn fault_text(finding: &Finding) -> String {
     let map = format!("the map for {function}+{:#x}", finding.offset.unwrap_or(0));
     match finding.kind {
         Kind::MissingRoot => format!("{map} leaves {location} out"),
+        Kind::BelowStack => format!("the interrupt overwrites {location}"),
         Kind::WrongBase => format!("{map} gives {location} the wrong base"),
         _ => format!("{map} lists {location}"),
     }
@@ -91,7 +93,8 @@ fn origin(isa: Isa, moments: &[Moment], mut word: Word) -> Vec<Entry> {
             match &moment.action {
                 Action::Import { name, visit } => {
                     let is_result = word.place.register() == Some(isa.abi().result)
-                        && name != super::record::PASSED_RECORD;
+                        && name != super::record::PASSED_RECORD
+                        && interrupted(moment.pc).is_none();
                     let Some((number, moved)) = visit.filter(|_| !is_result) else {
                         entries.push((Stage::Made, index, format!("made by `{name}`")));
                         break;

@@ -8,7 +8,7 @@ use jitrig_model::error::Result;
 use jitrig_model::finding::Finding;
 use jitrig_model::image::Image;
 use jitrig_model::number::little_endian;
-use jitrig_model::stack_map::{Location, StackMap};
+use jitrig_model::stack_map::{Location, StackMap, interrupt_at, interrupted};
 use jitrig_model::text::count;
 use jitrig_targets::{CodeAddress, Instruction, RegSet};
 use jitrig_vm::machine::{AccessKind, Event, Registers, read_word};
@@ -34,7 +34,7 @@ pub(super) const PASSED_RECORD: &str = "record check";
 
 /// One instruction, or one call to the host.
 pub(super) struct Moment {
-    /// For a call to the host, its return address.
+    /// For a call to the host or an interrupt, the address of its record.
     pub pc: u64,
     pub action: Action,
     pub before: Registers,
@@ -103,8 +103,8 @@ pub(super) fn record(followed: &Followed, course: &Course, window: u64) -> Resul
         replay.guest.machine.log_accesses();
         replay.guest.machine.take_code_writes();
         while replay.is_running() && !is_at_fault && replay.work() < end {
-            is_at_fault = course.silent_use.is_some_and(|used| used.is_next(&replay));
-            step(&mut replay, &seen, &mut moments, is_at_fault);
+            let is_last = course.silent_use.is_some_and(|used| used.is_next(&replay));
+            is_at_fault = step(&mut replay, &seen, &mut moments, is_last) != Event::Interrupt && is_last;
         }
         if let Some(moment) = moments.get_mut(first) {
             moment.follows_gap = follows_gap;
@@ -114,7 +114,7 @@ pub(super) fn record(followed: &Followed, course: &Course, window: u64) -> Resul
     Ok(Recording { moments, candidates: seen.take().candidates, image: replay.guest.image.into_owned() })
 }
 
-fn step(replay: &mut Replay, seen: &RefCell<Seen>, moments: &mut Vec<Moment>, is_last: bool) {
+fn step(replay: &mut Replay, seen: &RefCell<Seen>, moments: &mut Vec<Moment>, is_last: bool) -> Event {
     replay.land();
     let machine = &replay.guest.machine;
     let instruction = machine.instruction_at(machine.pc());
@@ -125,16 +125,23 @@ fn step(replay: &mut Replay, seen: &RefCell<Seen>, moments: &mut Vec<Moment>, is
     let event = replay.step();
     moment.note_accesses(&mut replay.guest);
     moment.note_registers(&replay.guest, |_| true);
-    let never_ran =
-        matches!(event, Event::BudgetSpent | Event::PassedRecord { .. }) && replay.address() == moment.pc;
+    if let Some(trap) = replay.guest.trap_for(event) {
+        let name = replay.guest.image.symbols.describe(trap.address());
+        moment.events.push(format!("faults, and calls `{name}` instead"));
+    }
+    let never_ran = matches!(event, Event::BudgetSpent | Event::Interrupt | Event::PassedRecord { .. })
+        && replay.address() == moment.pc;
     if !never_ran {
         moments.push(moment);
     }
     match event {
-        _ if is_last => {}
-        Event::Import(_) | Event::PassedRecord { .. } => moments.extend(serve(replay, seen, event)),
+        _ if is_last && event != Event::Interrupt => {}
+        Event::Import(_) | Event::PassedRecord { .. } | Event::Interrupt => {
+            moments.extend(serve(replay, seen, event))
+        }
         _ => replay.serve(event),
     }
+    event
 }
 
 fn serve(replay: &mut Replay, seen: &RefCell<Seen>, event: Event) -> Option<Moment> {
@@ -145,6 +152,10 @@ fn serve(replay: &mut Replay, seen: &RefCell<Seen>, event: Event) -> Option<Mome
         Event::Import(import) => {
             moment.pc = guest.machine.return_address().map_or(0, CodeAddress::address);
             guest.image.imports.get(import).cloned()
+        }
+        Event::Interrupt => {
+            moment.pc = interrupt_at(moment.pc);
+            Some("interrupt".into())
         }
         _ => Some(PASSED_RECORD.into()),
     };
@@ -275,8 +286,7 @@ fn place_name(guest: &Guest, place: Storage) -> String {
 impl Seen {
     fn visit(&mut self, guest: &Guest, finding: Option<&Finding>) {
         if self.is_stepping {
-            let pc = guest.machine.pc().address();
-            self.map = Some(map_text(guest, guest.record_at(pc)));
+            self.map = Some(map_text(guest, guest.record_at(guest.innermost())));
         }
         if let Some(finding) = finding.filter(|finding| finding.visit == Some(guest.visits())) {
             self.candidates = candidates(guest, finding).unwrap_or_default();
@@ -323,7 +333,8 @@ fn candidates(guest: &Guest, finding: &Finding) -> Option<Vec<Candidate>> {
             object: guest.heap.object(compressed.unwrap_or(value)).map(|object| object.id),
         })
     };
-    let at_record = frames.iter().filter(|frame| frame.pc == pc).take(MAX_CANDIDATES);
+    let at_record =
+        frames.iter().filter(|frame| interrupted(frame.pc).unwrap_or(frame.pc) == pc).take(MAX_CANDIDATES);
     Some(at_record.filter_map(|frame| candidate(frame.place(guest, location))).collect())
 }
 

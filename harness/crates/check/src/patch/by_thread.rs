@@ -110,7 +110,7 @@ fn run_whole(
     if !recorder.has_left_runtime && !patcher.is_protected {
         return subject.run_whole(image, expected);
     }
-    if !image.safepoints.is_empty() {
+    if image.has_maps() {
         bail!(
             "not checkable: a thread that has stack maps may patch only through `flush_icache`, `__clear_cache` and its own instructions"
         );

@@ -181,7 +181,7 @@ impl Subject<'_> {
     fn run_whole(&self, image: &Image, expected: Option<&str>) -> Result<Outcome> {
         let run =
             |image: &Image, gc| roots::check(image, &|| (self.new_runtime)(), expected, gc, self.limits);
-        if !image.safepoints.is_empty() || self.needs_records {
+        if image.has_maps() || self.needs_records {
             return run(image, self.gc);
         }
         let mut rootless = image.clone();

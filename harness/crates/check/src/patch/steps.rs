@@ -101,6 +101,7 @@ fn still_waits(image: &Image, pc: u64) -> Outcome {
 pub(super) fn without_records(image: &Image) -> Image {
     let mut image = image.clone();
     image.safepoints.clear();
+    image.interruptible.clear();
     image.rules.missing_record = MissingRecord::NoRoots;
     image
 }
@@ -174,11 +175,7 @@ pub(super) fn combine(before: Option<Outcome>, after: Option<Outcome>, faults: &
     let mut outcome = match before {
         None => after,
         Some(mut outcome) => {
-            let coverage = &mut outcome.safepoints;
-            coverage.unreached.retain(|place| after.safepoints.unreached.contains(place));
-            coverage.reached = coverage.total - coverage.unreached.len() as u64;
-            coverage.visits += after.safepoints.visits;
-            coverage.moved += after.safepoints.moved;
+            outcome.safepoints.merge(&after.safepoints);
             outcome
         }
     };

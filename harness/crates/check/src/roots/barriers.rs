@@ -184,7 +184,7 @@ impl Visit<'_, '_> {
                 since: ledger.since,
                 saw_stale_argument: ledger.saw_stale_argument,
             };
-            Err(guest.map_fault(self.innermost(), Cause::MissingBarrier(cause)))
+            Err(guest.map_fault(self.guest.innermost(), Cause::MissingBarrier(cause)))
         };
         for (&address, &(ref object, field, before)) in &ledger.stored {
             let Some(now) = object.bits(memory, field).filter(|&now| now != before) else { continue };

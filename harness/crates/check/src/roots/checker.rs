@@ -6,6 +6,7 @@ use std::rc::Rc;
 use jitrig_model::barrier::BarrierRules;
 use jitrig_model::error::Result;
 use jitrig_model::image::Image;
+use jitrig_model::stack_map::interrupted;
 use jitrig_targets::{Reg, RegSet};
 use jitrig_vm::machine::OnClobber;
 use jitrig_vm::runtime::{Field, Runtime};
@@ -102,6 +103,20 @@ impl RootChecker {
         guest.monitor().expect("the guest was made from a policy")
     }
 
+    /// A visit that spares the registers, and overwrites the stack below sp as a signal's frame would.
+    fn interrupt(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt> {
+        let bottom =
+            guest.machine.reg(guest.image.convention.sp).saturating_sub(guest.image.isa.abi().red_zone);
+        guest.machine.memory_mut().grow_stack(bottom);
+        let policy = Rc::clone(&self.policy);
+        Visit { guest, policy: &policy, checker: self }.run(runtime)?;
+        self.omitted_registers = RegSet::EMPTY;
+        if guest.visits() + u64::from(policy.experiment.is_some()) <= policy.last_active_visit {
+            guest.machine.memory_mut().spoil_stack_below(bottom);
+        }
+        Ok(())
+    }
+
     pub fn forget_frames(&mut self) {
         self.cache.clear();
     }
@@ -137,6 +152,9 @@ impl Monitor for RootChecker {
     }
 
     fn safepoint(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt> {
+        if interrupted(guest.innermost()).is_some() {
+            return self.interrupt(guest, runtime);
+        }
         let ran = Visit { guest, policy: &Rc::clone(&self.policy), checker: self }.run(runtime);
         if guest.is_past_call() {
             self.omitted_registers = RegSet::EMPTY;

@@ -25,12 +25,12 @@ impl Visit<'_, '_> {
     #[inline]
     pub(super) fn has_out_parameters(&self) -> bool {
         self.guest.is_past_call()
-            && self.policy.out_parameters.iter().any(|&(record, _)| record == self.innermost())
+            && self.policy.out_parameters.iter().any(|&(record, _)| record == self.guest.innermost())
     }
 
     fn is_out_parameter(&self, cell: Cell) -> bool {
         self.exemption(cell.at)
-            .is_some_and(|slot| self.policy.out_parameters.contains(&(self.innermost(), slot)))
+            .is_some_and(|slot| self.policy.out_parameters.contains(&(self.guest.innermost(), slot)))
     }
 
     #[inline]

@@ -61,6 +61,8 @@ pub(super) enum Experiment {
     TryOtherBase(usize),
     /// Moves nothing. Lists the unlisted words that point into no object, and spoils one of them.
     CorruptPlainWord(Option<usize>),
+    /// Moves nothing. Lists the words that the code has left below sp, and overwrites these or all.
+    OverwriteBelowStack(Option<Vec<usize>>),
 }
 
 impl RunPolicy {

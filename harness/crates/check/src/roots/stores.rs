@@ -103,11 +103,8 @@ impl Visit<'_, '_> {
 
     #[cold]
     pub(super) fn bad_field(&self, holder: String, word: u64, value: WordKind) -> Halt {
-        self.guest.map_fault(self.innermost(), Cause::BadField { holder, word, value })
-    }
-
-    pub(super) fn innermost(&self) -> u64 {
-        self.guest.machine.pc().address()
+        let pc = self.guest.innermost();
+        self.guest.map_fault(pc, Cause::BadField { holder, word, value })
     }
 
     pub(super) fn global_name(&self, address: u64) -> String {

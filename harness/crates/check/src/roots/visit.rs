@@ -315,7 +315,8 @@ impl Visit<'_, '_> {
     fn listing_fault(&self, frame: &Frame, rule: &FrameRule, entry: &Listed) -> Option<Cause> {
         let location = || frame.normalised(self.guest, entry.location);
         if matches!(entry.location, Location::Memory { .. }) {
-            let below_sp = (self.guest.machine.memory().stack().start..frame.sp).contains(&entry.place.0);
+            let below_sp = (self.guest.machine.memory().stack().start..frame.bottom(self.guest))
+                .contains(&entry.place.0);
             if below_sp
                 || entry.place == frame.return_place(self.guest, rule)
                 || self.guest.load(entry.cell()).is_none()

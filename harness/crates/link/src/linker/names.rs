@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR};
 use goblin::elf::sym::{STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, STT_SECTION};
-use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_model::image::{Image, Module, Symbol, SymbolKind};
 use jitrig_targets::CodeAddress;
 
 use super::globals::Globals;
@@ -16,6 +16,13 @@ use crate::container::object::{self, Home, Object};
 pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, globals: &Globals) {
     let mut ranked = Vec::new();
     for (object, placement) in objects.iter().zip(&layout.files) {
+        let (name, is_library) = (Arc::<str>::from(&*object.name), object.name.ends_with(')'));
+        for (section, &start) in object.sections.iter().zip(&placement.sections) {
+            if let Some(start) = start.filter(|_| section.has(SHF_EXECINSTR) && section.block.size > 0) {
+                let code = start..start.saturating_add(section.block.size);
+                image.modules.push(Module { name: name.clone(), code, is_library });
+            }
+        }
         for (source, symbol) in symbols_of(object, placement) {
             if is_function(&symbol) && source.size > 0 {
                 Arc::make_mut(&mut image.function_ends).insert(symbol.address + symbol.size);
@@ -35,6 +42,7 @@ pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, global
         };
         ranked.push(((false, !is_chosen), symbol));
     }
+    image.modules.sort_by_key(|module| module.code.start);
     ranked.sort_by_key(|(rank, _)| *rank);
     for (_, symbol) in ranked {
         image.symbols.add(symbol);

@@ -2,6 +2,7 @@
 
 pub mod text;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -63,6 +64,8 @@ pub enum Kind {
     Timeout,
     /// A reference was stored or dropped, and no barrier covered that before the next safepoint.
     MissingBarrier,
+    /// A value kept below sp, outside the red zone, is used after an interrupt.
+    BelowStack,
 }
 
 impl fmt::Display for Kind {
@@ -301,6 +304,54 @@ pub struct Coverage {
     pub moved: u64,
     /// The records that were not reached, about which the run says nothing.
     pub unreached: Vec<CodePlace>,
+    /// The same for each object or module, if more than one has records. Libraries come last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub modules: Vec<ModuleCoverage>,
+}
+
+/// How many of one object's or module's records a run reached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModuleCoverage {
+    /// The file, `archive(member)`, or the module of a linked program.
+    pub name: String,
+    /// Whether it is from an archive, or from the language's own library.
+    pub library: bool,
+    /// Its records.
+    pub total: u64,
+    /// Those that were reached.
+    pub reached: u64,
+    #[serde(skip)]
+    unreached: BTreeSet<u64>,
+}
+
+impl ModuleCoverage {
+    #[doc(hidden)]
+    pub fn new(name: &str, library: bool) -> Self {
+        ModuleCoverage { name: name.to_owned(), library, total: 0, reached: 0, unreached: BTreeSet::new() }
+    }
+
+    #[doc(hidden)]
+    pub fn count(&mut self, record: u64, is_reached: bool) {
+        self.total += 1;
+        self.reached += u64::from(is_reached);
+        self.unreached.extend((!is_reached).then_some(record));
+    }
+}
+
+impl Coverage {
+    /// Takes in another run of the same maps.
+    #[doc(hidden)]
+    pub fn merge(&mut self, other: &Coverage) {
+        self.unreached.retain(|place| other.unreached.contains(place));
+        self.reached = self.total - self.unreached.len() as u64;
+        self.visits += other.visits;
+        self.moved += other.moved;
+        for (own, other) in self.modules.iter_mut().zip(&other.modules) {
+            own.unreached.retain(|record| other.unreached.contains(record));
+            own.reached = own.total - own.unreached.len() as u64;
+        }
+    }
 }
 
 impl Outcome {

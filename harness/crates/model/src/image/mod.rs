@@ -9,12 +9,12 @@ mod symbols;
 use std::ops::Range;
 use std::sync::Arc;
 
-use jitrig_targets::{Abi, Isa, Reg, RegSet};
+use jitrig_targets::{Abi, CodeAddress, Isa, Reg, RegSet};
 use rustc_hash::FxHashSet;
 
 use crate::dwarf_lines::LineTable;
 use crate::error::{Context, Result, bail};
-use crate::stack_map::{FrameRule, MapRules, StackMap, StackObject, UnwindRow};
+use crate::stack_map::{FrameRule, Interruptible, MapRules, StackMap, StackObject, UnwindRow, suspended_in};
 pub use defect::Defect;
 pub use symbols::{Symbol, SymbolKind, Symbols};
 
@@ -36,6 +36,10 @@ pub struct Image {
     /// The functions that the compiler's own runtime calls before the entry, in that order.
     pub initialisers: Vec<String>,
     pub safepoints: Vec<StackMap>,
+    /// Sorted and disjoint.
+    pub interruptible: Vec<Interruptible>,
+    /// The function that a load or store through null calls.
+    pub null_trap: Option<CodeAddress>,
     pub rules: MapRules,
     /// Sorted and disjoint. Used where a safepoint has no frame rule of its own.
     pub unwind: Vec<UnwindRow>,
@@ -60,12 +64,22 @@ pub struct Image {
     pub thread_pointer: Option<u64>,
     /// What registers hold on entry.
     pub registers: Vec<(Reg, u64)>,
+    /// Sorted and disjoint.
+    pub modules: Vec<Module>,
     pub line_tables: Vec<Arc<LineTable>>,
     pub defects: Vec<Defect>,
     /// Sorted by function.
     pub stack_objects: Vec<StackObject>,
     /// Functions, in order, that are written by hand and so have no maps.
     pub handwritten: Vec<Range<u64>>,
+}
+
+/// Code from one object, or from one module of a linked program.
+#[derive(Clone, Debug)]
+pub struct Module {
+    pub name: Arc<str>,
+    pub code: Range<u64>,
+    pub is_library: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -152,6 +166,8 @@ impl Image {
             overrides: Vec::new(),
             initialisers: Vec::new(),
             safepoints: Vec::new(),
+            interruptible: Vec::new(),
+            null_trap: None,
             rules: MapRules::STRICT,
             unwind: Vec::new(),
             landing_pads: Vec::new(),
@@ -169,6 +185,7 @@ impl Image {
             constructors: Vec::new(),
             thread_pointer: None,
             registers: Vec::new(),
+            modules: Vec::new(),
             line_tables: Vec::new(),
             defects: Vec::new(),
             stack_objects: Vec::new(),
@@ -222,6 +239,26 @@ impl Image {
         Ok(symbol.entry().bits())
     }
 
+    /// Makes the function `name` the one that a load or store through null calls.
+    pub fn set_null_trap(&mut self, name: &str) -> Result<()> {
+        let symbol = self.symbols.require(name)?;
+        if !self.is_code(symbol.address) {
+            bail!("`{name}` is not code that is defined here");
+        }
+        self.null_trap = Some(symbol.entry());
+        Ok(())
+    }
+
+    pub fn module_at(&self, address: u64) -> Option<&Module> {
+        let module = self.modules.get(self.modules.partition_point(|module| module.code.end <= address));
+        module.filter(|module| module.code.contains(&address))
+    }
+
+    /// Whether there is any map to check.
+    pub fn has_maps(&self) -> bool {
+        !self.safepoints.is_empty() || !self.interruptible.is_empty()
+    }
+
     /// `value`, signed or not, as a word.
     pub fn word_for(&self, value: i64) -> Result<u64> {
         let (abi, word) = (self.isa.abi(), value as u64);
@@ -269,7 +306,6 @@ impl Image {
 
     /// The unwind rule for a frame that is suspended at this return address.
     pub fn unwind_rule(&self, return_address: u64) -> Option<&FrameRule> {
-        // A call that never returns can be its function's last instruction.
-        UnwindRow::covering(&self.unwind, return_address.wrapping_sub(1)).map(|row| &row.rule)
+        UnwindRow::covering(&self.unwind, suspended_in(return_address)).map(|row| &row.rule)
     }
 }

@@ -13,6 +13,8 @@ use jitrig_link::{Linked, ObjectFile};
 use jitrig_model::error::{Context, Result};
 use jitrig_model::facts::Facts;
 use jitrig_model::image::Image;
+use jitrig_model::signature::EntryCall;
+use jitrig_vm::runtime::Description;
 
 use crate::ocaml::runtime::OcamlRuntime;
 use crate::{Maps, Producer, RuntimeMaker, copies};
@@ -33,18 +35,28 @@ impl Producer for Ocaml {
         facts::add(image, facts);
     }
 
-    fn link_with_runtime(&self, files: &[ObjectFile], entry: &str) -> Result<Option<Image>> {
-        OcamlRuntime::link(files, entry)
+    fn link_with_runtime(
+        &self,
+        files: &[ObjectFile],
+        entry: &str,
+        additions: Option<&Description>,
+    ) -> Result<Option<Image>> {
+        OcamlRuntime::link(files, entry, additions)
     }
 
     fn defines(&self, image: &Image, entry: &str) -> bool {
         OcamlRuntime::defines(image, entry)
     }
 
-    fn runtime(&self, image: &mut Image, entry: &str, args: &[i64]) -> Result<Option<RuntimeMaker>> {
+    fn runtime(
+        &self,
+        image: &mut Image,
+        entry: EntryCall,
+        additions: Option<&Description>,
+    ) -> Result<Option<RuntimeMaker>> {
         if modules::initialised(image).is_empty() {
             return Ok(None);
         }
-        Ok(Some(copies(OcamlRuntime::new(image, entry, args)?)))
+        Ok(Some(copies(OcamlRuntime::new(image, entry, additions)?)))
     }
 }

@@ -177,8 +177,6 @@ impl Call {
 impl Machine {
     /// Starts to watch, in a function that is about to be entered.
     pub fn watch_calls(&mut self, convention: Convention, on_clobber: OnClobber) {
-        let return_address = self.return_address().map_or(0, CodeAddress::address);
-        let sp = self.reg(convention.sp).wrapping_add(self.abi.pushed_by_call());
         let state = self.state_mut();
         let pops = state.calls.take().map(|earlier| earlier.pops).unwrap_or_default();
         state.calls = Some(Box::new(CallWatch {
@@ -195,7 +193,15 @@ impl Machine {
         }));
         state.leaving = None;
         state.notice_blocks();
-        self.assume_call(return_address, sp);
+        self.note_call_in();
+    }
+
+    /// Notes the call of the function that the host has set the guest to enter.
+    pub(super) fn note_call_in(&mut self) {
+        let Some(watch) = self.call_watch() else { return };
+        let sp = self.reg(watch.convention.sp).wrapping_add(self.abi.pushed_by_call());
+        self.abandon_calls(sp.saturating_sub(1));
+        self.assume_call(self.return_address().map_or(0, CodeAddress::address), sp);
     }
 
     /// Keeps walks from relying on the calls, whose registers the host is going to overwrite.

@@ -20,6 +20,7 @@ use super::calls::{self, CallWatch, Clobber};
 use super::cpu::{Cpu, SystemCall};
 use super::errata::{self, Watches};
 use super::exits::{self, Exit, Exits, Leaving};
+use super::interrupts::Interrupts;
 use super::it_blocks;
 use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
 use super::passed_records::PassedRecords;
@@ -64,6 +65,7 @@ pub(super) struct State {
     pub written_lanes: RegSet,
     pub stepping: Stepping,
     pub it_blocks: it_blocks::Translated,
+    pub interrupts: Interrupts,
     pub watches: Watches,
     /// The start and size of blocks that have been searched for errata, and a direct-mapped cache of them.
     trusted: BTreeSet<(u64, u32)>,
@@ -107,6 +109,7 @@ impl State {
             stepping: Stepping::default(),
             it_blocks: it_blocks::Translated::default(),
             watches: Watches::default(),
+            interrupts: Interrupts::default(),
             trusted: BTreeSet::new(),
             recent: [u64::MAX; RECENT_BLOCKS],
         }

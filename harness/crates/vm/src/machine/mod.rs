@@ -11,6 +11,7 @@ mod engine;
 mod errata;
 mod exits;
 mod heap_writes;
+mod interrupts;
 mod it_blocks;
 mod memory;
 mod passed_records;
@@ -25,7 +26,7 @@ use std::time::Instant;
 use jitrig_model::error::Result;
 use jitrig_model::image::layout::HOST_RETURN;
 use jitrig_model::image::{Image, Segment};
-use jitrig_targets::{Abi, CodeAddress, Instruction, Isa, Reg, RegSet};
+use jitrig_targets::{Abi, CodeAddress, Instruction, Isa, ItState, Reg, RegSet};
 use unicorn_engine::{UcHookId, uc_error};
 
 pub use calls::{Call, Clobber, OnClobber, Pop};
@@ -65,6 +66,8 @@ pub enum Event {
     Unreliable,
     /// A step is done, or the pc is at a stop address.
     Paused,
+    /// The pc is at an interruptible instruction. The next run goes on with it.
+    Interrupt,
     BudgetSpent,
     /// The wall clock ran out. That says nothing about the guest.
     DeadlinePassed,
@@ -140,6 +143,7 @@ impl Machine {
         };
         image.segments.iter().try_for_each(|segment| machine.load(segment))?;
         machine.state_mut().overrides = image.overrides.iter().copied().collect();
+        machine.interrupt_in(image.interruptible.iter().map(|range| range.code.clone()).collect());
         machine.state_mut().function_ends = image.function_ends.clone();
         machine.set_reg(abi.sp, machine.memory().stack().end - STACK_HEADROOM);
         machine.set_registers(&image.registers);
@@ -313,6 +317,26 @@ impl Machine {
         self.jump(function);
     }
 
+    /// Gives up the instruction at the pc, and calls `function` instead. `None` if sp points nowhere.
+    pub fn divert(&mut self, function: CodeAddress, return_address: CodeAddress) -> Option<()> {
+        let abi = self.abi;
+        match abi.link {
+            Some(link) => self.set_reg(link, return_address.bits()),
+            None => {
+                let sp = self.reg(abi.sp).wrapping_sub(abi.word);
+                self.memory_mut().set_word(sp, return_address.bits())?;
+                self.set_reg(abi.sp, sp);
+            }
+        }
+        if self.it_state().is_inside() {
+            self.set_it_state(ItState::default());
+        }
+        self.set_pc(function);
+        self.state_mut().leaving = None;
+        self.note_call_in();
+        Some(())
+    }
+
     /// Where the function that was just entered will return to.
     #[inline]
     pub fn return_address(&self) -> Option<CodeAddress> {
@@ -365,7 +389,7 @@ impl Machine {
         engine::transfer(self.uc(), Transfer::ToEngine, changed, &mut registers);
         let event = loop {
             let is_stepping = self.state().stepping.is_on();
-            if let Some(event) = if is_stepping { self.run_hooked_slice() } else { self.run_slice() } {
+            if let Some(event) = if is_stepping { self.run_interruptible_slice() } else { self.run_slice() } {
                 break event;
             }
         };

@@ -83,7 +83,7 @@ impl Stepping {
         std::mem::take(&mut self.mid_block) && self.paused_at == Some(address)
     }
 
-    fn pauses_at(&self, address: u64) -> bool {
+    pub fn pauses_at(&self, address: u64) -> bool {
         self.single || self.stops.get(&address).is_some_and(|&rank| rank >= self.least_rank)
     }
 
@@ -158,7 +158,7 @@ impl Machine {
         writes.replace(Vec::new()).unwrap_or_default()
     }
 
-    fn hook_instructions(&mut self) {
+    pub(super) fn hook_instructions(&mut self) {
         if !std::mem::replace(&mut self.state_mut().stepping.hooked, true) {
             let hook = self.uc_mut().add_code_hook(1, 0, enter_instruction);
             self.keep_hook(hook.expect("Unicorn has code hooks"));
@@ -171,7 +171,7 @@ impl Machine {
         ItState((flags >> 25 & 3 | flags >> 8 & 0xfc) as u8)
     }
 
-    fn set_it_state(&mut self, ItState(bits): ItState) {
+    pub(super) fn set_it_state(&mut self, ItState(bits): ItState) {
         let bits = u64::from(bits);
         self.set_flags(self.flags() & !IT_BITS | (bits & 3) << 25 | (bits & 0xfc) << 8);
     }
@@ -225,7 +225,10 @@ fn enter_instruction(uc: &mut Uc, address: u64, size: u32) {
     stepping.pc = address;
     let resuming = stepping.paused_at.take() == Some(address);
     // Inside an `it` block Unicorn ignores a stop, so a pending one is asked for again.
-    if state.stop.is_some() || !resuming && (stepping.is_in_block || stepping.pauses_at(address)) {
+    if state.interrupts.holds_up(address)
+        || state.stop.is_some()
+        || !resuming && (stepping.is_in_block || stepping.pauses_at(address))
+    {
         return pause(uc, address);
     }
     if stepping.is_in_block {

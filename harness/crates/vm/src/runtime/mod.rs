@@ -3,6 +3,7 @@
 mod described;
 mod helpers;
 mod standard;
+mod unknown;
 
 use std::ops::Range;
 
@@ -15,9 +16,10 @@ use jitrig_model::signature::Signature;
 use crate::guest::{Guest, Halt};
 use crate::heap::Object;
 use crate::machine::Memory;
-pub use described::{DescribedRuntime, Description};
+pub use described::{Additions, DescribedRuntime, Description, UnknownImports};
 use jitrig_model::reference::{Compression, Tagging};
 pub use standard::StandardRuntime;
+pub use unknown::error as unknown_import;
 
 /// The host's side of one run. A check replays a run many times, each with a fresh runtime, so a
 /// runtime must do the same thing whenever the guest does, whatever addresses objects have.
@@ -46,6 +48,11 @@ pub trait Runtime {
         true
     }
 
+    /// Whether an import lacks a service that a runtime file could give it.
+    fn could_describe(&self, image: &Image, import: usize) -> bool {
+        self.signature(image, import).is_none()
+    }
+
     /// Serves a call to `guest.image.imports[import]`.
     ///
     /// The pc and sp are already as the caller will have them after the return, and the guest goes
@@ -70,6 +77,11 @@ pub trait Runtime {
     /// than to ask for the variable's size.
     fn missing_data(&self, _image: &Image) -> Option<Error> {
         None
+    }
+
+    /// Fails if a visit has shown that the runtime's own description is wrong.
+    fn vouch(&self, _image: &Image) -> Result<(), Error> {
+        Ok(())
     }
 
     /// Adds the runtime's own figures and notes to the outcome of the run that is reported.

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use jitrig_model::error::{Error, Result};
+use jitrig_model::error::{Result, bail};
 use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
-use jitrig_model::image::layout::HOST_RETURN;
-use jitrig_model::signature::{Role, Signature, Type};
+use jitrig_model::number::Number;
+use jitrig_model::signature::{EntryCall, Role, Signature, Type};
 use jitrig_targets::{Abi, Reg, RegSet};
 
 use super::helpers::Helper;
@@ -73,6 +73,8 @@ const SERVICES: &[(&str, Service)] = &[
 pub struct StandardRuntime {
     entry: u64,
     args: Vec<u64>,
+    doubles: Vec<f64>,
+    returns_double: bool,
     /// By import.
     services: Vec<Option<Service>>,
     clobbers: Vec<RegSet>,
@@ -90,11 +92,28 @@ impl StandardRuntime {
         Some(Signature { clobbers: clobbers(abi, name), ..Service::named(name, image)?.signature(abi) })
     }
 
-    pub fn new(image: &Image, entry: &str, args: &[i64]) -> Result<Self> {
+    pub(super) fn serves(&self, import: usize) -> bool {
+        self.services[import].is_some()
+    }
+
+    pub fn new(image: &Image, entry: EntryCall) -> Result<Self> {
+        let (abi, mut args, mut doubles) = (image.isa.abi(), Vec::new(), Vec::new());
+        for &arg in entry.args {
+            match arg {
+                Number::Int(value) => args.push(image.word_for(value)?),
+                Number::Double(value) => doubles.push(value),
+            }
+        }
+        let room = abi.argument_lanes.iter().count() / usize::from(abi.lanes_per_register);
+        if doubles.len() > room {
+            bail!("the entry is given more than the limit of {room} doubles");
+        }
         let service = |import: &String| Service::named(import, image);
         Ok(StandardRuntime {
-            entry: image.entry_point(entry)?,
-            args: args.iter().map(|&arg| image.word_for(arg)).collect::<Result<_>>()?,
+            entry: image.entry_point(entry.name)?,
+            args,
+            doubles,
+            returns_double: entry.returns_double,
             services: image.imports.iter().map(service).collect(),
             clobbers: image.imports.iter().map(|name| clobbers(image.isa.abi(), name)).collect(),
         })
@@ -108,6 +127,9 @@ impl Runtime for StandardRuntime {
 
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
         guest.machine.call(self.entry, &self.args);
+        (0..).zip(&self.doubles).for_each(|(n, value)| {
+            guest.machine.set_lane(n * guest.image.isa.abi().lanes_per_register, value.to_bits())
+        });
         Ok(())
     }
 
@@ -147,7 +169,7 @@ impl Runtime for StandardRuntime {
                 Some(abi.truncate(order as i64 as u64))
             }
             Some(Service::Helper(helper)) => return helper.serve(guest, self.clobbers[import]),
-            None => return Err(unknown_import(guest, import).into()),
+            None => return Err(super::unknown::error(guest, self, import, "0").into()),
         };
         guest.spoil_registers(self.clobbers[import]);
         if let Some(result) = result {
@@ -157,6 +179,9 @@ impl Runtime for StandardRuntime {
     }
 
     fn returned(&mut self, guest: &mut Guest) -> Result<Option<String>, Halt> {
+        if self.returns_double {
+            return Ok(Some(Number::Double(f64::from_bits(guest.machine.lane(0))).to_string()));
+        }
         Ok(Some(guest.result_text(guest.machine.reg(guest.image.isa.abi().result))))
     }
 
@@ -188,17 +213,4 @@ fn write(guest: &mut Guest, import: usize, to: u64, bytes: &[u8]) -> Result<u64,
         return Err(guest.fault_in_import(Kind::Crash, message));
     }
     Ok(to)
-}
-
-fn unknown_import(guest: &Guest, import: usize) -> Error {
-    let name = &guest.image.imports[import];
-    let call = match guest.machine.pc().address() {
-        HOST_RETURN => "the entry's tail call".to_owned(),
-        pc => format!("the call before {}", guest.image.symbols.describe(pc)),
-    };
-    let lines = super::described::lines_for(name);
-    Error::new(format_args!(
-        "{call} is to the unknown import `{name}`. Add the file that defines it, \
-         or describe it in a runtime file (`--runtime FILE`, or `runtime = \"FILE\"` in a case):\n\n{lines}"
-    ))
 }

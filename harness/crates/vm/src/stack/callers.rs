@@ -13,7 +13,7 @@ use jitrig_model::error::Error;
 use jitrig_model::finding::Kind;
 use jitrig_model::image::layout::HOST_RETURN;
 use jitrig_model::image::{Image, Symbol};
-use jitrig_model::stack_map::{FrameRule, Location};
+use jitrig_model::stack_map::{FrameRule, Location, suspended_in};
 use jitrig_targets::{CodeAddress, Effect, Flow, Instruction, Sum};
 use rustc_hash::FxHashMap;
 
@@ -117,8 +117,10 @@ impl Guest<'_> {
         if let Some((index, _)) = inner().find(|(_, call)| step.leads_to(call)) {
             return Ok(Some(index));
         }
-        let same_return =
-            inner().find(|(_, call)| call.return_address == step.caller_pc && call.sp >= frame.sp);
+        // A tail call to a function with fewer arguments leaves the frame above its call.
+        let same_return = inner().find(|(_, call)| {
+            call.return_address == step.caller_pc && (call.sp >= frame.sp || step.caller_pc != frame.pc)
+        });
         let (size_fits, return_fits) =
             (self.could_lead_to(frame, step), self.could_return_to(step.caller_pc));
         let is_plausible = size_fits && return_fits;
@@ -212,14 +214,26 @@ impl Guest<'_> {
             && self.slots_holding(frame.sp..call.sp, is_old).next().is_none()
     }
 
+    fn inferred(&self, frame: &Frame) -> Option<Rc<Inferred>> {
+        let function =
+            frame.function(self).filter(|_| self.image.convention.sp == self.image.isa.abi().sp)?;
+        let mut known = self.records.inferred.0.borrow_mut();
+        Some(
+            known
+                .entry(function.address)
+                .or_insert_with(|| Rc::new(Inferred::of(&self.image, function)))
+                .clone(),
+        )
+    }
+
+    pub(super) fn pops_arguments(&self, frame: &Frame) -> bool {
+        self.inferred(frame).is_some_and(|inferred| inferred.pops.iter().any(|&bytes| bytes > 0))
+    }
+
     fn code_agrees(&self, frame: &Frame, step: &Step) -> bool {
-        let abi = self.image.isa.abi();
-        let Some(function) = frame.function(self).filter(|_| self.image.convention.sp == abi.sp) else {
+        let (abi, Some(inferred)) = (self.image.isa.abi(), self.inferred(frame)) else {
             return false;
         };
-        let mut known = self.records.inferred.0.borrow_mut();
-        let inferred =
-            known.entry(function.address).or_insert_with(|| Rc::new(Inferred::of(&self.image, function)));
         inferred.before(frame.instruction()).is_some_and(|row| {
             let caller_sp = frame.register(self, row.caller_sp.0).wrapping_add_signed(row.caller_sp.1);
             let return_place = match row.return_address {
@@ -298,7 +312,7 @@ impl Frame {
 
     /// An address in the instruction at which the frame is suspended.
     pub(super) fn instruction(&self) -> u64 {
-        self.pc.wrapping_sub(1)
+        suspended_in(self.pc)
     }
 
     /// How findings name `place`.

@@ -11,7 +11,9 @@ use std::ops::Range;
 
 use jitrig_model::error::Error;
 use jitrig_model::image::layout::{HOST_RETURN, IMAGE_END};
-use jitrig_model::stack_map::{FrameRule, Location, MissingRecord, Saved, StackMap, UnwindRow};
+use jitrig_model::stack_map::{
+    FrameRule, Location, MissingRecord, Saved, StackMap, UnwindRow, interrupted, suspended_in,
+};
 use jitrig_targets::{Reg, RegSet};
 use rustc_hash::FxHashMap;
 
@@ -92,13 +94,22 @@ impl Records {
 /// A suspended frame, with its registers as it will have them when its call returns.
 #[derive(Clone, Debug)]
 pub struct Frame {
-    /// The return address, without the Thumb bit.
+    /// As its record has it: a return address without the Thumb bit, or an interrupt.
     pub pc: u64,
     pub sp: u64,
     pub places: [Storage; Reg::LIMIT],
 }
 
 impl Frame {
+    /// Its lowest address. The red zone outlives an interrupt, but not a call.
+    #[inline]
+    pub fn bottom(&self, guest: &Guest) -> u64 {
+        match interrupted(self.pc) {
+            Some(_) if guest.is_on_main_stack(self.sp) => self.sp - guest.image.isa.abi().red_zone,
+            _ => self.sp,
+        }
+    }
+
     #[inline]
     pub fn register(&self, guest: &Guest, reg: Reg) -> u64 {
         if reg == guest.image.convention.sp {
@@ -166,6 +177,8 @@ pub struct Walk {
     outer_calls: usize,
     /// Whether the code under test vouches for the rule that [`Walk::describe`] gave last.
     is_stated: bool,
+    /// Whether it is a record's own, which may count popped arguments in either frame.
+    is_recorded: bool,
     /// The registers that that rule cannot account for.
     unaccounted: RegSet,
     /// Registers that some frame changed without saying where it saved them.
@@ -184,21 +197,23 @@ pub struct Walk {
 impl Walk {
     #[inline]
     pub fn new(guest: &Guest) -> Self {
-        let pc = guest.machine.pc().address();
+        let pc = guest.innermost();
         let sp = guest.machine.reg(guest.image.convention.sp);
         let watch = guest.machine.call_watch().filter(|watch| watch.accounts_for(pc));
         let calls = watch.map_or(&[][..], |watch| watch.calls());
         let is_making_last = calls.last().is_some_and(|call| call.return_address == pc && call.sp == sp);
+        let frame = Frame { pc, sp, places: std::array::from_fn(|number| Storage(number as u64)) };
         Walk {
-            frame: Frame { pc, sp, places: std::array::from_fn(|number| Storage(number as u64)) },
+            bottom: frame.bottom(guest),
+            frame,
             outer_calls: calls.len() - usize::from(is_making_last),
             is_stated: true,
+            is_recorded: true,
             unaccounted: RegSet::EMPTY,
             lost: RegSet::EMPTY,
             lost_by: Vec::new(),
             steps_down: 0,
             other_stacks: Vec::new(),
-            bottom: sp,
             moved_saved_registers: Vec::new(),
         }
     }
@@ -224,7 +239,9 @@ impl Walk {
             return Err(guest.map_fault(pc, Cause::MissingMap));
         }
         (self.is_stated, self.unaccounted) = (true, RegSet::EMPTY);
-        match record.and_then(|index| guest.image.safepoints[index].frame.as_ref()) {
+        let recorded = record.and_then(|index| guest.image.safepoints[index].frame.as_ref());
+        self.is_recorded = recorded.is_some();
+        match recorded {
             Some(rule) => Ok((record, Cow::Borrowed(rule))),
             None => Ok((record, self.unwind(guest, record.is_some())?)),
         }
@@ -325,10 +342,22 @@ impl Walk {
             saved = saved.with(reg);
         }
         self.lost = self.lost.minus(saved);
+        let mut caller_sp = step.caller_sp;
         match call {
             Some(call) => {
                 self.outer_calls = call;
+                // A tail call may have moved the frame, and the caller's map counts from sp at its call.
+                if !self.is_recorded {
+                    caller_sp = guest.watched_calls()[call].sp;
+                }
                 saved = self.check_saved(guest, call, &mut places, saved)?;
+            }
+            None if !self.is_recorded && self.outer_calls > 0 && guest.pops_arguments(&self.frame) => {
+                return Err(self.unwalkable(
+                    guest,
+                    self.frame.pc,
+                    "was moved by a tail call, so its caller's sp is unknown",
+                ));
             }
             None => {
                 let outer = &guest.watched_calls()[..self.outer_calls];
@@ -336,7 +365,7 @@ impl Walk {
                     outer.iter().rposition(|call| call.sp >= step.caller_sp).map_or(0, |n| n + 1);
             }
         }
-        self.frame = Frame { pc: step.caller_pc, sp: step.caller_sp, places };
+        self.frame = Frame { pc: step.caller_pc, sp: caller_sp, places };
         Ok(saved)
     }
 
@@ -422,7 +451,8 @@ impl Guest<'_> {
     }
 
     fn needs_record(&self, pc: u64) -> bool {
-        let function = |address: u64| self.image.symbols.function_returning_to(address).map(|f| f.address);
+        let function =
+            |address: u64| self.image.symbols.function_at(suspended_in(address)).map(|f| f.address);
         match self.image.rules.missing_record {
             MissingRecord::NoRoots => false,
             MissingRecord::FaultInMappedFunctions => {

@@ -4,9 +4,9 @@ use jitrig_model::error::Result;
 use jitrig_model::finding::{CodePlace, Finding, Kind};
 use jitrig_model::image::Image;
 use jitrig_model::image::layout::HOST_RETURN;
-use jitrig_model::stack_map::Location;
+use jitrig_model::stack_map::{Location, interrupted};
 use jitrig_targets::{CodeAddress, Reg};
-use jitrig_vm::machine::Clobber;
+use jitrig_vm::machine::{Clobber, MemoryAccess};
 use jitrig_vm::{Cause, Guest, Halt, MapFault, WordKind, show};
 
 use super::suspects::{Holder, Suspect};
@@ -63,7 +63,9 @@ impl<'a> AtSafepoint<'a> {
             let more = names.drain(6..).count();
             names.push(format!("and {more} more"));
         }
-        format!("the map here lists {}", if names.is_empty() { "nothing".into() } else { names.join(", ") })
+        let map =
+            if interrupted(self.pc).is_some() { "interrupted before this; the map" } else { "the map here" };
+        format!("{map} lists {}", if names.is_empty() { "nothing".into() } else { names.join(", ") })
     }
 
     fn finding(
@@ -75,7 +77,9 @@ impl<'a> AtSafepoint<'a> {
         more: &[(u64, &str)],
     ) -> Finding {
         let listed = self.listed();
-        let call = show::instruction_ending_at(self.guest, self.pc).map(|call| (call, listed.as_str()));
+        let call = interrupted(self.pc)
+            .or_else(|| show::instruction_ending_at(self.guest, self.pc))
+            .map(|call| (call, listed.as_str()));
         let listing =
             show::listing(self.guest, &call.into_iter().chain(more.iter().copied()).collect::<Vec<_>>());
         let finding =
@@ -177,11 +181,13 @@ pub(crate) fn map_fault(guest: &Guest, map_fault: &MapFault) -> Finding {
         }
         Cause::MissingMap => {
             let message = format!("a frame is suspended at {place}, where there is no record");
+            let is_trap = guest.image.null_trap.is_some() && !show::follows_call(guest, at.pc);
+            let cause = if is_trap { "an access through null traps here, and" } else { "this call" };
             (
                 Kind::MissingMap,
                 None,
                 message,
-                format!("this call can reach the collector: emit a record for {place}"),
+                format!("{cause} can reach the collector: emit a record for {place}"),
             )
         }
         &Cause::FrameSize { stated, truth } => {
@@ -292,7 +298,14 @@ pub(crate) fn cause(
                 "{name} points {} object {object}",
                 if suspect.is_some_and(|s| s.interior) { "into" } else { "to" }
             ));
-            (Kind::MissingRoot, Some(name.clone()), message, format!("list {name} in the map for {place}"))
+            let or =
+                if interrupted(at.pc).is_some() { ", or keep interrupts out while it is live" } else { "" };
+            (
+                Kind::MissingRoot,
+                Some(name.clone()),
+                message,
+                format!("list {name} in the map for {place}{or}"),
+            )
         }
         Some(&Holder::Disguised(location)) => {
             let name = at.name(location);
@@ -329,7 +342,7 @@ pub(crate) fn cause(
                 format!("pair {pointer} with a root that holds {origin}"),
             )
         }
-        None => {
+        None | Some(Holder::BelowStack(_)) => {
             let message = format!("the run depends on an address that changes when objects move at {place}");
             (
                 Kind::MissingRoot,
@@ -355,6 +368,26 @@ pub(crate) fn cause(
         .with_visit(RootChecker::of(guest).policy.last_active_visit)
         .with_frame(suspect.map(|suspect| suspect.frame_slots.clone()).unwrap_or_default())
         .with_story(effect.into_iter().collect())
+}
+
+/// The finding for a word that an interrupt overwrites, and that `load` then reads.
+pub(super) fn below_stack(guest: &Guest, suspect: &Suspect, load: Option<MemoryAccess>) -> Option<Finding> {
+    let Holder::BelowStack(Location::Memory { base, offset }) = suspect.holder else { return None };
+    let at = AtSafepoint::new(guest, suspect.pc);
+    // The value may be a part of the word.
+    let within = load.map_or(0, |load| load.address.wrapping_sub(suspect.place.at.0) as i32);
+    let name = at.name(Location::Memory { base, offset: offset + within });
+    let message = format!("{name} is used after an interrupt at {}, which overwrites it", at.place);
+    let help = match guest.image.isa.abi().red_zone {
+        0 => "lower sp before storing the value, and raise it only after loading it".into(),
+        bytes => format!("lower sp first, or keep the value in the {bytes} bytes just below sp"),
+    };
+    let used = load.map(|load| (load.pc, "the overwritten value is loaded here"));
+    let mut finding = at.finding(Kind::BelowStack, Some(name), message, help, used.as_slice());
+    finding.used_at = load.and_then(|load| show::code_place(&guest.image, load.pc));
+    finding.visit = Some(RootChecker::of(guest).policy.last_active_visit);
+    finding.frame.clone_from(&suspect.frame_slots);
+    Some(finding)
 }
 
 /// The instruction at which the run crashed.
@@ -383,7 +416,10 @@ pub(crate) fn exemption(image: &Image, suspect: &Suspect) -> String {
     let (Holder::Omitted(location) | Holder::Disguised(location)) = suspect.holder else {
         return String::new();
     };
-    let (name, place) = (show::location(image, location), image.symbols.describe(suspect.pc));
+    let (name, place) = (
+        show::location(image, location),
+        image.symbols.describe(interrupted(suspect.pc).unwrap_or(suspect.pc)),
+    );
     format!("{name} at {place} looked like a reference, but a real move showed that it is none")
 }
 

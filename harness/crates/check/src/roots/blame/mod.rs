@@ -4,6 +4,7 @@
 //! visit whose action matters, a real move there confirms it, and a second search finds the fewest
 //! words that must be left behind for the run to fail.
 
+mod below_stack;
 mod clobbers;
 mod describe;
 mod frame_slots;

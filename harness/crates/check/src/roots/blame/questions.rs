@@ -28,6 +28,7 @@ const QUESTIONS: &[Question] = &[
     do_objects_hold_integers,
     is_the_frame_described_rightly,
     which_visit,
+    is_it_below_the_stack,
     was_it_an_integer,
     which_location,
     is_it_a_result,
@@ -263,6 +264,16 @@ fn which_visit(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verd
     }
     let caught = failure.caught.take().map(|(_, finding)| finding);
     Ok(Some(Verdict::Findings(vec![failure.or_symptom(caught)?])))
+}
+
+/// It is if that visit is an interrupt, and breaks the run without touching any reference.
+fn is_it_below_the_stack(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    if replayer.image.interruptible.is_empty() {
+        return Ok(None);
+    }
+    let overwriting =
+        |only: Option<&[usize]>| failure.trying(Experiment::OverwriteBelowStack(only.map(Vec::from)));
+    Ok(replayer.below_stack(&overwriting, failure.right)?.map(|finding| Verdict::Findings(vec![finding])))
 }
 
 /// It was if the run passes when that visit really moves, and does not poison.

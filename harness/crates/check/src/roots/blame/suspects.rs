@@ -40,6 +40,8 @@ pub(crate) enum Holder {
     Disguised(Location),
     /// A derived pointer whose base is another object, or none.
     Derived { pointer: Location, base: Location, base_object: Option<u32> },
+    /// A word that an interrupt overwrites.
+    BelowStack(Location),
     /// A global or a raw word of an object, by name.
     Untraced(String),
 }
@@ -64,7 +66,7 @@ fn owner(guest: &Guest, frames: &[Frame], place: Storage) -> Option<(usize, Loca
     if let Some(reg) = place.register().filter(|&reg| !callee_saved.contains(reg)) {
         return (!frames.is_empty()).then_some((0, Location::Register(reg)));
     }
-    let around = frames.partition_point(|frame| frame.sp <= place.0).checked_sub(1);
+    let around = frames.partition_point(|frame| frame.bottom(guest) <= place.0).checked_sub(1);
     let first = around.map_or(0, |index| index + 1);
     let keepers = frames[first..].iter().take_while(|frame| holds(frame).is_some()).count();
     match keepers.checked_sub(1).map(|last| first + last) {
@@ -90,6 +92,9 @@ impl Visit<'_, '_> {
     }
 
     pub(crate) fn experiment(&mut self, runtime: &dyn Runtime, experiment: &Experiment) -> Result<(), Halt> {
+        if let Experiment::OverwriteBelowStack(only) = experiment {
+            return self.overwrite_below_stack(only.as_deref());
+        }
         let frames = self.guest.frames()?;
         self.checker.experiment_pc = frames.first().map_or(0, |frame| frame.pc);
         let mut suspects = match experiment {
@@ -107,7 +112,7 @@ impl Visit<'_, '_> {
                 only.clone().unwrap_or_else(|| (0..suspects.len()).collect())
             }
             Experiment::CorruptPlainWord(one) => one.iter().copied().collect(),
-            Experiment::TryOtherBase(_) => Vec::new(),
+            Experiment::TryOtherBase(_) | Experiment::OverwriteBelowStack(_) => Vec::new(),
         };
         if let Some(suspect) = left_stale.first().and_then(|&index| suspects.get_mut(index)) {
             suspect.frame_slots = self.frame_slots(
@@ -158,7 +163,12 @@ impl Visit<'_, '_> {
         [self.frame_suspects(frames), self.untraced_suspects(runtime)].concat()
     }
 
-    fn suspect(&self, place: impl Into<Cell>, pc: u64, holder: Holder) -> Option<Suspect> {
+    pub(in crate::roots) fn suspect(
+        &self,
+        place: impl Into<Cell>,
+        pc: u64,
+        holder: Holder,
+    ) -> Option<Suspect> {
         let place = place.into();
         let word = self.guest.load(place)?;
         let (object, offset) =
@@ -253,7 +263,7 @@ impl Visit<'_, '_> {
     /// Words of writable data and of live objects that point into the heap and are not traced.
     fn untraced_suspects(&self, runtime: &dyn Runtime) -> Vec<Suspect> {
         let (memory, width) = (self.guest.machine.memory(), self.guest.image.isa.word());
-        let pc = self.guest.machine.pc().address();
+        let pc = self.guest.innermost();
         let heap = &self.guest.heap;
         let narrow_step = heap.tagging.compression.map(|_| Compression::BYTES);
         // Each cell that points into an object, given how its kind is aligned.

@@ -2,7 +2,7 @@
 
 use jitrig_model::error::Result;
 use jitrig_vm::Halt;
-use jitrig_vm::machine::{AccessKind, Registers};
+use jitrig_vm::machine::{AccessKind, MemoryAccess, Registers};
 
 use super::replayer::Replayer;
 use crate::roots::RunPolicy;
@@ -17,6 +17,7 @@ struct Step {
     registers: Registers,
     /// What it stored outside the stack.
     stored: Vec<u64>,
+    loads: Vec<MemoryAccess>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +60,14 @@ impl Replayer<'_> {
         Ok(computed.map_or(Use::Unknown, Use::Computed))
     }
 
+    /// The first load from the word at `address`, after the last visit that acts.
+    pub(super) fn first_load(&self, policy: &RunPolicy, address: u64) -> Result<Option<MemoryAccess>> {
+        let mut loads = self.steps_after_visit(policy)?.into_iter().flat_map(|step| step.loads);
+        Ok(loads.find(|load| {
+            load.address < address + self.image.isa.word() && address < load.address + load.size
+        }))
+    }
+
     fn steps_after_visit(&self, policy: &RunPolicy) -> Result<Vec<Step>> {
         let mut runtime = (self.new_runtime)();
         let mut guest = policy.guest(self.image, &*runtime)?;
@@ -76,14 +85,16 @@ impl Replayer<'_> {
                 let (pc, event) = (guest.machine.pc().bits(), guest.machine.step());
                 let stack = guest.machine.memory().stack();
                 let accesses = guest.machine.take_accesses().into_iter();
-                let stores = accesses
-                    .filter(|access| access.kind == AccessKind::Write && !stack.contains(&access.address));
+                let (stores, loads): (Vec<_>, _) =
+                    accesses.partition(|access| access.kind == AccessKind::Write);
+                let stores = stores.iter().filter(|access| !stack.contains(&access.address));
                 let stored = stores.map(|access| access.value).collect();
                 steps.push(Step {
                     pc,
                     flags: guest.machine.flags(),
                     registers: *guest.machine.registers(),
                     stored,
+                    loads,
                 });
                 if guest.serve(&mut *runtime, event)?.is_some() {
                     break;

@@ -6,11 +6,15 @@ use jitrig_model::error::Error;
 use jitrig_model::finding::Kind;
 use jitrig_model::image::layout::{HOST_RETURN, IMPORT_START, IMPORT_STRIDE};
 use jitrig_targets::{Abi, CodeAddress, Reg, RegSet};
+use jitrig_vm::runtime::unknown_import;
 use jitrig_vm::{Guest, Halt, show};
 
 use super::apply::Application;
-use super::values::{int, tag};
-use super::{OcamlRuntime, Program, arrays, compare, entry, numbers, objects, strings, system};
+use super::values::{Header, int, tag};
+use super::{
+    NOTHING, OcamlRuntime, Program, arrays, compare, entry, lexing, numbers, objects, parsing, strings,
+    system,
+};
 use crate::ocaml::registers::OcamlAbi;
 
 /// The handler outside all others.
@@ -56,8 +60,19 @@ impl Service {
         if let Some(unboxed) = numbers::Unboxed::named(name) {
             return Some(Service::Unboxed(unboxed));
         }
-        let tables =
-            [arrays::named, compare::named, numbers::named, objects::named, strings::named, system::named];
+        let tables = [
+            arrays::named,
+            compare::named,
+            numbers::named,
+            objects::named,
+            strings::named,
+            system::named,
+            lexing::named,
+            parsing::named,
+        ];
+        if let Some(primitive) = name.strip_prefix("unix_").and_then(system::unix) {
+            return Some(Service::Primitive(primitive));
+        }
         Some(match name.strip_prefix("caml_")? {
             _ if name == UNCAUGHT => Service::Uncaught,
             "call_gc" => Service::Allocate(None),
@@ -84,6 +99,18 @@ pub(super) struct Call<'c, 'i> {
     pub word: u64,
     /// The import that is being served.
     pub import: usize,
+}
+
+/// The block for a described allocator, which may give it another header.
+fn new_described(guest: &mut Guest, size: u64, has_values: bool) -> Result<u64, Halt> {
+    let word = guest.image.isa.word();
+    let words = size.div_ceil(word).max(1);
+    let start = guest.allocate(words.saturating_add(1).saturating_mul(word), 0)?;
+    guest
+        .machine
+        .memory_mut()
+        .set_word(start, Header::new(words, if has_values { 0 } else { tag::ABSTRACT }).0);
+    Ok(start + word)
 }
 
 impl<'c, 'i> Call<'c, 'i> {
@@ -134,6 +161,16 @@ impl<'c, 'i> Call<'c, 'i> {
 
     fn dispatch(&mut self, import: usize, may_collect: bool) -> Served<()> {
         self.import = import;
+        if self.runtime.additions.signature(import).is_some() {
+            self.runtime.additions.note_call(import);
+            return Ok(self.runtime.additions.serve(
+                self.guest,
+                self.runtime,
+                import,
+                may_collect,
+                new_described,
+            )?);
+        }
         let Some(service) = self.program.services[import] else {
             return Err(self.unknown_import().into());
         };
@@ -180,11 +217,7 @@ impl<'c, 'i> Call<'c, 'i> {
         if entry::is_from_module(name) {
             return Error::new(entry::missing_module(name)).into();
         }
-        let caller = self.guest.image.symbols.describe(self.guest.machine.pc().address());
-        Error::new(format_args!(
-            "the call before {caller} is to `{name}`, which jitrig's OCaml runtime lacks"
-        ))
-        .into()
+        unknown_import(self.guest, self.runtime, self.import, NOTHING).into()
     }
 
     /// The first `count` arguments of a convention that starts with `registers`.

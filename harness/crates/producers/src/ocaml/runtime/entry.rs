@@ -5,6 +5,7 @@ use std::fmt::Write;
 use jitrig_link::{Inputs, Object, ObjectFile};
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_model::number::Number;
 use jitrig_model::text;
 use jitrig_vm::Guest;
 
@@ -17,11 +18,20 @@ pub(super) struct Entry {
     /// The functions of that name, best last. Empty if only the initialisers are to run.
     candidates: Vec<u64>,
     args: Vec<u64>,
+    /// The arguments that must be boxed first, by their index.
+    pub doubles: Vec<(usize, f64)>,
 }
 
 impl Entry {
     /// `name` is a symbol, `f` or `Module.f`. `modules` are prefixes, in the order of initialisation.
-    pub fn find(image: &Image, modules: &[String], name: &str, args: &[i64]) -> Result<Entry> {
+    pub fn find(image: &Image, modules: &[String], name: &str, numbers: &[Number]) -> Result<Entry> {
+        let (mut args, mut doubles) = (vec![0; numbers.len()], Vec::new());
+        for (index, &number) in numbers.iter().enumerate() {
+            match number {
+                Number::Int(value) => args[index] = value,
+                Number::Double(value) => doubles.push((index, value)),
+            }
+        }
         let bits = 8 * image.isa.word() - 1;
         if let Some(arg) = args.iter().find(|&&arg| !matches!(arg >> (bits - 1), 0 | -1)) {
             bail!("the argument {arg} does not fit OCaml's {bits}-bit integers");
@@ -31,6 +41,7 @@ impl Entry {
             name: name.to_owned(),
             candidates,
             args: args.iter().map(|&arg| int(arg)).collect(),
+            doubles: doubles.clone(),
         };
         if modules.iter().any(|module| name == format!("{module}entry")) {
             return Ok(entry(Vec::new()));
@@ -55,6 +66,10 @@ impl Entry {
         };
         let mut found: Vec<_> = functions().filter_map(ranked).collect();
         found.sort_unstable();
+        // A whole program needs no entry: its initialisers are all that it does.
+        if found.is_empty() && name == "entry" && numbers.is_empty() && super::is_linked(image) {
+            return Ok(entry(Vec::new()));
+        }
         if found.is_empty() {
             let prefix = stem(modules.last().map_or("", String::as_str), "");
             let known = functions().filter_map(|symbol| split_stamp(&symbol.name)?.0.strip_prefix(&prefix));

@@ -7,10 +7,13 @@ mod apply;
 mod arrays;
 mod call;
 mod compare;
+mod coverage;
 mod entry;
+mod lexing;
 mod number_text;
 mod numbers;
 mod objects;
+mod parsing;
 mod signatures;
 mod statics;
 mod strings;
@@ -22,11 +25,13 @@ use std::rc::Rc;
 
 use jitrig_link::{ObjectFile, Options};
 use jitrig_model::error::{Error, Result, bail};
+use jitrig_model::finding::Outcome;
 use jitrig_model::image::{Image, SymbolKind};
+use jitrig_model::number::Number;
 use jitrig_model::reference::{Tag, Tagging};
-use jitrig_model::signature::Signature;
+use jitrig_model::signature::{EntryCall, Signature};
 use jitrig_vm::machine::{Memory, read_word};
-use jitrig_vm::runtime::{Field, Runtime};
+use jitrig_vm::runtime::{Additions, Description, Field, Runtime};
 use jitrig_vm::{Guest, Halt, Object};
 use rustc_hash::FxHashMap;
 
@@ -37,6 +42,9 @@ use call::{Call, Service};
 use entry::Entry;
 use statics::Statics;
 use values::{Header, tag};
+
+/// `()`, as a runtime file writes it.
+const NOTHING: &str = "1";
 
 /// What every run of a program shares.
 struct Program {
@@ -69,12 +77,13 @@ struct State {
 #[derive(Clone)]
 pub(crate) struct OcamlRuntime {
     program: Rc<Program>,
+    additions: Additions,
     state: State,
 }
 
 impl OcamlRuntime {
     /// Links `files` against the runtime, or gives `None` if `ocamlopt` made none of them.
-    pub fn link(files: &[ObjectFile], entry: &str) -> Result<Option<Image>> {
+    pub fn link(files: &[ObjectFile], entry: &str, additions: Option<&Description>) -> Result<Option<Image>> {
         let wanted = entry::symbol_to_link(files, entry)?;
         let mut modules = modules::in_order(files, &[&wanted])?;
         if modules.is_empty() {
@@ -85,8 +94,11 @@ impl OcamlRuntime {
         }
         let mut image = crate::empty_image(files)?;
         statics::define(&mut image);
-        let options = Options { wanted: &[&wanted], supplied: &[] };
+        additions.iter().try_for_each(|additions| additions.define_data(&mut image))?;
+        let supplied = Vec::from_iter(additions.into_iter().flat_map(Description::names));
+        let options = Options { wanted: &[&wanted], supplied: &supplied };
         crate::link_into(&mut image, files, options)?;
+        supplied.iter().for_each(|name| image.override_function(name));
         if let Some(order) = linked_order(&image) {
             let roots = |module: &String| {
                 image.symbols.named(&format!("{module}gc_roots")).map(|roots| roots.address)
@@ -100,10 +112,15 @@ impl OcamlRuntime {
     }
 
     /// `image` is from [`OcamlRuntime::link`]. `entry` is a symbol, `f` or `Module.f`.
-    pub fn new(image: &mut Image, entry: &str, args: &[i64]) -> Result<Self> {
+    pub fn new(image: &mut Image, entry: EntryCall, additions: Option<&Description>) -> Result<Self> {
         let modules = modules::initialised(image);
+        let program = Rc::new(Program::new(image, &modules, entry)?);
+        coverage::prepare(image, &modules);
+        let is_unknown = |name: &str| Service::named(name).is_none() && !entry::is_from_module(name);
+        let additions = additions.map(|description| Additions::new(image, description, NOTHING, is_unknown));
         Ok(OcamlRuntime {
-            program: Rc::new(Program::new(image, &modules, entry, args)?),
+            program,
+            additions: additions.transpose()?.unwrap_or_default(),
             state: State::default(),
         })
     }
@@ -126,17 +143,21 @@ impl OcamlRuntime {
             Some(0) => program.entry.resolve(guest, &program.globals)?,
             Some(_) => None,
         };
-        let Some((code, args)) = next else {
+        let Some((code, mut args)) = next else {
             return Ok(false);
         };
         self.state.calls += 1;
-        self.call(guest).enter(code, &args)?;
+        let mut call = self.call(guest);
+        for &(index, value) in program.entry.doubles.iter().filter(|_| !args.is_empty()).collect::<Vec<_>>() {
+            args[index] = call.new_double(value)?;
+        }
+        call.enter(code, &args)?;
         Ok(true)
     }
 }
 
 impl Program {
-    fn new(image: &mut Image, modules: &[String], entry: &str, args: &[i64]) -> Result<Self> {
+    fn new(image: &mut Image, modules: &[String], entry: EntryCall) -> Result<Self> {
         replace_linked_runtime(image);
         let continuations = Continuations::import(image)?;
         let uncaught_handler = image.import(call::UNCAUGHT)?;
@@ -160,7 +181,7 @@ impl Program {
                 .collect(),
             initialisers,
             globals,
-            entry: Entry::find(image, modules, entry, args)?,
+            entry: Entry::find(image, modules, entry.name, entry.args)?,
         })
     }
 }
@@ -170,13 +191,17 @@ fn replace_linked_runtime(image: &mut Image) {
     let functions = image.symbols.iter().filter(|s| matches!(s.kind, SymbolKind::Function { .. }));
     let names: Vec<String> = functions
         .map(|function| function.name.clone())
-        .filter(|name| name.starts_with("caml_") && !apply::is_generated(name))
+        .filter(|name| name.starts_with("caml_") && !apply::is_generated(name) || name.starts_with("unix_"))
         .collect();
     if names.iter().any(|name| name == "caml_call_gc") {
         for name in names.iter().filter(|name| !name.contains("code_")) {
             image.override_function(name);
         }
     }
+}
+
+fn is_linked(image: &Image) -> bool {
+    linked_order(image).is_some()
 }
 
 /// If `ocamlopt` has linked the program, the modules' lists of roots in the order that it chose.
@@ -224,7 +249,19 @@ impl Runtime for OcamlRuntime {
     }
 
     fn signature(&self, image: &Image, import: usize) -> Option<Signature> {
-        Some(self.program.services[import]?.signature(image.isa))
+        (self.additions.signature(import).cloned())
+            .or_else(|| Some(self.program.services[import]?.signature(image.isa)))
+    }
+
+    /// A linked program has the whole of the real runtime, and only what OCaml code names matters.
+    fn could_describe(&self, image: &Image, import: usize) -> bool {
+        self.signature(image, import).is_none()
+            && !entry::is_from_module(&image.imports[import])
+            && !is_linked(image)
+    }
+
+    fn annotate(&self, guest: &Guest, outcome: &mut Outcome) {
+        outcome.notes.extend(self.additions.note(&guest.image));
     }
 
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
@@ -236,6 +273,13 @@ impl Runtime for OcamlRuntime {
         let result = guest.machine.reg(OcamlAbi::of(isa).result());
         if self.begin_next(guest)? {
             return Ok(None);
+        }
+        let (memory, word) = (guest.machine.memory(), isa.word());
+        let header = memory.word(result.wrapping_sub(word)).map(Header).filter(|_| result & 1 == 0);
+        if let Some(bits) =
+            memory.bytes(result, 8).filter(|_| header.is_some_and(|header| header.tag() == tag::DOUBLE))
+        {
+            return Ok(Some(Number::Double(f64::from_bits(read_word(bits))).to_string()));
         }
         Ok(Some(match result & 1 {
             1 => (isa.abi().signed(result) >> 1).to_string(),

@@ -14,6 +14,10 @@ pub(super) fn named(name: &str) -> Option<Primitive> {
         "obj_block" => {
             (2, |call, args| call.new_dummy(call.untag(args[0]) as u8, call.untag(args[1]) as u64))
         }
+        // The compiler calls it for a block that is too large for the minor heap, with plain numbers.
+        "alloc" => {
+            (0, |call, _| call.new_dummy(call.reg(call.abi.args[1]) as u8, call.reg(call.abi.args[0])))
+        }
         "obj_dup" => (1, |call, args| call.duplicate(call.header(args[0])?.tag(), args[0])),
         "obj_with_tag" => (2, |call, args| call.duplicate(call.untag(args[0]) as u8, args[1])),
         "obj_set_tag" => (2, |call, args| call.set_tag(args[0], call.untag(args[1]) as u8)),

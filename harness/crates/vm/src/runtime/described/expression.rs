@@ -25,6 +25,8 @@ const OPERATORS: [&[(&str, Operator)]; 5] = [
 #[derive(Clone, Debug)]
 pub(super) enum Expression {
     Constant(u64),
+    /// Its bits.
+    Double(u64),
     /// An index into the scope's inputs.
     Input(usize),
     Object,
@@ -64,9 +66,11 @@ impl Values<'_> {
     pub fn of(&self, expression: &Expression) -> Result<u64, Unmapped> {
         let value = match expression {
             Expression::Constant(value) => *value,
-            Expression::Input(index) => self.inputs[*index],
+            // These three may be doubles, which are wider than some words.
+            Expression::Double(bits) => return Ok(*bits),
+            Expression::Input(index) => return Ok(self.inputs[*index]),
+            Expression::Load(size, address) => return self.load(self.of(address)?, *size),
             Expression::Object => self.object,
-            Expression::Load(size, address) => self.load(self.of(address)?, *size)?,
             Expression::Binary(operator, operands) => {
                 operator(self.of(&operands[0])?, self.of(&operands[1])?)
             }
@@ -100,6 +104,21 @@ impl<'a> Scope<'a> {
             }
         };
         parse().map_err(|cause: Error| Error::new(format_args!("in `{text}`: {cause}")))
+    }
+
+    /// A number, an argument that is a double, or a load of one. There is no arithmetic on them.
+    pub fn parse_double(&mut self, text: &str) -> Result<Expression> {
+        if let Ok(value) = text.trim().parse::<f64>() {
+            return Ok(Expression::Double(value.to_bits()));
+        }
+        let expression = self.parse(text)?;
+        match (&expression, &self.inputs) {
+            (Expression::Input(index), Some(inputs)) if inputs[*index].holds == Type::Double => {
+                Ok(expression)
+            }
+            (Expression::Load(8, _), _) => Ok(expression),
+            _ => bail!("`{text}` is no number, no argument that `args` calls a double, and no `double[…]`"),
+        }
     }
 
     fn binary(&mut self, tokens: &mut &[&str], level: usize) -> Result<Expression> {
@@ -147,8 +166,9 @@ impl<'a> Scope<'a> {
             "u8" => 1,
             "u16" => 2,
             "u32" => 4,
+            "double" => 8,
             "word" => self.image.isa.word(),
-            _ => bail!("`{name}` is no size; the sizes are u8, u16, u32 and word"),
+            _ => bail!("`{name}` is no size; the sizes are u8, u16, u32, word and double"),
         })
     }
 

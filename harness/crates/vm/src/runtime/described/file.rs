@@ -14,7 +14,7 @@ use serde_json::Value;
 
 const DATA_ALIGNMENT: u64 = 16;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Description {
     /// Checked before the rest is read.
@@ -35,12 +35,34 @@ pub struct Description {
     pub(super) roots: Vec<Roots>,
     #[serde(default)]
     pub(super) init: Vec<String>,
+    pub(super) null_trap: Option<String>,
     #[serde(default)]
     pub(super) data: BTreeMap<String, u32>,
     #[serde(default)]
     pub(super) set: BTreeMap<String, Formula>,
     #[serde(default)]
     pub(super) functions: BTreeMap<String, Function>,
+    #[serde(default)]
+    pub unknown_imports: UnknownImports,
+}
+
+/// What a call does of an import that nothing defines or describes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum UnknownImports {
+    /// It ends the run, which is not checkable.
+    #[default]
+    Error,
+    /// It returns 0, and collects first if the call has a map.
+    Poll,
+}
+
+/// How a function returns, if not with a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Returns {
+    Double,
+    Never,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -75,6 +97,7 @@ pub(super) struct Function {
     pub slot: Option<Formula>,
     pub value: Option<Formula>,
     pub result: Option<Formula>,
+    pub returns: Option<Returns>,
     #[serde(default)]
     pub set: BTreeMap<String, Formula>,
     pub clobbers: Option<Vec<String>>,
@@ -110,7 +133,7 @@ pub(super) struct Part {
     pub narrow: bool,
 }
 
-/// An integer, or an expression in a string.
+/// A number, or an expression in a string.
 #[derive(Clone, Debug)]
 pub(super) struct Formula(pub String);
 
@@ -118,9 +141,9 @@ impl<'de> Deserialize<'de> for Formula {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match Value::deserialize(deserializer)? {
             Value::String(text) => Ok(Formula(text)),
-            Value::Number(number) if !number.is_f64() => Ok(Formula(number.to_string())),
+            Value::Number(number) => Ok(Formula(number.to_string())),
             other => {
-                Err(D::Error::custom(format_args!("{other} is no integer, and no expression in a string")))
+                Err(D::Error::custom(format_args!("{other} is no number, and no expression in a string")))
             }
         }
     }
@@ -150,8 +173,34 @@ impl Description {
     }
 
     /// The functions that it calls.
-    pub fn initialisers(&self) -> impl Iterator<Item = &str> {
-        self.init.iter().map(String::as_str)
+    pub fn callees(&self) -> impl Iterator<Item = &str> {
+        self.init.iter().chain(&self.null_trap).map(String::as_str)
+    }
+
+    /// Fails if it says more than what functions do, and which variables there are.
+    pub(super) fn refuse_all_but_additions(&self) -> Result<()> {
+        let keys = [
+            ("tags", self.tags.is_some()),
+            ("header", self.header != 0),
+            ("interior", self.interior),
+            ("outside_heap", self.outside_heap),
+            ("heap_only", self.heap_only),
+            ("compressed", self.compressed.is_some()),
+            ("cards", self.cards.is_some()),
+            ("roots", !self.roots.is_empty()),
+            ("init", !self.init.is_empty()),
+            ("set", !self.set.is_empty()),
+            ("null_trap", self.null_trap.is_some()),
+        ];
+        if self.barrier_rules()? != BarrierRules::default() && self.cards.is_none() {
+            bail!("functions: this program's runtime is built in; a file cannot add a barrier to it");
+        }
+        match keys.iter().find(|(_, is_given)| *is_given) {
+            Some((key, _)) => {
+                bail!("{key}: this program's runtime is built in; a file can add only `functions` and `data`")
+            }
+            None => Ok(()),
+        }
     }
 
     /// To describe a barrier turns its rule on, whether or not the code calls it.
@@ -187,17 +236,4 @@ impl Description {
         }
         Ok(())
     }
-}
-
-/// The lines of a runtime file that would describe `import`, going by its name.
-pub(crate) fn lines_for(import: &str) -> String {
-    let is_like = |words: &[&str]| words.iter().any(|word| import.to_lowercase().contains(word));
-    let body = if is_like(&["alloc", "new"]) {
-        "does = \"allocate\"        # or \"poll\", \"return\", \"fail\"\nsize = \"arg0\"            # in bytes\nlayout = \"conservative\"  # or which words are references"
-    } else if is_like(&["poll", "safepoint", "collect", "yield"]) {
-        "does = \"poll\"    # or \"allocate\", \"return\", \"fail\""
-    } else {
-        "does = \"return\"  # or \"allocate\", \"poll\", \"fail\"\nresult = 0"
-    };
-    format!("[functions.{}]\n{body}", toml_edit::Key::new(import))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
 use jitrig_model::signature::{Argument, Role, Signature, Type};
 use jitrig_model::stack_map::Location;
@@ -10,8 +11,9 @@ use jitrig_targets::{Abi, Reg, RegSet};
 
 use super::barrier::BarrierCall;
 use super::expression::{Expression, MAX_ARGUMENTS, Scope};
-use super::file::{self, Action, Formula};
+use super::file::{self, Action, Formula, Returns};
 use super::layout::Layout;
+use crate::guest::{Guest, Halt};
 
 pub(super) struct Function {
     pub allocation: Option<Allocation>,
@@ -21,6 +23,11 @@ pub(super) struct Function {
     /// The result is among these.
     pub assignments: Vec<Assignment>,
     pub signature: Signature,
+    pub collects: bool,
+    /// Whether a call is a crash. Otherwise one that never returns ends the run with its result.
+    pub fails: bool,
+    /// Whether it stands for an import that nothing describes.
+    pub is_guess: bool,
 }
 
 pub(super) struct Allocation {
@@ -72,8 +79,13 @@ impl Function {
         let barrier = BarrierCall::new(&mut scope, written)?;
         let default_result = allocation.is_some().then_some(reference);
         if let Some(result) = written.result.as_ref().map(|result| result.0.as_str()).or(default_result) {
-            let target = Target::Register(abi.result);
-            all.push(Assignment { target, value: scope.parse(result).at("result")? });
+            let (target, value) = match written.returns {
+                Some(Returns::Double) => (Reg::lane(0), scope.parse_double(result)),
+                _ => (abi.result, scope.parse(result)),
+            };
+            all.push(Assignment { target: Target::Register(target), value: value.at("result")? });
+        } else if written.returns == Some(Returns::Double) {
+            bail!("`result` is missing: say which double it returns");
         }
         all.extend(assignments(&mut scope, &written.set).at("set")?);
         let named = |names: &Vec<String>| {
@@ -90,7 +102,7 @@ impl Function {
             {
                 Some((reg, Type::Ref))
             }
-            Target::Register(reg) => Some((reg, Type::Any)),
+            Target::Register(reg) => Some((reg, if reg.is_general() { Type::Any } else { Type::Double })),
             Target::Memory(..) => None,
         };
         let signature = Signature {
@@ -98,13 +110,50 @@ impl Function {
             results: all.iter().filter_map(result).collect(),
             clobbers: written.clobbers.as_ref().map_or(Ok(clobbers), named).at("clobbers")?,
             role: match written.does {
+                _ if written.returns == Some(Returns::Never) => Role::NeverReturns,
                 Action::Allocate | Action::Poll => Role::Safepoint,
                 Action::Return => Role::Plain,
                 Action::Remember | Action::Shade => Role::Barrier,
                 Action::Fail => Role::NeverReturns,
             },
         };
-        Ok(Function { allocation, barrier, inputs, assignments: all, signature })
+        Ok(Function {
+            allocation,
+            barrier,
+            inputs,
+            assignments: all,
+            signature,
+            collects: matches!(written.does, Action::Allocate | Action::Poll),
+            fails: written.does == Action::Fail,
+            is_guess: false,
+        })
+    }
+
+    /// For an import that nothing describes, and that is to return `nothing`.
+    pub fn guess(outer: &Scope, nothing: &str, clobbers: RegSet) -> Result<Self> {
+        let written =
+            toml::from_str(&format!("does = 'poll'\nresult = {nothing}")).expect("a valid description");
+        Ok(Function { is_guess: true, ..Function::new(outer, &written, nothing, clobbers)? })
+    }
+
+    /// All that follows the collection and the allocation.
+    pub fn finish(&self, guest: &mut Guest, import: usize, inputs: &[u64], object: u64) -> Result<(), Halt> {
+        if self.fails {
+            let message = format!("the code calls `{}`", guest.image.imports[import]);
+            return Err(guest.fault_in_import(Kind::Crash, message));
+        }
+        guest.spoil_registers(self.signature.clobbers);
+        super::assign(guest, &self.assignments, inputs, object)
+            .map_err(|unmapped| super::crash(guest, import, unmapped))?;
+        if !self.signature.role.returns() {
+            let register = guest.image.isa.abi().result;
+            let result = match self.signature.results.iter().any(|&(reg, _)| reg == register) {
+                true => guest.result_text(guest.machine.reg(register)),
+                false => format!("a call of {}", guest.image.imports[import]),
+            };
+            guest.end_with(result);
+        }
+        Ok(())
     }
 }
 
@@ -131,7 +180,12 @@ pub(super) fn assignments(scope: &mut Scope, written: &BTreeMap<String, Formula>
                 scope.image.isa
             ),
         };
-        Ok(Assignment { target, value: scope.parse(&value.0)? })
+        let value = if place.trim().starts_with("double") {
+            scope.parse_double(&value.0)
+        } else {
+            scope.parse(&value.0)
+        };
+        Ok(Assignment { target, value: value? })
     };
     written.iter().map(assignment).collect()
 }

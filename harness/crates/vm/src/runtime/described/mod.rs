@@ -1,5 +1,6 @@
 //! A runtime that a file describes, on top of the default one.
 
+mod additions;
 mod barrier;
 mod expression;
 mod file;
@@ -7,24 +8,25 @@ mod function;
 mod layout;
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
 use jitrig_model::barrier::{BarrierRules, Cards};
 use jitrig_model::error::{Context, Error, Result, bail};
-use jitrig_model::finding::Kind;
+use jitrig_model::finding::{Kind, Outcome};
 use jitrig_model::image::Image;
 use jitrig_model::reference::{Compression, Tag, Tagging};
-use jitrig_model::signature::{Role, Signature};
+use jitrig_model::signature::{EntryCall, Signature};
 use rustc_hash::FxHashMap;
 
 use crate::guest::{Guest, Halt};
 use crate::heap::Object;
 use crate::machine::Memory;
 use crate::runtime::{Field, Runtime, StandardRuntime};
+pub use additions::Additions;
 use expression::{Addresses, Expression, Scope, Unmapped, Values};
-pub use file::Description;
-pub(super) use file::lines_for;
+pub use file::{Description, UnknownImports};
 use function::{Allocation, Assignment, Function, Target};
 
 /// The default runtime's safepoints, which must know of the file's tags, header and roots.
@@ -57,6 +59,8 @@ pub struct DescribedRuntime {
     origin_indices: FxHashMap<Origin, u64>,
     calls: usize,
     has_tried_roots: bool,
+    /// The imports that nothing describes, and that have been called.
+    guessed: BTreeSet<usize>,
     /// The object that was allocated since the last safepoint.
     newest: Option<Object>,
     /// What a move could not read, and where: the run ends there.
@@ -65,15 +69,21 @@ pub struct DescribedRuntime {
 
 impl DescribedRuntime {
     /// `image` has had [`Description::define_data`]. Its functions that are described are overridden.
-    pub fn new(image: &mut Image, description: &Description, entry: &str, args: &[i64]) -> Result<Self> {
+    pub fn new(image: &mut Image, description: &Description, entry: EntryCall) -> Result<Self> {
         description.names().for_each(|name| image.override_function(name));
+        description
+            .null_trap
+            .iter()
+            .try_for_each(|name| image.set_null_trap(name))
+            .at("runtime: null_trap")?;
         Ok(DescribedRuntime {
             model: Rc::new(Model::new(image, description).at("runtime")?),
-            standard: StandardRuntime::new(image, entry, args)?,
+            standard: StandardRuntime::new(image, entry)?,
             origins: Vec::new(),
             origin_indices: FxHashMap::default(),
             calls: 0,
             has_tried_roots: false,
+            guessed: BTreeSet::new(),
             newest: None,
             unreadable: Cell::new(None),
         })
@@ -104,12 +114,7 @@ impl DescribedRuntime {
     fn safepoint(&mut self, guest: &mut Guest, function: &Function, inputs: &mut [u64]) -> Result<(), Halt> {
         self.try_description(guest);
         guest.safepoint_holding(self, &function.inputs, inputs)?;
-        let Some((import, address)) = self.unreadable.get() else {
-            return Ok(());
-        };
-        let key = import
-            .map_or("roots".into(), |import| format!("functions.{}: layout", guest.image.imports[import]));
-        Err(Error::new(format_args!("runtime: {key}: it reads {address:#x}, which is not mapped")).into())
+        Ok(self.vouch(&guest.image)?)
     }
 
     fn serve(&mut self, guest: &mut Guest, import: usize, function: &Function) -> Result<(), Halt> {
@@ -121,20 +126,19 @@ impl DescribedRuntime {
             barriers.into_iter().flatten().for_each(|barrier| guest.barrier(self, barrier));
         }
         let mut object = 0;
-        match (&function.allocation, function.signature.role) {
-            (Some(allocation), _) => {
-                object = self.allocate(guest, import, function, allocation, &mut inputs)?
+        match &function.allocation {
+            Some(allocation) => object = self.allocate(guest, import, function, allocation, &mut inputs)?,
+            None if function.is_guess => {
+                self.guessed.insert(import);
+                // A compiler gives no map to a call that it knows cannot collect.
+                if guest.record_at(guest.innermost()).is_some() {
+                    self.safepoint(guest, function, &mut inputs)?;
+                }
             }
-            (_, Role::Safepoint) => self.safepoint(guest, function, &mut inputs)?,
-            (_, Role::NeverReturns) => {
-                let message = format!("the code calls `{}`", guest.image.imports[import]);
-                return Err(guest.fault_in_import(Kind::Crash, message));
-            }
-            _ => {}
+            None if function.collects => self.safepoint(guest, function, &mut inputs)?,
+            None => {}
         }
-        guest.spoil_registers(function.signature.clobbers);
-        assign(guest, &function.assignments, &inputs, object)
-            .map_err(|unmapped| crash(guest, import, unmapped))
+        function.finish(guest, import, &inputs, object)
     }
 
     /// Gives the new object's address, which is past its header.
@@ -214,12 +218,21 @@ impl Model {
         let function = |name: &String| {
             let written = description.functions.get(name).or(defaults.get(name));
             let function = written.map(|written| Function::new(&scope, written, &reference, clobbers));
+            let is_guessed = description.unknown_imports == UnknownImports::Poll
+                && StandardRuntime::signature_of(image, name).is_none();
+            let function = function.or_else(|| is_guessed.then(|| Function::guess(&scope, "0", clobbers)));
             function.transpose().at(format_args!("functions.{name}"))
         };
         let initialiser = |name: &str| Ok(image.symbols.require(name)?.entry().bits());
         Ok(Model {
             functions: image.imports.iter().map(function).collect::<Result<_>>()?,
-            initialisers: description.initialisers().map(initialiser).collect::<Result<_>>().at("init")?,
+            initialisers: description
+                .init
+                .iter()
+                .map(String::as_str)
+                .map(initialiser)
+                .collect::<Result<_>>()
+                .at("init")?,
             tagging,
             barrier_rules,
             start,
@@ -264,7 +277,9 @@ fn assign(
             }
         }
     }
-    registers.into_iter().for_each(|(reg, value)| guest.machine.set_reg(reg, value));
+    for (reg, value) in registers {
+        if reg.is_general() { guest.machine.set_reg(reg, value) } else { guest.machine.set_lane(0, value) }
+    }
     stores.into_iter().try_for_each(|(address, size, value)| {
         guest.machine.write_code(address, &value.to_le_bytes()[..size]).ok_or(Unmapped(address))
     })
@@ -309,7 +324,8 @@ impl Runtime for DescribedRuntime {
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
         match &Rc::clone(&self.model).functions[import] {
             Some(function) => self.serve(guest, import, function),
-            None => self.standard.import(guest, import),
+            None if self.standard.serves(import) => self.standard.import(guest, import),
+            None => Err(super::unknown::error(guest, self, import, "0").into()),
         }
     }
 
@@ -334,6 +350,19 @@ impl Runtime for DescribedRuntime {
         {
             self.unreadable.set(Some((Some(*import), address)));
         }
+    }
+
+    fn annotate(&self, guest: &Guest, outcome: &mut Outcome) {
+        outcome.notes.extend(additions::note_on_guesses(&guest.image, &self.guessed));
+    }
+
+    fn vouch(&self, image: &Image) -> Result<()> {
+        let Some((import, address)) = self.unreadable.get() else {
+            return Ok(());
+        };
+        let key =
+            import.map_or("roots".into(), |import| format!("functions.{}: layout", image.imports[import]));
+        bail!("runtime: {key}: it reads {address:#x}, which is not mapped")
     }
 
     fn global_roots(&self, memory: &Memory, roots: &mut Vec<u64>) {
