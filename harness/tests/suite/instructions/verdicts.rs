@@ -23,6 +23,8 @@ fn run(isa: &str, code: &str) -> Output {
 #[case("x86-64", "vmovups ymm0, [rsp]", "vmovups", "movups xmm0, [rsp]")]
 #[case("x86-64", "shld [rip + cell], rax, 4", "shld", "shld [rip + cell], rax, cl")]
 #[case("x86-64", "fld1; fsin", "fsin", "fld1; fsqrt")]
+#[case("x86-64", "vzeroall", "vzeroall", "vzeroupper")]
+#[case("x86-64", "fldz; fdiv st(0), st(0); fld1; fscale", "fscale", "fld1; fld1; fscale")]
 #[case("x86-64", "cli", "cli", "clc")]
 #[case(
     "x86-64",

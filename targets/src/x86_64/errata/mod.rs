@@ -37,6 +37,7 @@ fn is_refused(parsed: &Instruction, bytes: &[u8]) -> bool {
     let has_rex_bit = |bits: u8| rex.is_some_and(|rex| rex & bits != 0);
     match parsed.mnemonic() {
         // Unicorn runs a VEX form as the SSE instruction with the same opcode, which drops one operand.
+        Vzeroall => true,
         _ if parsed.encoding() != EncodingKind::Legacy => has(Register::is_vector_register),
         // It runs everything as the kernel, and with no segments.
         Hlt => false,

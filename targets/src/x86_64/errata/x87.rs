@@ -22,6 +22,7 @@ pub(super) fn judge(parsed: &Instruction) -> Option<Judge> {
         Fldpi | Fldl2e | Fldl2t | Fldlg2 | Fldln2 => {
             by(parsed, |operands| right_if(operands.processor.x87_control() & ROUNDING == 0))
         }
+        Fscale => by(parsed, scale),
         Fprem | Fprem1 => by(parsed, remainder),
         Fxtract => by(parsed, |operands| right_if(ordinary_double(operands.processor.x87(0)).is_some())),
         // Decimals that are invalid or too long.
@@ -86,4 +87,9 @@ fn remainder(operands: &Operands) -> Option<Verdict> {
     let result = dividend - product;
     // A zero must have the dividend's sign.
     right_if(is_exact && result.abs() < most.abs() && (result != 0.0 || dividend > 0.0))
+}
+
+/// A NaN is not made quiet, and infinities follow other rules.
+fn scale(operands: &Operands) -> Option<Verdict> {
+    right_if((0..2).all(|n| operands.processor.x87(n) >> 64 & 0x7fff != 0x7fff))
 }
