@@ -469,6 +469,7 @@ impl Guest<'_> {
     fn could_have_become(&self, call: &Call, then: u64, now: u64) -> bool {
         let visited_since = call.stops + 1 < self.machine.stops();
         let movable = |word: u64| self.heap.may_move(word) || self.heap.far_pointers.contains(&word);
-        visited_since && movable(then) && movable(now)
+        // A made-up value can look like a compressed reference, but no visit moves it.
+        visited_since && movable(then) && movable(now) && self.register_filled_with(then).is_none()
     }
 }
