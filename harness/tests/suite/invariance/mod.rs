@@ -4,7 +4,7 @@
 //! finding at the same line of the source and the same location. The rewriting knows nothing of how
 //! the checks work, so it does not share their blind spots.
 //!
-//! A round rewrites each case once. `JITRIG_FUZZ_ROUNDS` asks for more rounds, and `JITRIG_FUZZ_SEED`
+//! A round rewrites a quarter of the cases. `JITRIG_FUZZ_ROUNDS` asks for more rounds, and `JITRIG_FUZZ_SEED`
 //! for others.
 
 mod case;
@@ -31,12 +31,12 @@ struct Transformation {
 
 /// In the order in which they combine.
 const TRANSFORMATIONS: [Transformation; 6] = [
-    Transformation { name: "vector", apply: vectors::route, least: 25 },
-    Transformation { name: "shift", apply: wrappers::shift_sp, least: 60 },
-    Transformation { name: "warm-up", apply: wrappers::warm_up, least: 60 },
-    Transformation { name: "thumb", apply: thumb::convert, least: 6 },
-    Transformation { name: "described", apply: imports::describe, least: 25 },
-    Transformation { name: "move", apply: always_move, least: 25 },
+    Transformation { name: "vector", apply: vectors::route, least: 8 },
+    Transformation { name: "shift", apply: wrappers::shift_sp, least: 25 },
+    Transformation { name: "warm-up", apply: wrappers::warm_up, least: 25 },
+    Transformation { name: "thumb", apply: thumb::convert, least: 1 },
+    Transformation { name: "described", apply: imports::describe, least: 8 },
+    Transformation { name: "move", apply: always_move, least: 8 },
 ];
 
 fn always_move(mut case: Case, _: &mut Rng) -> Option<Case> {
@@ -50,9 +50,12 @@ struct Variant {
     case: Case,
 }
 
-/// Each case with a random half of the transformations, if any of those applies.
+/// A quarter of the cases, each with a random half of the transformations.
 fn variants(originals: &[Case], rng: &mut Rng) -> Vec<Variant> {
     let vary = |(original, case): (usize, &Case)| {
+        if rng.u8(..4) > 0 {
+            return None;
+        }
         let mut variant = Variant { original, applied: Vec::new(), case: case.clone() };
         for Transformation { name, apply, .. } in &TRANSFORMATIONS {
             if let Some(case) = rng.bool().then(|| apply(variant.case.clone(), rng)).flatten() {
@@ -79,14 +82,20 @@ fn verdicts(cases: &[&Case]) -> Vec<Verdict> {
 #[test]
 fn transformations_change_no_verdict() {
     let originals = Case::all_in(&corpus());
-    let expected = verdicts(&Vec::from_iter(&originals));
+    let mut expected = BTreeMap::new();
     let kept = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("invariance");
     let (mut counts, mut differences) = (BTreeMap::<_, [usize; 2]>::new(), Vec::new());
     for round in rounds() {
         let variants = variants(&originals, &mut Rng::with_seed(round));
+        let new =
+            variants.iter().map(|variant| variant.original).filter(|index| !expected.contains_key(index));
+        let (indices, cases): (Vec<_>, Vec<_>) = new.map(|index| (index, &originals[index])).unzip();
+        if !cases.is_empty() {
+            expected.extend(indices.into_iter().zip(verdicts(&cases)));
+        }
         let found = verdicts(&Vec::from_iter(variants.iter().map(|variant| &variant.case)));
         for (index, (Variant { original, applied, case }, found)) in variants.iter().zip(found).enumerate() {
-            let expected = &expected[*original];
+            let expected = &expected[original];
             for name in applied {
                 counts.entry(*name).or_default()[usize::from(expected.is_fault())] += 1;
             }

@@ -50,7 +50,8 @@ fn in_block(
         (Some(Condition::Flags(_)), _) => {
             Some(format!("it {}\n{statement}", &mnemonic[mnemonic.len() - 2..]))
         }
-        _ if rng.bool() => None,
+        // Nops may be a patch area, which has to stay one.
+        _ if instruction.is_nop() || rng.bool() => None,
         (_, Flow::Call(_) | Flow::Return) if flags_are_live => None,
         (_, Flow::Call(_)) => Some(format!("cmp r0, r0\nit eq\n{}", conditional("eq"))),
         (_, Flow::Return) => Some(format!("cmp r0, r0\nit eq\n{}\nudf #0", conditional("eq"))),

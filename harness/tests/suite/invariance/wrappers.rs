@@ -10,6 +10,7 @@ const PAGE: u64 = 4096;
 
 /// An ISA's text for each step. `N` stands for a number and `L` for a label.
 struct Syntax {
+    trap: &'static str,
     /// Saves the return address, with sp kept aligned, and the reverse, which returns.
     frame: [&'static str; 2],
     /// The size of that frame, and where it has the return address, from its top.
@@ -30,6 +31,7 @@ struct Syntax {
 }
 
 const ARM: Syntax = Syntax {
+    trap: "udf #0",
     frame: ["push {lr}; sub sp, sp, #4", "add sp, sp, #4; pop {pc}"],
     frame_bytes: (8, 4),
     save: ["push {r0, r1, r2, r3, r12, lr}", "pop {r0, r1, r2, r3, r12, lr}"],
@@ -47,6 +49,7 @@ const ARM: Syntax = Syntax {
 };
 
 const ARM64: Syntax = Syntax {
+    trap: "udf #0",
     frame: ["str x30, [sp, #-16]!", "ldr x30, [sp], #16; ret"],
     frame_bytes: (16, 16),
     save: [
@@ -67,6 +70,7 @@ const ARM64: Syntax = Syntax {
 };
 
 const X86_64: Syntax = Syntax {
+    trap: "ud2",
     frame: ["sub rsp, 8", "add rsp, 8; ret"],
     frame_bytes: (16, 8),
     save: [
@@ -98,10 +102,17 @@ impl Wrapper {
             Isa::Arm64 => &ARM64,
             _ => &X86_64,
         };
+        let labels = case.assembled().map_or(Vec::new(), |assembly| assembly.labels);
+        let is_thumb = labels.iter().any(|label| label.name == case.entry() && label.thumb);
         let mut wrapper = Wrapper { case, name, syntax, labels: 0 };
         // The old entry stays a function, even if it is only jumped to.
         wrapper.add(&format!(".type {}, %function", wrapper.case.entry()));
-        wrapper.add(&format!(".text; .balign 4; {name}:"));
+        // Code that runs off its end must still go wrong.
+        wrapper.add(&format!(".text; .balign 4; {}; .balign 4", syntax.trap));
+        if is_thumb {
+            wrapper.add(".thumb");
+        }
+        wrapper.add(&format!("{name}:"));
         wrapper
     }
 
