@@ -22,7 +22,8 @@ pub fn analyse_all<'a>(
     let count = program.functions.len();
     let mut surveys = vec![Survey::default(); count];
     let mut functions = Vec::from_iter((0..count).map(|_| None));
-    let (mut pending, done) = (Vec::from_iter(0..count), AtomicUsize::new(0));
+    let all = Vec::from_iter(0..count);
+    let (mut pending, done) = (all.clone(), AtomicUsize::new(0));
     for round in 1..=MAX_ROUNDS {
         let analysed = pool.map(&pending, |&id| {
             let (survey, graph) = crate::values::analyse(program, id);
@@ -52,7 +53,8 @@ pub fn analyse_all<'a>(
                 || surveys[id].guessed_tables.iter().any(overran)
                 || functions[id].as_ref().is_some_and(|values| relies_on(values, &preserving))
         };
-        pending = (0..count).filter(is_outdated).collect();
+        let outdated = pool.map(&all, is_outdated);
+        pending = (0..count).filter(|&id| outdated[id]).collect();
         if pending.is_empty() {
             break;
         }

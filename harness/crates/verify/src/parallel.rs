@@ -10,6 +10,16 @@ impl Pool {
     /// Items that a thread takes at a time.
     const BATCH: usize = 32;
 
+    /// Freeing a program's graphs takes long enough to be worth sharing.
+    pub fn free<T: Send>(&self, items: &mut [Option<T>]) {
+        std::thread::scope(|scope| {
+            let mut shares = items.chunks_mut(items.len().div_ceil(self.threads.max(1)).max(Self::BATCH));
+            let (own, free) = (shares.next(), |share: &mut [Option<T>]| share.fill_with(|| None));
+            shares.for_each(|share| _ = scope.spawn(move || free(share)));
+            own.into_iter().for_each(free);
+        });
+    }
+
     /// The results are in the order of the items.
     pub fn map<T: Sync, R: Send>(&self, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
         let threads = self.threads.min(items.len().div_ceil(Self::BATCH));

@@ -63,6 +63,8 @@ pub fn verify(
     let calls = owners.filter_map(|(_, values)| values.as_ref()).flat_map(|values| &values.graph.calls);
     let reached_from_elsewhere = FxHashSet::from_iter(calls.filter_map(|call| call.return_address));
 
+    pool.free(&mut functions);
+
     let mut verdict = Verdict { total: program.records.len() as u64, ..Verdict::default() };
     let mut in_functions = 0;
     for (id, judgement) in judgements.into_iter().enumerate() {

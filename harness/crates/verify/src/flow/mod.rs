@@ -94,6 +94,8 @@ pub struct ControlFlow<'p, 'a> {
     pub survey: Survey,
     instructions: Vec<(Instruction, ItState)>,
     decoded: FxHashMap<(CodeAddress, ItState), u32>,
+    /// The instruction that was fetched last. The next is usually beside it.
+    last: usize,
     leaders: FxHashMap<Point, BlockId>,
     /// The block that last ran through each point, which a new leader there splits.
     owners: FxHashMap<Point, BlockId>,
@@ -114,6 +116,7 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
             survey: Survey::default(),
             instructions: Vec::new(),
             decoded: FxHashMap::default(),
+            last: 0,
             leaders: FxHashMap::default(),
             owners: FxHashMap::default(),
             pending: BTreeSet::new(),
@@ -181,9 +184,21 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
 
     /// The index of the instruction at a point.
     fn fetch(&mut self, at: CodeAddress, it: ItState) -> Option<usize> {
-        if let Some(&known) = self.decoded.get(&(at, it)) {
-            return Some(known as usize);
-        }
+        let is_next = |(instruction, _): &(Instruction, ItState)| instruction.address == at.address();
+        let follows = self
+            .instructions
+            .get(self.last)
+            .is_some_and(|(last, last_it)| last.end() == at.address() && *last_it == it);
+        self.last = match follows && self.instructions.get(self.last + 1).is_some_and(is_next) {
+            true => self.last + 1,
+            false => {
+                self.decoded.get(&(at, it)).map(|&known| known as usize).or_else(|| self.decode(at, it))?
+            }
+        };
+        Some(self.last)
+    }
+
+    fn decode(&mut self, at: CodeAddress, it: ItState) -> Option<usize> {
         let (image, mut next_it) = (self.program.image, it);
         let segment = image.segment_at(at.address()).filter(|segment| segment.access.execute)?;
         let bytes = segment.bytes.get((at.address() - segment.address) as usize..)?;

@@ -89,12 +89,15 @@ fn place_phis(lifter: &Lifter, dominance: &mut Dominance, max_work: usize) -> Op
     if dominance.predecessors.iter().all(|earlier| earlier.len() < 2) {
         return Some(phis);
     }
+    let earliest = earliest_reachable(&dominance.predecessors);
     for (variable, [reads, writes]) in (EPOCH..).zip(&lifter.others) {
         let reads = Some(&reads[..]).filter(|_| !matches!(variable, EPOCH | FRAME_WRITES));
         let is_idle =
             reads.is_some_and(<[u32]>::is_empty) || variable == FRAME_WRITES && lifter.escaped.is_empty();
         if !is_idle {
-            phis.extend(dominance.phis(writes, reads, |_| true).into_iter().map(|block| (block, variable)));
+            let last_read = reads.and_then(<[u32]>::last).map_or(u32::MAX, |&block| block);
+            let placed = dominance.phis(writes, reads, |block| earliest[block as usize] <= last_read);
+            phis.extend(placed.into_iter().map(|block| (block, variable)));
         }
         (dominance.work < max_work).then_some(())?;
     }
@@ -107,6 +110,21 @@ fn place_phis(lifter: &Lifter, dominance: &mut Dominance, max_work: usize) -> Op
         phis.extend(placed.into_iter().map(|block| (block, Variable::from(reg.0))));
     }
     (dominance.work < max_work).then_some(phis)
+}
+
+/// By block, the first one that a path from it reaches. Nothing that is read only before that is live.
+fn earliest_reachable(predecessors: &[Vec<u32>]) -> Vec<u32> {
+    let (mut earliest, mut pending) = (vec![u32::MAX; predecessors.len()], Vec::new());
+    for first in 0..predecessors.len() as u32 {
+        pending.push(first);
+        while let Some(block) = pending.pop().map(|block| block as usize) {
+            if earliest[block] == u32::MAX {
+                earliest[block] = first;
+                pending.extend(&predecessors[block]);
+            }
+        }
+    }
+    earliest
 }
 
 /// By block, the registers that are live at its start.
