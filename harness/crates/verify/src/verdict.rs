@@ -132,6 +132,17 @@ impl Verdict {
                 safepoints: self.total - in_functions,
             });
         }
+        for range in &program.image.interruptible {
+            let function = program
+                .image
+                .symbols
+                .function_at(range.code.start)
+                .map_or("(none)", |function| &function.name);
+            let (reason, safepoints) =
+                ("interruptible code needs a run".to_owned(), range.instructions.len() as u64);
+            self.total += safepoints;
+            self.unverified.push(Unverified { function: function.to_owned(), reason, safepoints });
+        }
         let foreign = program.dead_ends.iter().filter_map(|&target| match target {
             Target::Foreign(address) => Some(program.image.symbols.describe(address)),
             _ => None,
