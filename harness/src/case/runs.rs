@@ -87,7 +87,7 @@ impl Planned {
             let case = Case::from_document(self.document()?)?;
             let isa = self.isa.expect("a case that can be read has an ISA");
             let mut outcome = case.outcome(isa, &source, settings)?;
-            let isas = if case.object.is_some() { &[isa] } else { case.isa.as_deref().unwrap_or(&Isa::ALL) };
+            let isas = if case.object.is_some() { &[isa] } else { case.isa.as_deref().unwrap_or(Isa::ALL) };
             outcome.notes.extend(case.expect.idle_keys(isas, case.patch.is_some(), &outcome));
             let is_off = case.gc(settings) == Gc::Off;
             outcome.notes.extend((is_off && case.sequence.is_none()).then(|| Gc::OFF_NOTE.into()));

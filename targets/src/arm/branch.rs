@@ -107,7 +107,7 @@ fn insert_conditional(bytes: &mut [u8], by: i64) {
 
 fn insert_long(bytes: &mut [u8], by: i64) {
     // The two bits below the sign are stored as whether they equal it.
-    let by = by ^ (!(by >> 24) & 1) * (3 << 22);
+    let by = by ^ ((!(by >> 24) & 1) * (3 << 22));
     for (low, width, from) in [(16, 11, 1), (0, 10, 12), (27, 1, 22), (29, 1, 23), (10, 1, 24)] {
         set_bits(bytes, low, width, by >> from);
     }

@@ -27,7 +27,7 @@ pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, global
             if is_function(&symbol) && source.size > 0 {
                 Arc::make_mut(&mut image.function_ends).insert(symbol.address + symbol.size);
             }
-            let chosen = globals.get(&*source.name).map(|chosen| chosen.address);
+            let chosen = globals.get(&source.name).map(|chosen| chosen.address);
             let is_chosen = chosen == placement.address_of(object, source);
             ranked.push(((source.is_local(), !is_chosen), symbol));
         }

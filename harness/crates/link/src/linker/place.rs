@@ -58,7 +58,7 @@ impl Layout<'_> {
             .filter_map(|(section, &address)| Some((section, address?)))
             .collect();
         let priority = |name: &str| name.strip_prefix(".init_array.")?.parse().ok();
-        tables.sort_by_key(|(section, _)| priority(&*section.name).unwrap_or(u32::MAX));
+        tables.sort_by_key(|(section, _)| priority(&section.name).unwrap_or(u32::MAX));
         let ranges = tables.into_iter().map(|(section, at)| at..at + section.block.size);
         ranges.collect()
     }
@@ -211,7 +211,7 @@ fn variables<'a>(objects: &'a [Object<'a>], image: &Image) -> Result<Vec<Piece<'
                     known.alignment = known.alignment.max(block.alignment);
                 }
                 None => pieces.push(Piece {
-                    item: Item::Variable(&*symbol.name),
+                    item: Item::Variable(&symbol.name),
                     block,
                     access: (!symbol.is_thread_local()).then_some(Access::DATA),
                     file_name: &object.name,

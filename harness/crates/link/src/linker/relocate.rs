@@ -136,7 +136,7 @@ impl<'a, 'i> Linker<'a, 'i> {
                 (_, Some(relocated)) => (relocated.into(), 0),
                 _ => (stored.into(), placement.bias),
             };
-            tables.push(Table { name: &*section.name, address, bytes, bias });
+            tables.push(Table { name: &section.name, address, bytes, bias });
         }
         tables
     }
@@ -407,10 +407,10 @@ impl<'a, 'i> Linker<'a, 'i> {
         if is_own && symbol.kind != STT_GNU_IFUNC && symbol.home != Home::Undefined {
             return Ok(Definition::of(object, placement, symbol).unwrap_or(at(0, false)));
         }
-        if let Some(definition) = self.globals.get(&*symbol.name) {
+        if let Some(definition) = self.globals.get(&symbol.name) {
             return Ok(definition);
         }
-        let mut helper = |helper| self.stubs.thread_helper(&*symbol.name, helper);
+        let mut helper = |helper| self.stubs.thread_helper(&symbol.name, helper);
         Ok(match &*symbol.name {
             "_GLOBAL_OFFSET_TABLE_" => at(self.layout.got, false),
             MODULE_BASE => at(module, false),

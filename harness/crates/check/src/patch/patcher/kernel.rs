@@ -102,7 +102,7 @@ impl Turn<'_, '_> {
         let step = match command {
             _ if flags != 0 || command > SUPPORTED || command.count_ones() > 1 => return -EINVAL,
             QUERY => return SUPPORTED.into(),
-            PRIVATE_EXPEDITED | SYNC_CORE if recording.process.registered & 2 * command == 0 => {
+            PRIVATE_EXPEDITED | SYNC_CORE if recording.process.registered & (2 * command) == 0 => {
                 return -EPERM;
             }
             GLOBAL | GLOBAL_EXPEDITED | PRIVATE_EXPEDITED => Step::RemoteBarrier,
