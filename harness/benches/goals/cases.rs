@@ -160,3 +160,47 @@ pub fn functions(count: u64) -> String {
         count,
     )
 }
+
+fn patch_case(asm: &str, patch: &str) -> String {
+    format!("format = 1\nisa = 'arm64'\nasm = '''\n{}\n'''\n[patch]\n{patch}", asm.replace(';', "\n"))
+}
+
+/// A call in a loop is retargeted by way of a third form, and the result tells in which pass.
+pub fn patched_loop(passes: u64) -> String {
+    let asm = format!(
+        "entry: stp x19, x30, [sp, #-16]!; ldr w19, ={passes}; mov x0, #0; site: bl old; subs x19, x19, #1; b.ne site
+         ldp x19, x30, [sp], #16; ret; old: add x0, x0, #1; ret; between: nop; new: add x0, x0, #2; ret"
+    );
+    let steps = "{ write = 'site', asm = 'bl between' }, { write = 'site', asm = 'bl new' }, { flush = 'site', size = 4 }";
+    patch_case(&asm, &format!("site = 'site'\nsize = 4\nsteps = [{steps}]"))
+}
+
+/// A method of this many instructions is installed behind a jump.
+pub fn installed_method(instructions: u64) -> String {
+    let size = 4 * instructions + 4;
+    let patch = format!(
+        "extents = [{{ at = 'site', size = 4 }}, {{ at = 'body', size = {size} }}]
+         steps = [{{ write = 'body', asm = '.fill {instructions}, 4, 0x91000400; ret' }}, {{ flush = 'body', size = {size} }},
+                  {{ write = 'site', asm = 'b body' }}, {{ flush = 'site', size = 4 }}]"
+    );
+    patch_case(&format!("entry: mov x0, #0; site: nop; ret; body: .space {size}"), &patch)
+}
+
+/// A patcher counts down in a word that the entry loads.
+pub fn stores_to_one_word(stores: u64) -> String {
+    let asm = "entry: ldr x1, slot; mov x0, #7; ret; count: str x1, [x0]; subs x1, x1, #1; b.ne count; ret
+               .data; .balign 4096; slot: .quad 0";
+    patch_case(asm, &format!("function = 'count'\nargs = ['slot', {stores}]"))
+}
+
+/// This many nops become calls, with one flush at the end.
+pub fn probes(count: u64) -> String {
+    let asm = format!(
+        "entry: str x30, [sp, #-16]!; site: .rept {count}; nop; .endr; mov x0, #1; ldr x30, [sp], #16; ret; probe: ret"
+    );
+    let size = 4 * count;
+    let steps = format!(
+        "{{ write = 'site', asm = '.rept {count}; bl probe; .endr' }}, {{ flush = 'site', size = {size} }}"
+    );
+    patch_case(&asm, &format!("site = 'site'\nsize = {size}\nsteps = [{steps}]"))
+}

@@ -103,6 +103,9 @@ fn scaling(folder: &Path) -> Vec<Row> {
         rows("the live heap with a write barrier", 100_000, cases::remembered_list),
         rows("the recursion depth", 20_000, cases::recursion),
         rows("the functions", 1_000, cases::functions),
+        rows("a patched loop's passes", 1_000, cases::patched_loop),
+        rows("the installed instructions", 4_096, cases::installed_method),
+        rows("a patcher's stores to one word", 1_000, cases::stores_to_one_word),
     ]
     .into_iter()
     .flatten()
@@ -154,20 +157,29 @@ fn memory(folder: &Path) -> Vec<Row> {
     ]
 }
 
-fn patches(_: &Path) -> Vec<Row> {
+fn patches(folder: &Path) -> Vec<Row> {
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus/cases/patches");
     let is_case = |path: &std::path::PathBuf| path.extension().is_some_and(|extension| extension == "toml");
     let paths =
         walkdir::WalkDir::new(corpus).into_iter().map(|entry| entry.unwrap().into_path()).filter(is_case);
     let mut seconds: Vec<f64> = paths.map(|path| best_of(2, || jitrig(&path, &[])).seconds).collect();
     seconds.sort_by(f64::total_cmp);
-    vec![Row::new(
-        "The corpus's median patch case, process included; the limit",
-        seconds[seconds.len() / 2],
-        0.05,
-        Goal::AtMost(1.0),
-        time,
-    )]
+    vec![
+        Row::new(
+            "The corpus's median patch case, process included; the limit",
+            seconds[seconds.len() / 2],
+            0.05,
+            Goal::AtMost(1.0),
+            time,
+        ),
+        Row::new(
+            "64 probes with one flush; the limit",
+            run(folder, &cases::probes(64), &[]).seconds,
+            1.0,
+            Goal::AtMost(1.0),
+            time,
+        ),
+    ]
 }
 
 type Measurement = fn(&Path) -> Vec<Row>;

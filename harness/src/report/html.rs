@@ -1,8 +1,9 @@
 //! The HTML report: one page that needs no script and no other file.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use jitrig_model::finding::{Finding, SlotState};
+use jitrig_model::finding::{Finding, Kind, SlotState};
 use jitrig_model::text::{count, one_line};
 use jitrig_targets::Isa;
 
@@ -213,10 +214,31 @@ fn write_finding(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
     }
     write_frame(out, finding)?;
     writeln!(out, "</div>")?;
-    if !finding.story.is_empty() {
+    write_timeline(out, finding)?;
+    if !finding.story.is_empty() && finding.kind != Kind::PatchRace {
         writeln!(out, "<pre>{}</pre>", escape(&finding.story.join("\n")))?;
     }
     (finding.help.iter()).try_for_each(|help| writeln!(out, "<p><b>Help:</b> {}</p>", escape(help)))
+}
+
+/// A column for each party, and time going down.
+fn write_timeline(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
+    if finding.timeline.is_empty() {
+        return Ok(());
+    }
+    let parties = BTreeSet::from_iter(finding.timeline.iter().map(|turn| &turn.who));
+    write!(out, r#"<div class="beside"><table class="timeline"><caption>Timeline</caption><tr>"#)?;
+    parties.iter().try_for_each(|who| write!(out, r#"<th scope="col">{}</th>"#, escape(who)))?;
+    for turn in &finding.timeline {
+        write!(out, "</tr>\n<tr>")?;
+        for &who in &parties {
+            match *who == turn.who {
+                true => write!(out, r#"<td class="turn">{}</td>"#, escape(&turn.what))?,
+                false => write!(out, "<td></td>")?,
+            }
+        }
+    }
+    writeln!(out, "</tr></table></div>")
 }
 
 fn write_frame(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {

@@ -134,3 +134,21 @@ fn an_interrupt_stops_a_running_guest() {
     drop(stream);
     assert!(server.wait().unwrap().success());
 }
+
+#[test]
+fn gdb_stops_in_a_patcher_and_then_at_a_fault_that_no_run_shows() {
+    let commands = ["break *install_unflushed", "continue", "stepi", "delete", "continue", "continue"];
+    let session = gdb("patches/c-install-unflushed-arm64.toml", &commands);
+    session
+        .says("Breakpoint 1, ")
+        .says("in install_unflushed ()")
+        .says("error[missing-flush]")
+        .says("exited with code 01");
+}
+
+#[test]
+fn gdb_stops_where_a_patcher_crashes() {
+    gdb("patches/rules/patcher-without-init-arm64.toml", &["continue"])
+        .says("error[crash]: the patcher")
+        .says("in set ()");
+}

@@ -24,6 +24,7 @@ mod ocaml;
 mod patches;
 mod producers;
 mod programs;
+mod protocols;
 mod reports;
 mod runtimes;
 mod selection;

@@ -123,3 +123,18 @@ fn a_failure_that_needs_a_forced_deoptimisation_is_traced_with_it() {
     assert!(last_place("each", 1).starts_with("add"));
     assert!(last_place("natural", 0).starts_with("stub:invoke"));
 }
+
+#[test]
+fn a_patcher_is_traced_with_its_steps_and_inside_an_it_block() {
+    let report = traced(&["patches/rules/it-block-barrier-arm.toml"], 0);
+    let lines = &report["trace"]["patch"]["patcher"];
+    let barrier = field(lines, "instruction").iter().position(|text| text.starts_with("dmb")).unwrap();
+    assert_eq!(lines[barrier]["events"][0], "barrier");
+    assert_eq!(field(lines, "place")[0], "publish+0x0");
+}
+
+#[test]
+fn a_stale_fetch_is_replayed() {
+    let report = traced(&["patches/protocols/entry-barrier-faulty-arm64.toml"], 0);
+    assert_eq!(field(&report["trace"]["steps"], "instruction")[2..], ["mov x0, #7", "ret"]);
+}

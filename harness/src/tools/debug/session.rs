@@ -23,10 +23,14 @@ pub(super) type Stop = (Reason<u64>, String);
 pub(super) struct Session<'a> {
     followed: &'a Followed,
     pub replay: Replay<'a>,
+    /// The patcher's run until the first `continue`, and the thread's while that is under way.
+    other: Option<Replay<'a>>,
     pub description: Description,
     pub symbol_file: Vec<u8>,
     pub breakpoints: BTreeSet<u64>,
     is_stepping: bool,
+    /// Whether gdb has yet to be shown that the patcher has taken over.
+    has_switched: bool,
     /// Until the run gets there.
     silent_use: Option<SilentUse>,
     /// An import that the guest has stopped at the door of.
@@ -41,13 +45,17 @@ impl<'a> Session<'a> {
     pub fn new(followed: &'a Followed, course: &Course) -> Result<Self> {
         let mut replay = followed.replay(None)?;
         replay.guest.machine.limits.deadline = None;
+        let mut other = followed.replay_patcher()?;
+        other.iter_mut().for_each(|patcher| patcher.guest.machine.limits.deadline = None);
         Ok(Session {
+            other,
             followed,
             replay,
             description: gdb::describe(followed.image.isa),
             symbol_file: symbol_file::write(&course.image),
             breakpoints: BTreeSet::new(),
             is_stepping: false,
+            has_switched: false,
             silent_use: course.silent_use,
             unserved: None,
             told_findings: false,
@@ -58,6 +66,14 @@ impl<'a> Session<'a> {
 
     pub fn resume(&mut self, is_stepping: bool) {
         self.is_stepping = is_stepping;
+        if !is_stepping && let Some(patcher) = self.other.take_if(|other| other.patcher.is_some()) {
+            self.other = Some(std::mem::replace(&mut self.replay, patcher));
+            self.has_switched = true;
+        }
+        self.set_stops();
+    }
+
+    fn set_stops(&mut self) {
         let stops = self.breakpoints.iter().copied().chain(self.silent_use.map(|used| used.address));
         // Stop addresses slow the whole run down, so there are none until they are needed.
         if self.replay.guest.machine.stops() > 0 || stops.clone().next().is_some() {
@@ -67,6 +83,12 @@ impl<'a> Session<'a> {
 
     /// Runs for a short while. `None` if there is no reason to stop yet.
     pub fn proceed(&mut self) -> Option<Stop> {
+        if std::mem::take(&mut self.has_switched) && self.is_at_breakpoint() {
+            return Some((Reason::SwBreak(()), String::new()));
+        }
+        if self.replay.patcher.is_some() {
+            return self.proceed_in_patcher();
+        }
         if let Some(event) = self.unserved.take() {
             self.replay.serve(event);
             return self.after(event);
@@ -88,6 +110,23 @@ impl<'a> Session<'a> {
             return None;
         }
         self.after(event)
+    }
+
+    /// The thread goes on once the patcher has returned.
+    fn proceed_in_patcher(&mut self) -> Option<Stop> {
+        if self.replay.is_running() {
+            self.replay.step();
+        }
+        match &self.replay.ending {
+            None => self.after(Event::Paused),
+            Some(Ok(result)) => {
+                let text = format!("the patcher returns {}; the thread goes on\n", printable(result));
+                self.replay = self.other.take()?;
+                self.set_stops();
+                self.is_stepping.then_some((Reason::DoneStep, text))
+            }
+            Some(Err(_)) => Some(self.ending(Event::Paused)),
+        }
     }
 
     /// Lets gdb send the guest elsewhere.
@@ -126,12 +165,17 @@ impl<'a> Session<'a> {
             _ => Signal::SIGABRT,
         };
         let is_clean = matches!(self.replay.ending, Some(Ok(_)));
+        // Many faults of a patch show in no run of the thread.
+        let blames_patch = self.followed.case.patch.is_some()
+            && !self.followed.run.outcome.findings.is_empty()
+            && (self.followed.finding.is_none() || !self.followed.schedule().is_empty());
         let is_as_reported = match &self.replay.ending {
-            _ if !self.followed.schedule().is_empty() => true,
+            _ if blames_patch => true,
             Some(Ok(result)) => self.followed.run.outcome.result.as_ref() == Some(result),
             _ => self.followed.finding.is_some(),
         };
-        let has_news = !is_clean || is_as_reported && !self.told_findings && self.followed.finding.is_some();
+        let has_news = !is_clean
+            || is_as_reported && !self.told_findings && (blames_patch || self.followed.finding.is_some());
         if std::mem::replace(&mut self.told_ending, true) {
             return (Reason::Exited(1), String::new());
         }

@@ -2,7 +2,7 @@
 
 mod run;
 
-use jitrig_check::patch::{Step, Subject};
+use jitrig_check::patch::{Patcher, Step, StepSource, Subject};
 use jitrig_check::roots::{self, Gc, RunPolicy};
 use jitrig_jit::Statistics;
 use jitrig_model::error::Result;
@@ -28,6 +28,8 @@ pub(crate) struct Followed {
     pub finding: Option<Finding>,
     pub patch_steps: Vec<Step>,
     pub is_patched: bool,
+    /// The case's patcher function, and the image that it runs in.
+    patcher: Option<(Patcher, Image)>,
 }
 
 /// The landmarks of a run, by the work done before each.
@@ -115,7 +117,21 @@ impl Followed {
             finding = finding.or(scheduled.next().cloned());
             patch_steps = patch.steps;
         }
-        Ok(Followed { run, case, image, policy, finding, patch_steps, is_patched })
+        let patcher = match case.patch.as_ref().map(|patch| &patch.source) {
+            Some(StepSource::Function(patcher)) if !patcher.calls.is_empty() => {
+                Some((patcher.clone(), patcher.image_for(&case.image)))
+            }
+            _ => None,
+        };
+        Ok(Followed { run, case, image, policy, finding, patch_steps, is_patched, patcher })
+    }
+
+    /// The run of the case's patcher function and then of its rival, if it has them.
+    pub fn replay_patcher(&self) -> Result<Option<Replay<'_>>> {
+        self.patcher
+            .as_ref()
+            .map(|(patcher, image)| Replay::of_patcher(&self.case, image, patcher))
+            .transpose()
     }
 
     /// The schedule of the patch that the run keeps to, if any.

@@ -1,5 +1,6 @@
 //! A run that its owner takes forward a piece at a time.
 
+use jitrig_check::patch::{self, Patcher, Recorder};
 use jitrig_check::roots::RunPolicy;
 use jitrig_model::error::Result;
 use jitrig_model::finding::Landing;
@@ -32,6 +33,8 @@ pub(crate) struct Replay<'a> {
     has_landed: bool,
     /// What memory holds again once the next instruction has found stale bytes there.
     held: Vec<(u64, Vec<u8>)>,
+    /// If the run is a patcher's, which serves its own events.
+    pub patcher: Option<Recorder>,
 }
 
 impl<'a> Replay<'a> {
@@ -46,16 +49,31 @@ impl<'a> Replay<'a> {
         let mut guest = policy.guest(image, &*runtime)?;
         guest.observer = observer;
         let ending = guest.start(&mut *runtime).err().map(Err);
-        Ok(Replay {
+        Ok(Replay { ending, ..Replay::of(guest, runtime) })
+    }
+
+    /// Stands before the first instruction of a patcher. `image` is [`Patcher::image_for`]'s.
+    pub fn of_patcher(case: &Prepared, image: &'a Image, patcher: &Patcher) -> Result<Self> {
+        let mut runtime = (case.new_runtime)();
+        let mut guest = Guest::new(image, &*runtime, case.limits)?;
+        patch::initialise(&mut guest, &mut *runtime)?;
+        let mut recorder = Recorder::new(&mut guest, &mut *runtime, patcher)?;
+        recorder.begin(&mut guest);
+        Ok(Replay { patcher: Some(recorder), ..Replay::of(guest, runtime) })
+    }
+
+    fn of(guest: Guest<'a>, runtime: Box<dyn Runtime>) -> Self {
+        Replay {
+            budget: guest.machine.limits.budget,
             guest,
             runtime,
-            budget: policy.limits.budget,
-            ending,
+            ending: None,
+            patcher: None,
             schedule: &[],
             passes: 0,
             has_landed: false,
             held: Vec::new(),
-        })
+        }
     }
 
     /// Lets the stores of a patch land as a finding says.
@@ -114,7 +132,7 @@ impl<'a> Replay<'a> {
 
     /// Runs to the next event, or for about this much work and gives `None`.
     pub fn run_for(&mut self, work: u64) -> Option<Event> {
-        if self.land() {
+        if self.patcher.is_some() || self.land() {
             return Some(self.step());
         }
         self.guest.machine.limits.budget = self.budget.min(self.work().saturating_add(work));
@@ -123,6 +141,13 @@ impl<'a> Replay<'a> {
     }
 
     pub fn step(&mut self) -> Event {
+        if let Some(patcher) = &mut self.patcher {
+            self.ending = match patcher.step(&mut self.guest, &mut *self.runtime) {
+                Ok(ending) => ending.map(|ending| ending.map_err(Halt::from)),
+                Err(error) => Some(Err(error.into())),
+            };
+            return Event::Paused;
+        }
         self.land();
         self.has_landed = false;
         self.guest.machine.limits.budget = self.budget.min(self.work() + STEP_WORK);
@@ -139,7 +164,9 @@ impl<'a> Replay<'a> {
 
     /// Lets the runtime deal with an event, which may end the run.
     pub fn serve(&mut self, event: Event) {
-        self.ending = self.guest.serve(&mut *self.runtime, event).transpose();
+        if self.patcher.is_none() {
+            self.ending = self.guest.serve(&mut *self.runtime, event).transpose();
+        }
     }
 
     /// [`Replay::run_for`], then [`Replay::serve`].

@@ -1,4 +1,4 @@
-//! Smaller versions of an `asm` case: fewer lines, safepoints and roots.
+//! Smaller versions of an `asm` case: fewer lines, safepoints, roots and steps.
 //!
 //! Text is assembled here only after a worker has survived assembling it.
 
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{Countdown, Pass, run_lengths};
 
-pub(super) fn passes(lines: usize) -> Vec<Pass> {
+pub(super) fn passes(lines: usize, steps: usize) -> Vec<Pass> {
     let runs = run_lengths(lines).map(|length| edit(move |lines, countdown| countdown.remove(lines, length)));
     // A call goes only with its label, and a push with its pop, wherever they start.
     let windows = [2, 3, 4].map(|length| {
@@ -23,7 +23,9 @@ pub(super) fn passes(lines: usize) -> Vec<Pass> {
         })
     });
     let maps = [Box::new(without_part_of_a_map) as Pass];
-    runs.chain(maps).chain(windows).collect()
+    let steps = run_lengths(steps)
+        .map(|length| Box::new(move |document: &Value, n| without_steps(document, n, length)) as Pass);
+    steps.chain(runs).chain(maps).chain(windows).collect()
 }
 
 /// A pass that changes the lines, and drops the safepoints whose labels went.
@@ -48,6 +50,12 @@ fn edit(change: impl Fn(&mut Vec<&str>, &mut Countdown) + 'static) -> Pass {
         candidate["asm"] = after.as_str().into();
         Some(candidate)
     })
+}
+
+fn without_steps(document: &Value, n: usize, length: usize) -> Option<Value> {
+    let (mut candidate, mut countdown) = (document.clone(), Countdown(Some(n)));
+    countdown.remove(candidate.pointer_mut("/patch/steps")?.as_array_mut()?, length);
+    countdown.has_ended().then_some(candidate)
 }
 
 fn without_part_of_a_map(document: &Value, n: usize) -> Option<Value> {
@@ -77,7 +85,8 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn image(document: &Value, isa: Isa) -> Result<Image> {
-    let entries = [&document["entry"], &document["patch"]["function"]];
+    let entries =
+        [&document["entry"], &document["patch"]["function"], &document["patch"]["rival"]["function"]];
     let entries = Vec::from_iter(entries.into_iter().filter_map(Value::as_str));
     jitrig_link::asm::load(isa, text(document), &entries)
 }

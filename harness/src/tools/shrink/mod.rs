@@ -148,7 +148,7 @@ impl Search<'_> {
             let before = self.best.document.clone();
             let lines = code(&before).map_or(0, |code| code.lines().count());
             let passes = match before.get("asm") {
-                Some(_) => asm::passes(lines),
+                Some(_) => asm::passes(lines, before["patch"]["steps"].as_array().map_or(0, Vec::len)),
                 None => program::passes(lines),
             };
             for pass in [Box::new(without_a_setting) as Pass].iter().chain(&passes) {

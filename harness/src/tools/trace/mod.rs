@@ -1,6 +1,7 @@
 //! The instructions that lead up to a run's fault, and the life of the faulty value.
 
 mod life;
+mod patcher;
 mod record;
 mod text;
 
@@ -75,6 +76,9 @@ struct Episode {
 struct PatchSteps {
     steps: Vec<String>,
     traced: PatchRun,
+    /// The last instructions of the patcher function.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    patcher: Vec<Line>,
 }
 
 /// Which of a patch's runs the steps are from.
@@ -107,11 +111,13 @@ impl Trace {
             changes: (moment.changes.iter().cloned()).map(|(name, value)| (name, value.into())).collect(),
             events: moment.events.clone(),
         };
+        let patcher = patcher::lines(followed, last)?;
         Ok(Trace {
             complete: first == 0 && moments.iter().all(|moment| !moment.follows_gap),
             steps: moments[first..].iter().map(line).collect(),
             value: faulty_value(followed, &recording)?,
             patch: followed.case.patch.as_ref().map(|_| PatchSteps {
+                patcher,
                 steps: (followed.patch_steps.iter())
                     .map(|step| step_text(&followed.case.image, step))
                     .collect(),

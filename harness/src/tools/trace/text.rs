@@ -30,6 +30,10 @@ impl Trace {
             write_table(out, value.life.iter().map(|one| (&one.site, one.note.clone())).collect())?;
         }
         if let Some(patch) = &self.patch {
+            if !patch.patcher.is_empty() {
+                write_heading(out, "the patcher")?;
+                write_table(out, patch.patcher.iter().map(|line| (&line.site, line.note())).collect())?;
+            }
             write_heading(out, "the patch")?;
             for (number, step) in (1..).zip(&patch.steps) {
                 writeln!(out, "   step {number}: {}", printable(step))?;

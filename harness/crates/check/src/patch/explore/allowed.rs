@@ -18,6 +18,10 @@ const MANY_PASSES: u64 = 128;
 const THOROUGH: (u64, u64) = (20_000_000, 2000);
 /// How many passes a landing is followed for.
 const LOOKAHEAD: u64 = 3;
+/// How much longer than the old ones the new passes may be.
+const SLACK: u64 = 4;
+/// What each pass of a long loop adds to the bound on schedules.
+const SCHEDULES_A_PASS: u64 = 32;
 
 #[derive(Default)]
 pub(super) struct Allowed {
@@ -29,6 +33,8 @@ pub(super) struct Allowed {
     states: FxHashSet<Fingerprint>,
     /// More work than the lookahead takes.
     reach: u64,
+    /// What the loop adds to the bound on schedules.
+    pub extra_schedules: u64,
     /// The cost and the count of schedules when the walk began.
     spent_before: (u64, u64),
 }
@@ -96,8 +102,9 @@ impl Explorer<'_, '_, '_> {
     /// first, and whether it went on through all of them.
     fn look_ahead(&mut self, pass: u64) -> Result<(Option<Ending>, bool)> {
         let pc = self.thread.pc();
-        self.allowed.reach = 4 * LOOKAHEAD * (self.thread.work / pass + 1);
+        self.allowed.reach = SLACK * LOOKAHEAD * (self.thread.work / pass + 1);
         self.allowed.pass_starts.insert(pc);
+        self.allowed.extra_schedules += SCHEDULES_A_PASS;
         let (limit, mut arrivals) = (self.thread.work + self.allowed.reach, 0);
         self.thread.pause_from_rank(0);
         while self.thread.work < limit {
@@ -132,7 +139,7 @@ impl Explorer<'_, '_, '_> {
 
     /// Whether a schedule that forked at this much work has had its few passes, and begins another.
     pub(super) fn is_past_lookahead(&self, forked_at: u64) -> bool {
-        self.thread.work > forked_at + self.allowed.reach
+        self.thread.work > forked_at + self.allowed.reach / SLACK
             && self.allowed.pass_starts.contains(&self.thread.pc())
     }
 

@@ -275,7 +275,9 @@ impl Explorer<'_, '_, '_> {
 
     fn may_go_on(&mut self) -> bool {
         let share = if self.has_failed { SHARE_AFTER_FAILURE } else { 1 };
-        if self.found.schedules.max(self.visited.len()) >= MAX_SCHEDULES / share {
+        if self.found.schedules.max(self.visited.len())
+            >= (MAX_SCHEDULES + self.allowed.extra_schedules) / share
+        {
             self.found.bound.get_or_insert(Bound::Schedules);
         } else if self.thread.cost >= MAX_WORK / share {
             self.found.bound.get_or_insert(Bound::Work);

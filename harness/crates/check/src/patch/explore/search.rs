@@ -102,6 +102,9 @@ impl Explorer<'_, '_, '_> {
             self.follow(fork.shown.clone(), fork.path.clone(), choice)?;
         }
         self.queue = Queue::default();
+        if self.abridges() {
+            self.visited.forget_states();
+        }
         self.thread.restore(&here)
     }
 
@@ -136,7 +139,7 @@ impl Explorer<'_, '_, '_> {
                 self.found.is_abridged = true;
                 self.thread.write(&code.order.writes(&shown, &code.everything))?;
                 path.schedule = path.schedule.then(Moment::new(self.thread.pc(), &code.everything, &[]));
-                break Some(self.thread.finish()?);
+                break self.finish_unless_rejoined(self.thread.work)?;
             }
             let mut choices = self.choices(&sight, safepoints)?;
             for choice in &choices {

@@ -43,6 +43,11 @@ impl Visited {
         *self = Visited { reused: std::mem::take(&mut self.reused), ..Visited::default() };
     }
 
+    /// In a long loop, later passes do not come to the states of earlier ones.
+    pub fn forget_states(&mut self) {
+        (self.states, self.len) = Default::default();
+    }
+
     pub fn len(&self) -> u64 {
         self.len
     }

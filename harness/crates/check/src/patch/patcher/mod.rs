@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jitrig_model::error::Result;
-use jitrig_model::finding::Kind;
+use jitrig_model::finding::{Finding, Kind};
 use jitrig_model::image::layout::PAGE;
 use jitrig_model::image::{Access, Image, Segment};
 use jitrig_targets::patch::rules::SwapProfile;
@@ -104,6 +104,8 @@ pub struct Recorder {
     first_writable: BTreeMap<u64, bool>,
     /// The index of the step after its last release, until a barrier comes.
     after_release: Option<usize>,
+    /// How many instructions it has run.
+    ran: u64,
     /// The last instruction of the patcher's own.
     pc: u64,
     /// What its last instruction loaded and stored, and the import that it called.
@@ -184,6 +186,7 @@ impl Recorder {
             caches: Caches::new(patcher.line),
             first_writable: BTreeMap::new(),
             after_release: None,
+            ran: 0,
             pc: 0,
             accesses: Vec::new(),
             import: None,
@@ -204,16 +207,34 @@ impl Recorder {
         &self.recording.steps
     }
 
-    /// Runs one instruction, and the import that it calls if it does. Once the patcher has stopped,
-    /// gives what it returned, or else what became of it.
+    /// Starts the first of the patcher's calls, for [`Recorder::step`].
+    pub fn begin(&mut self, guest: &mut Guest) {
+        if let Some(call) = self.patcher.calls.get(self.recording.results.len()) {
+            guest.machine.call(call.function, &call.args);
+        }
+    }
+
+    /// Runs one instruction, and the import that it calls if it does. Once the last call has ended,
+    /// gives what the first returned, or else the fault.
     pub fn step(
         &mut self,
         guest: &mut Guest,
         runtime: &mut dyn Runtime,
-    ) -> Result<Option<Result<String, String>>> {
-        Turn { state: self, guest, runtime }.step_alone()?;
-        let failure = self.recording.failure.as_ref().map(|failure| Err(failure.what.clone()));
-        Ok(failure.or_else(|| self.recording.results.pop().map(Ok)))
+    ) -> Result<Option<Result<String, Finding>>> {
+        let mut turn = Turn { state: self, guest, runtime };
+        match turn.step_alone()? {
+            Progress::Returned => self.begin(guest),
+            _ if turn.state.ran >= MAX_INSTRUCTIONS * turn.state.patcher.calls.len() as u64 => turn.run_out(),
+            _ => {}
+        }
+        let Recording { failure, results, .. } = &self.recording;
+        let failure = failure.as_ref().map(|failure| Err(super::recorded::failure(&guest.image, failure)));
+        Ok(failure.or_else(|| (results.len() == self.patcher.calls.len()).then(|| Ok(results[0].clone()))))
+    }
+
+    /// The import that the last instruction called.
+    pub fn import(&self) -> Option<usize> {
+        self.import
     }
 }
 
@@ -250,7 +271,7 @@ impl Turn<'_, '_> {
     }
 
     fn step(&mut self) -> Result<Progress> {
-        self.state.import = None;
+        (self.state.import, self.state.ran) = (None, self.state.ran + 1);
         let event = self.run_instruction()?;
         jitrig_vm::unloaded(&self.guest.image, &self.guest.machine, event).map_or(Ok(()), Err)?;
         match event {

@@ -1,0 +1,62 @@
+//! The instructions of a patcher function, with the steps that they take.
+
+use std::collections::VecDeque;
+
+use jitrig_check::patch::Step;
+use jitrig_model::error::Result;
+use jitrig_targets::{Instruction, Reg};
+use jitrig_vm::show;
+
+use super::{Code, Line, Site};
+use crate::tools::replay::{Followed, step_text};
+
+/// One instruction, with the import that it called and where that returned to.
+struct Ran {
+    address: u64,
+    instruction: Option<Instruction>,
+    import: Option<(usize, u64)>,
+    registers: Vec<(Reg, u64)>,
+    steps: Vec<Step>,
+}
+
+/// Its `last` instructions; none if the case has no patcher function.
+pub(super) fn lines(followed: &Followed, last: usize) -> Result<Vec<Line>> {
+    let Some(mut replay) = followed.replay_patcher()? else {
+        return Ok(Vec::new());
+    };
+    let (image, mut kept) = (&followed.case.image, VecDeque::new());
+    while replay.is_running() {
+        let (address, before) = (replay.address(), *replay.guest.machine.registers());
+        let instruction = replay.guest.machine.instruction_at(replay.guest.machine.pc());
+        let taken = replay.patcher.as_ref().map_or(0, |patcher| patcher.steps().len());
+        replay.step();
+        let (machine, patcher) = (&replay.guest.machine, replay.patcher.as_ref());
+        kept.push_back(Ran {
+            address,
+            instruction,
+            import: patcher.and_then(|patcher| patcher.import()).map(|import| (import, replay.address())),
+            registers: machine.registers_unlike(&before).iter().map(|reg| (reg, machine.reg(reg))).collect(),
+            steps: patcher.map(|patcher| patcher.steps()[taken..].to_vec()).unwrap_or_default(),
+        });
+        kept.drain(..kept.len().saturating_sub(last));
+    }
+    replay.check_clock()?;
+    let mut lines = Vec::new();
+    for Ran { address, instruction, import, registers, steps } in kept {
+        let text = instruction.map_or("(no instruction)".into(), |known| show::instruction(image, &known));
+        let mut site = Site::new(image, address, Code::Instruction(text));
+        if let Some((import, back)) = import {
+            let call = Site::new(image, back, Code::Import(image.imports[import].clone()));
+            lines.push(Line {
+                site: std::mem::replace(&mut site, call),
+                changes: Default::default(),
+                events: Vec::new(),
+            });
+        }
+        let change =
+            |(reg, value)| (show::register(image.isa.abi(), reg), show::word(&replay.guest, value).into());
+        let events = steps.iter().map(|step| step_text(image, step)).collect();
+        lines.push(Line { site, changes: registers.into_iter().map(change).collect(), events });
+    }
+    Ok(lines)
+}

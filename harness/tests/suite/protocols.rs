@@ -1,0 +1,157 @@
+//! Patches under real threads: what the corpus cannot state of help, errors, reports and scale.
+
+use rstest::rstest;
+use serde_json::Value;
+
+use crate::support::{Output, corpus, folder_with, jitrig, jitrig_in, run_case};
+
+/// An ARM64 case from `;`-parted assembly and the keys of `[patch]`.
+fn text(asm: &str, patch: &str) -> String {
+    format!("format = 1\nisa = 'arm64'\nasm = '''\n{}\n'''\n[patch]\n{patch}", asm.replace(';', "\n"))
+}
+
+fn run(asm: &str, patch: &str) -> Output {
+    run_case(&text(asm, patch), &["--format", "json"])
+}
+
+fn findings(output: &Output) -> Vec<Value> {
+    output.json()["runs"][0]["findings"].as_array().unwrap().clone()
+}
+
+const SLOT: &str = "entry: ldr x0, slot; ret; idle: ret; .balign 8; slot: .quad 1; spare: .quad 1";
+
+#[rstest]
+#[case("ic-one-record-no-barrier-arm64", "put a barrier between step")]
+#[case(
+    "protocols/trampoline-faulty-arm",
+    "do step 3 (write new at destination), and then a barrier, before step 1"
+)]
+#[case("protocols/stub-reuse-faulty-arm64", "put `{ handshake = true }` before step 4")]
+#[case("threads/reused-buffer-faulty-arm64", "add `{ sync = true }` before step 3")]
+#[case("threads/guard-without-fence-faulty-x86-64", "run `cpuid`")]
+#[case("threads/key-then-target-faulty-arm64", "put `dmb ish` before entry+0x10 (late)")]
+#[case("protocols/lazy-resolver-faulty-arm", "its flags are not 0")]
+fn the_help_names_the_cure(#[case] name: &str, #[case] cure: &str) {
+    let findings = findings(&jitrig(["run", "--format", "json", &format!("patches/{name}.toml")]));
+    assert!(findings[0]["help"].as_str().unwrap().contains(cure), "{}", findings[0]["help"]);
+}
+
+#[rstest]
+#[case("ic ivau, x0; dsb ish", "no `dc cvau` has cleaned its line")]
+#[case("dc cvau, x0; dmb ish; ic ivau, x0; dsb ish", "the barrier at fix+0x8 does not wait")]
+#[case("dc cvau, x0; dsb ish; ic ivau, x0", "no `dsb ish` completes it")]
+#[case("dc cvau, x0; dsb ish", "no `ic ivau` follows")]
+#[case("mov x1, #4; b __clear_cache", "it takes an end, and no size")]
+fn maintenance_that_does_not_count_is_named(#[case] flush: &str, #[case] reason: &str) {
+    let asm = format!("entry: b next; next: mov x0, #1; ret; fix: str w1, [x0]; {flush}; isb; ret");
+    run(&asm, "site = 'entry'\nsize = 4\nfunction = 'fix'\nargs = ['entry', 0xd503201f]")
+        .exits(1)
+        .says(reason);
+}
+
+#[rstest]
+#[case("function = 'idle'", "the patcher stores nothing")]
+#[case("steps = [{ write = 'spare', asm = '.quad 2' }]", "no run fetches or loads a byte")]
+#[case("by_thread = true", "the thread stores to no byte")]
+#[case("by_thread = true\nfunction = 'idle'", "give either")]
+#[case("steps = [{ sync = false }]", "`sync = true`")]
+#[case("steps = [{ barrier = true }]\nrival = { function = 'idle' }", "go with `function`")]
+#[case("function = 'idle'\nrival = { function = 'idel' }", "rival: function")]
+#[case("function = 'idle'\nbenign = ['miss']", "imports no `miss`")]
+#[case("function = 'idle'\nmodel = 'week'", "weak")]
+fn what_checks_nothing_or_makes_no_sense_is_an_error(#[case] patch: &str, #[case] cause: &str) {
+    run(SLOT, patch).exits(2).says(cause);
+}
+
+#[test]
+fn a_variable_that_nothing_defines_is_named() {
+    run(&format!("{SLOT}; fix: ldr x1, =vm_flag; ldr w1, [x1]; ret"), "function = 'fix'")
+        .exits(2)
+        .says("`vm_flag`");
+}
+
+#[test]
+fn a_case_that_names_a_collector_needs_its_records() {
+    let asm = "entry: str x30, [sp, #-16]!; bl gc_poll; ldr x0, slot; ldr x30, [sp], #16; ret; .balign 8; slot: .quad 1";
+    let case = text(asm, "steps = [{ write = 'slot', asm = '.quad 2' }]");
+    run_case(&case, &[]).exits(0).says("no stack map was checked");
+    run_case(&format!("gc = 'move'\n{case}"), &[]).exits(1).says("missing-map");
+}
+
+#[test]
+fn a_passing_result_excuses_no_call() {
+    let asm = "entry: str x30, [sp, #-16]!; site: bl old; ldr x30, [sp], #16; ret; old: mov x0, #1; ret
+               new: mov x0, #3; ret; between: b miss";
+    let patch = "site = 'site'\nsize = 4
+        steps = [{ write = 'site', asm = 'bl between' }, { write = 'site', asm = 'bl new' }, { flush = 'site', size = 4 }]";
+    let rest = "[runtime.functions.miss]\ndoes = 'return'\nresult = 2\n[expect]\nduring = [2]";
+    run(asm, &format!("{patch}\n{rest}")).exits(1).says("after calling miss()");
+    run(asm, &format!("{patch}\nbenign = ['miss']\n{rest}")).exits(0);
+}
+
+#[test]
+fn a_race_shows_its_shortest_interleaving() {
+    let race =
+        &findings(&jitrig(["run", "--format", "json", "patches/threads/increment-faulty-x86-64.toml"]))[0];
+    let turns = race["timeline"].as_array().unwrap().iter();
+    let verbs = Vec::from_iter(turns.map(|turn| turn["what"].as_str().unwrap().split(' ').nth(1).unwrap()));
+    assert_eq!(verbs[..2], ["loads"; 2]);
+    assert_eq!(verbs[2..], ["stores"; 2]);
+}
+
+#[test]
+fn the_html_report_draws_a_timeline() {
+    let case =
+        std::fs::read_to_string(corpus().join("patches/threads/reused-buffer-faulty-arm64.toml")).unwrap();
+    let folder = folder_with(&[("case.toml", case.split("finding =").next().unwrap())]);
+    jitrig_in(folder.path(), ["run", "case.toml", "--html", "out.html"]).exits(1);
+    let page = std::fs::read_to_string(folder.path().join("out.html")).unwrap();
+    assert!(page.contains(r#"<th scope="col">patcher</th><th scope="col">thread</th>"#), "{page}");
+    assert!(page.contains(r#"<td></td><td class="turn">buffer: mov x0, #7 (stale)</td>"#), "{page}");
+}
+
+#[test]
+fn shrinking_drops_the_steps_that_are_beside_the_point() {
+    let asm = "entry: ldr x1, a; ldr x2, b; cmp x1, x2; cset x0, ne; ret; .balign 8; a: .quad 1; b: .quad 1; c: .quad 1";
+    let steps =
+        "steps = [{ write = 'c', asm = '.quad 7' }, { barrier = true }, { write = 'a', asm = '.quad 2' },
+                          { barrier = true }, { write = 'b', asm = '.quad 2' }]";
+    let folder = folder_with(&[("case.toml", &text(asm, steps))]);
+    jitrig_in(folder.path(), ["shrink", "case.toml", "--output", "small.toml"]);
+    let small: Value =
+        toml::from_str(&std::fs::read_to_string(folder.path().join("small.toml")).unwrap()).unwrap();
+    assert_eq!(small["patch"]["steps"].as_array().unwrap().len(), 2, "{small}");
+}
+
+#[rstest]
+#[case::silent("ret", 0)]
+#[case::one_is_seen("cbnz x9, 1f; mov x9, #1; 1: ret", 0)]
+#[case::counted("add x0, x0, #1; ret", 1)]
+fn many_probes_with_one_flush_get_a_complete_verdict(#[case] probe: &str, #[case] code: i32) {
+    let asm = format!(
+        "entry: str x30, [sp, #-16]!; mov x0, #0; mov x9, #0; site: .rept 64; nop; .endr; ldr x30, [sp], #16; ret; probe: {probe}"
+    );
+    let steps =
+        "steps = [{ write = 'site', asm = '.rept 64; bl probe; .endr' }, { flush = 'site', size = 256 }]";
+    run(&asm, &format!("site = 'site'\nsize = 256\n{steps}")).exits(code);
+}
+
+#[rstest]
+#[case::in_no_pass(0, 0)]
+#[case::in_one_late_pass(40, 1)]
+fn every_pass_of_a_long_loop_gets_its_schedules(#[case] left: u32, #[case] code: i32) {
+    let asm = format!(
+        "entry: mov x0, #0; mov x3, #3000; again: ldr x1, a; ldr x2, b; add x0, x0, x1; cmp x3, #{left}; b.ne next
+         cmp x1, x2; b.eq next; udf #0; next: subs x3, x3, #1; b.ne again; ret; .balign 8; a: .quad 1; b: .quad 1"
+    );
+    run(&asm, "steps = [{ write = 'a', asm = '.quad 2' }, { write = 'b', asm = '.quad 2' }]")
+        .exits(code)
+        .says("the loop is long");
+}
+
+#[test]
+fn each_of_many_stores_to_one_word_is_one_schedule() {
+    let asm = "entry: ldr x1, slot; mov x0, #7; ret; count: str x1, [x0]; subs x1, x1, #1; b.ne count; ret; .balign 8; slot: .quad 0";
+    let report = run(asm, "function = 'count'\nargs = ['slot', 5000]").exits(0).json();
+    assert_eq!(report["runs"][0]["schedules"], 5001);
+}
