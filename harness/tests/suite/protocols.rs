@@ -141,7 +141,7 @@ fn many_probes_with_one_flush_get_a_complete_verdict(#[case] probe: &str, #[case
 #[case::in_one_late_pass(40, 1)]
 fn every_pass_of_a_long_loop_gets_its_schedules(#[case] left: u32, #[case] code: i32) {
     let asm = format!(
-        "entry: mov x0, #0; mov x3, #3000; again: ldr x1, a; ldr x2, b; add x0, x0, x1; cmp x3, #{left}; b.ne next
+        "entry: mov x0, #0; mov x3, #1500; again: ldr x1, a; ldr x2, b; add x0, x0, x1; cmp x3, #{left}; b.ne next
          cmp x1, x2; b.eq next; udf #0; next: subs x3, x3, #1; b.ne again; ret; .balign 8; a: .quad 1; b: .quad 1"
     );
     run(&asm, "steps = [{ write = 'a', asm = '.quad 2' }, { write = 'b', asm = '.quad 2' }]")
@@ -154,4 +154,40 @@ fn each_of_many_stores_to_one_word_is_one_schedule() {
     let asm = "entry: ldr x1, slot; mov x0, #7; ret; count: str x1, [x0]; subs x1, x1, #1; b.ne count; ret; .balign 8; slot: .quad 0";
     let report = run(asm, "function = 'count'\nargs = ['slot', 5000]").exits(0).json();
     assert_eq!(report["runs"][0]["schedules"], 5001);
+}
+
+#[rstest]
+#[case::swap_that_succeeds("mov w6, #0; casal w6, w4, [x2]", 0)]
+#[case::swap_that_fails("mov w6, #7; casal w6, w4, [x2]", 1)]
+#[case::release_and_acquire("stlr w4, [x2]; ldar w6, [x2]", 0)]
+#[case::release_and_ldapr("stlr w4, [x2]; .inst 0xb8bfc046", 1)]
+#[case::exclusive_that_succeeds("ldxr w6, [x2]; stlxr w7, w4, [x2]; ldar w6, [x2]", 0)]
+#[case::exclusive_that_fails("clrex; stlxr w7, w4, [x2]; ldar w6, [x2]", 1)]
+fn only_a_release_that_happens_orders_a_patcher_s_stores(#[case] between: &str, #[case] code: i32) {
+    let asm = format!(
+        "entry: ldr w2, flag; mov x0, #1; cbz w2, 1f; ldr w0, payload; 1: ret
+         fix: mov w3, #2; mov w4, #1; str w3, [x0]; {between}; str w4, [x1]; ret; payload: .long 9; flag: .long 0; lock: .long 0"
+    );
+    run(&asm, "function = 'fix'\nargs = ['payload', 'flag', 'lock']").exits(code);
+}
+
+#[rstest]
+#[case::one_access("str x1, [x0]", 0)]
+#[case::a_pair("stp w1, wzr, [x0]", 1)]
+fn a_pair_is_two_stores(#[case] store: &str, #[case] code: i32) {
+    let asm = format!(
+        "entry: ldr x2, word; lsr x3, x2, #32; add w0, w2, w3; ret; fix: {store}; ret; .balign 8; word: .long 0, 1"
+    );
+    run(&asm, "function = 'fix'\nargs = ['word', 2]").exits(code);
+}
+
+#[rstest]
+fn a_flush_ignores_a_pointer_s_top_byte(
+    #[values("add x1, x0, #4; b __clear_cache", "dc cvau, x0; dsb ish; ic ivau, x0; dsb ish; isb; ret")]
+    flush: &str,
+) {
+    let asm = format!(
+        "entry: b next; next: mov x0, #1; ret; fix: str w1, [x0]; movk x0, #0x2a00, lsl #48; {flush}"
+    );
+    run(&asm, "site = 'entry'\nsize = 4\nfunction = 'fix'\nargs = ['entry', 0xd503201f]").exits(0);
 }

@@ -27,7 +27,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (91, SystemCall::Idle),
         (158, SystemCall::Idle),
     ],
-    reads_cache_type: |_| None,
+    nuance: |_| None,
     reach: |_| 32 << 20,
     longest_store: |address, left, _| aligned_store(4, address, left),
 };

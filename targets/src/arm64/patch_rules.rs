@@ -1,6 +1,6 @@
 //! Patching on ARM64, where user code maintains the caches itself, a line at a time.
 
-use crate::patch::rules::{Fetching, PatchRules, SwapProfile, SystemCall, aligned_store};
+use crate::patch::rules::{Fetching, Nuance, PatchRules, SwapProfile, SystemCall, aligned_store};
 use crate::{Instruction, Reg};
 
 pub(crate) static RULES: PatchRules = PatchRules {
@@ -23,7 +23,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (215, SystemCall::Idle),
         (124, SystemCall::Idle),
     ],
-    reads_cache_type,
+    nuance,
     reach,
     longest_store: |address, left, _| aligned_store(8, address, left),
 };
@@ -50,9 +50,22 @@ fn is_listed(bytes: &[u8], profile: SwapProfile) -> bool {
     listed(&STRICT) || profile == SwapProfile::Recent && listed(&ADDED_SINCE)
 }
 
-fn reads_cache_type(instruction: &Instruction) -> Option<Reg> {
-    const READ_CTR_EL0: u32 = 0xD53B_0020;
-    instruction.writes().iter().next().filter(|_| encoding(instruction) & !31 == READ_CTR_EL0)
+fn nuance(instruction: &Instruction) -> Option<Nuance> {
+    let word = encoding(instruction);
+    let register = |low: u32| Some(Reg((word >> low & 31) as u8)).filter(|reg| reg.0 != 31);
+    match word {
+        // mrs of ctr_el0
+        _ if word & !31 == 0xD53B_0020 => register(0).map(Nuance::ReadsCacheType),
+        // cas and casp
+        _ if word & 0x3FA0_7C00 == 0x08A0_7C00 || word & 0xBFA0_7C00 == 0x0820_7C00 => {
+            Some(Nuance::ComparesWith(register(16)))
+        }
+        // ldapr and ldapur
+        _ if word & 0x3FFF_FC00 == 0x38BF_C000 || word & 0x3F20_0C00 == 0x1900_0000 => {
+            Some(Nuance::PassesReleases)
+        }
+        _ => None,
+    }
 }
 
 fn reach(branch: &Instruction) -> u64 {

@@ -51,6 +51,8 @@ pub struct Write {
     pub non_temporal: bool,
     /// Made by `memcpy` or its kin, which choose their own stores.
     pub by_library: bool,
+    /// If one instruction makes it as several accesses, the bytes in each.
+    pub element: Option<u64>,
 }
 
 impl Step {

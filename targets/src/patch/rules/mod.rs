@@ -44,6 +44,19 @@ pub enum Fetching {
     },
 }
 
+/// What an instruction's effects leave out, and a patcher's steps depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nuance {
+    /// It reads [`cache_type`] into this register.
+    ReadsCacheType(Reg),
+    /// It stores, and releases, only if memory holds what this register does. `None` is zero.
+    ComparesWith(Option<Reg>),
+    /// Its acquire may pass an earlier release.
+    PassesReleases,
+    /// Its stores are non-temporal.
+    Streams,
+}
+
 /// A Linux system call that patchers make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SystemCall {
@@ -74,8 +87,8 @@ pub struct PatchRules {
     pub call_args: [Reg; 3],
     /// System calls by number.
     pub calls: &'static [(u64, SystemCall)],
-    /// The register that an instruction reads [`cache_type`] into, if it does that.
-    pub reads_cache_type: fn(&Instruction) -> Option<Reg>,
+    /// What an instruction means to a patcher beyond its effects, if anything.
+    pub nuance: fn(&Instruction) -> Option<Nuance>,
     /// How far a direct branch reaches either way, in bytes.
     pub reach: fn(&Instruction) -> u64,
     /// The size of the longest single store at an address, with this many bytes left to write.
@@ -92,7 +105,8 @@ impl PatchRules {
         std::iter::from_fn(move || {
             let start = (!rest.is_empty()).then_some(rest.start)?;
             let end = cuts.into_iter().flatten().filter(|&cut| cut > start).fold(rest.end, u64::min);
-            rest.start += (self.longest_store)(start, end - start, profile);
+            let left = (end - start).min(write.element.unwrap_or(u64::MAX));
+            rest.start += (self.longest_store)(start, left, profile);
             Some(start..rest.start)
         })
     }

@@ -112,11 +112,14 @@ fn the_profiles_list_what_the_manual_lists(
 }
 
 #[rstest]
-#[case::ctr_el0(0xD53B_0021, Some(Reg(1)))]
+#[case::ctr_el0(0xD53B_0021, Some(Nuance::ReadsCacheType(Reg(1))))]
 #[case::dczid_el0(0xD53B_00E1, None)]
-fn a_read_of_the_cache_type_is_recognised(#[case] word: u32, #[case] expected: Option<Reg>) {
+#[case::casal(0x88E6_FC41, Some(Nuance::ComparesWith(Some(Reg(6)))))]
+#[case::ldapr(0xB8BF_C0A6, Some(Nuance::PassesReleases))]
+#[case::ldar(0x88DF_FCA6, None)]
+fn what_effects_leave_out_is_recognised(#[case] word: u32, #[case] expected: Option<Nuance>) {
     let instruction = decode_alone(Isa::Arm64, &word.to_le_bytes(), CodeAddress::plain(0)).unwrap();
-    assert_eq!((Isa::Arm64.patch_rules().reads_cache_type)(&instruction), expected);
+    assert_eq!((Isa::Arm64.patch_rules().nuance)(&instruction), expected);
 }
 
 #[test]

@@ -83,6 +83,14 @@ fn fork(runtime: &dyn Runtime) -> Result<Box<dyn Runtime>> {
     (runtime.fork()).ok_or_else(|| Error::new("a patch cannot be checked under this runtime"))
 }
 
+/// The machine looks at the clock only after much work, and single steps take little.
+pub(super) fn check_clock(guest: &Guest) -> Result<()> {
+    match guest.machine.limits.deadline_passed().then(|| guest.halt_for(Event::DeadlinePassed)) {
+        Some(Halt::Error(error)) => Err(error),
+        _ => Ok(()),
+    }
+}
+
 /// Runs the runtime's initialisers, and leaves the guest about to run the entry.
 pub fn initialise(guest: &mut Guest, runtime: &mut dyn Runtime) -> Result<()> {
     let mut run = || {
@@ -269,6 +277,7 @@ impl<'a> Thread<'a> {
 
     /// Runs for this much work, or else one instruction.
     fn run(&mut self, work: Option<u64>) -> Result<(Event, Option<Ending>)> {
+        check_clock(&self.watched.guest)?;
         let visits = self.watched.guest.visits();
         let machine = &mut self.watched.guest.machine;
         let before = machine.work();

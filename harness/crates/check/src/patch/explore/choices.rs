@@ -143,6 +143,10 @@ impl Explorer<'_, '_, '_> {
     fn fetches(&mut self, sight: &Sight, site: Site) -> Option<Rc<[Fetch]>> {
         let code = self.code;
         let floor = sight.lag.as_ref().map_or(&sight.view, |lag| &lag.fetched);
+        let address = code.address(site.pc);
+        let is_constant =
+            code.runs.old.instructions.get(&address).is_some_and(|ran| !code.changes(&(address..ran.end)));
+        let floor = if is_constant { &code.nothing } else { floor };
         let key = (site, floor.clone());
         if let Some(known) = self.versions.get(&key) {
             return Some(known.clone());

@@ -146,6 +146,7 @@ impl Explorer<'_, '_, '_> {
                 [&choice.code]
                     .into_iter()
                     .chain(&choice.data)
+                    .filter(|range| code.changes(range))
                     .for_each(|range| self.visited.note_use(&sight, range));
             }
             if choices.len() != 1 && !self.visited.insert(code, self.thread.fingerprint(), &sight, safepoints)

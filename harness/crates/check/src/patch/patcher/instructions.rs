@@ -1,8 +1,8 @@
 //! What a patcher's own instructions do: its stores, barriers and cache maintenance.
 
 use jitrig_model::error::Result;
-use jitrig_targets::patch::rules::{cache_type, flags_satisfy};
-use jitrig_targets::{CacheOperation, Condition, Effect, Fence, Instruction, Ordering, decode};
+use jitrig_targets::patch::rules::{Nuance, cache_type, flags_satisfy};
+use jitrig_targets::{CacheOperation, Condition, Effect, Fence, Instruction, Ordering, RegSet, decode};
 use jitrig_vm::machine::{AccessKind, Event};
 
 use super::Turn;
@@ -55,13 +55,35 @@ impl Turn<'_, '_> {
             self.state.pc = instruction.address;
         }
         effects.iter().for_each(|effect| self.maintain(effect));
+        let nuance = instruction.as_ref().and_then(self.guest.image.isa.patch_rules().nuance);
+        let before = *self.guest.machine.registers();
         let event = self.guest.machine.step();
         self.state.accesses = self.guest.machine.take_accesses();
-        if !matches!(event, Event::Fault(_)) {
-            self.note_accesses(&Orderings::of(effects))?;
+        let Orderings { load, store } = Orderings::of(effects);
+        let (mut load, mut store) = (load.unwrap_or_default(), store.unwrap_or_default());
+        match nuance {
+            Some(Nuance::ReadsCacheType(to)) => {
+                self.guest.machine.set_reg(to, cache_type(self.state.patcher.line))
+            }
+            Some(Nuance::ComparesWith(expected)) => {
+                let expected = expected.map_or(0, |reg| before[reg.index()]);
+                store.release &= self
+                    .state
+                    .accesses
+                    .first()
+                    .is_none_or(|found| (found.old ^ expected) << (64 - 8 * found.size.min(8)) == 0);
+            }
+            Some(Nuance::PassesReleases) => load.acquire = false,
+            Some(Nuance::Streams) => store.non_temporal = true,
+            None => {}
         }
-        if let Some(to) = instruction.as_ref().and_then(self.guest.image.isa.patch_rules().reads_cache_type) {
-            self.guest.machine.set_reg(to, cache_type(self.state.patcher.line));
+        // An exclusive store writes one register, which is 0 if it succeeds.
+        let status = instruction.iter().flat_map(|known| known.writes().and(RegSet::GENERAL).iter()).next();
+        if let Some(status) = status.filter(|_| store.atomic && !load.atomic) {
+            store.release &= self.guest.machine.reg(status) == 0;
+        }
+        if !matches!(event, Event::Fault(_)) {
+            self.note_accesses(load, store)?;
         }
         Ok(event)
     }
@@ -86,10 +108,10 @@ impl Turn<'_, '_> {
             }
             Effect::Fence(Fence::Instruction) => self.state.recording.lacks_refetch = false,
             Effect::Cache(CacheOperation::CleanData, at) => {
-                self.state.caches.clean(self.original(self.guest.machine.reg(at)));
+                self.state.caches.clean(self.original(self.untagged(self.guest.machine.reg(at))));
             }
             Effect::Cache(CacheOperation::InvalidateInstructions, at) => {
-                let address = self.guest.machine.reg(at);
+                let address = self.untagged(self.guest.machine.reg(at));
                 let refusal = match self.original(address) == address {
                     true => self.state.caches.invalidate(address),
                     false => Some("it is given the second mapping, and threads fetch from the first".into()),
@@ -103,8 +125,7 @@ impl Turn<'_, '_> {
     }
 
     /// What one instruction stores is one write.
-    fn note_accesses(&mut self, orderings: &Orderings) -> Result<()> {
-        let (load, store) = (orderings.load.unwrap_or_default(), orderings.store.unwrap_or_default());
+    fn note_accesses(&mut self, load: Ordering, store: Ordering) -> Result<()> {
         let mut stored = ByteSet::default();
         for access in &self.state.accesses {
             let alters = || {
@@ -121,10 +142,23 @@ impl Turn<'_, '_> {
         if load.acquire {
             self.acquire();
         }
+        let sizes = self
+            .state
+            .accesses
+            .iter()
+            .filter(|access| access.kind == AccessKind::Write)
+            .map(|access| access.size);
+        let element =
+            sizes.max().filter(|_| !store.atomic && !self.guest.image.isa.patch_rules().is_coherent());
         for run in stored.runs() {
             self.note_write(
                 run,
-                Write { release: store.release, non_temporal: store.non_temporal, ..Write::default() },
+                Write {
+                    release: store.release,
+                    non_temporal: store.non_temporal,
+                    element,
+                    ..Write::default()
+                },
             )?;
         }
         let is_locked = self.guest.image.isa.patch_rules().is_coherent() && store.atomic;

@@ -72,7 +72,7 @@ impl Turn<'_, '_> {
                 ));
                 -EINVAL
             }
-            SystemCall::CacheFlush => self.flush(a, b),
+            SystemCall::CacheFlush => self.flush(self.untagged(a), self.untagged(b)),
             SystemCall::Protect => self.protect(a, b, c),
             SystemCall::MemoryBarrier => self.membarrier(a as u32, b as u32),
             SystemCall::Map => self.map(b, c)?,

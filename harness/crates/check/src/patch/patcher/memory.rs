@@ -96,6 +96,10 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
+    pub(super) fn untagged(&self, address: u64) -> u64 {
+        address & !self.guest.image.isa.abi().ignored_address_bits
+    }
+
     /// The address in the image of an address that may be in the second mapping.
     pub(super) fn original(&self, address: u64) -> u64 {
         let original = address.wrapping_sub(ALIAS_DISTANCE);

@@ -22,7 +22,7 @@ use jitrig_vm::{Guest, Halt};
 
 use super::byte_set::{ByteSet, overlap};
 use super::plan::Step;
-use super::thread::initialise;
+use super::thread::{check_clock, initialise};
 use caches::Caches;
 use kernel::Process;
 pub use library::{NAMES as PATCHER_LIBRARY, allocates, maps_pages};
@@ -272,6 +272,7 @@ impl Turn<'_, '_> {
 
     fn step(&mut self) -> Result<Progress> {
         (self.state.import, self.state.ran) = (None, self.state.ran + 1);
+        check_clock(self.guest)?;
         let event = self.run_instruction()?;
         jitrig_vm::unloaded(&self.guest.image, &self.guest.machine, event).map_or(Ok(()), Err)?;
         match event {
