@@ -142,7 +142,7 @@ fn many_probes_with_one_flush_get_a_complete_verdict(#[case] probe: &str, #[case
 fn every_pass_of_a_long_loop_gets_its_schedules(#[case] left: u32, #[case] code: i32) {
     let asm = format!(
         "entry: mov x0, #0; mov x3, #1500; again: ldr x1, a; ldr x2, b; add x0, x0, x1; cmp x3, #{left}; b.ne next
-         cmp x1, x2; b.eq next; udf #0; next: subs x3, x3, #1; b.ne again; ret; .balign 8; a: .quad 1; b: .quad 1"
+         cmp x1, x2; b.ls next; cmp x1, x4; b.eq next; udf #0; next: mov x4, x1; subs x3, x3, #1; b.ne again; ret; .balign 8; a: .quad 1; b: .quad 1"
     );
     run(&asm, "steps = [{ write = 'a', asm = '.quad 2' }, { write = 'b', asm = '.quad 2' }]")
         .exits(code)
@@ -190,4 +190,14 @@ fn a_flush_ignores_a_pointer_s_top_byte(
         "entry: b next; next: mov x0, #1; ret; fix: str w1, [x0]; movk x0, #0x2a00, lsl #48; {flush}"
     );
     run(&asm, "site = 'entry'\nsize = 4\nfunction = 'fix'\nargs = ['entry', 0xd503201f]").exits(0);
+}
+
+#[rstest]
+#[case::code("site", true)]
+#[case::data("word", false)]
+fn a_run_says_when_its_thread_rewrites_code_that_nothing_judges(#[case] place: &str, #[case] says: bool) {
+    let asm = format!("entry: adr x1, {place}; str wzr, [x1]; mov x0, #1; ret; site: nop; word: .long 1");
+    let case = text(&asm, "").replace("[patch]", "[expect]\nresult = 1");
+    let notes = run_case(&case, &["--format", "json"]).exits(0).json()["runs"][0]["notes"].to_string();
+    assert_eq!(notes.contains("by_thread"), says, "{notes}");
 }

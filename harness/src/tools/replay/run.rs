@@ -143,7 +143,7 @@ impl<'a> Replay<'a> {
     pub fn step(&mut self) -> Event {
         if let Some(patcher) = &mut self.patcher {
             self.ending = match patcher.step(&mut self.guest, &mut *self.runtime) {
-                Ok(ending) => ending.map(|ending| ending.map_err(Halt::from)),
+                Ok(ending) => ending,
                 Err(error) => Some(Err(error.into())),
             };
             return Event::Paused;

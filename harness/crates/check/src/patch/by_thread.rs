@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use jitrig_model::error::{Result, bail};
 use jitrig_model::finding::{Finding, Kind, Outcome};
 use jitrig_model::image::Image;
+use jitrig_vm::Guest;
+use jitrig_vm::runtime::Runtime;
 
 use super::byte_set::{ByteSet, overlap};
 use super::faults::Faults;
@@ -15,6 +17,32 @@ use super::patcher::{self, MAX_INSTRUCTIONS, Patcher, Progress, Recorder, Turn};
 use super::plan::{Patch, Step, Threads};
 use super::reference_runs::{DataUse, ReferenceRuns, Trace};
 use super::{Expected, Judged, Subject, places, recorded, static_rules, steps};
+
+const UNJUDGED: &str = "nothing judges that; see `by_thread` in `[patch]`";
+
+/// Says so if a run has changed the instructions of its assembly text, other than roots among them.
+pub(crate) fn unjudged_code_note(guest: &Guest, runtime: &dyn Runtime) -> Option<String> {
+    let (image, memory) = (&guest.image, guest.machine.memory());
+    let [code, data]: [ByteSet; 2] =
+        [&image.code_sections, &image.declared_data].map(|runs| runs.iter().cloned().collect());
+    let mut changed = Vec::new();
+    for run in code.without(&data).runs() {
+        let (then, now) =
+            (image.read(run.start, run.end - run.start)?, memory.bytes(run.start, run.end - run.start)?);
+        if then != now {
+            changed.extend(
+                run.zip(then.iter().zip(now)).filter(|(_, (then, now))| then != now).map(|(at, _)| at),
+            );
+        }
+    }
+    let mut roots = Vec::new();
+    if !changed.is_empty() {
+        runtime.global_roots(memory, &mut roots);
+    }
+    let roots: ByteSet = roots.into_iter().map(|root| root..root + image.isa.word()).collect();
+    let first = changed.into_iter().find(|&at| !roots.contains(at))?;
+    Some(format!("the run writes code at {}, and {UNJUDGED}", places::code(image, first)))
+}
 
 /// What the thread has run: before its bytes were written, and after.
 #[derive(Default)]
@@ -71,6 +99,7 @@ pub(super) fn check(
         after = Some(run_whole(subject, &patched, patcher, &recorder, expected.after)?);
     }
     let mut outcome = steps::combine(Some(before), after, &mut faults);
+    outcome.notes.retain(|note| !note.ends_with(UNJUDGED));
     let whole = std::mem::take(&mut outcome.findings);
     whole.into_iter().for_each(|finding| faults.adopt(finding));
     faults.add_to(&mut outcome);

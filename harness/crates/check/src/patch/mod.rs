@@ -40,6 +40,7 @@ use jitrig_vm::runtime::{NewRuntime, Runtime};
 use jitrig_vm::show;
 
 use crate::roots::{self, Gc};
+pub(crate) use by_thread::unjudged_code_note;
 use patcher::Recording;
 pub use patcher::{ALIAS_DISTANCE, PATCHER_LIBRARY, Patcher, PatcherCall, Recorder, allocates, maps_pages};
 pub use places::source_name;

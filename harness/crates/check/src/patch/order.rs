@@ -46,6 +46,9 @@ pub(super) struct Order {
     settling: Vec<usize>,
 }
 
+/// Bytes by their address, each with an atom that stores it.
+type History = [(u64, usize)];
+
 /// Bytes to put at an address.
 pub(super) type Writes = Vec<(u64, Vec<u8>)>;
 
@@ -198,7 +201,7 @@ impl Order {
     }
 
     /// The atoms in the byte at `address` that `view` has, and those that it lacks.
-    fn split_history(&self, view: &View, address: u64) -> (&[(u64, usize)], &[(u64, usize)]) {
+    fn split_history(&self, view: &View, address: u64) -> (&History, &History) {
         let from = &self.history[self.history.partition_point(|entry| entry.0 < address)..];
         let own = &from[..from.partition_point(|entry| entry.0 == address)];
         own.split_at(own.partition_point(|entry| self.has(view, entry.1)))

@@ -144,10 +144,10 @@ impl Explorer<'_, '_, '_> {
     }
 
     /// The behaviour of a thread that has all of the patch, unless it is known to be allowed.
-    pub(super) fn finish_unless_rejoined(&mut self, forked_at: u64) -> Result<Option<Behaviour>> {
-        let limit = forked_at + self.allowed.reach;
+    pub(super) fn finish_unless_rejoined(&mut self) -> Result<Option<Behaviour>> {
+        let limit = self.thread.work + self.allowed.reach;
         self.thread.pause_from_rank(0);
-        while self.abridges() && self.thread.work < limit {
+        while self.thread.work < limit {
             if let Some(ending) = self.thread.advance_until(limit, |_| Ok(()))? {
                 return Ok(Some(self.thread.behaviour(ending)));
             }

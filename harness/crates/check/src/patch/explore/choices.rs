@@ -171,10 +171,9 @@ fn split_fetches(code: &PatchedCode, whole: &[Fetch], site: Site) -> Option<Vec<
         for cut in ((window.start + 1).next_multiple_of(unit)..first.instruction.end()).step_by(unit as usize)
         {
             let (head, tail) = (window.start..cut, cut..window.end);
+            let rest = cut..first.instruction.end();
             let old_head = code.bytes(&first.view, &head);
-            for later in
-                fetch::data_versions(code, &first.view, &[cut..first.instruction.end()], site.held_at)?
-            {
+            for later in fetch::data_versions(code, &first.view, std::slice::from_ref(&rest), site.held_at)? {
                 let synced = code.order.join(&first.view, &View::up_to(code.synced(later.horizon)));
                 if code.bytes(&later, &head) != old_head && code.bytes(&synced, &head) == old_head {
                     let bytes = [&old_head[..], &code.bytes(&later, &tail)].concat();

@@ -258,7 +258,7 @@ impl Explorer<'_, '_, '_> {
         let (code, pc, here) = (self.code, self.thread.pc(), self.thread.snapshot()?);
         self.thread.write(&code.order.writes(&code.nothing, &code.everything))?;
         self.found.schedules += 1;
-        if let Some(behaviour) = self.finish_unless_rejoined(self.thread.work)?
+        if let Some(behaviour) = self.finish_unless_rejoined()?
             && !(may_return_anything && behaviour.ending.is_return())
             && !self.is_allowed(&behaviour)?
         {

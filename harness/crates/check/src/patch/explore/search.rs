@@ -124,7 +124,7 @@ impl Explorer<'_, '_, '_> {
                 }
                 FetchOutcome::WaitsForEver => Some(Ending::Waits { pc: self.thread.address() }),
                 FetchOutcome::Runs if choice.instead.is_empty() && choice.sight.is_complete(code) => {
-                    break self.finish_unless_rejoined(path.forked_at)?;
+                    break self.finish_unless_rejoined()?;
                 }
                 FetchOutcome::Runs => self.run_choice(&mut choice)?,
             };
@@ -139,7 +139,7 @@ impl Explorer<'_, '_, '_> {
                 self.found.is_abridged = true;
                 self.thread.write(&code.order.writes(&shown, &code.everything))?;
                 path.schedule = path.schedule.then(Moment::new(self.thread.pc(), &code.everything, &[]));
-                break self.finish_unless_rejoined(self.thread.work)?;
+                break self.finish_unless_rejoined()?;
             }
             let mut choices = self.choices(&sight, safepoints)?;
             for choice in &choices {

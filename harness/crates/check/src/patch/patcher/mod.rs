@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jitrig_model::error::Result;
-use jitrig_model::finding::{Finding, Kind};
+use jitrig_model::finding::Kind;
 use jitrig_model::image::layout::PAGE;
 use jitrig_model::image::{Access, Image, Segment};
 use jitrig_targets::patch::rules::SwapProfile;
@@ -220,7 +220,7 @@ impl Recorder {
         &mut self,
         guest: &mut Guest,
         runtime: &mut dyn Runtime,
-    ) -> Result<Option<Result<String, Finding>>> {
+    ) -> Result<Option<Result<String, Halt>>> {
         let mut turn = Turn { state: self, guest, runtime };
         match turn.step_alone()? {
             Progress::Returned => self.begin(guest),
@@ -228,7 +228,8 @@ impl Recorder {
             _ => {}
         }
         let Recording { failure, results, .. } = &self.recording;
-        let failure = failure.as_ref().map(|failure| Err(super::recorded::failure(&guest.image, failure)));
+        let failure =
+            failure.as_ref().map(|failure| Err(super::recorded::failure(&guest.image, failure).into()));
         Ok(failure.or_else(|| (results.len() == self.patcher.calls.len()).then(|| Ok(results[0].clone()))))
     }
 

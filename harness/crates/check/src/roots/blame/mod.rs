@@ -50,6 +50,7 @@ impl Replayer<'_> {
                 outcome.notes.extend((unmoved > 0).then(|| {
                     format!("{unmoved} of the first visits of safepoints did not move, since the heap is large; `--gc move` moves at all")
                 }));
+                outcome.notes.extend(crate::patch::unjudged_code_note(guest, runtime));
                 runtime.annotate(guest, &mut outcome);
                 let symptom = describe::symptom(guest, &ending);
                 (RunSummary::of(guest, ending), outcome, symptom)
