@@ -125,3 +125,23 @@ fn a_go_program_that_is_old_or_damaged_is_judged_or_refused() {
     fs::write(folder.path().join("main"), bytes).unwrap();
     jitrig_in(folder.path(), ["maps", "main"]).exits(2).says("Go before 1.18 is not supported");
 }
+
+/// The results are those of the program linked with OCaml's own runtime.
+#[rstest]
+fn code_from_ocaml_5_runs(
+    #[values("alone-x86_64.o", "alone-arm64.o")] file: &str,
+    #[values(("stores", "30"), ("wide", "410"), ("effects", "1033"))] call: (&str, &str),
+    #[values("auto", "move")] gc: &str,
+) {
+    jitrig_in(
+        &data("ocaml5"),
+        ["check", file, "--entry", call.0, "--arg", "5", "--expect", call.1, "--gc", gc],
+    )
+    .exits(0);
+}
+
+#[test]
+fn a_root_that_is_dropped_from_a_suspended_fiber_is_found() {
+    let command = "mutate alone-arm64.o --entry effects --arg 5 --fault drop-root --count 100";
+    jitrig_in(&data("ocaml5"), command.split(' ')).exits(0).says(" 0 missed");
+}

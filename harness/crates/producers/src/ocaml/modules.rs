@@ -41,6 +41,8 @@ pub(crate) fn in_order(files: &[ObjectFile], wanted: &[&str]) -> Result<Vec<Stri
 fn modules<'a>(object: &'a Object) -> Vec<String> {
     let module = |(name, value): (&'a str, u64)| Some((value, prefix_of(name, "gc_roots")?));
     let mut roots: Vec<_> = object.definitions().filter_map(module).collect();
+    // The start-up code has a list of roots, and no initialiser.
+    roots.retain(|(_, prefix)| !prefix.starts_with("caml_startup"));
     roots.sort_unstable();
     roots.dedup();
     roots.into_iter().map(|(_, module)| module.to_owned()).collect()

@@ -81,7 +81,7 @@ pub(super) fn environment_start(information: u64, word: u64) -> u64 {
 
 impl Call<'_, '_> {
     pub fn application(&mut self, application: Application) -> Result<(), Halt> {
-        let arguments = |count| self.arguments(&self.ocaml.numbered[..self.ocaml.arguments], count);
+        let arguments = |count| self.own_arguments(count);
         match application {
             Application::Apply(count) => {
                 let args = arguments(count + 1)?;
@@ -143,7 +143,7 @@ impl Call<'_, '_> {
     }
 
     /// Applies `closure` to the first argument, and what that gives to the rest.
-    fn apply(&mut self, closure: u64, args: &[u64]) -> Result<(), Halt> {
+    pub fn apply(&mut self, closure: u64, args: &[u64]) -> Result<(), Halt> {
         let (&first, rest) = args.split_first().unwrap_or((&UNIT, &[]));
         if !rest.is_empty() {
             let list = rest.iter().try_rfold(UNIT, |tail, &head| self.new_block(0, &[head, tail]))?;
@@ -171,6 +171,7 @@ impl Call<'_, '_> {
     fn call_with_all(&mut self, closure: u64, mut args: Vec<u64>) -> Result<(), Halt> {
         args.push(closure);
         let (in_registers, on_stack) = args.split_at(args.len().min(self.ocaml.arguments));
+        let on_stack = self.pass_in_domain(on_stack)?;
         if !on_stack.is_empty() {
             self.push_frame(WIDE_FRAME_BYTES, self.program.continuations.wide, on_stack)?;
         }
@@ -179,7 +180,7 @@ impl Call<'_, '_> {
     }
 
     /// Makes a frame that starts with `words` and is suspended at `resume`.
-    fn push_frame(&mut self, size: u64, resume: u64, words: &[u64]) -> Result<(), Halt> {
+    pub fn push_frame(&mut self, size: u64, resume: u64, words: &[u64]) -> Result<(), Halt> {
         if !std::mem::replace(&mut self.runtime.state.has_own_frames, true) {
             let (isa, continuations) = (self.guest.image.isa, &self.program.continuations);
             let record = |address, size: u64, roots| StackMap {
@@ -189,6 +190,11 @@ impl Call<'_, '_> {
                 ..StackMap::default()
             };
             let list = Location::Memory { base: self.abi.sp, offset: 0 };
+            let fiber =
+                self.program.domain.is_some().then(|| {
+                    record(self.program.fiber_ends.returned, super::fibers::FRAME_BYTES, Vec::new())
+                });
+            self.guest.add_safepoints(Vec::from_iter(fiber));
             self.guest.add_safepoints(vec![
                 record(continuations.waiting, WAITING_FRAME_BYTES, vec![list]),
                 record(continuations.wide, WIDE_FRAME_BYTES, Vec::new()),

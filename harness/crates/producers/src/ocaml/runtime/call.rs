@@ -10,6 +10,8 @@ use jitrig_vm::runtime::unknown_import;
 use jitrig_vm::{Guest, Halt, show};
 
 use super::apply::Application;
+use super::domain::{self, EXTRA_ARGUMENTS, MAX_EXTRA_ARGUMENTS};
+use super::fibers::Switch;
 use super::values::{Header, int, tag};
 use super::{
     NOTHING, OcamlRuntime, Program, arrays, compare, entry, lexing, numbers, objects, parsing, strings,
@@ -50,6 +52,7 @@ pub(super) enum Service {
     Raise,
     Uncaught,
     Application(Application),
+    Switch(Switch),
     Primitive(Primitive),
     /// A C function of plain numbers. It is never a safepoint.
     Unboxed(numbers::Unboxed),
@@ -81,10 +84,13 @@ impl Service {
             "alloc3" => Service::Allocate(Some(4)),
             "allocN" => Service::AllocateAsked,
             "c_call" => Service::CallC,
-            "raise_exn" => Service::Raise,
+            "raise_exn" | "reraise_exn" => Service::Raise,
+            name if let Some(switch) = Switch::named(name) => Service::Switch(switch),
             name => match Application::named(name) {
                 Some(application) => Service::Application(application),
-                None => Service::Primitive(tables.iter().find_map(|named| named(name))?),
+                None => Service::Primitive(
+                    tables.iter().find_map(|named| named(name)).or_else(|| domain::named(name))?,
+                ),
             },
         })
     }
@@ -139,6 +145,7 @@ impl<'c, 'i> Call<'c, 'i> {
     pub fn enter(&mut self, code: u64, args: &[u64]) -> Result<(), Halt> {
         let trap = self.runtime.state.base - self.abi.stack_alignment;
         let (in_registers, on_stack) = args.split_at(args.len().min(self.ocaml.arguments));
+        let on_stack = self.pass_in_domain(on_stack)?;
         let room = (on_stack.len() as u64 * self.word).next_multiple_of(self.abi.stack_alignment);
         self.set_reg(self.ocaml.domain_state, self.program.statics.domain_state);
         self.set_young(IDLE_YOUNG);
@@ -190,6 +197,7 @@ impl<'c, 'i> Call<'c, 'i> {
             Service::Raise => return Err(Exit::Raise(self.reg(self.ocaml.result()))),
             Service::Uncaught => return Err(self.uncaught().into()),
             Service::Application(application) => self.application(application)?,
+            Service::Switch(switch) => self.switch(switch)?,
             Service::Primitive((count, primitive)) => {
                 let mut args = self.arguments(self.abi.args, count)?;
                 if may_collect {
@@ -227,6 +235,28 @@ impl<'c, 'i> Call<'c, 'i> {
             None => self.field(self.reg(self.abi.sp), (index - registers.len()) as u64),
         };
         (0..count).map(argument).collect()
+    }
+
+    /// The first `count` arguments of a call from OCaml.
+    pub fn own_arguments(&self, count: usize) -> Result<Vec<u64>, Halt> {
+        let registers = &self.ocaml.numbered[..self.ocaml.arguments];
+        if self.program.domain.is_none() {
+            return self.arguments(registers, count);
+        }
+        let extra = self.program.statics.domain_state + EXTRA_ARGUMENTS;
+        let argument = |index: usize| match index.checked_sub(registers.len()) {
+            None => Ok(self.reg(registers[index])),
+            Some(index @ ..MAX_EXTRA_ARGUMENTS) => self.field(extra, index as u64),
+            Some(index) => self.field(self.reg(self.abi.sp), (index - MAX_EXTRA_ARGUMENTS) as u64),
+        };
+        (0..count).map(argument).collect()
+    }
+
+    /// Of the arguments that the registers cannot hold, gives those that go on the stack.
+    pub fn pass_in_domain<'a>(&mut self, args: &'a [u64]) -> Result<&'a [u64], Halt> {
+        let room = if self.program.domain.is_some() { MAX_EXTRA_ARGUMENTS } else { 0 };
+        let (in_domain, on_stack) = args.split_at(args.len().min(room));
+        self.store_all(self.program.statics.domain_state + EXTRA_ARGUMENTS, in_domain).and(Ok(on_stack))
     }
 
     pub fn set_arguments(&mut self, args: &[u64]) {
@@ -291,20 +321,29 @@ impl<'c, 'i> Call<'c, 'i> {
         Ok(())
     }
 
-    fn set_trap(&mut self, trap: u64) -> Result<(), Halt> {
+    fn exception_pointer(&self) -> u64 {
+        let offset =
+            if self.program.domain.is_some() { domain::EXCEPTION_POINTER } else { EXCEPTION_POINTER };
+        self.program.statics.domain_state + offset
+    }
+
+    pub fn trap(&self) -> Result<u64, Halt> {
+        self.ocaml
+            .trap_pointer
+            .map_or_else(|| self.field(self.exception_pointer(), 0), |reg| Ok(self.reg(reg)))
+    }
+
+    pub fn set_trap(&mut self, trap: u64) -> Result<(), Halt> {
         match self.ocaml.trap_pointer {
             Some(reg) => self.set_reg(reg, trap),
-            None => self.set_field(self.program.statics.domain_state + EXCEPTION_POINTER, 0, trap)?,
+            None => self.set_field(self.exception_pointer(), 0, trap)?,
         }
         Ok(())
     }
 
     /// A trap is the one outside it and then its handler, on the stack.
     fn unwind(&mut self, exception: u64) -> Result<(), Halt> {
-        let trap = match self.ocaml.trap_pointer {
-            Some(reg) => self.reg(reg),
-            None => self.field(self.program.statics.domain_state + EXCEPTION_POINTER, 0)?,
-        };
+        let trap = self.trap()?;
         let (outer, handler) = (self.field(trap, 0)?, self.field(trap, 1)?);
         self.set_trap(outer)?;
         self.set_reg(self.abi.sp, trap + 2 * self.word);

@@ -1,4 +1,4 @@
-//! The runtime of OCaml 4.13's native code, served from the host.
+//! The runtime of OCaml 4.13's and 5.3's native code, served from the host.
 //!
 //! The allocation limit is kept at its highest, so every allocation calls the collector and is a
 //! safepoint. So is every C call that may allocate, and every partial application.
@@ -8,7 +8,9 @@ mod arrays;
 mod call;
 mod compare;
 mod coverage;
+mod domain;
 mod entry;
+mod fibers;
 mod lexing;
 mod number_text;
 mod numbers;
@@ -39,7 +41,9 @@ use crate::ocaml::registers::OcamlAbi;
 use crate::ocaml::{frame_table, modules};
 use apply::Continuations;
 use call::{Call, Service};
+use domain::Domain;
 use entry::Entry;
+use fibers::{Ends, Fibers};
 use statics::Statics;
 use values::{Header, tag};
 
@@ -51,6 +55,9 @@ struct Program {
     /// By import.
     services: Vec<Option<Service>>,
     statics: Statics,
+    /// `None` for OCaml 4.
+    domain: Option<Domain>,
+    fiber_ends: Ends,
     continuations: Continuations,
     uncaught_handler: u64,
     /// The words of each block that a descriptor asks for, by its return address.
@@ -72,6 +79,7 @@ struct State {
     /// Calls made so far: the initialisers, then the entry.
     calls: usize,
     has_own_frames: bool,
+    fibers: Fibers,
 }
 
 #[derive(Clone)]
@@ -89,11 +97,11 @@ impl OcamlRuntime {
         if modules.is_empty() {
             return Ok(None);
         }
-        if modules.iter().any(|prefix| !prefix.ends_with("__")) {
-            return Err(crate::opened::cannot_run(&files[0].name, "from OCaml 5"));
-        }
         let mut image = crate::empty_image(files)?;
         statics::define(&mut image);
+        if modules.iter().any(|prefix| !prefix.ends_with("__")) {
+            domain::define(&mut image);
+        }
         additions.iter().try_for_each(|additions| additions.define_data(&mut image))?;
         let supplied = Vec::from_iter(additions.into_iter().flat_map(Description::names));
         let options = Options { wanted: &[&wanted], supplied: &supplied };
@@ -161,6 +169,8 @@ impl Program {
         replace_linked_runtime(image);
         let continuations = Continuations::import(image)?;
         let uncaught_handler = image.import(call::UNCAUGHT)?;
+        let domain = Domain::prepare(image)?;
+        let fiber_ends = if domain.is_some() { Ends::import(image)? } else { Ends::default() };
         let symbol = |module: &str, part| image.symbols.require(&format!("{module}{part}"));
         let (mut initialisers, mut globals) = (Vec::new(), Vec::new());
         for module in modules {
@@ -174,6 +184,8 @@ impl Program {
         Ok(Program {
             services: image.imports.iter().map(|name| Service::named(name)).collect(),
             statics: Statics::find(image),
+            domain,
+            fiber_ends,
             continuations,
             uncaught_handler,
             allocations: sites
@@ -312,5 +324,9 @@ impl Runtime for OcamlRuntime {
 
     fn global_roots(&self, _memory: &Memory, roots: &mut Vec<u64>) {
         roots.extend(&self.program.globals);
+        if let Some(domain) = &self.program.domain {
+            roots.push(domain.local_storage);
+            roots.extend((0..self.state.fibers.count()).map(|index| domain.fibers + 8 * index));
+        }
     }
 }

@@ -72,7 +72,7 @@ impl Call<'_, '_> {
         Ok(self.new_raw(tag, &bytes)?)
     }
 
-    fn set_tag(&mut self, block: u64, tag: u8) -> Served {
+    pub fn set_tag(&mut self, block: u64, tag: u8) -> Served {
         self.set_header(block, Header::new(self.header(block)?.words(), tag))?;
         Ok(UNIT)
     }

@@ -42,6 +42,7 @@ impl Service {
             Service::Raise => Signature { results: Vec::new(), ..native(Role::Throws, 1) },
             Service::Uncaught => Signature { results: Vec::new(), ..native(Role::NeverReturns, 1) },
             Service::Application(application) => native(Role::Safepoint, application.arguments()),
+            Service::Switch(switch) => native(Role::Safepoint, switch.arguments()),
             // A primitive can collect only by way of `caml_c_call`.
             Service::Primitive((count, _)) => {
                 Signature::c(abi, Role::Plain, &vec![Type::Ref; count], Some(Type::Ref))
