@@ -166,7 +166,7 @@ impl Executable {
         (facts.arguments, facts.results) = (Vec::new(), vec![roles.result]);
         (facts.caller_lists_arguments, facts.omits_dead_ends) = (true, false);
         facts.reserved = RegSet::from(roles.context) | roles.pool.register;
-        facts.unmoving = Vec::from([objects::CODE.end..layout::IMAGE_END]);
+        facts.unmoving.push(objects::CODE.end..layout::IMAGE_END);
         let sites = vm.codes().iter().flat_map(|code| &code.descriptors);
         facts.exits =
             sites.filter(|(_, site)| site.purpose == Purpose::Deoptimise).map(|(&at, _)| at).collect();

@@ -48,7 +48,7 @@ pub(super) struct Moment {
 }
 
 pub(super) enum Action {
-    Instruction(Option<Instruction>),
+    Instruction(Option<Box<Instruction>>),
     Import {
         name: String,
         /// The number of the visit, if it made one, and whether that moved every object.
@@ -118,7 +118,7 @@ fn step(replay: &mut Replay, seen: &RefCell<Seen>, moments: &mut Vec<Moment>, is
     replay.land();
     let machine = &replay.guest.machine;
     let instruction = machine.instruction_at(machine.pc());
-    let mut moment = Moment::new(replay, Action::Instruction(instruction));
+    let mut moment = Moment::new(replay, Action::Instruction(instruction.map(Box::new)));
     for range in replay.guest.machine.take_code_writes().into_iter().take(MAX_NAMED) {
         moment.note_patch(&replay.guest, "first sees", range);
     }
@@ -213,7 +213,7 @@ impl Moment {
 
     fn instruction(&self) -> Option<&Instruction> {
         let Action::Instruction(instruction) = &self.action else { return None };
-        instruction.as_ref()
+        instruction.as_deref()
     }
 
     /// The general registers that the instruction reads.

@@ -84,12 +84,12 @@ pub(super) struct Reading<'a> {
     pub allowance: &'a mut Allowance,
 }
 
+/// A function's listing, its maps and its stack objects.
+type Read = (FunctionMaps, Vec<StackMap>, Vec<StackObject>);
+
 impl Reading<'_> {
     /// `None` for a function that the compiler did not write.
-    pub fn function(
-        &mut self,
-        function: &Function,
-    ) -> Result<Option<(FunctionMaps, Vec<StackMap>, Vec<StackObject>)>> {
+    pub fn function(&mut self, function: &Function) -> Result<Option<Read>> {
         let (module, address) = (self.module, function.code.start);
         let symbol = self.image.symbols.function_at(address);
         let Some(symbol) = symbol.filter(|_| function.local_bitmaps.is_some() && !function.is_assembly)
