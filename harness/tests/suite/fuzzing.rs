@@ -157,7 +157,11 @@ fn a_program_loses_functions_statements_and_expressions() {
 }
 
 #[rstest]
-#[case("isa = 'arm'\nasm = 'entry: bx lr'", "", "case.toml: it has no finding")]
+#[case(
+    "isa = 'arm'\nasm = 'entry: mov r0, #1; bx lr'\nexpect.result = 1",
+    "",
+    "case.toml: it has no finding"
+)]
 #[case("isa = 'arm'\nasm = 'entry: bogus'", "", "case.toml: asm: line 1")]
 #[case("isa = 'x86-64'\nhex = '0f0b'", "", "only a `program` or `asm` case")]
 #[case(OMITS_A_ROOT, " --isa arm", "no run is selected")]

@@ -130,7 +130,7 @@ fn no_color_turns_colour_off(#[case] variables: &[(&str, &str)], #[case] has_col
 
 #[test]
 fn the_text_ends_with_cases_by_isa() {
-    let x86 = "isa = 'x86-64'\nhex = '31 c0 c3'\n";
+    let x86 = "isa = 'x86-64'\nhex = '31 c0 c3'\nexpect.result = 0\n";
     let folder =
         folder_with(&[("a-arm64.toml", &returning(1, 1)), ("a-x86-64.toml", x86), ("b.toml", &sweep(2))]);
     let text = jitrig_in(folder.path(), ["run", "."]).exits(1).stdout;

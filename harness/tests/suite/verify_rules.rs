@@ -271,8 +271,17 @@ fn the_corpus_has_no_false_error_and_most_of_its_faults_are_found() {
             run["findings"]
         );
     }
-    let of_maps =
-        Vec::from_iter(faulty.iter().filter(|(_, kind, _)| MAP_KINDS.contains(&kind.as_deref().unwrap())));
+    // Interrupts, traps and `heap_only` are for runs alone.
+    let is_judged = |run: &Value| {
+        !["interruptible/", "null-trap/", "heap-only"]
+            .iter()
+            .any(|part| run["case"].as_str().unwrap().contains(part))
+    };
+    let of_maps = Vec::from_iter(
+        faulty
+            .iter()
+            .filter(|(run, kind, _)| is_judged(run) && MAP_KINDS.contains(&kind.as_deref().unwrap())),
+    );
     let found = of_maps.iter().filter(|(run, ..)| !kinds(run, "findings").is_empty()).count();
     assert!(right.len() > 200 && 100 * found >= 85 * of_maps.len(), "{found} of {}", of_maps.len());
 }

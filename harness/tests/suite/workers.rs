@@ -164,7 +164,7 @@ fn a_closed_pipe_is_silent_and_costs_no_file() {
 
 #[test]
 fn code_that_aborts_unicorn_costs_one_variant_of_a_sweep() {
-    let case = "isa = 'x86-64'\nhex = '${i} c3'\nsweep.i = ['90', 'f0 0f ab c0', '31 c0']\n";
+    let case = "isa = 'x86-64'\nhex = '${i} 31 c0 c3'\nexpect.result = 0\nsweep.i = ['90', 'f0 0f ab c0', '31 c0']\n";
     let report = crate::support::run_case(case, &["--format=json"]).json();
     let runs = crate::fixtures::runs(&report).iter();
     let passed = Vec::from_iter(runs.map(|run| run["status"] == "pass"));

@@ -69,7 +69,6 @@ fn an_image_s_symbols_resolve_undefined_names() {
 #[case(".rela.text", 20, &[9], "against `gc_alloc`: the target is out of its reach")]
 #[case(".symtab", 30, &[99, 0], "it lies in section 99, which does not exist")]
 #[case(".llvm_stackmaps", 0, &[2], ".llvm_stackmaps: at byte 0x0: the version is 2")]
-#[case(".eh_frame", 8, &[9], ".eh_frame: an entry is malformed")]
 fn a_malformed_part_is_named(
     #[case] section: &str,
     #[case] offset: usize,

@@ -143,6 +143,13 @@ impl Verdict {
             self.total += safepoints;
             self.unverified.push(Unverified { function: function.to_owned(), reason, safepoints });
         }
+        if let Some(trap) = program.image.null_trap {
+            let (function, reason) = (
+                program.image.symbols.describe(trap.address()),
+                "the faults that call it need a run".to_owned(),
+            );
+            self.unverified.push(Unverified { function, reason, safepoints: 0 });
+        }
         let foreign = program.dead_ends.iter().filter_map(|&target| match target {
             Target::Foreign(address) => Some(program.image.symbols.describe(address)),
             _ => None,

@@ -23,6 +23,8 @@ fn moves(isa: Isa) -> Moves {
 }
 
 pub fn route(mut case: Case, rng: &mut Rng) -> Option<Case> {
+    // An interrupt could come while a reference is in the vector register, which no map can list.
+    (!case.keys.contains_key("interruptible")).then_some(())?;
     let (isa, mut uses_vectors) = (case.isa, false);
     let routed = case.rewrite(|statement, instruction| {
         uses_vectors |= !(instruction.reads() | instruction.writes()).and(RegSet::LANES).is_empty();
