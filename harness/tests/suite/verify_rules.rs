@@ -193,6 +193,18 @@ fn a_reference_does_not_outlast_a_safepoint_in_a_register_that_is_not_kept() {
 }
 
 #[test]
+fn arithmetic_on_a_static_object_is_only_a_suspect() {
+    let run = |body| {
+        let body = format!("{body}; str x9, [sp]; bl gc_poll; at: mov x0, #0");
+        judge("arm64", &body, &["at: roots = ['sp+0']"], "runtime.tags = { mask = 1, value = 1 }")
+    };
+    let guarded = run("adr x9, entry; add x9, x9, #1; tbnz x9, #0, out; add x9, x9, x9");
+    assert!(kinds(&guarded, "findings").is_empty());
+    assert_eq!(kinds(&guarded, "suspects"), ["bad-root sp+0"]);
+    assert_eq!(kinds(&run("mov x9, #5"), "findings"), ["bad-root sp+0"]);
+}
+
+#[test]
 fn a_pointer_that_has_lost_its_tag_is_no_root() {
     let findings = |last| {
         let body = format!("and rax, -8; mov [rsp + 8], rax; call gc_poll; at: mov rax, [rsp + 8]; {last}");

@@ -2,6 +2,7 @@
 
 use jitrig_model::facts::Level;
 use jitrig_model::finding::Kind;
+use jitrig_model::image::layout::PAGE;
 use jitrig_model::reference::Tag;
 use rustc_hash::FxHashMap;
 
@@ -69,8 +70,11 @@ impl Judge<'_, '_> {
             Node::Constant(word) => {
                 let is_fine = |address| address == 0 || tagging.outside_heap || program.is_static(address);
                 match tagging.address(word) {
-                    Some(address) if !is_fine(address) => Level::Error,
-                    _ => Level::None,
+                    Some(address) if is_fine(address) => Level::None,
+                    // Past a tag test that it never passes, code may compute with a static object as if it were an integer.
+                    Some(address) if tagging.has_immediates() && address >= PAGE => Level::Suspect,
+                    Some(_) => Level::Error,
+                    None => Level::None,
                 }
             }
             Node::Offset(base, Some(by)) if tagging.has_immediates() && is_reference(base) => {
