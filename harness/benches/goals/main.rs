@@ -103,7 +103,6 @@ fn scaling(folder: &Path) -> Vec<Row> {
         rows("the live heap with a write barrier", 100_000, cases::remembered_list),
         rows("the recursion depth", 20_000, cases::recursion),
         rows("the functions", 1_000, cases::functions),
-        rows("a patched loop's passes", 1_000, cases::patched_loop),
         rows("the installed instructions", 4_096, cases::installed_method),
         rows("a patcher's stores to one word", 1_000, cases::stores_to_one_word),
     ]
