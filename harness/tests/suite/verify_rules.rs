@@ -198,7 +198,7 @@ fn arithmetic_on_a_static_object_is_only_a_suspect() {
         let body = format!("{body}; str x9, [sp]; bl gc_poll; at: mov x0, #0");
         judge("arm64", &body, &["at: roots = ['sp+0']"], "runtime.tags = { mask = 1, value = 1 }")
     };
-    let guarded = run("adr x9, entry; add x9, x9, #1; tbnz x9, #0, out; add x9, x9, x9");
+    let guarded = run("adr x9, entry; add x9, x9, #1; tbnz x9, #0, out; mov x10, #2; sub x9, x10, x9");
     assert!(kinds(&guarded, "findings").is_empty());
     assert_eq!(kinds(&guarded, "suspects"), ["bad-root sp+0"]);
     assert_eq!(kinds(&run("mov x9, #5"), "findings"), ["bad-root sp+0"]);
