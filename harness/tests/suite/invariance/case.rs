@@ -110,7 +110,11 @@ impl Case {
     pub fn counts_bytes(&self) -> bool {
         let tables = self.keys.values().filter_map(Value::as_array).flatten();
         let mut places = tables.flat_map(|table| ["at", "from", "to"].map(|key| table.get(key))).flatten();
-        self.is_patch() || places.any(|place| place.as_str().is_none_or(|place| place.contains(['+', '-'])))
+        // A trap's record is at the end of the one instruction that faults.
+        let traps = self.keys.get("runtime").is_some_and(|runtime| runtime.get("null_trap").is_some());
+        self.is_patch()
+            || traps
+            || places.any(|place| place.as_str().is_none_or(|place| place.contains(['+', '-'])))
     }
 
     pub fn assembled(&self) -> Option<Assembly> {
