@@ -30,6 +30,10 @@ pub struct Evidence {
     pub listed_by_callee: Level,
     /// A field of it is read or written.
     pub dereferenced: Level,
+    /// It is added to the heap's base, or the base is taken from it.
+    pub converted: Level,
+    /// It is loaded from a slot of four bytes.
+    pub narrow_slot: Level,
     /// The caller passes, or the callee returns, what it knows to be a reference.
     pub handed_over: Level,
     /// It is any argument or result.
@@ -45,6 +49,8 @@ impl Evidence {
         listed_elsewhere: Level::Error,
         listed_by_callee: Level::Error,
         dereferenced: Level::None,
+        converted: Level::Error,
+        narrow_slot: Level::None,
         handed_over: Level::Error,
         received: Level::None,
         merely_read: Level::None,
@@ -56,6 +62,8 @@ impl Evidence {
         listed_elsewhere: Level::Suspect,
         listed_by_callee: Level::None,
         dereferenced: Level::None,
+        converted: Level::Error,
+        narrow_slot: Level::None,
         handed_over: Level::Suspect,
         received: Level::None,
         merely_read: Level::Suspect,
@@ -67,6 +75,8 @@ impl Evidence {
         listed_elsewhere: Level::Error,
         listed_by_callee: Level::Error,
         dereferenced: Level::None,
+        converted: Level::Error,
+        narrow_slot: Level::None,
         handed_over: Level::Error,
         received: Level::Error,
         merely_read: Level::Error,
@@ -153,6 +163,10 @@ pub struct Facts {
     pub reserved: RegSet,
     /// The reserved register from which inline allocation takes its objects.
     pub allocation_pointer: Option<Reg>,
+    /// The reserved register that holds what compressed references count from.
+    pub heap_base: Option<Reg>,
+    /// Whether every callee pops its stack arguments, and its caller at once takes that space back.
+    pub callees_pop: bool,
     /// Whether a try block pushes its handler's address, which ends just below the handler's sp.
     pub pushes_handlers: bool,
     /// Whether a call that never returns may be followed by code that belongs to other paths.
@@ -181,6 +195,8 @@ impl Facts {
             results: vec![abi.result, abi.second_result],
             reserved: RegSet::EMPTY,
             allocation_pointer: None,
+            heap_base: None,
+            callees_pop: false,
             pushes_handlers: false,
             omits_dead_ends: true,
             managed: None,
@@ -196,6 +212,10 @@ impl Facts {
             self.evidence = Evidence::TAGGED;
         }
         self.tagging = tagging;
+    }
+
+    pub fn set_heap_base(&mut self, reg: Reg) {
+        (self.heap_base, self.reserved) = (Some(reg), self.reserved | reg);
     }
 
     pub fn is_managed(&self, address: u64) -> bool {

@@ -48,6 +48,7 @@ pub fn facts(image: &mut Image, description: Option<&Description>) -> Result<Fac
         description.names().for_each(|name| image.override_function(name));
         let (tagging, signatures) = description.signatures(image)?;
         facts.set_tagging(tagging);
+        description.heap_base_register(image).into_iter().for_each(|reg| facts.set_heap_base(reg));
         let described = FxHashSet::from_iter(description.names());
         for (name, signature) in image.imports.iter().zip(signatures) {
             if let (Some(symbol), Some(signature)) = (image.symbols.named(name), signature)

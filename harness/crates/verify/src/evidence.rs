@@ -5,7 +5,7 @@ use jitrig_model::facts::{Argument, Level};
 
 use crate::program::{Program, Target};
 use crate::summary::Summaries;
-use crate::values::graph::{Call, Graph, Node, NodeId, Position, Storage, Usage, Use, Users};
+use crate::values::graph::{Call, Conversion, Graph, Node, NodeId, Position, Storage, Usage, Use, Users};
 
 bitflags! {
     /// What becomes of a value on some path.
@@ -26,6 +26,11 @@ bitflags! {
         const MAY_ESCAPE = 1 << 8;
         /// Some use of it is no guess.
         const IS_READ = 1 << 9;
+        /// The heap's base is added to it.
+        const WIDENED = 1 << 10;
+        /// The heap's base is taken from it.
+        const COMPRESSED = 1 << 11;
+        const NARROW_RELOAD = 1 << 12;
 
         /// The uses that an old address spoils.
         const NEEDS_ADDRESS = Self::DEREFERENCED.bits() | Self::ESCAPES.bits() | Self::LISTED.bits() | Self::LISTED_DERIVED.bits();
@@ -56,6 +61,8 @@ pub enum Reason {
     ListedElsewhere,
     ListedByCallee,
     Dereferenced,
+    Converted,
+    NarrowSlot,
     HandedOver,
     Received,
 }
@@ -72,9 +79,12 @@ pub struct Values<'a> {
 impl<'a> Values<'a> {
     pub fn new(program: &Program, graph: Graph<'a>) -> Self {
         let own = |node: &Node| match *node {
-            Node::Opaque | Node::Argument(_) | Node::Result(_) | Node::Allocation | Node::Load => {
-                Points::HEAP
-            }
+            Node::Opaque
+            | Node::Argument(_)
+            | Node::Result(_)
+            | Node::Allocation
+            | Node::Load
+            | Node::NarrowLoad => Points::HEAP,
             Node::Unmoving | Node::Exposed(_) => Points::ELSEWHERE,
             Node::Constant(address) if program.is_static(address) => Points::ELSEWHERE,
             _ => Points::empty(),
@@ -107,6 +117,8 @@ impl<'a> Values<'a> {
                 return Uses::ARITHMETIC;
             }
             Node::Difference(_) => Uses::DEREFERENCED | Uses::POINTER,
+            Node::Converted(_, Conversion::Widened) => return uses - Uses::COMPRESSED | Uses::WIDENED,
+            Node::Converted(_, Conversion::Compressed) => return uses - Uses::WIDENED | Uses::COMPRESSED,
             _ => return uses,
         };
         let mut inherited = uses & through_pointer;
@@ -206,6 +218,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
             Usage::Store => Uses::ESCAPES,
             Usage::Test => Uses::TESTED,
             Usage::Arithmetic => Uses::ARITHMETIC,
+            Usage::NarrowReload => Uses::NARROW_RELOAD,
             // Two copies that are equally old still compare as they should.
             Usage::Equality(other) => match (graph.node(one.node), graph.node(other)) {
                 (Node::Crossing { .. }, Node::Crossing { .. }) => Uses::TESTED | Uses::MAY_ESCAPE,
@@ -237,7 +250,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
             }
             (_, Position::Stack(_)) => Some(Uses::empty()),
             (Target::Indirect, Position::Register(reg)) => always.contains(&reg).then_some(Uses::ESCAPES),
-            (Target::Foreign(_) | Target::PatchArea, Position::Register(reg)) => {
+            (Target::Foreign(_) | Target::PatchArea | Target::Interrupt, Position::Register(reg)) => {
                 let known = self.program.described(target)?.arguments.as_ref()?;
                 Some(match known.iter().find(|(known, _)| *known == reg)?.1 {
                     Argument::Integer => Uses::ARITHMETIC,
@@ -285,9 +298,11 @@ impl<'e, 'a> Evidence<'e, 'a> {
             (Uses::LISTED, rules.listed_elsewhere, Reason::ListedElsewhere),
             (Uses::LISTED_BY_CALLEE, rules.listed_by_callee, Reason::ListedByCallee),
             (Uses::POINTER, rules.dereferenced, Reason::Dereferenced),
+            (Uses::WIDENED | Uses::COMPRESSED, rules.converted, Reason::Converted),
+            (Uses::NARROW_RELOAD, rules.narrow_slot, Reason::NarrowSlot),
         ] {
             // Every use reaches the value's origin, from where the evidence spreads.
-            if uses.contains(sign) && level > best.0 && graph.node(id).sources(graph).is_empty() {
+            if uses.intersects(sign) && level > best.0 && graph.node(id).sources(graph).is_empty() {
                 best = (level, reason);
             }
         }
@@ -334,7 +349,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
 
 /// What a callee's uses of its argument are to the caller.
 fn as_argument(uses: Uses) -> Uses {
-    let mut passed = uses - Uses::LISTED - Uses::LISTED_DERIVED;
+    let mut passed = uses - Uses::LISTED - Uses::LISTED_DERIVED - Uses::NARROW_RELOAD;
     if uses.contains(Uses::LISTED) {
         passed |= Uses::LISTED_BY_CALLEE;
     }

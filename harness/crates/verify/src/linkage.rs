@@ -78,7 +78,7 @@ fn dead_ends(program: &Program, surveys: &[Survey]) -> Vec<Target> {
     let may_never_return = |target| match target {
         Target::Function(id) => !surveys[id].returns && surveys[id].obstacle.is_none(),
         Target::Foreign(_) => program.described(target).is_none(),
-        Target::Indirect | Target::PatchArea => false,
+        Target::Indirect | Target::PatchArea | Target::Interrupt => false,
     };
     votes.retain(|&target, &mut (returning, all)| may_never_return(target) && 4 * returning < all);
     votes.into_keys().collect()

@@ -30,12 +30,9 @@ fn of_function(graph: &Graph) -> Vec<Vec<(u64, Location)>> {
     }
     let mut values = BTreeMap::<NodeId, Vec<_>>::new();
     for call in &graph.calls {
-        let Some(record) = call.record else { continue };
+        let Some(address) = call.return_address else { continue };
         for listing in graph.listings_of(call) {
-            values
-                .entry(leader(&mut leaders, listing.after))
-                .or_default()
-                .push((record.address, listing.location));
+            values.entry(leader(&mut leaders, listing.after)).or_default().push((address, listing.location));
         }
     }
     values.into_values().collect()

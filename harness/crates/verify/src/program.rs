@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use jitrig_model::facts::{Callee, Ending, Facts, Holds, Level};
 use jitrig_model::image::{Image, Symbol, SymbolKind, layout};
-use jitrig_model::stack_map::{Location, StackMap};
+use jitrig_model::reference::Compression;
+use jitrig_model::stack_map::{Location, StackMap, interrupt_at, suspended_in};
 use jitrig_targets::{Abi, Reg, RegSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -21,6 +22,8 @@ pub enum Target {
     Indirect,
     /// Nowhere yet: nops with a record hold the place of a call.
     PatchArea,
+    /// The collector, which stops the thread before an instruction.
+    Interrupt,
 }
 
 /// A patch area is judged by its record, and changes nothing.
@@ -30,6 +33,14 @@ static PATCH_AREA: Callee = Callee {
     ending: Ending::Returns,
     keeps: RegSet::GENERAL.union(RegSet::LANES),
     collects: Level::None,
+};
+
+static INTERRUPT: Callee = Callee {
+    arguments: Some(Vec::new()),
+    results: Vec::new(),
+    ending: Ending::Returns,
+    keeps: RegSet::GENERAL.union(RegSet::LANES),
+    collects: Level::Error,
 };
 
 /// What a caller's control flow depends on. It is learnt from the callee's own analysis.
@@ -47,8 +58,10 @@ pub struct Program<'a> {
     pub abi: &'static Abi,
     /// In address order.
     pub functions: Vec<&'a Symbol>,
-    /// In address order.
-    pub records: Vec<&'a StackMap>,
+    /// The return addresses and interruptible instructions that have a record, in the code's order.
+    pub records: Vec<u64>,
+    /// Whether four bytes can be a reference.
+    pub has_narrow: bool,
     pub linkage: Vec<Linkage>,
     pub dead_ends: FxHashSet<Target>,
     /// The addresses that code or a symbol refers to. A jump table ends at the next one.
@@ -63,10 +76,14 @@ pub struct Program<'a> {
 
 impl<'a> Program<'a> {
     pub fn new(image: &'a Image, facts: &'a Facts) -> Self {
-        let mut records = Vec::from_iter(&image.safepoints);
-        records.sort_by_key(|record| record.address);
-        let by_return_address: FxHashMap<_, _> =
-            records.iter().map(|&record| (record.address, record)).collect();
+        let interrupts = (image.interruptible.iter())
+            .flat_map(|range| range.instructions.iter().map(move |&pc| (interrupt_at(pc), &range.map)));
+        let maps = image.safepoints.iter().map(|record| (record.address, record)).chain(interrupts);
+        let mut records = Vec::from_iter(maps.clone().map(|(address, _)| address));
+        records.sort_by_key(|&address| suspended_in(address));
+        let has_narrow =
+            facts.tagging.compression.is_some() || maps.clone().any(|(_, map)| !map.narrow.is_empty());
+        let by_return_address = FxHashMap::from_iter(maps);
         let is_analysed = |symbol: &&Symbol| {
             matches!(symbol.kind, SymbolKind::Function { .. })
                 && facts.is_managed(symbol.address)
@@ -91,6 +108,7 @@ impl<'a> Program<'a> {
             statics: segments.chain([imports]).chain(facts.unmoving.iter().cloned()).collect(),
             functions,
             records,
+            has_narrow,
             by_return_address,
         }
     }
@@ -108,6 +126,16 @@ impl<'a> Program<'a> {
         u64::from(bytes) >= self.abi.word
     }
 
+    /// The bytes of the smallest slot that can hold a reference.
+    pub fn slot_size(&self) -> i32 {
+        if self.has_narrow { Compression::BYTES as i32 } else { self.word() }
+    }
+
+    /// Whether a value of this many bytes can be a reference, in either form.
+    pub fn fits_reference(&self, bytes: u8) -> bool {
+        i32::from(bytes) >= self.slot_size()
+    }
+
     pub fn is_static(&self, address: u64) -> bool {
         self.statics.iter().any(|range| range.start <= address && address <= range.end)
     }
@@ -123,10 +151,10 @@ impl<'a> Program<'a> {
         self.by_return_address.get(&return_address).copied()
     }
 
-    pub fn records_of(&self, id: FunctionId) -> &[&'a StackMap] {
+    pub fn records_of(&self, id: FunctionId) -> &[u64] {
         let code = self.extent(id);
         let [first, end] = [code.start, code.end]
-            .map(|limit| self.records.partition_point(|record| record.address <= limit));
+            .map(|limit| self.records.partition_point(|&record| suspended_in(record) < limit));
         &self.records[first..end]
     }
 
@@ -141,6 +169,7 @@ impl<'a> Program<'a> {
         match target {
             Target::Foreign(address) => self.facts.callees.get(&address),
             Target::PatchArea => Some(&PATCH_AREA),
+            Target::Interrupt => Some(&INTERRUPT),
             _ => None,
         }
     }
@@ -192,6 +221,7 @@ impl<'a> Program<'a> {
             Target::Foreign(address) => format!("`{}`", self.image.symbols.describe(address)),
             Target::Indirect => "a function pointer".to_owned(),
             Target::PatchArea => "a patch area".to_owned(),
+            Target::Interrupt => "an interrupt".to_owned(),
         }
     }
 }
@@ -204,7 +234,7 @@ pub fn needed_registers(record: &StackMap) -> RegSet {
     };
     let pointers = record.derived.iter().map(|derived| derived.pointer);
     let of_frame = record.frame.as_ref().map(|rule| rule.caller_sp.0);
-    record.roots.iter().copied().chain(pointers).map(register).chain(of_frame).collect()
+    record.roots.iter().chain(&record.narrow).copied().chain(pointers).map(register).chain(of_frame).collect()
 }
 
 /// The caller's registers that a record finds in its frame.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jitrig_model::facts::Facts;
 use jitrig_model::finding::Finding;
 use jitrig_model::image::Image;
+use jitrig_model::stack_map::interrupted;
 use rustc_hash::FxHashSet;
 
 use crate::evidence::Evidence;
@@ -41,7 +42,7 @@ pub fn verify(
     jobs: usize,
     progress: &(dyn Fn(usize, usize) + Sync),
 ) -> Verdict {
-    if image.safepoints.is_empty() {
+    if !image.has_maps() {
         return Verdict::default();
     }
     let (mut program, pool) = (Program::new(image, facts), Pool { threads: jobs });
@@ -78,7 +79,7 @@ pub fn verify(
         };
         in_functions += records.len() as u64;
         let judgement = judgement.or_else(|| {
-            let unreached = records.iter().map(|record| record.address).collect();
+            let unreached = records.to_vec();
             fragments.contains(&id).then(|| Judgement { unreached, ..Judgement::default() })
         });
         let Some(Judgement { findings, suspects, mut unreached, unknown_leaves, is_cut_short }) = judgement
@@ -95,11 +96,12 @@ pub fn verify(
         } else {
             verdict.verified += (records.len() - unreached.len()) as u64;
             if let Some(&first) = unreached.first() {
+                let (first, what) = match interrupted(first) {
+                    Some(pc) => (pc, "the interruptible instruction"),
+                    None => (first, "a call that returns to the record"),
+                };
                 let first = first - program.functions[id].address;
-                skip(
-                    format!("at {name}+{first:#x}, no path reaches a call that returns to the record"),
-                    unreached.len(),
-                );
+                skip(format!("at {name}+{first:#x}, no path reaches {what}"), unreached.len());
             }
         }
         for &(address, target) in surveys[id].cut.iter().filter(|_| !records.is_empty()) {
@@ -131,17 +133,6 @@ impl Verdict {
                 reason,
                 safepoints: self.total - in_functions,
             });
-        }
-        for range in &program.image.interruptible {
-            let function = program
-                .image
-                .symbols
-                .function_at(range.code.start)
-                .map_or("(none)", |function| &function.name);
-            let (reason, safepoints) =
-                ("interruptible code needs a run".to_owned(), range.instructions.len() as u64);
-            self.total += safepoints;
-            self.unverified.push(Unverified { function: function.to_owned(), reason, safepoints });
         }
         if let Some(trap) = program.image.null_trap {
             let (function, reason) = (

@@ -11,12 +11,9 @@ use super::registers::OcamlAbi;
 /// Integers are listed too, and their copies in `int` variables are not. But only a block is dereferenced.
 const EVIDENCE: Evidence = Evidence {
     listed_before: Level::Suspect,
-    listed_elsewhere: Level::Suspect,
-    listed_by_callee: Level::None,
     dereferenced: Level::Error,
-    handed_over: Level::Suspect,
     received: Level::Suspect,
-    merely_read: Level::Suspect,
+    ..Evidence::TAGGED
 };
 
 pub(super) fn add(image: &Image, facts: &mut Facts) {

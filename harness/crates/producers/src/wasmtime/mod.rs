@@ -2,15 +2,17 @@
 //!
 //! References are 32-bit offsets into the collected heap, and a call with nothing live has no record.
 
+mod facts;
 mod tables;
 #[cfg(test)]
 mod tests;
 
 use jitrig_link::{Object, ObjectFile};
 use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::facts::Facts;
 use jitrig_model::image::{Access, Image, LandingPad, Segment, Symbol, SymbolKind};
 use jitrig_model::listing::{FrameSize, MappedFunction, Record, StatedMap};
-use jitrig_model::stack_map::{FrameRule, Location, MapRules, MissingRecord, Saved, StackMap};
+use jitrig_model::stack_map::{Location, MapRules, MissingRecord, StackMap};
 use jitrig_targets::Abi;
 
 use crate::opened::{Allowance, object_in};
@@ -21,8 +23,6 @@ const STACK_MAPS: &str = ".wasmtime.stackmap";
 const EXCEPTIONS: &str = ".wasmtime.exceptions";
 /// Before this, the maps are among data that only the same release can read.
 const OLDEST_VERSION: u32 = 32;
-/// The saved frame pointer and the return address, which a record's frame size leaves out.
-const LINKAGE_BYTES: i32 = 16;
 
 pub(super) struct Wasmtime;
 
@@ -66,6 +66,12 @@ impl Producer for Wasmtime {
         image.landing_pads.sort_by_key(|pad| pad.calls.start);
         Ok((image, Box::new(FrameSizes(records.iter().map(|record| record.frame_size).collect()))))
     }
+
+    fn add_facts(&self, image: &Image, facts: &mut Facts) {
+        if image.producer == Some(self.name()) {
+            facts::add(image, facts);
+        }
+    }
 }
 
 /// Nothing in the file needs relocating.
@@ -87,17 +93,7 @@ fn code_of(object: &Object) -> Result<Image> {
 /// Slots go by the frame pointer, since a callee pops its arguments.
 fn stack_map(abi: &Abi, address: u64, record: &tables::Record) -> StackMap {
     let slot = |&offset: &i32| Location::Memory { base: abi.fp, offset: offset - record.frame_size };
-    let frame = FrameRule {
-        caller_sp: (abi.fp, LINKAGE_BYTES.into()),
-        return_address: Saved::FromCallerSp(-LINKAGE_BYTES / 2),
-        saved: vec![(abi.fp, Saved::FromCallerSp(-LINKAGE_BYTES))],
-    };
-    StackMap {
-        address,
-        frame: Some(frame),
-        narrow: record.slots.iter().map(slot).collect(),
-        ..StackMap::default()
-    }
+    StackMap { address, narrow: record.slots.iter().map(slot).collect(), ..StackMap::default() }
 }
 
 /// One for each of the image's maps.

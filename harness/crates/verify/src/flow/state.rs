@@ -143,6 +143,17 @@ impl State {
         self.registers.iter().find(|(known, _)| *known == reg).map_or(Value::Unknown, |&(_, value)| value)
     }
 
+    /// Whether the return address is where a callee would look for it.
+    pub fn can_return(&self, program: &Program) -> bool {
+        match program.abi.link {
+            Some(link) => {
+                self.get(program, link) == Value::ReturnAddress
+                    && self.frame_pointers().all(|(reg, _)| reg != program.abi.fp)
+            }
+            None => self.slots.contains(&(self.sp, Value::ReturnAddress)),
+        }
+    }
+
     /// The registers besides sp that hold known addresses in the frame.
     pub fn frame_pointers(&self) -> impl Iterator<Item = (Reg, Slot)> {
         self.registers.iter().filter_map(|&(reg, value)| match value {

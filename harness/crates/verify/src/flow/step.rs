@@ -1,7 +1,7 @@
 //! Runs one block: its instructions on the state, and its last one's edges.
 
 use jitrig_model::facts::Ending;
-use jitrig_model::stack_map::StackMap;
+use jitrig_model::stack_map::{StackMap, interrupt_at};
 use jitrig_targets::{CodeAddress, Condition, Effect, Flow, Instruction, Reg, RegSet};
 
 use super::state::{Base, Slot, State, Value};
@@ -39,6 +39,8 @@ pub trait Observer<'a> {
     fn effect(&mut self, _instruction: &Instruction, _effect: &Effect, _before: &State) {}
     /// sp is as the call's record has it.
     fn call(&mut self, _site: CallSite<'a>, _before: &State) {}
+    /// The collector may stop the thread before the instruction at `pc`.
+    fn interrupt(&mut self, _pc: u64, _record: &'a StackMap, _state: &State) {}
     fn depart(&mut self, _address: u64, _how: Departure, _state: &State) {}
     fn branch(&mut self, _address: u64, _condition: Condition) {}
 }
@@ -83,6 +85,12 @@ impl<'a> ControlFlow<'_, 'a> {
         let Some(index) = self.fetch(point.at, point.it) else {
             return self.obstruct::<O>(point, "there is no instruction");
         };
+        if O::IS_REPLAY
+            && !program.image.interruptible.is_empty()
+            && let Some(record) = program.record(interrupt_at(point.at.address()))
+        {
+            observer.interrupt(point.at.address(), record, &path.state);
+        }
         let (instruction, next_it) = &self.instructions[index];
         let (flow, condition) = (instruction.flow, instruction.condition);
         let mut next = Point { at: point.at.offset(instruction.len as i64), it: *next_it, ..point };
@@ -212,6 +220,11 @@ impl<'a> ControlFlow<'_, 'a> {
         self.blocks[0].state.sp
     }
 
+    /// Where callees pop their arguments, a tail call resizes those and so moves sp.
+    fn has_no_frame(&self, state: &State) -> bool {
+        state.sp == self.entry_sp() || self.program.facts.callees_pop && state.can_return(self.program)
+    }
+
     fn jump<O: Observer<'a>>(
         &mut self,
         path: &Path,
@@ -231,7 +244,7 @@ impl<'a> ControlFlow<'_, 'a> {
                     .symbols
                     .function_at(address)
                     .is_none_or(|function| function.address == address);
-            let has_no_frame = path.state.sp == self.entry_sp();
+            let has_no_frame = self.has_no_frame(&path.state);
             match target {
                 _ if is_entry && has_no_frame => {
                     return self.depart(path, Departure::TailCall(target), observer);
@@ -295,7 +308,7 @@ impl<'a> ControlFlow<'_, 'a> {
             || program.facts.pushes_handlers && sp.base != Base::Entry
         {
             self.throw(path, observer);
-        } else if sp == self.entry_sp()
+        } else if self.has_no_frame(&path.state)
             && target != Value::ReturnAddress
             && !(is_return && program.abi.link.is_some())
         {
@@ -371,12 +384,16 @@ impl<'a> ControlFlow<'_, 'a> {
         if let Some(link) = program.abi.link.filter(|_| target != Target::PatchArea) {
             keeps = keeps.without(link);
         }
-        let after = sp.plus(program.pops(target).into())?;
+        let pops = match program.facts.callees_pop {
+            true => self.taken_back(next),
+            false => program.pops(target).into(),
+        };
+        let after = sp.plus(pops)?;
         // Arguments that the callee pops count as part of its frame, or of this one.
         let counts_them = |record: &StackMap| {
             record.frame.as_ref().is_none_or(|rule| rule.caller_sp == (program.sp(), -i64::from(sp.offset)))
         };
-        path.state.sp = if record.is_some_and(counts_them) { sp } else { after };
+        path.state.sp = if program.facts.callees_pop || record.is_some_and(counts_them) { sp } else { after };
         let is_cut = self.dead_ends.contains(&return_address);
         if O::IS_REPLAY {
             let popped =
@@ -400,7 +417,7 @@ impl<'a> ControlFlow<'_, 'a> {
         if let Some(pad) = program.image.landing_pad(return_address).filter(|_| {
             record.is_some() || program.described(target).is_none_or(|_| ending != Ending::Returns)
         }) {
-            let sp = path.state.sp.plus(pad.popped.into())?;
+            let sp = if program.facts.callees_pop { sp } else { after }.plus(pad.popped.into())?;
             self.catch(path, next.at.at(pad.address), sp, keeps);
         } else if let Some((handler, sp)) = self.pushed_handler(&path.state).filter(|_| may_throw) {
             self.catch(path, handler, sp, program.facts.reserved);
@@ -448,6 +465,14 @@ impl<'a> ControlFlow<'_, 'a> {
             results = results.minus(instruction.writes());
             stores || passes_control || takes_result || compares
         })
+    }
+
+    /// How far the instruction after a call lowers sp.
+    fn taken_back(&mut self, next: Point) -> i64 {
+        let (program, mut state) = (self.program, State::at_entry(self.program));
+        let Some(index) = self.fetch(next.at, next.it) else { return 0 };
+        self.instructions[index].0.effects().iter().for_each(|effect| state.apply(program, effect, 0));
+        self.entry_sp().above(state.sp).map_or(0, |bytes| bytes.max(0).into())
     }
 
     /// How far sp rises before anything is read from the stack.

@@ -1,10 +1,11 @@
-//! Whether a collector can walk the stack: `missing-map` and `bad-frame`.
+//! Whether a collector can walk the stack: `missing-map`, `bad-frame` and `below-stack`.
 
 use jitrig_model::facts::Level;
 use jitrig_model::finding::Kind;
 use jitrig_model::stack_map::MissingRecord;
 
 use super::{Fault, Judge};
+use crate::evidence::Uses;
 use crate::program::{Target, saved_registers};
 use crate::values::graph::{Keeping, Node, NodeId, Position, Storage};
 
@@ -64,6 +65,28 @@ impl Judge<'_, '_> {
             }
         }
         graph.keepings.iter().for_each(|keeping| self.check_keeping(keeping));
+        if !self.evidence.program.image.interruptible.is_empty() {
+            graph.ids().for_each(|id| self.check_below_stack(id));
+        }
+    }
+
+    fn check_below_stack(&mut self, id: NodeId) {
+        let (graph, uses) = (self.evidence.graph(), self.evidence.uses[id as usize]);
+        let Node::Overwritten { call, storage } = *graph.node(id) else { return };
+        let storage = graph.storages[storage as usize];
+        let is_used = uses.intersects(Uses::NEEDS_ADDRESS | Uses::TESTED | Uses::ARITHMETIC);
+        if !is_used || !self.is_new(Level::Error, Kind::BelowStack, call, Some(storage)) {
+            return;
+        }
+        let (name, place) = (self.name(call, storage), self.place(call));
+        let message = format!(
+            "{name} lies below sp at {place}, where an interrupt overwrites it, and is used afterwards"
+        );
+        let help = "lower sp before the store, and raise it only after the last load".to_owned();
+        let mut fault = Fault::new(Level::Error, Kind::BelowStack, call, message, help)
+            .at(storage, "a value in use".to_owned());
+        fault.used = self.evidence.use_of(id).map(|(address, _)| (address, "the value is used here"));
+        self.report(fault);
     }
 
     fn check_keeping(&mut self, keeping: &Keeping) {

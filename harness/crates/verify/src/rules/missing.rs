@@ -223,7 +223,7 @@ impl Judge<'_, '_> {
             Node::Result(call) => {
                 format!("the result of {}", program.name(graph.calls[call as usize].target))
             }
-            Node::Load => format!(
+            Node::Load | Node::NarrowLoad => format!(
                 "the value loaded at {}",
                 program.image.symbols.describe(graph.addresses[graph.identity(witness) as usize])
             ),
@@ -239,6 +239,8 @@ impl Judge<'_, '_> {
             }
             (Reason::ListedByCallee, _) => format!("{what}, which a function that it is passed to lists"),
             (Reason::Dereferenced, _) => format!("{what}, which is dereferenced"),
+            (Reason::Converted, _) => format!("{what}, which is compressed or widened"),
+            (Reason::NarrowSlot, _) => format!("{what}, which is kept in four bytes, as only references are"),
             (Reason::HandedOver, Node::Argument(_)) => {
                 format!("{what}, for which a caller passes a reference")
             }

@@ -1,6 +1,7 @@
 //! Judges one function's records by the evidence.
 
 mod describe;
+mod forms;
 mod frames;
 mod missing;
 mod roots;
@@ -44,7 +45,7 @@ struct Judge<'e, 'a> {
 pub fn judge(evidence: Evidence) -> Judgement {
     let graph = evidence.graph();
     let reached = FxHashSet::from_iter(graph.calls.iter().filter_map(|call| call.return_address));
-    let records = evidence.program.records_of(evidence.function).iter().map(|record| record.address);
+    let records = evidence.program.records_of(evidence.function).iter().copied();
     let mut judge = Judge {
         unreached: records.filter(|address| !reached.contains(address)).collect(),
         steps: MAX_STEPS.0 * graph.nodes.len() + MAX_STEPS.1,
@@ -58,6 +59,7 @@ pub fn judge(evidence: Evidence) -> Judgement {
     judge.frames();
     judge.missing_roots();
     judge.listed_roots();
+    judge.wrong_forms();
     let Judge { mut findings, mut suspects, unreached, unknown_leaves, steps, .. } = judge;
     let place = |finding: &Finding| (finding.offset, finding.location.clone());
     let errors = FxHashSet::from_iter(findings.iter().map(place));

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Fault, Judge};
 use crate::evidence::{Points, Uses};
+use crate::program::Target;
 use crate::values::graph::{Call, CallId, Graph, Listing, Node, NodeId, Storage};
 
 impl Judge<'_, '_> {
@@ -16,7 +17,7 @@ impl Judge<'_, '_> {
         let junk = self.junk();
         for (id, call) in (0..).zip(&graph.calls) {
             let Some(record) = call.record else { continue };
-            let (roots, pointers) = graph.listings_of(call).split_at(record.roots.len());
+            let (roots, pointers) = graph.listings_of(call).split_at(call.roots());
             for root in roots {
                 let (mut level, origin) = junk[root.before as usize];
                 // A collector passes over a word without the tag, which matters only if it is still a pointer.
@@ -66,7 +67,9 @@ impl Judge<'_, '_> {
         let is_integer = |id: NodeId| evidence.values.points[id as usize].is_empty();
         let is_reference = |id: NodeId| evidence.witnesses[id as usize].exact == Level::Error;
         match *graph.node(id) {
-            Node::Undefined | Node::Clobbered { .. } | Node::ReturnAddress => Level::Error,
+            Node::Undefined | Node::Clobbered { .. } | Node::Overwritten { .. } | Node::ReturnAddress => {
+                Level::Error
+            }
             Node::Constant(word) => {
                 let is_fine = |address| address == 0 || tagging.outside_heap || program.is_static(address);
                 match tagging.address(word) {
@@ -92,7 +95,9 @@ impl Judge<'_, '_> {
                 Level::Suspect
             }
             Node::Computed(_) => Level::Error,
-            Node::Offset(..) | Node::Sum(_) | Node::Difference(_) if is_integer(id) => Level::Error,
+            Node::Offset(..) | Node::Sum(_) | Node::Difference(_) | Node::Converted(..) if is_integer(id) => {
+                Level::Error
+            }
             Node::Offset(base, Some(_)) if !tagging.interior && tagging.header == 0 => match graph
                 .node(graph.identity(base))
             {
@@ -116,6 +121,7 @@ impl Judge<'_, '_> {
         (self.unfit(id) > Level::None).then(|| match *graph.node(id) {
             Node::Undefined => "has not been written on some path".to_owned(),
             Node::Clobbered { .. } => format!("holds what the call at {} left in a register", at()),
+            Node::Overwritten { .. } => format!("was below sp at {}", at()),
             Node::ReturnAddress => "holds the return address".to_owned(),
             Node::Constant(word) => {
                 format!("holds the constant {}, which is no reference", program.abi.signed(word))
@@ -129,15 +135,21 @@ impl Judge<'_, '_> {
 
     fn misplaced(&self, call: &Call, root: &Listing) -> Option<(Level, String)> {
         let program = self.evidence.program;
+        let size = if root.is_narrow { program.slot_size() } else { program.word() };
+        let spared = match call.target {
+            Target::Interrupt => program.abi.red_zone as i32,
+            target => program.pops(target),
+        };
         let (level, cause) = match root.storage {
             Storage::Register(reg) if reg == program.sp() => (Level::Error, "is no reference"),
             Storage::Register(reg) if call.keeps.contains(reg) => return None,
             // Listing a dead register costs a collector nothing.
             Storage::Register(_) => (Level::Suspect, "is a register that the call does not preserve"),
-            Storage::Slot(slot) if slot.offset % program.word() != 0 => {
-                (Level::Error, "is not aligned to a word")
-            }
-            Storage::Slot(slot) if slot.above(call.sp)? < -program.pops(call.target) => {
+            Storage::Slot(slot) if slot.offset % size != 0 => (
+                Level::Error,
+                if root.is_narrow { "is not aligned to four bytes" } else { "is not aligned to a word" },
+            ),
+            Storage::Slot(slot) if slot.above(call.sp)? < -spared => {
                 (Level::Error, "lies outside the frame, below sp")
             }
             Storage::Slot(_) => return None,
@@ -145,7 +157,14 @@ impl Judge<'_, '_> {
         Some((level, cause.to_owned()))
     }
 
-    fn report_bad_root(&mut self, level: Level, call: CallId, root: &Listing, cause: String, origin: NodeId) {
+    pub(super) fn report_bad_root(
+        &mut self,
+        level: Level,
+        call: CallId,
+        root: &Listing,
+        cause: String,
+        origin: NodeId,
+    ) {
         if !self.is_new(level, Kind::BadRoot, call, Some(root.storage)) {
             return;
         }
@@ -166,6 +185,14 @@ impl Judge<'_, '_> {
             return;
         }
         let mut counts: FxHashMap<Storage, u32> = FxHashMap::default();
+        let program = self.evidence.program;
+        let upper_half = |listing: &Listing| match listing.storage {
+            Storage::Slot(slot) if !listing.is_narrow && program.slot_size() < program.word() => {
+                slot.plus(program.slot_size().into()).map(Storage::Slot)
+            }
+            _ => None,
+        };
+        counts.extend(listings.iter().filter_map(upper_half).map(|storage| (storage, 1)));
         for listing in listings {
             let count = counts.entry(listing.storage).or_default();
             *count += 1;
@@ -199,7 +226,7 @@ impl Judge<'_, '_> {
             return;
         };
         // Two loads may give one object.
-        let is_loaded = |&origin: &NodeId| *graph.node(origin) == Node::Load;
+        let is_loaded = |&origin: &NodeId| matches!(graph.node(origin), Node::Load | Node::NarrowLoad);
         let is_sure = of_base.iter().chain(&of_pointer).all(is_followed)
             && !(of_base.iter().any(is_loaded) && is_loaded(&stray))
             && evidence.uses[pointer.after as usize].intersects(Uses::DEREFERENCED | Uses::ESCAPES);

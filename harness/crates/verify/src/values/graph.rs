@@ -46,8 +46,18 @@ pub enum Node {
         reg: Reg,
         before: NodeId,
     },
+    /// What an interrupt left in a slot below sp.
+    Overwritten {
+        call: CallId,
+        storage: u32,
+    },
     Allocation,
+    /// A word from memory.
     Load,
+    /// Four bytes from memory, where a word has eight.
+    NarrowLoad,
+    /// The same reference as the input, on its way to its other form.
+    Converted(NodeId, Conversion),
     /// An integer, made from up to two values.
     Computed([NodeId; 2]),
     /// The same object as the input, by a known distance or by any other, as from an index or a tag.
@@ -79,6 +89,17 @@ pub enum Node {
         call: CallId,
         previous: NodeId,
     },
+}
+
+/// A step between a reference and its compressed form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conversion {
+    /// The heap's base is added.
+    Widened,
+    /// The heap's base is taken away.
+    Compressed,
+    /// Either way.
+    Shifted,
 }
 
 impl Node {
@@ -115,7 +136,7 @@ impl Node {
     /// The nodes that this one may be, or point into.
     pub fn inputs<'a>(&'a self, graph: &'a Graph) -> &'a [NodeId] {
         match self {
-            Node::Offset(input, _) => std::slice::from_ref(input),
+            Node::Offset(input, _) | Node::Converted(input, _) => std::slice::from_ref(input),
             Node::Sum(operands) | Node::Difference(operands) => operands,
             _ => self.sources(graph),
         }
@@ -150,6 +171,8 @@ pub enum Usage {
     /// Compared with a constant, which an old address answers as well as a new one.
     Test,
     Arithmetic,
+    /// Loaded from a slot of four bytes.
+    NarrowReload,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -159,7 +182,7 @@ pub struct Use {
     pub address: u64,
 }
 
-/// A call, or a tail call.
+/// A call, a tail call or an interrupt.
 #[derive(Clone, Debug)]
 pub struct Call<'a> {
     pub address: u64,
@@ -173,7 +196,7 @@ pub struct Call<'a> {
     pub keeps: RegSet,
     /// The registers in which it passes constants.
     pub constants: RegSet,
-    /// The record's roots, then its derived pointers, as a range of [`Graph::listings`].
+    /// The record's roots in both forms, then its derived pointers, as a range of [`Graph::listings`].
     pub listings: Range<u32>,
     /// The last of [`Graph::refinements`] that holds here.
     pub refinement: Option<u32>,
@@ -184,6 +207,7 @@ pub struct Call<'a> {
 pub struct Listing {
     pub location: Location,
     pub storage: Storage,
+    pub is_narrow: bool,
     pub before: NodeId,
     pub after: NodeId,
 }
@@ -286,6 +310,11 @@ impl Storage {
 }
 
 impl Call<'_> {
+    /// How many of its listings are no derived pointers.
+    pub fn roots(&self) -> usize {
+        self.record.map_or(0, |record| record.roots.len() + record.narrow.len())
+    }
+
     /// What a map would call this storage.
     pub fn location_of(&self, storage: Storage, sp: Reg) -> Option<Location> {
         let slot = match storage {

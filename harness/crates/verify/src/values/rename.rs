@@ -160,6 +160,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
                 | Node::ReturnAddress
                 | Node::Constant(_)
                 | Node::Clobbered { .. }
+                | Node::Overwritten { .. }
                 | Node::Computed(_)
                 | Node::Immediate(_)
                 | Node::Flags(..)
@@ -204,7 +205,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
 
     /// The value that cannot be a reference if the condition is as given.
     fn shown_immediate(&mut self, condition: Condition, holds: bool) -> Option<NodeId> {
-        let all = self.program.abi.truncate(u64::MAX);
+        let all = u64::MAX >> (64 - 8 * self.program.slot_size());
         let constant =
             |node| if let Node::Constant(constant) = self.node(node) { Some(constant) } else { None };
         let (node, mask, value, is_equal) = match (condition, self.node(self.held[Reg::FLAGS.index()].node)) {
@@ -317,6 +318,18 @@ impl<'p, 'a> Renamer<'p, 'a> {
                 let node = self.offset(from, by).unwrap_or_else(|new| self.add(new));
                 self.write(to, node, true);
             }
+            Op::Convert { to, from, conversion } => {
+                let from = self.read(from);
+                self.define(to, Node::Converted(from, conversion));
+            }
+            Op::Overwrite(call, storage) => {
+                let before = self.held[storage as usize].node;
+                let node = match self.node(before) {
+                    Node::Overwritten { .. } => before,
+                    _ => self.add(Node::Overwritten { call, storage }),
+                };
+                self.write(storage, node, false);
+            }
             Op::Sum { to, operands, subtracts } => {
                 let operands = operands.map(|variable| self.read(variable));
                 self.define(to, if subtracts { Node::Difference(operands) } else { Node::Sum(operands) });
@@ -394,7 +407,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
         self.define(EPOCH, Node::Epoch { call, previous: self.now()[0] });
         let own = &mut self.lifted.graph.calls[call as usize];
         own.refinement = self.refinement;
-        let roots = own.record.map_or(0, |record| record.roots.len());
+        let roots = own.roots();
         for (count, index) in own.listings.clone().enumerate() {
             let listing = self.lifted.graph.listings[index as usize];
             let after = self.add(Node::Listed { input: listing.before, call, is_derived: count >= roots });

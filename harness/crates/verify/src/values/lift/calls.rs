@@ -1,7 +1,7 @@
 //! Lifts calls, with their records, and returns.
 
 use jitrig_model::facts::{Holds, Level};
-use jitrig_model::stack_map::{Location, MissingRecord, Saved, StackMap};
+use jitrig_model::stack_map::{Location, MissingRecord, Saved, StackMap, interrupt_at};
 use jitrig_targets::{Reg, RegSet};
 
 use super::{ADDRESS, EPOCH, Lifter, Op, Operand};
@@ -76,14 +76,7 @@ impl<'a> Lifter<'_, 'a> {
         }
         self.write_frame(escaped);
 
-        let first = self.graph.listings.len() as u32;
-        if let Some(record) = site.record {
-            self.list(record, state);
-            self.describe_frame(call, record, state);
-        }
-        let own = &mut self.graph.calls[call as usize];
-        (own.return_address, own.record, own.keeps) = (Some(site.return_address), site.record, site.keeps);
-        own.listings = first..self.graph.listings.len() as u32;
+        self.suspend(call, site, state);
         let needs_no_record = match program.image.rules.missing_record {
             MissingRecord::NoRoots => true,
             MissingRecord::FaultInMappedFunctions => program.records_of(self.function).is_empty(),
@@ -97,11 +90,7 @@ impl<'a> Lifter<'_, 'a> {
             }),
         };
         if is_safepoint {
-            self.access(EPOCH, true);
-            for index in first as usize..self.graph.listings.len() {
-                self.write(self.graph.listings[index].storage);
-            }
-            self.emit(Op::Collect(call));
+            self.collect(call);
             for &(slot, offset) in &on_stack {
                 let from = self.read(slot);
                 let is_popped = slot.above(state.sp).is_some_and(|distance| distance < site.popped);
@@ -112,6 +101,44 @@ impl<'a> Lifter<'_, 'a> {
         accesses.writes = accesses.writes | RegSet::span(0, Reg::FLAGS.0).minus(site.keeps);
         self.emit(Op::Clobber(call));
         self.define_results(call, site.target, site.keeps);
+    }
+
+    pub(super) fn lift_interrupt(&mut self, record: &'a StackMap, state: &State) {
+        let (address, target, sp) = (self.address, Target::Interrupt, state.sp);
+        let (call, keeps) = (self.add_call(target, state), self.program.keeps(target, None));
+        let return_address = interrupt_at(address);
+        self.suspend(
+            call,
+            CallSite { address, return_address, target, record: Some(record), sp, keeps, popped: 0 },
+            state,
+        );
+        self.collect(call);
+        let lowest_safe = Slot { offset: sp.offset - self.program.abi.red_zone as i32, ..sp };
+        for slot in Vec::from_iter(self.written.range(Slot { offset: i32::MIN, ..sp }..lowest_safe).copied())
+        {
+            let variable = self.write(slot);
+            self.emit(Op::Overwrite(call, variable));
+        }
+    }
+
+    /// Reads what the site's record names.
+    fn suspend(&mut self, call: CallId, site: CallSite<'a>, state: &State) {
+        let first = self.graph.listings.len() as u32;
+        if let Some(record) = site.record {
+            self.list(record, state);
+            self.describe_frame(call, record, state);
+        }
+        let own = &mut self.graph.calls[call as usize];
+        (own.return_address, own.record, own.keeps) = (Some(site.return_address), site.record, site.keeps);
+        own.listings = first..self.graph.listings.len() as u32;
+    }
+
+    fn collect(&mut self, call: CallId) {
+        self.access(EPOCH, true);
+        for index in self.graph.calls[call as usize].listings.clone() {
+            self.write(self.graph.listings[index as usize].storage);
+        }
+        self.emit(Op::Collect(call));
     }
 
     fn define_results(&mut self, call: CallId, target: Target, keeps: RegSet) {
@@ -137,18 +164,17 @@ impl<'a> Lifter<'_, 'a> {
     }
 
     fn list(&mut self, record: &StackMap, state: &State) {
-        if !record.narrow.is_empty() {
-            self.obstacle.get_or_insert("compressed references are not followed".to_owned());
-        }
-        for location in
-            record.roots.iter().copied().chain(record.derived.iter().map(|derived| derived.pointer))
-        {
+        let wide = record.roots.iter().map(|&root| (root, false));
+        let narrow = record.narrow.iter().map(|&root| (root, true));
+        let derived = record.derived.iter().map(|derived| (derived.pointer, false));
+        for (location, is_narrow) in wide.chain(narrow).chain(derived) {
             if let Some(storage) = self.resolve(location, state) {
                 let variable = self.read(storage);
                 self.emit(Op::List(self.graph.listings.len() as u32, variable));
                 self.graph.listings.push(Listing {
                     location,
                     storage,
+                    is_narrow,
                     before: Graph::OPAQUE,
                     after: Graph::OPAQUE,
                 });

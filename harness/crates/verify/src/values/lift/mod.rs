@@ -1,14 +1,16 @@
 //! Turns effects into operations on variables, which are registers and slots alike.
 
 mod calls;
+mod compressed;
 
-use jitrig_targets::{Bitwise, Comparison, Condition, Effect, Instruction, Reg, RegSet, Source, Sum};
+use jitrig_model::stack_map::StackMap;
+use jitrig_targets::{Bitwise, Comparison, Condition, Effect, Instruction, Reg, RegSet, Source, Sum, Width};
 use rustc_hash::FxHashMap;
 
 use crate::flow::state::{Base, Slot, State, Value};
 use crate::flow::{CallSite, Departure, Observer};
 use crate::program::{FunctionId, Program};
-use crate::values::graph::{CallId, Graph, Node, Position, Storage, Usage};
+use crate::values::graph::{CallId, Conversion, Graph, Node, Position, Storage, Usage};
 
 /// An index into [`Graph::storages`]. Registers come first, by their numbers.
 pub type Variable = u32;
@@ -50,6 +52,11 @@ pub enum Op {
         operands: [Variable; 2],
         subtracts: bool,
     },
+    Convert {
+        to: Variable,
+        from: Variable,
+        conversion: Conversion,
+    },
     Compute {
         to: Variable,
         from: [Operand; 2],
@@ -78,6 +85,8 @@ pub enum Op {
     Collect(CallId),
     /// Clobbers what the call does not keep.
     Clobber(CallId),
+    /// An interrupt spoils this slot.
+    Overwrite(CallId, Variable),
     /// `always` unless it takes an address that was stored somewhere.
     WriteFrame {
         always: bool,
@@ -108,6 +117,8 @@ pub struct Lifter<'p, 'a> {
     pub variables: FxHashMap<Slot, Variable>,
     /// The slots that this block has stored since its last call.
     outgoing: Vec<Slot>,
+    /// The slots that are written, in order, if an interrupt may ask for those below sp.
+    written: std::collections::BTreeSet<Slot>,
     address: u64,
 }
 
@@ -131,6 +142,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
             escapes_to_memory: false,
             variables: FxHashMap::default(),
             outgoing: Vec::new(),
+            written: Default::default(),
             address: 0,
         }
     }
@@ -184,7 +196,11 @@ impl<'p, 'a> Lifter<'p, 'a> {
     }
 
     fn write(&mut self, storage: impl Into<Storage>) -> Variable {
-        let variable = self.variable(storage.into());
+        let storage = storage.into();
+        if let (Storage::Slot(slot), [_, ..]) = (storage, &self.program.image.interruptible[..]) {
+            self.written.insert(slot);
+        }
+        let variable = self.variable(storage);
         self.access(variable, true)
     }
 
@@ -222,6 +238,9 @@ impl<'p, 'a> Lifter<'p, 'a> {
     }
 
     fn compute(&mut self, to: RegSet, from: RegSet, mask: Option<u64>, state: &State) {
+        if mask.is_none() && self.lift_shift(to, from, state) {
+            return;
+        }
         let mut inputs = [Operand::Constant(0); 2];
         let is_flags_only = to == Reg::FLAGS.into();
         let values = from.without(Reg::FLOAT_STATE).iter().filter(|_| !is_flags_only);
@@ -249,14 +268,19 @@ impl<'p, 'a> Lifter<'p, 'a> {
 
     /// Leaves a sum that is no constant and no frame address in `to`.
     fn sum(&mut self, to: Variable, sum: Sum, state: &State) {
+        if self.lift_conversion(to, sum, state) {
+            return;
+        }
         let base = sum.base.map_or(Operand::Constant(0), |reg| self.operand(reg.into(), state));
         let index = sum.index.map(|index| (self.operand(index.reg.into(), state), index));
         let is_static = |operand| match operand {
             Operand::Constant(address) => self.program.is_static(address.wrapping_add_signed(sum.offset)),
             other => matches!(other, Operand::Unmoving),
         };
-        let is_whole =
-            |index: jitrig_targets::Index| index.shift == 0 && self.program.is_word(index.width.bytes);
+        let is_whole = |index: jitrig_targets::Index| {
+            index.shift == 0 && self.program.is_word(index.width.bytes)
+                || compressed::may_be_reference(self.program, index)
+        };
         let op = match (base, index) {
             _ if is_static(base) || is_static(Operand::Constant(0)) => Op::Define(to, Node::Unmoving),
             (_, Some((other, index))) if is_static(other) && is_whole(index) && !index.subtracted => {
@@ -295,24 +319,28 @@ impl<'p, 'a> Lifter<'p, 'a> {
         }
     }
 
-    /// The aligned words that these bytes touch.
-    fn words(&self, slot: Slot, bytes: u8) -> impl Iterator<Item = Slot> + use<> {
-        let word = self.program.word();
+    /// The aligned slots that these bytes touch.
+    fn slots(&self, slot: Slot, bytes: u8) -> impl Iterator<Item = Slot> + use<> {
+        let word = self.program.slot_size();
         let offsets = (slot.offset - slot.offset.rem_euclid(word)..slot.offset + i32::from(bytes))
             .step_by(word as usize);
         offsets.map(move |offset| Slot { offset, ..slot })
     }
 
-    fn is_one_word(&self, slot: Slot, bytes: u8) -> bool {
-        i32::from(bytes) == self.program.word() && slot.offset % self.program.word() == 0
+    /// Whether these bytes can be one reference. A word's value is that of its lowest slot.
+    fn is_one_value(&self, slot: Slot, bytes: u8) -> bool {
+        let bytes = i32::from(bytes);
+        [self.program.word(), self.program.slot_size()].contains(&bytes) && slot.offset % bytes == 0
     }
 
     fn load(&mut self, instruction: &Instruction, to: Reg, address: Sum, bytes: u8, state: &State) {
         let is_pointer_sized = i32::from(bytes) == self.program.word();
-        let narrow = Node::Computed([Graph::UNMOVING; 2]);
         match state.sum(self.program, address) {
-            Value::Frame(slot) if self.is_one_word(slot, bytes) => {
+            Value::Frame(slot) if self.is_one_value(slot, bytes) => {
                 let (from, to) = (self.read(slot), self.write(to));
+                if !is_pointer_sized && Storage::Slot(slot).incoming().is_none() {
+                    self.emit(Op::Use(from, Usage::NarrowReload));
+                }
                 let pops = instruction.writes().contains(self.program.sp());
                 self.emit(if pops {
                     Op::Pop { to, from }
@@ -321,14 +349,17 @@ impl<'p, 'a> Lifter<'p, 'a> {
                 });
             }
             // A narrow slot may hold null, and a wide one several pointers.
-            Value::Frame(_) => {
-                self.define(to, if self.program.is_word(bytes) { Node::Opaque } else { Node::Unmoving })
-            }
+            Value::Frame(_) => self
+                .define(to, if self.program.fits_reference(bytes) { Node::Opaque } else { Node::Unmoving }),
             place => {
                 self.dereference(address, to.lane_number().is_none() || address.offset != 0, state);
-                let is_followed = is_pointer_sized && place.frame_address().is_none();
-                let wide = if is_followed { Node::Load } else { Node::Opaque };
-                self.define(to, if self.program.is_word(bytes) { wide } else { narrow });
+                let node = match i32::from(bytes) {
+                    _ if !self.program.fits_reference(bytes) => Node::Computed([Graph::UNMOVING; 2]),
+                    size if size > self.program.word() || place.frame_address().is_some() => Node::Opaque,
+                    _ if is_pointer_sized => Node::Load,
+                    _ => Node::NarrowLoad,
+                };
+                self.define(to, node);
             }
         }
     }
@@ -343,24 +374,26 @@ impl<'p, 'a> Lifter<'p, 'a> {
             self.escapes_to_memory = true;
         }
         match state.sum(program, address) {
-            Value::Frame(slot) if self.is_one_word(slot, bytes) => {
+            Value::Frame(slot) if self.is_one_value(slot, bytes) => {
                 let (from, to) = (self.operand(from, state), self.write(slot));
                 self.emit(Op::Copy { to, from });
                 self.outgoing.push(slot);
+                let upper_half = if value == Value::Constant(0) { Node::Constant(0) } else { Node::Opaque };
+                self.slots(slot, bytes).skip(1).for_each(|slot| self.define(slot, upper_half));
             }
             Value::Frame(slot) => {
                 let node = match value {
                     Value::Constant(0) => Node::Constant(0),
-                    _ if program.is_word(bytes) => Node::Opaque,
+                    _ if program.fits_reference(bytes) => Node::Opaque,
                     _ => Node::Unmoving,
                 };
-                self.words(slot, bytes).for_each(|word| self.define(word, node));
+                self.slots(slot, bytes).for_each(|slot| self.define(slot, node));
             }
             place => {
                 self.dereference(address, true, state);
                 self.note_use(
                     from,
-                    if program.is_word(bytes) { Usage::Store } else { Usage::Arithmetic },
+                    if program.fits_reference(bytes) { Usage::Store } else { Usage::Arithmetic },
                     state,
                 );
                 self.write_frame(place.frame_address());
@@ -371,7 +404,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
     fn transfer(&mut self, instruction: &Instruction, effect: &Effect, state: &State) {
         let program = self.program;
         match *effect {
-            Effect::Copy { to, from, width } if program.is_word(width.bytes) => {
+            Effect::Copy { to, from, width } if program.fits_reference(width.bytes) => {
                 let (from, to) = (self.operand(from, state), self.write(to));
                 self.emit(Op::Copy { to, from });
             }
@@ -383,10 +416,12 @@ impl<'p, 'a> Lifter<'p, 'a> {
             Effect::Add { to, .. } if !to.is_general() && to.lane_number().is_some() => {
                 self.define(to, Node::Opaque)
             }
-            Effect::Add { to, sum, width } if program.is_word(width.bytes) => {
+            Effect::Add { to, sum, width } if program.fits_reference(width.bytes) => {
                 self.sum(to.0.into(), sum, state)
             }
-            Effect::Select { to, condition, then, otherwise, width } if program.is_word(width.bytes) => {
+            Effect::Select { to, condition, then, otherwise, width }
+                if program.fits_reference(width.bytes) =>
+            {
                 self.branch(self.address, condition);
                 let arms = [then, otherwise].map(|source| self.operand(source, state));
                 let to = self.write(to);
@@ -394,8 +429,9 @@ impl<'p, 'a> Lifter<'p, 'a> {
             }
             Effect::Mask { to, from, operation, mask, width } => {
                 // Tags are in the low four bits or the top sixteen.
-                let changed = program.abi.truncate(if operation == Bitwise::And { !mask } else { mask });
-                let keeps_address = changed & 0xffff_ffff_fff0 == 0 && program.is_word(width.bytes);
+                let changed = if operation == Bitwise::And { !mask } else { mask };
+                let changed = program.abi.truncate(Width::unsigned(width.bytes).extend(changed));
+                let keeps_address = changed & 0xffff_ffff_fff0 == 0 && program.fits_reference(width.bytes);
                 match self.operand(from.into(), state) {
                     Operand::Variable(from) if keeps_address && to.lane_number().is_none() => {
                         let cleared = match (operation, &program.facts.tagging.references[..]) {
@@ -423,7 +459,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
                 let operands = [left, right].map(|source| self.operand(source, state));
                 let is_of_low_bits =
                     comparison == Comparison::And && matches!(operands[1], Operand::Constant(_));
-                if program.is_word(bytes) || is_of_low_bits {
+                if program.fits_reference(bytes) || is_of_low_bits {
                     self.write(Reg::FLAGS);
                     self.emit(Op::Compare(operands, comparison));
                 } else {
@@ -480,6 +516,11 @@ impl<'a> Observer<'a> for Lifter<'_, 'a> {
     fn call(&mut self, site: CallSite<'a>, before: &State) {
         self.address = site.address;
         self.lift_call(site, before);
+    }
+
+    fn interrupt(&mut self, pc: u64, record: &'a StackMap, state: &State) {
+        self.address = pc;
+        self.lift_interrupt(record, state);
     }
 
     fn depart(&mut self, address: u64, how: Departure, state: &State) {

@@ -176,6 +176,11 @@ impl Description {
         let signatures = (0..image.imports.len()).map(|import| model.signature(image, import)).collect();
         Ok((model.tagging, signatures))
     }
+
+    pub fn heap_base_register(&self, image: &Image) -> Option<jitrig_targets::Reg> {
+        let holders = self.set.iter().filter(|(_, value)| value.0.trim() == "heap_base");
+        holders.filter_map(|(name, _)| image.isa.abi().register(name.trim())).next()
+    }
 }
 
 impl Model {
