@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use jitrig_model::finding::Kind;
-use jitrig_model::image::Image;
+use jitrig_model::finding::{Finding, Kind};
+use jitrig_model::image::{Image, Symbol};
 use jitrig_model::listing::{Site, StatedMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -28,10 +28,8 @@ impl Verdict {
                 !standing.is_empty() && defects.range(code).next().is_none()
             });
             let Some(function) = function else { return Vec::new() };
-            // In dead code an unwind table need not be right.
-            let is_dead = |offset| self.unreached.contains(&(function.address + offset));
             let mut found = check_records(image, function, &standing);
-            found.retain(|one| one.kind == Kind::MissingMap || !one.offset.is_some_and(is_dead));
+            found.retain(|one| !self.excuses(function, one));
             found
         });
         let known = FxHashSet::from_iter(
@@ -52,6 +50,12 @@ impl Verdict {
                 safepoints,
             });
         }
+    }
+
+    /// Whether a finding of [`check_records`] is in dead code, where an unwind table need not be right.
+    pub fn excuses(&self, function: &Symbol, finding: &Finding) -> bool {
+        let is_dead = |offset| self.unreached.contains(&(function.address + offset));
+        finding.kind != Kind::MissingMap && finding.offset.is_some_and(is_dead)
     }
 
     /// Adds the verdict on other code.

@@ -1,5 +1,6 @@
 //! Lists the maps of machine code.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use jitrig_model::error::Error;
@@ -18,12 +19,19 @@ pub(super) fn read(
     let image = &unit.image;
     let defects = BTreeMap::from_iter(image.defects.iter().map(|defect| (defect.code.start, &defect.error)));
     let mut errors = Vec::new();
+    // Only a problem is worth following the paths for.
+    let paths = LazyCell::new(|| {
+        let mut image = image.clone();
+        let facts = jitrig_producers::facts(&mut image, None).ok()?;
+        Some(jitrig_verify::verify(&image, &facts, 1, &|_, _| ()))
+    });
     unit.list(&mut |mapped| {
         let symbol = function_or_stand_in(image, mapped.address);
         let defect = defects.range(symbol.address..symbol.address + symbol.size).next();
         errors.extend(defect.map(|(_, &error)| error.clone()));
-        let findings =
+        let mut findings =
             if verify && defect.is_none() { check_records(image, &symbol, &mapped.maps) } else { Vec::new() };
+        findings.retain(|finding| !paths.as_ref().is_some_and(|paths| paths.excuses(&symbol, finding)));
         // Such a record is in the runtime, and marks where it calls the code that has maps.
         summary.functions += u64::from(
             mapped.records.is_empty() || mapped.records.iter().any(|record| record.kind != "callback"),
