@@ -30,6 +30,19 @@ fn line(text: &str) -> String {
     escape(&one_line(text))
 }
 
+/// A message, with what it quotes in backticks set as code.
+fn prose(text: &str) -> String {
+    let text = escape(text);
+    if text.matches('`').count() % 2 == 1 {
+        return text;
+    }
+    let piece = |(index, piece): (usize, &str)| match index % 2 {
+        0 => piece.to_owned(),
+        _ => format!("<samp>{piece}</samp>"),
+    };
+    text.split('`').enumerate().map(piece).collect()
+}
+
 fn class(status: Status) -> String {
     status.word().to_lowercase()
 }
@@ -78,7 +91,7 @@ impl Html {
         if let Some(changes) = &ending.baseline {
             writeln!(out, "<pre>{}</pre>", escape(&changes.to_string()))?;
         }
-        ending.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", line(note)))?;
+        ending.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", prose(&one_line(note))))?;
         if self.matrix.runs > 0 {
             self.write_matrix(out)?;
         }
@@ -142,7 +155,7 @@ fn write_run(out: &mut dyn Write, place: u64, run: &Run) -> io::Result<()> {
         run.isa.map_or("", Isa::name)
     )?;
     for text in text::verified(run).iter().chain(&run.message).chain(&run.outcome.notes) {
-        writeln!(out, "<p>{}</p>", escape(text))?;
+        writeln!(out, "<p>{}</p>", prose(text))?;
     }
     for finding in &run.outcome.findings {
         write_finding(out, finding)?;
@@ -174,7 +187,7 @@ fn write_verification(out: &mut dyn Write, more: &Verification) -> io::Result<()
     writeln!(out, r#"<table class="gaps"><caption>Not verified</caption>"#)?;
     writeln!(out, "<tr><th>Safepoints</th><th>Reason</th><th>Functions</th></tr>")?;
     for gap in gaps.iter().take(MAX_ROWS) {
-        let (reason, places) = (line(gap.reason), line(&gap.places()));
+        let (reason, places) = (prose(&one_line(gap.reason)), line(&gap.places()));
         writeln!(out, "<tr><td>{}</td><td>{reason}</td><td>{places}</td></tr>", gap.safepoints)?;
     }
     writeln!(out, "</table>")?;
@@ -189,7 +202,7 @@ fn write_left_out(out: &mut dyn Write, rows: usize) -> io::Result<()> {
 }
 
 fn write_finding(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
-    let message = escape(&finding.message);
+    let message = prose(&finding.message);
     writeln!(out, "<h3><b>{}</b> {message}</h3>", finding.kind)?;
     let used = (finding.used_at.as_ref()).and_then(|used| used.source.as_ref());
     for (label, source) in [("At", finding.source.as_ref()), ("Used at", used)] {
@@ -218,7 +231,7 @@ fn write_finding(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
     if !finding.story.is_empty() && finding.kind != Kind::PatchRace {
         writeln!(out, "<pre>{}</pre>", escape(&finding.story.join("\n")))?;
     }
-    (finding.help.iter()).try_for_each(|help| writeln!(out, "<p><b>Help:</b> {}</p>", escape(help)))
+    (finding.help.iter()).try_for_each(|help| writeln!(out, "<p><b>Help:</b> {}</p>", prose(help)))
 }
 
 /// A column for each party, and time going down.
@@ -233,7 +246,7 @@ fn write_timeline(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
         write!(out, "</tr>\n<tr>")?;
         for &who in &parties {
             match *who == turn.who {
-                true => write!(out, r#"<td class="turn">{}</td>"#, escape(&turn.what))?,
+                true => write!(out, r#"<td class="turn">{}</td>"#, prose(&turn.what))?,
                 false => write!(out, "<td></td>")?,
             }
         }
@@ -260,7 +273,7 @@ fn write_frame(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
             out,
             r#"<tr class="{state}"><th>{}</th><td class="word">{}</td><td>{state}{}</td></tr>"#,
             line(&slot.location),
-            line(&slot.holds),
+            prose(&one_line(&slot.holds)),
             if is_at_fault { " <b>◀ at fault</b>" } else { "" }
         )?;
     }
