@@ -156,8 +156,11 @@ pub(crate) fn judge(name: &str, parts: Vec<Result<Subject>>, threads: usize, pro
         reason: one.reason,
         safepoints: one.safepoints,
     });
-    run.verification =
-        Some(Verification { suspects: whole.suspects, unverified: unverified.collect(), waived: 0 });
+    run.verification = Some(Verification {
+        suspects: whole.suspects,
+        unverified: unverified.collect(),
+        ..Default::default()
+    });
     run.settle();
     run
 }

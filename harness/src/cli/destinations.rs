@@ -6,12 +6,13 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::report::file;
 use jitrig_model::error::{Result, bail};
 
+use crate::report::{file, sarif};
+
 const INPUT_ENDINGS: [&str; 5] = ["toml", "json", "o", "a", "so"];
-/// How a JUnit report, a web page, an ELF file and an archive start.
-const REPORT_STARTS: [&[u8]; 2] = [b"<?xml", b"<!doctype html"];
+/// How a JUnit report, a web page, SARIF, an ELF file and an archive start.
+const REPORT_STARTS: [&[u8]; 3] = [b"<?xml", b"<!doctype html", sarif::START.as_bytes()];
 const OBJECT_STARTS: [&[u8]; 2] = [b"\x7fELF", b"!<arch>"];
 
 /// A flag, and the path that it was given.
@@ -25,7 +26,7 @@ pub(super) fn check_reports(reports: &[Destination], inputs: impl Iterator<Item 
     };
     let replaced = Vec::from_iter(files.iter().copied().filter(is_other_file));
     // As in `--junit cases/*.toml`, where the report's own name was forgotten.
-    if let Some((_, path)) = files.iter().find(|(_, path)| looks_like_input(path)) {
+    if let Some((_, path)) = replaced.iter().find(|(_, path)| looks_like_input(path)) {
         bail!("{}: this looks like an input, so no report replaces it", path.display());
     }
     spare_inputs(&replaced, inputs)?;
@@ -89,7 +90,7 @@ fn looks_like_input(path: &Path) -> bool {
 
 fn starts_like(path: &Path, starts: &[&[u8]]) -> bool {
     let mut own = Vec::new();
-    File::open(path).and_then(|file| file.take(16).read_to_end(&mut own)).is_ok()
+    File::open(path).and_then(|file| file.take(32).read_to_end(&mut own)).is_ok()
         && starts
             .iter()
             .any(|start| own.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start)))

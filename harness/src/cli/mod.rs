@@ -7,7 +7,9 @@ mod emit;
 mod flags;
 mod fuzz;
 mod inputs;
+mod manual;
 mod maps;
+mod measures;
 mod merge;
 mod mutate;
 mod outputs;
@@ -27,9 +29,17 @@ use clap::{Parser, Subcommand};
 use jitrig_model::error::Result;
 use jitrig_model::text::printable;
 
+const WHERE_TO_START: &str = "\
+Examples:
+  jitrig verify program            The maps in a compiler's output, on every path
+  jitrig check tree.o --arg 10     The same code, run under a moving collector
+  jitrig run cases                 Hand-written code and patches, in case files
+
+Exit code: 0 if no fault was found, 1 for a fault, 2 if something could not be checked.";
+
 /// Checks the stack maps and code patches of JITs and compilers on ARM, ARM64 and x86-64.
 #[derive(Parser)]
-#[command(name = "jitrig", version)]
+#[command(name = "jitrig", version, after_help = WHERE_TO_START)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -43,15 +53,16 @@ enum Command {
     Maps(maps::Maps),
     Sites(sites::Sites),
     Emit(emit::Emit),
-    Shrink(shrink::Shrink),
-    Fuzz(fuzz::Fuzz),
-    Merge(merge::Merge),
-    Completions(completions::Completions),
-    #[command(hide = true)]
-    Worker(worker::Worker),
     Trace(trace::Trace),
     Debug(debug::Debug),
+    Shrink(shrink::Shrink),
+    Fuzz(fuzz::Fuzz),
     Mutate(mutate::Mutate),
+    Merge(merge::Merge),
+    Completions(completions::Completions),
+    Manual(manual::Manual),
+    #[command(hide = true)]
+    Worker(worker::Worker),
 }
 
 impl Command {
@@ -65,6 +76,7 @@ impl Command {
             Command::Fuzz(command) => command.execute(),
             Command::Merge(command) => command.execute(),
             Command::Completions(command) => command.execute(),
+            Command::Manual(command) => command.execute(),
             Command::Worker(command) => command.execute(),
             Command::Maps(command) => command.execute(),
             Command::Sites(command) => command.execute(),

@@ -1,27 +1,23 @@
 //! `jitrig mutate`.
 
-use std::io::Write;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use clap::Args;
-use jitrig_model::error::{Error, Result};
+use jitrig_model::error::Result;
 
 use super::destinations::check_reports;
-use super::flags::{CallFlags, Format, RunFlags, output_error};
+use super::flags::{CallFlags, Format, RunFlags};
 use super::inputs;
-use super::outputs::{Stdout, start_junit};
+use super::measures::MeasureReporter;
 use super::suite::{SelectionFlags, WorkerFlags};
 use super::typed::Typed;
 use crate::case::Source;
-use crate::report::{self, Status, file};
 use crate::suite::cases::selecting;
 use crate::suite::pool::{Finished, Pool};
 use crate::suite::shell;
 use crate::tools::fuzz;
-use crate::tools::mutate::{Fault, Measure, Mutation, Summary};
-
-const NOTHING_SEEDED: &str = "no fault could be seeded: that takes a passing run with a safepoint or a patch";
+use crate::tools::mutate::{Fault, Measure, Mutation};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -80,8 +76,6 @@ impl Mutate {
             Some(count) => (0..count.get().into()).map(program).collect(),
             None => inputs::sources(&self.files, &self.call.flags)?,
         };
-        // Among many cases, those with nothing to mutate are only counted.
-        let shows_skips = self.all || sources.len() <= self.files.len();
         let job = Mutation {
             settings: self.run.flags.settings(),
             count: self.count,
@@ -92,52 +86,18 @@ impl Mutate {
         };
         let report = self.junit.as_deref().map(|path| ("--junit", path));
         check_reports(report.as_slice(), sources.iter().flat_map(Source::files))?;
-        let mut junit = report.is_some().then(start_junit).transpose()?;
-        let (mut summary, mut runs, mut out) = (Summary::default(), Vec::new(), Stdout::default());
-        let mut statuses = report::Summary::default();
+        let mut reporter = MeasureReporter::new(self.format, self.junit.as_deref(), job.seed())?;
+        // Among many cases, those with nothing to mutate are only counted.
+        (reporter.lists_all, reporter.shows_skips) = (self.all, sources.len() <= self.files.len());
         let mut pool = Pool::new(&job, sources.iter().cloned(), self.workers.jobs())?;
-        for Finished { output: mut measure, took, .. } in pool.by_ref() {
+        for Finished { output: (index, mut measure), number, took, .. } in pool.by_ref() {
+            measure.order = job.shard.map(|_| (number, index));
             if measure.status.is_trouble() && measure.isa.is_some() {
                 measure.replay = Some(self.replay(&measure));
             }
-            summary.count(&measure);
-            if let Some(junit) = &mut junit {
-                statuses.count(measure.status);
-                junit.add(&measure.as_run(), took).map_err(output_error)?;
-            }
-            match self.format {
-                Format::Text if measure.status == Status::Skip && !shows_skips => {}
-                Format::Text => {
-                    measure.write(&mut out.pending, job.seed(), self.all).map_err(output_error)?
-                }
-                Format::Json => runs.push(measure),
-            }
-            out.offer(self.format);
+            reporter.add(&measure, took)?;
         }
-        match self.format {
-            Format::Text => summary.write(&mut out.pending),
-            Format::Json => {
-                let document =
-                    serde_json::json!({ "format": 1, "seed": job.seed(), "summary": summary, "runs": runs });
-                writeln!(out.pending, "{document:#}")
-            }
-        }
-        .map_err(output_error)?;
-        let printed = out.flush(self.format);
-        // A shard may happen to be empty, but not the whole selection.
-        let may_be_empty = || {
-            job.shard.is_some()
-                && sources.iter().any(|source| !job.filter.runs(source, &job.settings).is_empty())
-        };
-        let flaw = match pool.stopped() {
-            Some(cause) => Some(format!("the report is partial: {cause}")),
-            None => (summary.is_empty() && !may_be_empty()).then(|| NOTHING_SEEDED.to_owned()),
-        };
-        if let Some((junit, path)) = junit.zip(self.junit.as_deref()) {
-            file::replace(path, |out| junit.write(out, &statuses, flaw.as_deref()))?;
-        }
-        printed?;
-        flaw.map_or(Ok(summary.exit_code()), |flaw| Err(Error::new(flaw)))
+        reporter.finish(pool.stopped().map(str::to_owned), job.shard_of(&sources))
     }
 
     fn replay(&self, measure: &Measure) -> String {

@@ -1,13 +1,13 @@
 //! Where a report goes: standard output, the progress bar, and the files that flags name.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anstream::ColorChoice;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use jitrig_model::error::{Context, Error, Result};
+use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::text::one_line;
 
 use super::destinations::check_reports;
@@ -16,6 +16,7 @@ use crate::report::baseline::Baseline;
 use crate::report::html::Html;
 use crate::report::junit::Junit;
 use crate::report::matrix::Matrix;
+use crate::report::sarif::Sarif;
 use crate::report::shard::ShardOfSuite;
 use crate::report::{Run, Totals, file, json, text};
 
@@ -34,6 +35,9 @@ pub(super) struct OutputFlags {
     /// Also write the report as one web page
     #[arg(long, value_name = "FILE", help_heading = "Reports")]
     html: Option<PathBuf>,
+    /// Also write the findings as SARIF, for code review
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    sarif: Option<PathBuf>,
     /// Show what changed since this JSON report
     #[arg(long, value_name = "FILE", help_heading = "Reports")]
     baseline: Option<PathBuf>,
@@ -42,9 +46,17 @@ pub(super) struct OutputFlags {
 impl OutputFlags {
     /// Fails now, and not after a long run, if a report cannot be written or would cost a file.
     pub fn check_paths(&self, inputs: impl Iterator<Item = PathBuf>) -> Result<()> {
-        let named = [("--junit", &self.junit), ("--html", &self.html)];
+        let named = [("--junit", &self.junit), ("--html", &self.html), ("--sarif", &self.sarif)];
         let reports = Vec::from_iter(named.iter().filter_map(|(flag, path)| Some((*flag, path.as_deref()?))));
         check_reports(&reports, self.baseline.clone().into_iter().chain(inputs))
+    }
+
+    /// For the report of a command that has no other kind of file.
+    pub fn only_junit(&self, command: &str) -> Result<Option<&Path>> {
+        if self.html.is_some() || self.sarif.is_some() || self.baseline.is_some() {
+            bail!("--html, --sarif and --baseline do not go with reports of `{command}`");
+        }
+        Ok(self.junit.as_deref())
     }
 }
 
@@ -57,6 +69,12 @@ pub(super) struct Stdout {
 }
 
 impl Stdout {
+    /// With what comes before a report's first run.
+    pub fn starting(format: Format) -> Self {
+        let pending = if format == Format::Json { json::START.into() } else { Vec::new() };
+        Stdout { pending, ..Stdout::default() }
+    }
+
     /// Writes what is pending, and tells of any failure since the last call.
     pub fn flush(&mut self, format: Format) -> Result<()> {
         self.offer(format);
@@ -81,8 +99,9 @@ impl Stdout {
     }
 }
 
-pub(super) fn start_junit() -> Result<Junit> {
-    Junit::new().at("cannot make a temporary file")
+/// Starts a report that waits in a temporary file.
+pub(super) fn temporary<T>(is_wanted: bool, start: fn() -> io::Result<T>) -> Result<Option<T>> {
+    is_wanted.then(start).transpose().at("cannot make a temporary file")
 }
 
 /// Takes runs in order and keeps none of them.
@@ -95,25 +114,22 @@ pub(super) struct Reporter<'a> {
     matrix: Matrix,
     junit: Option<Junit>,
     html: Option<Html>,
+    sarif: Option<Sarif>,
     baseline: Option<Baseline>,
 }
 
 impl<'a> Reporter<'a> {
     pub fn new(flags: &'a OutputFlags) -> Result<Self> {
         let baseline = flags.baseline.as_deref().map(Baseline::read).transpose()?;
-        let junit = flags.junit.is_some().then(start_junit).transpose()?;
-        let mut out = Stdout::default();
-        if flags.format == Format::Json {
-            out.pending.extend(json::START.bytes());
-        }
         Ok(Reporter {
             shows_suspects: false,
             flags,
-            out,
+            out: Stdout::starting(flags.format),
             bar: ProgressBar::hidden(),
             ending: Totals::default(),
             matrix: Matrix::new(MAX_TEXT_CASES),
-            junit,
+            junit: temporary(flags.junit.is_some(), Junit::new)?,
+            sarif: temporary(flags.sarif.is_some(), Sarif::new)?,
             html: flags.html.as_ref().map(|_| Html::new()),
             baseline,
         })
@@ -168,6 +184,9 @@ impl<'a> Reporter<'a> {
         if let Some(junit) = &mut self.junit {
             junit.add(run, took).map_err(output_error)?;
         }
+        if let Some(sarif) = &mut self.sarif {
+            sarif.add(run, self.shows_suspects).map_err(output_error)?;
+        }
         if let Some(html) = &mut self.html {
             html.add(run);
         }
@@ -192,7 +211,7 @@ impl<'a> Reporter<'a> {
 
     /// Whether nobody is left to read more runs.
     pub fn is_unread(&self) -> bool {
-        self.out.is_closed && self.junit.is_none() && self.html.is_none()
+        self.out.is_closed && self.junit.is_none() && self.html.is_none() && self.sarif.is_none()
     }
 
     /// Ends every report, and gives the exit code.
@@ -218,6 +237,9 @@ impl<'a> Reporter<'a> {
         }
         if let Some((html, path)) = self.html.zip(self.flags.html.as_ref()) {
             written = written.and(file::replace(path, |out| html.write(out, &ending)));
+        }
+        if let Some((sarif, path)) = self.sarif.zip(self.flags.sarif.as_ref()) {
+            written = written.and(file::replace(path, |out| sarif.write(out, &ending, flaw.as_deref())));
         }
         if let Some(flaw) = flaw.filter(|_| self.flags.format == Format::Json && !self.out.is_closed) {
             warn(&flaw);

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use super::flags::{Format, RunFlags, output_error};
 use super::outputs::{OutputFlags, Reporter, Stdout, warn};
 use super::typed::Typed;
-use crate::report::shard::{Shard, ShardOfSuite, stable_hash};
-use crate::report::{Run, json};
-use crate::suite::cases::{Cases, Entry, Filter, Ran};
+use crate::report::Run;
+use crate::report::shard::{Shard, ShardOfSuite};
+use crate::suite::cases::{Cases, Entry, Filter, Ran, fingerprint};
 use crate::suite::pool::Pool;
 use crate::suite::save;
 
@@ -67,7 +67,7 @@ pub(super) struct SuiteFlags {
     #[command(flatten)]
     pub selection: SelectionFlags,
     /// Name the selected runs and do none of them
-    #[arg(long, help_heading = "Selection", conflicts_with_all = ["junit", "html", "baseline", "save"])]
+    #[arg(long, help_heading = "Selection", conflicts_with_all = ["junit", "html", "sarif", "baseline", "save"])]
     list: bool,
     #[command(flatten)]
     pub output: OutputFlags,
@@ -125,7 +125,9 @@ impl SuiteFlags {
             (least, Some(most)) if least == most => most,
             _ => entries().count(),
         });
-        let suite = job.shard.map(|shard| (shard, fingerprint(&job, entries())));
+        let suite = job
+            .shard
+            .map(|shard| (shard, fingerprint(entries().map(|entry| entry.key), &job.settings, &job.filter)));
         let (mut cases, mut last_case, mut partial) = (0, None, None);
         while partial.is_none() {
             let mut next = pool.next_ready();
@@ -158,16 +160,13 @@ impl SuiteFlags {
             }
         }
         drop(pool);
-        let shard = suite.map(|(shard, suite)| ShardOfSuite { shard, suite, cases });
+        let shard = suite.map(|(shard, suite)| ShardOfSuite { shard, suite, cases, notes: Vec::new() });
         reporter.finish(partial, shard)
     }
 
     fn list(&self, mut pool: Pool<Cases>) -> Result<u8> {
-        let (format, mut out) = (self.output.format, Stdout::default());
+        let (format, mut out) = (self.output.format, Stdout::starting(self.output.format));
         let (mut is_empty, mut has_errors, mut separator) = (true, false, "");
-        if format == Format::Json {
-            out.pending.extend(json::START.bytes());
-        }
         for finished in pool.by_ref() {
             is_empty = false;
             let Ran::Here { run, .. } = finished.output else {
@@ -199,14 +198,4 @@ impl SuiteFlags {
         flaw.inspect(|flaw| warn(flaw));
         Ok(if has_errors || flaw.is_some() { 2 } else { 0 })
     }
-}
-
-/// The same for all shards of a suite, on any host.
-fn fingerprint(job: &Cases, entries: impl Iterator<Item = Entry>) -> String {
-    let mut settings = job.settings.clone();
-    settings.timeout = None;
-    settings.isas.sort();
-    let keys = entries.fold(0, |sum: u64, entry| sum.wrapping_add(entry.key));
-    let suite = json!([keys, settings, job.filter]).to_string();
-    format!("{:016x}", stable_hash(suite.as_bytes()))
 }

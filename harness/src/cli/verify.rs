@@ -12,8 +12,10 @@ use super::outputs::{OutputFlags, Reporter};
 use super::suite::WorkerFlags;
 use crate::case::Settings;
 use crate::report::Run;
+use crate::report::shard::{Shard, ShardOfSuite};
+use crate::suite::cases::fingerprint;
 use crate::suite::pool::Pool;
-use crate::suite::verifying::{self, Verifying};
+use crate::suite::verifying::{self, Input, Verifying};
 use crate::suite::waivers::Waivers;
 
 const EXAMPLES: &str = "\
@@ -44,6 +46,9 @@ pub(super) struct Verify {
     /// Verify only code for this ISA: arm, arm64 or x86-64 (repeatable)
     #[arg(long = "isa", value_name = "ISA", value_delimiter = ',')]
     isas: Vec<Isa>,
+    /// Verify only the Kth of N parts of the files
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
     /// Wall-clock time after which a case, or one file among several, is an error
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
     timeout: Duration,
@@ -61,7 +66,7 @@ impl Verify {
             Settings { isas: self.isas, timeout: Some(self.timeout), jit: self.jit, ..Settings::default() };
         let job = Verifying::new(settings, self.runtime.as_deref())?;
         let mut waivers = self.waivers.as_deref().map(Waivers::read).transpose()?.unwrap_or_default();
-        let mut inputs = verifying::inputs(&self.files, self.workers.jobs());
+        let mut inputs = verifying::inputs(&self.files);
         inputs.retain(|input| ![&self.runtime, &self.waivers].iter().any(|own| input.is_at(own.as_deref())));
         if inputs.is_empty() {
             let names = Vec::from_iter(self.files.iter().map(|path| path.display().to_string()));
@@ -70,12 +75,23 @@ impl Verify {
 
         let given = inputs.iter().flat_map(|input| input.source.files());
         self.output.check_paths(given.chain(self.runtime).chain(self.waivers))?;
+        let mut shard = self.shard.map(|shard| {
+            let flags = ("verify", &job.runtime, waivers.unused());
+            let suite = fingerprint(inputs.iter().map(|input| input.key), &job.settings, flags);
+            ShardOfSuite { shard, suite, cases: inputs.len() as u64, notes: Vec::new() }
+        });
+        let is_here = |(_, input): &(u64, Input)| self.shard.is_none_or(|shard| shard.holds(input.key));
+        let (places, mut inputs): (Vec<_>, Vec<_>) = (0..).zip(inputs).filter(is_here).unzip();
+        verifying::share(&mut inputs, self.workers.jobs());
+
         let mut reporter = Reporter::new(&self.output)?;
         reporter.shows_suspects = self.suspects;
         reporter.show_progress(|| inputs.len());
-        let mut report = |reporter: &mut Reporter, run: Option<Run>, took| {
+        let mut report = |reporter: &mut Reporter, number: u64, run: Option<Run>, took| {
             let Some(mut run) = run else { return Ok(()) };
             waivers.apply(&mut run);
+            // All runs of a file are in one shard, and in order there.
+            run.order = self.shard.map(|_| (places[number as usize], 0));
             reporter.add(&run, took).map(|()| reporter.flush())
         };
         let mut partial = None;
@@ -84,12 +100,12 @@ impl Verify {
             [input] if !input.is_case => {
                 let start = Instant::now();
                 let run = job.verify(input, None, &reporter.progress_in("functions"));
-                report(&mut reporter, run, start.elapsed())?;
+                report(&mut reporter, 0, run, start.elapsed())?;
             }
             _ => {
                 let mut pool = Pool::new(&job, inputs.iter().cloned(), self.workers.jobs())?;
                 for finished in pool.by_ref() {
-                    report(&mut reporter, finished.output, finished.took)?;
+                    report(&mut reporter, finished.number, finished.output, finished.took)?;
                     reporter.set_progress(finished.number + 1);
                     if reporter.is_unread() {
                         partial = Some("standard output was closed".to_owned());
@@ -99,9 +115,11 @@ impl Verify {
                 partial = partial.or(pool.stopped().map(str::to_owned));
             }
         }
-        if partial.is_none() {
-            reporter.note(waivers.unused());
+        match &mut shard {
+            _ if partial.is_some() => {}
+            Some(shard) => shard.notes = waivers.unused(),
+            None => reporter.note(waivers.unused()),
         }
-        reporter.finish(partial, None)
+        reporter.finish(partial, shard)
     }
 }

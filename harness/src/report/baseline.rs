@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use jitrig_model::error::Result;
+use jitrig_model::error::{Result, bail};
 use jitrig_model::finding::{CodePlace, Coverage};
 use jitrig_model::text::one_line;
 use jitrig_targets::Isa;
@@ -57,8 +57,12 @@ struct Change {
 impl Baseline {
     pub fn read(path: &Path) -> Result<Self> {
         let keyed = |run: OldRun| ((run.case, run.isa), (run.status, run.safepoints));
+        let document = json::Document::read(path)?;
+        if document.seed.is_some() {
+            bail!("{}: a report of `mutate` cannot be a baseline", path.display());
+        }
         Ok(Baseline {
-            runs: json::read(path)?.runs.into_iter().map(keyed).collect(),
+            runs: document.parse()?.runs.into_iter().map(keyed).collect(),
             changes: Changes::default(),
         })
     }

@@ -1,42 +1,66 @@
 //! Joins the reports of a suite's shards, and of lanes that ran different cases or ISAs.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use jitrig_model::error::{Result, bail};
 use jitrig_targets::Isa;
+use serde::de::DeserializeOwned;
 
-use super::json::{self, Report};
+use super::json::{Document, Report};
 use super::{Run, Status};
 
 /// Missing shards that are named.
 const MAX_NAMED: usize = 8;
 
-pub(crate) struct Merged {
+/// What a report lists: a run, or what `mutate` made of one.
+pub(crate) trait Listed: DeserializeOwned {
+    /// Its case and ISA. `None` for a case that cannot be read, which is in every ISA's lane.
+    fn name(&self) -> Option<(&str, Option<Isa>)>;
+    /// Its place in the whole suite, if it is from a shard.
+    fn take_order(&mut self) -> Option<(u64, usize)>;
+}
+
+impl Listed for Run {
+    fn name(&self) -> Option<(&str, Option<Isa>)> {
+        (self.isa.is_some() || self.status != Status::Error).then_some((&self.case, self.isa))
+    }
+
+    fn take_order(&mut self) -> Option<(u64, usize)> {
+        self.order.take()
+    }
+}
+
+pub(crate) struct Merged<R> {
     /// In the order that one unsharded run gives.
-    pub runs: Vec<Run>,
+    pub runs: Vec<R>,
     /// Why some runs are missing.
     pub partial: Option<String>,
+    /// Those that every report has.
+    pub notes: Vec<String>,
 }
 
 /// The reports that came from one command line, but for `--shard`.
-struct Suite<'a> {
+struct Suite<'a, R> {
     /// The suite's hash and its number of shards, if it has shards.
     identity: Option<(String, u64)>,
     shards: BTreeMap<u64, &'a Path>,
     first: &'a Path,
-    runs: Vec<Run>,
+    runs: Vec<R>,
 }
 
-pub(crate) fn merge(paths: &[PathBuf]) -> Result<Merged> {
-    let (mut suites, mut gaps) = (Vec::<Suite>::new(), Vec::new());
-    for path in paths {
-        let report: Report<Run> = json::read(path)?;
+pub(crate) fn merge<R: Listed>(documents: Vec<Document>) -> Result<Merged<R>> {
+    let (mut suites, mut gaps, mut notes) = (Vec::<Suite<R>>::new(), Vec::new(), None::<Vec<String>>);
+    for document in documents {
+        let path = document.path;
+        let report: Report<R> = document.parse()?;
+        let own = report.shard.as_ref().map_or(&report.notes, |part| &part.notes);
+        notes.get_or_insert_with(|| own.clone()).retain(|note| own.contains(note));
         if let Some(reason) = report.partial {
             gaps.push(format!("{} is partial ({reason})", path.display()));
         }
         let identity = (report.shard.as_ref()).map(|part| (part.suite.clone(), part.shard.count));
-        let is_same = |suite: &Suite| identity.is_some() && suite.identity == identity;
+        let is_same = |suite: &Suite<R>| identity.is_some() && suite.identity == identity;
         let index = suites.iter().position(is_same).unwrap_or(suites.len());
         if index == suites.len() {
             suites.push(Suite { identity, shards: BTreeMap::new(), first: path, runs: Vec::new() });
@@ -52,28 +76,25 @@ pub(crate) fn merge(paths: &[PathBuf]) -> Result<Merged> {
     refuse_repeated_runs(&suites)?;
     gaps.extend(suites.iter().filter_map(|suite| suite.missing(suites.len() > 1)));
     let mut runs = Vec::new();
-    for mut suite in suites {
-        suite.runs.sort_by_key(|run| run.order);
-        suite.runs.iter_mut().for_each(|run| run.order = None);
-        runs.append(&mut suite.runs);
+    for suite in suites {
+        let mut ordered = Vec::from_iter(suite.runs.into_iter().map(|mut run| (run.take_order(), run)));
+        ordered.sort_by_key(|&(order, _)| order);
+        runs.extend(ordered.into_iter().map(|(_, run)| run));
     }
-    let partial = (!gaps.is_empty()).then(|| gaps.join("; "));
-    Ok(Merged { runs, partial })
+    let notes = notes.filter(|_| gaps.is_empty()).unwrap_or_default();
+    Ok(Merged { runs, partial: (!gaps.is_empty()).then(|| gaps.join("; ")), notes })
 }
 
-/// A case that cannot be read has no ISA, and so is in every ISA's lane.
-fn refuse_repeated_runs(suites: &[Suite]) -> Result<()> {
-    let mut seen: HashMap<(&str, Option<Isa>), usize> = HashMap::new();
+fn refuse_repeated_runs<R: Listed>(suites: &[Suite<R>]) -> Result<()> {
+    let mut seen = HashMap::new();
     for (index, suite) in suites.iter().enumerate() {
-        let is_unread = |run: &&Run| run.isa.is_none() && run.status == Status::Error;
-        for run in suite.runs.iter().filter(|run| !is_unread(run)) {
-            let earlier = *seen.entry((&run.case, run.isa)).or_insert(index);
+        for (case, isa) in suite.runs.iter().filter_map(R::name) {
+            let earlier = *seen.entry((case, isa)).or_insert(index);
             if earlier != index {
                 bail!(
-                    "{}: the run of {} on {} is repeated: it is also in the suite of {}",
+                    "{}: the run of {case} on {} is repeated: it is also in the suite of {}",
                     suite.first.display(),
-                    run.case,
-                    run.isa.map_or("no ISA", Isa::name),
+                    isa.map_or("no ISA", Isa::name),
                     suites[earlier].first.display()
                 );
             }
@@ -82,7 +103,7 @@ fn refuse_repeated_runs(suites: &[Suite]) -> Result<()> {
     Ok(())
 }
 
-impl Suite<'_> {
+impl<R> Suite<'_, R> {
     fn missing(&self, has_rivals: bool) -> Option<String> {
         let (_, count) = self.identity.as_ref()?;
         let absent = (1..=*count).filter(|index| !self.shards.contains_key(index));

@@ -8,6 +8,7 @@ pub(crate) mod junit;
 mod markup;
 pub(crate) mod matrix;
 pub(crate) mod merge;
+pub(crate) mod sarif;
 pub(crate) mod shard;
 pub(crate) mod text;
 pub(crate) mod verification;
@@ -137,12 +138,21 @@ pub(crate) struct Totals {
     safepoints: u64,
     #[serde(skip)]
     reached: u64,
-    /// `None` if no run was verified.
+    /// Of those, the ones that were verified too. `None` if no run tried.
     #[serde(skip)]
     verified: Option<u64>,
-    /// The suspects and the waived findings. `None` if the runs are not `verify`'s.
+    /// The runs of `verify`, which the three above leave out.
     #[serde(skip)]
-    weaker: Option<(u64, u64)>,
+    verifying: Option<Verified>,
+}
+
+#[derive(Default)]
+struct Verified {
+    runs: u64,
+    safepoints: u64,
+    verified: u64,
+    suspects: u64,
+    waived: u64,
 }
 
 impl Totals {
@@ -150,15 +160,19 @@ impl Totals {
         self.summary.count(run.status);
         self.known_failures += u64::from(run.known_failure.is_some());
         let coverage = &run.outcome.safepoints;
-        self.safepoints = self.safepoints.saturating_add(coverage.total);
-        self.reached = self.reached.saturating_add(coverage.reached);
-        if let Some(verified) = coverage.verified {
-            self.verified = Some(self.verified.unwrap_or(0).saturating_add(verified));
-        }
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
         if let Some(verification) = &run.verification {
-            let (suspects, waived) = self.weaker.get_or_insert_default();
-            *suspects += verification.suspects.len() as u64;
-            *waived = waived.saturating_add(verification.waived);
+            let sums = self.verifying.get_or_insert_default();
+            add(&mut sums.runs, 1);
+            add(&mut sums.safepoints, coverage.total);
+            add(&mut sums.verified, coverage.verified.unwrap_or(0));
+            add(&mut sums.suspects, verification.suspects.len() as u64);
+            return add(&mut sums.waived, verification.waived);
+        }
+        add(&mut self.safepoints, coverage.total);
+        add(&mut self.reached, coverage.reached);
+        if let Some(verified) = coverage.verified {
+            add(self.verified.get_or_insert(0), verified);
         }
     }
 
@@ -203,14 +217,18 @@ impl fmt::Display for Totals {
         if summary.skipped > 0 {
             write!(f, ", {} skipped", summary.skipped)?;
         }
-        let safepoints = count(self.safepoints, "safepoint");
-        let verified = self.verified.unwrap_or(0);
-        if let Some((suspects, waived)) = self.weaker {
+        if let Some(sums) = &self.verifying {
             let verdict = if self.exit_code() == 0 { "; no fault found" } else { "" };
-            let weaker = verification::weaker_findings(suspects, waived);
-            write!(f, "{verdict}; {verified} of {safepoints} verified{weaker}")?;
-        } else {
-            write!(f, "; {} of {safepoints} reached", self.reached)?;
+            let weaker = verification::weaker_findings(sums.suspects, sums.waived);
+            write!(
+                f,
+                "{verdict}; {} of {} verified{weaker}",
+                sums.verified,
+                count(sums.safepoints, "safepoint")
+            )?;
+        }
+        if self.verifying.as_ref().is_none_or(|sums| sums.runs < summary.runs()) {
+            write!(f, "; {} of {} reached", self.reached, count(self.safepoints, "safepoint"))?;
             self.verified.iter().try_for_each(|verified| write!(f, ", {verified} verified"))?;
         }
         match &self.partial {

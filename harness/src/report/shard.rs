@@ -47,6 +47,9 @@ pub(crate) struct ShardOfSuite {
     pub suite: String,
     /// How many cases have a selected run in any shard.
     pub cases: u64,
+    /// Remarks that hold only if every shard makes them, such as that a waiver is unused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 /// FNV-1a with its high bits folded in. Unlike the standard hashers, it never changes.

@@ -21,6 +21,17 @@ pub(crate) struct Verification {
     /// The findings and suspects that waivers took out.
     #[serde(default)]
     pub waived: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waived_findings: Vec<Waived>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Waived {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub suspect: bool,
+    /// The waiver's.
+    pub reason: Option<String>,
 }
 
 /// Code that [`Image::verify`](crate::Image::verify) could not analyse, and so says nothing about.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jitrig_model::error::Error;
 use jitrig_targets::Isa;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::pool::Job;
 use super::shell;
@@ -91,6 +91,19 @@ pub(crate) fn is_in_shard(shard: Option<Shard>, key: u64, planned: &Planned) -> 
         let isa = planned.isa.map_or("", Isa::name);
         shard.holds(stable_hash(format!("{key} {variant} {isa}").as_bytes()))
     })
+}
+
+/// The same for all shards of a suite, on any host. `flags` has what matters besides the settings.
+pub(crate) fn fingerprint(
+    keys: impl Iterator<Item = u64>,
+    settings: &Settings,
+    flags: impl Serialize,
+) -> String {
+    let mut settings = settings.clone();
+    settings.timeout = None;
+    settings.isas.sort();
+    let suite = json!([keys.fold(0, u64::wrapping_add), settings, flags]).to_string();
+    format!("{:016x}", stable_hash(suite.as_bytes()))
 }
 
 #[derive(Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::cases::{Entry, Replay};
 use crate::case::{Origin, Source};
-use crate::report::json;
+use crate::report::{json, sarif};
 
 /// Runtime files and waivers may stand among cases under these endings.
 const OTHER_ENDINGS: [&str; 4] = [".runtime.toml", ".runtime.json", ".waivers.toml", ".waivers.json"];
@@ -104,7 +104,7 @@ fn is_report(path: &Path) -> bool {
         let mut file = File::open(path)?;
         let mut start = [0; json::START.len()];
         if file.read_exact(&mut start).is_ok() {
-            return Ok(start == json::START.as_bytes());
+            return Ok([json::START, sarif::START].iter().any(|own| start.starts_with(own.as_bytes())));
         }
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()?;
         let own = file.metadata()?;

@@ -16,12 +16,13 @@ use super::pool::Job;
 use crate::case::verification::{Progress, Subject, judge, refusal};
 use crate::case::{self, Planned, Settings, Source};
 use crate::report::Run;
+use crate::report::shard::stable_hash;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Verifying {
     pub settings: Settings,
     /// What `--runtime`'s file holds.
-    runtime: Option<Value>,
+    pub runtime: Option<Value>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,21 +30,31 @@ pub(crate) struct Input {
     pub source: Source,
     /// If not, it is a compiler's output.
     pub is_case: bool,
+    /// Decides the shard. It is the same wherever the files are checked out.
+    pub key: u64,
     /// Its share of the jobs.
     threads: usize,
 }
 
 /// The cases and the code under `paths`, in name order.
-pub(crate) fn inputs(paths: &[PathBuf], jobs: usize) -> Vec<Input> {
-    let found = Vec::from_iter(paths.iter().flat_map(|root| discover::cases_and_code(root)));
-    let sizes = Vec::from_iter(found.iter().map(|path| path.metadata().map_or(0, |file| file.len()).max(1)));
-    let total: u128 = sizes.iter().map(|&size| u128::from(size)).sum();
-    let input = |(path, size): (&PathBuf, u64)| Input {
-        source: Source::file(path),
-        is_case: discover::reads_as_case(path),
-        threads: (jobs as u128 * u128::from(size)).div_ceil(total) as usize,
+pub(crate) fn inputs(paths: &[PathBuf]) -> Vec<Input> {
+    let input = |root: &Path, path: PathBuf| Input {
+        source: Source::file(&path),
+        is_case: discover::reads_as_case(&path),
+        key: stable_hash(discover::identity(&path, root)),
+        threads: 1,
     };
-    found.iter().zip(sizes).map(input).collect()
+    paths.iter().flat_map(|root| discover::cases_and_code(root).map(move |path| input(root, path))).collect()
+}
+
+/// Gives each input a part of the jobs that goes by its size.
+pub(crate) fn share(inputs: &mut [Input], jobs: usize) {
+    let size = |input: &Input| Some(input.source.path()?.metadata().ok()?.len());
+    let sizes = Vec::from_iter(inputs.iter().map(|input| u128::from(size(input).unwrap_or(0).max(1))));
+    let total = sizes.iter().sum();
+    for (input, size) in inputs.iter_mut().zip(sizes) {
+        input.threads = (jobs as u128 * size).div_ceil(total) as usize;
+    }
 }
 
 impl Input {

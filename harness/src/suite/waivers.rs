@@ -8,6 +8,7 @@ use jitrig_model::{document, input};
 use serde::Deserialize;
 
 use crate::report::Run;
+use crate::report::verification::Waived;
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,9 +23,7 @@ struct Waiver {
     /// `*` stands for any text, such as the number that a compiler adds to a name.
     function: String,
     kind: Kind,
-    /// For the file's readers.
-    #[serde(rename = "reason")]
-    _reason: Option<String>,
+    reason: Option<String>,
     #[serde(skip)]
     is_used: bool,
 }
@@ -39,16 +38,28 @@ impl Waivers {
     /// Takes what is waived out of a verified run, and counts it.
     pub fn apply(&mut self, run: &mut Run) {
         let Some(verification) = &mut run.verification else { return };
-        for findings in [&mut run.outcome.findings, &mut verification.suspects] {
-            verification.waived += findings.extract_if(.., |finding| self.cover(finding)).count() as u64;
+        for (findings, suspect) in [(&mut run.outcome.findings, false), (&mut verification.suspects, true)] {
+            for finding in std::mem::take(findings) {
+                match self.covering(&finding) {
+                    Some(waiver) => verification.waived_findings.push(Waived {
+                        finding,
+                        suspect,
+                        reason: waiver.reason.clone(),
+                    }),
+                    None => findings.push(finding),
+                }
+            }
         }
+        verification.waived = verification.waived_findings.len() as u64;
         run.settle();
     }
 
-    fn cover(&mut self, finding: &Finding) -> bool {
+    /// The first waiver that covers a finding. All that do count as used.
+    fn covering(&mut self, finding: &Finding) -> Option<&Waiver> {
         let function = finding.function.as_deref().unwrap_or_default();
-        let fits = |waiver: &&mut Waiver| waiver.kind == finding.kind && matches(&waiver.function, function);
-        self.waive.iter_mut().filter(fits).map(|waiver| waiver.is_used = true).count() > 0
+        let fits = |waiver: &Waiver| waiver.kind == finding.kind && matches(&waiver.function, function);
+        self.waive.iter_mut().for_each(|waiver| waiver.is_used |= fits(waiver));
+        self.waive.iter().find(|waiver| fits(waiver))
     }
 
     /// A line for each waiver that has covered nothing.

@@ -50,3 +50,23 @@ pub fn statuses(report: &Value) -> String {
     let status = |run: &Value| format!("{}={}", run["case"], run["status"]).replace('"', "");
     Vec::from_iter(runs(report).iter().map(status)).join(" ")
 }
+
+/// With tags, a value that only a later map lists may be an integer.
+pub const SUSPECT: &str = r#"
+isa = "arm64"
+runtime = { tags = { mask = 1, value = 1 } }
+asm = """
+entry:
+    stp  x30, x0, [sp, #-16]!
+    bl   gc_poll
+first:
+    bl   gc_poll
+second:
+    ldp  x30, x0, [sp], #16
+    ret
+"""
+safepoint = [
+  { at = "first", frame = 16, return_address = "sp+0" },
+  { at = "second", frame = 16, return_address = "sp+0", roots = ["sp+8"] },
+]
+"#;

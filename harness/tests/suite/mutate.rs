@@ -133,24 +133,6 @@ fn a_program_gets_faults_in_its_maps_and_from_its_compiler() {
 }
 
 #[test]
-fn shards_share_out_the_selected_runs() {
-    let runs = |flags: &[&str]| {
-        let report = mutated(&[&["maps/wrong-base", "--count", "2", "--filter", "paired"], flags].concat());
-        Vec::from_iter(report["runs"].as_array().unwrap().iter().map(Value::to_string))
-    };
-    let (mut whole, mut parts) = (
-        runs(&[]),
-        ["1/9", "2/9", "3/9", "4/9", "5/9", "6/9", "7/9", "8/9", "9/9"]
-            .map(|shard| runs(&["--shard", shard]))
-            .concat(),
-    );
-    whole.sort();
-    parts.sort();
-    assert_eq!((whole.len(), &whole), (6, &parts));
-    jitrig(["mutate", "maps/wrong-base", "--filter", "misspelt", "--shard", "1/2"]).exits(2);
-}
-
-#[test]
 fn junit_has_each_run_and_trouble_has_its_replay() {
     let folder = folder_with(&[]);
     let junit = folder.path().join("mutate.xml");

@@ -182,6 +182,16 @@ fn completions_offer_flags(#[values("bash", "zsh", "fish")] shell: &str) {
     assert!(!script.contains("jitrig__worker"));
 }
 
+#[test]
+fn each_command_has_a_manual_page() {
+    let folder = folder_with(&[]);
+    jitrig_in(folder.path(), ["manual", "man1"]).exits(0);
+    let page = |name: &str| std::fs::read_to_string(folder.path().join("man1").join(name));
+    assert!(page("jitrig.1").unwrap().contains(r"jitrig\-verify(1)"));
+    assert!(page("jitrig-verify.1").unwrap().contains(".nf\n  jitrig verify program"));
+    assert!(page("jitrig-worker.1").is_err());
+}
+
 #[rstest]
 fn help_has_examples(#[values("run", "check", "merge")] command: &str) {
     jitrig([command, "--help"]).exits(0).says(&format!("Examples:\n  jitrig {command}"));

@@ -9,7 +9,7 @@ use rstest::rstest;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::fixtures::{MISSING_ROOT, returning, runs, statuses};
+use crate::fixtures::{MISSING_ROOT, SUSPECT, returning, runs, statuses};
 use crate::support::{Output, corpus, folder_with, jitrig, jitrig_in, output};
 
 const RIGHT: &str = "llvm/obj/tree-arm64.o";
@@ -54,26 +54,6 @@ fn half_readable() -> String {
         .replace("    ret\n", asm)
         .replace("\n]", "\n{ at = 'lost', frame = 16, return_address = 'sp+0' }]")
 }
-
-/// With tags, a value that only a later map lists may be an integer.
-const SUSPECT: &str = r#"
-isa = "arm64"
-runtime = { tags = { mask = 1, value = 1 } }
-asm = """
-entry:
-    stp  x30, x0, [sp, #-16]!
-    bl   gc_poll
-first:
-    bl   gc_poll
-second:
-    ldp  x30, x0, [sp], #16
-    ret
-"""
-safepoint = [
-  { at = "first", frame = 16, return_address = "sp+0" },
-  { at = "second", frame = 16, return_address = "sp+0", roots = ["sp+8"] },
-]
-"#;
 
 #[test]
 fn a_finding_has_the_place_that_a_run_gives() {

@@ -83,13 +83,14 @@ pub fn listing(image: &Image, bytes: Code, marks: &[(u64, &str)]) -> Vec<Listing
             .take(2 * CONTEXT + 1)
             .position(|instruction| Some(instruction.address) == shown_to);
         if joins.is_none() && !lines.is_empty() {
-            lines.push(ListingLine { place: String::new(), instruction: "...".into(), note: String::new() });
+            lines.push(ListingLine { instruction: "...".into(), ..ListingLine::default() });
         }
         for one in &code[code.len().saturating_sub(joins.unwrap_or(CONTEXT) + 1)..] {
             lines.push(ListingLine {
                 place: format!("{}+{:#x}", function.name, one.address - function.address),
                 instruction: instruction(image, one),
                 note: if one.address == address { note.to_owned() } else { String::new() },
+                source: image.source_line(one.address).map(|line| line.to_string()),
             });
             shown_to = Some(one.end());
         }

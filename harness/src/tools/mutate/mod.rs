@@ -31,8 +31,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::case::{self, Planned, Prepared, Settings};
 use crate::report::Status;
-use crate::report::shard::{Shard, stable_hash};
-use crate::suite::cases::{Filter, is_in_shard};
+use crate::report::shard::{Shard, ShardOfSuite, stable_hash};
+use crate::suite::cases::{Filter, fingerprint, is_in_shard};
 use crate::suite::discover;
 use crate::suite::pool::Job;
 use report::{Evidence, Mutant, Verdict};
@@ -60,28 +60,27 @@ pub(crate) struct Mutation {
 impl Job for Mutation {
     const NAME: &str = "mutation";
     type Input = case::Source;
-    type Step = Planned;
-    type Label = (String, Option<Isa>);
-    type Output = Measure;
+    /// Each has the run's index among the selected runs of its case.
+    type Step = (usize, Planned);
+    type Label = (usize, String, Option<Isa>);
+    type Output = (usize, Measure);
 
-    fn plan(&self, source: &case::Source) -> Vec<Planned> {
-        let key = stable_hash(discover::identity(source.name.as_ref(), source.name.as_ref()));
-        let mut runs = self.filter.runs(source, &self.settings);
-        runs.retain(|planned| is_in_shard(self.shard, key, planned));
-        runs
+    fn plan(&self, source: &case::Source) -> Vec<Self::Step> {
+        let runs = self.filter.runs(source, &self.settings).into_iter().enumerate();
+        runs.filter(|(_, planned)| is_in_shard(self.shard, key(source), planned)).collect()
     }
 
-    fn label(&self, planned: &Planned) -> Self::Label {
-        (planned.name.clone(), planned.isa)
+    fn label(&self, (index, planned): &Self::Step) -> Self::Label {
+        (*index, planned.name.clone(), planned.isa)
     }
 
-    fn perform(&self, _: &case::Source, planned: &Planned) -> Measure {
-        self.measure(planned)
+    fn perform(&self, _: &case::Source, (index, planned): &Self::Step) -> Self::Output {
+        (*index, self.measure(planned))
     }
 
-    fn lost(&self, source: &case::Source, label: Option<Self::Label>, cause: Error) -> Measure {
-        let (name, isa) = label.unwrap_or_else(|| (source.name.clone(), None));
-        Measure::new(&name, isa).stopped(Status::Error, cause.to_string())
+    fn lost(&self, source: &case::Source, label: Option<Self::Label>, cause: Error) -> Self::Output {
+        let (index, name, isa) = label.unwrap_or_else(|| (0, source.name.clone(), None));
+        (index, Measure::new(&name, isa).stopped(Status::Error, cause.to_string()))
     }
 
     fn timeout(&self) -> Option<Duration> {
@@ -89,7 +88,21 @@ impl Job for Mutation {
     }
 }
 
+/// What decides the shards of a case's runs.
+fn key(source: &case::Source) -> u64 {
+    stable_hash(discover::identity(source.name.as_ref(), source.name.as_ref()))
+}
+
 impl Mutation {
+    /// What the report of a shard says of the suite of these `sources`.
+    pub fn shard_of(&self, sources: &[case::Source]) -> Option<ShardOfSuite> {
+        let shard = self.shard?;
+        let flags = ("mutate", &self.filter, self.count, &self.faults, self.is_static);
+        let suite = fingerprint(sources.iter().map(key), &self.settings, flags);
+        let selected = sources.iter().filter(|source| !self.filter.runs(source, &self.settings).is_empty());
+        Some(ShardOfSuite { shard, suite, cases: selected.count() as u64, notes: Vec::new() })
+    }
+
     fn measure(&self, planned: &Planned) -> Measure {
         let run = planned.run(&self.settings);
         let mut measure = Measure::new(&run.case, run.isa);

@@ -9,6 +9,7 @@ use jitrig_targets::Isa;
 use serde::{Deserialize, Serialize};
 
 use super::comparison::{Comparison, Row};
+use crate::report::merge::Listed;
 use crate::report::{Run, Status};
 
 /// Unreached safepoints named in text. JSON has them all.
@@ -156,6 +157,9 @@ pub(crate) struct Measure {
     /// The command that repeats just this run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replay: Option<String>,
+    /// In a shard's report, its place in the whole suite.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<(u64, usize)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) notes: Vec<String>,
     /// The mutants are a sample if there are fewer of them.
@@ -211,6 +215,7 @@ impl Measure {
             status: Status::Pass,
             message: None,
             replay: None,
+            order: None,
             notes: Vec::new(),
             possible: 0,
             unreached: Vec::new(),
@@ -238,10 +243,15 @@ impl Measure {
         tally
     }
 
+    /// Whether `verify` judged its faults, if it has any.
+    pub fn is_static(&self) -> Option<bool> {
+        self.mutants.first().map(|mutant| mutant.verify.is_some())
+    }
+
     fn figures(&self) -> String {
-        match self.mutants.iter().any(|mutant| mutant.verify.is_some()) {
-            true => Row::of(&self.mutants).text(),
-            false => self.tally().text(),
+        match self.is_static() {
+            Some(true) => Row::of(&self.mutants).text(),
+            _ => self.tally().text(),
         }
     }
 
@@ -287,6 +297,16 @@ impl Measure {
             replay: self.replay.clone(),
             ..Run::new(&self.case, self.isa, self.status, Outcome::default().with_notes(notes))
         }
+    }
+}
+
+impl Listed for Measure {
+    fn name(&self) -> Option<(&str, Option<Isa>)> {
+        self.isa.map(|isa| (self.case.as_str(), Some(isa)))
+    }
+
+    fn take_order(&mut self) -> Option<(u64, usize)> {
+        self.order.take()
     }
 }
 

@@ -213,6 +213,14 @@ fn patch_sites_have_their_extents(#[values(X86_64, ARM64)] triple: &'static str)
     assert_eq!(sites, ["stackmap 8", "patchpoint 20", "patchpoint 16", "statepoint 16"]);
 }
 
+#[test]
+fn a_wrong_unwind_table_in_dead_code_is_no_problem() {
+    let build = Build::new(X86_64);
+    build.run(r#"opt-19 -passes=rewrite-statepoints-for-gc "$HERE/dead.ll" | llc-19 -O0 -mtriple=$T -filetype=obj -o dead.o"#);
+    build.jitrig("verify dead.o").exits(0).says("1 of 2 safepoints verified");
+    build.jitrig("maps --verify dead.o").exits(0).says("2 records, 0 problems");
+}
+
 #[rstest]
 fn a_finding_has_its_source_line(#[values("-gdwarf-4", "-gdwarf-5")] debug: &str) {
     let build = Build::new(ARM64);
@@ -227,6 +235,15 @@ fn a_finding_has_its_source_line(#[values("-gdwarf-4", "-gdwarf-5")] debug: &str
         let finding = &report.exits(1).json()["runs"][0]["findings"][0];
         assert_eq!(finding["source"], "hidden.c:6", "{finding}");
         assert_eq!(finding["used_at"]["source"], "hidden.c:7", "{finding}");
+
+        let log = build.jitrig(&format!("check --sarif /dev/stderr {file}")).exits(1).stderr;
+        let log: serde_json::Value = serde_json::from_str(&log).unwrap();
+        let result = &log["runs"][0]["results"][0];
+        let last = result["codeFlows"][0]["threadFlows"][0]["locations"].as_array().unwrap().last().unwrap();
+        for (location, line) in [(&result["locations"][0], 6), (&last["location"], 7)] {
+            assert_eq!(location["physicalLocation"]["artifactLocation"]["uri"], "hidden.c");
+            assert_eq!(location["physicalLocation"]["region"]["startLine"], line);
+        }
     }
 }
 

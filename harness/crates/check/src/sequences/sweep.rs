@@ -92,6 +92,7 @@ impl Code {
 fn describe(finding: &mut Finding, isa: Isa, trial: &str, code: &[u8]) {
     finding.message = format!("{trial}: {}", finding.message);
     let lines = disassemble(isa, code, CodeAddress::plain(START)).map(|instruction| ListingLine {
+        source: None,
         place: format!("{:#x}", instruction.address),
         instruction: instruction.text(),
         note: String::new(),

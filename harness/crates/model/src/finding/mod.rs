@@ -1,5 +1,6 @@
 //! A fault in the code under test.
 
+mod advice;
 pub mod text;
 
 use std::collections::BTreeSet;
@@ -172,13 +173,16 @@ pub struct Landing {
     pub stale: Vec<(u64, Vec<u8>)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListingLine {
     /// `function+0xN`; empty for a line that stands for skipped code.
     pub place: String,
     pub instruction: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
+    /// `file:line`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 /// A register or word of a frame.

@@ -1,0 +1,92 @@
+//! `jitrig merge` on the reports of `verify` and `mutate`.
+
+use rstest::rstest;
+use tempfile::TempDir;
+
+use crate::fixtures::{MISSING_ROOT, SUSPECT, returning, runs};
+use crate::support::{Output, folder_with, jitrig_in};
+
+const WAIVERS: &str = "waive = [
+  { function = 'entry', kind = 'missing-root', reason = 'known' },
+  { function = 'gone', kind = 'bad-root' },
+]";
+const MUTATE: &str = "mutate maps/wrong-base --count 2 --filter paired";
+
+fn cases() -> TempDir {
+    let names = ["a.toml", "b.toml", "c.toml", "d.toml", "no-maps.toml", "own.waivers.toml"];
+    let texts = [MISSING_ROOT, SUSPECT, MISSING_ROOT, SUSPECT, &returning(1, 1), WAIVERS];
+    folder_with(&Vec::from_iter(names.into_iter().zip(texts)))
+}
+
+fn jitrig(folder: &TempDir, words: &str) -> Output {
+    jitrig_in(folder.path(), words.split(' '))
+}
+
+fn keep(folder: &TempDir, name: &str, words: &str) {
+    std::fs::write(folder.path().join(name), jitrig(folder, &format!("{words} --format json")).stdout)
+        .unwrap();
+}
+
+#[rstest]
+#[case("verify .", "--suspects")]
+#[case("verify . --waivers own.waivers.toml", "--sarif /dev/stderr")]
+#[case(MUTATE, "--all")]
+#[case(&format!("{MUTATE} --static"), "--all")]
+fn merged_shards_equal_one_run(#[case] command: &str, #[case] flag: &str) {
+    let folder = cases();
+    for index in 1..=7 {
+        keep(&folder, &index.to_string(), &format!("{command} --shard {index}/7"));
+    }
+    for form in [flag, "--format json"] {
+        let whole = jitrig(&folder, &format!("{command} {form}"));
+        let merged = jitrig(&folder, &format!("merge 7 3 1 2 6 4 5 {form}")).exits(whole.code);
+        assert_eq!((merged.stdout, merged.stderr), (whole.stdout, whole.stderr));
+    }
+    let part = jitrig(&folder, "merge 1 2 3 4 5 6 --format json").says("shard 7/7 is missing");
+    assert!(part.code != 0 && !runs(&part.json()).is_empty() && part.json().get("notes").is_none());
+}
+
+#[test]
+fn a_waiver_is_unused_only_if_no_shard_uses_it() {
+    let (folder, verify) = (cases(), "verify a.toml --waivers own.waivers.toml");
+    for index in 1..=2 {
+        let shard = format!("{verify} --shard {index}/2");
+        assert!(!jitrig(&folder, &shard).exits(0).stdout.contains("unused"));
+        keep(&folder, &index.to_string(), &shard);
+    }
+    let notes = jitrig(&folder, "merge 1 2 --format json").exits(0).json()["notes"].take();
+    assert_eq!(notes, serde_json::json!(["the waiver of bad-root in `gone` is unused"]));
+}
+
+#[test]
+fn what_is_verified_and_what_is_run_are_counted_apart() {
+    let folder = cases();
+    keep(&folder, "verified", "verify b.toml");
+    keep(&folder, "ran", "run a.toml");
+    let ending = "2 of 2 safepoints verified; 1 suspect; 2 of 2 safepoints reached\n";
+    jitrig(&folder, "merge verified ran").exits(1).says(ending);
+}
+
+#[rstest]
+#[case("verify b.toml", "", "2: a report of `verify`, `check`, `run` or `fuzz` cannot be merged with 1")]
+#[case(&format!("{MUTATE} --isa arm --seed 5"), "", "`mutate --seed 5` cannot be merged")]
+#[case(&format!("{MUTATE} --isa arm --static"), "", "`mutate --static` cannot be merged")]
+#[case(&format!("{MUTATE} --isa arm64"), "", "on arm64 is repeated")]
+#[case(&format!("{MUTATE} --isa arm"), " --html page.html", "do not go with reports of `mutate`")]
+fn reports_that_do_not_belong_together_are_refused(
+    #[case] other: &str,
+    #[case] flags: &str,
+    #[case] cause: &str,
+) {
+    let folder = cases();
+    keep(&folder, "1", &format!("{MUTATE} --isa arm64"));
+    keep(&folder, "2", other);
+    assert_eq!(jitrig(&folder, &format!("merge 1 2{flags}")).exits(2).says(cause).stdout, "");
+}
+
+#[test]
+fn a_shard_of_mutate_may_be_empty_but_not_its_suite() {
+    let folder = cases();
+    jitrig(&folder, &format!("{MUTATE} --shard 1/100000")).exits(0);
+    jitrig(&folder, "mutate maps/wrong-base --filter misspelt --shard 1/2").exits(2);
+}
