@@ -1,10 +1,12 @@
 # Copy to .github/workflows/jitrig.yml. It builds jitrig once on each host, runs the cases in
-# shards, and merges each host's shards into one verdict. docs/ci.md explains the reports.
+# shards, and merges each host's shards into one verdict. A tag such as v0.1.0 also gets a release
+# with the archives. docs/ci.md explains the reports.
 name: jitrig
 
 on:
   push:
     branches: [main]
+    tags: ['v*']
   pull_request:
 
 permissions:
@@ -42,6 +44,8 @@ jobs:
 
   shard:
     needs: build
+    # One host's failed build fails only its own shards, which find no binary.
+    if: ${{ !cancelled() }}
     strategy:
       fail-fast: false
       matrix:
@@ -72,17 +76,17 @@ jobs:
   merge:
     needs: shard
     # Also after a failure: this job shows the findings, and notices a shard that never reported.
-    if: ${{ !cancelled() && needs.shard.result != 'skipped' }}
+    if: ${{ !cancelled() }}
     strategy:
       fail-fast: false
       matrix:
         host: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
-    runs-on: ubuntu-24.04
+    runs-on: ${{ matrix.host }}
     timeout-minutes: 10
     steps:
       - uses: actions/download-artifact@v5
         with:
-          name: binary-ubuntu-24.04
+          name: binary-${{ matrix.host }}
       - uses: actions/download-artifact@v5
         with:
           pattern: ${{ matrix.host }}.shard-*
@@ -91,7 +95,8 @@ jobs:
       - name: Merge the shards
         run: |
           chmod +x jitrig
-          ./jitrig merge out/shard-*.json --junit out/report.xml --html out/report.html
+          ./jitrig merge out/shard-*.json --junit out/report.xml --html out/report.html \
+            --sarif out/report.sarif
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
@@ -101,8 +106,11 @@ jobs:
 
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    # The tests use Debian 12's OCaml, Go and JDK. ci/setup installs Rust.
+    container: debian:12
+    timeout-minutes: 90
     steps:
+      - run: apt-get update && apt-get install -y --no-install-recommends git ca-certificates zstd
       - uses: actions/checkout@v5
       - uses: actions/cache@v4
         with:
@@ -111,5 +119,43 @@ jobs:
             target
           key: test-${{ hashFiles('Cargo.lock') }}
           restore-keys: test-
-      - run: rustup update --no-self-update stable && rustup default stable
       - run: ci/test
+
+  archive:
+    if: ${{ github.ref_type == 'tag' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        host: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.host }}
+    # A binary needs a C library as new as the one that it was built with.
+    container: debian:12
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - run: ci/dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: archive-${{ matrix.host }}
+          path: target/dist
+
+  release:
+    needs: [test, archive]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: archive-*
+          merge-multiple: true
+      - name: Attach the archives, if the tag is their version
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+          TAG: ${{ github.ref_name }}
+        run: |
+          ls "jitrig-${TAG#v}"-*.tar.gz
+          gh release view "$TAG" || gh release create "$TAG" --verify-tag --generate-notes
+          gh release upload "$TAG" --clobber jitrig-*
