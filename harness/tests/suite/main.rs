@@ -35,4 +35,5 @@ mod signals;
 mod trace;
 mod verify;
 mod verify_rules;
+mod wasmtime;
 mod workers;

@@ -259,12 +259,45 @@ fn ocamls_standard_library_is_verified_whole(#[values("arm", "arm64", "x86-64")]
     assert!(run["status"] == "pass" && is_whole(run), "{} {}", run["findings"], run["unverified"]);
 }
 
+/// Each of these is right, and has a twin with the fault that its run finds.
+#[rstest]
+#[case::narrow_slot("compressed/slot-listed", "compressed/slot")]
+#[case::narrow_register("compressed/register-listed", "compressed/register")]
+#[case::listed_as_full("compressed/slot-listed", "compressed/listed-as-full")]
+#[case::listed_as_narrow("compressed/slot-listed", "compressed/full-listed-as-narrow")]
+#[case::interrupted("maps/interruptible/temporary", "maps/interruptible/temporary-omitted")]
+#[case::below_stack("maps/interruptible/below-stack-safe", "maps/interruptible/below-stack")]
+fn compressed_and_interruptible_code_is_judged_as_a_run_judges_it(
+    #[case] right: &str,
+    #[case] faulty: &str,
+    #[values("arm", "thumb-arm", "arm64", "x86-64")] isa: &str,
+) {
+    let [right, faulty] = [right, faulty].map(|name| corpus().join(format!("{name}-{isa}.toml")));
+    let runs = verify(&[&right, &faulty]);
+    assert!(runs[0]["status"] == "pass" && is_whole(&runs[0]), "{}", runs[0]);
+    let case: Value = toml::from_str(&std::fs::read_to_string(faulty).unwrap()).unwrap();
+    let (expected, mut found) = (&case["expect"], runs[1]["findings"].as_array().unwrap().iter());
+    let is_expected = |finding: &Value| {
+        finding["kind"] == expected["finding"]
+            && ["offset", "location"].iter().all(|&key| finding[key] == expected[key])
+    };
+    assert!(found.any(is_expected), "{}", runs[1]);
+}
+
 /// The runs of the corpus are the oracle: each case's own expectation says whether its maps are right.
 #[test]
 fn the_corpus_has_no_false_error_and_most_of_its_faults_are_found() {
-    const MAP_KINDS: [&str; 6] =
-        ["missing-root", "bad-root", "wrong-base", "duplicate-root", "missing-map", "bad-frame"];
-    let folders = ["llvm", "maps", "ocaml", "programs", "runtimes"].map(|name| corpus().join(name));
+    const MAP_KINDS: [&str; 7] = [
+        "missing-root",
+        "bad-root",
+        "wrong-base",
+        "duplicate-root",
+        "missing-map",
+        "bad-frame",
+        "below-stack",
+    ];
+    let folders = ["barriers", "compressed", "llvm", "maps", "ocaml", "programs", "runtimes"]
+        .map(|name| corpus().join(name));
     let runs = verify(&folders.each_ref().map(|folder| folder.as_path()));
     let cases = runs.iter().filter(|run| run["case"].as_str().unwrap().ends_with(".toml")).map(|run| {
         let path = Path::new(run["case"].as_str().unwrap());
@@ -283,11 +316,9 @@ fn the_corpus_has_no_false_error_and_most_of_its_faults_are_found() {
             run["findings"]
         );
     }
-    // Interrupts, traps and `heap_only` are for runs alone.
+    // Traps and `heap_only` are for runs alone.
     let is_judged = |run: &Value| {
-        !["interruptible/", "null-trap/", "heap-only"]
-            .iter()
-            .any(|part| run["case"].as_str().unwrap().contains(part))
+        !["null-trap/", "heap-only"].iter().any(|part| run["case"].as_str().unwrap().contains(part))
     };
     let of_maps = Vec::from_iter(
         faulty

@@ -167,6 +167,8 @@ pub struct Facts {
     pub heap_base: Option<Reg>,
     /// Whether every callee pops its stack arguments, and its caller at once takes that space back.
     pub callees_pop: bool,
+    /// If not, a value needs only one of its copies listed, unless it is read from a slot made for maps.
+    pub collector_moves: bool,
     /// Whether a try block pushes its handler's address, which ends just below the handler's sp.
     pub pushes_handlers: bool,
     /// Whether a call that never returns may be followed by code that belongs to other paths.
@@ -197,6 +199,7 @@ impl Facts {
             allocation_pointer: None,
             heap_base: None,
             callees_pop: false,
+            collector_moves: true,
             pushes_handlers: false,
             omits_dead_ends: true,
             managed: None,

@@ -218,7 +218,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
             Usage::Store => Uses::ESCAPES,
             Usage::Test => Uses::TESTED,
             Usage::Arithmetic => Uses::ARITHMETIC,
-            Usage::NarrowReload => Uses::NARROW_RELOAD,
+            Usage::NarrowReload(_) => Uses::NARROW_RELOAD,
             // Two copies that are equally old still compare as they should.
             Usage::Equality(other) => match (graph.node(one.node), graph.node(other)) {
                 (Node::Crossing { .. }, Node::Crossing { .. }) => Uses::TESTED | Uses::MAY_ESCAPE,

@@ -8,7 +8,7 @@ use jitrig_model::stack_map::Location;
 
 use crate::parallel::Pool;
 use crate::program::Program;
-use crate::values::graph::{Graph, Node, NodeId};
+use crate::values::graph::{Graph, NodeId};
 
 /// For each value that a map lists, every record and location that holds it. Values that meet at a
 /// join count as one, as they would be one variable to a compiler.
@@ -19,29 +19,13 @@ pub fn listed_values(image: &Image, facts: &Facts) -> Vec<Vec<(u64, Location)>> 
 }
 
 fn of_function(graph: &Graph) -> Vec<Vec<(u64, Location)>> {
-    let mut leaders = Vec::from_iter(graph.ids());
-    let is_shared =
-        |id| matches!(graph.node(id), Node::Unmoving | Node::Opaque | Node::Undefined | Node::Constant(_));
-    for id in graph.ids() {
-        for &source in graph.node(id).sources(graph).iter().filter(|&&source| !is_shared(source)) {
-            let (own, other) = (leader(&mut leaders, id), leader(&mut leaders, source));
-            leaders[own as usize] = other;
-        }
-    }
+    let variables = graph.variables();
     let mut values = BTreeMap::<NodeId, Vec<_>>::new();
     for call in &graph.calls {
         let Some(address) = call.return_address else { continue };
         for listing in graph.listings_of(call) {
-            values.entry(leader(&mut leaders, listing.after)).or_default().push((address, listing.location));
+            values.entry(variables[listing.after as usize]).or_default().push((address, listing.location));
         }
     }
     values.into_values().collect()
-}
-
-fn leader(leaders: &mut [NodeId], mut id: NodeId) -> NodeId {
-    while leaders[id as usize] != id {
-        leaders[id as usize] = leaders[leaders[id as usize] as usize];
-        id = leaders[id as usize];
-    }
-    id
 }

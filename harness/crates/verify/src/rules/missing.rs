@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Fault, Judge};
 use crate::evidence::{Evidence, Reason, Uses, Witness};
-use crate::values::graph::{CallId, Node, NodeId, Storage, Usage};
+use crate::values::graph::{Call, CallId, Node, NodeId, Storage, Usage};
 
 /// How far a search for the explanation of one fault goes.
 const MAX_TRACE: usize = 1 << 14;
@@ -20,12 +20,22 @@ impl Judge<'_, '_> {
     pub(super) fn missing_roots(&mut self) {
         let graph = self.evidence.graph();
         let mut blamed = FxHashSet::default();
+        let variables = (!self.evidence.program.facts.collector_moves).then(|| graph.variables());
+        let narrow_slots = FxHashSet::from_iter(graph.uses.iter().filter_map(|one| match one.usage {
+            Usage::NarrowReload(storage) => Some(graph.storages[storage as usize]),
+            _ => None,
+        }));
+        // No address is taken of a slot that is made for maps.
+        let is_telling = self.evidence.program.facts.evidence.narrow_slot > Level::None;
+        let listed = graph.listings.iter().filter(|_| is_telling).map(|listing| listing.storage);
+        let private_slots = FxHashSet::from_iter(listed);
         for id in graph.ids() {
             if let Node::Clobbered { call, reg, before } = *graph.node(id) {
                 self.check_clobbered(id, before, reg, call);
             }
             let Node::Crossing { input, storage, epochs } = *graph.node(id) else { continue };
-            let (storage, level) = (graph.storages[storage as usize], self.staleness(id));
+            let storage = graph.storages[storage as usize];
+            let level = self.staleness(id, private_slots.contains(&storage));
             if level == Level::None || self.evidence.callers_slot(storage).is_some() || !self.has_room(level)
             {
                 continue;
@@ -35,7 +45,8 @@ impl Judge<'_, '_> {
                 blamed.insert(id);
                 continue;
             }
-            let (collects, calls) = self.first_safepoints(graph.identity(id), epochs);
+            let variables = variables.as_deref().filter(|_| !narrow_slots.contains(&storage));
+            let (collects, calls) = self.first_safepoints(graph.identity(id), epochs, variables);
             blamed.extend((level.min(collects) == Level::Error).then_some(id));
             for call in calls {
                 self.report_omission([id, id], storage, call, level.min(collects));
@@ -63,7 +74,7 @@ impl Judge<'_, '_> {
     }
 
     /// How sure it is that a crossing is a fault, if a collection can come in between.
-    fn staleness(&self, id: NodeId) -> Level {
+    fn staleness(&self, id: NodeId, is_private: bool) -> Level {
         let evidence = &self.evidence;
         let (uses, Witness { exact, derived }) =
             (evidence.uses[id as usize], evidence.witnesses[id as usize]);
@@ -86,7 +97,7 @@ impl Judge<'_, '_> {
         let counts = of_value.contains(Uses::ARITHMETIC) && !is_listed;
         match level {
             Level::Suspect if counts && !uses.intersects(Uses::DEREFERENCED) => Level::None,
-            _ if is_exposed => level.min(Level::Suspect),
+            _ if is_exposed && !is_private => level.min(Level::Suspect),
             _ => level,
         }
     }
@@ -104,8 +115,14 @@ impl Judge<'_, '_> {
         }
     }
 
-    /// The safepoints at which a value first goes stale on its way from one epoch to another.
-    fn first_safepoints(&mut self, value: NodeId, [from, to]: [NodeId; 2]) -> (Level, Vec<CallId>) {
+    /// The safepoints at which a value first goes stale on its way from one epoch to another. With
+    /// `variables`, it stays good at those that list a copy of it, or of what it points into.
+    fn first_safepoints(
+        &mut self,
+        value: NodeId,
+        [from, to]: [NodeId; 2],
+        variables: Option<&[NodeId]>,
+    ) -> (Level, Vec<CallId>) {
         let graph = self.evidence.graph();
         let mut later: FxHashMap<NodeId, Vec<NodeId>> = FxHashMap::from_iter([(to, Vec::new())]);
         let mut pending = vec![to];
@@ -120,11 +137,28 @@ impl Judge<'_, '_> {
                 later.entry(earlier).or_default().push(epoch);
             }
         }
+        let objects = variables.map(|variables| (variables, graph.origins(value, Node::ancestors)));
+        let is_kept_alive = |call: &Call| match &objects {
+            None => false,
+            Some(_)
+                if self
+                    .evidence
+                    .program
+                    .described(call.target)
+                    .is_some_and(|c| c.collects == Level::None) =>
+            {
+                true
+            }
+            Some((variables, origins)) => origins.as_ref().is_none_or(|origins| {
+                let mut listed = graph.listings_of(call).iter().map(|root| variables[root.after as usize]);
+                listed.any(|root| origins.iter().any(|&origin| variables[origin as usize] == root))
+            }),
+        };
         let level = |call: CallId| {
             let first = graph.calls[call as usize].refinement.map(|index| graph.refinements[index as usize]);
             let mut known =
                 std::iter::successors(first, |&(_, before)| Some(graph.refinements[before? as usize]));
-            if known.any(|(immediate, _)| immediate == value) {
+            if known.any(|(immediate, _)| immediate == value) || is_kept_alive(&graph.calls[call as usize]) {
                 Level::None
             } else {
                 self.moves_objects(call)

@@ -4,7 +4,7 @@ use jitrig_model::facts::Level;
 use jitrig_model::finding::Kind;
 use jitrig_model::image::layout::PAGE;
 use jitrig_model::reference::Tag;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use super::{Fault, Judge};
 use crate::evidence::{Points, Uses};
@@ -184,7 +184,8 @@ impl Judge<'_, '_> {
         if self.evidence.program.image.rules.allows_duplicates || listings.len() < 2 {
             return;
         }
-        let mut counts: FxHashMap<Storage, u32> = FxHashMap::default();
+        let (all, mut seen) =
+            (FxHashSet::from_iter(listings.iter().map(|listing| listing.storage)), FxHashSet::default());
         let program = self.evidence.program;
         let upper_half = |listing: &Listing| match listing.storage {
             Storage::Slot(slot) if !listing.is_narrow && program.slot_size() < program.word() => {
@@ -192,11 +193,11 @@ impl Judge<'_, '_> {
             }
             _ => None,
         };
-        counts.extend(listings.iter().filter_map(upper_half).map(|storage| (storage, 1)));
         for listing in listings {
-            let count = counts.entry(listing.storage).or_default();
-            *count += 1;
-            if *count == 2 && self.is_new(Level::Error, Kind::DuplicateRoot, call, Some(listing.storage)) {
+            let overlaps = upper_half(listing).is_some_and(|half| all.contains(&half));
+            if (overlaps || !seen.insert(listing.storage))
+                && self.is_new(Level::Error, Kind::DuplicateRoot, call, Some(listing.storage))
+            {
                 let (name, place) = (self.name(call, listing.storage), self.place(call));
                 let message =
                     format!("the map for {place} lists {name} twice, so a collector would move it twice");

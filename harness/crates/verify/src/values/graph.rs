@@ -171,8 +171,8 @@ pub enum Usage {
     /// Compared with a constant, which an old address answers as well as a new one.
     Test,
     Arithmetic,
-    /// Loaded from a slot of four bytes.
-    NarrowReload,
+    /// Loaded from a slot of four bytes, which is this one of [`Graph::storages`].
+    NarrowReload(u32),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -278,6 +278,26 @@ impl Graph<'_> {
             id = input;
         }
         id
+    }
+
+    /// For each node, one that stands for all that it meets at joins: they are one variable to a compiler.
+    pub fn variables(&self) -> Vec<NodeId> {
+        fn leader(leaders: &mut [NodeId], mut id: NodeId) -> NodeId {
+            while leaders[id as usize] != id {
+                leaders[id as usize] = leaders[leaders[id as usize] as usize];
+                id = leaders[id as usize];
+            }
+            id
+        }
+        let mut leaders = Vec::from_iter(self.ids());
+        let is_shared = |id| id <= Graph::UNDEFINED || matches!(self.node(id), Node::Constant(_));
+        for id in self.ids() {
+            for &source in self.node(id).sources(self).iter().filter(|&&source| !is_shared(source)) {
+                let (own, other) = (leader(&mut leaders, id), leader(&mut leaders, source));
+                leaders[own as usize] = other;
+            }
+        }
+        self.ids().map(|id| leader(&mut leaders, id)).collect()
     }
 
     /// Where a value can come from, going back by `step`. `None` if that is a long way.

@@ -339,7 +339,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
             Value::Frame(slot) if self.is_one_value(slot, bytes) => {
                 let (from, to) = (self.read(slot), self.write(to));
                 if !is_pointer_sized && Storage::Slot(slot).incoming().is_none() {
-                    self.emit(Op::Use(from, Usage::NarrowReload));
+                    self.emit(Op::Use(from, Usage::NarrowReload(from)));
                 }
                 let pops = instruction.writes().contains(self.program.sp());
                 self.emit(if pops {

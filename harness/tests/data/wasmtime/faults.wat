@@ -1,0 +1,27 @@
+;; Wasmtime 43 leaves the first box out of a map in each function but the last, and 51 in none. If
+;; `poll` collects, and boxes are then made until the space is reused, 43 unboxes one of those.
+(module
+  (import "rt" "poll" (func $poll))
+  (import "rt" "box" (func $box (param i64) (result externref)))
+  (import "rt" "unbox" (func $unbox (param externref) (result i64)))
+  (func $selected (export "selected") (param i32) (result i64)
+    (select (result externref) (call $box (i64.const 1)) (call $box (i64.const 2)) (local.get 0))
+    (call $poll)
+    (call $unbox))
+  (func $replaced (export "replaced") (param $n i32) (result i64) (local $box externref) (local $got i64)
+    (local.set $box (call $box (i64.const 1)))
+    (loop $again
+      (local.get $box)
+      (local.set $box (call $box (i64.const 2)))
+      (call $poll)
+      (local.set $got (call $unbox))
+      (br_if $again (local.tee $n (i32.sub (local.get $n) (i32.const 1)))))
+    (local.get $got))
+  (func $tried (export "tried") (param i32) (result i64) (local $box externref)
+    (local.set $box (call $box (i64.const 1)))
+    (block $caught (try_table (catch_all $caught) (call $poll)))
+    (call $unbox (local.get $box)))
+  (func $joined (export "joined") (param i32) (result i64)
+    (if (result externref) (local.get 0) (then (call $box (i64.const 1))) (else (call $box (i64.const 2))))
+    (call $poll)
+    (call $unbox)))
