@@ -161,6 +161,8 @@ pub struct Facts {
     pub results: Vec<Reg>,
     /// Registers that hold the runtime's state, and outlast every call.
     pub reserved: RegSet,
+    /// Those that outlast a call with no record, besides the convention's.
+    pub kept_without_record: RegSet,
     /// The reserved register from which inline allocation takes its objects.
     pub allocation_pointer: Option<Reg>,
     /// The reserved register that holds what compressed references count from.
@@ -196,6 +198,7 @@ impl Facts {
             caller_lists_arguments: false,
             results: vec![abi.result, abi.second_result],
             reserved: RegSet::EMPTY,
+            kept_without_record: RegSet::EMPTY,
             allocation_pointer: None,
             heap_base: None,
             callees_pop: false,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use jitrig_model::facts::{Callee, Ending, Facts, Holds, Level};
-use jitrig_model::image::{Image, Symbol, SymbolKind, layout};
+use jitrig_model::image::{Image, SideEntry, Symbol, SymbolKind, layout};
 use jitrig_model::reference::Compression;
 use jitrig_model::stack_map::{Location, StackMap, interrupt_at, suspended_in};
 use jitrig_targets::{Abi, Reg, RegSet};
@@ -136,6 +136,13 @@ impl<'a> Program<'a> {
         i32::from(bytes) >= self.slot_size()
     }
 
+    /// Whether an access at this distance from a reference can be aligned. Where references are odd and
+    /// other pointers even, that tells them apart.
+    pub fn may_undo_tag(&self, offset: i64) -> bool {
+        let is_odd = self.facts.tagging.references.iter().all(|tag| tag.value & 1 == 1);
+        !is_odd || offset & 1 == 1 || self.facts.evidence.dereferenced == Level::None
+    }
+
     pub fn is_static(&self, address: u64) -> bool {
         self.statics.iter().any(|range| range.start <= address && address <= range.end)
     }
@@ -156,6 +163,13 @@ impl<'a> Program<'a> {
         let [first, end] = [code.start, code.end]
             .map(|limit| self.records.partition_point(|&record| suspended_in(record) < limit));
         &self.records[first..end]
+    }
+
+    pub fn side_entries(&self, code: &Range<u64>) -> &'a [SideEntry] {
+        let all = &self.image.side_entries;
+        let [first, end] =
+            [code.start, code.end].map(|limit| all.partition_point(|entry| entry.address < limit));
+        &all[first..end]
     }
 
     pub fn target_at(&self, address: u64) -> Target {
@@ -204,11 +218,11 @@ impl<'a> Program<'a> {
     /// The registers that outlast a call.
     pub fn keeps(&self, target: Target, record: Option<&StackMap>) -> RegSet {
         let conventional = self.image.convention.callee_saved | self.abi.callee_saved_lanes;
-        let listed = record.map_or(RegSet::EMPTY, needed_registers);
+        let listed = record.map_or(self.facts.kept_without_record, needed_registers);
         let own = match (self.described(target), target) {
             (Some(callee), _) => callee.keeps,
             (None, Target::Function(id)) => conventional | self.linkage[id].preserves | listed,
-            (None, _) if record.is_none() => conventional | self.abi.callee_saved,
+            (None, _) if record.is_none() => conventional | self.abi.callee_saved | listed,
             (None, _) => conventional | listed,
         };
         own | self.facts.reserved | self.sp() | Reg::THREAD_POINTER

@@ -20,6 +20,8 @@ impl Lifter<'_> {
             _ if parsed.is_string_instruction() => return self.string(),
             Nop | Endbr64 | Endbr32 | Pause | Cld | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2
             | Prefetchw | Prefetch => {}
+            // Compilers reverse the direction only around a block copy, whose effect has none.
+            Std => self.effects.compute(Reg::FLAGS, Reg::FLAGS),
             Mov | Movnti => self.extend(Width::unsigned(self.size(0))),
             Movzx => self.extend(Width::unsigned(self.size(1))),
             Movsx | Movsxd => self.extend(Width::signed(self.size(1))),

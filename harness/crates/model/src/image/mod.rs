@@ -3,6 +3,7 @@
 mod code;
 mod defect;
 mod edit;
+mod entries;
 pub mod layout;
 mod symbols;
 
@@ -10,12 +11,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use jitrig_targets::{Abi, CodeAddress, Isa, Reg, RegSet};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::dwarf_lines::LineTable;
 use crate::error::{Context, Result, bail};
 use crate::stack_map::{FrameRule, Interruptible, MapRules, StackMap, StackObject, UnwindRow, suspended_in};
 pub use defect::Defect;
+pub use entries::{Arrival, SideEntry};
 pub use symbols::{Symbol, SymbolKind, Symbols};
 
 /// Code and data at their final addresses, with all that is claimed about them.
@@ -49,6 +51,10 @@ pub struct Image {
     pub function_ends: Arc<FxHashSet<u64>>,
     /// Sorted by their calls, and disjoint.
     pub landing_pads: Vec<LandingPad>,
+    /// In address order.
+    pub side_entries: Vec<SideEntry>,
+    /// Where the indirect jump or call at an address is known to go. A call has one target.
+    pub indirect_targets: FxHashMap<u64, Vec<u64>>,
     pub convention: Convention,
     /// Bytes that the compiler reserved for patching.
     pub patch_sites: Vec<PatchSite>,
@@ -171,6 +177,8 @@ impl Image {
             rules: MapRules::STRICT,
             unwind: Vec::new(),
             landing_pads: Vec::new(),
+            side_entries: Vec::new(),
+            indirect_targets: FxHashMap::default(),
             indirect_unwind: Vec::new(),
             function_ends: Arc::default(),
             convention: Convention {

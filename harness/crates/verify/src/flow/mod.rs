@@ -3,6 +3,7 @@
 //! An edge is only ever added, and a state only ever loses knowledge, so the search ends. Code that
 //! cannot be followed ends its path, and is noted as the function's obstacle.
 
+mod entries;
 mod flags;
 pub mod state;
 mod step;
@@ -37,11 +38,13 @@ struct Point {
     flags: Flags,
     /// The handler, at a call that throws and that several try blocks share.
     handler: Option<CodeAddress>,
+    /// Whether this is the way in at a side entry, which the paths that merely pass there do not take.
+    arrives: bool,
 }
 
 impl Point {
     fn new(at: CodeAddress) -> Point {
-        Point { at, it: ItState::default(), flags: Flags::ANY, handler: None }
+        Point { at, it: ItState::default(), flags: Flags::ANY, handler: None, arrives: false }
     }
 }
 
@@ -102,6 +105,8 @@ pub struct ControlFlow<'p, 'a> {
     pending: BTreeSet<(Point, BlockId)>,
     /// The return addresses of calls that are taken not to return.
     dead_ends: FxHashSet<u64>,
+    /// The side entries that stand in for a return, by its address.
+    resumptions: FxHashMap<u64, u64>,
     /// A call whose return would give sp a second value.
     suspect_call: Option<u64>,
     visits: usize,
@@ -121,6 +126,7 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
             owners: FxHashMap::default(),
             pending: BTreeSet::new(),
             dead_ends: FxHashSet::default(),
+            resumptions: entries::resumptions(program, &program.extent(function)),
             suspect_call: None,
             visits: 0,
         };

@@ -41,6 +41,8 @@ pub trait Observer<'a> {
     fn call(&mut self, _site: CallSite<'a>, _before: &State) {}
     /// The collector may stop the thread before the instruction at `pc`.
     fn interrupt(&mut self, _pc: u64, _record: &'a StackMap, _state: &State) {}
+    /// Control arrives from an unknown place, with anything in the registers and the frame.
+    fn forget(&mut self, _state: &State) {}
     fn depart(&mut self, _address: u64, _how: Departure, _state: &State) {}
     fn branch(&mut self, _address: u64, _condition: Condition) {}
 }
@@ -55,7 +57,7 @@ pub(super) struct Path {
     /// The return address of the last call.
     pub after_call: Option<u64>,
     pub point: Point,
-    state: State,
+    pub state: State,
 }
 
 impl<'a> ControlFlow<'_, 'a> {
@@ -65,7 +67,9 @@ impl<'a> ControlFlow<'_, 'a> {
         let mut path = Path { block, after_call: None, point: own.start, state: own.state.clone() };
         if block == 0 {
             self.connect(&path, path.point, &path.state, None);
-            return;
+            return self.connect_side_entries(&path);
+        } else if path.point.arrives {
+            return self.arrive(path, observer);
         }
         while let Some(next) = self.step(&mut path, observer) {
             if self.leaders.contains_key(&next) || self.instructions.len() > super::MAX_INSTRUCTIONS {
@@ -143,6 +147,7 @@ impl<'a> ControlFlow<'_, 'a> {
             Flow::Next => self.fall_through(path, next, observer),
             Flow::Call(direct) => {
                 let to = match (direct, target) {
+                    (None, _) if let Some(&[to]) = self.stated_targets(point) => Some(point.at.at(to)),
                     (None, Value::Constant(bits)) => Some(CodeAddress::new(program.image.isa, bits)),
                     // Only the linker writes an import's address.
                     (None, Value::Initial(bits)) if program.image.segment_at(bits).is_none() => {
@@ -214,6 +219,10 @@ impl<'a> ControlFlow<'_, 'a> {
             self.jump(path, next, None, observer);
         }
         None
+    }
+
+    fn stated_targets(&self, point: Point) -> Option<&'a [u64]> {
+        self.program.image.indirect_targets.get(&point.at.address()).map(Vec::as_slice)
     }
 
     fn entry_sp(&self) -> Slot {
@@ -298,7 +307,11 @@ impl<'a> ControlFlow<'_, 'a> {
             };
             return self.jump(path, Point::new(to), None, observer);
         }
-        if let Some(table) = tables::resolve(program, target, path.point.at, &self.code) {
+        if let Some(targets) = self.stated_targets(path.point) {
+            for &to in targets {
+                self.jump(path, Point::new(path.point.at.at(to)), None, observer);
+            }
+        } else if let Some(table) = tables::resolve(program, target, path.point.at, &self.code) {
             // A table that was read too far may spoil the states that lead to it, so it is noted at once.
             self.survey.guessed_tables.extend(table.guessed);
             for to in table.targets {
@@ -366,7 +379,7 @@ impl<'a> ControlFlow<'_, 'a> {
         None
     }
 
-    fn call<O: Observer<'a>>(
+    pub(super) fn call<O: Observer<'a>>(
         &mut self,
         path: &mut Path,
         target: Target,
@@ -422,6 +435,7 @@ impl<'a> ControlFlow<'_, 'a> {
         } else if let Some((handler, sp)) = self.pushed_handler(&path.state).filter(|_| may_throw) {
             self.catch(path, handler, sp, program.facts.reserved);
         }
+        self.connect_resumption(path, return_address);
         if is_cut || matches!(ending, Ending::Never | Ending::Throws) || return_address == self.code.end {
             return None;
         } else if self.blocks[path.block as usize].edges.len() > edges_before

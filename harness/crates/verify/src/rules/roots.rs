@@ -23,7 +23,12 @@ impl Judge<'_, '_> {
                 // A collector passes over a word without the tag, which matters only if it is still a pointer.
                 let has_no_tag = self.evidence.program.facts.tagging.has_immediates()
                     && matches!(graph.node(origin), Node::Offset(..));
-                if has_no_tag && !self.evidence.uses[root.after as usize].contains(Uses::POINTER) {
+                let uses = self.evidence.uses[root.after as usize];
+                let is_used_untagged = match self.evidence.program.may_undo_tag(0) {
+                    true => uses.contains(Uses::POINTER),
+                    false => uses.contains(Uses::DEREFERENCED) && !uses.contains(Uses::POINTER),
+                };
+                if has_no_tag && !is_used_untagged {
                     level = Level::None;
                 }
                 let cause = self.misplaced(call, root).or_else(|| Some((level, self.describe_junk(origin)?)));

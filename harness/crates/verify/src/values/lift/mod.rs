@@ -3,6 +3,7 @@
 mod calls;
 mod compressed;
 
+use jitrig_model::facts::Level;
 use jitrig_model::stack_map::StackMap;
 use jitrig_targets::{Bitwise, Comparison, Condition, Effect, Instruction, Reg, RegSet, Source, Sum, Width};
 use rustc_hash::FxHashMap;
@@ -250,7 +251,12 @@ impl<'p, 'a> Lifter<'p, 'a> {
                 continue;
             }
             inputs[index.min(1)] = self.operand(reg.into(), state);
-            self.note_use(reg.into(), if mask.is_some() { Usage::Test } else { Usage::Arithmetic }, state);
+            // Writing a part of a register reads the rest, which may be anything.
+            let may_be_merged = to == reg.into() && from != to;
+            if !may_be_merged || self.program.facts.evidence.merely_read < Level::Error {
+                let usage = if mask.is_some() { Usage::Test } else { Usage::Arithmetic };
+                self.note_use(reg.into(), usage, state);
+            }
         }
         // A part of a lane may be a whole pointer.
         let moves_lanes = !(to | from).and(RegSet::LANES).is_empty();
@@ -306,10 +312,11 @@ impl<'p, 'a> Lifter<'p, 'a> {
     }
 
     fn dereference(&mut self, address: Sum, is_sign: bool, state: &State) {
-        let usage = Usage::Dereference { is_sign };
+        let usage = Usage::Dereference { is_sign: is_sign && self.program.may_undo_tag(address.offset) };
         match address {
             Sum { base: Some(base), index: None, offset } if !self.program.is_static(offset as u64) => {
-                let usage = Usage::Dereference { is_sign: is_sign && offset >= -1 };
+                let is_sign = is_sign && offset >= -1 && self.program.may_undo_tag(offset);
+                let usage = Usage::Dereference { is_sign };
                 self.note_use(base.into(), usage, state);
             }
             _ => {
@@ -521,6 +528,13 @@ impl<'a> Observer<'a> for Lifter<'_, 'a> {
     fn interrupt(&mut self, pc: u64, record: &'a StackMap, state: &State) {
         self.address = pc;
         self.lift_interrupt(record, state);
+    }
+
+    fn forget(&mut self, state: &State) {
+        let program = self.program;
+        let offsets = (state.sp.offset..0).step_by(program.slot_size() as usize);
+        offsets.for_each(|offset| self.define(Slot { offset, ..state.sp }, Node::Opaque));
+        program.abi.registers().without(program.sp()).iter().for_each(|reg| self.define(reg, Node::Opaque));
     }
 
     fn depart(&mut self, address: u64, how: Departure, state: &State) {
