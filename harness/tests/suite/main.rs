@@ -8,6 +8,7 @@ mod bad_input;
 mod case_files;
 mod collectors;
 mod corpus;
+mod dart;
 mod debug;
 mod expectations;
 mod frames;
