@@ -7,18 +7,24 @@ use crate::load::Unit;
 use crate::{ALL, Producer};
 
 fn claimant(file: &ObjectFile) -> Option<&'static dyn Producer> {
-    let object = file.object().ok().flatten();
-    ALL.iter().copied().find(|producer| producer.claims(&file.bytes, object.as_ref()))
+    maker(file, file.object().ok().flatten().as_ref())
+}
+
+pub(crate) fn maker(file: &ObjectFile, object: Option<&Object>) -> Option<&'static dyn Producer> {
+    ALL.iter().copied().find(|producer| producer.claims(&file.bytes, object))
 }
 
 /// `None` if no producer claims the file, which is then for the linker.
 pub(crate) fn open(file: &ObjectFile) -> Option<Result<Unit>> {
-    let producer = claimant(file)?;
+    Some(open_as(claimant(file)?, file))
+}
+
+pub(crate) fn open_as(producer: &dyn Producer, file: &ObjectFile) -> Result<Unit> {
     let opened = producer.open(file).at(format_args!("{}: it is from {}", file.name, producer.name()));
-    Some(opened.map(|(mut image, maps)| {
+    opened.map(|(mut image, maps)| {
         image.producer = Some(producer.name());
         Unit { name: file.name.clone(), image, maps: vec![maps] }
-    }))
+    })
 }
 
 pub(crate) fn refuse_to_run(files: &[ObjectFile]) -> Result<()> {

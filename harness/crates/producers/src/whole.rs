@@ -13,10 +13,13 @@ use crate::opened;
 /// As few images as will hold every object, in the order of their first ones, and an error for each
 /// object that is in none.
 pub fn whole(files: &[ObjectFile], description: Option<&Description>) -> Vec<Result<Unit>> {
-    if let [file] = files
-        && let Some(unit) = opened::open(file)
-    {
-        return vec![unit];
+    if let [file] = files {
+        let object = file.object().ok().flatten();
+        if let Some(producer) = opened::maker(file, object.as_ref()) {
+            return vec![opened::open_as(producer, file)];
+        } else if let Some(object) = object {
+            return vec![unit(&[object], description)];
+        }
     }
     if let Err(error) = opened::refuse_to_link(files) {
         return vec![Err(error)];

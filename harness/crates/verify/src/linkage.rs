@@ -18,7 +18,7 @@ pub fn analyse_all<'a>(
     program: &mut Program<'a>,
     pool: &Pool,
     progress: &(dyn Fn(usize, usize) + Sync),
-) -> (Vec<Survey>, Vec<Option<Values<'a>>>) {
+) -> (Vec<Survey>, Vec<Option<Box<Values<'a>>>>) {
     let count = program.functions.len();
     let mut surveys = vec![Survey::default(); count];
     let mut functions = Vec::from_iter((0..count).map(|_| None));
@@ -27,26 +27,28 @@ pub fn analyse_all<'a>(
     for round in 1..=MAX_ROUNDS {
         let analysed = pool.map(&pending, |&id| {
             let (survey, graph) = crate::values::analyse(program, id);
-            let values = graph.map(|graph| Values::new(program, graph));
+            let values = graph.map(|graph| Box::new(Values::new(program, graph)));
             let preserves = values.as_ref().map_or(RegSet::EMPTY, |values| preserved(&values.graph));
             progress((done.fetch_add(1, Ordering::Relaxed) + 1).min(count), count);
             (Linkage { pops: survey.pops, preserves }, survey, values)
         });
         let (mut changed, mut preserving) = (FxHashSet::default(), FxHashSet::default());
+        let mut referenced = Vec::new();
         for (id, (linkage, mut survey, values)) in pending.into_iter().zip(analysed) {
             let assumed = std::mem::replace(&mut program.linkage[id], linkage);
             changed.extend((assumed.pops != linkage.pops).then_some(Target::Function(id)));
             preserving.extend((assumed.preserves != linkage.preserves).then_some(Target::Function(id)));
-            program.referenced.extend(std::mem::take(&mut survey.referenced));
+            referenced.append(&mut survey.referenced);
             (surveys[id], functions[id]) = (survey, values);
         }
+        program.refer_to(referenced.into_iter());
         let popping = changed.clone();
         for target in dead_ends(program, &surveys) {
             changed.extend(program.dead_ends.insert(target).then_some(target));
         }
         let is_outdated = |&id: &usize| {
             let overran = |table: &std::ops::Range<u64>| {
-                program.referenced.range(table.start + 1..).next().is_some_and(|&next| next < table.end)
+                program.referenced_after(table.start).is_some_and(|next| next < table.end)
             };
             popping.contains(&Target::Function(id))
                 || surveys[id].calls.iter().any(|(target, _)| changed.contains(target))

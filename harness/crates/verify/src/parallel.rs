@@ -7,7 +7,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Items that a thread takes at a time.
+    /// The most items that a thread takes at a time.
     const BATCH: usize = 32;
 
     /// Freeing a program's graphs takes long enough to be worth sharing.
@@ -22,15 +22,15 @@ impl Pool {
 
     /// The results are in the order of the items.
     pub fn map<T: Sync, R: Send>(&self, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-        let threads = self.threads.min(items.len().div_ceil(Self::BATCH));
+        let threads = self.threads.min(items.len());
         if threads <= 1 {
             return items.iter().map(work).collect();
         }
+        let size = (items.len() / (16 * threads)).clamp(1, Self::BATCH);
         let next = AtomicUsize::new(0);
         let take_batches = || {
-            let starts = std::iter::repeat_with(|| next.fetch_add(Self::BATCH, Ordering::Relaxed));
-            let batch =
-                |start: usize| (start, Vec::from_iter(items[start..].iter().take(Self::BATCH).map(&work)));
+            let starts = std::iter::repeat_with(|| next.fetch_add(size, Ordering::Relaxed));
+            let batch = |start: usize| (start, Vec::from_iter(items[start..].iter().take(size).map(&work)));
             Vec::from_iter(starts.take_while(|&start| start < items.len()).map(batch))
         };
         let mut batches = std::thread::scope(|scope| {
@@ -42,6 +42,8 @@ impl Pool {
             batches
         });
         batches.sort_unstable_by_key(|&(start, _)| start);
-        batches.into_iter().flat_map(|(_, results)| results).collect()
+        let mut all = Vec::with_capacity(items.len());
+        batches.into_iter().for_each(|(_, results)| all.extend(results));
+        all
     }
 }

@@ -1,6 +1,5 @@
 //! An image's functions and records, and what is assumed of each callee.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use jitrig_model::facts::{Callee, Ending, Facts, Holds, Level};
@@ -64,10 +63,12 @@ pub struct Program<'a> {
     pub has_narrow: bool,
     pub linkage: Vec<Linkage>,
     pub dead_ends: FxHashSet<Target>,
-    /// The addresses that code or a symbol refers to. A jump table ends at the next one.
-    pub referenced: BTreeSet<u64>,
+    /// The addresses that code or a symbol refers to, in order. A jump table ends at the next one.
+    referenced: Vec<u64>,
     /// Where reserved bytes end that stand in for a call.
     pub patched_calls: FxHashSet<u64>,
+    /// By function, a range of [`Program::records`].
+    own_records: Vec<Range<usize>>,
     by_entry: FxHashMap<u64, FunctionId>,
     by_return_address: FxHashMap<u64, &'a StackMap>,
     /// What the segments and the imports span.
@@ -86,23 +87,23 @@ impl<'a> Program<'a> {
         let by_return_address = FxHashMap::from_iter(maps);
         let is_analysed = |symbol: &&Symbol| {
             matches!(symbol.kind, SymbolKind::Function { .. })
+                && symbol.size > 0
                 && facts.is_managed(symbol.address)
-                && image.symbols.function_at(symbol.address).is_some_and(|first| std::ptr::eq(first, *symbol))
         };
-        let mut functions = Vec::from_iter(image.symbols.iter().filter(is_analysed));
-        functions.sort_by_key(|function| function.address);
+        let functions = Vec::from_iter(image.symbols.functions().filter(is_analysed));
         let data = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Data);
         let site_ends =
             image.patch_sites.iter().filter(|site| site.stands_for_call).map(|site| site.extent.end);
         let imports = layout::IMPORT_START..layout::HOST_RETURN;
         let segments = image.segments.iter().map(|segment| segment.range());
-        Program {
+        let mut program = Program {
             image,
             facts,
             abi: image.c_abi,
             linkage: vec![Linkage::default(); functions.len()],
             dead_ends: FxHashSet::default(),
-            referenced: data.map(|symbol| symbol.address).collect(),
+            referenced: Vec::new(),
+            own_records: Vec::new(),
             patched_calls: site_ends.filter(|end| by_return_address.contains_key(end)).collect(),
             by_entry: functions.iter().enumerate().map(|(id, function)| (function.address, id)).collect(),
             statics: segments.chain([imports]).chain(facts.unmoving.iter().cloned()).collect(),
@@ -110,7 +111,29 @@ impl<'a> Program<'a> {
             records,
             has_narrow,
             by_return_address,
+        };
+        program.refer_to(data.map(|symbol| symbol.address));
+        let mut passed = 0;
+        for id in 0..program.functions.len() {
+            let code = program.extent(id);
+            let [first, end] = [code.start, code.end].map(|limit| {
+                passed +=
+                    program.records[passed..].iter().take_while(|&&at| suspended_in(at) < limit).count();
+                passed
+            });
+            program.own_records.push(first..end);
         }
+        program
+    }
+
+    pub fn refer_to(&mut self, addresses: impl Iterator<Item = u64>) {
+        self.referenced.extend(addresses);
+        self.referenced.sort();
+        self.referenced.dedup();
+    }
+
+    pub fn referenced_after(&self, address: u64) -> Option<u64> {
+        self.referenced.get(self.referenced.partition_point(|&other| other <= address)).copied()
     }
 
     pub fn sp(&self) -> Reg {
@@ -159,10 +182,7 @@ impl<'a> Program<'a> {
     }
 
     pub fn records_of(&self, id: FunctionId) -> &[u64] {
-        let code = self.extent(id);
-        let [first, end] = [code.start, code.end]
-            .map(|limit| self.records.partition_point(|&record| suspended_in(record) < limit));
-        &self.records[first..end]
+        &self.records[self.own_records[id].clone()]
     }
 
     pub fn side_entries(&self, code: &Range<u64>) -> &'a [SideEntry] {

@@ -60,9 +60,9 @@ enum Update {
 pub struct Summaries(Vec<Summary>);
 
 impl Summaries {
-    pub fn solve(program: &Program, functions: &[Option<Values>], pool: &Pool) -> Summaries {
+    pub fn solve(program: &Program, functions: &[Option<Box<Values>>], pool: &Pool) -> Summaries {
         let summary =
-            |values: &Option<Values>| Summary { is_analysed: values.is_some(), ..Summary::default() };
+            |values: &Option<Box<Values>>| Summary { is_analysed: values.is_some(), ..Summary::default() };
         let mut summaries = Summaries(functions.iter().map(summary).collect());
         let mut callers = vec![Vec::new(); functions.len()];
         for (caller, values) in functions.iter().enumerate() {
@@ -195,5 +195,8 @@ fn updates(evidence: &Evidence) -> Vec<(FunctionId, Update)> {
         updates.extend(callee(index).zip(roots).map(|(id, roots)| (id, Update::HoldsRoots(roots))));
     }
     updates.push((own, Update::Collects(collects)));
+    // Only one thread applies them, so it is spared what it knows.
+    let mut summary = evidence.summaries.of(own).clone();
+    updates.retain(|&(id, update)| id != own || summary.add(update));
     updates
 }

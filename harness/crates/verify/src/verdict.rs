@@ -14,6 +14,8 @@ use crate::program::{Program, Target};
 use crate::rules::{self, Judgement};
 use crate::summary::Summaries;
 
+const FUNCTIONS_FOR_A_THREAD: usize = 32;
+
 #[derive(Clone, Debug, Default)]
 pub struct Verdict {
     pub findings: Vec<Finding>,
@@ -45,12 +47,17 @@ pub fn verify(
     if !image.has_maps() {
         return Verdict::default();
     }
-    let (mut program, pool) = (Program::new(image, facts), Pool { threads: jobs });
+    let mut program = Program::new(image, facts);
+    let pool = Pool { threads: jobs.min(program.functions.len().div_ceil(FUNCTIONS_FOR_A_THREAD)) };
     let (surveys, mut functions) = crate::linkage::analyse_all(&mut program, &pool, progress);
     // A cold part has its function's frame, and is judged with it.
-    let called =
-        FxHashSet::from_iter(surveys.iter().flat_map(|survey| &survey.calls).map(|&(target, _)| target));
-    let is_fragment = |id: &&usize| !called.contains(&Target::Function(**id));
+    let mut is_called = vec![false; surveys.len()];
+    for &(target, _) in surveys.iter().flat_map(|survey| &survey.calls) {
+        if let Target::Function(id) = target {
+            is_called[id] = true;
+        }
+    }
+    let is_fragment = |id: &&usize| !is_called[**id];
     let fragments =
         FxHashSet::from_iter(surveys.iter().flat_map(|survey| &survey.continues_in).filter(is_fragment));
     fragments.iter().for_each(|&&id| functions[id] = None);

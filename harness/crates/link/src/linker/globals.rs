@@ -65,6 +65,7 @@ impl Globals<'_> {
 
 pub(super) fn resolve<'a>(objects: &'a [Object<'a>], layout: &Layout<'a>) -> Result<Globals<'a>> {
     let mut by_name = FxHashMap::default();
+    by_name.reserve(objects.iter().map(|object| object.globals().count()).sum());
     let mut section_bounds = FxHashMap::default();
     for (name, range) in &layout.allocated {
         let definition = Definition {

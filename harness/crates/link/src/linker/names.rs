@@ -14,7 +14,7 @@ use crate::container::object::{self, Home, Object};
 
 /// Where names clash, the definition that the link chose wins, then other globals, then locals.
 pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, globals: &Globals) {
-    let mut ranked = Vec::new();
+    let (mut ranked, mut ends) = (Vec::new(), Vec::new());
     for (object, placement) in objects.iter().zip(&layout.files) {
         let (name, is_library) = (Arc::<str>::from(&*object.name), object.name.ends_with(')'));
         for (section, &start) in object.sections.iter().zip(&placement.sections) {
@@ -23,9 +23,11 @@ pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, global
                 image.modules.push(Module { name: name.clone(), code, is_library });
             }
         }
-        for (source, symbol) in symbols_of(object, placement) {
+        let symbols = symbols_of(object, placement);
+        ranked.reserve(symbols.len());
+        for (source, symbol) in symbols {
             if is_function(&symbol) && source.size > 0 {
-                Arc::make_mut(&mut image.function_ends).insert(symbol.address + symbol.size);
+                ends.push(symbol.address + symbol.size);
             }
             let chosen = globals.get(&source.name).map(|chosen| chosen.address);
             let is_chosen = chosen == placement.address_of(object, source);
@@ -42,11 +44,10 @@ pub(super) fn add(image: &mut Image, objects: &[Object], layout: &Layout, global
         };
         ranked.push(((false, !is_chosen), symbol));
     }
+    Arc::make_mut(&mut image.function_ends).extend(ends);
     image.modules.sort_by_key(|module| module.code.start);
     ranked.sort_by_key(|(rank, _)| *rank);
-    for (_, symbol) in ranked {
-        image.symbols.add(symbol);
-    }
+    image.symbols.extend(ranked.into_iter().map(|(_, symbol)| symbol));
 }
 
 /// Assembly often leaves out `.type` and `.size`. Outside every sized function, a global label or
@@ -56,8 +57,8 @@ fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a object:
         true => &object.dynamic_symbols,
         false => &object.symbols,
     };
-    let mut all = Vec::new();
-    let mut sized = BTreeMap::new();
+    let mut all = Vec::with_capacity(table.len());
+    let mut sized = Vec::new();
     let mut unsized_functions = Vec::new();
     for source in table.iter().filter(|symbol| is_named(symbol)) {
         let (Home::Section(index), Some(value)) = (source.home, placement.address_of(object, source)) else {
@@ -79,7 +80,7 @@ fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a object:
         let kind = match source.kind {
             _ if !is_code => SymbolKind::Data,
             STT_FUNC if source.size > 0 && room > 0 => {
-                sized.insert(address, address + source.size.min(room));
+                sized.push((address, address + source.size.min(room)));
                 function
             }
             _ => {
@@ -93,6 +94,7 @@ fn symbols_of<'a>(object: &'a Object, placement: &Placement) -> Vec<(&'a object:
         all.push((source, symbol));
     }
 
+    let sized = BTreeMap::from_iter(sized);
     unsized_functions.retain(|&(index, ..)| {
         let address = all[index].1.address;
         let before = sized.range(..=address).next_back();
@@ -119,7 +121,11 @@ fn is_named(symbol: &object::Symbol) -> bool {
 
 /// Names the functions that only tables know of, as in a stripped file.
 pub(super) fn add_anonymous_functions(image: &mut Image, mut starts: Vec<u64>) {
+    starts.sort_unstable();
     starts.retain(|&start| image.symbols.function_at(start).is_none());
+    if starts.is_empty() {
+        return;
+    }
     let functions = image.symbols.iter().filter(|s| is_function(s));
     let named = functions.map(|function| function.address);
     let boundaries: BTreeSet<_> = named.chain(starts.iter().copied()).collect();

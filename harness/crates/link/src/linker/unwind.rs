@@ -6,14 +6,14 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, DebugFrame, EhFrame, Encoding, EndianSlice, Expression, LittleEndian, Operation,
-    Pointer, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Vendor,
+    BaseAddresses, CfaRule, CommonInformationEntry, DebugFrame, EhFrame, Encoding, EndianSlice, Expression,
+    LittleEndian, Operation, Pointer, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindOffset,
+    UnwindSection, UnwindTableRow, Vendor,
 };
 use jitrig_model::code::frames::{Frame, frames};
 use jitrig_model::image::Image;
 use jitrig_model::stack_map::{FrameRule, Location, Saved, UnwindRow};
 use jitrig_targets::{Abi, CodeAddress, Reg};
-use rustc_hash::FxHashSet;
 
 use super::landing_pads;
 use super::names::is_function;
@@ -65,10 +65,17 @@ fn read_section<'a, S: UnwindSection<Bytes<'a>>>(image: &mut Image, section: &S,
     let bases = BaseAddresses::default().set_eh_frame(table.address);
     let mut context = UnwindContext::new();
     let mut starts = Vec::new();
+    // Most entries share one common part, which is then read once.
+    let mut common: Option<CommonInformationEntry<Bytes>> = None;
     for offset in entry_offsets(&table.bytes) {
-        let Ok(entry) = section.fde_from_offset(&bases, offset.into(), S::cie_from_offset) else {
+        let read_common = |section: &S, bases: &BaseAddresses, at: S::Offset| match &common {
+            Some(known) if known.offset() == UnwindOffset::into(at) => Ok(known.clone()),
+            _ => section.cie_from_offset(bases, at),
+        };
+        let Ok(entry) = section.fde_from_offset(&bases, offset.into(), read_common) else {
             continue;
         };
+        common = Some(entry.cie().clone());
         let start = CodeAddress::new(image.isa, entry.initial_address().wrapping_add(table.bias)).address();
         // The linker leaves entries for the functions that it discards, at address 0.
         if entry.initial_address() == 0 || !image.is_code(start) {
@@ -170,11 +177,12 @@ pub fn complete(image: &mut Image, known_symbols: usize) {
     sort(&mut image.indirect_unwind);
     image.landing_pads.sort_by_key(|pad| pad.calls.start);
     let mut derived = Vec::new();
-    let mut analysed = FxHashSet::default();
     let new_symbols = image.symbols.iter().skip(known_symbols);
-    for function in new_symbols.filter(|symbol| is_function(symbol)) {
-        let is_covered = image.unwind_rule(function.address + 1).is_some();
-        if !is_covered && analysed.insert(function.address) {
+    let mut functions = Vec::from_iter(new_symbols.filter(|symbol| is_function(symbol)));
+    functions.sort_by_cached_key(|function| function.address);
+    functions.dedup_by_key(|function| function.address);
+    for function in functions {
+        if image.unwind_rule(function.address + 1).is_none() {
             let rows = frames(image.isa, image.code_of(function), function.entry());
             let row = |(code, frame)| derived_row(image.isa.abi(), code, frame);
             derived.extend(rows.into_iter().filter_map(row));

@@ -57,6 +57,17 @@ impl Symbols {
         self.all.push(symbol);
     }
 
+    pub fn extend(&mut self, symbols: impl ExactSizeIterator<Item = Symbol>) {
+        self.all.reserve(symbols.len());
+        self.by_name.reserve(symbols.len());
+        symbols.for_each(|symbol| self.add(symbol));
+    }
+
+    /// The functions and imports, in address order.
+    pub fn functions(&self) -> impl Iterator<Item = &Symbol> {
+        self.functions.values().map(|&index| &self.all[index])
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Symbol> {
         self.all.iter()
     }

@@ -130,6 +130,9 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
             suspect_call: None,
             visits: 0,
         };
+        let expected = ((flow.code.end - flow.code.start) as usize / 4).min(1 << 12);
+        flow.instructions.reserve(expected);
+        flow.decoded.reserve(expected);
         let entry = Point::new(program.functions[function].entry());
         loop {
             flow.search(entry);
@@ -140,6 +143,7 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
 
     fn search(&mut self, entry: Point) {
         (self.blocks, self.leaders, self.owners, self.pending) = Default::default();
+        self.owners.reserve(self.instructions.capacity());
         self.visits = 0;
         let state = State::at_entry(self.program);
         self.blocks.push(Block {

@@ -32,10 +32,10 @@ pub fn resolve(program: &Program, value: Value, from: CodeAddress, code: &Range<
     };
     let start = CodeAddress::new(program.image.isa, row.start).address();
     let start = if matches!(value, Value::Element(_)) { start } else { row.start };
-    let next_referenced = program.referenced.range(start.saturating_add(1)..).next();
+    let next_referenced = program.referenced_after(start);
     let is_inline = (from.address()..=from.address() + MAX_PADDING).contains(&start);
     let is_guessed = row.count.is_none() && !is_inline;
-    let mut end = next_referenced.filter(|_| is_guessed).map_or(u64::MAX, |&next| next);
+    let mut end = next_referenced.filter(|_| is_guessed).unwrap_or(u64::MAX);
     let (mut targets, mut address) = (Vec::new(), start);
     while targets.len() < usize::from(row.count.unwrap_or(MAX_ENTRIES)) && address < end {
         let (target, leads_to, size) = match value {
