@@ -23,6 +23,8 @@ pub struct Abi {
     pub result: Reg,
     /// The high half of a result of two words.
     pub second_result: Reg,
+    /// Passes the address for a result that is too large for registers, where no argument does.
+    pub result_area: Option<Reg>,
     /// What a function must preserve, sp aside.
     pub callee_saved: RegSet,
     /// The numbers of the `d` registers that a function must preserve.

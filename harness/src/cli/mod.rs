@@ -90,9 +90,16 @@ impl Command {
 
 /// The `jitrig` command.
 pub fn main() -> ExitCode {
+    use_huge_pages(false);
     ExitCode::from(Cli::parse().command.execute().unwrap_or_else(|error| {
         // Standard error may be full or closed too.
         let _ = writeln!(anstream::stderr(), "error: {}", printable(&error.to_string()));
         2
     }))
+}
+
+/// Clearing one takes much of a small case's time, but they save a large file's analysis many faults.
+fn use_huge_pages(_wanted: bool) {
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_thp_disable(!_wanted);
 }

@@ -99,6 +99,7 @@ impl Verify {
             // Nothing here emulates or assembles, so it needs no worker, and can show its functions.
             [input] if !input.is_case => {
                 let start = Instant::now();
+                super::use_huge_pages(true);
                 let run = job.verify(input, None, &reporter.progress_in("functions"));
                 report(&mut reporter, 0, run, start.elapsed())?;
             }

@@ -259,6 +259,32 @@ fn ocamls_standard_library_is_verified_whole(#[values("arm", "arm64", "x86-64")]
     assert!(run["status"] == "pass" && is_whole(run), "{} {}", run["findings"], run["unverified"]);
 }
 
+#[rstest]
+#[case::x86_64(
+    "x86-64",
+    "lea r11, [rsp - 65536]; probe: sub rsp, 4096; mov [rsp], esp; cmp r11, rsp; jne probe; add rsp, 65536; \
+     call gc_poll; at: mov rax, [rsp]; mov rax, [rax]"
+)]
+#[case::arm64(
+    "arm64",
+    "sub x9, sp, #16, lsl #12; probe: sub sp, sp, #1, lsl #12; str xzr, [sp]; cmp sp, x9; b.ne probe; \
+     add sp, sp, #16, lsl #12; bl gc_poll; at: ldr x1, [sp]; ldr x0, [x1]"
+)]
+fn the_frame_is_known_after_a_loop_that_probes_the_stack(#[case] isa: &str, #[case] body: &str) {
+    assert_eq!(kinds(&judge(isa, body, &["at:"], ""), "findings"), ["missing-root sp+0"]);
+    let right = judge(isa, body, &["at: roots = ['sp+0']"], "");
+    assert!(right["status"] == "pass" && is_whole(&right), "{right}");
+}
+
+#[rstest]
+#[case("x8", &[])]
+#[case("x9", &["bad-root sp+8"])]
+fn a_callee_may_write_a_large_result(#[case] register: &str, #[case] expected: &[&str]) {
+    let body =
+        format!("add {register}, sp, #8; bl make; bl gc_poll; at: mov x0, #0|make: str xzr, [x8]; ret");
+    assert_eq!(kinds(&judge("arm64", &body, &["at: roots = ['sp+8']"], ""), "findings"), expected);
+}
+
 /// Each of these is right, and has a twin with the fault that its run finds.
 #[rstest]
 #[case::narrow_slot("compressed/slot-listed", "compressed/slot")]

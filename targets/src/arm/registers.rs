@@ -22,6 +22,7 @@ pub(crate) static ABI: Abi = Abi {
     args: &[Reg(0), Reg(1), Reg(2), Reg(3)],
     result: Reg(0),
     second_result: Reg(1),
+    result_area: None,
     callee_saved: RegSet::span(4, 11),
     callee_saved_doubles: 8..16,
     lanes: RegSet::lanes(0, 31),

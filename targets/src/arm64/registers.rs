@@ -16,6 +16,7 @@ pub(crate) static ABI: Abi = Abi {
     args: &[Reg(0), Reg(1), Reg(2), Reg(3), Reg(4), Reg(5), Reg(6), Reg(7)],
     result: Reg(0),
     second_result: Reg(1),
+    result_area: Some(Reg(8)),
     callee_saved: RegSet::span(19, 29),
     callee_saved_doubles: 8..16,
     lanes: RegSet::LANES,

@@ -25,6 +25,7 @@ const SYSTEM_V: Abi = Abi {
     args: &[Reg(5), Reg(4), Reg(1), Reg(2), Reg(8), Reg(9)],
     result: Reg(0),
     second_result: Reg(1),
+    result_area: None,
     callee_saved: RegSet::span(12, 15).with(Reg(3)).with(Reg(6)),
     callee_saved_doubles: 0..0,
     lanes: RegSet::lanes(0, 31),

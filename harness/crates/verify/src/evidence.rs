@@ -276,6 +276,9 @@ impl<'e, 'a> Evidence<'e, 'a> {
     /// The best evidence that a node has of its own.
     pub fn reason(&self, id: NodeId) -> (Level, Reason) {
         let (rules, uses, graph) = (&self.program.facts.evidence, self.uses[id as usize], self.graph());
+        if !self.values.may_move(id) {
+            return (Level::None, Reason::Received);
+        }
         let handed_over = |level: Level| match level.min(rules.handed_over) {
             level if level >= rules.received => (level, Reason::HandedOver),
             _ => (rules.received, Reason::Received),
@@ -306,7 +309,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
                 best = (level, reason);
             }
         }
-        if self.values.may_move(id) { best } else { (Level::None, best.1) }
+        best
     }
 
     fn own_witness(&self, id: NodeId) -> Witness {

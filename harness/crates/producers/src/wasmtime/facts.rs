@@ -38,8 +38,6 @@ pub(super) fn add(image: &Image, facts: &mut Facts) {
         .iter()
         .filter(|&reg| reg != abi.result && Some(reg) != abi.link);
     facts.results = [abi.result].into_iter().chain(others).collect();
-    // One of them passes the address of the results that fit in none.
-    facts.arguments = facts.results.clone();
     let leaf = Callee {
         arguments: None,
         results: facts.results.iter().map(|&reg| (reg, Holds::Anything)).collect(),

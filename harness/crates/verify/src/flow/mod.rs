@@ -248,6 +248,7 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
             match (relation, holds) {
                 (Relation::Above, false) | (Relation::BelowOrEqual, true) => state.bound_compared(true),
                 (Relation::AboveOrEqual, false) | (Relation::Below, true) => state.bound_compared(false),
+                (Relation::Equal, true) | (Relation::NotEqual, false) => state.equate_compared(),
                 _ => {}
             }
         }

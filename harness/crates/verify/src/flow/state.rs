@@ -122,13 +122,16 @@ pub struct State {
     slots: SmallVec<[(Slot, Value); 2]>,
     /// The register and the constant that the flags compare.
     compared: Option<(Reg, u16)>,
+    /// The frame address that the flags compare sp with, as in a loop that probes the stack.
+    compared_with_sp: Option<Slot>,
 }
 
 impl State {
     pub fn at_entry(program: &Program) -> State {
         let sp = Slot { base: Base::Entry, offset: -(program.abi.pushed_by_call() as i32) };
         let (registers, slots) = Default::default();
-        let mut state = State { sp, defined: RegSet::GENERAL, registers, slots, compared: None };
+        let mut state =
+            State { sp, defined: RegSet::GENERAL, registers, slots, compared: None, compared_with_sp: None };
         match program.abi.link {
             Some(link) => state.registers.push((link, Value::ReturnAddress)),
             None => state.slots.push((sp, Value::ReturnAddress)),
@@ -174,6 +177,7 @@ impl State {
     pub fn set(&mut self, program: &Program, reg: Reg, value: Value, here: u32) {
         self.defined = self.defined.with(reg);
         self.compared.take_if(|&mut (compared, _)| reg == compared || reg == Reg::FLAGS);
+        self.compared_with_sp.take_if(|_| reg == program.sp() || reg == Reg::FLAGS);
         if reg == program.sp() {
             self.sp = match value {
                 Value::Frame(slot) => slot,
@@ -200,7 +204,7 @@ impl State {
     pub fn clobber_all_but(&mut self, kept: RegSet) {
         self.defined = self.defined.and(kept);
         self.registers.retain(|(reg, _)| kept.contains(*reg));
-        self.compared = None;
+        (self.compared, self.compared_with_sp) = (None, None);
     }
 
     /// A handler starts with the link to the one outside it, which the throw has restored.
@@ -217,18 +221,24 @@ impl State {
         }
     }
 
+    /// Notes that the compared values are equal.
+    pub fn equate_compared(&mut self) {
+        self.sp = self.compared_with_sp.unwrap_or(self.sp);
+    }
+
     /// Returns whether this state changed. `here` numbers the meeting point.
     pub fn join(&mut self, other: &State, here: u32) -> bool {
-        let before = (self.sp, self.defined, self.compared);
+        let before = (self.sp, self.defined, self.compared, self.compared_with_sp);
         if self.sp != other.sp {
             self.sp = Slot { base: Base::Joined(here), offset: 0 };
         }
         self.defined = self.defined.and(other.defined).and(RegSet::GENERAL);
         self.compared.take_if(|compared| Some(*compared) != other.compared);
+        self.compared_with_sp.take_if(|slot| Some(*slot) != other.compared_with_sp);
         let registers = join_lists(&mut self.registers, &other.registers);
         join_lists(&mut self.slots, &other.slots)
             || registers
-            || before != (self.sp, self.defined, self.compared)
+            || before != (self.sp, self.defined, self.compared, self.compared_with_sp)
     }
 
     pub fn source(&self, program: &Program, source: Source) -> Value {
@@ -366,6 +376,15 @@ impl State {
                 }
             }
             Effect::Compare { left, right, comparison, .. } => {
+                let sp = Source::Register(program.sp());
+                self.compared_with_sp = match self.source(program, if left == sp { right } else { left }) {
+                    Value::Frame(slot)
+                        if comparison == Comparison::Subtract && [left, right].contains(&sp) =>
+                    {
+                        Some(slot)
+                    }
+                    _ => None,
+                };
                 self.compared = match (left, self.source(program, right), comparison) {
                     (Source::Register(reg), Value::Constant(limit), Comparison::Subtract)
                         if reg != program.sp() =>

@@ -39,7 +39,9 @@ impl<'a> Lifter<'_, 'a> {
             Some(known) => known.iter().map(|&(reg, _)| reg).collect(),
             None => program.facts.arguments.iter().copied().collect(),
         };
-        let mut lowest_escaped = None;
+        let result_area = program.abi.result_area.filter(|_| program.described(target).is_none());
+        let mut lowest_escaped = result_area.and_then(|reg| state.get(program, reg).frame_address());
+        lowest_escaped.into_iter().for_each(|slot| self.escape(slot));
         for reg in registers.and(state.defined).iter() {
             if let Some(slot) = state.get(program, reg).frame_address() {
                 self.escape(slot);
