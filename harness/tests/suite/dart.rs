@@ -22,6 +22,8 @@ use crate::support::{folder_with, jitrig_in, output};
 struct Compiled {
     named: Vec<u8>,
     stripped: Vec<u8>,
+    /// Its stubs have no fast paths.
+    slow: Vec<u8>,
     /// The compiler's own listing of the program's functions.
     dump: String,
 }
@@ -35,11 +37,13 @@ static COMPILED: LazyLock<Compiled> = LazyLock::new(|| {
     };
     dart("kernel frames.dart kernel");
     dart("snapshot kernel stripped --strip");
+    dart("snapshot kernel slow --strip --use-slow-path");
     let dump = dart(
         "snapshot kernel named --disassemble --disassemble_relative --print_flow_graph_filter=frames.dart",
     );
-    let [named, stripped] = ["named", "stripped"].map(|name| fs::read(folder.path().join(name)).unwrap());
-    Compiled { named, stripped, dump }
+    let [named, stripped, slow] =
+        ["named", "stripped", "slow"].map(|name| fs::read(folder.path().join(name)).unwrap());
+    Compiled { named, stripped, slow, dump }
 });
 
 /// A folder that has these bytes as `a.aot`.
@@ -85,10 +89,19 @@ fn the_records_are_those_that_the_compiler_prints() {
 }
 
 #[rstest]
-fn a_correct_snapshot_passes(#[values(&COMPILED.named, &COMPILED.stripped)] bytes: &[u8]) {
+fn a_correct_snapshot_passes(#[values(&COMPILED.named, &COMPILED.stripped, &COMPILED.slow)] bytes: &[u8]) {
     let run = report("verify", bytes)["runs"][0].take();
     let [total, verified] = ["total", "verified"].map(|key| run["safepoints"][key].as_u64().unwrap());
     assert!(total > 5000 && total - verified < 10, "{}", run["unverified"]);
+}
+
+#[test]
+fn a_snapshot_is_found_at_the_end_of_a_program() {
+    let runtime = fs::read(data("ocaml5/sample-x86_64.o")).unwrap();
+    let offset = (runtime.len() as u64).to_le_bytes();
+    let program = [&runtime[..], &COMPILED.stripped, &offset, b"\xdc\xdc\xf6\xf6\0\0\0\0"].concat();
+    let summary = |bytes| report("maps --verify", bytes)["summary"].take();
+    assert_eq!(summary(&program), summary(&COMPILED.stripped));
 }
 
 /// Whether the code takes a root back and goes through it, with no branch or call between.
@@ -160,7 +173,7 @@ fn an_omission_is_found(#[case] name: &str, #[case] after: &str) {
     let map = image.safepoints.iter_mut().find(is_chosen).unwrap();
     map.roots.clear();
     let offset = map.address - function.address;
-    facts.managed = Some(Vec::from_iter([function.address..function.address + function.size]));
+    facts.managed = Some(Vec::from_iter(std::iter::once(function.address..function.address + function.size)));
     let found = findings(&image, &facts).remove(0);
     assert_eq!((found.kind, found.offset), (Kind::MissingRoot, Some(offset)), "{}", found.message);
 }

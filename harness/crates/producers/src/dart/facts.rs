@@ -3,7 +3,7 @@
 use jitrig_model::facts::{Callee, Ending, Evidence, Facts, Holds, Level};
 use jitrig_model::image::{Image, Symbol, SymbolKind};
 use jitrig_model::reference::{Tag, Tagging};
-use jitrig_targets::{Effect, Instruction, RegSet};
+use jitrig_targets::{Abi, Effect, Instruction, RegSet};
 
 use super::registers::{ARGUMENTS, CACHED_ANSWER, POOL, RESULTS, SCRATCH, SHARED, THREAD};
 
@@ -41,7 +41,7 @@ pub fn add(image: &Image, facts: &mut Facts) {
             }
             SymbolKind::Import => Some(saves_everything()),
             _ if has_maps(symbol) => None,
-            _ => shared_stub(&image.instructions(symbol)),
+            _ => shared_stub(image.c_abi, &image.instructions(symbol)),
         };
         facts.callees.extend(stub.map(|stub| (symbol.address, stub)));
     }
@@ -58,8 +58,8 @@ fn saves_everything() -> Callee {
 }
 
 /// A stripped snapshot has no names, so such a stub is known by its pushing every register. It throws if it
-/// has no return, and boxes an integer if it can return without them.
-fn shared_stub(code: &[Instruction]) -> Option<Callee> {
+/// has no return, and boxes an integer if it overwrites a word that it pushed.
+fn shared_stub(abi: &Abi, code: &[Instruction]) -> Option<Callee> {
     let stored = |instruction: &Instruction| {
         instruction.effects().iter().find_map(|effect| match effect {
             Effect::Store { from, .. } => from.register(),
@@ -67,12 +67,14 @@ fn shared_stub(code: &[Instruction]) -> Option<Callee> {
         })
     };
     let saves = |run: &[Instruction]| run.iter().rev().map(stored).eq(SHARED.map(Some));
-    let saving = code.windows(SHARED.len()).position(saves)?;
-    Some(match code.iter().position(Instruction::returns) {
-        None => Callee { ending: Ending::Never, ..saves_everything() },
-        Some(index) if index < saving => {
-            Callee { results: vec![(RESULTS[0], Holds::NewObject)], ..saves_everything() }
-        }
-        Some(_) => saves_everything(),
+    let rest = &code[code.windows(SHARED.len()).position(saves)?..];
+    let overwrites =
+        |effect: &Effect| matches!(effect, Effect::Store { address, .. } if address.base == Some(abi.fp));
+    Some(if !rest.iter().any(Instruction::returns) {
+        Callee { ending: Ending::Never, ..saves_everything() }
+    } else if rest.iter().flat_map(Instruction::effects).any(overwrites) {
+        Callee { results: vec![(RESULTS[0], Holds::NewObject)], ..saves_everything() }
+    } else {
+        saves_everything()
     })
 }

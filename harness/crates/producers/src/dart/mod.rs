@@ -33,11 +33,14 @@ impl Producer for Dart {
         "Dart"
     }
 
-    fn claims(&self, _bytes: &[u8], object: Option<&Object>) -> bool {
-        object.is_some_and(snapshot::is_in)
+    fn claims(&self, bytes: &[u8], object: Option<&Object>) -> bool {
+        object.is_some_and(|object| snapshot::is_in(object) || snapshot::appended_to(bytes).is_some())
     }
 
     fn open(&self, file: &ObjectFile) -> Result<(Image, Box<dyn Maps>)> {
+        let appended = snapshot::appended_to(&file.bytes)
+            .map(|bytes| ObjectFile { name: file.name.clone(), bytes: bytes.to_vec() });
+        let file = appended.as_ref().unwrap_or(file);
         let (object, mut allowance) = (object_in(file)?, Allowance::for_file(file));
         let Snapshot { mut text, functions } = Snapshot::read(&object, &mut allowance)?;
         let mut image = Image::new(object.isa);

@@ -38,6 +38,12 @@ pub fn is_in(object: &Object) -> bool {
     symbol(object, "Isolate", "Instructions").is_ok()
 }
 
+/// The snapshot of a program that is a copy of the runtime, with that after it and then its offset.
+pub fn appended_to(program: &[u8]) -> Option<&[u8]> {
+    let (rest, offset) = program.strip_suffix(b"\xdc\xdc\xf6\xf6\0\0\0\0")?.split_last_chunk()?;
+    Some(rest.get(u64::from_le_bytes(*offset) as usize..).unwrap_or_default())
+}
+
 fn symbol(object: &Object, owner: &str, part: &str) -> Result<u64> {
     let wanted = format!("kDart{owner}Snapshot{part}");
     match object.definitions().find(|(name, _)| name.trim_start_matches('_') == wanted) {
