@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")"
 mkdir -p obj
 
-# write_case NAME ISA SOURCE ARGUMENT EXPECTATION HOW
+# write_case NAME ISA SOURCE ARGUMENT EXPECTATION HOW [KEYS]
 # An expectation is a result, or FINDING@FUNCTION.
 write_case() {
     case $5 in
@@ -18,7 +18,7 @@ format = 1
 isa = "$2"
 object = "obj/$1-$2.o"
 args = [$4]
-
+${7:-}
 [expect]
 $expectation$place
 CASE
@@ -43,6 +43,15 @@ gcroot() {
     # The frame table is named after the input's path, so compile from inside the folder.
     (cd src && llc-19 -filetype=obj "$@" "$source" -o "../obj/$name-arm.o")
     write_case "$name" arm "$source" "$argument" "$expected" "$*"
+}
+
+# narrow NAME EXPECTATION EDIT LLC-FLAG…, where EDIT is a script for sed.
+narrow() {
+    name=$1 expected=$2 edit=$3
+    shift 3
+    sed "$edit" src/narrow.ll | llc-19 -mtriple=x86_64-linux-gnu -filetype=obj "$@" -o "obj/$name-x86-64.o"
+    write_case "$name" x86-64 "narrow.ll${edit:+ less one relocation}" 5 "$expected" "$*" 'runtime = "narrow.runtime.toml"
+'
 }
 
 registers='-max-registers-for-gc-values=4'
@@ -73,6 +82,10 @@ statepoints stale_compare.ll 5 missing-root@entry -O2
 statepoints stale_store.ll 5 missing-root@entry -O2
 statepoints unlisted_slot.ll 5 missing-root@entry -O2
 statepoints wrong_base.ll 5 wrong-base@second -O2
+
+narrow narrow_slots 7 '' -O2
+narrow narrow_registers 7 '' -O2 $registers $across_calls
+narrow narrow_omitted missing-root@entry '/%b2 =/d; s/%b2/%b/' -O2
 
 a32=-mtriple=armv7-linux-gnueabihf
 gcroot gcroot_tree tree32.ll 5 57 $a32 -O2

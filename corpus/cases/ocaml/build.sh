@@ -26,7 +26,7 @@ write_case() {
     cat >"$here/$1.toml" <<CASE
 # Written by build.sh: $4
 format = 1
-object = "obj/$1.o"
+object = "obj/${object:-$1.o}"
 entry = "$2"
 args = [6]
 ${5:-}
@@ -64,6 +64,12 @@ mv unlinked.o "$library/unlinked-x86-64.o"
 calculator='parser.mli parser.ml lexer.ml calculator.ml'
 # shellcheck disable=SC2086
 native calculator Calculator.entry unix.cmxa ${calculator% *} >"$library/calculator.txt"
+# Its own Lexing and Parsing would hide the library's from the other programs.
+cp -r "$here/src/sums" .
+(cd sums && "$ocaml" generate x86-64 scanner.mll grammar.mly)
+sums='lexing.ml parsing.ml grammar.mli grammar.ml scanner.ml'
+# shellcheck disable=SC2086
+sum=$(cd sums && native sums Sums.entry unix.cmxa $sums)
 correct sample_a32 sample closures "$closures" arm -fno-thumb
 correct language_a32 language entry "$language" arm -fno-thumb -compact
 for target in arm:arm-linux-gnueabihf-as arm64:aarch64-linux-gnu-as x86-64:as; do
@@ -76,6 +82,10 @@ for target in arm:arm-linux-gnueabihf-as arm64:aarch64-linux-gnu-as x86-64:as; d
     "$ocaml" opt "$isa" -c $calculator
     rm -f "$library/calculator-$isa.a"
     ar rcD "$library/calculator-$isa.a" parser.o lexer.o calculator.o
+    # shellcheck disable=SC2086
+    (cd sums && "$ocaml" opt "$isa" -c $sums sums.ml && rm -f "$here/obj/sums-$isa.a" &&
+        ar rcD "$here/obj/sums-$isa.a" lexing.o parsing.o grammar.o scanner.o sums.o)
+    (object=sums-$isa.a && write_case "sums-$isa" Sums.entry "result = $sum" 'src/sums, a lexer and a parser')
     "$ocaml" opt "$isa" -c -g foreign.ml
     mv foreign.o "$here/obj/foreign-$isa.o"
     write_case "foreign-$isa" entry 'result = 32' 'src/foreign.ml, whose C primitives a file describes' 'runtime = "foreign.runtime.toml"

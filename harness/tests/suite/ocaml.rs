@@ -5,7 +5,7 @@ use std::process::Command;
 
 use rstest::rstest;
 
-use crate::support::{Output, jitrig, output};
+use crate::support::{Output, jitrig, output, run_case};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -48,6 +48,18 @@ fn the_entry_is_named_as_in_the_source_or_as_its_symbol(
 #[case("--entry tree --runtime runtimes/low_tags.runtime.toml", 2, "built in")]
 fn a_wrong_call_is_explained(#[case] flags: &str, #[case] code: i32, #[case] text: &str) {
     sample(flags).exits(code).says(text);
+}
+
+#[rstest]
+#[case("functions.foreign_log = { does = 'remember', object = 'arg0' }", "cannot add a barrier")]
+#[case("functions.foreign_log = { does = 'shade', value = 'arg0' }", "cannot add a barrier")]
+#[case("cards = { shift = 9, dirty = 0 }", "cards: this program's runtime is built in")]
+#[case("compressed = { shift = 0 }", "compressed: this program's runtime is built in")]
+#[case("heap_only = true", "heap_only: this program's runtime is built in")]
+#[case("null_trap = 'camlForeign__entry'", "null_trap: this program's runtime is built in")]
+fn an_addition_cannot_change_the_collector(#[case] key: &str, #[case] cause: &str) {
+    let object = format!("{ROOT}/corpus/cases/ocaml/obj/foreign-arm64.o");
+    run_case(&format!("object = {object:?}\nargs = [6]\n[runtime]\n{key}"), &[]).exits(2).says(cause);
 }
 
 #[rstest]
