@@ -7,7 +7,7 @@ mod verifying;
 
 use std::path::Path;
 
-use measure::{Usage, best_of, jitrig, write};
+use measure::{Usage, best_of, jitrig, least_in_turn, write};
 
 /// A ratio, and the bound that it should keep.
 struct Row {
@@ -67,17 +67,21 @@ fn run(folder: &Path, case: &str, flags: &[&str]) -> Usage {
     best_of(3, || jitrig(&path, flags))
 }
 
-/// The time of one more iteration, which leaves out starting the process.
+/// The processor time of an iteration, less that of starting the process.
 fn per_iteration(folder: &Path, iterations: u64, case: impl Fn(u64) -> String) -> f64 {
-    (run(folder, &case(iterations), &[]).seconds - run(folder, &case(1), &[]).seconds) / iterations as f64
+    let [long, short] = [iterations, 1].map(|count| jitrig(&write(folder, "case.toml", &case(count)), &[]));
+    (long.processor_seconds - short.processor_seconds) / iterations as f64
 }
 
 fn visit(folder: &Path) -> Vec<Row> {
-    const VISITS: u64 = 2_000_000;
+    const VISITS: u64 = 4_000_000;
     let row = |isa: &'static cases::Target| {
-        let ours = per_iteration(folder, VISITS, |n| cases::polls(isa, n));
+        let [ours, trap] =
+            least_in_turn([&|| per_iteration(folder, VISITS, |n| cases::polls(isa, n)), &|| {
+                baselines::bare_trap(isa, 5 * VISITS)
+            }]);
         let work = format!("A checked visit, shallow stack, {}; a bare trap", isa.name);
-        Row::new(&work, ours, baselines::bare_trap(isa, VISITS), Goal::AtMost(20.0), time)
+        Row::new(&work, ours, trap, Goal::AtMost(20.0), time)
     };
     cases::TARGETS.iter().map(row).collect()
 }
@@ -114,10 +118,12 @@ fn scaling(folder: &Path) -> Vec<Row> {
 fn counters(folder: &Path) -> Vec<Row> {
     const ITERATIONS: u64 = 50_000_000;
     let rows = |isa: &'static cases::Target| {
-        let ours = per_iteration(folder, ITERATIONS, |n| cases::counters(isa, n));
         let work = |baseline: &str| format!("A counter-heavy loop, an iteration, {}; {baseline}", isa.name);
-        let (unicorn, qemu) =
-            (baselines::default_unicorn(isa, ITERATIONS / 20), baselines::qemu_loop(folder, isa, ITERATIONS));
+        let [ours, unicorn, qemu] = least_in_turn([
+            &|| per_iteration(folder, ITERATIONS, |n| cases::counters(isa, n)),
+            &|| baselines::default_unicorn(isa, ITERATIONS / 10),
+            &|| baselines::qemu_loop(folder, isa, 4 * ITERATIONS),
+        ]);
         [
             Row::new(&work("default Unicorn"), ours, unicorn, Goal::FasterBy(5.0), time),
             Row::new(&work("`qemu-user`"), ours, qemu, Goal::AtMost(8.0), time),
@@ -143,7 +149,8 @@ fn small(folder: &Path) -> Vec<Row> {
 
 fn jobs(folder: &Path) -> Vec<Row> {
     let suite = small_cases(folder, 10_000);
-    let [two, one] = ["2", "1"].map(|jobs| best_of(3, || jitrig(&suite, &["--jobs", jobs])).seconds);
+    let with = |jobs| jitrig(&suite, &["--jobs", jobs]).seconds;
+    let [two, one] = least_in_turn([&|| with("2"), &|| with("1")]);
     vec![Row::new("10,000 small cases, two jobs; one", two, one, Goal::FasterBy(1.8), time)]
 }
 

@@ -41,12 +41,13 @@ pub fn best_of(times: usize, measure: impl Fn() -> Usage) -> Usage {
     (0..times).map(|_| measure()).min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap()
 }
 
-/// The shortest of three timings.
-pub fn seconds(mut work: impl FnMut()) -> f64 {
-    let once = |_| {
-        let start = Instant::now();
-        work();
-        start.elapsed().as_secs_f64()
-    };
-    (0..3).map(once).fold(f64::MAX, f64::min)
+/// The least of five of each, taken in turn, so that a slow spell of the machine falls on all alike.
+pub fn least_in_turn<const N: usize>(measures: [&dyn Fn() -> f64; N]) -> [f64; N] {
+    (0..5).fold([f64::MAX; N], |least, _| std::array::from_fn(|n| least[n].min(measures[n]())))
+}
+
+pub fn seconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
 }
