@@ -26,10 +26,11 @@ pub(crate) use worker::serve;
 /// Outputs and unfinished inputs kept while an earlier step still runs.
 const MAX_HELD: usize = 8192;
 /// A worker is sent about this much work ahead, so that it never waits for us.
-const LOOKAHEAD: Duration = Duration::from_millis(10);
-const MAX_QUEUED: usize = 64;
-/// While every worker has plenty to do, replies are left to gather for this long.
-const NAP: Duration = Duration::from_millis(2);
+const LOOKAHEAD: Duration = Duration::from_millis(32);
+const MAX_QUEUED: usize = 128;
+/// While every worker has plenty to do, replies are left to gather for this long. Each waking takes
+/// a core from a worker, and finds its caches cold.
+const NAP: Duration = Duration::from_millis(8);
 /// How long past its timeout a step may take to stop by itself.
 const GRACE: Duration = Duration::from_secs(2);
 
