@@ -45,6 +45,11 @@ impl Call<'_, '_> {
         self.results.push((self.isa().abi().result, value));
     }
 
+    /// Sets the result of an import that is [`returning_double`](crate::Import::returning_double).
+    pub fn set_double_result(&mut self, value: f64) {
+        self.results.push((Reg::lane(0), value.to_bits()));
+    }
+
     /// A register's value. After a safepoint, a reference in one is good only if the map lists it.
     ///
     /// # Errors

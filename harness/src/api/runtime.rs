@@ -158,7 +158,7 @@ pub struct Import {
     name: String,
     args: Vec<Type>,
     is_safepoint: bool,
-    allocates: bool,
+    result: Option<Type>,
     preserves_registers: bool,
 }
 
@@ -169,7 +169,7 @@ impl Import {
             name: name.into(),
             args: vec![Type::Any; args.into()],
             is_safepoint: false,
-            allocates: false,
+            result: Some(Type::Any),
             preserves_registers: false,
         }
     }
@@ -183,14 +183,36 @@ impl Import {
     /// Makes it a [`safepoint`](Self::safepoint) that returns a new object. To
     /// [`Image::verify`](crate::Image::verify), that shows that the result is a reference.
     pub fn allocator(mut self) -> Self {
-        self.allocates = true;
+        self.result = Some(Type::Ref);
         self.safepoint()
     }
 
     /// Says that the argument at `index`, from 0, is a reference. To pass a stale one is then a use of it.
-    pub fn reference(mut self, index: u8) -> Self {
+    pub fn reference(self, index: u8) -> Self {
+        self.with_arg(index, Type::Ref)
+    }
+
+    /// Says that the argument at `index` is a double. [`Call::args`] has its bits, for [`f64::from_bits`].
+    pub fn double(self, index: u8) -> Self {
+        self.with_arg(index, Type::Double)
+    }
+
+    fn with_arg(mut self, index: u8, holds: Type) -> Self {
         self.args.resize(self.args.len().max(usize::from(index) + 1), Type::Any);
-        self.args[usize::from(index)] = Type::Ref;
+        self.args[usize::from(index)] = holds;
+        self
+    }
+
+    /// Says that its result is a double, which [`Call::set_double_result`] gives.
+    pub fn returning_double(mut self) -> Self {
+        self.result = Some(Type::Double);
+        self
+    }
+
+    /// Says that it never returns, so that no code need follow a call. Once it is served the run is
+    /// over, and what [`Call::set_result`] was given is the run's result.
+    pub fn never_returning(mut self) -> Self {
+        self.result = None;
         self
     }
 
@@ -201,11 +223,14 @@ impl Import {
     }
 
     fn signature(&self, abi: &Abi, clobbers: RegSet) -> Signature {
-        let result = if self.allocates { Type::Ref } else { Type::Any };
-        let role = if self.is_safepoint { Role::Safepoint } else { Role::Plain };
+        let role = match self.result {
+            None => Role::NeverReturns,
+            Some(_) if self.is_safepoint => Role::Safepoint,
+            Some(_) => Role::Plain,
+        };
         Signature {
             clobbers: if self.preserves_registers { RegSet::EMPTY } else { clobbers },
-            ..Signature::c(abi, role, &self.args, Some(result))
+            ..Signature::c(abi, role, &self.args, self.result)
         }
     }
 }
@@ -255,8 +280,8 @@ pub(super) struct Model {
     barrier_rules: BarrierRules,
     /// By the image's imports.
     signatures: Vec<Option<Signature>>,
-    /// Whether the user serves each.
-    is_own: Vec<bool>,
+    /// Those that the user serves.
+    own: Vec<Option<Import>>,
     standard: StandardRuntime,
     /// The first impossible thing that the runtime said while objects were traced.
     mistake: OnceCell<String>,
@@ -286,7 +311,7 @@ impl Model {
             tagging: runtime.tags().tagging(image).at("the runtime's tags")?,
             barrier_rules: runtime.barriers().rules()?,
             signatures: image.imports.iter().map(signature).collect(),
-            is_own: image.imports.iter().map(|name| own(name).is_some()).collect(),
+            own: image.imports.iter().map(|name| own(name).cloned()).collect(),
             standard: StandardRuntime::new(image, entry)?,
             mistake: OnceCell::new(),
         })
@@ -338,21 +363,28 @@ impl runtime::Runtime for Adapter<'_> {
             .into());
         };
         guest.check_reference_args(&signature.args)?;
-        let mut args = guest.call_args(&signature.args);
-        if signature.role == Role::Safepoint {
+        let (mut args, own) = (guest.call_args(&signature.args), self.model.own[import].as_ref());
+        if own.map_or(signature.role == Role::Safepoint, |own| own.is_safepoint) {
             guest.safepoint_holding(self, &signature.args, &mut args)?;
-        } else if !self.model.is_own[import] {
+        } else if own.is_none() {
             return self.standard.import(guest, import);
         }
         let mut call = Call { guest, import, args: &args, results: Vec::new(), barriers: Vec::new() };
-        if self.model.is_own[import] {
-            let name = call.guest.image.imports[import].clone();
-            self.own.serve(&name, &mut call).map_err(|Stop(halt)| halt)?;
+        if let Some(own) = own {
+            self.own.serve(&own.name, &mut call).map_err(|Stop(halt)| halt)?;
         }
         let Call { results, barriers, .. } = call;
         barriers.into_iter().for_each(|barrier| guest.barrier(self, barrier));
         guest.spoil_registers(signature.clobbers);
-        guest.machine.set_registers(&results);
+        for &(register, value) in &results {
+            match register.is_general() {
+                true => guest.machine.set_reg(register, value),
+                false => guest.machine.set_double(0, value),
+            }
+        }
+        if !signature.role.returns() {
+            guest.end_in_import(results.iter().map(|&(register, _)| register).collect());
+        }
         Ok(())
     }
 

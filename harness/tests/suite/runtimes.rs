@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use jitrig::{Call, Image, Import, Isa, Kind, Object, Runtime, Safepoint, Stop};
 use rstest::rstest;
 
 use crate::support::{Output, corpus, folder_with, jitrig_in, output};
@@ -107,4 +108,51 @@ fn the_first_unknown_import_gives_a_file_for_all() {
 fn how_a_function_returns_is_explained(#[case] keys: &str, #[case] code: i32, #[case] text: &str) {
     let case = format!("{THREE_UNKNOWN}runtime.functions.vm_log = {{ {keys} }}");
     crate::support::run_case(&case, &[]).exits(code).says(text);
+}
+
+/// `scale` multiplies a double by a word, and `finish` ends the run with a double's whole part.
+#[derive(Clone)]
+struct Arithmetic;
+
+impl Runtime for Arithmetic {
+    fn imports(&self) -> Vec<Import> {
+        let finish = Import::new("finish", 1).double(0).safepoint().never_returning();
+        vec![Import::new("scale", 2).double(0).returning_double(), finish]
+    }
+
+    fn serve(&mut self, name: &str, call: &mut Call) -> Result<(), Stop> {
+        let value = f64::from_bits(call.args()[0]);
+        match name {
+            "scale" => call.set_double_result(value * call.args()[1] as f64),
+            _ => call.set_result(value as u64),
+        }
+        Ok(())
+    }
+
+    fn fields(&self, _object: &Object) -> Vec<u64> {
+        Vec::new()
+    }
+}
+
+#[rstest]
+#[case(Isa::Arm, "push {r0, lr}; bl scale; bl finish; end:")]
+#[case(Isa::Arm64, "stp x0, x30, [sp, #-16]!; bl scale; bl finish; end:")]
+#[case(Isa::X86_64, "push rdi; call scale; call finish; end:")]
+fn an_import_of_the_api_takes_doubles_and_may_never_return(
+    #[case] isa: Isa,
+    #[case] text: &str,
+    #[values(None, Some("sp+0"))] integer_root: Option<&str>,
+) {
+    let mut builder = Image::builder(isa);
+    let start = builder.next_address();
+    let assembly = jitrig_targets::assemble(isa, text, start, &mut |name| builder.import(name).ok()).unwrap();
+    builder.function("entry", &assembly.bytes).unwrap();
+    builder.safepoint(
+        integer_root.into_iter().fold(Safepoint::at(assembly.label("end").unwrap()), Safepoint::root),
+    );
+    let image = builder.build().unwrap();
+    let report =
+        image.check("entry").args([6]).double_arg(2.5).returns(15).runtime(Arithmetic).run().unwrap();
+    let kind = report.findings().first().map(|finding| finding.kind);
+    assert_eq!(kind, integer_root.map(|_| Kind::BadRoot), "{report}");
 }

@@ -15,6 +15,7 @@ use crate::machine::{AccessKind, Event, Fault, Limits, Machine, Registers, STACK
 use crate::map_fault::MapFault;
 use crate::monitor::{Barrier, Monitor, NoCollector};
 use crate::runtime::Runtime;
+use crate::signals::Parked;
 use crate::spoil::{FILLER, Spoiler};
 use crate::stack::Records;
 use crate::{show, unloaded};
@@ -61,6 +62,7 @@ pub struct Guest<'a> {
     pub records: Records,
     /// Each takes the place of the record that the runtime adds for its return address.
     pub substitutes: Vec<(u64, StackMap)>,
+    pub parked: Option<Parked>,
     /// `None` only while it is being called.
     monitor: Option<Box<dyn Monitor>>,
     visits: u64,
@@ -100,16 +102,11 @@ impl<'a> Guest<'a> {
         machine.memory_mut().set_stack_fill(high_half.map_or(fill, |high| high | fill & u64::from(u32::MAX)));
         let cards = runtime.barrier_rules().cards;
         cards.into_iter().for_each(|cards| machine.memory_mut().map_cards(image.isa, cards));
-        let spoiler = Spoiler::new(abi, &tagging, 0);
-        for reg in abi.registers().without(abi.sp).iter() {
-            machine.set_reg(reg, spoiler.filler[reg.index()]);
-        }
         for n in abi.callee_saved_doubles.clone() {
             machine.set_lane(n * abi.lanes_per_register, FILLER + u64::from(n));
         }
-        machine.set_registers(&image.registers);
         machine.watch_records(image.safepoints.iter().map(|record| record.address));
-        Ok(Guest {
+        let mut guest = Guest {
             heap: Heap::new(image.isa, tagging, cards, machine.memory_mut()),
             machine,
             image: Cow::Borrowed(image),
@@ -117,6 +114,7 @@ impl<'a> Guest<'a> {
             observer: None,
             barrier_log: None,
             substitutes: Vec::new(),
+            parked: None,
             records: Records::new(&image.safepoints),
             monitor: Some(Box::new(NoCollector::default())),
             visits: 0,
@@ -125,15 +123,20 @@ impl<'a> Guest<'a> {
             missing_data: runtime.missing_data(image),
             entry: [0; Reg::LIMIT],
             entry_pc: 0,
-            entry_filler: spoiler.filler,
-            spoiler,
+            entry_filler: [0; Reg::LIMIT],
+            spoiler: Spoiler::default(),
             results: RegSet::EMPTY,
             result_width: (abi.word, true),
             result_word: None,
             early_result: None,
             import_calls: 0,
             last_import: (0, 0),
-        })
+        };
+        guest.vary_spoiling(0);
+        guest.entry_filler = *guest.machine.filler();
+        guest.machine.fill(abi.registers().without(abi.sp));
+        guest.machine.set_registers(&image.registers);
+        Ok(guest)
     }
 
     pub fn set_monitor(&mut self, monitor: impl Monitor) {
@@ -204,7 +207,7 @@ impl<'a> Guest<'a> {
         self.results = match convention.binds_every_function {
             // What an import has just spoilt is not the map's doing either.
             true => {
-                let spoilt = abi.caller_saved().minus(self.machine.registers_unlike(&self.spoiler.filler));
+                let spoilt = abi.caller_saved().minus(self.machine.unfilled());
                 spoilt | abi.result | abi.second_result | abi.result_lanes
             }
             // A compiler may return values in any register that it does not preserve.
@@ -227,8 +230,7 @@ impl<'a> Guest<'a> {
     /// The registers, other than `except`, that point to where the heap is or was.
     #[inline]
     pub fn heap_like_registers(&self, except: RegSet) -> RegSet {
-        let written = self.machine.registers_unlike(&self.spoiler.filler);
-        let candidates = self.image.isa.abi().registers().and(written).minus(except);
+        let candidates = self.machine.unfilled().minus(except);
         candidates.iter().filter(|&reg| self.heap.may_move(self.machine.reg(reg))).collect()
     }
 
@@ -254,13 +256,20 @@ impl<'a> Guest<'a> {
     }
 
     /// Deals with what the machine stopped for. Gives the result if the run is over.
+    #[inline]
     pub fn serve(&mut self, runtime: &mut dyn Runtime, event: Event) -> Result<Option<String>, Halt> {
         match event {
-            Event::Paused => Ok(None),
             Event::Import(import) if import < self.image.imports.len() => {
                 self.enter_import(import)?;
                 runtime.import(self, import).map(|()| self.early_result.take())
             }
+            _ => self.serve_other(runtime, event),
+        }
+    }
+
+    fn serve_other(&mut self, runtime: &mut dyn Runtime, event: Event) -> Result<Option<String>, Halt> {
+        match event {
+            Event::Paused => Ok(None),
             Event::PassedRecord { popped } => self.visit_passed_record(runtime, popped.into()).map(|()| None),
             Event::Returned => {
                 self.check_preserved_registers()?;
@@ -276,6 +285,7 @@ impl<'a> Guest<'a> {
         }
     }
 
+    #[inline]
     fn enter_import(&mut self, import: usize) -> Result<(), Halt> {
         let abi = self.image.isa.abi();
         self.machine.charge(IMPORT_WORK);
@@ -284,17 +294,16 @@ impl<'a> Guest<'a> {
         self.last_import = (import, self.machine.pc().address());
         let sp = self.machine.reg(abi.sp);
         if left.is_none() || abi.enforces_stack_alignment && !sp.is_multiple_of(abi.stack_alignment) {
-            let name = &self.image.imports[import];
-            let cause = if left.is_none() {
-                "outside the stack"
-            } else {
-                "misaligned, which faults on real hardware"
-            };
-            return Err(
-                self.fault_in_import(Kind::Crash, format!("`{name}` is called with sp {cause} ({sp:#x})"))
-            );
+            let cause = left.map_or("outside the stack", |()| "misaligned, which faults on real hardware");
+            return Err(self.called_with_bad_sp(import, cause, sp));
         }
         Ok(())
+    }
+
+    #[cold]
+    fn called_with_bad_sp(&self, import: usize, cause: &str, sp: u64) -> Halt {
+        let name = &self.image.imports[import];
+        self.fault_in_import(Kind::Crash, format!("`{name}` is called with sp {cause} ({sp:#x})"))
     }
 
     fn check_preserved_registers(&self) -> Result<(), Halt> {
@@ -397,7 +406,7 @@ impl<'a> Guest<'a> {
         let (abi, (bytes, is_signed)) = (self.image.isa.abi(), self.result_width);
         // An entry that returns nothing leaves whatever its last import did.
         let result = abi.result.index();
-        let word = if word == self.spoiler.filler[result] { self.entry_filler[result] } else { word };
+        let word = if word == self.machine.filler()[result] { self.entry_filler[result] } else { word };
         self.result_word = Some(word);
         match self.heap.classify(self.machine.memory(), word) {
             WordKind::Object(index) | WordKind::Interior(index) if bytes == abi.word => {
@@ -440,6 +449,7 @@ impl<'a> Guest<'a> {
     }
 
     /// Safepoint visits so far.
+    #[inline]
     pub fn visits(&self) -> u64 {
         self.visits
     }

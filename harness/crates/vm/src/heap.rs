@@ -46,6 +46,13 @@ impl Object {
         fits.then(|| memory.bytes(self.address + offset, size).map(read_word))?
     }
 
+    /// Its bytes, among those that [`Memory::heap_contents`] gives.
+    #[inline]
+    pub fn bytes_in<'m>(&self, (start, heap): (u64, &'m [u8])) -> &'m [u8] {
+        &heap[(self.address - start) as usize..][..self.size as usize]
+    }
+
+    #[inline]
     pub fn offsets(&self) -> Range<u64> {
         0..self.size.into()
     }
@@ -76,6 +83,8 @@ pub struct Heap {
     pub tagging: Tagging,
     word: u64,
     ignored_address_bits: u64,
+    /// The bits that are part of the address whatever the tag. They rule most words out at once.
+    address_bits: u64,
     /// The addresses that the heap travels through. The oldest are reused only at the end.
     ring: Range<u64>,
     /// Poison adds this, which leads from the ring to a mirror of it that is never mapped.
@@ -109,10 +118,12 @@ impl Heap {
             _ => (0x2a00_8a35_0000, 1 << 40, 1 << 42),
         };
         memory.place_heap(start..start, Vec::new());
+        let ignored_address_bits = isa.abi().ignored_address_bits;
         Heap {
+            address_bits: tagging.references.iter().fold(!ignored_address_bits, |bits, tag| bits & !tag.mask),
             tagging,
             word: isa.word(),
-            ignored_address_bits: isa.abi().ignored_address_bits,
+            ignored_address_bits,
             ring: start..start + size,
             mirror,
             sparse_alignment: cards.map_or(ALIGNMENT, |cards| (1 << cards.shift).clamp(ALIGNMENT, PAGE)),
@@ -136,6 +147,7 @@ impl Heap {
     }
 
     /// The end of the part that is filled.
+    #[inline]
     pub fn end(&self) -> u64 {
         self.used.end
     }
@@ -169,6 +181,7 @@ impl Heap {
     }
 
     /// How many times every object has moved.
+    #[inline]
     pub fn moves(&self) -> u64 {
         self.moves
     }
@@ -178,6 +191,7 @@ impl Heap {
         self.allocations
     }
 
+    #[inline]
     pub fn used_bytes(&self) -> u64 {
         self.used.end - self.used.start
     }
@@ -205,7 +219,8 @@ impl Heap {
         let mut address = start;
         for &(size, layout) in objects {
             self.allocations = self.allocations.wrapping_add(1);
-            self.index(Object { address, layout, size: size as u32, id: self.allocations });
+            self.index(address, self.objects.len());
+            self.objects.push(Object { address, layout, size: size as u32, id: self.allocations });
             address += size;
         }
         self.allocated_bytes += size;
@@ -219,10 +234,13 @@ impl Heap {
         (used.end + alignment - 1) & !(alignment - 1)
     }
 
-    fn index(&mut self, object: Object) {
-        let cards = (object.address - self.used.start) / CARD + 1;
-        self.cards.resize(cards as usize, self.objects.len() as u32);
-        self.objects.push(object);
+    /// Notes where the object with this index starts, which is above all that have been noted.
+    #[inline]
+    fn index(&mut self, address: u64, index: usize) {
+        let cards = ((address - self.used.start) / CARD + 1) as usize;
+        if cards > self.cards.len() {
+            self.cards.resize(cards, index as u32);
+        }
     }
 
     pub fn fill_gaps(&self, bytes: &mut [u8]) {
@@ -235,17 +253,17 @@ impl Heap {
         if start + HEAP_BYTES > self.ring.end { self.ring.start } else { start }
     }
 
-    /// Replaces the contents. `objects` are in address order inside `used`.
-    pub fn replace(&mut self, used: Range<u64>, objects: impl Iterator<Item = Object>) {
+    /// Exchanges its objects for `objects`, which are in address order inside `used`.
+    pub fn replace(&mut self, used: Range<u64>, objects: &mut Vec<Object>) {
         self.used = used;
         self.moves += 1;
-        self.objects.clear();
         self.cards.clear();
-        objects.for_each(|object| self.index(object));
+        objects.iter().enumerate().for_each(|(index, object)| self.index(object.address, index));
+        std::mem::swap(&mut self.objects, objects);
     }
 
     /// The index of the object that `address` points into or just past.
-    #[inline]
+    #[inline(always)]
     pub fn containing(&self, address: u64) -> Option<usize> {
         if !self.used.contains(&address) {
             return None;
@@ -282,16 +300,20 @@ impl Heap {
     /// a biased pointer may.
     #[inline]
     pub fn is_current(&self, word: u64) -> bool {
-        let near = self.used.start - BIAS..self.used.end + BIAS;
-        near.contains(&self.untagged(word))
+        self.lies_in(word, self.used.start - BIAS..self.used.end + BIAS)
+    }
+
+    /// Whether a word, tagged or not, points to these addresses, which start on a page.
+    #[inline]
+    fn lies_in(&self, word: u64, addresses: Range<u64>) -> bool {
+        addresses.contains(&(word & self.address_bits)) && addresses.contains(&self.untagged(word))
     }
 
     /// Whether a word, tagged or not, points to where the heap is, was or is mirrored.
     #[inline]
     pub fn is_heap_like(&self, word: u64) -> bool {
-        let address = self.untagged(word);
-        let ring = self.ring.start - BIAS..self.ring.end + BIAS;
-        ring.contains(&address) || ring.contains(&address.wrapping_sub(self.mirror))
+        let (start, end) = (self.ring.start - BIAS, self.ring.end + BIAS);
+        self.lies_in(word, start..end) || self.lies_in(word, start + self.mirror..end + self.mirror)
     }
 
     #[inline]
@@ -299,7 +321,7 @@ impl Heap {
         word.wrapping_add(self.mirror)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn classify(&self, memory: &Memory, word: u64) -> WordKind {
         let Some(address) = self.address(word).filter(|&address| address != 0) else {
             return WordKind::Unmoving;
@@ -312,6 +334,12 @@ impl Heap {
                 WordKind::Interior(index)
             };
         }
+        self.classify_stray(memory, word, address)
+    }
+
+    /// A word whose address is in no object.
+    #[inline(never)]
+    fn classify_stray(&self, memory: &Memory, word: u64, address: u64) -> WordKind {
         if self.used.contains(&address) || word == memory.stack_fill() {
             WordKind::Garbage
         } else if self.is_heap_like(word) {
@@ -352,7 +380,7 @@ impl Heap {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn classify_field(&self, memory: &Memory, field: Field, bits: u64) -> WordKind {
         match field {
             Field::Narrow(_) => self.classify_narrow(memory, bits),
@@ -378,6 +406,7 @@ impl Heap {
 }
 
 /// The room for an object. There is always a gap, so a pointer just past it is not its neighbour's.
+#[inline]
 pub fn stride(size: u64) -> u64 {
     (size + 1).next_multiple_of(ALIGNMENT)
 }

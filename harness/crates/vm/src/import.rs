@@ -4,6 +4,7 @@ use jitrig_model::finding::Kind;
 use jitrig_model::image::layout::{IMAGE_START, IMPORT_START};
 use jitrig_model::signature::{Argument, Type};
 use jitrig_model::stack_map::Location;
+use jitrig_targets::RegSet;
 
 use crate::guest::{Guest, Halt};
 use crate::heap::WordKind;
@@ -90,6 +91,16 @@ impl Guest<'_> {
     /// Makes the import that is being served the end of the run.
     pub fn end_with(&mut self, result: String) {
         self.early_result = Some(result);
+    }
+
+    /// Likewise with the import's own result, if that is among the registers that it has `defined`.
+    pub fn end_in_import(&mut self, defined: RegSet) {
+        let register = self.image.isa.abi().result;
+        let result = match defined.contains(register) {
+            true => self.result_text(self.machine.reg(register)),
+            false => format!("a call of {}", self.image.imports[self.last_import.0]),
+        };
+        self.end_with(result);
     }
 
     /// A finding at the call to the import that is being served.

@@ -22,6 +22,7 @@ pub use guest::{Guest, Halt, Observer};
 pub use heap::{Heap, Object, WordKind, stride};
 pub use map_fault::{Cause, MapFault, MissingBarrier};
 pub use monitor::{Barrier, Monitor};
+pub use signals::Parked;
 pub use spoil::Spoiler;
 pub use stack::{Frame, Storage, Walk};
 pub use unloaded::{undefined_variable, unloaded};

@@ -1,7 +1,7 @@
 //! What reaches the code from outside its own control flow: an interrupt, and the trap for null.
 
 use jitrig_model::stack_map::{StackMap, interrupt_at};
-use jitrig_targets::CodeAddress;
+use jitrig_targets::{CodeAddress, Reg};
 
 use crate::guest::{Guest, Halt};
 use crate::machine::{AccessKind, Event, Fault};
@@ -9,6 +9,23 @@ use crate::runtime::Runtime;
 
 /// The guest work that either counts as, so that a loop of them ends in good time.
 const SIGNAL_WORK: u64 = 50;
+
+/// A seeded fault: the register is stored below sp before one interrupt, and loaded after it.
+#[derive(Clone, Copy, Debug)]
+pub struct Parked {
+    /// The address of the interrupt's record.
+    pub record: u64,
+    pub register: Reg,
+}
+
+impl Parked {
+    /// The first word past the red zone, if the guest is at that interrupt and on the stack that it spoils.
+    pub fn slot(self, guest: &Guest) -> Option<u64> {
+        let (abi, sp) = (guest.image.isa.abi(), guest.machine.reg(guest.image.convention.sp));
+        let applies = guest.innermost() == self.record && guest.is_on_main_stack(sp);
+        applies.then(|| sp - abi.red_zone - abi.word)
+    }
+}
 
 impl Guest<'_> {
     /// Where the innermost frame is suspended during a visit, as its record has it.
@@ -29,7 +46,16 @@ impl Guest<'_> {
         self.machine.charge(SIGNAL_WORK);
         runtime.before_collection(self);
         self.is_interrupted = true;
+        let parked = self.parked.and_then(|parked| Some((parked.register, parked.slot(self)?)));
+        if let Some((register, slot)) = parked {
+            let word = self.machine.reg(register);
+            self.machine.memory_mut().set_word(slot, word);
+        }
         let visited = self.safepoint(runtime);
+        if let Some((register, slot)) = parked {
+            let memory = self.machine.memory();
+            self.machine.set_reg(register, memory.word(slot).unwrap_or(memory.stack_fill()));
+        }
         self.is_interrupted = false;
         visited.and_then(|()| runtime.vouch(&self.image).map_err(Halt::from))
     }

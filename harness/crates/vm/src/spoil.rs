@@ -1,11 +1,10 @@
 //! What an import leaves in the registers that it may change.
 
-use jitrig_model::reference::Tagging;
-use jitrig_targets::{Abi, CodeAddress, Condition, Effect, Flow, Instruction, ItState, Reg, RegSet, decode};
+use jitrig_targets::{CodeAddress, Condition, Effect, Flow, Instruction, ItState, Reg, RegSet, decode};
 use rustc_hash::FxHashMap;
 
 use crate::guest::Guest;
-use crate::machine::{Machine, Registers};
+use crate::machine::Machine;
 
 /// With a register's number, what it holds on entry and after an import has spoilt it.
 pub(crate) const FILLER: u64 = 0x0ca1_1ee5_7ca1_1e00;
@@ -30,9 +29,9 @@ struct Uses {
     keeps_flags: bool,
 }
 
+#[derive(Default)]
 pub struct Spoiler {
     variant: usize,
-    pub(crate) filler: Registers,
     /// By return address.
     uses: FxHashMap<CodeAddress, Uses>,
     /// Whether some code may test what an import has spoilt. One variant could pass that by chance.
@@ -43,30 +42,31 @@ impl Spoiler {
     /// A run that keeps nothing in spoilt registers is the same with each of this many.
     pub const VARIANTS: usize = 3;
 
-    pub(crate) fn new(abi: &Abi, tagging: &Tagging, variant: usize) -> Self {
-        let filler = std::array::from_fn(|n| abi.truncate(tagging.tagged(FILLERS[variant].0 + 8 * n as u64)));
-        Spoiler { variant, filler, uses: FxHashMap::default(), is_tested: false }
+    #[cold]
+    fn search(&mut self, machine: &Machine) -> Uses {
+        *self.uses.entry(machine.pc()).or_insert(uses_after_call(machine))
     }
 }
 
 impl Guest<'_> {
     /// Makes imports leave other values behind. Call it before the run.
     pub fn vary_spoiling(&mut self, variant: usize) {
-        self.spoiler = Spoiler::new(self.image.isa.abi(), &self.heap.tagging, variant);
+        let (abi, tagging) = (self.image.isa.abi(), &self.heap.tagging);
+        let filler = |n: usize| abi.truncate(tagging.tagged(FILLERS[variant].0 + 8 * n as u64));
+        self.machine.set_filler(std::array::from_fn(filler));
+        self.spoiler = Spoiler { variant, ..Spoiler::default() };
     }
 
     /// Spoils `registers` and the stack below sp, as a real callee would.
     pub fn spoil_registers(&mut self, registers: RegSet) {
         let spoilt = self.with_monitor(|monitor, guest| monitor.clobbers(guest, registers));
         let (machine, spoiler) = (&mut self.machine, &mut self.spoiler);
-        for reg in spoilt.and(machine.registers_unlike(&spoiler.filler)).iter() {
-            machine.set_reg(reg, spoiler.filler[reg.index()]);
-        }
+        machine.fill(spoilt);
         let lanes = spoilt.and(machine.written_lanes());
         if !lanes.is_empty() {
             machine.set_lanes(lanes, |lane| FILLERS[spoiler.variant].1 + 8 * u64::from(lane));
         }
-        let uses = *spoiler.uses.entry(machine.pc()).or_insert_with(|| uses_after_call(machine));
+        let uses = spoiler.uses.get(&machine.pc()).copied().unwrap_or_else(|| spoiler.search(machine));
         // A patch may have changed the code since it was searched.
         if spoilt.contains(Reg::FLAGS) && (uses.keeps_flags || machine.call_watch().is_none()) {
             machine.set_flag_pattern(spoiler.variant);
@@ -83,8 +83,9 @@ impl Guest<'_> {
 
     /// The register that the harness fills with this made-up value.
     pub fn register_filled_with(&self, word: u64) -> Option<Reg> {
-        let is_filler =
-            |reg: &Reg| [&self.entry_filler, &self.spoiler.filler].iter().any(|all| all[reg.index()] == word);
+        let is_filler = |reg: &Reg| {
+            [&self.entry_filler, self.machine.filler()].iter().any(|all| all[reg.index()] == word)
+        };
         self.image.isa.abi().registers().iter().find(is_filler)
     }
 }

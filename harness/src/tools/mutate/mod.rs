@@ -10,6 +10,7 @@ mod compare;
 mod comparison;
 mod compiler;
 mod maps;
+mod parking;
 mod patches;
 mod report;
 #[cfg(test)]
@@ -144,6 +145,7 @@ impl Mutation {
                 return Ok(());
             };
             self.seed_maps(&mut case, &witness, &mut measure)?;
+            self.seed_parking(&case, &witness, &mut measure)?;
             self.seed_barriers(&mut case, &witness, &mut measure)?;
             self.seed_compiler(planned, &case, &witness, &chances, &mut measure)
         });
@@ -162,6 +164,16 @@ impl Mutation {
             let evidence = || witness.evidence(case, edit.record, edit.applied(image));
             let verdict = verdict(case, checked, evidence)?;
             measure.mutants.push(edit.reported(image, verdict));
+        }
+        Ok(())
+    }
+
+    fn seed_parking(&self, case: &Prepared, witness: &Witness, measure: &mut Measure) -> Result<()> {
+        let image = &witness.run.image;
+        for parked in self.sample(parking::operands(image), witness.cost, measure, |_| Fault::ParkRegister) {
+            let verdict =
+                verdict(case, parking::check(case, parked), || witness.evidence_on_loss(case, parked))?;
+            measure.mutants.push(parking::reported(image, parked, verdict));
         }
         Ok(())
     }

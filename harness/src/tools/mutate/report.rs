@@ -27,6 +27,7 @@ pub(crate) enum Fault {
     SwapWidth,
     ShiftPc,
     FrameSize,
+    ParkRegister,
     DropWriteBarrier,
     DropFlush,
     DropBarrier,

@@ -16,7 +16,7 @@ use jitrig_model::image::layout::IMAGE_END;
 use jitrig_model::stack_map::{Location, MissingRecord, StackMap, interrupted};
 use jitrig_targets::CodeAddress;
 use jitrig_vm::machine::{AccessKind, Event};
-use jitrig_vm::{Cell, Form, Frame, Guest, Observer, Storage, WordKind};
+use jitrig_vm::{Cell, Form, Frame, Guest, Observer, Parked, Storage, WordKind};
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use super::Evidence;
@@ -139,6 +139,17 @@ impl Witness {
 
     pub fn stores_to(&self, address: u64) -> bool {
         self.run.stores.contains(&address)
+    }
+
+    /// Why it does no harm that an interrupt overwrites a register, if it does none.
+    pub fn evidence_on_loss(&self, case: &Prepared, lost: Parked) -> Result<Option<BTreeSet<Evidence>>> {
+        let overwrite = Rc::new(move |guest: &mut Guest| {
+            if lost.slot(guest).is_some() {
+                guest.machine.set_reg(lost.register, guest.machine.memory().stack_fill());
+            }
+        });
+        let is_same = trace(case, overwrite, |_| false)?.is_some_and(|run| run.digest == self.run.digest);
+        Ok(is_same.then(|| [Evidence::NeverUsed].into()))
     }
 
     /// Why it does no harm to put `faulty` in place of a record, if it does none.

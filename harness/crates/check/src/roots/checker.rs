@@ -66,6 +66,7 @@ impl RunPolicy {
         guest.vary_spoiling(self.spoiling);
         guest.result_width = self.result_width.unwrap_or(guest.result_width);
         guest.substitutes.clone_from(&self.substitutes);
+        guest.parked = self.parked;
         let rules = if self.gc == Gc::Off { BarrierRules::default() } else { runtime.barrier_rules() };
         guest.set_monitor(RootChecker::new(self.clone(), rules));
         Ok(guest)
@@ -104,6 +105,7 @@ impl RootChecker {
     }
 
     /// A visit that spares the registers, and overwrites the stack below sp as a signal's frame would.
+    #[inline(never)]
     fn interrupt(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt> {
         let bottom =
             guest.machine.reg(guest.image.convention.sp).saturating_sub(guest.image.isa.abi().red_zone);
@@ -117,14 +119,16 @@ impl RootChecker {
         Ok(())
     }
 
+    #[inline]
     pub fn forget_frames(&mut self) {
         self.cache.clear();
     }
 
     #[inline]
-    pub fn finish(&mut self, walk: Walk) {
-        self.moved_saved_registers = walk.moved_saved_registers;
-        (self.other_stacks, self.bottom) = (walk.other_stacks, walk.bottom);
+    pub fn finish(&mut self, walk: &mut Walk) {
+        std::mem::swap(&mut self.moved_saved_registers, &mut walk.moved_saved_registers);
+        std::mem::swap(&mut self.other_stacks, &mut walk.other_stacks);
+        self.bottom = walk.bottom;
     }
 
     /// The memory of the frames that the last walk met, up to `end` on the main stack.

@@ -33,6 +33,7 @@ pub(super) struct Collector {
     /// Each such word in the heap: its holder, its offset there, its target, and whether it is compressed.
     inside: Vec<(u32, u32, u32, bool)>,
     copy: Vec<u8>,
+    survivors: Vec<Object>,
     /// Whether a word of a conservative object has been taken for a pointer.
     pub followed_ambiguous_word: bool,
 }
@@ -46,6 +47,7 @@ impl Collector {
         }
     }
 
+    #[inline]
     pub fn is_live(&self, object: usize) -> bool {
         self.forward[object] != UNMARKED
     }
@@ -118,12 +120,13 @@ impl Visit<'_, '_> {
                 .for_each(|target| gc.reach(target));
         }
 
-        let mut fields = Vec::new();
+        let (mut fields, contents) = (Vec::new(), memory.heap_contents());
         while let Some(holder) = gc.pending.pop() {
             let object = &heap.objects[holder];
-            let bytes = memory.bytes(object.address, object.size.into()).unwrap_or_default();
+            let bytes = object.bytes_in(contents);
+            fields.clear();
             runtime.fields(memory, object, object.offsets(), &mut fields);
-            for field in fields.drain(..) {
+            for &field in &fields {
                 let offset = field.offset();
                 let end = offset.saturating_add(field.size(memory.word_size()));
                 let Some(word) = bytes.get(offset as usize..end as usize).map(read_word) else {
@@ -131,7 +134,11 @@ impl Visit<'_, '_> {
                 };
                 let target = match field {
                     Field::Reference(_) | Field::Narrow(_) => {
-                        judge(word, heap.classify_field(memory, field, word), &|| field_name(object, offset))?
+                        match heap.classify_field(memory, field, word) {
+                            WordKind::Object(index) => Some(index),
+                            WordKind::Unmoving => None,
+                            value => judge(word, value, &|| field_name(object, offset))?,
+                        }
                     }
                     Field::Ambiguous(_) => {
                         let target = heap.address(word).and_then(|address| heap.containing(address));
@@ -164,21 +171,21 @@ impl Visit<'_, '_> {
             word.wrapping_add(gc.forward[object].wrapping_sub(objects[object].address))
         };
         let offset_of = |object: usize| (gc.forward[object] - used.start) as usize;
-        let live = || (0..objects.len()).rev().filter(|&object| gc.forward[object] != UNMARKED);
+        let contents = memory.heap_contents();
 
         gc.copy.resize((used.end.next_multiple_of(PAGE) - used.start) as usize, 0);
         self.guest.heap.fill_gaps(&mut gc.copy);
-        for object in live() {
-            let bytes =
-                memory.bytes(objects[object].address, objects[object].size.into()).unwrap_or_default();
-            gc.copy[offset_of(object)..][..bytes.len()].copy_from_slice(bytes);
+        gc.survivors.clear();
+        for (object, &address) in objects.iter().zip(&gc.forward).rev().filter(|(_, to)| **to != UNMARKED) {
+            copy_object(object.bytes_in(contents), &mut gc.copy[(address - used.start) as usize..]);
+            gc.survivors.push(Object { address, ..*object });
         }
         // Every new value comes from an old one, so a word that is named twice moves once.
         for &(holder, offset, target, is_narrow) in &gc.inside {
             let (heap, target) = (&self.guest.heap, target as usize);
             let size = if is_narrow { Compression::BYTES } else { width };
-            let bits =
-                memory.bytes(objects[holder as usize].address + u64::from(offset), size).map_or(0, read_word);
+            let from = (objects[holder as usize].address - contents.0) as usize + offset as usize;
+            let bits = contents.1.get(from..from + size as usize).map_or(0, read_word);
             let field = &mut gc.copy[offset_of(holder as usize) + offset as usize..][..size as usize];
             write_word(
                 field,
@@ -194,14 +201,12 @@ impl Visit<'_, '_> {
                 *handle = moved(*handle, target);
             }
         }
-        let survivors: Vec<Object> =
-            live().map(|object| Object { address: gc.forward[object], ..objects[object] }).collect();
 
-        (gc.live_objects, gc.live_bytes) = (survivors.len() as u64, used.end - used.start);
+        (gc.live_objects, gc.live_bytes) = (gc.survivors.len() as u64, used.end - used.start);
         let memory = self.guest.machine.memory_mut();
         memory.place_heap(used.start..used.end.next_multiple_of(PAGE), holes);
         memory.heap_bytes().copy_from_slice(&gc.copy);
-        self.guest.heap.replace(used, survivors.into_iter());
+        self.guest.heap.replace(used, &mut gc.survivors);
         for (place, old, new) in updates {
             self.guest.store(place, new);
             if self.guest.machine.call_watch().is_some()
@@ -261,5 +266,19 @@ impl Visit<'_, '_> {
             gc.forward[index] = address;
         }
         (start..next, holes)
+    }
+}
+
+/// Most objects are a few words, for which a call of `memcpy` costs more than the copying.
+#[inline]
+fn copy_object(from: &[u8], to: &mut [u8]) {
+    const PIECE: usize = 16;
+    let to = &mut to[..from.len()];
+    if (PIECE..=2 * PIECE).contains(&from.len()) {
+        for start in [0, from.len() - PIECE] {
+            to[start..start + PIECE].copy_from_slice(&from[start..start + PIECE]);
+        }
+    } else {
+        to.copy_from_slice(from);
     }
 }

@@ -8,6 +8,7 @@ use jitrig_vm::{Cell, Form, Storage};
 use super::visit::Visit;
 
 impl Visit<'_, '_> {
+    #[inline]
     pub(super) fn note_omitted_registers(&mut self) {
         let listed: RegSet = self.checker.listed.iter().map_while(|entry| entry.place.register()).collect();
         self.checker.omitted_registers = self.guest.heap_like_registers(listed.union(self.guest.results));
@@ -36,21 +37,31 @@ impl Visit<'_, '_> {
     #[inline]
     fn unlisted(&self, end: u64, found: &mut Vec<(Cell, u64)>) {
         let lanes = self.guest.machine.written_lanes().minus(self.guest.results);
-        self.pointing_registers(self.checker.omitted_registers | lanes, found);
+        let registers = self.checker.omitted_registers | lanes;
+        if !registers.is_empty() {
+            self.pointing_registers(registers, found);
+        }
         let (heap, width) = (&self.guest.heap, self.guest.image.isa.word());
         for frames in self.checker.stacks(end) {
-            let start = frames.start.next_multiple_of(width);
+            let start = frames.start.wrapping_add(width - 1) & !(width - 1);
             let stack = self.guest.machine.memory().bytes(start, frames.end.saturating_sub(start));
             let stack = stack.unwrap_or_default();
-            let words = stack.chunks_exact(width as usize).map(read_word);
-            for (index, word) in words.enumerate().filter(|&(_, word)| heap.is_current(word)) {
-                let place = Storage(start + index as u64 * width);
-                if !self.is_listed(place) {
-                    found.push((place.into(), word));
-                }
+            match width {
+                4 => self.omitted_words::<4>(start, stack, found),
+                _ => self.omitted_words::<8>(start, stack, found),
             }
             if heap.tagging.compression.is_some() {
                 self.omitted_halves(start, stack, found);
+            }
+        }
+    }
+
+    #[inline]
+    fn omitted_words<const WIDTH: usize>(&self, start: u64, stack: &[u8], found: &mut Vec<(Cell, u64)>) {
+        for (index, word) in stack.as_chunks::<WIDTH>().0.iter().enumerate() {
+            let (word, place) = (read_word(word), Storage(start + (index * WIDTH) as u64));
+            if self.guest.heap.is_current(word) && !self.is_listed(place) {
+                found.push((place.into(), word));
             }
         }
     }
@@ -91,7 +102,6 @@ impl Visit<'_, '_> {
         found.into_iter().map(|(cell, _)| cell).collect()
     }
 
-    #[inline]
     fn pointing_registers(&self, registers: RegSet, found: &mut Vec<(Cell, u64)>) {
         let (machine, abi) = (&self.guest.machine, self.guest.image.isa.abi());
         let heap = &self.guest.heap;

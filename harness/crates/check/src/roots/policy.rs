@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_targets::RegSet;
+use jitrig_vm::Parked;
 use jitrig_vm::machine::{Limits, OnClobber};
 use rustc_hash::FxHashSet;
 
@@ -16,6 +17,7 @@ pub struct RunPolicy {
     pub limits: Limits,
     /// See [`jitrig_vm::Guest::substitutes`].
     pub substitutes: Vec<(u64, StackMap)>,
+    pub parked: Option<Parked>,
     pub(super) on_clobber: OnClobber,
     /// Later visits check the maps but neither poison nor move.
     pub(super) last_active_visit: u64,
@@ -71,6 +73,7 @@ impl RunPolicy {
             gc,
             limits,
             substitutes: Vec::new(),
+            parked: None,
             on_clobber: OnClobber::Ignore,
             last_active_visit: if gc == Gc::Off { 0 } else { u64::MAX },
             forgives_later_maps: gc == Gc::Off,
@@ -93,6 +96,7 @@ impl RunPolicy {
     pub(super) fn gc_off(&self) -> Self {
         RunPolicy {
             substitutes: self.substitutes.clone(),
+            parked: self.parked,
             reclaims: self.reclaims,
             heap_integers: self.heap_integers.clone(),
             result_width: self.result_width,

@@ -17,6 +17,10 @@ pub(super) type HeapWord = (u32, u64, u64);
 impl Visit<'_, '_> {
     #[inline]
     pub(super) fn audit_stores(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
+        if self.guest.machine.memory().may_have_heap_changes() { self.audit_changes(runtime) } else { Ok(()) }
+    }
+
+    fn audit_changes(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
         let mut changes = std::mem::take(&mut self.checker.changes);
         let end = self.guest.heap.end();
         self.guest.machine.memory_mut().heap_changes(end, &mut changes);

@@ -48,6 +48,7 @@ pub(super) struct Visit<'v, 'a> {
 
 impl Visit<'_, '_> {
     /// Checks the maps of every suspended frame, and may move every object.
+    #[inline]
     pub fn run(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
         let audit = self.audit_stores(runtime);
         if !self.checker.ledger.rules.are_on() {
@@ -107,7 +108,7 @@ impl Visit<'_, '_> {
             self.poison(scanned_to);
         }
         // Otherwise each return of a reference that has moved would seem to clobber its register.
-        for (call, register, place) in std::mem::take(&mut self.checker.moved_saved_registers) {
+        for (call, register, place) in self.checker.moved_saved_registers.drain(..) {
             self.guest.machine.expect_after_call(call, register, self.guest.read(place).unwrap_or(0));
         }
         let base = self.guest.stack_base();
@@ -177,6 +178,9 @@ impl Visit<'_, '_> {
 
     fn walk_frames(&mut self, listed: &mut Vec<Listed>, walked: &mut Vec<CheckedFrame>) -> Result<u64, Halt> {
         let mut walk = Walk::new(self.guest);
+        // For its capacity.
+        std::mem::swap(&mut walk.moved_saved_registers, &mut self.checker.moved_saved_registers);
+        walk.moved_saved_registers.clear();
         let unchanged_from = self.checker.cache.unchanged_from(self.guest.machine.memory(), walk.frame.sp);
         while !walk.is_done() {
             let (pc, sp) = (walk.frame.pc, walk.frame.sp);
@@ -199,14 +203,15 @@ impl Visit<'_, '_> {
                     }
                     listed.push(Listed { place, form, pc, location, base: (!is_root).then_some(place) });
                 }
-                self.checker.finish(walk);
+                self.checker.finish(&mut walk);
                 return Ok(sp);
             }
-            if let Some(index) = self.guest.records.at(pc) {
+            let record = self.guest.records.at(pc);
+            if let Some(index) = record {
                 let visits = &mut self.guest.records.visits[index];
                 *visits = visits.saturating_add(1);
             }
-            let (record, rule) = walk.describe(self.guest)?;
+            let rule = walk.describe(self.guest, record)?;
             let (first, mut checked) = (listed.len(), CheckedFrame::new(pc, sp));
             checked.copies_registers =
                 rule.saved.iter().any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
@@ -224,7 +229,7 @@ impl Visit<'_, '_> {
             }
             walked.push(checked);
         }
-        self.checker.finish(walk);
+        self.checker.finish(&mut walk);
         self.checker.cache.clear();
         Ok(self.guest.stack_base())
     }

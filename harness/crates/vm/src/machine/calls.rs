@@ -10,11 +10,12 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use jitrig_model::image::Convention;
-use jitrig_targets::{CodeAddress, Reg, RegSet};
+use jitrig_targets::{CodeAddress, Reg};
 
-use super::engine::{self, State, Transfer, Uc, read};
+use super::engine::{self, State, Uc};
 use super::exits::{Exit, Leaving};
 use super::passed_records::PassedRecords;
+use super::registers::{self, Mask, mask_of, read_one};
 use super::{Event, Fault, Machine, Registers};
 
 /// On a deeper stack the outer half of the calls is forgotten. Each costs about 130 bytes.
@@ -80,8 +81,9 @@ impl Pop {
 /// The calls in progress.
 pub struct CallWatch {
     convention: Convention,
-    /// How many registers are callee-saved.
-    width: usize,
+    /// The callee-saved registers, in order and as a mask.
+    kept: Vec<Reg>,
+    kept_mask: Mask,
     on_clobber: OnClobber,
     is_trusted: bool,
     calls: Vec<Call>,
@@ -106,8 +108,8 @@ impl CallWatch {
     /// What the nth call must leave in each callee-saved register.
     #[inline]
     pub fn registers(&self, call: usize) -> impl Iterator<Item = (Reg, u64)> {
-        let values = &self.registers[call * self.width..][..self.width];
-        self.convention.callee_saved.iter().zip(values.iter().copied())
+        let values = &self.registers[call * self.kept.len()..][..self.kept.len()];
+        self.kept.iter().copied().zip(values.iter().copied())
     }
 
     /// Whether the innermost frame is suspended at `pc` by the guest, and not by the host's doing.
@@ -134,16 +136,16 @@ impl CallWatch {
         }
         if self.calls.len() == MAX_DEPTH {
             self.calls.drain(..MAX_DEPTH / 2);
-            self.registers.drain(..MAX_DEPTH / 2 * self.width);
+            self.registers.drain(..MAX_DEPTH / 2 * self.kept.len());
         }
         self.calls.push(call);
-        self.registers.extend(self.convention.callee_saved.iter().map(|reg| registers[reg.index()]));
+        self.registers.extend(self.kept.iter().map(|reg| registers[reg.index()]));
     }
 
     #[inline]
     fn truncate(&mut self, calls: usize) {
         self.calls.truncate(calls);
-        self.registers.truncate(calls * self.width);
+        self.registers.truncate(calls * self.kept.len());
     }
 
     /// How many calls were made with sp at or above this.
@@ -181,7 +183,8 @@ impl Machine {
         let pops = state.calls.take().map(|earlier| earlier.pops).unwrap_or_default();
         state.calls = Some(Box::new(CallWatch {
             convention,
-            width: convention.callee_saved.iter().count(),
+            kept: convention.callee_saved.iter().collect(),
+            kept_mask: mask_of(convention.callee_saved),
             on_clobber,
             is_trusted: true,
             calls: Vec::new(),
@@ -222,17 +225,17 @@ impl Machine {
     /// Notes a call that the host has made up, as if made with the registers and pc as they are.
     pub fn assume_call(&mut self, return_address: u64, sp: u64) {
         let call = Call::new(return_address, sp, self.pc.address(), self.stops());
-        let registers = self.registers;
-        if let Some(watch) = &mut self.state_mut().calls {
-            watch.push(call, &registers);
+        let State { calls, registers, .. } = self.state_mut();
+        if let Some(watch) = calls {
+            watch.push(call, &registers.values);
         }
     }
 
     /// Says what the nth call in progress must now leave in a register, whose object has moved.
     pub fn expect_after_call(&mut self, call: usize, register: Reg, word: u64) {
         if let Some(watch) = &mut self.state_mut().calls
-            && let Some(nth) = watch.convention.callee_saved.iter().position(|reg| reg == register)
-            && let Some(expected) = watch.registers.get_mut(call * watch.width + nth)
+            && let Some(nth) = watch.kept.iter().position(|&reg| reg == register)
+            && let Some(expected) = watch.registers.get_mut(call * watch.kept.len() + nth)
         {
             *expected = word;
         }
@@ -269,8 +272,8 @@ impl Machine {
     #[inline]
     pub(super) fn follow_host(&mut self) -> Option<Event> {
         let (pc, sp) = (self.pc.address(), self.reg(self.call_watch()?.convention.sp));
-        let link = self.abi.link.map(|link| CodeAddress::new(self.isa, self.reg(link)).address());
-        let State { calls, memory, passed_records, stops, .. } = self.state_mut();
+        let abi = self.abi;
+        let State { calls, memory, passed_records, registers, stops, .. } = self.state_mut();
         let watch = calls.as_mut()?;
         let (return_address, caller_sp) = watch.import.take()?;
         watch.truncate(watch.calls_from(sp));
@@ -280,13 +283,15 @@ impl Machine {
             watch.truncate(index);
             return call.event_on_return(passed_records, sp);
         }
+        if pc == return_address {
+            return passed_records.since(*stops, pc).then_some(Event::PassedRecord { popped: 0 });
+        }
+        let link = abi.link.map(|link| registers.values[link.index()] & !abi.mode_bit);
         let goes_on = sp < caller_sp || sp == caller_sp && link == Some(return_address);
         // The guest may have come to the import by returning, to a frame that the host built.
         let was_call =
             || memory.image_access(return_address.wrapping_sub(1)).is_some_and(|access| access.execute);
-        if pc == return_address {
-            return passed_records.since(*stops, pc).then_some(Event::PassedRecord { popped: 0 });
-        } else if goes_on
+        if goes_on
             && was_call()
             && watch.returning(watch.calls_from(caller_sp), return_address, caller_sp).is_none()
         {
@@ -316,7 +321,7 @@ impl CallWatch {
         if from.start < address && address < from.end || address == from.end && is_call {
             return None;
         }
-        let sp = read(uc, self.convention.sp);
+        let sp = read_one(uc, self.convention.sp);
         let live = self.calls_from(sp);
         if let Some(left) = self.calls.get(live..).and_then(<[Call]>::last)
             && !uc.get_data().memory.stack().contains(&left.sp)
@@ -325,7 +330,7 @@ impl CallWatch {
         }
         if !is_call
             && let Some(index) =
-                self.returning(live, address, sp).or_else(|| self.unbalanced(uc, from, live, address))
+                self.returning(live, address, sp).or_else(|| self.unbalanced(uc, from, live, address, sp))
         {
             let call = self.calls[index];
             if self.on_clobber != OnClobber::Ignore || call.sp != sp {
@@ -338,7 +343,7 @@ impl CallWatch {
 
         let abi = uc.get_data().isa.abi();
         let left = match abi.link {
-            Some(link) => Some(CodeAddress::new(uc.get_data().isa, read(uc, link)).address()),
+            Some(link) => Some(read_one(uc, link) & !abi.mode_bit),
             None => uc.get_data().memory.word(sp),
         };
         let calls = left == Some(from.end) && address != from.end;
@@ -347,11 +352,9 @@ impl CallWatch {
         }
         let is_last = from.exit == Exit::LastCall;
         if calls && (is_last || engine::trap_at(uc.get_data(), address).is_none()) {
-            let mut registers = [0; Reg::LIMIT];
-            engine::transfer(uc, Transfer::FromEngine, self.convention.callee_saved, &mut registers);
             let call =
                 Call::new(from.end, sp.wrapping_add(abi.pushed_by_call()), address, uc.get_data().stops);
-            self.push(Call { is_last, ..call }, &registers);
+            self.push(Call { is_last, ..call }, registers::read(uc, self.kept_mask));
         } else if matches!(from.exit, Exit::Return | Exit::Jump)
             && !calls
             && address != from.end
@@ -370,7 +373,7 @@ impl CallWatch {
     }
 
     /// The call that returns to `address` with sp elsewhere than it was, other than on another stack.
-    fn unbalanced(&self, uc: &Uc, from: Leaving, live: usize, address: u64) -> Option<usize> {
+    fn unbalanced(&self, uc: &Uc, from: Leaving, live: usize, address: u64, sp: u64) -> Option<usize> {
         let stack = uc.get_data().memory.stack();
         let is_it = |&index: &usize| {
             self.calls
@@ -380,10 +383,7 @@ impl CallWatch {
         // In a recursive function a plain jump can lead to a return address too.
         let popped = Some(live).filter(|_| matches!(from.exit, Exit::Return | Exit::Jump));
         let pushed = live.checked_sub(1).filter(|_| from.exit == Exit::Return);
-        popped
-            .filter(is_it)
-            .or(pushed.filter(is_it))
-            .filter(|_| stack.contains(&read(uc, self.convention.sp)))
+        popped.filter(is_it).or(pushed.filter(is_it)).filter(|_| stack.contains(&sp))
     }
 
     fn check_return(&mut self, uc: &mut Uc, from: Leaving, index: usize, sp: u64) {
@@ -392,25 +392,24 @@ impl CallWatch {
         if sp > call.sp && self.pops.len() < MAX_POPS && self.pops.iter().all(|pop| pop.at != at(uc)) {
             self.pops.push(Pop { at: at(uc), bytes: sp - call.sp });
         }
-        let (kept, right_sp) = match self.on_clobber {
+        let (keeps_registers, right_sp) = match self.on_clobber {
             OnClobber::Note if uc.get_data().clobber.is_some() => return,
-            OnClobber::Note | OnClobber::Repair => (self.convention.callee_saved, sp.max(call.sp)),
-            OnClobber::RepairPop(pop) if sp > call.sp && pop.at == at(uc) => {
-                (RegSet::EMPTY, call.sp + pop.bytes)
-            }
+            OnClobber::Note | OnClobber::Repair => (true, sp.max(call.sp)),
+            OnClobber::RepairPop(pop) if sp > call.sp && pop.at == at(uc) => (false, call.sp + pop.bytes),
             _ => return,
         };
-        let mut now = [0; Reg::LIMIT];
-        engine::transfer(uc, Transfer::FromEngine, kept, &mut now);
-        now[stack_pointer.index()] = sp;
-        let promised = self.registers(index).filter(|&(reg, _)| kept.contains(reg));
+        let now = registers::read(uc, self.kept_mask);
+        if sp == right_sp && self.registers(index).all(|(register, before)| now[register.index()] == before) {
+            return;
+        }
+        let promised = self.registers(index).filter(|_| keeps_registers);
         for (register, before) in promised.chain([(stack_pointer, right_sp)]) {
-            let after = now[register.index()];
+            let after = read_one(uc, register);
             if after != before {
                 let clobber = Clobber { at: at(uc), register, before, after };
                 uc.get_data_mut().clobber.get_or_insert(clobber);
                 if self.on_clobber != OnClobber::Note {
-                    let _ = uc.reg_write(uc.get_data().cpu.registers[register.index()], before);
+                    registers::write_one(uc, register, before);
                 }
             }
         }

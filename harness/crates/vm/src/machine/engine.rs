@@ -24,9 +24,10 @@ use super::interrupts::Interrupts;
 use super::it_blocks;
 use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
 use super::passed_records::PassedRecords;
+use super::registers::{Mask, RegisterFile};
 use super::stepping::Stepping;
 use super::vectors::Lanes;
-use super::{AccessKind, Event, Fault, Registers};
+use super::{AccessKind, Event, Fault};
 
 pub(super) type Uc<'a> = Unicorn<'a, State>;
 
@@ -45,6 +46,7 @@ pub(super) struct State {
     pub isa: Isa,
     pub cpu: &'static Cpu,
     pub memory: Memory,
+    pub registers: RegisterFile,
     /// Why a hook stopped the run.
     pub stop: Option<Stop>,
     /// The last access that the TLB hook refused. Probes are refused too, so it may be old.
@@ -70,6 +72,8 @@ pub(super) struct State {
     /// The start and size of blocks that have been searched for errata, and a direct-mapped cache of them.
     trusted: BTreeSet<(u64, u32)>,
     recent: [u64; RECENT_BLOCKS],
+    /// The registers that each of those may write.
+    recent_writes: [Mask; RECENT_BLOCKS],
 }
 
 pub(super) enum Stop {
@@ -93,6 +97,7 @@ impl State {
             isa,
             cpu: Cpu::of(isa),
             memory: Memory::new(Lease(arena.clone()), isa),
+            registers: RegisterFile::new(isa.abi().registers()),
             stop: None,
             refused: None,
             work: 0,
@@ -112,6 +117,7 @@ impl State {
             interrupts: Interrupts::default(),
             trusted: BTreeSet::new(),
             recent: [u64::MAX; RECENT_BLOCKS],
+            recent_writes: [0; RECENT_BLOCKS],
         }
     }
 
@@ -241,39 +247,18 @@ pub(super) enum Transfer {
     ToEngine,
 }
 
-/// Copies general registers.
-#[inline]
-pub(super) fn transfer(uc: &Uc, direction: Transfer, set: RegSet, registers: &mut Registers) {
-    let known = uc.get_data().cpu.registers;
-    transfer_batch(uc, direction, set.iter().map(|reg| (known[reg.index()], reg.index())), registers, 1);
-}
-
 /// Copies the 16-byte registers in `mask`.
+#[expect(unsafe_code, reason = "the binding's batch functions allocate three vectors each time")]
 pub(super) fn transfer_vectors(uc: &Uc, direction: Transfer, mask: u32, lanes: &mut Lanes) {
-    let (first, numbers) = (uc.get_data().cpu.first_vector, RegSet::of_general_bits(mask).iter());
-    transfer_batch(uc, direction, numbers.map(|n| (first + i32::from(n.0), 2 * n.index())), lanes, 2);
-}
-
-/// Copies registers of at most `words` each, given their ids and their indices in `file`. The
-/// binding's batch functions allocate three vectors each time.
-#[expect(unsafe_code, reason = "this runs twice at every safepoint")]
-#[inline]
-fn transfer_batch(
-    uc: &Uc,
-    direction: Transfer,
-    registers: impl Iterator<Item = (i32, usize)>,
-    file: &mut [u64],
-    words: usize,
-) {
     let (mut ids, mut values) = ([0; Reg::LIMIT], [std::ptr::null_mut::<c_void>(); Reg::LIMIT]);
-    let (len, file, mut count) = (file.len(), file.as_mut_ptr(), 0);
-    for (id, index) in registers {
-        assert!(index + words <= len);
-        (ids[count], values[count]) = (id, file.wrapping_add(index).cast());
+    let (first, lanes, mut count) = (uc.get_data().cpu.first_vector, lanes.as_mut_ptr(), 0);
+    for number in RegSet::of_general_bits(mask).iter() {
+        (ids[count], values[count]) =
+            (first + i32::from(number.0), lanes.wrapping_add(2 * number.index()).cast());
         count += 1;
     }
     let (handle, count) = (uc.get_handle(), count as i32);
-    // SAFETY: each pointer is to as many `u64`s of `file` as its register can fill.
+    // SAFETY: each pointer is to two of the lanes, of which there are two for each bit of `mask`.
     let status = unsafe {
         match direction {
             Transfer::FromEngine => {
@@ -285,11 +270,6 @@ fn transfer_batch(
         }
     };
     debug_assert_eq!(status, uc_error::OK);
-}
-
-/// A register's value, for a hook.
-pub(super) fn read(uc: &Uc, reg: Reg) -> u64 {
-    uc.reg_read(uc.get_data().cpu.registers[reg.index()]).unwrap_or(0)
 }
 
 /// A register of 10 or 16 bytes, by Unicorn's name for it. The binding's function allocates.
@@ -315,6 +295,7 @@ pub(super) fn code_at(uc: &Uc, address: u64) -> CodeAddress {
     CodeAddress::with_mode(address, mode(uc) != 0)
 }
 
+#[inline]
 pub(super) fn stop(uc: &mut Uc, why: Stop) {
     uc.get_data_mut().stop = Some(why);
     let _ = uc.emu_stop();
@@ -377,6 +358,7 @@ fn enter_block(uc: &mut Uc, address: u64, size: u32) {
     let (slot, key) = block_key(address, size);
     if state.recent[slot] == key && state.work < state.slice_end && state.leaving.is_none() {
         state.work += block_work(size);
+        state.registers.outdate(state.recent_writes[slot]);
     } else {
         enter_block_slowly(uc, address, size);
     }
@@ -393,7 +375,7 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     let state = uc.get_data_mut();
     if !state.watches.resumes_at(address) {
         if state.stepping.resumes_at(address) {
-            return;
+            return state.registers.outdate(Mask::MAX);
         }
         if state.work >= state.slice_end {
             return stop(uc, Stop::SliceEnded(address));
@@ -410,7 +392,7 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     };
     if is_recent {
         state.leaving = leaving(Exit::REMEMBERED[(state.recent[slot] >> EXIT_SHIFT) as usize]);
-        return;
+        return state.registers.outdate(state.recent_writes[slot]);
     }
     if let Some(event) = trap_at(state, address) {
         return stop(uc, Stop::Before(event, address));
@@ -418,22 +400,24 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     if state.trusted.insert((address, size)) {
         errata::search_block(uc, address, size);
     }
-    let mut exit = Exit::Plain;
+    let (mut exit, mut writes) = (Exit::Plain, Mask::MAX);
     if uc.get_data().calls.is_some() {
         let mode = mode(uc);
-        exit = exits::of_block(uc.get_data_mut(), address..address + u64::from(size), mode);
+        (exit, writes) = exits::of_block(uc.get_data_mut(), address..address + u64::from(size), mode);
     }
     let state = uc.get_data_mut();
+    state.registers.outdate(writes);
     if state.passed_records.lacks_hooks() {
         state.work -= block_work(size);
         return stop(uc, Stop::SliceEnded(address));
     }
     state.leaving = leaving(exit);
     if Exit::REMEMBERED.contains(&exit) && !state.stepping.is_on() {
-        state.recent[slot] = key | (exit as u64) << EXIT_SHIFT;
+        (state.recent[slot], state.recent_writes[slot]) = (key | (exit as u64) << EXIT_SHIFT, writes);
     }
 }
 
+#[inline]
 pub(super) fn trap_at(state: &State, address: u64) -> Option<Event> {
     if !(IMPORT_START..IMAGE_START).contains(&address) {
         return state.overrides.get(&address).map(|&import| Event::Import(import));

@@ -4,6 +4,7 @@
 //! A hook only looks and stops the engine: hooks are added and results corrected between two runs,
 //! since translated code keeps the flags in its own way.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -13,7 +14,7 @@ use rustc_hash::FxHashMap;
 use unicorn_engine::{RegisterX86, UcHookId};
 
 use super::engine::{self, Stop, Uc};
-use super::{Event, Machine};
+use super::{Event, Machine, registers};
 
 /// Unicorn goes through all its hooks each time that one fires. Beyond this many, idle ones are dropped.
 const FEW_HOOKS: usize = 16;
@@ -38,7 +39,7 @@ struct Place {
     /// With its bytes, since the guest can overwrite its code unnoticed.
     erratum: Option<(Erratum, Vec<u8>)>,
     hook: Option<UcHookId>,
-    is_idle: bool,
+    is_idle: Cell<bool>,
 }
 
 impl Watches {
@@ -94,10 +95,10 @@ pub(super) fn before_instruction(uc: &mut Uc, address: u64) -> bool {
         return true;
     }
     watches.due = None;
-    let Some(place) = watches.places.get_mut(&address) else { return false };
-    place.is_idle = false;
     let state = uc.get_data();
-    let Some((erratum, bytes)) = &state.watches.places[&address].erratum else { return false };
+    let Some(place) = state.watches.places.get(&address) else { return false };
+    place.is_idle.set(false);
+    let Some((erratum, bytes)) = &place.erratum else { return false };
     match erratum.verdict(&Before(uc)) {
         Verdict::Right => false,
         _ if state.memory.bytes_up_to(address, bytes.len() as u64) != bytes => false,
@@ -109,7 +110,7 @@ pub(super) fn before_instruction(uc: &mut Uc, address: u64) -> bool {
             let (end, needs_a_stop) = (erratum.extent.end, !corrections.is_empty());
             let watches = &mut uc.get_data_mut().watches;
             if needs_a_stop {
-                watches.place(end).is_idle = false;
+                watches.place(end).is_idle.set(false);
             }
             watches.due = Some((end, corrections));
             stop_for_hooks(uc, address)
@@ -156,7 +157,7 @@ impl Machine {
             match *correction {
                 Correction::Register { reg, mask, value } => {
                     let old = Before(self.uc()).register(reg);
-                    let _ = self.uc_mut().reg_write(cpu.register(reg), old & !mask | value & mask);
+                    registers::write_one(self.uc_mut(), reg, old & !mask | value & mask);
                 }
                 Correction::Vector { number, mask, value } => {
                     let new = Before(self.uc()).vector(number) & !mask | value & mask;
@@ -198,7 +199,7 @@ impl Machine {
         if state.watches.places.len() <= FEW_HOOKS || state.stepping.is_on() {
             return;
         }
-        let idle = state.watches.places.extract_if(|_, place| std::mem::replace(&mut place.is_idle, true));
+        let idle = state.watches.places.extract_if(|_, place| place.is_idle.replace(true));
         for (address, hook) in
             Vec::from_iter(idle.filter_map(|(address, place)| Some((address, place.hook?))))
         {

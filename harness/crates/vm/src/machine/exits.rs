@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jitrig_targets::{CodeAddress, Flow};
+use jitrig_targets::{CodeAddress, Flow, RegSet};
 
 use super::engine::{MAX_BLOCK_BYTES, State, trap_at};
+use super::registers::{Mask, mask_of};
 
 /// How a block ends. The first four fit in two bits, and the engine remembers them with the block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,17 +35,23 @@ pub(super) struct Leaving {
     pub exit: Exit,
 }
 
-/// By each block's start and end: its exit, and the address of its last instruction.
+struct Block {
+    exit: Exit,
+    last_instruction: u64,
+    writes: Mask,
+}
+
+/// By each block's start and end.
 #[derive(Default)]
-pub(super) struct Exits(BTreeMap<(u64, u64), (Exit, u64)>);
+pub(super) struct Exits(BTreeMap<(u64, u64), Block>);
 
 impl Exits {
     pub fn last_instruction(&self, block: Leaving) -> u64 {
-        self.0.get(&(block.start, block.end)).map_or(block.start, |&(_, last)| last)
+        self.0.get(&(block.start, block.end)).map_or(block.start, |known| known.last_instruction)
     }
 
     pub fn learn(&mut self, block: Leaving, exit: Exit) {
-        self.0.entry((block.start, block.end)).and_modify(|(known, _)| *known = exit);
+        self.0.entry((block.start, block.end)).and_modify(|known| known.exit = exit);
     }
 
     /// Forgets the blocks that hold these bytes, and gives their starts.
@@ -54,23 +61,25 @@ impl Exits {
     }
 }
 
-/// The exit of a block, which is decoded once; that also notes its lanes and patch areas.
-/// `mode` is 1 for Thumb.
-pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> Exit {
-    if let Some(&(exit, _)) = state.exits.0.get(&(block.start, block.end)) {
-        return exit;
+/// The exit of a block, and the general registers that it may write. It is decoded once, which also
+/// notes its lanes and patch areas. `mode` is 1 for Thumb.
+pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> (Exit, Mask) {
+    if let Some(known) = state.exits.0.get(&(block.start, block.end)) {
+        return (known.exit, known.writes);
     }
     let abi = state.isa.abi();
     let bytes = state.memory.bytes_up_to(block.start, block.end - block.start);
     let (mut flow, mut at, mut returns) = (Flow::Next, block.start, false);
+    let mut writes = RegSet::EMPTY;
     for instruction in
         jitrig_targets::disassemble(state.isa, bytes, CodeAddress::with_mode(block.start, mode != 0))
     {
-        let written = if instruction.is_unknown() { abi.lanes } else { instruction.writes() };
-        state.written_lanes = state.written_lanes | written;
+        let is_opaque = instruction.is_unknown() || instruction.flow == Flow::Undefined;
+        writes = writes | if is_opaque { abi.lanes | abi.registers() } else { instruction.writes() };
         state.passed_records.look_at(&instruction);
         (flow, at, returns) = (instruction.flow, instruction.address, instruction.returns());
     }
+    state.written_lanes = state.written_lanes | writes;
     let target = flow.target().map(|target| target.address());
     let is_import = target.is_some_and(|target| trap_at(state, target).is_some());
     let is_code = |address| state.memory.image_access(address).is_some_and(|access| access.execute);
@@ -84,6 +93,13 @@ pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> Exit 
         Flow::Jump(_) => Exit::Untried,
         _ => Exit::Plain,
     };
-    state.exits.0.insert((block.start, block.end), (exit, at));
-    exit
+    // The effects of a call or a return leave out what it does with the return address.
+    let linkage = match flow {
+        Flow::Call(_) => abi.link.unwrap_or(abi.sp).into(),
+        _ if returns => abi.sp.into(),
+        _ => RegSet::EMPTY,
+    };
+    let writes = mask_of(writes | linkage);
+    state.exits.0.insert((block.start, block.end), Block { exit, last_instruction: at, writes });
+    (exit, writes)
 }

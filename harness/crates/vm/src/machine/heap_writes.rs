@@ -60,6 +60,12 @@ impl Memory {
         self.heap_writes = Some(writes);
     }
 
+    /// Whether [`Memory::heap_changes`] has any page to look at.
+    #[inline]
+    pub fn may_have_heap_changes(&self) -> bool {
+        self.heap_writes.as_ref().is_some_and(|writes| !writes.pages.is_empty())
+    }
+
     /// Gives, in order, ranges that cover each byte below `end` that differs from what it was at
     /// [`Memory::accept_heap_changes`].
     #[inline]

@@ -42,6 +42,8 @@ pub struct Memory {
     stack_top: u64,
     /// What a stack word holds before its first store. Not zero, which would pass as null.
     stack_fill: u64,
+    /// A page of that. To copy it is faster than to store each word.
+    filled_page: Box<[u8; PAGE as usize]>,
     /// Stack pages below this have not been touched, and get the fill when they are.
     pub(super) stack_floor: u64,
     /// No stack byte at or above this has been written since `forget_stack_writes`.
@@ -52,6 +54,8 @@ pub struct Memory {
     pub(super) cards: Option<Box<CardTable>>,
     /// Whether Unicorn's TLB may hold translations that are no longer true.
     pub(super) tlb_stale: bool,
+    /// Whether the guest has stored to a page that it can execute.
+    pub(super) may_change_code: bool,
     /// The most arena that the stack and heap have dirtied.
     pub(super) peak: u64,
     /// While snapshots are allowed, what each page of the image held before it could be written.
@@ -61,14 +65,15 @@ pub struct Memory {
 impl Memory {
     pub(super) fn new(arena: Lease, isa: Isa) -> Self {
         let stack_top = if isa.word() == 4 { 0x7000_0000 } else { 0x7ffd_7000_0000 };
-        Memory {
+        let mut memory = Memory {
             arena,
             word: isa.word(),
             ignored_address_bits: isa.abi().ignored_address_bits,
             regions: Vec::new(),
             regions_end: IMPORT_BYTES,
             stack_top,
-            stack_fill: isa.abi().truncate(0x0bad_57ac_7bad_57a8),
+            stack_fill: 0,
+            filled_page: Box::new([0; PAGE as usize]),
             stack_floor: stack_top,
             stack_written_below: 0,
             heap: 0..0,
@@ -76,9 +81,12 @@ impl Memory {
             heap_writes: None,
             cards: None,
             tlb_stale: true,
+            may_change_code: false,
             peak: 0,
             originals: None,
-        }
+        };
+        memory.set_stack_fill(isa.abi().truncate(0x0bad_57ac_7bad_57a8));
+        memory
     }
 
     /// Maps the zeroed pages that cover `range`. Pages that are mapped already gain `access`.
@@ -151,6 +159,7 @@ impl Memory {
         address & !self.ignored_address_bits
     }
 
+    #[inline]
     pub fn word_size(&self) -> u64 {
         self.word
     }
@@ -174,9 +183,11 @@ impl Memory {
     /// Sets what unwritten stack words hold. Call it before the stack is used.
     pub fn set_stack_fill(&mut self, word: u64) {
         self.stack_fill = word;
+        fill_words(&mut *self.filled_page, word, self.word);
     }
 
     /// What unwritten stack words hold.
+    #[inline]
     pub fn stack_fill(&self) -> u64 {
         self.stack_fill
     }
@@ -185,18 +196,27 @@ impl Memory {
     #[inline]
     pub fn grow_stack(&mut self, address: u64) {
         if address < self.stack_floor && self.stack().contains(&address) {
-            let floor = std::mem::replace(&mut self.stack_floor, address / PAGE * PAGE);
-            self.fill_stack(self.stack_floor..floor);
-            self.peak = self.peak.max(self.stack_top - address);
+            self.lower_stack_floor(address);
         }
     }
 
+    #[cold]
+    fn lower_stack_floor(&mut self, address: u64) {
+        let floor = std::mem::replace(&mut self.stack_floor, address / PAGE * PAGE);
+        self.fill_stack(self.stack_floor..floor);
+        self.peak = self.peak.max(self.stack_top - address);
+    }
+
+    #[inline]
     fn fill_stack(&mut self, range: Range<u64>) {
         let bytes = self.arena.bytes_mut(self.stack_offset(range.start)..self.stack_offset(range.end));
-        fill_words(bytes, self.stack_fill, self.word);
+        bytes
+            .chunks_mut(PAGE as usize)
+            .for_each(|page| page.copy_from_slice(&self.filled_page[..page.len()]));
     }
 
     /// Gives every word below `sp` the fill again, at a cost that does not grow with past use.
+    #[inline]
     pub fn spoil_stack_below(&mut self, sp: u64) {
         if sp <= self.stack_floor || sp > self.stack_top {
             return;
@@ -209,6 +229,7 @@ impl Memory {
     }
 
     /// No stack byte at or above this has been written since [`Memory::forget_stack_writes`].
+    #[inline]
     pub fn stack_written_below(&self) -> u64 {
         self.stack_written_below
     }
@@ -241,6 +262,12 @@ impl Memory {
         self.arena.bytes_mut(HEAP_OFFSET..HEAP_OFFSET + (self.heap.end - self.heap.start))
     }
 
+    /// Likewise to read, with the address of the first.
+    #[inline]
+    pub fn heap_contents(&self) -> (u64, &[u8]) {
+        (self.heap.start, self.arena.bytes(HEAP_OFFSET..HEAP_OFFSET + (self.heap.end - self.heap.start)))
+    }
+
     /// Where `address` is in the arena, and how many bytes follow it there in one piece.
     #[inline]
     fn locate(&self, address: u64) -> Option<(u64, u64)> {
@@ -258,8 +285,17 @@ impl Memory {
         }
     }
 
-    #[inline]
+    /// Most of what a visit reads is on the stack.
+    #[inline(always)]
     fn span(&self, address: u64, len: u64) -> Option<Range<u64>> {
+        if (self.stack_floor..self.stack_top).contains(&address) && len <= self.stack_top - address {
+            return Some(self.stack_offset(address)..self.stack_offset(address) + len);
+        }
+        self.any_span(address, len)
+    }
+
+    #[inline(never)]
+    fn any_span(&self, address: u64, len: u64) -> Option<Range<u64>> {
         let (offset, mut available) = self.locate(address)?;
         while available < len {
             let (next, more) = self.locate(address + available)?;
@@ -296,9 +332,13 @@ impl Memory {
             }
             return Some((offset, Access { write: cards.is_writable(offset), execute: false }));
         }
-        let access = self.image_access(address).unwrap_or(Access::DATA);
+        let mut access = self.image_access(address).unwrap_or(Access::DATA);
         if access.write && self.originals.is_some() {
             self.keep_originals(address..address + 1);
+        }
+        if access.write && access.execute {
+            self.may_change_code |= writing;
+            access.write = self.may_change_code;
         }
         Some((self.locate(address)?.0, access))
     }
@@ -326,7 +366,7 @@ impl Memory {
         self.stack_written_below = self.stack_written_below.max(end.next_multiple_of(PAGE));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, address: u64, len: u64) -> Option<&[u8]> {
         Some(self.arena.bytes(self.span(address, len)?))
     }
@@ -360,7 +400,7 @@ impl Memory {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn word(&self, address: u64) -> Option<u64> {
         self.bytes(address, self.word).map(read_word)
     }

@@ -15,6 +15,7 @@ mod interrupts;
 mod it_blocks;
 mod memory;
 mod passed_records;
+mod registers;
 mod snapshot;
 mod stepping;
 #[cfg(test)]
@@ -26,17 +27,16 @@ use std::time::Instant;
 use jitrig_model::error::Result;
 use jitrig_model::image::layout::HOST_RETURN;
 use jitrig_model::image::{Image, Segment};
-use jitrig_targets::{Abi, CodeAddress, Instruction, Isa, ItState, Reg, RegSet};
+use jitrig_targets::{Abi, CodeAddress, Instruction, Isa, ItState};
 use unicorn_engine::{UcHookId, uc_error};
 
 pub use calls::{Call, Clobber, OnClobber, Pop};
-use engine::{Engine, EnginePool, State, Stop, Transfer, Uc};
+use engine::{Engine, EnginePool, State, Stop, Uc};
 pub use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
+use registers::Mask;
+pub use registers::Registers;
 pub use snapshot::Snapshot;
 pub use stepping::{Executed, MemoryAccess};
-
-/// General registers by DWARF number.
-pub type Registers = [u64; Reg::LIMIT];
 
 /// The guest work after which a run counts as endless. A unit is about one instruction.
 pub const DEFAULT_BUDGET: u64 = 4_000_000_000;
@@ -120,9 +120,6 @@ pub struct Machine {
     abi: &'static Abi,
     /// `None` only while the machine is dropped.
     parts: Option<(EnginePool, Engine)>,
-    /// A copy of the engine's; `changed` are written back before it runs.
-    registers: Registers,
-    changed: RegSet,
     /// With the Thumb bit.
     pc: CodeAddress,
     pub limits: Limits,
@@ -136,8 +133,6 @@ impl Machine {
             isa: image.isa,
             abi,
             parts: Some(EnginePool::acquire(image.isa)?),
-            registers: [0; Reg::LIMIT],
-            changed: abi.registers(),
             pc: CodeAddress::plain(0),
             limits: Limits::default(),
         };
@@ -241,36 +236,8 @@ impl Machine {
         jitrig_targets::decode_alone(self.isa, bytes, at)
     }
 
-    #[inline]
-    pub fn registers(&self) -> &Registers {
-        &self.registers
-    }
-
-    #[inline]
-    pub fn reg(&self, reg: Reg) -> u64 {
-        self.registers[reg.index()]
-    }
-
-    #[inline]
-    pub fn set_reg(&mut self, reg: Reg, value: u64) {
-        let value = self.abi.truncate(value);
-        if std::mem::replace(&mut self.registers[reg.index()], value) != value {
-            self.changed = self.changed.with(reg);
-        }
-    }
-
-    pub fn set_registers(&mut self, values: &[(Reg, u64)]) {
-        (values.iter()).for_each(|&(reg, value)| self.set_reg(reg, value));
-    }
-
-    /// The registers that do not hold the value that `others` has for them.
-    #[inline]
-    pub fn registers_unlike(&self, others: &Registers) -> RegSet {
-        let pairs = self.registers.iter().zip(others).rev();
-        RegSet::of_general_bits(pairs.fold(0, |set, (own, other)| set << 1 | u32::from(own != other)))
-    }
-
     /// Where the next instruction is.
+    #[inline]
     pub fn pc(&self) -> CodeAddress {
         self.pc
     }
@@ -369,10 +336,12 @@ impl Machine {
     }
 
     /// How many times the guest has run and stopped.
+    #[inline]
     pub fn stops(&self) -> u64 {
         self.state().stops
     }
 
+    #[inline]
     fn refresh_tlb(&mut self) {
         if std::mem::take(&mut self.memory_mut().tlb_stale) {
             self.uc_mut().ctl_flush_tlb().expect("Unicorn can flush its TLB");
@@ -385,8 +354,7 @@ impl Machine {
             return event;
         }
         self.refresh_tlb();
-        let (mut registers, changed) = (self.registers, std::mem::take(&mut self.changed));
-        engine::transfer(self.uc(), Transfer::ToEngine, changed, &mut registers);
+        registers::write_back(self.uc_mut());
         let event = loop {
             let is_stepping = self.state().stepping.is_on();
             if let Some(event) = if is_stepping { self.run_interruptible_slice() } else { self.run_slice() } {
@@ -394,18 +362,18 @@ impl Machine {
             }
         };
         self.state_mut().stops += 1;
-        engine::transfer(self.uc(), Transfer::FromEngine, self.abi.registers(), &mut registers);
-        self.registers = registers;
+        registers::read(self.uc_mut(), Mask::MAX);
         // The host must see the whole of each frame, whether or not the code has touched its pages.
         let sp = self.reg(self.abi.sp);
         self.memory_mut().grow_stack(sp);
         event
     }
 
+    #[inline]
     fn run_slice(&mut self) -> Option<Event> {
-        let (limits, pc) = (self.limits, self.pc);
-        let state = self.state_mut();
-        if state.work >= state.slice_end {
+        if self.state().work >= self.state().slice_end {
+            let limits = self.limits;
+            let state = self.state_mut();
             if state.work >= limits.budget {
                 return Some(Event::BudgetSpent);
             }
@@ -415,12 +383,24 @@ impl Machine {
             state.slice_end = limits.budget.min(state.work + SLICE);
             self.drop_idle_watches();
         }
+        let pc = self.pc;
         let status = self.uc_mut().emu_start(pc.bits(), 0, 0, 0);
-        let (event, pc) = match self.state_mut().stop.take() {
+        match self.state_mut().stop.take() {
             Some(Stop::Before(event @ (Event::Import(_) | Event::Returned), address)) => {
                 self.pc = CodeAddress::plain(address);
-                return Some(event);
+                Some(event)
             }
+            stop => self.after_rare_stop(stop, status),
+        }
+    }
+
+    #[inline(never)]
+    fn after_rare_stop(&mut self, stop: Option<Stop>, status: Result<(), uc_error>) -> Option<Event> {
+        if !matches!(stop, Some(Stop::Before(..))) {
+            // An exception may change registers that no effect names.
+            self.state_mut().registers.outdate(Mask::MAX);
+        }
+        let (event, pc) = match stop {
             Some(Stop::Before(event, address)) => (Some(event), address),
             Some(Stop::SliceEnded(address)) => {
                 self.hook_patch_areas();

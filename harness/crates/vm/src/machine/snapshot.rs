@@ -8,8 +8,7 @@ use jitrig_model::image::layout::PAGE;
 use jitrig_targets::CodeAddress;
 use unicorn_engine::Context as CpuState;
 
-use super::engine::{self, Transfer};
-use super::{Machine, Memory, Registers};
+use super::{Machine, Memory, Registers, registers};
 
 /// What a leaf function may keep below sp.
 const RED_ZONE: u64 = 128;
@@ -53,14 +52,13 @@ impl Machine {
     }
 
     pub fn snapshot(&mut self) -> Result<Snapshot> {
-        let (mut registers, changed) = (self.registers, std::mem::take(&mut self.changed));
-        engine::transfer(self.uc(), Transfer::ToEngine, changed, &mut registers);
+        registers::write_back(self.uc_mut());
         let heap = (self.memory().heap.clone(), self.memory_mut().heap_bytes().to_vec());
         let memory = self.memory();
         let pages = self.changed_pages();
         Ok(Snapshot {
             cpu: self.uc().context_init().at("cannot save the processor's state")?,
-            registers,
+            registers: *self.registers(),
             pc: self.pc,
             pages: pages.map(|(page, bytes)| (page, bytes.to_vec())).collect(),
             stack: memory.bytes_up_to(memory.stack_floor, memory.stack().end - memory.stack_floor).to_vec(),
@@ -117,7 +115,8 @@ impl Machine {
         memory.write(floor, &snapshot.stack);
         memory.tlb_stale |= std::mem::replace(&mut memory.stack_floor, floor) != floor;
         (self.uc().context_restore(&snapshot.cpu)).at("cannot restore the processor's state")?;
-        (self.registers, self.pc) = (snapshot.registers, snapshot.pc);
+        self.state_mut().registers.replace(snapshot.registers);
+        self.pc = snapshot.pc;
         let address = self.pc.address();
         self.state_mut().stepping.resume_at(address);
         Ok(())
@@ -141,7 +140,7 @@ impl Machine {
     /// A hash of the registers and the live stack.
     pub fn core_fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (self.registers, self.pc, self.flags()).hash(&mut hasher);
+        (self.registers(), self.pc, self.flags()).hash(&mut hasher);
         for register in (self.state().cpu.other_state.iter()).flat_map(|&(first, count)| first..first + count)
         {
             match self.uc().reg_read_long(register) {

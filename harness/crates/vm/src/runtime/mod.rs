@@ -119,7 +119,13 @@ impl Field {
         count: u64,
         within: &Range<u64>,
     ) -> impl Iterator<Item = u64> + use<> {
-        let index = |offset: u64| offset.saturating_sub(first).div_ceil(stride).min(count);
+        // A move asks this of every object, and a division would be most of the answer's cost.
+        let strides = |bytes: u64| match stride {
+            4 => bytes.div_ceil(4),
+            8 => bytes.div_ceil(8),
+            _ => bytes.div_ceil(stride),
+        };
+        let index = |offset: u64| strides(offset.saturating_sub(first)).min(count);
         (index(within.start)..index(within.end)).map(move |index| first + index * stride)
     }
 }

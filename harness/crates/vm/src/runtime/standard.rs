@@ -142,7 +142,8 @@ impl Runtime for StandardRuntime {
 
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
         let abi = guest.image.isa.abi();
-        let [first, second, third] = [0, 1, 2].map(|n| guest.machine.reg(abi.args[n]));
+        let arg = |n: usize| guest.machine.reg(abi.args[n]);
+        let (first, second, third) = (arg(0), arg(1), arg(2));
         // An argument may point below sp, to a page that the code has not touched.
         if !matches!(self.services[import], Some(Service::Allocate | Service::Poll)) {
             [first, second].into_iter().for_each(|address| guest.machine.memory_mut().grow_stack(address));

@@ -38,7 +38,7 @@ pub(super) struct Step {
 }
 
 impl Step {
-    #[inline]
+    #[inline(always)]
     pub fn by(guest: &Guest, frame: &Frame, rule: &FrameRule) -> Step {
         let caller_sp = frame.caller_sp(guest, rule);
         let return_place = frame.saved_place(guest, rule.return_address, caller_sp);

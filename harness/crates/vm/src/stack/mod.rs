@@ -27,6 +27,16 @@ use recover::Kept;
 /// Steps that lead to no higher sp, after which a walk counts as going round in circles.
 const MAX_STEPS_DOWN: usize = 1 << 16;
 
+/// The places of the innermost frame's registers.
+const IN_REGISTERS: [Storage; Reg::LIMIT] = {
+    let (mut places, mut number) = ([Storage(0); Reg::LIMIT], 0);
+    while number < Reg::LIMIT {
+        places[number] = Storage(number as u64);
+        number += 1;
+    }
+    places
+};
+
 /// Where a value is now: a register's number, or an address. No address is that low.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Storage(pub u64);
@@ -110,7 +120,7 @@ impl Frame {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn register(&self, guest: &Guest, reg: Reg) -> u64 {
         if reg == guest.image.convention.sp {
             self.sp
@@ -119,7 +129,7 @@ impl Frame {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn place(&self, guest: &Guest, location: Location) -> Storage {
         match location {
             Location::Register(reg) => self.places[reg.index()],
@@ -161,7 +171,7 @@ impl Frame {
         self.saved_place(guest, rule.return_address, self.caller_sp(guest, rule))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn saved_place(&self, guest: &Guest, saved: Saved, caller_sp: u64) -> Storage {
         match saved {
             Saved::At(location) => self.place(guest, location),
@@ -195,17 +205,16 @@ pub struct Walk {
 }
 
 impl Walk {
-    #[inline]
+    #[inline(always)]
     pub fn new(guest: &Guest) -> Self {
         let pc = guest.innermost();
         let sp = guest.machine.reg(guest.image.convention.sp);
         let watch = guest.machine.call_watch().filter(|watch| watch.accounts_for(pc));
         let calls = watch.map_or(&[][..], |watch| watch.calls());
         let is_making_last = calls.last().is_some_and(|call| call.return_address == pc && call.sp == sp);
-        let frame = Frame { pc, sp, places: std::array::from_fn(|number| Storage(number as u64)) };
-        Walk {
-            bottom: frame.bottom(guest),
-            frame,
+        let mut walk = Walk {
+            bottom: 0,
+            frame: Frame { pc, sp, places: IN_REGISTERS },
             outer_calls: calls.len() - usize::from(is_making_last),
             is_stated: true,
             is_recorded: true,
@@ -215,7 +224,9 @@ impl Walk {
             steps_down: 0,
             other_stacks: Vec::new(),
             moved_saved_registers: Vec::new(),
-        }
+        };
+        walk.bottom = walk.frame.bottom(guest);
+        walk
     }
 
     #[inline]
@@ -223,9 +234,13 @@ impl Walk {
         self.frame.pc == HOST_RETURN
     }
 
-    /// The frame's record, if it has one, and how to step out of it.
+    /// How to step out of the frame, given the index of its record if it has one.
     #[inline]
-    pub fn describe<'g>(&mut self, guest: &'g Guest) -> Result<(Option<usize>, Cow<'g, FrameRule>), Halt> {
+    pub fn describe<'g>(
+        &mut self,
+        guest: &'g Guest,
+        record: Option<usize>,
+    ) -> Result<Cow<'g, FrameRule>, Halt> {
         let pc = self.frame.pc;
         if !guest.is_on_main_stack(self.frame.sp) && guest.heap.is_heap_like(self.frame.sp) {
             return Err(self.unwalkable(
@@ -234,7 +249,6 @@ impl Walk {
                 "is on a stack inside a heap object, which would move; put the stack in data",
             ));
         }
-        let record = guest.records.at(pc);
         if record.is_none() && guest.needs_record(pc) {
             return Err(guest.map_fault(pc, Cause::MissingMap));
         }
@@ -242,13 +256,12 @@ impl Walk {
         let recorded = record.and_then(|index| guest.image.safepoints[index].frame.as_ref());
         self.is_recorded = recorded.is_some();
         match recorded {
-            Some(rule) => Ok((record, Cow::Borrowed(rule))),
-            None => Ok((record, self.unwind(guest, record.is_some())?)),
+            Some(rule) => Ok(Cow::Borrowed(rule)),
+            None => self.unwind(guest, record.is_some()),
         }
     }
 
     /// The rule for a frame that no record describes. A table counts as stated where a map rests on it.
-    #[inline]
     fn unwind<'g>(&mut self, guest: &'g Guest, has_record: bool) -> Result<Cow<'g, FrameRule>, Halt> {
         let (image, frame) = (&*guest.image, &self.frame);
         let row = UnwindRow::covering(&image.unwind, frame.instruction());
@@ -302,10 +315,15 @@ impl Walk {
     #[inline]
     pub fn rely_on(&self, guest: &Guest, location: Location) -> Result<(), Halt> {
         let (Location::Register(register) | Location::Memory { base: register, .. }) = location;
-        if !self.lost.contains(register) {
-            return Ok(());
+        match !self.lost.is_empty() && self.lost.contains(register) {
+            true => Err(self.blame_loss(guest, register)),
+            false => Ok(()),
         }
-        Err(match self.lost_by.iter().rfind(|(reg, ..)| *reg == register) {
+    }
+
+    #[cold]
+    fn blame_loss(&self, guest: &Guest, register: Reg) -> Halt {
+        match self.lost_by.iter().rfind(|(reg, ..)| *reg == register) {
             Some(&(_, pc, false)) => {
                 let name = show::register(guest.image.isa.abi(), register);
                 let why = format!(
@@ -317,7 +335,7 @@ impl Walk {
                 lost.map_or(self.frame.pc, |&(_, pc, _)| pc),
                 Cause::SavedRegister { register, location: None },
             ),
-        })
+        }
     }
 
     /// Moves to the caller's frame. Gives the registers that the frame has saved.
@@ -379,40 +397,60 @@ impl Walk {
         mut saved: RegSet,
     ) -> Result<RegSet, Halt> {
         let Some(watch) = guest.machine.call_watch() else { return Ok(saved) };
-        let (call, pc, lost) = (&watch.calls()[index], self.frame.pc, self.lost);
-        for (register, then) in watch.registers(index).filter(|&(register, _)| !lost.contains(register)) {
+        let (heap, is_whole) = (&guest.heap, (self.lost | self.unaccounted).is_empty());
+        for (register, then) in watch.registers(index) {
             let place = &mut places[register.index()];
-            let now = guest.read(*place).filter(|_| !self.unaccounted.contains(register));
-            if now == Some(then) {
-                if guest.heap.is_current(then) || guest.heap.current_narrow(then).is_some() {
-                    self.moved_saved_registers.push((index, register, *place));
-                }
-                continue;
+            let is_plain = !heap.is_current(then) && heap.current_narrow(then).is_none();
+            if !(is_whole && is_plain && guest.read(*place) == Some(then)) {
+                self.check_odd_saved(guest, (index, register, then), place, &mut saved)?;
             }
-            if now.is_some_and(|now| guest.could_have_become(call, then, now)) {
-                continue;
-            }
-            if self.is_stated && saved.contains(register) {
-                let location = self.frame.locate(guest, *place);
-                return Err(guest.map_fault(pc, Cause::SavedRegister { register, location }));
-            }
-            if !self.is_stated
-                && let Kept::At(slot) = guest.find_kept(&self.frame, call.sp, register, then)
-            {
-                (*place, saved) = (Storage::memory(slot), saved.with(register));
-                self.moved_saved_registers.push((index, register, *place));
-                continue;
-            }
-            // That harms no one unless an outer frame keeps something in it that we need.
-            self.lost = self.lost.with(register);
-            self.lost_by.push((register, pc, self.is_stated));
         }
         Ok(saved)
+    }
+
+    /// One of those registers, which holds a reference or is not what it was.
+    #[inline(never)]
+    fn check_odd_saved(
+        &mut self,
+        guest: &Guest,
+        (index, register, then): (usize, Reg, u64),
+        place: &mut Storage,
+        saved: &mut RegSet,
+    ) -> Result<(), Halt> {
+        let (call, pc) = (&guest.watched_calls()[index], self.frame.pc);
+        let now = guest.read(*place).filter(|_| !self.unaccounted.contains(register));
+        if self.lost.contains(register) {
+            return Ok(());
+        }
+        if now == Some(then) {
+            if guest.heap.is_current(then) || guest.heap.current_narrow(then).is_some() {
+                self.moved_saved_registers.push((index, register, *place));
+            }
+            return Ok(());
+        }
+        if now.is_some_and(|now| guest.could_have_become(call, then, now)) {
+            return Ok(());
+        }
+        if self.is_stated && saved.contains(register) {
+            let location = self.frame.locate(guest, *place);
+            return Err(guest.map_fault(pc, Cause::SavedRegister { register, location }));
+        }
+        if !self.is_stated
+            && let Kept::At(slot) = guest.find_kept(&self.frame, call.sp, register, then)
+        {
+            (*place, *saved) = (Storage::memory(slot), saved.with(register));
+            self.moved_saved_registers.push((index, register, *place));
+            return Ok(());
+        }
+        // That harms no one unless an outer frame keeps something in it that we need.
+        self.lost = self.lost.with(register);
+        self.lost_by.push((register, pc, self.is_stated));
+        Ok(())
     }
 }
 
 impl Guest<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, place: Storage) -> Option<u64> {
         place
             .register()
@@ -439,7 +477,7 @@ impl Guest<'_> {
             // What a lost register holds now belongs to the inner frame that changed it.
             walk.lost.iter().for_each(|reg| frame.places[reg.index()] = Storage::memory(0));
             frames.push(frame);
-            let (_, rule) = walk.describe(self)?;
+            let rule = walk.describe(self, self.records.at(walk.frame.pc))?;
             walk.step(self, &rule)?;
         }
         Ok(frames)

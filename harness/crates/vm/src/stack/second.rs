@@ -36,14 +36,20 @@ impl Guest<'_> {
 
     /// For a frame that has switched stacks: where its words end on the one that sp is in, and where
     /// they start on its caller's. No description says, so each is at most a page from what is known.
+    #[inline]
     pub(super) fn switch_in(&self, frame: &Frame, rule: &FrameRule, step: &Step) -> Option<(u64, u64)> {
+        let stays =
+            !step.may_switch || self.is_on_main_stack(frame.sp) && self.is_on_main_stack(step.caller_sp);
+        if stays { None } else { self.bounds_of_switch(frame, rule, step) }
+    }
+
+    fn bounds_of_switch(&self, frame: &Frame, rule: &FrameRule, step: &Step) -> Option<(u64, u64)> {
         let top = match self.is_on_main_stack(frame.sp) {
-            true if self.is_on_main_stack(step.caller_sp) => return None,
             true => self.stack_base(),
             // An empty stack's sp is the address of whatever follows it.
             false => self.data_around(frame.sp.saturating_sub(1)).end,
         };
-        if !step.may_switch || (frame.sp..=top).contains(&step.caller_sp) {
+        if (frame.sp..=top).contains(&step.caller_sp) {
             return None;
         }
         let anchor = frame.register(self, rule.caller_sp.0).min(step.caller_sp);

@@ -146,12 +146,7 @@ impl Function {
         super::assign(guest, &self.assignments, inputs, object)
             .map_err(|unmapped| super::crash(guest, import, unmapped))?;
         if !self.signature.role.returns() {
-            let register = guest.image.isa.abi().result;
-            let result = match self.signature.results.iter().any(|&(reg, _)| reg == register) {
-                true => guest.result_text(guest.machine.reg(register)),
-                false => format!("a call of {}", guest.image.imports[import]),
-            };
-            guest.end_with(result);
+            guest.end_in_import(self.signature.results.iter().map(|&(reg, _)| reg).collect());
         }
         Ok(())
     }
