@@ -56,6 +56,7 @@ pub struct Erratum {
 
 impl Erratum {
     /// What must be done about it this time.
+    #[inline]
     pub fn verdict(&self, processor: &dyn Processor) -> Verdict {
         (self.judge)(processor).unwrap_or(Verdict::Right)
     }

@@ -13,7 +13,7 @@ pub(super) fn judge(parsed: &Instruction) -> Option<Judge> {
         | Addpd | Subpd | Mulpd | Divpd | Addsubps | Addsubpd
             if !is_same =>
         {
-            by(parsed, two_nans)
+            if_first_has_nan(parsed, two_nans)
         }
         Haddps | Hsubps | Haddpd | Hsubpd => by(parsed, two_nans_side_by_side),
         Phaddw | Phaddsw | Phaddd | Phsubw | Phsubsw | Phsubd
@@ -29,13 +29,27 @@ pub(super) fn judge(parsed: &Instruction) -> Option<Judge> {
     }
 }
 
-impl Operands<'_> {
-    /// The width of an element of the second operand, and how many of them the instruction uses.
-    fn elements(&self) -> (u32, u32) {
-        let size = self.parsed.memory_size();
-        (8 * size.element_size() as u32, size.element_count() as u32)
-    }
+/// Like [`by`], with the common case answered at once: these are a numeric loop's own instructions.
+fn if_first_has_nan(parsed: &Instruction, verdict: fn(&Operands) -> Option<Verdict>) -> Option<Judge> {
+    let (judge, number) = (by(parsed, verdict)?, parsed.op0_register().number() as u8);
+    let (bits, count) = elements(parsed);
+    Some(Box::new(move |processor| {
+        let first = processor.vector(number);
+        if (0..count).any(|n| nan(first, n, bits).is_some()) {
+            judge(processor)
+        } else {
+            Some(Verdict::Right)
+        }
+    }))
+}
 
+/// The width of an element of the second operand, and how many of them the instruction uses.
+fn elements(parsed: &Instruction) -> (u32, u32) {
+    let size = parsed.memory_size();
+    (8 * size.element_size() as u32, size.element_count() as u32)
+}
+
+impl Operands<'_> {
     /// Gives an element of the first operand this value.
     fn element(&self, n: u32, bits: u32, value: u128) -> Correction {
         let number = self.parsed.op0_register().number() as u8;
@@ -54,7 +68,7 @@ pub(super) fn nan(vector: u128, n: u32, bits: u32) -> Option<u128> {
 
 /// Of two NaNs SSE gives the first. Unicorn gives the larger, as the x87 does.
 fn two_nans(operands: &Operands) -> Option<Verdict> {
-    let (first, (bits, count)) = (operands.value(0)?, operands.elements());
+    let (first, (bits, count)) = (operands.value(0)?, elements(operands.parsed));
     corrected((0..count).filter_map(|n| {
         let result = nan(first, n, bits)?;
         (nan(operands.value(1)?, n, bits)? != result).then(|| operands.element(n, bits, result))
@@ -62,7 +76,7 @@ fn two_nans(operands: &Operands) -> Option<Verdict> {
 }
 
 fn two_nans_side_by_side(operands: &Operands) -> Option<Verdict> {
-    let (sources, (bits, count)) = ([operands.value(0)?, operands.value(1)?], operands.elements());
+    let (sources, (bits, count)) = ([operands.value(0)?, operands.value(1)?], elements(operands.parsed));
     corrected((0..count).filter_map(|n| {
         let (source, first) = (sources[(2 * n / count) as usize], 2 * n % count);
         nan(source, first + 1, bits)?;
@@ -73,7 +87,7 @@ fn two_nans_side_by_side(operands: &Operands) -> Option<Verdict> {
 /// The upper half of the result is made from the lower half of the result, not of the source.
 fn pairs_of_one_register(operands: &Operands) -> Option<Verdict> {
     use Mnemonic::*;
-    let (source, (bits, count)) = (operands.value(0)?, operands.elements());
+    let (source, (bits, count)) = (operands.value(0)?, elements(operands.parsed));
     let signed = |n: u32| (source << (128 - bits - n % count * bits)) as i128 >> (128 - bits);
     corrected((count / 2..count).map(|n| {
         let (left, right) = (signed(2 * n), signed(2 * n + 1));
@@ -90,6 +104,6 @@ fn pairs_of_one_register(operands: &Operands) -> Option<Verdict> {
 
 /// Which NaN wins depends on the order of the sums.
 fn dot_product(operands: &Operands) -> Option<Verdict> {
-    let (sources, (bits, count)) = ([operands.value(0)?, operands.value(1)?], operands.elements());
+    let (sources, (bits, count)) = ([operands.value(0)?, operands.value(1)?], elements(operands.parsed));
     right_if(sources.iter().all(|&source| (0..count).all(|n| nan(source, n, bits).is_none())))
 }
