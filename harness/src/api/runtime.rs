@@ -1,6 +1,7 @@
 //! A user's runtime, and how it stands in for the check's own.
 
 use std::cell::OnceCell;
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use jitrig_model::barrier::BarrierRules;
@@ -11,7 +12,7 @@ use jitrig_model::reference::{Compression, Tag, Tagging};
 use jitrig_model::signature::{EntryCall, Role, Signature, Type};
 use jitrig_targets::{Abi, Isa, RegSet};
 use jitrig_vm::machine::Memory;
-use jitrig_vm::runtime::{self, Field, StandardRuntime};
+use jitrig_vm::runtime::{self, Field, FieldGroup, StandardRuntime};
 use jitrig_vm::{Guest, Halt};
 
 use super::{Barriers, Call, Stop};
@@ -413,6 +414,13 @@ impl runtime::Runtime for Adapter<'_> {
                 fields.push(field);
             }
         }
+    }
+
+    fn field_groups(&self, memory: &Memory, object: &jitrig_vm::Object) -> Vec<FieldGroup> {
+        let own = Object { memory, object };
+        let pattern =
+            rustc_hash::FxBuildHasher.hash_one((self.own.fields(&own), self.own.narrow_fields(&own)));
+        vec![FieldGroup { offsets: object.offsets(), pattern }]
     }
 
     fn global_roots(&self, memory: &Memory, roots: &mut Vec<u64>) {

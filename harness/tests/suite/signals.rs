@@ -135,7 +135,7 @@ fn no_seeded_fault_is_missed() {
 
 #[rstest]
 fn a_parked_register_is_caught_below_the_stack(#[values("arm", "thumb-arm", "arm64", "x86-64")] isa: &str) {
-    let case = format!("maps/interruptible/below-stack-safe-{isa}.toml");
+    let case = format!("maps/interruptible/temporary-{isa}.toml");
     let report = jitrig(["mutate", &case, "--fault=park-register", "--format=json"]).exits(0).json();
     let mutants = report["runs"][0]["mutants"].as_array().unwrap();
     assert!(mutants.iter().any(|mutant| mutant["by"] == "below-stack"), "{report}");

@@ -9,6 +9,7 @@ use jitrig_model::finding::{Finding, Kind};
 use jitrig_model::image::{Image, Segment, Symbol};
 use jitrig_model::stack_map::StackMap;
 use jitrig_targets::{Reg, RegSet};
+use rustc_hash::FxHashSet;
 
 use crate::heap::{Heap, WordKind};
 use crate::machine::{AccessKind, Event, Fault, Limits, Machine, Registers, STACK_BYTES};
@@ -68,6 +69,8 @@ pub struct Guest<'a> {
     visits: u64,
     /// Whether the visit in progress is an interrupt.
     pub(crate) is_interrupted: bool,
+    /// The interrupts met so far that come between an exclusive load and its store.
+    pub(crate) in_exclusive_pairs: FxHashSet<u64>,
     /// The whole run's. The machine's own may be that of a slice.
     budget: u64,
     /// See [`Runtime::missing_data`].
@@ -119,6 +122,7 @@ impl<'a> Guest<'a> {
             monitor: Some(Box::new(NoCollector::default())),
             visits: 0,
             is_interrupted: false,
+            in_exclusive_pairs: FxHashSet::default(),
             budget: limits.budget,
             missing_data: runtime.missing_data(image),
             entry: [0; Reg::LIMIT],
@@ -261,10 +265,24 @@ impl<'a> Guest<'a> {
         match event {
             Event::Import(import) if import < self.image.imports.len() => {
                 self.enter_import(import)?;
-                runtime.import(self, import).map(|()| self.early_result.take())
+                let visits = self.visits;
+                runtime.import(self, import)?;
+                if self.early_result.is_some() {
+                    self.end_early(runtime, self.visits > visits)?;
+                }
+                Ok(self.early_result.take())
             }
             _ => self.serve_other(runtime, event),
         }
+    }
+
+    /// Makes the checks that a return would have brought, had the import not ended the run.
+    #[cold]
+    fn end_early(&mut self, runtime: &mut dyn Runtime, was_visited: bool) -> Result<(), Halt> {
+        if !was_visited && self.record_at(self.innermost()).is_some() {
+            self.visit_passed_record(runtime, 0)?;
+        }
+        self.with_monitor(|monitor, guest| monitor.call_ends(guest, runtime))
     }
 
     fn serve_other(&mut self, runtime: &mut dyn Runtime, event: Event) -> Result<Option<String>, Halt> {

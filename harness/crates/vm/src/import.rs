@@ -51,7 +51,11 @@ impl Guest<'_> {
             let word = self.call_arg(arg);
             let is_bad = match self.heap.classify(self.machine.memory(), word) {
                 WordKind::Object(_) | WordKind::Interior(_) => false,
-                value => value == WordKind::Stale || self.register_filled_with(word).is_some(),
+                value => {
+                    value == WordKind::Stale
+                        || self.register_filled_with(word).is_some()
+                        || word == self.machine.memory().stack_fill()
+                }
             };
             if is_bad {
                 let (name, value) = (&self.image.imports[self.last_import.0], show::word(self, word));
@@ -88,19 +92,15 @@ impl Guest<'_> {
         Ok(())
     }
 
-    /// Makes the import that is being served the end of the run.
-    pub fn end_with(&mut self, result: String) {
-        self.early_result = Some(result);
-    }
-
-    /// Likewise with the import's own result, if that is among the registers that it has `defined`.
+    /// Makes the import that is being served the end of the run. Its result is the run's, if that is
+    /// among the registers that it has `defined`.
     pub fn end_in_import(&mut self, defined: RegSet) {
         let register = self.image.isa.abi().result;
         let result = match defined.contains(register) {
             true => self.result_text(self.machine.reg(register)),
             false => format!("a call of {}", self.image.imports[self.last_import.0]),
         };
-        self.end_with(result);
+        self.early_result = Some(result);
     }
 
     /// A finding at the call to the import that is being served.

@@ -4,6 +4,7 @@
 
 mod cell;
 mod coverage;
+mod exclusive;
 mod guest;
 mod heap;
 mod import;

@@ -3,6 +3,7 @@
 use jitrig_model::stack_map::{StackMap, interrupt_at};
 use jitrig_targets::{CodeAddress, Reg};
 
+use crate::exclusive;
 use crate::guest::{Guest, Halt};
 use crate::machine::{AccessKind, Event, Fault};
 use crate::runtime::Runtime;
@@ -42,6 +43,8 @@ impl Guest<'_> {
         if self.records.at(interrupt_at(pc)).is_none() {
             let map = &ranges[ranges.partition_point(|range| range.code.end <= pc)].map;
             self.add_safepoints(vec![StackMap { address: interrupt_at(pc), ..map.clone() }]);
+            self.in_exclusive_pairs
+                .extend(exclusive::is_store_ahead(&self.machine).then_some(interrupt_at(pc)));
         }
         self.machine.charge(SIGNAL_WORK);
         runtime.before_collection(self);
@@ -58,6 +61,12 @@ impl Guest<'_> {
         }
         self.is_interrupted = false;
         visited.and_then(|()| runtime.vouch(&self.image).map_err(Halt::from))
+    }
+
+    /// Whether the visit in progress has come between an exclusive load and its store.
+    #[inline]
+    pub fn is_in_exclusive_pair(&self) -> bool {
+        self.is_interrupted && self.in_exclusive_pairs.contains(&self.innermost())
     }
 
     /// The interruptible instructions that no visit has met.

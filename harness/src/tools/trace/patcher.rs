@@ -35,7 +35,9 @@ pub(super) fn lines(followed: &Followed, last: usize) -> Result<Vec<Line>> {
             address,
             instruction,
             import: patcher.and_then(|patcher| patcher.import()).map(|import| (import, replay.address())),
-            registers: machine.registers_unlike(&before).iter().map(|reg| (reg, machine.reg(reg))).collect(),
+            registers: (machine.isa().abi().registers().iter().map(|reg| (reg, machine.reg(reg))))
+                .filter(|&(reg, value)| value != before[reg.index()])
+                .collect(),
             steps: patcher.map(|patcher| patcher.steps()[taken..].to_vec()).unwrap_or_default(),
         });
         kept.drain(..kept.len().saturating_sub(last));

@@ -8,11 +8,22 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jitrig_model::barrier::BarrierRules;
+use jitrig_model::image::layout::PAGE;
 use jitrig_vm::runtime::{Field, Runtime};
 use jitrig_vm::{Barrier, Cause, Guest, Halt, MissingBarrier, Object, WordKind};
 
 use super::stores::field_name;
 use super::visit::Visit;
+
+/// A field that has been stored to, or that a change of layout has added or taken away.
+struct Stored {
+    object: Object,
+    field: Field,
+    /// Its bits at the last collection, or 0 if it was no field then.
+    before: u64,
+    /// If it is no field any more: the address of a word whose change may have done that, and its bits before.
+    lost_by: Option<(u64, u64)>,
+}
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -21,8 +32,8 @@ pub(super) struct Ledger {
     newest_old: u32,
     /// The visit since which addresses have been as they are and the ledger has been kept.
     since: u64,
-    /// By address, each field that has been stored to: its object, itself, and its bits before.
-    stored: BTreeMap<u64, (Object, Field, u64)>,
+    /// By address.
+    stored: BTreeMap<u64, Stored>,
     /// The object that a field must hold to be covered, if any, and where the covered fields start.
     covers: Vec<(Option<usize>, Range<u64>)>,
     shaded: Vec<usize>,
@@ -43,8 +54,21 @@ impl Ledger {
         self.rules.are_on() && object.id <= self.newest_old
     }
 
+    fn entry(&mut self, object: &Object, field: Field, before: u64) -> &mut Stored {
+        let stored = Stored { object: *object, field, before, lost_by: None };
+        self.stored.entry(object.address + field.offset()).or_insert(stored)
+    }
+
     pub fn note_store(&mut self, object: &Object, field: Field, before: u64) {
-        self.stored.entry(object.address + field.offset()).or_insert((*object, field, before));
+        self.entry(object, field, before);
+    }
+
+    pub fn note_gain(&mut self, object: &Object, field: Field) {
+        self.entry(object, field, 0).lost_by = None;
+    }
+
+    pub fn note_loss(&mut self, object: &Object, field: Field, before: u64, by: (u64, u64)) {
+        self.entry(object, field, before).lost_by = Some(by);
     }
 
     pub fn note_call(&mut self, guest: &Guest, runtime: &dyn Runtime, barrier: Barrier) {
@@ -52,7 +76,8 @@ impl Ledger {
         let mut object_of = |word: u64| match heap.classify(memory, word) {
             WordKind::Object(index) => Some(index),
             value => {
-                self.saw_stale_argument |= value == WordKind::Stale;
+                self.saw_stale_argument |=
+                    value == WordKind::Stale || word.abs_diff(memory.stack_fill()) < PAGE;
                 None
             }
         };
@@ -186,8 +211,12 @@ impl Visit<'_, '_> {
             };
             Err(guest.map_fault(self.guest.innermost(), Cause::MissingBarrier(cause)))
         };
-        for (&address, &(ref object, field, before)) in &ledger.stored {
-            let Some(now) = object.bits(memory, field).filter(|&now| now != before) else { continue };
+        for (&address, &Stored { ref object, field, before, lost_by }) in &ledger.stored {
+            let Some(bits) = object.bits(memory, field) else { continue };
+            let now = if lost_by.is_some() { 0 } else { bits };
+            if now == before {
+                continue;
+            }
             let held_in = |bits| {
                 referent(guest, field, bits)
                     .filter(|_| !self.policy.is_integer((object.id, field.offset(), bits)))
@@ -196,14 +225,11 @@ impl Visit<'_, '_> {
             let forgotten =
                 new.filter(|&new| ledger.rules.remember && !ledger.covers(guest, object, address, new));
             if let Some(held) = forgotten.or(old.filter(|_| old != new).filter(unshaded)) {
-                return missing(
-                    field_name(object, field.offset()),
-                    address,
-                    field,
-                    before,
-                    held,
-                    forgotten.is_none(),
-                );
+                let name = field_name(object, field.offset());
+                return match lost_by.filter(|_| bits == before) {
+                    Some((word, earlier)) => missing(name, word, Field::Reference(0), earlier, held, true),
+                    None => missing(name, address, field, before, held, forgotten.is_none()),
+                };
             }
         }
         for &(address, before) in &ledger.globals {

@@ -40,6 +40,10 @@ pub(super) struct RootChecker {
     pub needs_tracing: bool,
     /// Whether a conservative object has held a word that looks like an address.
     pub saw_ambiguous_word: bool,
+    /// Whether an interrupt has overwritten something that the code had left below sp.
+    pub overwrote_below_stack: bool,
+    /// The visit that is next to check the global roots, if it does not move.
+    pub next_global_audit: u64,
     /// See [`RunPolicy::surveys_heap_words`].
     pub heap_words: Vec<HeapWord>,
     /// What the experiment's visit found, and its innermost return address.
@@ -51,6 +55,7 @@ pub(super) struct RootChecker {
     pub scratch: Vec<(Cell, u64)>,
     pub changes: Vec<Range<u64>>,
     pub fields: Vec<Field>,
+    pub globals: Vec<u64>,
 }
 
 impl RunPolicy {
@@ -89,6 +94,8 @@ impl RootChecker {
             ledger: Ledger::new(rules),
             needs_tracing: false,
             saw_ambiguous_word: false,
+            overwrote_below_stack: false,
+            next_global_audit: 0,
             heap_words: Vec::new(),
             suspects: Vec::new(),
             experiment_pc: 0,
@@ -96,6 +103,7 @@ impl RootChecker {
             scratch: Vec::new(),
             changes: Vec::new(),
             fields: Vec::new(),
+            globals: Vec::new(),
         }
     }
 
@@ -114,7 +122,14 @@ impl RootChecker {
         Visit { guest, policy: &policy, checker: self }.run(runtime)?;
         self.omitted_registers = RegSet::EMPTY;
         if guest.visits() + u64::from(policy.experiment.is_some()) <= policy.last_active_visit {
-            guest.machine.memory_mut().spoil_stack_below(bottom);
+            let is_main = guest.is_on_main_stack(bottom);
+            let memory = guest.machine.memory_mut();
+            self.overwrote_below_stack =
+                self.overwrote_below_stack || is_main && memory.has_values_below(bottom);
+            match policy.zeroes_below_stack {
+                true => memory.zero_values_below(bottom),
+                false => memory.spoil_stack_below(bottom),
+            }
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ mod blame;
 mod checker;
 mod collect;
 mod frame_cache;
+mod layouts;
 mod move_budget;
 mod omitted;
 mod policy;

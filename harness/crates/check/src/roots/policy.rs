@@ -38,6 +38,8 @@ pub struct RunPolicy {
     pub(super) last_clobber: (u64, RegSet),
     /// Which of [`jitrig_vm::Spoiler::VARIANTS`] imports leave behind.
     pub(super) spoiling: usize,
+    /// Whether interrupts leave zeros in place of the values below sp, and not the usual fill.
+    pub(super) zeroes_below_stack: bool,
     /// Whether visits that do not act still free garbage, with every pointer kept valid, when the
     /// heap is nearly full.
     pub(super) reclaims: bool,
@@ -85,6 +87,7 @@ impl RunPolicy {
             shifts_heap: false,
             last_clobber: (u64::MAX, RegSet::EMPTY),
             spoiling: 0,
+            zeroes_below_stack: false,
             reclaims: gc != Gc::Off,
             surveys_heap_words: false,
             heap_integers: None,

@@ -1,7 +1,8 @@
 //! Looks at what the code has stored in objects since the last visit.
 //!
 //! A stale reference in a field is a fault at once, even if its holder is dead or the field is
-//! overwritten before anything moves. Other bad values matter only in a live object.
+//! overwritten before anything moves. So is what an interrupt has left below sp. Other bad values
+//! matter only in a live object.
 
 use std::ops::Range;
 
@@ -10,6 +11,10 @@ use jitrig_vm::runtime::{Field, Runtime};
 use jitrig_vm::{Cause, Halt, Object, WordKind, show};
 
 use super::visit::Visit;
+
+/// So many global roots are checked at every visit. Of more, each visit pays for a share.
+const FEW_GLOBALS: u64 = 64;
+const GLOBALS_PER_VISIT: u64 = 8;
 
 /// A word of a conservative object: the object's id, the word's offset, and its value.
 pub(super) type HeapWord = (u32, u64, u64);
@@ -24,6 +29,9 @@ impl Visit<'_, '_> {
         let mut changes = std::mem::take(&mut self.checker.changes);
         let end = self.guest.heap.end();
         self.guest.machine.memory_mut().heap_changes(end, &mut changes);
+        if self.checker.ledger.rules.are_on() {
+            self.note_changed_layouts(runtime, &changes);
+        }
         let audit = changes.iter().try_for_each(|changed| self.audit_range(runtime, changed));
         self.guest.machine.memory_mut().accept_heap_changes(&changes);
         self.checker.changes = changes;
@@ -52,10 +60,13 @@ impl Visit<'_, '_> {
                     }
                 }
                 let value = heap.classify_field(memory, field, word);
-                let is_stale = match field {
+                let is_spoilt = match field {
                     Field::Reference(_) | Field::Narrow(_) => {
                         needs_tracing |= matches!(value, WordKind::Interior(_) | WordKind::Garbage);
                         value == WordKind::Stale
+                            || self.checker.overwrote_below_stack
+                                && value == WordKind::Garbage
+                                && memory.is_stack_fill(word)
                     }
                     Field::Ambiguous(_) if heap.is_heap_like(word) => {
                         let heap_word = (object.id, offset, word);
@@ -67,7 +78,7 @@ impl Visit<'_, '_> {
                     }
                     Field::Ambiguous(_) => false,
                 };
-                if is_stale && !self.policy.tolerates_bad_roots {
+                if is_spoilt && !self.policy.tolerates_bad_roots {
                     return Err(self.bad_field(field_name(object, offset), word, value));
                 }
             }
@@ -88,6 +99,25 @@ impl Visit<'_, '_> {
             && words.all(|word| {
                 matches!(heap.classify(memory, read_word(word)), WordKind::Unmoving | WordKind::Object(_))
             })
+    }
+
+    /// Checks the global roots, as a move would have.
+    #[inline(never)]
+    pub(super) fn audit_globals(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
+        let (heap, memory) = (&self.guest.heap, self.guest.machine.memory());
+        self.checker.globals.clear();
+        runtime.global_roots(memory, &mut self.checker.globals);
+        let count = self.checker.globals.len() as u64;
+        self.checker.next_global_audit =
+            self.guest.visits() + if count <= FEW_GLOBALS { 1 } else { count / GLOBALS_PER_VISIT };
+        for &address in self.checker.globals.iter().filter(|_| !self.policy.tolerates_bad_roots) {
+            let word = memory.word(address).unwrap_or(0);
+            match heap.classify(memory, word) {
+                WordKind::Unmoving | WordKind::Object(_) => {}
+                value => return Err(self.bad_field(self.global_name(address), word, value)),
+            }
+        }
+        Ok(())
     }
 
     /// What was stored after the last safepoint of a call that has returned.

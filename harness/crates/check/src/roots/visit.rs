@@ -100,11 +100,17 @@ impl Visit<'_, '_> {
                 scanned_to = self.list_all_roots(scanned_to)?;
                 self.reclaim(runtime)?;
             }
-        } else if may_move && (policy.gc == Gc::Move || self.move_is_due() || self.checker.needs_tracing) {
+        } else if may_move
+            && !self.guest.is_in_exclusive_pair()
+            && (policy.gc == Gc::Move || self.move_is_due() || self.checker.needs_tracing)
+        {
             self.checker.needs_tracing = false;
             scanned_to = self.list_all_roots(scanned_to)?;
             self.move_objects(runtime, &self.results())?;
         } else {
+            if visit >= self.checker.next_global_audit {
+                self.audit_globals(runtime)?;
+            }
             self.poison(scanned_to);
         }
         // Otherwise each return of a reference that has moved would seem to clobber its register.
@@ -142,7 +148,7 @@ impl Visit<'_, '_> {
         let end = self.walk_frames(&mut listed, &mut walked);
         listed.sort_unstable_by_key(|entry| (entry.place, entry.base.is_some()));
         (self.checker.listed, self.checker.walked) = (listed, walked);
-        let end = end?;
+        let end = end.map_err(|halt| self.or_overlap(halt))?;
         if !self.guest.image.rules.allows_duplicates
             && let Some([first, second]) = self
                 .checker
@@ -161,6 +167,20 @@ impl Visit<'_, '_> {
             listed.retain(|entry| entry.base.is_some() || !guest.load(entry.cell()).is_some_and(is_untagged));
         }
         Ok(end)
+    }
+
+    /// Of two locations that overlap, one holds a part of a reference. That is not the fault to name.
+    #[cold]
+    fn or_overlap(&self, halt: Halt) -> Halt {
+        let is_bad_root =
+            matches!(&halt, Halt::MapFault(fault) if matches!(fault.cause, Cause::BadRoot { .. }));
+        let overlap = self.checker.listed.array_windows().find(|[a, b]| {
+            a.form.is_narrow() != b.form.is_narrow() && a.reaches(b.place, self.guest.image.isa.word())
+        });
+        match overlap.filter(|_| is_bad_root && !self.guest.image.rules.allows_duplicates) {
+            Some([first, second]) => self.duplicate(first, second),
+            None => halt,
+        }
     }
 
     #[cold]

@@ -65,6 +65,7 @@ fn records(abi: &Abi, start_address: u64, mapped: &Interpreted) -> Vec<Record> {
                 let deopt = record.statepoint().map_or(&[][..], |parts| parts.deopt);
                 start("statepoint")
                     .with_roots(abi, &safepoint.roots)
+                    .with("narrow", Vec::from_iter(safepoint.narrow.iter().map(|root| root.text(abi))))
                     .with("derived", Vec::from_iter(safepoint.derived.iter().map(pair)))
                     .with("deopt", operands(deopt))
                     .with("reserved", Some(reserved.end - reserved.start).filter(|&n| n > 0))

@@ -104,6 +104,25 @@ impl Memory {
             .fold(0, |bits, address| bits << 8 | u64::from(byte(address).unwrap_or(0)))
     }
 
+    /// Lends the memory with `changes`, which are from [`Memory::heap_changes`], undone.
+    pub fn with_earlier_heap<T>(&mut self, changes: &[Range<u64>], look: impl FnOnce(&Memory) -> T) -> T {
+        self.exchange_with_copies(changes);
+        let seen = look(self);
+        self.exchange_with_copies(changes);
+        seen
+    }
+
+    fn exchange_with_copies(&mut self, changes: &[Range<u64>]) {
+        let Some(mut writes) = self.heap_writes.take() else { return };
+        let heap = self.heap.start;
+        for (page, piece) in changes.iter().flat_map(by_page) {
+            let len = (piece.end - piece.start) as usize;
+            let copy = &mut writes.copies[writes.index[&page]][(piece.start - page) as usize..][..len];
+            self.heap_bytes()[(piece.start - heap) as usize..][..len].swap_with_slice(copy);
+        }
+        self.heap_writes = Some(writes);
+    }
+
     /// Takes the heap as it is now to compare with. `changes` are from [`Memory::heap_changes`].
     #[inline]
     pub fn accept_heap_changes(&mut self, changes: &[Range<u64>]) {
@@ -112,16 +131,19 @@ impl Memory {
             writes.clear();
             self.tlb_stale = true;
         }
-        for range in changes {
-            for page in (range.start / PAGE * PAGE..range.end).step_by(PAGE as usize) {
-                let (start, end) = (range.start.max(page), range.end.min(page + PAGE));
-                if let Some((&index, now)) = writes.index.get(&page).zip(self.bytes(start, end - start)) {
-                    writes.copies[index][(start - page) as usize..][..now.len()].copy_from_slice(now);
-                }
+        for (page, Range { start, end }) in changes.iter().flat_map(by_page) {
+            if let Some((&index, now)) = writes.index.get(&page).zip(self.bytes(start, end - start)) {
+                writes.copies[index][(start - page) as usize..][..now.len()].copy_from_slice(now);
             }
         }
         self.heap_writes = Some(writes);
     }
+}
+
+/// Each page that `range` touches, and the part that lies on it.
+fn by_page(range: &Range<u64>) -> impl Iterator<Item = (u64, Range<u64>)> {
+    let pages = (range.start / PAGE * PAGE..range.end).step_by(PAGE as usize);
+    pages.map(|page| (page, range.start.max(page)..range.end.min(page + PAGE)))
 }
 
 fn add_differences(address: u64, now: &[u8], then: &[u8], changes: &mut Vec<Range<u64>>) {

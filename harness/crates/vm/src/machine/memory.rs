@@ -228,6 +228,31 @@ impl Memory {
         self.fill_stack(self.stack_floor..sp);
     }
 
+    /// Whether the code has left anything below `sp` since that was spoilt.
+    pub fn has_values_below(&self, sp: u64) -> bool {
+        let below = self.bytes(self.stack_floor, sp.saturating_sub(self.stack_floor)).unwrap_or_default();
+        below.chunks(PAGE as usize).any(|page| *page != self.filled_page[..page.len()])
+    }
+
+    /// Like [`Memory::spoil_stack_below`], but the nearest words that the code has left become zero.
+    pub fn zero_values_below(&mut self, sp: u64) {
+        self.spoil_stack_below(sp.saturating_sub(PAGE) / PAGE * PAGE);
+        let (floor, fill, word) = (self.stack_floor, self.stack_fill, self.word as usize);
+        if (floor..=self.stack_top).contains(&sp) {
+            let below = self.arena.bytes_mut(self.stack_offset(floor)..self.stack_offset(sp));
+            below
+                .chunks_exact_mut(word)
+                .filter(|bytes| read_word(bytes) != fill)
+                .for_each(|bytes| bytes.fill(0));
+        }
+    }
+
+    /// Whether `bits` are those of an unwritten stack word, or of half of one.
+    pub fn is_stack_fill(&self, bits: u64) -> bool {
+        let fill = self.stack_fill;
+        bits != 0 && [fill, fill >> 32, fill & u64::from(u32::MAX)].contains(&bits)
+    }
+
     /// No stack byte at or above this has been written since [`Memory::forget_stack_writes`].
     #[inline]
     pub fn stack_written_below(&self) -> u64 {

@@ -67,6 +67,11 @@ pub trait Runtime {
     /// asked after stores too, so it should not look at every field of a large object.
     fn fields(&self, memory: &Memory, object: &Object, offsets: Range<u64>, fields: &mut Vec<Field>);
 
+    /// Where the fields of `object` lie, if a store to it can change that. The barrier rules ask.
+    fn field_groups(&self, _memory: &Memory, _object: &Object) -> Vec<FieldGroup> {
+        Vec::new()
+    }
+
     /// Objects may be about to move, though no import has been called.
     fn before_collection(&mut self, _guest: &mut Guest) {}
 
@@ -86,6 +91,13 @@ pub trait Runtime {
 
     /// Adds the runtime's own figures and notes to the outcome of the run that is reported.
     fn annotate(&self, _guest: &Guest, _outcome: &mut Outcome) {}
+}
+
+/// Some fields of an object. Two groups with one start and pattern have the same as far as both reach.
+#[derive(Debug, PartialEq, Eq)]
+pub struct FieldGroup {
+    pub offsets: Range<u64>,
+    pub pattern: u64,
 }
 
 /// A word of an object, by its offset from the object's first byte.

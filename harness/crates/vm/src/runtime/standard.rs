@@ -127,9 +127,7 @@ impl Runtime for StandardRuntime {
 
     fn start(&mut self, guest: &mut Guest) -> Result<(), Halt> {
         guest.machine.call(self.entry, &self.args);
-        (0..).zip(&self.doubles).for_each(|(n, value)| {
-            guest.machine.set_lane(n * guest.image.isa.abi().lanes_per_register, value.to_bits())
-        });
+        (0..).zip(&self.doubles).for_each(|(n, value)| guest.machine.set_double(n, value.to_bits()));
         Ok(())
     }
 

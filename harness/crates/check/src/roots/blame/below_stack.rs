@@ -32,8 +32,10 @@ impl Visit<'_, '_> {
             first.frame_slots = self.frame_slots(&frames, 0);
         }
         let chosen = only.map_or_else(|| Vec::from_iter(0..suspects.len()), <[usize]>::to_vec);
+        let spoilt = if self.policy.zeroes_below_stack { 0 } else { fill };
+        self.checker.overwrote_below_stack |= !chosen.is_empty();
         for suspect in chosen.iter().filter_map(|&index| suspects.get(index)) {
-            self.guest.store(suspect.place, fill);
+            self.guest.store(suspect.place, spoilt);
         }
         self.checker.suspects = suspects;
         Ok(())

@@ -56,6 +56,12 @@ impl Replayer<'_> {
                 (RunSummary::of(guest, ending), outcome, symptom)
             })?;
             match self.verdict(policy, &first, expected, symptom)? {
+                // The usual fill is large and not zero, as the value that it took the place of may have been.
+                Verdict::Findings(findings)
+                    if findings.is_empty() && first.overwrote_below_stack && !policy.zeroes_below_stack =>
+                {
+                    policy.zeroes_below_stack = true
+                }
                 Verdict::Findings(findings) => {
                     outcome.findings = findings;
                     return Ok(outcome);

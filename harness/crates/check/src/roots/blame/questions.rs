@@ -129,6 +129,12 @@ impl<'f> Failure<'f> {
         })
     }
 
+    fn below_stack(&self, replayer: &Replayer) -> Result<Option<Finding>> {
+        let overwriting =
+            |only: Option<&[usize]>| self.trying(Experiment::OverwriteBelowStack(only.map(Vec::from)));
+        replayer.below_stack(&overwriting, self.right)
+    }
+
     fn confirm_map_fault(&mut self, replayer: &Replayer) -> Result<()> {
         if self.first.map_fault().is_some() {
             self.caught = replayer.confirmed(&self.policy)?;
@@ -248,7 +254,15 @@ fn is_the_frame_described_rightly(replayer: &Replayer, failure: &mut Failure) ->
         _ => false,
     };
     let own = failure.caught.as_ref().filter(|(fault, _)| !left_stale(fault));
-    Ok(own.map(|(_, finding)| Verdict::Findings(vec![finding.clone()])))
+    let Some(own) = own.map(|(_, finding)| finding.clone()) else { return Ok(None) };
+    // A word that seems unwritten is an interrupt's doing if the code has loaded it from below sp.
+    if failure.first.met_overwritten_word
+        && which_visit(replayer, failure)?.is_none()
+        && let Some(below) = failure.below_stack(replayer)?.filter(|below| below.used_at.is_some())
+    {
+        return Ok(Some(Verdict::Findings(vec![below])));
+    }
+    Ok(Some(Verdict::Findings(vec![own])))
 }
 
 /// The least k such that the run fails when only the first k visits act.
@@ -271,9 +285,7 @@ fn is_it_below_the_stack(replayer: &Replayer, failure: &mut Failure) -> Result<O
     if replayer.image.interruptible.is_empty() {
         return Ok(None);
     }
-    let overwriting =
-        |only: Option<&[usize]>| failure.trying(Experiment::OverwriteBelowStack(only.map(Vec::from)));
-    Ok(replayer.below_stack(&overwriting, failure.right)?.map(|finding| Verdict::Findings(vec![finding])))
+    Ok(failure.below_stack(replayer)?.map(|finding| Verdict::Findings(vec![finding])))
 }
 
 /// It was if the run passes when that visit really moves, and does not poison.

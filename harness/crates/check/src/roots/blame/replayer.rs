@@ -39,12 +39,25 @@ pub(super) struct RunSummary {
     pub tests_spoilt: bool,
     /// Whether a conservative object held a word that looks like an address.
     pub saw_ambiguous_word: bool,
+    /// See [`RootChecker::overwrote_below_stack`].
+    pub overwrote_below_stack: bool,
+    /// Whether it ended at a root or field that holds what an interrupt may have left below sp.
+    pub met_overwritten_word: bool,
 }
 
 impl RunSummary {
     pub fn of(guest: &Guest, ending: Ending) -> Self {
         let checker = RootChecker::of(guest);
+        let holds_fill = |fault: &MapFault| match fault.cause {
+            Cause::BadRoot { word, .. } | Cause::BadField { word, .. } => {
+                guest.machine.memory().is_stack_fill(word)
+            }
+            _ => false,
+        };
         RunSummary {
+            overwrote_below_stack: checker.overwrote_below_stack,
+            met_overwritten_word: checker.overwrote_below_stack
+                && matches!(&ending, Err(Halt::MapFault(fault)) if holds_fill(fault)),
             ending,
             work: guest.machine.work(),
             visits: guest.visits(),

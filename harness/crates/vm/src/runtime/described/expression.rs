@@ -35,6 +35,16 @@ pub(super) enum Expression {
     Binary(Operator, Box<[Expression; 2]>),
 }
 
+impl Expression {
+    pub fn loads(&self) -> bool {
+        match self {
+            Expression::Load(..) => true,
+            Expression::Binary(_, operands) => operands.iter().any(Expression::loads),
+            _ => false,
+        }
+    }
+}
+
 /// The values of `heap_base` and `card_table`, where the runtime has them.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Addresses {

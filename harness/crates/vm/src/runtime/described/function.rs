@@ -143,6 +143,9 @@ impl Function {
             return Err(guest.fault_in_import(Kind::Crash, message));
         }
         guest.spoil_registers(self.signature.clobbers);
+        if self.is_guess && guest.machine.written_lanes().contains(Reg::lane(0)) {
+            guest.machine.set_double(0, 0);
+        }
         super::assign(guest, &self.assignments, inputs, object)
             .map_err(|unmapped| super::crash(guest, import, unmapped))?;
         if !self.signature.role.returns() {

@@ -1,14 +1,16 @@
 //! Which words of an object are references. It is worked out each time that the object moves,
 //! since a header may be written, or changed, after the allocation.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::signature::Argument;
+use rustc_hash::FxBuildHasher;
 
 use super::expression::{Expression, Scope, Unmapped, Values};
 use super::file::{self, Formula};
-use crate::runtime::Field;
+use crate::runtime::{Field, FieldGroup};
 
 pub(super) struct Layout {
     /// What it needs to remember of the call that allocated the object.
@@ -87,9 +89,43 @@ impl Layout {
         }
         Ok(())
     }
+
+    /// Those of its parts that depend on what memory holds. One that cannot be read has no field.
+    pub fn groups(&self, values: &Values, header: u64, size: u64) -> Vec<FieldGroup> {
+        let none = |_| FieldGroup { offsets: 0..0, pattern: 0 };
+        let variable = self.parts.iter().flatten().filter(|part| part.is_variable());
+        variable.map(|part| part.group(values, header, size).unwrap_or_else(none)).collect()
+    }
 }
 
 impl Part {
+    fn is_variable(&self) -> bool {
+        self.from.loads()
+            || match &self.offsets {
+                Offsets::Run { count, stride } => count.loads() || stride.loads(),
+                Offsets::Bitmap(bits) => bits.loads(),
+                Offsets::Table { address, count, .. } => address.loads() || count.loads(),
+            }
+    }
+
+    fn group(&self, values: &Values, header: u64, size: u64) -> Result<FieldGroup, Unmapped> {
+        let start = header.wrapping_add(values.of(&self.from)?);
+        let anywhere =
+            |numbers: [u64; 3]| FieldGroup { offsets: 0..size, pattern: FxBuildHasher.hash_one(numbers) };
+        Ok(match &self.offsets {
+            Offsets::Run { count, stride } => match (values.of(count)?.min(size), values.of(stride)?) {
+                (count, stride) if start <= size && (1..=size).contains(&stride) => {
+                    FieldGroup { offsets: start..size.min(start + count * stride), pattern: stride }
+                }
+                (count, stride) => anywhere([start, count, stride]),
+            },
+            Offsets::Bitmap(bits) => anywhere([start, values.of(bits)?, 0]),
+            Offsets::Table { address, count, .. } => {
+                anywhere([start, values.of(address)?, values.of(count)?])
+            }
+        })
+    }
+
     fn new(scope: &mut Scope, part: &file::Part) -> Result<Part> {
         if part.narrow && scope.addresses.heap_base.is_none() {
             bail!("`narrow` needs `compressed` in the runtime");

@@ -23,7 +23,7 @@ use rustc_hash::FxHashMap;
 use crate::guest::{Guest, Halt};
 use crate::heap::Object;
 use crate::machine::Memory;
-use crate::runtime::{Field, Runtime, StandardRuntime};
+use crate::runtime::{Field, FieldGroup, Runtime, StandardRuntime};
 pub use additions::Additions;
 use expression::{Addresses, Expression, Scope, Unmapped, Values};
 pub use file::{Description, UnknownImports};
@@ -355,6 +355,15 @@ impl Runtime for DescribedRuntime {
         {
             self.unreadable.set(Some((Some(*import), address)));
         }
+    }
+
+    fn field_groups(&self, memory: &Memory, object: &Object) -> Vec<FieldGroup> {
+        let ((import, inputs), header) = (&self.origins[object.layout as usize], self.model.tagging.header);
+        let allocation =
+            self.model.functions[*import].as_ref().and_then(|function| function.allocation.as_ref());
+        let values = Values { memory, inputs, object: object.address + header };
+        allocation
+            .map_or(Vec::new(), |allocation| allocation.layout.groups(&values, header, object.size.into()))
     }
 
     fn annotate(&self, guest: &Guest, outcome: &mut Outcome) {
