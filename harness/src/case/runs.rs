@@ -29,29 +29,34 @@ pub(crate) struct Planned {
     pub isa: Option<Isa>,
     pub source: Rc<Source>,
     variant: Result<(Rc<Sweep>, usize)>,
+    /// The first variant as the plan read it. Most cases have no other.
+    read: Option<Rc<Case>>,
 }
 
 /// The runs of the case in `source` that the settings select. This runs no code.
 pub(crate) fn plan(source: &Source, settings: &Settings) -> Vec<Planned> {
     let source = Rc::new(source.clone());
-    let planned = |label: &str, isa, variant| Planned {
+    let planned = |label: &str, isa, variant, read| Planned {
         name: format!("{}{label}", source.name),
         isa,
         source: source.clone(),
         variant,
+        read,
     };
     let sweep = match source.document().and_then(Sweep::of) {
         Ok(sweep) => Rc::new(sweep),
-        Err(error) => return vec![planned("", None, Err(error))],
+        Err(error) => return vec![planned("", None, Err(error), None)],
     };
     let mut runs = Vec::new();
     for (index, (label, document)) in sweep.documents().enumerate() {
-        match document.and_then(|document| Case::from_document(document)?.isas(&source)) {
-            Ok(isas) => runs.extend(
-                (isas.into_iter().filter(|&isa| settings.selects(isa)))
-                    .map(|isa| planned(&label, Some(isa), Ok((sweep.clone(), index)))),
-            ),
-            Err(error) => runs.push(planned(&label, None, Err(error))),
+        match document.and_then(Case::from_document).and_then(|case| Ok((case.isas(&source)?, Rc::new(case))))
+        {
+            Ok((isas, case)) => {
+                runs.extend((isas.into_iter().filter(|&isa| settings.selects(isa))).map(|isa| {
+                    planned(&label, Some(isa), Ok((sweep.clone(), index)), (index == 0).then(|| case.clone()))
+                }))
+            }
+            Err(error) => runs.push(planned(&label, None, Err(error), None)),
         }
     }
     runs
@@ -84,7 +89,10 @@ impl Planned {
     pub fn run(&self, settings: &Settings) -> Run {
         let source = Source { name: self.name.clone(), origin: self.source.origin.clone() };
         let attempt = || {
-            let case = Case::from_document(self.document()?)?;
+            let case = match &self.read {
+                Some(case) => case.clone(),
+                None => Rc::new(Case::from_document(self.document()?)?),
+            };
             let isa = self.isa.expect("a case that can be read has an ISA");
             let mut outcome = case.outcome(isa, &source, settings)?;
             let isas = if case.object.is_some() { &[isa] } else { case.isa.as_deref().unwrap_or(Isa::ALL) };

@@ -55,7 +55,7 @@ impl Cell {
 const LOW_HALF: u64 = u32::MAX as u64;
 
 impl Guest<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn load(&self, cell: Cell) -> Option<u64> {
         match cell.form {
             Form::Word => self.read(cell.at),
@@ -79,7 +79,7 @@ impl Guest<'_> {
     }
 
     fn mask(&self, form: Form) -> u64 {
-        if form.is_narrow() { LOW_HALF } else { self.image.isa.abi().truncate(u64::MAX) }
+        if form.is_narrow() { LOW_HALF } else { self.machine.abi().truncate(u64::MAX) }
     }
 
     #[inline]

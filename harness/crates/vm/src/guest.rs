@@ -54,6 +54,8 @@ pub struct Guest<'a> {
     pub machine: Machine,
     /// With the code and records that the runtime has installed.
     pub image: Cow<'a, Image>,
+    /// The image's [`jitrig_model::image::Convention::sp`], which a visit needs at every turn.
+    pub sp: Reg,
     pub heap: Heap,
     /// References that the host holds. Moves update them.
     pub handles: Vec<u64>,
@@ -113,6 +115,7 @@ impl<'a> Guest<'a> {
             heap: Heap::new(image.isa, tagging, cards, machine.memory_mut()),
             machine,
             image: Cow::Borrowed(image),
+            sp: image.convention.sp,
             handles: Vec::new(),
             observer: None,
             barrier_log: None,
@@ -174,7 +177,7 @@ impl<'a> Guest<'a> {
         for write in self.image.late_writes.iter().filter(|_| runtime.is_at_entry()) {
             self.machine.write_code(write.address, &write.new);
         }
-        let abi = self.image.isa.abi();
+        let abi = self.machine.abi();
         (self.entry, self.entry_pc) = (*self.machine.registers(), self.machine.pc().bits());
         if abi.link.is_none() {
             self.entry[abi.sp.index()] += abi.word;
@@ -185,14 +188,15 @@ impl<'a> Guest<'a> {
     /// sp as it must be when the call in progress has returned.
     #[inline]
     pub fn stack_base(&self) -> u64 {
-        self.entry[self.image.convention.sp.index()]
+        self.entry[self.sp.index()]
     }
 
     /// Lets the monitor check the maps of every suspended frame, and move every object.
+    #[inline]
     pub fn safepoint(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
         self.visits += 1;
         self.machine.note_visit();
-        let sp = self.machine.reg(self.image.convention.sp);
+        let sp = self.machine.reg(self.sp);
         self.machine.memory_mut().grow_stack(sp);
         if let Some(observer) = self.observer.clone() {
             observer(self);
@@ -206,7 +210,7 @@ impl<'a> Guest<'a> {
 
     /// Checks a record whose call has returned with no collection, as if one had come at its very end.
     fn visit_passed_record(&mut self, runtime: &mut dyn Runtime, popped: u64) -> Result<(), Halt> {
-        let (abi, convention) = (self.image.isa.abi(), self.image.convention);
+        let (abi, convention) = (self.machine.abi(), self.image.convention);
         runtime.before_collection(self);
         self.results = match convention.binds_every_function {
             // What an import has just spoilt is not the map's doing either.
@@ -234,14 +238,15 @@ impl<'a> Guest<'a> {
     /// The registers, other than `except`, that point to where the heap is or was.
     #[inline]
     pub fn heap_like_registers(&self, except: RegSet) -> RegSet {
-        let candidates = self.machine.unfilled().minus(except);
-        candidates.iter().filter(|&reg| self.heap.may_move(self.machine.reg(reg))).collect()
+        let candidates = self.machine.unfilled().minus(except).iter();
+        let found = candidates.filter(|&reg| self.heap.may_move(self.machine.reg(reg)));
+        RegSet::of_general_bits(found.fold(0, |bits, reg| bits | 1 << reg.0))
     }
 
     /// Runs to the end and gives the result.
     pub fn run(&mut self, runtime: &mut dyn Runtime) -> Result<String, Halt> {
         loop {
-            let event = self.machine.run();
+            let event = self.machine.run_inline();
             if let Some(result) = self.serve(runtime, event)? {
                 return Ok(result);
             }
@@ -260,20 +265,26 @@ impl<'a> Guest<'a> {
     }
 
     /// Deals with what the machine stopped for. Gives the result if the run is over.
-    #[inline]
+    #[inline(always)]
     pub fn serve(&mut self, runtime: &mut dyn Runtime, event: Event) -> Result<Option<String>, Halt> {
         match event {
             Event::Import(import) if import < self.image.imports.len() => {
-                self.enter_import(import)?;
-                let visits = self.visits;
-                runtime.import(self, import)?;
-                if self.early_result.is_some() {
-                    self.end_early(runtime, self.visits > visits)?;
-                }
-                Ok(self.early_result.take())
+                let is_over = self.serve_import(runtime, import)?;
+                Ok(if is_over { self.early_result.take() } else { None })
             }
             _ => self.serve_other(runtime, event),
         }
+    }
+
+    /// Gives whether the import has ended the run.
+    fn serve_import(&mut self, runtime: &mut dyn Runtime, import: usize) -> Result<bool, Halt> {
+        self.enter_import(import)?;
+        let visits = self.visits;
+        runtime.import(self, import)?;
+        if self.early_result.is_some() {
+            self.end_early(runtime, self.visits > visits)?;
+        }
+        Ok(self.early_result.is_some())
     }
 
     /// Makes the checks that a return would have brought, had the import not ended the run.
@@ -305,13 +316,13 @@ impl<'a> Guest<'a> {
 
     #[inline]
     fn enter_import(&mut self, import: usize) -> Result<(), Halt> {
-        let abi = self.image.isa.abi();
+        let abi = self.machine.abi();
         self.machine.charge(IMPORT_WORK);
         let left = self.machine.leave_function();
         self.import_calls += 1;
         self.last_import = (import, self.machine.pc().address());
         let sp = self.machine.reg(abi.sp);
-        if left.is_none() || abi.enforces_stack_alignment && !sp.is_multiple_of(abi.stack_alignment) {
+        if left.is_none() || abi.enforces_stack_alignment && sp & (abi.stack_alignment - 1) != 0 {
             let cause = left.map_or("outside the stack", |()| "misaligned, which faults on real hardware");
             return Err(self.called_with_bad_sp(import, cause, sp));
         }
@@ -325,7 +336,7 @@ impl<'a> Guest<'a> {
     }
 
     fn check_preserved_registers(&self) -> Result<(), Halt> {
-        let (abi, convention) = (self.image.isa.abi(), self.image.convention);
+        let (abi, convention) = (self.machine.abi(), self.image.convention);
         let changed = |reg: &Reg| {
             let before = self.entry[reg.index()];
             self.machine.reg(*reg) != before && !self.heap.is_heap_like(before)
@@ -421,7 +432,7 @@ impl<'a> Guest<'a> {
 
     /// A word as a result: a signed number, or the object's number, which no move changes.
     pub fn result_text(&mut self, word: u64) -> String {
-        let (abi, (bytes, is_signed)) = (self.image.isa.abi(), self.result_width);
+        let (abi, (bytes, is_signed)) = (self.machine.abi(), self.result_width);
         // An entry that returns nothing leaves whatever its last import did.
         let result = abi.result.index();
         let word = if word == self.machine.filler()[result] { self.entry_filler[result] } else { word };

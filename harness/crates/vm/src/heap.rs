@@ -408,5 +408,5 @@ impl Heap {
 /// The room for an object. There is always a gap, so a pointer just past it is not its neighbour's.
 #[inline]
 pub fn stride(size: u64) -> u64 {
-    (size + 1).next_multiple_of(ALIGNMENT)
+    (size + ALIGNMENT) & !(ALIGNMENT - 1)
 }

@@ -23,7 +23,7 @@ impl Guest<'_> {
             },
             Location::Memory { base, offset } => {
                 let address = self.machine.reg(base).wrapping_add_signed(offset.into());
-                let size = if arg.holds == Type::Double { 8 } else { self.image.isa.word() };
+                let size = if arg.holds == Type::Double { 8 } else { self.machine.abi().word };
                 self.machine.memory().bytes(address, size).map_or(0, crate::machine::read_word)
             }
         }
@@ -33,7 +33,7 @@ impl Guest<'_> {
     pub fn entry_arg(&self, arg: &Argument) -> u64 {
         let at = match arg.at {
             Location::Memory { base, offset } => {
-                Location::Memory { base, offset: offset + self.image.isa.abi().pushed_by_call() as i32 }
+                Location::Memory { base, offset: offset + self.machine.abi().pushed_by_call() as i32 }
             }
             register => register,
         };
@@ -95,7 +95,7 @@ impl Guest<'_> {
     /// Makes the import that is being served the end of the run. Its result is the run's, if that is
     /// among the registers that it has `defined`.
     pub fn end_in_import(&mut self, defined: RegSet) {
-        let register = self.image.isa.abi().result;
+        let register = self.machine.abi().result;
         let result = match defined.contains(register) {
             true => self.result_text(self.machine.reg(register)),
             false => format!("a call of {}", self.image.imports[self.last_import.0]),

@@ -22,7 +22,7 @@ pub struct Parked {
 impl Parked {
     /// The first word past the red zone, if the guest is at that interrupt and on the stack that it spoils.
     pub fn slot(self, guest: &Guest) -> Option<u64> {
-        let (abi, sp) = (guest.image.isa.abi(), guest.machine.reg(guest.image.convention.sp));
+        let (abi, sp) = (guest.machine.abi(), guest.machine.reg(guest.sp));
         let applies = guest.innermost() == self.record && guest.is_on_main_stack(sp);
         applies.then(|| sp - abi.red_zone - abi.word)
     }

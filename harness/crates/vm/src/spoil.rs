@@ -51,7 +51,7 @@ impl Spoiler {
 impl Guest<'_> {
     /// Makes imports leave other values behind. Call it before the run.
     pub fn vary_spoiling(&mut self, variant: usize) {
-        let (abi, tagging) = (self.image.isa.abi(), &self.heap.tagging);
+        let (abi, tagging) = (self.machine.abi(), &self.heap.tagging);
         let filler = |n: usize| abi.truncate(tagging.tagged(FILLERS[variant].0 + 8 * n as u64));
         self.machine.set_filler(std::array::from_fn(filler));
         self.spoiler = Spoiler { variant, ..Spoiler::default() };
@@ -77,7 +77,7 @@ impl Guest<'_> {
             tested.and(RegSet::GENERAL).iter().for_each(|reg| machine.set_reg(reg, 0));
             machine.set_lanes(tested.and(lanes), |_| 0);
         }
-        let sp = machine.reg(self.image.convention.sp);
+        let sp = machine.reg(self.sp);
         machine.memory_mut().spoil_stack_below(sp);
     }
 
@@ -86,7 +86,7 @@ impl Guest<'_> {
         let is_filler = |reg: &Reg| {
             [&self.entry_filler, self.machine.filler()].iter().any(|all| all[reg.index()] == word)
         };
-        self.image.isa.abi().registers().iter().find(is_filler)
+        self.machine.abi().registers().iter().find(is_filler)
     }
 }
 

@@ -115,8 +115,7 @@ impl RootChecker {
     /// A visit that spares the registers, and overwrites the stack below sp as a signal's frame would.
     #[inline(never)]
     fn interrupt(&mut self, guest: &mut Guest, runtime: &dyn Runtime) -> Result<(), Halt> {
-        let bottom =
-            guest.machine.reg(guest.image.convention.sp).saturating_sub(guest.image.isa.abi().red_zone);
+        let bottom = guest.machine.reg(guest.sp).saturating_sub(guest.machine.abi().red_zone);
         guest.machine.memory_mut().grow_stack(bottom);
         let policy = Rc::clone(&self.policy);
         Visit { guest, policy: &policy, checker: self }.run(runtime)?;

@@ -30,8 +30,10 @@ pub(super) struct Collector {
     pending: Vec<usize>,
     /// Each word outside the heap that moves with an object, and that object.
     outside: Vec<(Cell, usize)>,
-    /// Each such word in the heap: its holder, its offset there, its target, and whether it is compressed.
+    /// Each such word in the heap: its holder, its offset in the heap, its target, and whether it is compressed.
     inside: Vec<(u32, u32, u32, bool)>,
+    /// By object: how far it moves.
+    distances: Vec<u64>,
     copy: Vec<u8>,
     survivors: Vec<Object>,
     /// Whether a word of a conservative object has been taken for a pointer.
@@ -88,7 +90,7 @@ impl Visit<'_, '_> {
                     gc.reach(holder);
                     gc.inside.push((
                         holder as u32,
-                        (place.at.0 - heap.objects[holder].address) as u32,
+                        (place.at.0 - memory.heap_contents().0) as u32,
                         target as u32,
                         place.form.is_narrow(),
                     ));
@@ -150,7 +152,7 @@ impl Visit<'_, '_> {
                     gc.reach(target);
                     gc.inside.push((
                         holder as u32,
-                        offset as u32,
+                        (object.address - contents.0 + offset) as u32,
                         target as u32,
                         matches!(field, Field::Narrow(_)),
                     ));
@@ -167,30 +169,29 @@ impl Visit<'_, '_> {
         let (used, holes) = self.lay_out(&mut gc);
         let (memory, objects, width) =
             (self.guest.machine.memory(), &self.guest.heap.objects, self.guest.image.isa.word());
-        let moved = |word: u64, object: usize| {
-            word.wrapping_add(gc.forward[object].wrapping_sub(objects[object].address))
-        };
-        let offset_of = |object: usize| (gc.forward[object] - used.start) as usize;
         let contents = memory.heap_contents();
 
         gc.copy.resize((used.end.next_multiple_of(PAGE) - used.start) as usize, 0);
         self.guest.heap.fill_gaps(&mut gc.copy);
         gc.survivors.clear();
+        gc.distances.clear();
+        gc.distances
+            .extend(objects.iter().zip(&gc.forward).map(|(object, to)| to.wrapping_sub(object.address)));
+        let moved = |word: u64, object: usize| word.wrapping_add(gc.distances[object]);
         for (object, &address) in objects.iter().zip(&gc.forward).rev().filter(|(_, to)| **to != UNMARKED) {
             copy_object(object.bytes_in(contents), &mut gc.copy[(address - used.start) as usize..]);
             gc.survivors.push(Object { address, ..*object });
         }
         // Every new value comes from an old one, so a word that is named twice moves once.
-        for &(holder, offset, target, is_narrow) in &gc.inside {
-            let (heap, target) = (&self.guest.heap, target as usize);
-            let size = if is_narrow { Compression::BYTES } else { width };
-            let from = (objects[holder as usize].address - contents.0) as usize + offset as usize;
-            let bits = contents.1.get(from..from + size as usize).map_or(0, read_word);
-            let field = &mut gc.copy[offset_of(holder as usize) + offset as usize..][..size as usize];
-            write_word(
-                field,
-                if is_narrow { heap.compress(moved(heap.widen(bits), target)) } else { moved(bits, target) },
-            );
+        let (heap, (old_start, old)) = (&self.guest.heap, contents);
+        for &(holder, from, target, is_narrow) in &gc.inside {
+            let to = (moved(old_start + u64::from(from), holder as usize) - used.start) as usize;
+            let size = if is_narrow { Compression::BYTES } else { width } as usize;
+            let (bits, target) =
+                (old.get(from as usize..from as usize + size).map_or(0, read_word), target as usize);
+            let bits =
+                if is_narrow { heap.compress(moved(heap.widen(bits), target)) } else { moved(bits, target) };
+            write_word(&mut gc.copy[to..to + size], bits);
         }
         let update = |&(place, target): &(Cell, usize)| {
             self.guest.load(place).map(|word| (place, word, moved(word, target)))
@@ -249,10 +250,8 @@ impl Visit<'_, '_> {
 
         let start = heap.next_start();
         let (mut next, mut holes) = (start, Vec::new());
-        for (index, object) in heap.objects.iter().enumerate().rev() {
-            if !gc.is_live(index) {
-                continue;
-            }
+        let objects = heap.objects.iter().zip(&mut gc.forward).enumerate().rev();
+        for (index, (object, forward)) in objects.filter(|(_, (_, forward))| **forward != UNMARKED) {
             let room = stride(object.size.into());
             let margin = bases.binary_search(&index).map_or(0, |_| margin);
             let mut address = heap.aligned(start..next + margin);
@@ -263,7 +262,7 @@ impl Visit<'_, '_> {
                 (address, next) = if above { (edge - room, hole.end) } else { (hole.end, hole.end + room) };
                 holes.push(hole);
             }
-            gc.forward[index] = address;
+            *forward = address;
         }
         (start..next, holes)
     }
@@ -274,11 +273,11 @@ impl Visit<'_, '_> {
 fn copy_object(from: &[u8], to: &mut [u8]) {
     const PIECE: usize = 16;
     let to = &mut to[..from.len()];
-    if (PIECE..=2 * PIECE).contains(&from.len()) {
-        for start in [0, from.len() - PIECE] {
-            to[start..start + PIECE].copy_from_slice(&from[start..start + PIECE]);
+    match (from.first_chunk::<PIECE>(), from.last_chunk::<PIECE>()) {
+        (Some(&first), Some(&last)) if from.len() <= 2 * PIECE => {
+            to.first_chunk_mut().into_iter().for_each(|piece| *piece = first);
+            to.last_chunk_mut().into_iter().for_each(|piece| *piece = last);
         }
-    } else {
-        to.copy_from_slice(from);
+        _ => to.copy_from_slice(from),
     }
 }

@@ -1,5 +1,7 @@
 //! Finds the registers and stack words that point into the heap and that no map lists, and poisons them.
 
+use std::ops::Range;
+
 use jitrig_model::reference::Compression;
 use jitrig_targets::{Reg, RegSet};
 use jitrig_vm::machine::read_word;
@@ -15,6 +17,7 @@ impl Visit<'_, '_> {
     }
 
     /// Adds each such register, and stack word below `end`, with its value.
+    #[inline]
     pub(super) fn omitted(&self, end: u64, found: &mut Vec<(Cell, u64)>) {
         self.unlisted(end, found);
         if self.has_out_parameters() {
@@ -37,22 +40,21 @@ impl Visit<'_, '_> {
     #[inline]
     fn unlisted(&self, end: u64, found: &mut Vec<(Cell, u64)>) {
         let lanes = self.guest.machine.written_lanes().minus(self.guest.results);
-        let registers = self.checker.omitted_registers | lanes;
-        if !registers.is_empty() {
-            self.pointing_registers(registers, found);
+        self.pointing_registers(self.checker.omitted_registers | lanes, found);
+        self.checker.stacks(end).for_each(|frames| self.omitted_on_stack(frames, found));
+    }
+
+    #[inline(always)]
+    fn omitted_on_stack(&self, frames: Range<u64>, found: &mut Vec<(Cell, u64)>) {
+        let (memory, width) = (self.guest.machine.memory(), self.guest.machine.abi().word);
+        let start = frames.start.wrapping_add(width - 1) & !(width - 1);
+        let stack = memory.bytes(start, frames.end.saturating_sub(start)).unwrap_or_default();
+        match width {
+            4 => self.omitted_words::<4>(start, stack, found),
+            _ => self.omitted_words::<8>(start, stack, found),
         }
-        let (heap, width) = (&self.guest.heap, self.guest.image.isa.word());
-        for frames in self.checker.stacks(end) {
-            let start = frames.start.wrapping_add(width - 1) & !(width - 1);
-            let stack = self.guest.machine.memory().bytes(start, frames.end.saturating_sub(start));
-            let stack = stack.unwrap_or_default();
-            match width {
-                4 => self.omitted_words::<4>(start, stack, found),
-                _ => self.omitted_words::<8>(start, stack, found),
-            }
-            if heap.tagging.compression.is_some() {
-                self.omitted_halves(start, stack, found);
-            }
+        if self.guest.heap.tagging.compression.is_some() {
+            self.omitted_halves(start, stack, found);
         }
     }
 
@@ -67,7 +69,7 @@ impl Visit<'_, '_> {
     }
 
     fn omitted_halves(&self, start: u64, stack: &[u8], found: &mut Vec<(Cell, u64)>) {
-        let (heap, width) = (&self.guest.heap, self.guest.image.isa.word() as usize);
+        let (heap, width) = (&self.guest.heap, self.guest.machine.abi().word as usize);
         let step = Compression::BYTES as usize;
         for (offset, half) in (0..).step_by(step).zip(stack.chunks_exact(step)) {
             let at = Storage(start + offset as u64);
@@ -86,7 +88,7 @@ impl Visit<'_, '_> {
     pub(super) fn is_listed(&self, place: Storage) -> bool {
         let listed = &self.checker.listed;
         let below = listed[..listed.partition_point(|entry| entry.place <= place)].last();
-        below.is_some_and(|entry| entry.reaches(place, self.guest.image.isa.word()))
+        below.is_some_and(|entry| entry.reaches(place, self.guest.machine.abi().word))
     }
 
     /// The results, in registers or slots, that point into the heap, in order. No map need list them.
@@ -96,14 +98,15 @@ impl Visit<'_, '_> {
             self.unlisted(self.guest.stack_base(), &mut found);
             found.retain(|&(cell, _)| self.is_out_parameter(cell));
         }
-        let in_use = self.guest.image.isa.abi().registers() | machine.written_lanes();
+        let in_use = self.guest.machine.abi().registers() | machine.written_lanes();
         self.pointing_registers(self.guest.results.and(in_use), &mut found);
         found.sort_unstable();
         found.into_iter().map(|(cell, _)| cell).collect()
     }
 
+    #[inline(always)]
     fn pointing_registers(&self, registers: RegSet, found: &mut Vec<(Cell, u64)>) {
-        let (machine, abi) = (&self.guest.machine, self.guest.image.isa.abi());
+        let (machine, abi) = (&self.guest.machine, self.guest.machine.abi());
         let heap = &self.guest.heap;
         let mut add = |reg: Reg, bits: u64, wide: Option<Form>, narrow: Form| {
             let wide =
@@ -132,6 +135,7 @@ impl Visit<'_, '_> {
         }
     }
 
+    #[inline]
     pub(super) fn poison(&mut self, end: u64) {
         let mut omitted = std::mem::take(&mut self.checker.scratch);
         omitted.clear();

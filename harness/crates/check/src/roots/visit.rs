@@ -51,9 +51,14 @@ impl Visit<'_, '_> {
     #[inline]
     pub fn run(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
         let audit = self.audit_stores(runtime);
-        if !self.checker.ledger.rules.are_on() {
-            return self.check_and_act(runtime, audit, true);
+        match self.checker.ledger.rules.are_on() {
+            true => self.run_with_barriers(runtime, audit),
+            false => self.check_and_act(runtime, audit, true),
         }
+    }
+
+    #[inline(never)]
+    fn run_with_barriers(&mut self, runtime: &dyn Runtime, audit: Result<(), Halt>) -> Result<(), Halt> {
         // Barriers answer only to collections. A move between two would spoil what the calls have said.
         let (collects, moves) = (!self.guest.is_past_call(), self.guest.heap.moves());
         let may_move = collects || self.checker.ledger.is_empty(self.guest);
@@ -114,7 +119,7 @@ impl Visit<'_, '_> {
             self.poison(scanned_to);
         }
         // Otherwise each return of a reference that has moved would seem to clobber its register.
-        for (call, register, place) in self.checker.moved_saved_registers.drain(..) {
+        for &(call, register, place) in &self.checker.moved_saved_registers {
             self.guest.machine.expect_after_call(call, register, self.guest.read(place).unwrap_or(0));
         }
         let base = self.guest.stack_base();
@@ -140,6 +145,7 @@ impl Visit<'_, '_> {
     }
 
     /// Walks the frames that may have changed and checks what they list. Gives the end of the last.
+    #[inline]
     fn list_roots(&mut self) -> Result<u64, Halt> {
         let mut listed = std::mem::take(&mut self.checker.listed);
         let mut walked = std::mem::take(&mut self.checker.walked);
@@ -154,7 +160,7 @@ impl Visit<'_, '_> {
                 .checker
                 .listed
                 .array_windows()
-                .find(|[a, b]| a.reaches(b.place, self.guest.image.isa.word()))
+                .find(|[a, b]| a.reaches(b.place, self.guest.machine.abi().word))
         {
             return Err(self.duplicate(first, second));
         }
@@ -175,7 +181,7 @@ impl Visit<'_, '_> {
         let is_bad_root =
             matches!(&halt, Halt::MapFault(fault) if matches!(fault.cause, Cause::BadRoot { .. }));
         let overlap = self.checker.listed.array_windows().find(|[a, b]| {
-            a.form.is_narrow() != b.form.is_narrow() && a.reaches(b.place, self.guest.image.isa.word())
+            a.form.is_narrow() != b.form.is_narrow() && a.reaches(b.place, self.guest.machine.abi().word)
         });
         match overlap.filter(|_| is_bad_root && !self.guest.image.rules.allows_duplicates) {
             Some([first, second]) => self.duplicate(first, second),
@@ -232,6 +238,7 @@ impl Visit<'_, '_> {
                 *visits = visits.saturating_add(1);
             }
             let rule = walk.describe(self.guest, record)?;
+            let rule = &*rule;
             let (first, mut checked) = (listed.len(), CheckedFrame::new(pc, sp));
             checked.copies_registers =
                 rule.saved.iter().any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
@@ -240,10 +247,9 @@ impl Visit<'_, '_> {
                 let in_other_object = self.list_frame(&walk, record, listed, &mut checked)?;
                 self.checker.budget.note_frame(index, !record.derived.is_empty(), in_other_object);
             }
-            let fault =
-                listed[first..].iter().find_map(|entry| self.listing_fault(&walk.frame, &rule, entry));
+            let fault = listed[first..].iter().find_map(|entry| self.listing_fault(&walk.frame, rule, entry));
             // A wrong frame size makes its roots look wrong too, so the frame is judged first.
-            checked.saves = walk.step(self.guest, &rule)?;
+            checked.saves = walk.step(self.guest, rule)?;
             if let Some(cause) = fault {
                 return Err(self.guest.map_fault(pc, cause));
             }
@@ -322,11 +328,14 @@ impl Visit<'_, '_> {
     }
 
     /// The bits in `cell` and what they are, unless a root may hold that.
-    #[inline]
+    #[inline(always)]
     fn bad_value(&self, cell: Cell) -> Option<(u64, WordKind)> {
         let (heap, memory, place) = (&self.guest.heap, self.guest.machine.memory(), cell.at);
         let (word, value) = match cell.form {
-            Form::Word => self.guest.read(place).map(|word| (word, heap.classify(memory, word)))?,
+            Form::Word => {
+                let word = self.guest.read(place)?;
+                (word, heap.classify(memory, word))
+            }
             _ => self.guest.bits(cell).map(|bits| (bits, heap.classify_narrow(memory, bits)))?,
         };
         let is_result = || place.register().is_some_and(|reg| self.guest.results.contains(reg));
@@ -353,6 +362,7 @@ impl Visit<'_, '_> {
         Some(Cause::BadRoot { location: location(), word, value })
     }
 
+    #[inline]
     fn move_is_due(&mut self) -> bool {
         let stacks = self.checker.stacks(self.guest.stack_base());
         let stack_bytes = stacks.map(|stack| stack.end.saturating_sub(stack.start)).sum();

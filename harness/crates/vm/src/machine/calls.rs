@@ -10,13 +10,13 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use jitrig_model::image::Convention;
-use jitrig_targets::{CodeAddress, Reg};
+use jitrig_targets::{CodeAddress, Reg, RegSet};
 
 use super::engine::{self, State, Uc};
 use super::exits::{Exit, Leaving};
 use super::passed_records::PassedRecords;
-use super::registers::{self, Mask, mask_of, read_one};
-use super::{Event, Fault, Machine, Registers};
+use super::registers::{self, Mask, RegisterFile, mask_of, read_one};
+use super::{Event, Fault, Machine};
 
 /// On a deeper stack the outer half of the calls is forgotten. Each costs about 130 bytes.
 const MAX_DEPTH: usize = 1 << 18;
@@ -37,6 +37,8 @@ pub struct Call {
     pub may_be_over: bool,
     /// There is no code for it to return to.
     is_last: bool,
+    /// The registers that held something else than their filler.
+    unfilled: Mask,
 }
 
 /// A return with a register that the callee should have preserved and did not.
@@ -84,6 +86,8 @@ pub struct CallWatch {
     /// The callee-saved registers, in order and as a mask.
     kept: Vec<Reg>,
     kept_mask: Mask,
+    /// Where each is in that order.
+    ranks: [u8; Reg::LIMIT],
     on_clobber: OnClobber,
     is_trusted: bool,
     calls: Vec<Call>,
@@ -105,11 +109,14 @@ impl CallWatch {
         &self.calls
     }
 
-    /// What the nth call must leave in each callee-saved register.
+    /// What the nth call must leave in the callee-saved registers: in those of `others`, and in each
+    /// that held something else than its filler.
     #[inline]
-    pub fn registers(&self, call: usize) -> impl Iterator<Item = (Reg, u64)> {
-        let values = &self.registers[call * self.kept.len()..][..self.kept.len()];
-        self.kept.iter().copied().zip(values.iter().copied())
+    pub fn registers(&self, call: usize, others: RegSet) -> impl Iterator<Item = (Reg, u64)> {
+        let values = &self.registers[call * self.kept.len()..];
+        let wanted = others | RegSet::of_general_bits(self.calls[call].unfilled);
+        let registers = wanted.and(RegSet::of_general_bits(self.kept_mask)).iter();
+        registers.map(|reg| (reg, values[usize::from(self.ranks[reg.index()])]))
     }
 
     /// Whether the innermost frame is suspended at `pc` by the guest, and not by the host's doing.
@@ -127,7 +134,7 @@ impl CallWatch {
         self.suspended.range(stack).next().is_some()
     }
 
-    fn push(&mut self, call: Call, registers: &Registers) {
+    fn push(&mut self, call: Call, registers: &RegisterFile) {
         // A loop of calls that never return, as when each throws, leaves one of each.
         let same_sp = self.calls.iter().rev().take_while(|outer| outer.sp == call.sp);
         if let Some(inner) = same_sp.into_iter().position(|outer| outer.return_address == call.return_address)
@@ -138,8 +145,8 @@ impl CallWatch {
             self.calls.drain(..MAX_DEPTH / 2);
             self.registers.drain(..MAX_DEPTH / 2 * self.kept.len());
         }
-        self.calls.push(call);
-        self.registers.extend(self.kept.iter().map(|reg| registers[reg.index()]));
+        self.calls.push(Call { unfilled: registers.unfilled(), ..call });
+        self.registers.extend(self.kept.iter().map(|reg| registers.values[reg.index()]));
     }
 
     #[inline]
@@ -164,7 +171,7 @@ impl CallWatch {
 
 impl Call {
     fn new(return_address: u64, sp: u64, callee: u64, stops: u64) -> Self {
-        Call { return_address, sp, callee, stops, may_be_over: false, is_last: false }
+        Call { return_address, sp, callee, stops, may_be_over: false, is_last: false, unfilled: 0 }
     }
 
     #[inline]
@@ -181,10 +188,12 @@ impl Machine {
     pub fn watch_calls(&mut self, convention: Convention, on_clobber: OnClobber) {
         let state = self.state_mut();
         let pops = state.calls.take().map(|earlier| earlier.pops).unwrap_or_default();
+        let kept_mask = mask_of(convention.callee_saved);
         state.calls = Some(Box::new(CallWatch {
             convention,
             kept: convention.callee_saved.iter().collect(),
-            kept_mask: mask_of(convention.callee_saved),
+            kept_mask,
+            ranks: std::array::from_fn(|n| (kept_mask & !(Mask::MAX << n)).count_ones() as u8),
             on_clobber,
             is_trusted: true,
             calls: Vec::new(),
@@ -227,7 +236,7 @@ impl Machine {
         let call = Call::new(return_address, sp, self.pc.address(), self.stops());
         let State { calls, registers, .. } = self.state_mut();
         if let Some(watch) = calls {
-            watch.push(call, &registers.values);
+            watch.push(call, registers);
         }
     }
 
@@ -269,11 +278,10 @@ impl Machine {
     }
 
     /// Follows the host's way out of an import: a return, an exception, or a jump on into the guest.
-    #[inline]
+    #[inline(always)]
     pub(super) fn follow_host(&mut self) -> Option<Event> {
         let (pc, sp) = (self.pc.address(), self.reg(self.call_watch()?.convention.sp));
-        let abi = self.abi;
-        let State { calls, memory, passed_records, registers, stops, .. } = self.state_mut();
+        let State { calls, passed_records, stops, .. } = self.state_mut();
         let watch = calls.as_mut()?;
         let (return_address, caller_sp) = watch.import.take()?;
         watch.truncate(watch.calls_from(sp));
@@ -286,7 +294,15 @@ impl Machine {
         if pc == return_address {
             return passed_records.since(*stops, pc).then_some(Event::PassedRecord { popped: 0 });
         }
-        let link = abi.link.map(|link| registers.values[link.index()] & !abi.mode_bit);
+        self.follow_host_elsewhere(return_address, caller_sp)
+    }
+
+    #[inline(never)]
+    fn follow_host_elsewhere(&mut self, return_address: u64, caller_sp: u64) -> Option<Event> {
+        let sp = self.reg(self.call_watch()?.convention.sp);
+        let link = self.abi.link.map(|link| self.reg(link) & !self.abi.mode_bit);
+        let State { calls, memory, .. } = self.state_mut();
+        let watch = calls.as_mut()?;
         let goes_on = sp < caller_sp || sp == caller_sp && link == Some(return_address);
         // The guest may have come to the import by returning, to a frame that the host built.
         let was_call =
@@ -399,10 +415,12 @@ impl CallWatch {
             _ => return,
         };
         let now = registers::read(uc, self.kept_mask);
-        if sp == right_sp && self.registers(index).all(|(register, before)| now[register.index()] == before) {
+        let unfilled = RegSet::of_general_bits(now.unfilled());
+        let is_kept = |(register, before): (Reg, u64)| now.values[register.index()] == before;
+        if sp == right_sp && self.registers(index, unfilled).all(is_kept) {
             return;
         }
-        let promised = self.registers(index).filter(|_| keeps_registers);
+        let promised = self.registers(index, unfilled).filter(|_| keeps_registers);
         for (register, before) in promised.chain([(stack_pointer, right_sp)]) {
             let after = read_one(uc, register);
             if after != before {

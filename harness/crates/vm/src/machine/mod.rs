@@ -118,7 +118,8 @@ impl Limits {
 pub struct Machine {
     isa: Isa,
     abi: &'static Abi,
-    /// `None` only while the machine is dropped.
+    /// A handle to the engine of `parts`, which are `None` only while the machine is dropped.
+    uc: Uc<'static>,
     parts: Option<(EnginePool, Engine)>,
     /// With the Thumb bit.
     pc: CodeAddress,
@@ -129,10 +130,12 @@ impl Machine {
     /// A machine with `image` loaded, an empty stack and no heap.
     pub fn new(image: &Image) -> Result<Self> {
         let abi = image.isa.abi();
+        let (pool, engine) = EnginePool::acquire(image.isa)?;
         let mut machine = Machine {
             isa: image.isa,
             abi,
-            parts: Some(EnginePool::acquire(image.isa)?),
+            uc: engine.uc.clone(),
+            parts: Some((pool, engine)),
             pc: CodeAddress::plain(0),
             limits: Limits::default(),
         };
@@ -168,12 +171,12 @@ impl Machine {
 
     #[inline]
     fn uc(&self) -> &Uc<'static> {
-        &self.parts.as_ref().expect("the machine is alive").1.uc
+        &self.uc
     }
 
     #[inline]
     fn uc_mut(&mut self) -> &mut Uc<'static> {
-        &mut self.parts.as_mut().expect("the machine is alive").1.uc
+        &mut self.uc
     }
 
     #[inline]
@@ -200,6 +203,11 @@ impl Machine {
 
     pub fn isa(&self) -> Isa {
         self.isa
+    }
+
+    #[inline]
+    pub fn abi(&self) -> &'static Abi {
+        self.abi
     }
 
     #[inline]
@@ -325,6 +333,7 @@ impl Machine {
     }
 
     /// Guest work so far.
+    #[inline]
     pub fn work(&self) -> u64 {
         self.state().work
     }
@@ -350,6 +359,13 @@ impl Machine {
 
     /// Runs from the pc until the guest needs the host.
     pub fn run(&mut self) -> Event {
+        self.run_inline()
+    }
+
+    /// Unicorn stops by `longjmp`, after which the processor mispredicts the return of each function
+    /// that was running. So the loop of a whole run has as few as it can.
+    #[inline(always)]
+    pub(crate) fn run_inline(&mut self) -> Event {
         if let Some(event) = self.follow_host() {
             return event;
         }
@@ -369,38 +385,49 @@ impl Machine {
         event
     }
 
-    #[inline]
+    #[inline(always)]
     fn run_slice(&mut self) -> Option<Event> {
-        if self.state().work >= self.state().slice_end {
-            let limits = self.limits;
-            let state = self.state_mut();
-            if state.work >= limits.budget {
-                return Some(Event::BudgetSpent);
-            }
-            if limits.deadline_passed() {
-                return Some(Event::DeadlinePassed);
-            }
-            state.slice_end = limits.budget.min(state.work + SLICE);
-            self.drop_idle_watches();
+        if self.state().work >= self.state().slice_end
+            && let Some(event) = self.begin_slice()
+        {
+            return Some(event);
         }
         let pc = self.pc;
         let status = self.uc_mut().emu_start(pc.bits(), 0, 0, 0);
-        match self.state_mut().stop.take() {
-            Some(Stop::Before(event @ (Event::Import(_) | Event::Returned), address)) => {
-                self.pc = CodeAddress::plain(address);
-                Some(event)
-            }
-            stop => self.after_rare_stop(stop, status),
+        if let Some(Stop::Before(Event::Import(import), address)) = self.state().stop {
+            (self.state_mut().stop, self.pc) = (None, CodeAddress::plain(address));
+            return Some(Event::Import(import));
         }
+        self.after_other_stop(status)
+    }
+
+    /// Gives the event that ends the run instead, if there is one.
+    #[cold]
+    fn begin_slice(&mut self) -> Option<Event> {
+        let (limits, work) = (self.limits, self.work());
+        if work >= limits.budget {
+            return Some(Event::BudgetSpent);
+        }
+        if limits.deadline_passed() {
+            return Some(Event::DeadlinePassed);
+        }
+        self.state_mut().slice_end = limits.budget.min(work + SLICE);
+        self.drop_idle_watches();
+        None
     }
 
     #[inline(never)]
-    fn after_rare_stop(&mut self, stop: Option<Stop>, status: Result<(), uc_error>) -> Option<Event> {
+    fn after_other_stop(&mut self, status: Result<(), uc_error>) -> Option<Event> {
+        let stop = self.state_mut().stop.take();
         if !matches!(stop, Some(Stop::Before(..))) {
             // An exception may change registers that no effect names.
             self.state_mut().registers.outdate(Mask::MAX);
         }
         let (event, pc) = match stop {
+            Some(Stop::Before(Event::Returned, address)) => {
+                self.pc = CodeAddress::plain(address);
+                return Some(Event::Returned);
+            }
             Some(Stop::Before(event, address)) => (Some(event), address),
             Some(Stop::SliceEnded(address)) => {
                 self.hook_patch_areas();

@@ -31,7 +31,6 @@ pub(super) struct RegisterFile {
     unread: Mask,
     unwritten: Mask,
     filler: Registers,
-    /// Those that do not hold their filler.
     unfilled: Mask,
 }
 
@@ -45,6 +44,12 @@ impl RegisterFile {
     #[inline]
     pub fn outdate(&mut self, registers: Mask) {
         self.unread |= registers;
+    }
+
+    /// Those that do not hold their filler.
+    #[inline]
+    pub fn unfilled(&self) -> Mask {
+        self.unfilled
     }
 
     #[inline]
@@ -61,8 +66,8 @@ impl RegisterFile {
 }
 
 /// Brings the copy of these registers up to date. The engine must be between two blocks, or stopped.
-#[inline]
-pub(super) fn read<'u>(uc: &'u mut Uc, wanted: Mask) -> &'u Registers {
+#[inline(always)]
+pub(super) fn read<'u>(uc: &'u mut Uc, wanted: Mask) -> &'u RegisterFile {
     let state = uc.get_data_mut();
     let (ids, file) = (state.cpu.registers, &mut state.registers);
     // What a block writes is known only from its bytes as they were when it first ran.
@@ -73,19 +78,18 @@ pub(super) fn read<'u>(uc: &'u mut Uc, wanted: Mask) -> &'u Registers {
         let value = uc.reg_read(ids[reg.index()]).unwrap_or(0);
         uc.get_data_mut().registers.set(reg, value);
     }
-    let values = &uc.get_data().registers.values;
+    let file = &uc.get_data().registers;
     debug_assert!(
-        members(wanted & uc.get_data().registers.all)
-            .all(|reg| uc.reg_read(ids[reg.index()]) == Ok(values[reg.index()])),
+        members(wanted & file.all).all(|reg| uc.reg_read(ids[reg.index()]) == Ok(file.values[reg.index()])),
         "a block writes a register that its effects leave out"
     );
-    values
+    file
 }
 
 /// Likewise for one register.
 #[inline]
 pub(super) fn read_one(uc: &mut Uc, reg: Reg) -> u64 {
-    read(uc, 1 << reg.0)[reg.index()]
+    read(uc, 1 << reg.0).values[reg.index()]
 }
 
 /// Changes a register from a hook.
@@ -95,7 +99,7 @@ pub(super) fn write_one(uc: &mut Uc, reg: Reg, value: u64) {
 }
 
 /// Gives the engine what the host has changed.
-#[inline]
+#[inline(always)]
 pub(super) fn write_back(uc: &mut Uc) {
     let ids = uc.get_data().cpu.registers;
     for reg in members(std::mem::take(&mut uc.get_data_mut().registers.unwritten)) {

@@ -139,7 +139,7 @@ impl Runtime for StandardRuntime {
     }
 
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
-        let abi = guest.image.isa.abi();
+        let abi = guest.machine.abi();
         let arg = |n: usize| guest.machine.reg(abi.args[n]);
         let (first, second, third) = (arg(0), arg(1), arg(2));
         // An argument may point below sp, to a page that the code has not touched.
@@ -181,7 +181,7 @@ impl Runtime for StandardRuntime {
         if self.returns_double {
             return Ok(Some(Number::Double(f64::from_bits(guest.machine.lane(0))).to_string()));
         }
-        Ok(Some(guest.result_text(guest.machine.reg(guest.image.isa.abi().result))))
+        Ok(Some(guest.result_text(guest.machine.reg(guest.machine.abi().result))))
     }
 
     fn fields(&self, memory: &Memory, object: &Object, offsets: Range<u64>, fields: &mut Vec<Field>) {

@@ -43,8 +43,8 @@ impl Step {
         let caller_sp = frame.caller_sp(guest, rule);
         let return_place = frame.saved_place(guest, rule.return_address, caller_sp);
         let return_word = guest.read(return_place);
-        let caller_pc = CodeAddress::new(guest.image.isa, return_word.unwrap_or(0)).address();
-        let may_switch = rule.caller_sp.0 != guest.image.convention.sp;
+        let caller_pc = return_word.unwrap_or(0) & !guest.machine.abi().mode_bit;
+        let may_switch = rule.caller_sp.0 != guest.sp;
         Step { caller_sp, return_place, return_word, caller_pc, may_switch, asks_code: true }
     }
 
@@ -200,7 +200,7 @@ impl Guest<'_> {
 
     /// Whether the slot that held the call's return address has been given another.
     fn is_redirected(&self, frame: &Frame, step: &Step, call: &Call) -> bool {
-        let abi = self.image.isa.abi();
+        let abi = self.machine.abi();
         let Some(slot) = step.return_place.address().filter(|_| call.sp == step.caller_sp) else {
             return false;
         };
@@ -215,8 +215,7 @@ impl Guest<'_> {
     }
 
     fn inferred(&self, frame: &Frame) -> Option<Rc<Inferred>> {
-        let function =
-            frame.function(self).filter(|_| self.image.convention.sp == self.image.isa.abi().sp)?;
+        let function = frame.function(self).filter(|_| self.sp == self.machine.abi().sp)?;
         let mut known = self.records.inferred.0.borrow_mut();
         Some(
             known
@@ -231,7 +230,7 @@ impl Guest<'_> {
     }
 
     fn code_agrees(&self, frame: &Frame, step: &Step) -> bool {
-        let (abi, Some(inferred)) = (self.image.isa.abi(), self.inferred(frame)) else {
+        let (abi, Some(inferred)) = (self.machine.abi(), self.inferred(frame)) else {
             return false;
         };
         inferred.before(frame.instruction()).is_some_and(|row| {
@@ -297,7 +296,7 @@ impl Guest<'_> {
         stack: Range<u64>,
         test: impl Fn(u64) -> bool,
     ) -> impl Iterator<Item = u64> {
-        let (memory, word) = (self.machine.memory(), self.image.isa.word());
+        let (memory, word) = (self.machine.memory(), self.machine.abi().word);
         let size = stack.end.saturating_sub(stack.start).min(crate::machine::STACK_BYTES);
         (1..=size / word)
             .map(move |n| stack.end - n * word)

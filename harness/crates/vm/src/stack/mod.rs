@@ -115,18 +115,14 @@ impl Frame {
     #[inline]
     pub fn bottom(&self, guest: &Guest) -> u64 {
         match interrupted(self.pc) {
-            Some(_) if guest.is_on_main_stack(self.sp) => self.sp - guest.image.isa.abi().red_zone,
+            Some(_) if guest.is_on_main_stack(self.sp) => self.sp - guest.machine.abi().red_zone,
             _ => self.sp,
         }
     }
 
     #[inline(always)]
     pub fn register(&self, guest: &Guest, reg: Reg) -> u64 {
-        if reg == guest.image.convention.sp {
-            self.sp
-        } else {
-            guest.read(self.places[reg.index()]).unwrap_or(0)
-        }
+        if reg == guest.sp { self.sp } else { guest.read(self.places[reg.index()]).unwrap_or(0) }
     }
 
     #[inline(always)]
@@ -135,7 +131,7 @@ impl Frame {
             Location::Register(reg) => self.places[reg.index()],
             Location::Memory { base, offset } => {
                 let address = self.register(guest, base).wrapping_add_signed(offset.into());
-                Storage::memory(guest.image.isa.abi().truncate(address))
+                Storage::memory(guest.machine.abi().truncate(address))
             }
         }
     }
@@ -154,7 +150,7 @@ impl Frame {
             let offset = i32::try_from(place.0.wrapping_sub(self.register(guest, base)) as i64).ok()?;
             Some((u64::from(offset.unsigned_abs()), Location::Memory { base, offset }))
         };
-        let from_sp = from(guest.image.convention.sp);
+        let from_sp = from(guest.sp);
         let near = |&(distance, _): &(u64, Location)| distance <= STACK_BYTES;
         let from_anchor = || from(guest.image.frame_rule(self.pc, guest.record_at(self.pc))?.caller_sp.0);
         from_sp.filter(near).or_else(|| from_anchor().filter(near)).or(from_sp).map(|(_, location)| location)
@@ -195,6 +191,8 @@ pub struct Walk {
     lost: RegSet,
     /// Each such register and frame, and whether the frame's rule is stated.
     lost_by: Vec<(Reg, u64, bool)>,
+    /// Registers that some frame has saved, and that may therefore be elsewhere.
+    displaced: RegSet,
     steps_down: usize,
     /// The frames on stacks that the walk has left.
     pub other_stacks: Vec<Range<u64>>,
@@ -208,7 +206,7 @@ impl Walk {
     #[inline(always)]
     pub fn new(guest: &Guest) -> Self {
         let pc = guest.innermost();
-        let sp = guest.machine.reg(guest.image.convention.sp);
+        let sp = guest.machine.reg(guest.sp);
         let watch = guest.machine.call_watch().filter(|watch| watch.accounts_for(pc));
         let calls = watch.map_or(&[][..], |watch| watch.calls());
         let is_making_last = calls.last().is_some_and(|call| call.return_address == pc && call.sp == sp);
@@ -221,6 +219,7 @@ impl Walk {
             unaccounted: RegSet::EMPTY,
             lost: RegSet::EMPTY,
             lost_by: Vec::new(),
+            displaced: RegSet::EMPTY,
             steps_down: 0,
             other_stacks: Vec::new(),
             moved_saved_registers: Vec::new(),
@@ -235,7 +234,7 @@ impl Walk {
     }
 
     /// How to step out of the frame, given the index of its record if it has one.
-    #[inline]
+    #[inline(always)]
     pub fn describe<'g>(
         &mut self,
         guest: &'g Guest,
@@ -312,7 +311,7 @@ impl Walk {
     }
 
     /// Fails if the frame relies on a register that an inner frame lost.
-    #[inline]
+    #[inline(always)]
     pub fn rely_on(&self, guest: &Guest, location: Location) -> Result<(), Halt> {
         let (Location::Register(register) | Location::Memory { base: register, .. }) = location;
         match !self.lost.is_empty() && self.lost.contains(register) {
@@ -325,7 +324,7 @@ impl Walk {
     fn blame_loss(&self, guest: &Guest, register: Reg) -> Halt {
         match self.lost_by.iter().rfind(|(reg, ..)| *reg == register) {
             Some(&(_, pc, false)) => {
-                let name = show::register(guest.image.isa.abi(), register);
+                let name = show::register(guest.machine.abi(), register);
                 let why = format!(
                     "has no unwind information that says where its caller's {name} is, which an outer frame needs; compile it with unwind tables"
                 );
@@ -339,7 +338,7 @@ impl Walk {
     }
 
     /// Moves to the caller's frame. Gives the registers that the frame has saved.
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self, guest: &Guest, rule: &FrameRule) -> Result<RegSet, Halt> {
         self.rely_on(guest, Location::Register(rule.caller_sp.0))?;
         let step = Step::by(guest, &self.frame, rule);
@@ -383,12 +382,13 @@ impl Walk {
                     outer.iter().rposition(|call| call.sp >= step.caller_sp).map_or(0, |n| n + 1);
             }
         }
-        self.frame = Frame { pc: step.caller_pc, sp: caller_sp, places };
+        (self.frame, self.displaced) =
+            (Frame { pc: step.caller_pc, sp: caller_sp, places }, self.displaced | saved);
         Ok(saved)
     }
 
     /// Holds the caller's registers at `places` against what they were at the nth watched call.
-    #[inline]
+    #[inline(always)]
     fn check_saved(
         &mut self,
         guest: &Guest,
@@ -398,7 +398,9 @@ impl Walk {
     ) -> Result<RegSet, Halt> {
         let Some(watch) = guest.machine.call_watch() else { return Ok(saved) };
         let (heap, is_whole) = (&guest.heap, (self.lost | self.unaccounted).is_empty());
-        for (register, then) in watch.registers(index) {
+        // A register that held its filler at the call, and still does, needs no look.
+        let others = guest.machine.unfilled() | self.displaced | saved | self.unaccounted;
+        for (register, then) in watch.registers(index, others) {
             let place = &mut places[register.index()];
             let is_plain = !heap.is_current(then) && heap.current_narrow(then).is_none();
             if !(is_whole && is_plain && guest.read(*place) == Some(then)) {
@@ -452,9 +454,10 @@ impl Walk {
 impl Guest<'_> {
     #[inline(always)]
     pub fn read(&self, place: Storage) -> Option<u64> {
-        place
-            .register()
-            .map_or_else(|| self.machine.memory().word(place.0), |reg| Some(self.machine.reg(reg)))
+        match place.register() {
+            Some(reg) => Some(self.machine.reg(reg)),
+            None => self.machine.memory().word(place.0),
+        }
     }
 
     #[inline]
@@ -463,7 +466,7 @@ impl Guest<'_> {
             Some(reg) => self.machine.set_reg(reg, word),
             // A root may lie inside an instruction.
             None if place.0 < IMAGE_END => {
-                self.machine.write_code(place.0, &word.to_le_bytes()[..self.image.isa.word() as usize]);
+                self.machine.write_code(place.0, &word.to_le_bytes()[..self.machine.abi().word as usize]);
             }
             None => drop(self.machine.memory_mut().set_word(place.0, word)),
         }

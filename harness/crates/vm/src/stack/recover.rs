@@ -34,7 +34,7 @@ impl Guest<'_> {
             },
         };
         let (mut saved, mut unknown) = (Vec::new(), RegSet::EMPTY);
-        for (register, value) in watch.registers(index) {
+        for (register, value) in watch.registers(index, RegSet::GENERAL) {
             match self.find_kept(frame, call.sp, register, value) {
                 Kept::InRegister => {}
                 Kept::At(slot) => saved.push((register, from_caller_sp(slot)?)),
