@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use jitrig_model::barrier::BarrierRules;
 use jitrig_model::image::layout::PAGE;
+use jitrig_model::reference::Compression;
 use jitrig_vm::runtime::{Field, Runtime};
 use jitrig_vm::{Barrier, Cause, Guest, Halt, MissingBarrier, Object, WordKind};
 
@@ -109,7 +110,17 @@ impl Ledger {
         let (heap, memory, mut fields) = (&guest.heap, guest.machine.memory(), Vec::new());
         for object in heap.objects_in(slots) {
             let offsets = slots.start.saturating_sub(object.address)..slots.end - object.address;
-            runtime.fields(memory, object, offsets, &mut fields);
+            runtime.fields(memory, object, offsets.clone(), &mut fields);
+            // The code may have lowered a length first, and so have taken the slot out of the layout.
+            if !runtime.field_groups(memory, object).is_empty() {
+                let every = |size: u64| Field::run(0, size, u64::from(object.size) / size, &offsets);
+                fields.extend(every(memory.word_size()).map(Field::Reference));
+                fields.extend(
+                    every(Compression::BYTES)
+                        .filter(|_| heap.tagging.compression.is_some())
+                        .map(Field::Narrow),
+                );
+            }
             let held = |field| referent(guest, field, object.bits(memory, field)?);
             self.shaded.extend(fields.drain(..).filter_map(held));
         }
