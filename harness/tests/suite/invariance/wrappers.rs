@@ -190,6 +190,10 @@ pub fn shift_sp(case: Case, rng: &mut Rng) -> Option<Case> {
 /// spends whatever a check allows itself early in a run. Then it jumps to the entry.
 pub fn warm_up(case: Case, rng: &mut Rng) -> Option<Case> {
     let (entry, collects, abi) = (case.entry().to_owned(), !case.is_patch(), case.isa.abi());
+    // The wrapper saves no vector register.
+    if case.keys.get("args").and_then(Value::as_array).is_some_and(|args| args.iter().any(Value::is_float)) {
+        return None;
+    }
     // Another runtime may take the default allocator's results for no references.
     let allocates = !case.keys.contains_key("runtime");
     let mut wrapper = Wrapper::new(case, "warmed");
