@@ -91,6 +91,12 @@ struct Worker<J: Job> {
     panic: Option<String>,
 }
 
+impl<J: Job> Worker<J> {
+    fn new(process: Process) -> Self {
+        Worker { process, queue: VecDeque::new(), step: None, panic: None }
+    }
+}
+
 /// An iterator over a job's outputs. It takes inputs lazily, and its workers end with it.
 ///
 /// After Ctrl-C or SIGTERM, or if no worker can be started, it gives the outputs that it has and
@@ -113,6 +119,8 @@ pub(crate) struct Pool<'a, J: Job> {
 
 impl<'a, J: Job> Pool<'a, J> {
     pub fn new(job: &'a J, inputs: impl Iterator<Item = J::Input> + 'a, jobs: usize) -> Result<Self> {
+        let launcher = Launcher::new(J::NAME, protocol::line(job)?)?;
+        let workers = Vec::from_iter(launcher.fork::<J>().map(Worker::new));
         let interrupted = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, interrupted.clone()).at("cannot catch Ctrl-C")?;
@@ -124,8 +132,8 @@ impl<'a, J: Job> Pool<'a, J> {
             tasks: BTreeMap::new(),
             unassigned: BTreeSet::new(),
             held_outputs: 0,
-            launcher: Launcher::new(J::NAME, protocol::line(job)?)?,
-            workers: Vec::new(),
+            launcher,
+            workers,
             jobs: jobs.max(1),
             typical: LOOKAHEAD,
             interrupted,
@@ -209,9 +217,7 @@ impl<'a, J: Job> Pool<'a, J> {
 
     fn add_worker(&mut self) -> Result<()> {
         match self.launcher.launch() {
-            Ok(process) => {
-                self.workers.push(Worker { process, queue: VecDeque::new(), step: None, panic: None })
-            }
+            Ok(process) => self.workers.push(Worker::new(process)),
             Err(error) if self.workers.is_empty() => return Err(error),
             // Out of processes or descriptors: the workers that we have will do.
             Err(_) => self.jobs = self.workers.len(),

@@ -2,14 +2,21 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use jitrig_model::error::{Context, Result};
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, fork, setpgid};
+
+use super::{Job, worker};
 
 /// Names a command that starts this binary where the host cannot, such as `qemu-aarch64`.
 const WRAPPER_VARIABLE: &str = "JITRIG_WORKER_WRAPPER";
@@ -39,8 +46,7 @@ impl Launcher {
             None => Command::new(&self.binary),
         };
         let failure = format!("cannot start {:?} as a worker", command.get_program());
-        let (socket, theirs) = UnixStream::pair().at(&failure)?;
-        socket.set_nonblocking(true).at(&failure)?;
+        let (socket, theirs) = socket_pair().at(&failure)?;
         // Standard input stays ours, for a case piped to /dev/stdin. In a group of its own, a
         // worker does not get the terminal's Ctrl-C and so is not blamed for dying of it.
         let child = command
@@ -49,18 +55,51 @@ impl Launcher {
             .process_group(0)
             .spawn()
             .at(&failure)?;
-        Ok(Process {
-            child,
-            socket,
-            unsent: self.job.clone(),
-            partial_line: Vec::new(),
-            last_heard: Instant::now(),
-        })
+        Ok(self.adopt(Pid::from_raw(child.id() as i32), socket))
+    }
+
+    /// A copy of this process as a worker, which saves a small run a fifth of its time. Only the very
+    /// first worker can be one: others would inherit signal handlers, threads and sockets.
+    #[expect(unsafe_code, reason = "the standard library cannot fork")]
+    pub fn fork<J: Job>(&self) -> Option<Process> {
+        static IS_FIRST: AtomicBool = AtomicBool::new(true);
+        // A folder has two links, and one for each folder in it.
+        let is_one_thread = || std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == 3);
+        let is_wrapped = std::env::var_os(WRAPPER_VARIABLE).is_some();
+        if !IS_FIRST.swap(false, Ordering::Relaxed) || is_wrapped || !is_one_thread() {
+            return None;
+        }
+        let (parent, (socket, theirs)) = (std::process::id(), socket_pair().ok()?);
+        // SAFETY: no other thread exists, so the child finds no lock held.
+        match unsafe { fork() }.ok()? {
+            ForkResult::Parent { child } => Some(self.adopt(child, socket)),
+            ForkResult::Child => {
+                drop(socket);
+                let _ = setpgid(Pid::this(), Pid::this());
+                signal_hook::low_level::exit(if worker::serve_on::<J>(theirs, parent).is_ok() {
+                    0
+                } else {
+                    2
+                })
+            }
+        }
+    }
+
+    fn adopt(&self, pid: Pid, socket: UnixStream) -> Process {
+        let (unsent, last_heard) = (self.job.clone(), Instant::now());
+        Process { pid: Some(pid), socket, unsent, partial_line: Vec::new(), last_heard }
     }
 }
 
+/// Our end, which never blocks, and the worker's.
+fn socket_pair() -> std::io::Result<(UnixStream, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_nonblocking(true).map(|()| (ours, theirs))
+}
+
 pub(super) struct Process {
-    child: Child,
+    /// `None` once it has ended.
+    pid: Option<Pid>,
     socket: UnixStream,
     unsent: Vec<u8>,
     partial_line: Vec<u8>,
@@ -104,8 +143,12 @@ impl Process {
 
     /// Kills the process unless it has ended, and says how it did.
     pub fn end(&mut self) -> String {
-        let ended = self.child.kill().and_then(|()| self.child.wait());
-        ended.map_or_else(|error| error.to_string(), |status| status.to_string())
+        match self.pid.take().map(|pid| kill(pid, Signal::SIGKILL).and_then(|()| waitpid(pid, None))) {
+            Some(Ok(WaitStatus::Exited(_, code))) => format!("exit status: {code}"),
+            Some(Ok(WaitStatus::Signaled(_, signal, _))) => format!("signal: {} ({signal})", signal as i32),
+            Some(Err(error)) => error.to_string(),
+            _ => "it had ended".into(),
+        }
     }
 }
 

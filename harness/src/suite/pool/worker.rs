@@ -12,11 +12,18 @@ use serde::de::DeserializeOwned;
 use super::Job;
 use super::protocol::{self, Reply, Request};
 
-/// Answers the pool in the process `parent` until either ends.
+/// Answers the pool in the process `parent`, whose socket is standard output, until either ends.
 pub(crate) fn serve<J: Job>(parent: u32) -> Result<()> {
-    let socket = take_standard_output().at("cannot reach the parent")?;
+    serve_on::<J>(io::stdout().as_fd().try_clone_to_owned().at("cannot reach the parent")?.into(), parent)
+}
+
+pub(super) fn serve_on<J: Job>(socket: UnixStream, parent: u32) -> Result<()> {
+    // A C library's printing would garble the socket, or the report.
+    nix::unistd::dup2_stdout(io::stderr()).at("cannot redirect standard output")?;
     report_panics_to(socket.try_clone().at("cannot reach the parent")?);
     end_with(parent).at("cannot watch the parent")?;
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    start_heap_on_huge_pages();
     match answer::<J>(&socket) {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(Error::new(error)),
         // Any other failure means that the parent has gone, and nobody is left to tell.
@@ -24,11 +31,23 @@ pub(crate) fn serve<J: Job>(parent: u32) -> Result<()> {
     }
 }
 
-/// The socket comes as standard output, where a C library's printing would garble it.
-fn take_standard_output() -> io::Result<UnixStream> {
-    let socket = io::stdout().as_fd().try_clone_to_owned()?;
-    nix::unistd::dup2_stdout(io::stderr())?;
-    Ok(socket.into())
+/// An engine touches hundreds of new pages, and their faults would be a fifth of a small run. If the
+/// allocator does not go along with this, nothing comes of it.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[expect(unsafe_code, reason = "the standard library cannot advise the kernel")]
+fn start_heap_on_huge_pages() {
+    use nix::sys::mman::{MmapAdvise, madvise};
+    const HUGE_PAGE: usize = 2 << 20;
+    let reserve = |pages| std::hint::black_box(Vec::<u8>::with_capacity(pages * HUGE_PAGE));
+    // Once it has unmapped a block, glibc takes smaller ones from the heap, and keeps them when freed.
+    drop(reserve(4));
+    let mut room = reserve(3);
+    let unaligned = room.as_ptr().align_offset(HUGE_PAGE);
+    let pages = std::ptr::NonNull::from(&mut room.spare_capacity_mut()[unaligned..]);
+    // SAFETY: the pages lie inside `room`, and this advice changes no contents.
+    let _ = unsafe { madvise(pages.cast(), 2 * HUGE_PAGE, MmapAdvise::MADV_HUGEPAGE) };
+    room.shrink_to(unaligned);
+    std::mem::forget(std::hint::black_box(room));
 }
 
 /// A panic may leave an engine in any state, so the process ends with it.
@@ -46,6 +65,11 @@ fn report_panics_to(socket: UnixStream) {
 
 /// A busy worker reads nothing, and would not notice that its parent was killed.
 fn end_with(parent: u32) -> io::Result<()> {
+    // A second thread would slow every allocation down.
+    #[cfg(target_os = "linux")]
+    if nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL).is_ok() && parent_id() == parent {
+        return Ok(());
+    }
     let watch = move || {
         while parent_id() == parent {
             std::thread::sleep(Duration::from_millis(100));
