@@ -165,6 +165,16 @@ fn patch_case(asm: &str, patch: &str) -> String {
     format!("format = 1\nisa = 'arm64'\nasm = '''\n{}\n'''\n[patch]\n{patch}", asm.replace(';', "\n"))
 }
 
+/// A call in a loop is retargeted by way of a third form, and the result tells in which pass.
+pub fn patched_loop(passes: u64) -> String {
+    let asm = format!(
+        "entry: stp x19, x30, [sp, #-16]!; ldr w19, ={passes}; mov x0, #0; site: bl old; subs x19, x19, #1; b.ne site
+         ldp x19, x30, [sp], #16; ret; old: add x0, x0, #1; ret; between: nop; new: add x0, x0, #2; ret"
+    );
+    let steps = "{ write = 'site', asm = 'bl between' }, { write = 'site', asm = 'bl new' }, { flush = 'site', size = 4 }";
+    patch_case(&asm, &format!("site = 'site'\nsize = 4\nsteps = [{steps}]"))
+}
+
 /// A method of this many instructions is installed behind a jump.
 pub fn installed_method(instructions: u64) -> String {
     let size = 4 * instructions + 4;
@@ -186,7 +196,9 @@ pub fn stores_to_one_word(stores: u64) -> String {
 /// This many nops become calls, with one flush at the end.
 pub fn probes(count: u64) -> String {
     let asm = format!(
-        "entry: str x30, [sp, #-16]!; site: .rept {count}; nop; .endr; mov x0, #1; ldr x30, [sp], #16; ret; probe: ret"
+        "entry: str x30, [sp, #-16]!; site: .rept {count}; nop; .endr; mov x0, #1; ldr x30, [sp], #16; ret
+         probe: adr x1, site + 4; sub x1, x30, x1; adr x2, counts; ldr w3, [x2, x1]; add w3, w3, #1; str w3, [x2, x1]; ret
+         .data; counts: .space 4 * {count}"
     );
     let size = 4 * count;
     let steps = format!(

@@ -9,6 +9,9 @@ use std::path::Path;
 
 use measure::{Usage, best_of, jitrig, least_in_turn, write};
 
+/// The variable that names a binary to compare with, on the patch cases that both pass.
+const EARLIER_RELEASE: &str = "JITRIG_EARLIER_RELEASE";
+
 /// A ratio, and the bound that it should keep.
 struct Row {
     work: String,
@@ -107,6 +110,7 @@ fn scaling(folder: &Path) -> Vec<Row> {
         rows("the live heap with a write barrier", 100_000, cases::remembered_list),
         rows("the recursion depth", 20_000, cases::recursion),
         rows("the functions", 1_000, cases::functions),
+        rows("a patched loop's passes", 1_000, cases::patched_loop),
         rows("the installed instructions", 4_096, cases::installed_method),
         rows("a patcher's stores to one word", 1_000, cases::stores_to_one_word),
     ]
@@ -168,24 +172,29 @@ fn patches(folder: &Path) -> Vec<Row> {
     let is_case = |path: &std::path::PathBuf| path.extension().is_some_and(|extension| extension == "toml");
     let paths =
         walkdir::WalkDir::new(corpus).into_iter().map(|entry| entry.unwrap().into_path()).filter(is_case);
-    let mut seconds: Vec<f64> = paths.map(|path| best_of(2, || jitrig(&path, &[])).seconds).collect();
-    seconds.sort_by(f64::total_cmp);
-    vec![
-        Row::new(
-            "The corpus's median patch case, process included; the limit",
-            seconds[seconds.len() / 2],
-            0.05,
-            Goal::AtMost(1.0),
-            time,
-        ),
-        Row::new(
-            "64 probes with one flush; the limit",
-            run(folder, &cases::probes(64), &[]).seconds,
-            1.0,
-            Goal::AtMost(1.0),
-            time,
-        ),
-    ]
+    let probes = run(folder, &cases::probes(64), &[]).seconds;
+    let mut rows =
+        vec![Row::new("64 counting probes with one flush; the limit", probes, 1.0, Goal::AtMost(1.0), time)];
+    let Some(earlier) = std::env::var_os(EARLIER_RELEASE) else {
+        eprintln!(
+            "the median patch case is not measured: set {EARLIER_RELEASE} to the path of an earlier release's binary"
+        );
+        return rows;
+    };
+    let binaries = [env!("CARGO_BIN_EXE_jitrig").into(), earlier];
+    let both = |path: std::path::PathBuf| {
+        let [ours, theirs] = binaries.each_ref().map(|binary| measure::passing_run(binary, &path));
+        ours.zip(theirs)
+    };
+    let (ours, theirs): (Vec<_>, Vec<_>) = paths.filter_map(both).unzip();
+    assert!(!ours.is_empty(), "{EARLIER_RELEASE} passes no patch case");
+    let work = format!("The median of {} patch cases, process included; the earlier release", ours.len());
+    let [ours, theirs] = [ours, theirs].map(|mut seconds| {
+        seconds.sort_by(f64::total_cmp);
+        seconds[seconds.len() / 2]
+    });
+    rows.push(Row::new(&work, ours, theirs, Goal::AtMost(0.4), time));
+    rows
 }
 
 type Measurement = fn(&Path) -> Vec<Row>;

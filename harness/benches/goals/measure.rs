@@ -1,5 +1,6 @@
 //! Times commands and takes their peak memory.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -21,6 +22,14 @@ pub fn write(folder: &Path, name: &str, text: &str) -> PathBuf {
 
 pub fn jitrig(path: &Path, flags: &[&str]) -> Usage {
     usage(env!("CARGO_BIN_EXE_jitrig"), &[&["run"], flags].concat(), path)
+}
+
+/// The time of a run that is too short for a wrapper to be left out of account. `None` if it fails.
+pub fn passing_run(binary: &OsStr, case: &Path) -> Option<f64> {
+    let mut command = Command::new(binary);
+    command.arg("run").arg(case).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut passes = || command.status().unwrap().success();
+    passes().then(|| seconds(|| assert!(passes())))
 }
 
 /// A command that fails ends the benchmark.

@@ -132,6 +132,9 @@ impl Shrink {
             true => format!("{document:#}\n"),
             false => save::to_toml(document)?,
         };
+        if let Some(copy) = file::keep_copy(path, text.as_bytes())? {
+            warn(&format!("{} is replaced; what it held is in {}", path.display(), copy.display()));
+        }
         file::replace(path, |out| out.write_all(text.as_bytes()))
     }
 }

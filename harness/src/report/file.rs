@@ -67,6 +67,21 @@ pub(crate) fn create(path: &Path, bytes: &[u8]) -> Result<bool> {
     attempt().at(format_args!("{}: cannot write it", path.display()))
 }
 
+/// Copies what `path` holds to `path.~N~`, unless that is nothing or `new`. Gives the copy's path.
+pub(crate) fn keep_copy(path: &Path, new: &[u8]) -> Result<Option<PathBuf>> {
+    if is_device(path) || !path.exists() {
+        return Ok(None);
+    }
+    let old = fs::read(path).at(path.display())?;
+    for number in (1..).take_while(|_| !old.is_empty() && old != new) {
+        let copy = path.with_added_extension(format!("~{number}~"));
+        if create(&copy, &old)? {
+            return Ok(Some(copy));
+        }
+    }
+    Ok(None)
+}
+
 /// Renaming a file over `/dev/stdout` or a pipe would not write to it.
 pub(crate) fn is_device(path: &Path) -> bool {
     ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|stream| path.starts_with(stream))

@@ -152,3 +152,12 @@ fn gdb_stops_where_a_patcher_crashes() {
         .says("error[crash]: the patcher")
         .says("in set ()");
 }
+
+#[test]
+fn gdb_follows_a_race_from_one_patcher_to_the_other() {
+    let commands = ["break *swap+12", "continue", "continue", "delete", "continue"];
+    gdb("patches/sequences/entry-swap-race-arm64.toml", &commands)
+        .says("the patcher runs")
+        .says("the rival runs")
+        .says("error[patch-race]");
+}

@@ -15,6 +15,7 @@ mod frames;
 mod fuzzing;
 mod instructions;
 mod invariance;
+mod large_patches;
 mod layers;
 mod llvm;
 mod losses;

@@ -1,4 +1,4 @@
-//! Patches under real threads: what the corpus cannot state of help, errors, reports and scale.
+//! Patches under real threads: what the corpus cannot state of help, errors and reports.
 
 use rstest::rstest;
 use serde_json::Value;
@@ -6,11 +6,11 @@ use serde_json::Value;
 use crate::support::{Output, corpus, folder_with, jitrig, jitrig_in, run_case};
 
 /// An ARM64 case from `;`-parted assembly and the keys of `[patch]`.
-fn text(asm: &str, patch: &str) -> String {
+pub fn text(asm: &str, patch: &str) -> String {
     format!("format = 1\nisa = 'arm64'\nasm = '''\n{}\n'''\n[patch]\n{patch}", asm.replace(';', "\n"))
 }
 
-fn run(asm: &str, patch: &str) -> Output {
+pub fn run(asm: &str, patch: &str) -> Output {
     run_case(&text(asm, patch), &["--format", "json"])
 }
 
@@ -56,6 +56,8 @@ fn maintenance_that_does_not_count_is_named(#[case] flush: &str, #[case] reason:
 #[case("by_thread = true\nfunction = 'idle'", "give either")]
 #[case("steps = [{ sync = false }]", "`sync = true`")]
 #[case("steps = [{ barrier = true }]\nrival = { function = 'idle' }", "go with `function`")]
+#[case("function = 'idle'\nrival = { steps = [{ barrier = true }] }", "its `steps` with `steps`")]
+#[case("steps = [{ barrier = true }]\nrival = { steps = [] }", "rival: `steps` is empty")]
 #[case("function = 'idle'\nrival = { function = 'idel' }", "rival: function")]
 #[case("function = 'idle'\nbenign = ['miss']", "imports no `miss`")]
 #[case("function = 'idle'\nmodel = 'week'", "weak")]
@@ -124,39 +126,6 @@ fn shrinking_drops_the_steps_that_are_beside_the_point() {
 }
 
 #[rstest]
-#[case::silent("ret", 0)]
-#[case::one_is_seen("cbnz x9, 1f; mov x9, #1; 1: ret", 0)]
-#[case::counted("add x0, x0, #1; ret", 1)]
-fn many_probes_with_one_flush_get_a_complete_verdict(#[case] probe: &str, #[case] code: i32) {
-    let asm = format!(
-        "entry: str x30, [sp, #-16]!; mov x0, #0; mov x9, #0; site: .rept 64; nop; .endr; ldr x30, [sp], #16; ret; probe: {probe}"
-    );
-    let steps =
-        "steps = [{ write = 'site', asm = '.rept 64; bl probe; .endr' }, { flush = 'site', size = 256 }]";
-    run(&asm, &format!("site = 'site'\nsize = 256\n{steps}")).exits(code);
-}
-
-#[rstest]
-#[case::in_no_pass(0, 0)]
-#[case::in_one_late_pass(40, 1)]
-fn every_pass_of_a_long_loop_gets_its_schedules(#[case] left: u32, #[case] code: i32) {
-    let asm = format!(
-        "entry: mov x0, #0; mov x3, #1500; again: ldr x1, a; ldr x2, b; add x0, x0, x1; cmp x3, #{left}; b.ne next
-         cmp x1, x2; b.ls next; cmp x1, x4; b.eq next; udf #0; next: mov x4, x1; subs x3, x3, #1; b.ne again; ret; .balign 8; a: .quad 1; b: .quad 1"
-    );
-    run(&asm, "steps = [{ write = 'a', asm = '.quad 2' }, { write = 'b', asm = '.quad 2' }]")
-        .exits(code)
-        .says("the loop is long");
-}
-
-#[test]
-fn each_of_many_stores_to_one_word_is_one_schedule() {
-    let asm = "entry: ldr x1, slot; mov x0, #7; ret; count: str x1, [x0]; subs x1, x1, #1; b.ne count; ret; .balign 8; slot: .quad 0";
-    let report = run(asm, "function = 'count'\nargs = ['slot', 5000]").exits(0).json();
-    assert_eq!(report["runs"][0]["schedules"], 5001);
-}
-
-#[rstest]
 #[case::swap_that_succeeds("mov w6, #0; casal w6, w4, [x2]", 0)]
 #[case::swap_that_fails("mov w6, #7; casal w6, w4, [x2]", 1)]
 #[case::release_and_acquire("stlr w4, [x2]; ldar w6, [x2]", 0)]
@@ -200,4 +169,29 @@ fn a_run_says_when_its_thread_rewrites_code_that_nothing_judges(#[case] place: &
     let case = text(&asm, "").replace("[patch]", "[expect]\nresult = 1");
     let notes = run_case(&case, &["--format", "json"]).exits(0).json()["runs"][0]["notes"].to_string();
     assert_eq!(notes.contains("by_thread"), says, "{notes}");
+}
+
+#[rstest]
+#[case::in_hex("hex = '81000010 82000018 220000b9 01000014 1f2003d5 c0035fd6'", true)]
+#[case::data_in_hex("hex = '81000010 82000018 220000b9 02000014 1f2003d5 c0035fd6'", false)]
+#[case::in_a_buffer(
+    "asm = 'entry: adr x1, buffer; ldr w2, form; str w2, [x1]; br x1; form: ret; buffer: .long 0'",
+    true
+)]
+fn code_is_also_what_a_run_has_run(#[case] code: &str, #[case] says: bool) {
+    let notes = run_case(&format!("format = 1\nisa = 'arm64'\n{code}"), &["--format", "json"]).json()["runs"]
+        [0]["notes"]
+        .to_string();
+    assert_eq!(notes.contains("by_thread"), says, "{notes}");
+}
+
+#[test]
+fn shrinking_keeps_what_its_output_replaces() {
+    let case = text(SLOT, "steps = [{ write = 'slot', asm = '.quad 2' }]\n[expect]\npatched = 3");
+    let folder = folder_with(&[("case.toml", &case), ("other.toml", "# months of work")]);
+    let shrink = || jitrig_in(folder.path(), ["shrink", "case.toml", "--output", "other.toml"]).exits(0);
+    shrink().says("other.toml.~1~");
+    shrink();
+    assert_eq!(std::fs::read_to_string(folder.path().join("other.toml.~1~")).unwrap(), "# months of work");
+    assert!(!folder.path().join("other.toml.~2~").exists());
 }

@@ -134,6 +134,18 @@ fn a_patcher_is_traced_with_its_steps_and_inside_an_it_block() {
 }
 
 #[test]
+fn a_race_is_traced_move_by_move() {
+    let report = traced(&["patches/threads/increment-faulty-x86-64.toml"], 0);
+    let patch = &report["trace"]["patch"];
+    let access = |line: &serde_json::Value| {
+        Some(format!("{} {}", line["who"].as_str()?, line["events"][0].as_str()?.split(' ').next()?))
+    };
+    let accesses = Vec::from_iter(patch["patcher"].as_array().unwrap().iter().filter_map(access));
+    assert_eq!(accesses, ["patcher loads", "rival loads", "patcher stores", "rival stores"]);
+    assert_eq!(patch["traced"], "after-race");
+}
+
+#[test]
 fn a_stale_fetch_is_replayed() {
     let report = traced(&["patches/protocols/entry-barrier-faulty-arm64.toml"], 0);
     assert_eq!(field(&report["trace"]["steps"], "instruction")[2..], ["mov x0, #7", "ret"]);

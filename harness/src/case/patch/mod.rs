@@ -6,7 +6,8 @@ mod steps;
 use std::ops::Range;
 
 use jitrig_check::patch::{
-    self, ALIAS_DISTANCE, Expected, Model, Patch, Patcher, PatcherCall, StepSource, Subject, Threads, Trap,
+    self, ALIAS_DISTANCE, Expected, Model, Patch, Patcher, PatcherCall, RIVAL_FIRST, Refusal, RivalSteps,
+    Step, StepSource, Subject, Threads, Trap,
 };
 use jitrig_link::ObjectFile;
 use jitrig_model::error::{Context, Result, bail};
@@ -65,7 +66,8 @@ pub(super) struct PatchTable {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rival {
-    function: String,
+    function: Option<String>,
+    steps: Option<Vec<StepEntry>>,
     #[serde(default)]
     args: Vec<Argument>,
 }
@@ -142,18 +144,24 @@ impl PatchTable {
 
     fn calls(&self) -> impl Iterator<Item = (&str, &[Argument])> {
         let own = self.function.as_deref().map(|name| (name, &self.args[..]));
-        own.into_iter().chain(self.rival.as_ref().map(|rival| (rival.function.as_str(), &rival.args[..])))
+        own.into_iter()
+            .chain(self.rival.as_ref().and_then(|rival| Some((rival.function.as_deref()?, &rival.args[..]))))
     }
 
     /// Adds the patcher's objects and arguments to the image, and reads the rest against it.
     fn resolve(&self, image: &mut Image, files: &[ObjectFile]) -> Result<(Patch, StepSource)> {
-        let source = match (&self.steps, &self.function, self.by_thread) {
+        let is_alike = |rival: &Rival| match rival.steps {
+            Some(_) => self.steps.is_some() && rival.function.is_none() && rival.args.is_empty(),
+            None => self.function.is_some() && rival.function.is_some(),
+        };
+        let mut source = match (&self.steps, &self.function, self.by_thread) {
             (Some(_), None, false) | (None, None, true) if !files.is_empty() || !self.args.is_empty() => {
                 bail!("`objects` and `args` go with `function`, not with `steps` or `by_thread`")
             }
-            (_, None, _) if self.rival.is_some() || self.returns.is_some() => {
-                bail!("`rival` and `returns` go with `function`")
+            _ if !self.rival.as_ref().is_none_or(is_alike) => {
+                bail!("a rival's `function` and `args` go with `function`, and its `steps` with `steps`")
             }
+            (_, None, _) if self.returns.is_some() => bail!("`returns` can only go with `function`"),
             (Some(_), None, false) if self.line.is_some() || self.protected => {
                 bail!("`line` and `protected` go with `function`, not with `steps`")
             }
@@ -172,10 +180,14 @@ impl PatchTable {
             allow: self.allow.clone(),
             ..Patch::default()
         };
-        let refusal = match &self.steps {
-            Some(entries) => steps::read(entries, image, &mut patch)?,
-            None => None,
-        };
+        if let Some(entries) = &self.steps {
+            source = read_steps(
+                entries,
+                self.rival.as_ref().and_then(|rival| rival.steps.as_deref()),
+                image,
+                &mut patch,
+            )?;
+        }
         let known = || image.symbols.iter().map(|symbol| symbol.name.as_str());
         if let Some(name) = self
             .benign
@@ -184,7 +196,7 @@ impl PatchTable {
         {
             bail!("benign: the code imports no `{name}`{}", suggestion(name, known()));
         }
-        Ok((patch, refusal.map_or(source, StepSource::Refused)))
+        Ok((patch, source))
     }
 
     fn extents(&self, image: &Image) -> Result<Vec<Range<u64>>> {
@@ -247,6 +259,34 @@ impl PatchTable {
             profile: self.profile,
         })
     }
+}
+
+/// Gives `patch` its own steps, and then the rival's.
+fn read_steps(
+    own: &[StepEntry],
+    rival: Option<&[StepEntry]>,
+    image: &mut Image,
+    patch: &mut Patch,
+) -> Result<StepSource> {
+    let (has_extents, mut reversed) = (patch.extents.iter().any(|extent| !extent.is_empty()), patch.clone());
+    let mut read = |entries, patch: &mut Patch, who: &str| -> Result<_> {
+        patch.steps.extend((!patch.steps.is_empty()).then_some(Step::Barrier));
+        let (actions, refusal) = steps::read(entries, image, patch, has_extents)?;
+        Ok((actions, refusal.map(|refusal| Refusal { cause: format!("{who}{}", refusal.cause), ..refusal })))
+    };
+    let (first, refusal) = read(own, patch, "")?;
+    let Some(rival) = rival.filter(|_| refusal.is_none()) else {
+        return Ok(refusal.map_or(StepSource::Steps, StepSource::Refused));
+    };
+    let (second, refusal) = read(rival, patch, "the rival's ").at("rival")?;
+    let refusal = refusal.or(read(rival, &mut reversed, &format!("{RIVAL_FIRST}its "))?.1).or(read(
+        own,
+        &mut reversed,
+        RIVAL_FIRST,
+    )?
+    .1);
+    let rivals = || StepSource::Rivals(Box::new(RivalSteps { sides: [first, second], reversed }));
+    Ok(refusal.map_or_else(rivals, StepSource::Refused))
 }
 
 fn call(image: &mut Image, name: &str, written: &[Argument]) -> Result<PatcherCall> {

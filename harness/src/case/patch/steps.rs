@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use jitrig_check::patch::{MAX_WRITTEN_BYTES, Patch, Refusal, Step, writes_too_much};
+use jitrig_check::patch::{
+    Action, BuiltIn, BuiltInCall, MAX_WRITTEN_BYTES, Patch, Refusal, Step, writes_too_much,
+};
 use jitrig_link::hex;
 use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
-use jitrig_targets::dart::{self, Dialect, Listing, Pool};
-use jitrig_targets::patch::branch;
 use jitrig_targets::patch::plan::{PatchError, Plan};
 use serde::Deserialize;
 
@@ -31,30 +31,27 @@ pub(super) struct StepEntry {
     veneer: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum BuiltIn {
-    Retarget,
-    CallTarget,
-    CallData,
-    SwapEntry,
-    LazyDeopt,
-}
-
-/// Adds the entries' steps to `patch`, up to one that cannot be carried out.
-pub(super) fn read(entries: &[StepEntry], image: &mut Image, patch: &mut Patch) -> Result<Option<Refusal>> {
+/// Adds the entries' steps to `patch`. Gives what each does, and the first that cannot be carried out.
+pub(super) fn read(
+    entries: &[StepEntry],
+    image: &mut Image,
+    patch: &mut Patch,
+    has_extents: bool,
+) -> Result<(Vec<Action>, Option<Refusal>)> {
     if entries.is_empty() {
         bail!("`steps` is empty");
     }
-    let has_extents = patch.extents.iter().any(|extent| !extent.is_empty());
-    let (mut first_refusal, mut room) = (None, MAX_WRITTEN_BYTES as u64);
+    let (mut actions, mut first_refusal, mut room) = (Vec::new(), None, MAX_WRITTEN_BYTES as u64);
     for (number, entry) in (1..).zip(entries) {
-        let refusal = entry.add_to(patch, image, has_extents, &mut room).at(format_args!("step {number}"))?;
-        first_refusal = first_refusal
-            .or(refusal
-                .map(|refusal| Refusal { cause: format!("step {number}: {}", refusal.cause), ..refusal }));
+        match entry.add_to(patch, image, has_extents, &mut room).at(format_args!("step {number}"))? {
+            Ok(action) => actions.push(action),
+            Err(refusal) => {
+                first_refusal
+                    .get_or_insert(Refusal { cause: format!("step {number}: {}", refusal.cause), ..refusal });
+            }
+        }
     }
-    Ok(first_refusal)
+    Ok((actions, first_refusal))
 }
 
 impl StepEntry {
@@ -83,10 +80,11 @@ impl StepEntry {
         image: &mut Image,
         has_extents: bool,
         room: &mut u64,
-    ) -> Result<Option<Refusal>> {
+    ) -> Result<Result<Action, Refusal>> {
         let place = [&self.write, &self.flush, &self.at].into_iter().flatten().next();
         let address = place.map_or(Ok(0), |place| image.symbols.place(place))?;
-        let refusal = |kind, cause| Ok(Some(Refusal { kind, address, cause }));
+        let refusal = |kind, cause| Ok(Err(Refusal { kind, address, cause }));
+        let mut built_in = None;
         let steps = match (&self.keys()[..], self) {
             (["write", "hex"], StepEntry { hex: Some(text), .. }) => {
                 let bytes = hex::parse(text).at("hex")?;
@@ -125,7 +123,10 @@ impl StepEntry {
             ) => {
                 let veneer = self.veneer.as_ref().map(|place| image.symbols.place(place));
                 let (target, veneer) = (target.value(image)?, veneer.transpose()?);
-                match patcher.plan(&patch.applied_to(image)?, address, target, veneer)? {
+                let (call, patched) =
+                    (BuiltInCall { patcher, at: address, target, veneer }, patch.applied_to(image)?);
+                built_in = Some(call);
+                match call.plan(image, &|address, len| patched.read(address, len as u64))? {
                     Ok(plan) => adopt(plan, patch, has_extents),
                     Err(error) => return refusal(kind_of(&error)?, error.to_string()),
                 }
@@ -144,8 +145,8 @@ impl StepEntry {
                 *room = room.checked_sub(write.bytes.len() as u64).ok_or_else(writes_too_much)?;
             }
         }
-        patch.steps.extend(steps);
-        Ok(None)
+        patch.steps.extend(steps.iter().cloned());
+        Ok(Ok(built_in.map_or(Action::Steps(steps), Action::BuiltIn)))
     }
 }
 
@@ -164,44 +165,4 @@ fn adopt(plan: Plan, patch: &mut Patch, has_extents: bool) -> Vec<Step> {
         patch.extents.extend(plan.extents);
     }
     plan.steps
-}
-
-impl BuiltIn {
-    fn plan(
-        self,
-        image: &Image,
-        at: u64,
-        target: u64,
-        veneer: Option<u64>,
-    ) -> Result<Result<Plan, PatchError>> {
-        let isa = image.isa;
-        let memory = |address, len| image.read(address, len as u64);
-        Ok(match self {
-            BuiltIn::Retarget => {
-                // A label has no Thumb bit of its own.
-                let mode = |address| {
-                    image
-                        .symbols
-                        .function_at(address)
-                        .map_or(0, |function| u64::from(function.entry().is_thumb()))
-                };
-                branch::retarget(isa, &memory, at | mode(at), target | mode(target), veneer)
-            }
-            BuiltIn::SwapEntry => dart::swap_entry(isa, &memory, at, target),
-            BuiltIn::LazyDeopt => dart::lazy_deopt(isa, at, target),
-            BuiltIn::CallTarget | BuiltIn::CallData => {
-                let (Some(pool), Some(function)) =
-                    (image.symbols.named("pool"), image.symbols.function_returning_to(at))
-                else {
-                    bail!("this patcher needs a `[pool]`, and `at` must be a return address in a function");
-                };
-                let pool = Pool::new(isa, Dialect::Dart2013, pool.address);
-                let code = Listing::read(isa, Dialect::Dart2013, &memory, function.address..at);
-                code.and_then(|code| match (self, code.call(at)?) {
-                    (BuiltIn::CallTarget, call) => Ok(call.set_target(pool, target)),
-                    (_, call) => call.set_data(pool, target),
-                })
-            }
-        })
-    }
 }

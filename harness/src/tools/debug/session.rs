@@ -39,6 +39,8 @@ pub(super) struct Session<'a> {
     told_findings: bool,
     told_ending: bool,
     patch_steps_done: usize,
+    /// In a race, the patcher that gdb was last shown.
+    racer: Option<&'static str>,
 }
 
 impl<'a> Session<'a> {
@@ -60,6 +62,7 @@ impl<'a> Session<'a> {
             unserved: None,
             told_findings: false,
             told_ending: false,
+            racer: None,
             patch_steps_done: if followed.is_patched { followed.patch_steps.len() } else { 0 },
         })
     }
@@ -83,6 +86,13 @@ impl<'a> Session<'a> {
 
     /// Runs for a short while. `None` if there is no reason to stop yet.
     pub fn proceed(&mut self) -> Option<Stop> {
+        let (reason, text) = self.run_a_while()?;
+        let racer = self.replay.patcher.as_ref().and_then(|patcher| patcher.racer());
+        let news = racer.filter(|_| std::mem::replace(&mut self.racer, racer) != racer);
+        Some((reason, news.map(|who| format!("the {who} runs\n")).unwrap_or_default() + &text))
+    }
+
+    fn run_a_while(&mut self) -> Option<Stop> {
         if std::mem::take(&mut self.has_switched) && self.is_at_breakpoint() {
             return Some((Reason::SwBreak(()), String::new()));
         }

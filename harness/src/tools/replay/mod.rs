@@ -2,7 +2,7 @@
 
 mod run;
 
-use jitrig_check::patch::{Patcher, Step, StepSource, Subject};
+use jitrig_check::patch::{Patcher, RIVAL_FIRST, Step, StepSource, Subject};
 use jitrig_check::roots::{self, Gc, RunPolicy};
 use jitrig_jit::Statistics;
 use jitrig_model::error::Result;
@@ -30,6 +30,8 @@ pub(crate) struct Followed {
     pub is_patched: bool,
     /// The case's patcher function, and the image that it runs in.
     patcher: Option<(Patcher, Image)>,
+    /// If the fault is a race, who makes each move.
+    pub race: Option<Vec<usize>>,
 }
 
 /// The landmarks of a run, by the work done before each.
@@ -101,13 +103,27 @@ impl Followed {
             (policy, finding)
         };
         let (mut policy, mut finding) = judge(&image, case.expected.as_deref());
-        let (mut patch_steps, mut is_patched) = (Vec::new(), false);
+        let (mut patch_steps, mut is_patched, mut patcher, mut race) = (Vec::new(), false, None, None);
         if let Some(prepared) = &case.patch {
             let subject = Subject { image: &image, ..prepared.subject(&case) };
-            let patch;
-            (image, patch) = subject.spelt_out(&prepared.patch, &prepared.source)?;
-            if let (None, Ok(patched)) = (&finding, patch.applied_to(&image)) {
-                let after = judge(&patched, prepared.patched.as_deref());
+            let findings = &run.outcome.findings;
+            let told = findings.iter().find(|one| !one.schedule.is_empty()).or(findings.first());
+            let is_reversed = told.is_some_and(|told| told.message.starts_with(RIVAL_FIRST));
+            let (patch, source) = match is_reversed {
+                true => prepared.source.reversed(&prepared.patch),
+                false => (prepared.patch.clone(), prepared.source.clone()),
+            };
+            let is_race = told.is_some_and(|told| told.kind == Kind::PatchRace);
+            let lost = is_race.then(|| subject.lost_race(&patch, &source)).transpose()?.flatten();
+            let (spelt_out, patch) = subject.spelt_out(&patch, &source)?;
+            image = spelt_out;
+            if let Some(lost) = lost {
+                race = Some(lost.order);
+                if let Some(left) = lost.image {
+                    (policy, image, is_patched) = (judge(&left, None).0, left, true);
+                }
+            } else if let (None, Ok(patched)) = (&finding, patch.applied_to(&image)) {
+                let after = judge(&patched, prepared.patched.as_deref().filter(|_| !is_reversed));
                 let is_reported = |own: &Finding| run.outcome.findings.iter().any(|f| f.kind == own.kind);
                 if after.1.as_ref().is_some_and(is_reported) {
                     (image, (policy, finding), is_patched) = (patched, after, true);
@@ -116,21 +132,21 @@ impl Followed {
             let mut scheduled = run.outcome.findings.iter().filter(|one| !one.schedule.is_empty());
             finding = finding.or(scheduled.next().cloned());
             patch_steps = patch.steps;
-        }
-        let patcher = match case.patch.as_ref().map(|patch| &patch.source) {
-            Some(StepSource::Function(patcher)) if !patcher.calls.is_empty() => {
-                Some((patcher.clone(), patcher.image_for(&case.image)))
+            if let StepSource::Function(own) = source
+                && !own.calls.is_empty()
+            {
+                let image = own.image_for(&case.image);
+                patcher = Some((own, image));
             }
-            _ => None,
-        };
-        Ok(Followed { run, case, image, policy, finding, patch_steps, is_patched, patcher })
+        }
+        Ok(Followed { run, case, image, policy, finding, patch_steps, is_patched, patcher, race })
     }
 
-    /// The run of the case's patcher function and then of its rival, if it has them.
+    /// The run of the case's patcher function and of its rival, if it has them: in turn, or as they race.
     pub fn replay_patcher(&self) -> Result<Option<Replay<'_>>> {
         self.patcher
             .as_ref()
-            .map(|(patcher, image)| Replay::of_patcher(&self.case, image, patcher))
+            .map(|(patcher, image)| Replay::of_patcher(&self.case, image, patcher, self.race.as_deref()))
             .transpose()
     }
 

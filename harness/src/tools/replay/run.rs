@@ -53,12 +53,20 @@ impl<'a> Replay<'a> {
     }
 
     /// Stands before the first instruction of a patcher. `image` is [`Patcher::image_for`]'s.
-    pub fn of_patcher(case: &Prepared, image: &'a Image, patcher: &Patcher) -> Result<Self> {
+    pub fn of_patcher(
+        case: &Prepared,
+        image: &'a Image,
+        patcher: &Patcher,
+        race: Option<&[usize]>,
+    ) -> Result<Self> {
         let mut runtime = (case.new_runtime)();
         let mut guest = Guest::new(image, &*runtime, case.limits)?;
         patch::initialise(&mut guest, &mut *runtime)?;
         let mut recorder = Recorder::new(&mut guest, &mut *runtime, patcher)?;
-        recorder.begin(&mut guest);
+        match race {
+            Some(order) => recorder.begin_race(&mut guest, &mut *runtime, order)?,
+            None => recorder.begin(&mut guest),
+        }
         Ok(Replay { patcher: Some(recorder), ..Replay::of(guest, runtime) })
     }
 
@@ -91,8 +99,14 @@ impl<'a> Replay<'a> {
         self.guest.machine.set_stop_addresses(landings.chain(addresses));
     }
 
-    /// Writes what the next instruction is to see. Gives whether the schedule has to do with it.
+    /// Writes what the next instruction is to see, or in a race goes to the patcher that runs it. Gives
+    /// whether the schedule has to do with it.
     pub fn land(&mut self) -> bool {
+        if let Some(Err(error)) =
+            self.patcher.as_mut().map(|patcher| patcher.switch(&mut self.guest, &mut *self.runtime))
+        {
+            self.ending = Some(Err(error.into()));
+        }
         let machine = &mut self.guest.machine;
         let next = self.schedule.first().filter(|next| next.pc == machine.pc().bits());
         if let Some(landing) = next.filter(|_| !self.has_landed) {

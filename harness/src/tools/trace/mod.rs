@@ -42,6 +42,9 @@ struct Line {
 
 #[derive(Serialize)]
 struct Site {
+    /// In a race, which patcher runs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    who: Option<&'static str>,
     /// `function+0xN`; for a call to the host, its return address.
     place: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,6 +91,7 @@ enum PatchRun {
     Before,
     Schedule,
     After,
+    AfterRace,
 }
 
 impl Trace {
@@ -122,6 +126,7 @@ impl Trace {
                     .map(|step| step_text(&followed.case.image, step))
                     .collect(),
                 traced: match followed.schedule() {
+                    [] if followed.is_patched && followed.race.is_some() => PatchRun::AfterRace,
                     [] if followed.is_patched => PatchRun::After,
                     [] => PatchRun::Before,
                     _ => PatchRun::Schedule,
@@ -178,6 +183,7 @@ impl Site {
             Code::Import(_) => show::return_place(image, pc),
         };
         Site {
+            who: None,
             place: place.as_ref().map_or(format!("{pc:#x}"), ToString::to_string),
             source: place.and_then(|place| place.source),
             code,

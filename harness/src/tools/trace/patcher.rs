@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use jitrig_check::patch::Step;
+use jitrig_check::patch::{RaceStep, Step};
 use jitrig_model::error::Result;
 use jitrig_targets::{Instruction, Reg};
 use jitrig_vm::show;
@@ -17,6 +17,7 @@ struct Ran {
     import: Option<(usize, u64)>,
     registers: Vec<(Reg, u64)>,
     steps: Vec<Step>,
+    race: Option<RaceStep>,
 }
 
 /// Its `last` instructions; none if the case has no patcher function.
@@ -26,12 +27,20 @@ pub(super) fn lines(followed: &Followed, last: usize) -> Result<Vec<Line>> {
     };
     let (image, mut kept) = (&followed.case.image, VecDeque::new());
     while replay.is_running() {
+        replay.land();
         let (address, before) = (replay.address(), *replay.guest.machine.registers());
         let instruction = replay.guest.machine.instruction_at(replay.guest.machine.pc());
         let taken = replay.patcher.as_ref().map_or(0, |patcher| patcher.steps().len());
         replay.step();
         let (machine, patcher) = (&replay.guest.machine, replay.patcher.as_ref());
+        let race = patcher.and_then(|patcher| patcher.last_race_step()).cloned();
+        // The rest of a store lands after its instruction has run.
+        let (address, instruction) = match race.as_ref().filter(|race| race.address != address) {
+            Some(race) => (race.address, machine.instruction_at(machine.pc().at(race.address))),
+            None => (address, instruction),
+        };
         kept.push_back(Ran {
+            race,
             address,
             instruction,
             import: patcher.and_then(|patcher| patcher.import()).map(|import| (import, replay.address())),
@@ -44,11 +53,12 @@ pub(super) fn lines(followed: &Followed, last: usize) -> Result<Vec<Line>> {
     }
     replay.check_clock()?;
     let mut lines = Vec::new();
-    for Ran { address, instruction, import, registers, steps } in kept {
+    for Ran { address, instruction, import, registers, steps, race } in kept {
         let text = instruction.map_or("(no instruction)".into(), |known| show::instruction(image, &known));
-        let mut site = Site::new(image, address, Code::Instruction(text));
+        let who = race.as_ref().map(|race| race.who);
+        let mut site = Site { who, ..Site::new(image, address, Code::Instruction(text)) };
         if let Some((import, back)) = import {
-            let call = Site::new(image, back, Code::Import(image.imports[import].clone()));
+            let call = Site { who, ..Site::new(image, back, Code::Import(image.imports[import].clone())) };
             lines.push(Line {
                 site: std::mem::replace(&mut site, call),
                 changes: Default::default(),
@@ -57,7 +67,8 @@ pub(super) fn lines(followed: &Followed, last: usize) -> Result<Vec<Line>> {
         }
         let change =
             |(reg, value)| (show::register(image.isa.abi(), reg), show::word(&replay.guest, value).into());
-        let events = steps.iter().map(|step| step_text(image, step)).collect();
+        let events = race
+            .map_or_else(|| steps.iter().map(|step| step_text(image, step)).collect(), |race| race.events);
         lines.push(Line { site, changes: registers.into_iter().map(change).collect(), events });
     }
     Ok(lines)

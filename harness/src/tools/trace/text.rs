@@ -19,6 +19,7 @@ impl Trace {
             Some(PatchRun::Before) => "run before the patch",
             Some(PatchRun::Schedule) => "failing schedule",
             Some(PatchRun::After) => "run after the patch",
+            Some(PatchRun::AfterRace) => "run after the race",
             None => "run",
         };
         let steps = count(self.steps.len() as u64, "step");
@@ -31,7 +32,8 @@ impl Trace {
         }
         if let Some(patch) = &self.patch {
             if !patch.patcher.is_empty() {
-                write_heading(out, "the patcher")?;
+                let is_race = patch.patcher[0].site.who.is_some();
+                write_heading(out, if is_race { "the race" } else { "the patcher" })?;
                 write_table(out, patch.patcher.iter().map(|line| (&line.site, line.note())).collect())?;
             }
             write_heading(out, "the patch")?;
@@ -74,7 +76,8 @@ fn write_table(out: &mut dyn Write, rows: Vec<(&Site, String)>) -> io::Result<()
             writeln!(out, "  --> {}", printable(line))?;
             source = Some(line);
         }
-        let start = printable(&format!("   {:places$}  {:codes$}", site.place, code(site)));
+        let who = site.who.map(|who| format!("{who:9}")).unwrap_or_default();
+        let start = printable(&format!("   {who}{:places$}  {:codes$}", site.place, code(site)));
         match note.as_str() {
             "" => writeln!(out, "{}", start.trim_end())?,
             note => writeln!(out, "{start}  {NOTE}{}{NOTE:#}", printable(note))?,

@@ -20,13 +20,20 @@ use super::{Expected, Judged, Subject, places, recorded, static_rules, steps};
 
 const UNJUDGED: &str = "nothing judges that; see `by_thread` in `[patch]`";
 
-/// Says so if a run has changed the instructions of its assembly text, other than roots among them.
+/// Says so if a run has changed instructions, other than roots among them: those of its assembly
+/// text, and any that it has run from writable memory.
 pub(crate) fn unjudged_code_note(guest: &Guest, runtime: &dyn Runtime) -> Option<String> {
     let (image, memory) = (&guest.image, guest.machine.memory());
     let [code, data]: [ByteSet; 2] =
         [&image.code_sections, &image.declared_data].map(|runs| runs.iter().cloned().collect());
-    let mut changed = Vec::new();
-    for run in code.without(&data).runs() {
+    let is_writable = |block: &std::ops::Range<u64>| {
+        image
+            .segment_at(block.start)
+            .is_some_and(|segment| segment.access.write && block.end <= segment.range().end)
+    };
+    let (mut code, mut changed) = (code.without(&data), Vec::new());
+    code.extend(guest.machine.blocks_run().filter(is_writable));
+    for run in code.runs() {
         let (then, now) =
             (image.read(run.start, run.end - run.start)?, memory.bytes(run.start, run.end - run.start)?);
         if then != now {

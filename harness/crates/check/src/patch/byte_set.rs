@@ -52,7 +52,11 @@ impl ByteSet {
         rest
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn runs(&self) -> impl ExactSizeIterator<Item = Range<u64>> {
         self.0.iter().map(|(&start, &end)| start..end)
     }
 }
@@ -60,8 +64,14 @@ impl ByteSet {
 impl FromIterator<Range<u64>> for ByteSet {
     fn from_iter<I: IntoIterator<Item = Range<u64>>>(ranges: I) -> Self {
         let mut set = ByteSet::default();
-        ranges.into_iter().for_each(|range| set.insert(range));
+        set.extend(ranges);
         set
+    }
+}
+
+impl Extend<Range<u64>> for ByteSet {
+    fn extend<I: IntoIterator<Item = Range<u64>>>(&mut self, ranges: I) {
+        ranges.into_iter().for_each(|range| self.insert(range));
     }
 }
 

@@ -7,13 +7,16 @@
 //! code at a time. Two patchers are raced against each other, and the thread only against each order.
 
 mod behaviour;
+mod built_in;
 mod by_thread;
 mod byte_set;
 mod cure;
 mod explore;
 mod faults;
 mod fetch;
+mod flow_graph;
 mod lag;
+mod liveness;
 mod order;
 mod passes;
 mod patched_code;
@@ -22,6 +25,7 @@ mod places;
 mod plan;
 mod recorded;
 mod reference_runs;
+mod rival_steps;
 mod rivals;
 mod schedule;
 mod static_rules;
@@ -40,11 +44,16 @@ use jitrig_vm::runtime::{NewRuntime, Runtime};
 use jitrig_vm::show;
 
 use crate::roots::{self, Gc};
+pub use built_in::{BuiltIn, BuiltInCall};
 pub(crate) use by_thread::unjudged_code_note;
 use patcher::Recording;
-pub use patcher::{ALIAS_DISTANCE, PATCHER_LIBRARY, Patcher, PatcherCall, Recorder, allocates, maps_pages};
+pub use patcher::{
+    ALIAS_DISTANCE, PATCHER_LIBRARY, Patcher, PatcherCall, RaceStep, Recorder, allocates, maps_pages,
+};
 pub use places::source_name;
 pub use plan::{Model, Patch, Refusal, Step, StepSource, Threads, Trap, Write};
+pub use rival_steps::{Action, RivalSteps};
+pub use rivals::{Interleaving, RIVAL_FIRST};
 pub use step_text::{step_text, write_text};
 pub use thread::initialise;
 
@@ -88,13 +97,14 @@ impl Subject<'_> {
     pub fn check(&self, patch: &Patch, source: &StepSource, expected: Expected) -> Result<Outcome> {
         let Judged { outcome, vacuous } = match source {
             StepSource::Steps => steps::check(self, patch, None, expected)?,
+            StepSource::Rivals(_) => rivals::check(self, patch, source, expected)?,
             StepSource::Refused(Refusal { kind, address, cause }) => {
                 self.fail(expected, Finding::new(*kind, cause).at(show::code_place(self.image, *address)))?
             }
             StepSource::Function(patcher) => match patcher.calls.len() {
                 0 => by_thread::check(self, patch, patcher, expected)?,
                 1 => self.check_patcher(patch, patcher, expected)?,
-                _ => rivals::check(self, patch, patcher, expected)?,
+                _ => rivals::check(self, patch, source, expected)?,
             },
         };
         match vacuous {

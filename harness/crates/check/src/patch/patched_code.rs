@@ -102,6 +102,12 @@ impl<'a> PatchedCode<'a> {
         self.mattering.iter().take_while(is_open).all(|&atom| self.order.has(view, atom) || is_excused(atom))
     }
 
+    /// Whether the thread never stores to what the patch writes. If it does, seeing a store late undoes
+    /// its own, so a thread that has seen less cannot do all that one which has seen more can.
+    pub fn is_only_read(&self) -> bool {
+        self.runs.data.stored.is_empty()
+    }
+
     pub fn has_handshake(&self) -> bool {
         !self.handshakes.is_empty()
     }

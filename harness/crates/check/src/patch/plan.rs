@@ -9,8 +9,8 @@ use jitrig_targets::Flow;
 pub use jitrig_targets::patch::plan::{Step, Threads, Write};
 use jitrig_targets::patch::rules::SwapProfile;
 
-use super::Patcher;
 use super::byte_set::ByteSet;
+use super::{Patcher, RivalSteps};
 
 /// What becomes of a thread that hits a breakpoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -56,6 +56,8 @@ pub enum StepSource {
     /// The patch has them.
     Steps,
     Function(Patcher),
+    /// The patch has those of two lists, one after the other.
+    Rivals(Box<RivalSteps>),
     /// A step cannot be carried out at all.
     Refused(Refusal),
 }

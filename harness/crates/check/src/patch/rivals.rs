@@ -2,43 +2,81 @@
 
 use jitrig_model::error::Result;
 use jitrig_model::finding::{Finding, Kind, Turn};
+use jitrig_model::image::Image;
 use jitrig_model::text::count;
 
 use super::behaviour::{Behaviour, Ending};
 use super::order::Writes;
-use super::patcher::race::{self, Lost, Raced};
+use super::patcher::race::{self, Lost, NAMES, Raced};
 use super::patcher::{self, Patcher};
-use super::plan::Patch;
+use super::plan::{Patch, Step, StepSource};
 use super::schedule::table;
-use super::steps::{MAX_RUN, without_records};
+use super::steps::{self, MAX_RUN, without_records};
 use super::thread::Thread;
 use super::{Expected, Judged, Subject};
 
-const NAMES: [&str; 2] = ["patcher", "rival"];
+/// How the message of a finding starts if it needs that order.
+pub const RIVAL_FIRST: &str = "with the rival first, ";
 /// The most moves that a report shows.
 const SHOWN_MOVES: usize = 40;
+
+/// What it takes to repeat a race.
+pub struct Interleaving {
+    /// Who makes each move.
+    pub order: Vec<usize>,
+    /// What they leave, if both return.
+    pub image: Option<Image>,
+}
+
+impl StepSource {
+    /// The same patch with the rival first, if it has one.
+    pub fn reversed(&self, patch: &Patch) -> (Patch, StepSource) {
+        match self {
+            StepSource::Function(patcher) => {
+                let calls = patcher.calls.iter().rev().cloned().collect();
+                (patch.clone(), StepSource::Function(Patcher { calls, returns: None, ..patcher.clone() }))
+            }
+            StepSource::Rivals(rivals) => (rivals.reversed.clone(), StepSource::Steps),
+            other => (patch.clone(), other.clone()),
+        }
+    }
+}
+
+impl Subject<'_> {
+    /// The interleaving that a `patch-race` shows.
+    pub fn lost_race(&self, patch: &Patch, source: &StepSource) -> Result<Option<Interleaving>> {
+        let Some(Lost { order, writes, .. }) = race(self, patch, source, true)?.and_then(|raced| raced.lost)
+        else {
+            return Ok(None);
+        };
+        let left = |writes: Writes| {
+            let steps = writes.into_iter().map(|(address, bytes)| Step::write(address, bytes)).collect();
+            Patch { steps, ..Patch::default() }.applied_to(&self.spelt_out(patch, source)?.0)
+        };
+        Ok(Some(Interleaving { order, image: writes.map(left).transpose()? }))
+    }
+}
 
 pub(super) fn check(
     subject: &Subject,
     patch: &Patch,
-    patcher: &Patcher,
+    source: &StepSource,
     expected: Expected,
 ) -> Result<Judged> {
-    let reversed =
-        Patcher { calls: patcher.calls.iter().rev().cloned().collect(), returns: None, ..patcher.clone() };
-    let Judged { mut outcome, vacuous } = subject.check_patcher(patch, patcher, expected)?;
-    let second = subject.check_patcher(patch, &reversed, Expected { after: None, ..expected })?;
+    let in_order = |patch: &Patch, source: &StepSource, expected| match source {
+        StepSource::Function(patcher) => subject.check_patcher(patch, patcher, expected),
+        _ => steps::check(subject, patch, None, expected),
+    };
+    let Judged { mut outcome, vacuous } = in_order(patch, source, expected)?;
+    let reversed = source.reversed(patch);
+    let second = in_order(&reversed.0, &reversed.1, Expected { after: None, ..expected })?;
     for mut finding in second.outcome.findings {
         if outcome.findings.iter().all(|known| known.kind != finding.kind) {
-            finding.message.insert_str(0, "with the rival first, ");
-            // A replay has the patcher first.
-            finding.schedule.clear();
+            finding.message.insert_str(0, RIVAL_FIRST);
             outcome.findings.push(finding);
         }
     }
-    if let Some(Raced { interleavings, lost }) =
-        race(subject, patch, [patcher, &reversed], outcome.findings.is_empty())?
-    {
+    if let Some(Raced { interleavings, lost }) = race(subject, patch, source, outcome.findings.is_empty())? {
         outcome.details.insert("interleavings".into(), interleavings.into());
         match lost.map(finding) {
             Some(race) if patch.allow.contains(&race.kind) => {
@@ -55,14 +93,16 @@ pub(super) fn check(
 }
 
 /// `None` if an order fails by itself, or if the race cannot be run and is not `needed` for a verdict.
-fn race(subject: &Subject, patch: &Patch, orders: [&Patcher; 2], needed: bool) -> Result<Option<Raced>> {
-    let mut serial = Vec::new();
-    for order in orders {
-        let recording = subject.record(order)?;
-        if recording.failure.is_some() {
-            return Ok(None);
-        }
-        serial.push(subject.adopt(patch, order, &recording));
+fn race(subject: &Subject, patch: &Patch, source: &StepSource, needed: bool) -> Result<Option<Raced>> {
+    let (mut serial, reversed) = (Vec::new(), source.reversed(patch));
+    for (patch, source) in [(patch, source), (&reversed.0, &reversed.1)] {
+        serial.push(match source {
+            StepSource::Function(patcher) => match subject.record(patcher)? {
+                recording if recording.failure.is_some() => return Ok(None),
+                recording => subject.adopt(patch, patcher, &recording),
+            },
+            _ => (subject.image.clone(), patch.clone()),
+        });
     }
     let (image, new_runtime) = (without_records(&serial[0].0), || (subject.new_runtime)() as Box<_>);
     let mut thread = Thread::new(&image, &new_runtime, subject.limits, patch)?;
@@ -91,18 +131,21 @@ fn race(subject: &Subject, patch: &Patch, orders: [&Patcher; 2], needed: bool) -
             )))
         }
     };
-    let raced = subject.with_runtime(|new_runtime| {
-        patcher::with_turn(subject.image, new_runtime, orders[0], subject.limits, |turn| {
-            race::race(turn, &mut judge)
-        })
-    });
+    let raced = match source {
+        StepSource::Function(patcher) => subject.with_runtime(|new_runtime| {
+            let race = |turn: &mut patcher::Turn| race::race(turn, &mut judge);
+            Ok(patcher::with_turn(subject.image, new_runtime, patcher, subject.limits, race)?.0)
+        }),
+        StepSource::Rivals(rivals) => rivals.race(subject.image, &mut judge),
+        _ => return Ok(None),
+    };
     match raced {
         Err(_) if !needed => Ok(None),
-        raced => Ok(Some(raced?.0)),
+        raced => raced.map(Some),
     }
 }
 
-fn finding(Lost { outcome, moves }: Lost) -> Finding {
+fn finding(Lost { outcome, moves, .. }: Lost) -> Finding {
     let help =
         "hold one lock from the first load to the last store, or make the change by one compare-and-swap";
     let mut finding =

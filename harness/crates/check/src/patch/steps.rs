@@ -8,7 +8,7 @@ use jitrig_model::text::count;
 use jitrig_vm::show;
 
 use super::behaviour::Ending;
-use super::explore::{self, Bound, Exploration, MAX_QUEUED_BYTES, MAX_SCHEDULES, MAX_WORK};
+use super::explore::{self, Bound, Exploration, MAX_PASSES, MAX_QUEUED_BYTES, MAX_SCHEDULES, MAX_WORK};
 use super::faults::Faults;
 use super::fetch::MAX_VERSIONS;
 use super::patched_code::PatchedCode;
@@ -211,7 +211,7 @@ fn conclude(
         false => format!("incomplete: stopped after {tried}"),
     });
     if exploration.is_some_and(|found| found.is_abridged) {
-        outcome.notes.push("the loop is long, so most schedules were followed for a few passes only".into());
+        outcome.notes.push("the loop is long and its state tells when the patch landed, so most schedules were followed for a few passes only".into());
     }
     Ok(())
 }
@@ -219,7 +219,12 @@ fn conclude(
 fn explain(image: &Image, bound: Bound) -> String {
     const FEWER: &str = "order the stores by barriers or flushes, or shorten the loops";
     match bound {
-        Bound::Schedules => format!("the bound of {MAX_SCHEDULES} schedules or states was reached; {FEWER}"),
+        Bound::Passes => {
+            format!("the thread made more than the bound of {MAX_PASSES} passes; shorten the loop")
+        }
+        Bound::Schedules | Bound::ExactStates => {
+            format!("the bound of {MAX_SCHEDULES} schedules or states was reached; {FEWER}")
+        }
         Bound::Work => format!("the bound of {MAX_WORK} instructions was reached; shorten the loops"),
         Bound::Memory => {
             format!(

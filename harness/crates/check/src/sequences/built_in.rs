@@ -91,14 +91,8 @@ impl Patcher for BuiltIn {
         apply(guest, dart::lazy_deopt(guest.isa(), at, jump))
     }
 
-    fn retarget(
-        &self,
-        guest: &mut Guest,
-        site: u64,
-        target: u64,
-        veneer: Option<u64>,
-    ) -> Result<(), Refusal> {
-        let plan = branch::retarget(guest.isa(), &memory(guest), site, target, veneer);
+    fn retarget(&self, guest: &mut Guest, at: u64, target: u64, veneer: Option<u64>) -> Result<(), Refusal> {
+        let plan = branch::retarget(guest.isa(), &memory(guest), at, target, veneer);
         apply(guest, plan)
     }
 }

@@ -70,7 +70,7 @@ pub(super) struct State {
     pub interrupts: Interrupts,
     pub watches: Watches,
     /// The start and size of blocks that have been searched for errata, and a direct-mapped cache of them.
-    trusted: BTreeSet<(u64, u32)>,
+    pub trusted: BTreeSet<(u64, u32)>,
     recent: [u64; RECENT_BLOCKS],
     /// The registers that each of those may write.
     recent_writes: [Mask; RECENT_BLOCKS],

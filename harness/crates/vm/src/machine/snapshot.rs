@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use jitrig_model::error::{Context, Result};
 use jitrig_model::image::layout::PAGE;
-use jitrig_targets::CodeAddress;
+use jitrig_targets::{CodeAddress, Reg, RegSet};
 use unicorn_engine::Context as CpuState;
 
 use super::{Machine, Memory, Registers, registers};
@@ -137,10 +137,18 @@ impl Machine {
         changes
     }
 
-    /// A hash of the registers and the live stack.
-    pub fn core_fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        (self.registers(), self.pc, self.flags()).hash(&mut hasher);
+    /// The blocks that have run, but for those that the host has since written to.
+    pub fn blocks_run(&self) -> impl Iterator<Item = Range<u64>> {
+        self.state().trusted.iter().map(|&(start, size)| start..start + u64::from(size))
+    }
+
+    /// A hash of the registers and the live stack, but for these general registers, condition flags and bytes.
+    pub fn core_fingerprint(&self, ignored: RegSet, ignored_bytes: &[Range<u64>]) -> u64 {
+        let (mut hasher, mut registers) = (DefaultHasher::new(), *self.registers());
+        ignored.and(RegSet::GENERAL).iter().for_each(|reg| registers[reg.index()] = 0);
+        let [first, second, third] = self.state().cpu.condition_flags.1;
+        let conditions = if ignored.contains(Reg::FLAGS) { first | second | third } else { 0 };
+        (registers, self.pc, self.flags() & !conditions).hash(&mut hasher);
         for register in (self.state().cpu.other_state.iter()).flat_map(|&(first, count)| first..first + count)
         {
             match self.uc().reg_read_long(register) {
@@ -151,7 +159,12 @@ impl Machine {
         let memory = self.memory();
         let sp = self.reg(self.isa.abi().sp);
         let live = sp.saturating_sub(RED_ZONE).clamp(memory.stack_floor, memory.stack().end);
-        memory.bytes(live, memory.stack().end - live).hash(&mut hasher);
+        let (end, mut stack) =
+            (memory.stack().end, memory.bytes_up_to(live, memory.stack().end - live).to_vec());
+        for run in ignored_bytes.iter().filter(|run| run.end > live && run.start < end) {
+            stack[(run.start.max(live) - live) as usize..(run.end.min(end) - live) as usize].fill(0);
+        }
+        stack.hash(&mut hasher);
         hasher.finish()
     }
 

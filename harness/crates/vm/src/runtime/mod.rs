@@ -43,6 +43,11 @@ pub trait Runtime {
     /// What a call of `image.imports[import]` does, or `None` if the runtime cannot serve it.
     fn signature(&self, image: &Image, import: usize) -> Option<Signature>;
 
+    /// Whether what an import does may depend on memory, and not on its arguments alone.
+    fn reads_memory(&self, _import: usize) -> bool {
+        true
+    }
+
     /// Whether the call that was set up last is the entry's, and not an initialiser's.
     fn is_at_entry(&self) -> bool {
         true

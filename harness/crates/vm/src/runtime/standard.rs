@@ -138,6 +138,10 @@ impl Runtime for StandardRuntime {
         })
     }
 
+    fn reads_memory(&self, import: usize) -> bool {
+        !matches!(self.services[import], Some(Service::Allocate | Service::Poll | Service::Flush))
+    }
+
     fn import(&mut self, guest: &mut Guest, import: usize) -> Result<(), Halt> {
         let abi = guest.machine.abi();
         let arg = |n: usize| guest.machine.reg(abi.args[n]);

@@ -1,47 +1,39 @@
 //! The behaviours of a thread that gets the whole patch between two passes.
 //!
-//! Following each landing to the end costs the square of the passes. So in a long loop, once a
-//! budget is spent, most are followed for a few passes only, and the states on the way are kept: a
-//! schedule that comes to one of those is left there. One that does not is run to its end, and
-//! nothing is blamed until every landing has been.
+//! Following each landing to the end costs the square of the passes. So in a long loop the states of
+//! its next few passes are kept, and a landing or a schedule that comes to one of those is left there.
 
 use rustc_hash::FxHashSet;
 
-use super::{Explorer, Walk};
+use super::{Bound, Explorer, MANY_PASSES, Walk};
 use crate::patch::behaviour::{Behaviour, Ending};
 use crate::patch::thread::Fingerprint;
 use jitrig_model::error::{Result, bail};
 
-/// A loop of more passes than this is long.
-const MANY_PASSES: u64 = 128;
-/// What a walk may spend in a long loop before it abridges, in work and in schedules.
-const THOROUGH: (u64, u64) = (20_000_000, 2000);
 /// How many passes a landing is followed for.
-const LOOKAHEAD: u64 = 3;
-/// How much longer than the old ones the new passes may be.
-const SLACK: u64 = 4;
-/// What each pass of a long loop adds to the bound on schedules.
-const SCHEDULES_A_PASS: u64 = 32;
+pub(super) const LOOKAHEAD: u64 = 3;
+/// A loop diverges if more landings than this come to no state of an earlier one.
+const FEW_LANDINGS: u64 = 4;
+/// What the landings of such a loop may cost before only a sample is followed to the end.
+const THOROUGH_COST: u64 = 20_000_000;
 
 #[derive(Default)]
 pub(super) struct Allowed {
     behaviours: FxHashSet<Behaviour>,
     /// Whether some landing was not followed to its end.
-    is_partial: bool,
-    /// In a long loop: where passes begin, and allowed states there.
-    pass_starts: FxHashSet<u64>,
+    pub is_partial: bool,
+    /// In a long loop, the states in which allowed schedules begin a pass.
     states: FxHashSet<Fingerprint>,
-    /// More work than the lookahead takes.
-    reach: u64,
-    /// What the loop adds to the bound on schedules.
-    pub extra_schedules: u64,
-    /// The cost and the count of schedules when the walk began.
-    spent_before: (u64, u64),
+    /// How many landings have come to none of them, and what they have cost.
+    apart: (u64, u64),
+    /// Whether one has failed that a handshake may prevent.
+    has_ruled_out: bool,
 }
 
 impl Allowed {
-    pub fn begin_walk(&mut self, cost: u64, schedules: u64) {
-        self.spent_before = (cost, schedules);
+    /// Whether the thread's state tells for good in which pass the patch landed, as a sum does.
+    pub fn diverges(&self) -> bool {
+        self.apart.0 > FEW_LANDINGS
     }
 }
 
@@ -49,27 +41,22 @@ impl Explorer<'_, '_, '_> {
     /// With `is_thorough`, follows every landing to its end, and counts none.
     pub(super) fn land_between_passes(&mut self, is_thorough: bool) -> Result<()> {
         let code = self.code;
-        let patch = code.order.writes(&code.nothing, &code.everything);
-        let (mut walk, mut spent) = (Walk::default(), 0);
+        let (patch, mut walk) = (code.order.writes(&code.nothing, &code.everything), Walk::default());
         while self.next_stop(&mut walk)? {
             if !self.touch(&mut walk)?.is_some_and(|touch| touch.begins_pass) {
                 continue;
             }
             let (pass, address, here) = (walk.passes.count, self.thread.address(), self.thread.snapshot()?);
-            let is_long = pass > MANY_PASSES && !is_thorough && !code.has_handshake();
+            if pass > MANY_PASSES && self.survey.is_none() {
+                self.found.bound = Some(Bound::ExactStates);
+                break;
+            }
             self.found.schedules += u64::from(!is_thorough);
             self.thread.write(&patch)?;
-            let (ending, came_back) = if is_long { self.look_ahead(pass)? } else { (None, false) };
-            // Two passes in a row are sampled, since faults often go by whether a count is even.
-            if came_back && spent > THOROUGH.0 && !(pass & !1).is_power_of_two() {
-                (self.allowed.is_partial, self.found.is_abridged) = (true, true);
+            if self.is_long() && !is_thorough {
+                self.land_in_long_loop(pass, address)?;
             } else {
-                let cost = self.thread.cost;
-                let behaviour = match ending {
-                    Some(ending) => self.thread.behaviour(ending),
-                    None => self.thread.finish()?,
-                };
-                spent += self.thread.cost - cost;
+                let behaviour = self.thread.finish()?;
                 self.allow(behaviour, pass, address)?;
             }
             self.thread.restore(&here)?;
@@ -81,13 +68,40 @@ impl Explorer<'_, '_, '_> {
         Ok(())
     }
 
-    fn allow(&mut self, behaviour: Behaviour, pass: u64, address: u64) -> Result<()> {
+    fn land_in_long_loop(&mut self, pass: u64, address: u64) -> Result<()> {
+        let (ending, states) = self.look_ahead()?;
+        // Two passes in a row are sampled, since faults often go by whether a count is even.
+        let is_sampled = pass <= MANY_PASSES || (pass & !1).is_power_of_two();
+        let is_allowed = if let Some(ending) = ending {
+            self.allow(self.thread.behaviour(ending), pass, address)?
+        } else if states.iter().any(|state| self.allowed.states.contains(state)) {
+            self.allowed.is_partial = true;
+            true
+        } else if self.allowed.apart.1 > THOROUGH_COST && self.allowed.diverges() && !is_sampled {
+            self.allowed.is_partial = true;
+            !self.allowed.has_ruled_out
+        } else {
+            let cost = self.thread.cost;
+            self.allowed.apart.0 += 1;
+            let behaviour = self.finish()?;
+            self.allowed.apart.1 += self.thread.cost - cost;
+            self.allow(behaviour, pass, address)?
+        };
+        self.allowed.states.extend(states.into_iter().filter(|_| is_allowed));
+        Ok(())
+    }
+
+    /// False if it is left to the search.
+    fn allow(&mut self, behaviour: Behaviour, pass: u64, address: u64) -> Result<bool> {
         match &behaviour.ending {
             // The run of the patched code reports its own faults.
             _ if !self.code.runs.new.ending.is_return() => {}
             Ending::Returned(_) => {}
             // A handshake may rule this landing out. If it does not, the search comes to it.
-            _ if self.is_held_by_handshakes() => return Ok(()),
+            _ if self.is_held_by_handshakes() => {
+                self.allowed.has_ruled_out = true;
+                return Ok(false);
+            }
             Ending::Unjudged(cause) => bail!("{cause}"),
             ending => {
                 let when = format!("if the whole patch lands before pass {pass}");
@@ -95,67 +109,51 @@ impl Explorer<'_, '_, '_> {
             }
         }
         self.allowed.behaviours.insert(behaviour);
-        Ok(())
+        Ok(true)
     }
 
-    /// Keeps the states in which the next passes begin. Gives the run's ending if that comes
-    /// first, and whether it went on through all of them.
-    fn look_ahead(&mut self, pass: u64) -> Result<(Option<Ending>, bool)> {
-        let pc = self.thread.pc();
-        self.allowed.reach = SLACK * LOOKAHEAD * (self.thread.work / pass + 1);
-        self.allowed.pass_starts.insert(pc);
-        self.allowed.extra_schedules += SCHEDULES_A_PASS;
-        let (limit, mut arrivals) = (self.thread.work + self.allowed.reach, 0);
+    /// The states in which this pass and the next few begin, and the run's ending if that comes first.
+    fn look_ahead(&mut self) -> Result<(Option<Ending>, Vec<Fingerprint>)> {
+        let (pc, limit, mut states) = (self.thread.pc(), self.thread.work + self.reach(), Vec::new());
         self.thread.pause_from_rank(0);
         while self.thread.work < limit {
             if self.thread.pc() == pc {
-                self.allowed.states.insert(self.thread.fingerprint());
-                arrivals += 1;
+                states.push(self.thread.fingerprint());
             }
-            if arrivals > LOOKAHEAD {
-                return Ok((None, true));
+            if states.len() as u64 > LOOKAHEAD {
+                break;
             }
             if let Some(ending) = self.thread.advance_until(limit, |_| Ok(()))? {
-                return Ok((Some(ending), false));
+                return Ok((Some(ending), states));
             }
         }
-        Ok((None, false))
-    }
-
-    /// Whether the loop is long, and this walk has spent its budget.
-    pub(super) fn abridges(&self) -> bool {
-        let (cost, schedules) = self.allowed.spent_before;
-        !self.allowed.states.is_empty()
-            && (self.thread.cost - cost > THOROUGH.0 || self.found.schedules - schedules > THOROUGH.1)
+        Ok((None, states))
     }
 
     /// Whether the thread has come to a state of an allowed schedule.
     pub(super) fn has_rejoined(&mut self) -> bool {
-        let is_known = self.allowed.pass_starts.contains(&self.thread.pc())
-            && self.allowed.states.contains(&self.thread.fingerprint());
-        self.found.is_abridged |= is_known;
-        is_known
-    }
-
-    /// Whether a schedule that forked at this much work has had its few passes, and begins another.
-    pub(super) fn is_past_lookahead(&self, forked_at: u64) -> bool {
-        self.thread.work > forked_at + self.allowed.reach / SLACK
-            && self.allowed.pass_starts.contains(&self.thread.pc())
+        self.is_at_pass_start() && self.allowed.states.contains(&self.thread.fingerprint())
     }
 
     /// The behaviour of a thread that has all of the patch, unless it is known to be allowed.
     pub(super) fn finish_unless_rejoined(&mut self) -> Result<Option<Behaviour>> {
-        let limit = self.thread.work + self.allowed.reach;
+        let limit = self.thread.work + self.reach();
         self.thread.pause_from_rank(0);
         while self.thread.work < limit {
+            if self.has_rejoined() {
+                self.found.is_abridged |= self.allowed.diverges();
+                return Ok(None);
+            }
             if let Some(ending) = self.thread.advance_until(limit, |_| Ok(()))? {
                 return Ok(Some(self.thread.behaviour(ending)));
             }
-            if self.has_rejoined() {
-                return Ok(None);
-            }
         }
-        self.thread.finish().map(Some)
+        self.finish().map(Some)
+    }
+
+    /// The ends of a loop that diverges are too many to learn from.
+    fn finish(&mut self) -> Result<Behaviour> {
+        if self.allowed.diverges() { self.thread.finish() } else { self.thread.finish_learning() }
     }
 
     /// The thread is good only for a restore afterwards. Past a bound, nothing is blamed.
@@ -169,7 +167,10 @@ impl Explorer<'_, '_, '_> {
         {
             return Ok(true);
         }
-        if behaviour.ending.is_return() && std::mem::take(&mut self.allowed.is_partial) {
+        if behaviour.ending.is_return()
+            && std::mem::take(&mut self.allowed.is_partial)
+            && (self.allowed.diverges() || !self.thread.has_ignored_rightly())
+        {
             self.land_between_passes(true)?;
             return Ok(self.found.bound.is_some() || self.is_allowed(behaviour)?);
         }

@@ -3,11 +3,15 @@
 //! The old code is walked twice. The first walk lands the whole patch before each pass, which
 //! gives the behaviours that are allowed. The second branches wherever the thread fetches or uses
 //! bytes that may have changed. The weak model takes a third, in which accesses may also be stale.
+//!
+//! A search that grows large starts again, and tells states apart only by what is live in them. What
+//! that is shows only in the schedules, so it starts yet again if one uses what was thought dead.
 
 mod allowed;
 mod choices;
 mod search;
 mod stops;
+mod survey;
 mod visited;
 
 use std::ops::Range;
@@ -30,6 +34,7 @@ use choices::Sight;
 use jitrig_model::error::Result;
 use jitrig_model::finding::Kind;
 use search::Queue;
+use survey::Survey;
 use visited::Visited;
 
 /// The most schedules that are tried.
@@ -40,6 +45,13 @@ pub(super) const MAX_WORK: u64 = 1_000_000_000;
 pub(super) const MAX_QUEUED_BYTES: u64 = 256 << 20;
 /// Once a schedule has failed, a shorter one or another kind is worth only this share of each.
 const SHARE_AFTER_FAILURE: u64 = 200;
+/// The most passes through the site.
+pub(super) const MAX_PASSES: u64 = 200_000;
+/// A loop of more passes than this is long, and a search of more schedules or states is large.
+const MANY_PASSES: u64 = 128;
+const MANY_SCHEDULES: u64 = 1000;
+/// How often a large search may start again before it takes everything to be live.
+const MAX_ROUNDS: usize = 6;
 
 /// What cut a search short.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +59,9 @@ pub(super) enum Bound {
     Schedules,
     Work,
     Memory,
+    Passes,
+    /// It is too large to tell states apart by all that they hold.
+    ExactStates,
     /// Of the instruction or load at this address.
     Versions(u64),
 }
@@ -79,8 +94,13 @@ struct Explorer<'a, 'image, 'faults> {
     code: &'a PatchedCode<'a>,
     thread: &'a mut Thread<'image>,
     faults: &'a mut Faults<'faults>,
-    start: Rc<Snapshot>,
-    stops: FxHashSet<u64>,
+    start: &'a Snapshot,
+    stops: &'a FxHashSet<u64>,
+    /// Only a large search has one.
+    survey: Option<Survey>,
+    /// The cost and the count of schedules when this walk began, and whether it has since spent its budget.
+    spent_before_walk: (u64, u64),
+    is_abridging: bool,
     allowed: Allowed,
     visited: Visited,
     queue: Queue,
@@ -98,35 +118,67 @@ struct Explorer<'a, 'image, 'faults> {
 pub(super) fn explore(code: &PatchedCode, thread: &mut Thread, faults: &mut Faults) -> Result<Exploration> {
     let stops = stops::ranked(code);
     thread.watch(stops.iter().copied());
-    let mut explorer = Explorer {
-        code,
-        start: Rc::new(thread.snapshot()?),
-        thread,
-        faults,
-        stops: stops.into_iter().map(|stop| stop.0).collect(),
-        allowed: Allowed::default(),
-        visited: Visited::new(code),
-        queue: Queue::default(),
-        versions: FxHashMap::default(),
-        decoded: Decoded::default(),
-        blamed: FxHashSet::default(),
-        calls_while_waiting: false,
-        has_failed: false,
-        found: Exploration::default(),
+    let (start, stops) = (thread.snapshot()?, stops.into_iter().map(|stop| stop.0).collect());
+    let mut round = |thread: &mut Thread, is_large| {
+        let explorer = Explorer {
+            code,
+            start: &start,
+            thread,
+            faults,
+            stops: &stops,
+            survey: None,
+            spent_before_walk: (0, 0),
+            is_abridging: false,
+            allowed: Allowed::default(),
+            visited: Visited::new(code),
+            queue: Queue::default(),
+            versions: FxHashMap::default(),
+            decoded: Decoded::default(),
+            blamed: FxHashSet::default(),
+            calls_while_waiting: false,
+            has_failed: false,
+            found: Exploration::default(),
+        };
+        explorer.run(is_large)
     };
-    explorer.land_between_passes(false)?;
-    explorer.search(None)?;
-    if code.patch.model == Model::Weak && code.patch.threads == Threads::Running && !explorer.has_failed {
-        explorer.versions.clear();
-        explorer.thread.log_instructions(true);
-        explorer.search(Some(Rc::default()))?;
-        explorer.thread.log_instructions(false);
+    let mut found = round(thread, false)?.0;
+    if found.bound == Some(Bound::ExactStates) {
+        thread.learn_from_whole_runs(code, &start)?;
+        for count in 0.. {
+            thread.ignore_dead_values(count < MAX_ROUNDS);
+            thread.cost = 0;
+            let is_settled;
+            (found, is_settled) = round(thread, true)?;
+            if is_settled || thread.has_ignored_rightly() {
+                break;
+            }
+        }
     }
-    explorer.thread.restore(&explorer.start)?;
-    Ok(explorer.found)
+    thread.stop_learning();
+    thread.restore(&start)?;
+    Ok(found)
 }
 
 impl Explorer<'_, '_, '_> {
+    /// Also says whether a fault or a bound has settled the verdict.
+    fn run(mut self, is_large: bool) -> Result<(Exploration, bool)> {
+        let patch = self.code.patch;
+        if is_large {
+            self.survey_old_run()?;
+        }
+        self.land_between_passes(false)?;
+        self.found.is_abridged |= self.allowed.diverges() && self.allowed.is_partial;
+        self.search(None)?;
+        if patch.model == Model::Weak && patch.threads == Threads::Running && !self.has_failed {
+            self.versions.clear();
+            self.thread.log_instructions(true);
+            self.search(Some(Rc::default()))?;
+            self.thread.log_instructions(false);
+        }
+        let is_settled = self.has_failed || self.found.bound.is_some();
+        Ok((self.found, is_settled))
+    }
+
     fn search(&mut self, lag: Option<Rc<Lag>>) -> Result<()> {
         let sight = Sight { view: View::default(), lag };
         while self.may_go_on() {
@@ -145,7 +197,7 @@ impl Explorer<'_, '_, '_> {
         let mut arrivals = FxHashMap::<u64, u64>::default();
         // Before the entry is called, nothing holds a handshake up.
         let mut safepoints = None;
-        self.allowed.begin_walk(self.thread.cost, self.found.schedules);
+        (self.spent_before_walk, self.is_abridging) = ((self.thread.cost, self.found.schedules), false);
         while self.next_stop(&mut walk)? {
             let pc = self.thread.pc();
             let fork = (pc, *arrivals.entry(pc).and_modify(|n| *n += 1).or_default());
@@ -175,7 +227,7 @@ impl Explorer<'_, '_, '_> {
     fn next_stop(&mut self, walk: &mut Walk) -> Result<bool> {
         let is_first = !std::mem::replace(&mut walk.has_started, true);
         if is_first {
-            self.thread.restore(&self.start)?;
+            self.thread.restore(self.start)?;
         }
         if walk.ending.is_none() && !(is_first && self.stops.contains(&self.thread.address())) {
             self.thread.pause_from_rank(0);
@@ -199,8 +251,8 @@ impl Explorer<'_, '_, '_> {
         let waits = matches!(code.runs.old.ending, Ending::Waits { .. });
         if waits
             && begins_pass
-            && let [core, memory, calls] = self.thread.fingerprint()
-            && let Some(earlier) = walk.states.insert([core, memory], calls)
+            && let calls = self.thread.calls_digest()
+            && let Some(earlier) = walk.states.insert(self.thread.state_fingerprint(), calls)
         {
             self.calls_while_waiting |= earlier != calls;
             walk.ending = Some(code.runs.old.ending.clone());
@@ -275,12 +327,14 @@ impl Explorer<'_, '_, '_> {
 
     fn may_go_on(&mut self) -> bool {
         let share = if self.has_failed { SHARE_AFTER_FAILURE } else { 1 };
-        if self.found.schedules.max(self.visited.len())
-            >= (MAX_SCHEDULES + self.allowed.extra_schedules) / share
-        {
+        let tried = self.found.schedules.max(self.visited.len());
+        let (more_work, more_schedules) = self.survey.as_ref().map_or((0, 0), |survey| survey.allowance);
+        if tried >= (MAX_SCHEDULES + more_schedules) / share {
             self.found.bound.get_or_insert(Bound::Schedules);
-        } else if self.thread.cost >= MAX_WORK / share {
+        } else if self.thread.cost >= (MAX_WORK + more_work) / share {
             self.found.bound.get_or_insert(Bound::Work);
+        } else if tried >= MANY_SCHEDULES && self.survey.is_none() {
+            self.found.bound.get_or_insert(Bound::ExactStates);
         }
         self.found.bound.is_none()
     }

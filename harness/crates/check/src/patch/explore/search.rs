@@ -9,6 +9,7 @@ use super::choices::{Choice, Sight};
 use super::{Bound, Explorer, MAX_QUEUED_BYTES, Touch};
 use crate::patch::behaviour::{Behaviour, Ending};
 use crate::patch::fetch::FetchOutcome;
+use crate::patch::order::NEVER;
 use crate::patch::schedule::{Moment, Schedule};
 use crate::patch::thread::{Log, Snapshot};
 use crate::patch::view::View;
@@ -37,7 +38,7 @@ struct Path {
 pub(super) struct Queue {
     branches: BTreeMap<(usize, usize, u64), (Rc<Fork>, Choice)>,
     arrivals: u64,
-    bytes: u64,
+    pub bytes: u64,
 }
 
 impl Explorer<'_, '_, '_> {
@@ -102,7 +103,7 @@ impl Explorer<'_, '_, '_> {
             self.follow(fork.shown.clone(), fork.path.clone(), choice)?;
         }
         self.queue = Queue::default();
-        if self.abridges() {
+        if self.is_abridging {
             self.visited.forget_states();
         }
         self.thread.restore(&here)
@@ -132,11 +133,14 @@ impl Explorer<'_, '_, '_> {
                 break Some(self.thread.behaviour(ending));
             }
             let (sight, safepoints) = (choice.sight, self.thread.safepoints() - safepoints);
-            if self.abridges() && self.has_rejoined() {
+            if self.is_covered_by_old_run(&sight, safepoints) || self.abridges() && self.has_rejoined() {
                 break None;
             }
-            if self.abridges() && self.is_past_lookahead(path.forked_at) {
-                self.found.is_abridged = true;
+            if self.is_abridging && self.is_past_lookahead(path.forked_at) {
+                // The rest cannot land until the thread has answered, which schedules that fork later do.
+                if code.open_handshake(&sight.view) != NEVER {
+                    break None;
+                }
                 self.thread.write(&code.order.writes(&shown, &code.everything))?;
                 path.schedule = path.schedule.then(Moment::new(self.thread.pc(), &code.everything, &[]));
                 break self.finish_unless_rejoined()?;

@@ -87,8 +87,6 @@ impl Visited {
             lag
         });
         let view = trimmed(&sight.view);
-        // Seeing a store late undoes what the thread has stored there since, so less is not weaker.
-        let can_cover = code.runs.data.stored.runs().next().is_none();
         let answers = if code.has_handshake() { safepoints } else { 0 };
         let (covers, views) =
             self.states.entry((thread, code.open_handshake(&view), answers, lag)).or_default();
@@ -96,7 +94,7 @@ impl Visited {
             self.has_merged = true;
             return false;
         }
-        if can_cover && covers.len() < COVERS {
+        if code.is_only_read() && covers.len() < COVERS {
             covers.push(view);
         }
         self.len += 1;

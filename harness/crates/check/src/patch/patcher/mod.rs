@@ -7,6 +7,7 @@ mod kernel;
 mod library;
 mod memory;
 pub(super) mod race;
+mod race_replay;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -26,6 +27,8 @@ use super::thread::{check_clock, initialise};
 use caches::Caches;
 use kernel::Process;
 pub use library::{NAMES as PATCHER_LIBRARY, allocates, maps_pages};
+use race_replay::RaceReplay;
+pub use race_replay::RaceStep;
 
 /// How far above the code its second, writable mapping lies. An offset computed from there must
 /// not wrap to the right one, so this is an odd number of pages.
@@ -113,6 +116,7 @@ pub struct Recorder {
     import: Option<usize>,
     /// Whether it has used something that only a patcher's system has.
     pub(super) has_left_runtime: bool,
+    race: Option<Box<RaceReplay>>,
 }
 
 /// A recorder with the guest that it runs in.
@@ -191,6 +195,7 @@ impl Recorder {
             accesses: Vec::new(),
             import: None,
             has_left_runtime: false,
+            race: None,
         };
         if !patcher.calls.is_empty() {
             machine.leave_function();
@@ -221,6 +226,12 @@ impl Recorder {
         guest: &mut Guest,
         runtime: &mut dyn Runtime,
     ) -> Result<Option<Result<String, Halt>>> {
+        self.switch(guest, runtime)?;
+        if let Some(mut race) = self.race.take() {
+            let ending = race.step(&mut Turn { state: self, guest, runtime });
+            self.race = Some(race);
+            return ending;
+        }
         let mut turn = Turn { state: self, guest, runtime };
         match turn.step_alone()? {
             Progress::Returned => self.begin(guest),

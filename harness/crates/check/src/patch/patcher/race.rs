@@ -11,9 +11,11 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use jitrig_model::error::{Result, bail};
+use jitrig_model::image::Image;
 use jitrig_model::number::little_endian;
 use jitrig_model::text::count;
-use jitrig_targets::Effect;
+use jitrig_targets::patch::rules::SwapProfile;
+use jitrig_targets::{Effect, Isa, RegSet};
 use jitrig_vm::Heap;
 use jitrig_vm::machine::{AccessKind, MemoryAccess, Snapshot};
 use rustc_hash::FxHashMap;
@@ -30,10 +32,19 @@ use crate::patch::plan::{Step, Write};
 /// How far below the patcher's stack the rival's begins, so that each can tell itself by sp.
 const STACK_DISTANCE: u64 = 1024;
 
+pub(in crate::patch) const NAMES: [&str; 2] = ["patcher", "rival"];
+
+/// Is given what both have written once they have returned, and says what is wrong with it.
+pub(in crate::patch) type Judge<'a> = &'a mut dyn FnMut(&Writes) -> Result<Option<String>>;
+
 /// How a race ends badly, and the moves on the way: who, and what.
 pub(in crate::patch) struct Lost {
     pub outcome: String,
     pub moves: Vec<(usize, String)>,
+    /// Who makes each move, with those that there is nothing to say of.
+    pub order: Vec<usize>,
+    /// What they leave, if both return.
+    pub writes: Option<Writes>,
 }
 
 pub(in crate::patch) struct Raced {
@@ -63,7 +74,7 @@ struct Partial {
 }
 
 #[derive(Clone)]
-struct State {
+pub(super) struct State {
     cores: [Core; 2],
     memory: Rc<Snapshot>,
     heap: Heap,
@@ -72,11 +83,20 @@ struct State {
 
 /// What one move did.
 #[derive(Default)]
-struct Move {
-    pc: u64,
+pub(super) struct Move {
+    pub pc: u64,
     import: Option<usize>,
     loaded: Writes,
     stored: Writes,
+}
+
+/// A move that is under way.
+pub(super) struct Moving {
+    pub who: usize,
+    progress: Partial,
+    pub moved: Move,
+    left: u64,
+    pub is_over: bool,
 }
 
 struct Node {
@@ -85,11 +105,7 @@ struct Node {
     predecessors: Vec<usize>,
 }
 
-/// `judge` is given what both have written once they have returned, and says what is wrong with it.
-pub(in crate::patch) fn race(
-    turn: &mut Turn,
-    judge: &mut dyn FnMut(&Writes) -> Result<Option<String>>,
-) -> Result<Raced> {
+pub(in crate::patch) fn race(turn: &mut Turn, judge: Judge) -> Result<Raced> {
     let constructed: Writes = (turn.state.recording.steps.drain(..))
         .filter_map(
             |step| if let Step::Write(write) = step { Some((write.address, write.bytes)) } else { None },
@@ -113,18 +129,19 @@ pub(in crate::patch) fn race(
                 continue;
             }
             nodes.push(Node { reached_by: Some((from, who, moved)), predecessors: vec![from] });
+            let mut writes = None;
             let outcome = if let Some(failure) = failure {
-                let (name, place) = (["patcher", "rival"][who], places::code(&turn.guest.image, failure.pc));
+                let (name, place) = (NAMES[who], places::code(&turn.guest.image, failure.pc));
                 Some(format!("the {name} {}, at {place}", failure.what))
             } else if next.cores.iter().all(|core| core.has_returned) {
                 endings.push(index);
-                judge(&[constructed.clone(), turn.written_since(&origin)].concat())?
+                judge(writes.insert([constructed.clone(), turn.written_since(&origin)].concat()))?
             } else {
                 queue.push_back((index, next));
                 None
             };
             if let Some(outcome) = outcome {
-                let lost = Lost { outcome, moves: turn.moves_to(&nodes, nodes.len() - 1) };
+                let lost = Lost { writes, ..turn.lost_at(&nodes, nodes.len() - 1, outcome) };
                 return Ok(Raced { interleavings: endings.len() as u64, lost: Some(lost) });
             }
         }
@@ -136,8 +153,8 @@ pub(in crate::patch) fn race(
         }
     }
     let interleavings = endings.len() as u64;
-    let lost = first_stuck(&nodes, endings)
-        .map(|stuck| Lost { outcome: "they wait for ever".into(), moves: turn.moves_to(&nodes, stuck) });
+    let lost =
+        first_stuck(&nodes, endings).map(|stuck| turn.lost_at(&nodes, stuck, "they wait for ever".into()));
     Ok(Raced { interleavings, lost })
 }
 
@@ -152,7 +169,7 @@ fn first_stuck(nodes: &[Node], mut pending: Vec<usize>) -> Option<usize> {
 }
 
 impl Turn<'_, '_> {
-    fn first_state(&mut self) -> Result<State> {
+    pub(super) fn first_state(&mut self) -> Result<State> {
         let (machine, sp) = (&mut self.guest.machine, self.guest.image.isa.abi().sp);
         let memory = Rc::new(machine.snapshot()?);
         let mut core = |who: usize| -> Result<Core> {
@@ -163,7 +180,7 @@ impl Turn<'_, '_> {
             let registers = Rc::new(machine.snapshot()?);
             Ok(Core {
                 registers,
-                fingerprint: machine.core_fingerprint(),
+                fingerprint: machine.core_fingerprint(RegSet::EMPTY, &[]),
                 has_returned: false,
                 progress: Partial::default(),
             })
@@ -205,26 +222,40 @@ impl Turn<'_, '_> {
 
     /// `None` if it stands at a lock that is held.
     fn make_move(&mut self, state: &mut State, who: usize) -> Result<Option<Move>> {
-        self.enter(state, who)?;
-        let mut progress = std::mem::take(&mut state.cores[who].progress);
-        let mut moved = Move { pc: progress.pc, ..Move::default() };
-        let mut left = MAX_INSTRUCTIONS;
-        self.state.pc = progress.pc;
-        while progress.unstored.is_empty()
-            && moved.loaded.is_empty()
-            && moved.stored.is_empty()
-            && moved.import.is_none()
-        {
-            left -= 1;
-            match self.race_step(&mut progress, &mut moved)? {
-                Progress::Ran if left == 0 => self.run_out(),
-                Progress::Ran => continue,
-                Progress::Blocked => return Ok(None),
-                Progress::Returned => state.cores[who].has_returned = true,
-                Progress::Failed => {}
+        let mut moving = self.begin_move(state, who)?;
+        while !moving.is_over {
+            if self.go_on(state, &mut moving)? == Progress::Blocked {
+                return Ok(None);
             }
-            break;
         }
+        self.end_move(state, moving).map(Some)
+    }
+
+    pub(super) fn begin_move(&mut self, state: &mut State, who: usize) -> Result<Moving> {
+        self.enter(state, who)?;
+        let progress = std::mem::take(&mut state.cores[who].progress);
+        self.state.pc = progress.pc;
+        let (moved, is_over) = (Move { pc: progress.pc, ..Move::default() }, !progress.unstored.is_empty());
+        Ok(Moving { who, progress, moved, left: MAX_INSTRUCTIONS, is_over })
+    }
+
+    /// Runs one instruction of a move.
+    pub(super) fn go_on(&mut self, state: &mut State, moving: &mut Moving) -> Result<Progress> {
+        let Moving { progress, moved, left, .. } = moving;
+        *left -= 1;
+        let ran = self.race_step(progress, moved)?;
+        match ran {
+            Progress::Ran if *left == 0 => self.run_out(),
+            Progress::Returned => state.cores[moving.who].has_returned = true,
+            _ => {}
+        }
+        let is_private = progress.unstored.is_empty() && moved.loaded.is_empty() && moved.stored.is_empty();
+        moving.is_over = ran != Progress::Ran || *left == 0 || !is_private || moved.import.is_some();
+        Ok(ran)
+    }
+
+    pub(super) fn end_move(&mut self, state: &mut State, moving: Moving) -> Result<Move> {
+        let Moving { who, mut progress, mut moved, .. } = moving;
         if moved.loaded.is_empty()
             && let Some((address, bytes)) = progress.unstored.pop_front()
         {
@@ -236,12 +267,12 @@ impl Turn<'_, '_> {
                 moved.stored.iter().any(|(at, bytes)| overlap(range, &(*at..at + bytes.len() as u64)));
         }
         state.memory = Rc::new(self.guest.machine.snapshot()?);
-        let fingerprint = self.guest.machine.core_fingerprint();
+        let fingerprint = self.guest.machine.core_fingerprint(RegSet::EMPTY, &[]);
         state.cores[who] =
             Core { registers: state.memory.clone(), fingerprint, progress, ..state.cores[who] };
         state.heap.clone_from(&self.guest.heap);
         state.process.clone_from(&self.state.recording.process);
-        Ok(Some(moved))
+        Ok(moved)
     }
 
     /// Runs one instruction, or as much of it as one move may.
@@ -294,17 +325,11 @@ impl Turn<'_, '_> {
             moved.stored.extend(stored.map(|(at, old)| (*at, self.peek(*at, old.len() as u64))));
         } else {
             overwritten.iter().rev().for_each(|(at, old)| self.poke(*at, old));
-            progress.unstored.extend(writes.flat_map(|write| self.pieces(&write)));
+            progress.unstored.extend(
+                writes.flat_map(|write| pieces(self.guest.image.isa, &write, self.state.patcher.profile)),
+            );
         }
         Ok(ran)
-    }
-
-    fn pieces(&self, write: &Write) -> Writes {
-        let stores = self.guest.image.isa.patch_rules().stores(write, self.state.patcher.profile);
-        let bytes = |at: &Range<u64>| {
-            write.bytes[(at.start - write.address) as usize..(at.end - write.address) as usize].to_vec()
-        };
-        stores.map(|store| (store.start, bytes(&store))).collect()
     }
 
     fn peek(&self, address: u64, size: u64) -> Vec<u8> {
@@ -318,32 +343,43 @@ impl Turn<'_, '_> {
         changed.runs().map(|run| (run.start, self.peek(run.start, run.end - run.start))).collect()
     }
 
-    fn moves_to(&self, nodes: &[Node], last: usize) -> Vec<(usize, String)> {
+    fn lost_at(&self, nodes: &[Node], last: usize, outcome: String) -> Lost {
         let path =
             std::iter::successors(nodes[last].reached_by.as_ref(), |step| nodes[step.0].reached_by.as_ref());
-        let mut moves: Vec<_> =
-            path.filter_map(|(_, who, moved)| Some((*who, self.move_text(moved)?))).collect();
-        moves.reverse();
-        moves
+        let mut path = Vec::from_iter(path);
+        path.reverse();
+        let told = |(_, who, moved): &&(usize, usize, Move)| {
+            let (place, parts) = (places::code(&self.guest.image, moved.pc), self.parts_of(moved));
+            (!parts.is_empty()).then(|| (*who, format!("{place}: {}", parts.join(", "))))
+        };
+        let (moves, order) =
+            (path.iter().filter_map(told).collect(), path.iter().map(|step| step.1).collect());
+        Lost { outcome, moves, order, writes: None }
     }
 
-    fn move_text(&self, moved: &Move) -> Option<String> {
+    /// What a move has called, loaded and stored.
+    pub(super) fn parts_of(&self, moved: &Move) -> Vec<String> {
         let image = &self.guest.image;
-        let access = |verb: &str, (at, bytes): &(u64, Vec<u8>)| match bytes.len() {
-            ..=8 => format!(
-                "{verb} [{}] = {}",
-                places::data(image, *at),
-                places::data(image, little_endian(bytes))
-            ),
-            _ => format!("{verb} {} at {}", count(bytes.len() as u64, "byte"), places::data(image, *at)),
-        };
         let called = moved.import.map(|import| format!("calls {}", image.imports[import]));
-        let loaded = moved.loaded.iter().map(|load| access("loads", load));
-        let parts: Vec<_> = called
-            .into_iter()
-            .chain(loaded)
-            .chain(moved.stored.iter().map(|store| access("stores", store)))
-            .collect();
-        (!parts.is_empty()).then(|| format!("{}: {}", places::code(image, moved.pc), parts.join(", ")))
+        let loaded = moved.loaded.iter().map(|load| access_text(image, "loads", load));
+        let stored = moved.stored.iter().map(|store| access_text(image, "stores", store));
+        called.into_iter().chain(loaded).chain(stored).collect()
+    }
+}
+
+/// The stores that a write is made of.
+pub(in crate::patch) fn pieces(isa: Isa, write: &Write, profile: SwapProfile) -> Writes {
+    let bytes = |at: &Range<u64>| {
+        write.bytes[(at.start - write.address) as usize..(at.end - write.address) as usize].to_vec()
+    };
+    isa.patch_rules().stores(write, profile).map(|store| (store.start, bytes(&store))).collect()
+}
+
+pub(in crate::patch) fn access_text(image: &Image, verb: &str, (at, bytes): &(u64, Vec<u8>)) -> String {
+    match bytes.len() {
+        ..=8 => {
+            format!("{verb} [{}] = {}", places::data(image, *at), places::data(image, little_endian(bytes)))
+        }
+        _ => format!("{verb} {} at {}", count(bytes.len() as u64, "byte"), places::data(image, *at)),
     }
 }

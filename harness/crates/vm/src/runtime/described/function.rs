@@ -136,6 +136,16 @@ impl Function {
         Ok(Function { is_guess: true, ..Function::new(outer, &written, nothing, clobbers)? })
     }
 
+    pub fn reads_memory(&self) -> bool {
+        let loads = |assignment: &Assignment| {
+            assignment.value.loads()
+                || matches!(&assignment.target, Target::Memory(_, address) if address.loads())
+        };
+        self.barrier.is_some()
+            || self.allocation.as_ref().is_some_and(|allocation| allocation.size.loads())
+            || self.assignments.iter().any(loads)
+    }
+
     /// All that follows the collection and the allocation.
     pub fn finish(&self, guest: &mut Guest, import: usize, inputs: &[u64], object: u64) -> Result<(), Halt> {
         if self.fails {

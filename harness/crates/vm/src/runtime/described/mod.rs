@@ -322,6 +322,12 @@ impl Runtime for DescribedRuntime {
         self.model.signature(image, import)
     }
 
+    fn reads_memory(&self, import: usize) -> bool {
+        self.model.functions[import]
+            .as_ref()
+            .map_or(self.standard.reads_memory(import), Function::reads_memory)
+    }
+
     fn is_at_entry(&self) -> bool {
         self.calls > self.model.initialisers.len()
     }

@@ -1,8 +1,10 @@
 //! The thread whose code is patched: it can pause at chosen instructions, and go back.
 
+mod learning;
+
 use std::ops::Range;
 
-use jitrig_targets::{CodeAddress, Instruction};
+use jitrig_targets::{CodeAddress, Instruction, RegSet};
 
 use super::behaviour::{Behaviour, Calls, Ending};
 use super::byte_set::ByteSet;
@@ -13,6 +15,7 @@ use jitrig_model::image::Image;
 use jitrig_vm::machine::{self, AccessKind, Event, Executed, Limits, MemoryAccess};
 use jitrig_vm::runtime::{NewRuntime, Runtime};
 use jitrig_vm::{Guest, Halt, Heap};
+use learning::Learning;
 
 /// Work between two readings of the logs.
 const SLICE: u64 = 100_000;
@@ -61,6 +64,7 @@ pub(super) struct Thread<'a> {
     decided: Vec<Range<u64>>,
     /// The imports whose calls are no behaviour.
     benign: Vec<usize>,
+    learning: Option<Learning>,
     log: Log,
     calls: Calls,
     safepoints: u64,
@@ -163,6 +167,7 @@ impl<'a> Thread<'a> {
             written: patch.written(),
             decided: Vec::new(),
             benign: (0..image.imports.len()).filter(is_benign).collect(),
+            learning: None,
             log: Log::default(),
             calls: Calls::default(),
             safepoints: 0,
@@ -176,6 +181,7 @@ impl<'a> Thread<'a> {
     /// Sets where it pauses, each with a rank, and leaves what a view decides out of fingerprints.
     pub fn watch(&mut self, stops: impl IntoIterator<Item = (u64, usize)>) {
         self.watched.guest.machine.set_ranked_stops(stops);
+        self.stop_learning();
         self.decided = self.written.without(&self.data_use.stored).runs().collect();
     }
 
@@ -185,7 +191,7 @@ impl<'a> Thread<'a> {
     }
 
     pub fn log_instructions(&mut self, is_on: bool) {
-        self.watched.guest.machine.log_instructions(is_on);
+        self.watched.guest.machine.log_instructions(is_on || self.learning.is_some());
     }
 
     /// The log of the last slice.
@@ -292,7 +298,10 @@ impl<'a> Thread<'a> {
                 self.data_use.stored.insert(access.range());
             }
         }
+        let pc = self.pc();
+        self.learn_from_log();
         let ending = self.watched.serve(event, &mut self.calls, &self.benign)?;
+        self.learn_from_event(event, pc, ending.as_ref());
         let work = self.watched.guest.machine.work() - before;
         self.safepoints += self.watched.guest.visits() - visits;
         (self.work, self.cost) = (self.work + work, self.cost + work * WATCHED_COST + PAUSE_COST);
@@ -346,15 +355,31 @@ impl<'a> Thread<'a> {
         Ok(used)
     }
 
+    /// Leaves out what is dead, if it has been told to.
     pub fn fingerprint(&mut self) -> Fingerprint {
-        let [core, memory] = self.state_fingerprint();
-        [core, memory, self.calls.digest()]
+        let pc = self.pc();
+        let Some(dead) = self.learning.as_mut().and_then(|learning| learning.ignored_at(pc)) else {
+            let [core, memory] = self.state_fingerprint();
+            return [core, memory, self.calls.digest()];
+        };
+        let machine = &mut self.watched.guest.machine;
+        let bytes: Vec<_> =
+            ByteSet::from_iter(dead.bytes.runs().chain(self.decided.iter().cloned())).runs().collect();
+        [
+            machine.core_fingerprint(dead.registers, &bytes),
+            machine.memory_fingerprint(&bytes),
+            self.calls.digest(),
+        ]
     }
 
-    /// Likewise, but for the calls that it has made.
+    /// Of all its state, but for the calls that it has made.
     pub fn state_fingerprint(&mut self) -> [u64; 2] {
         let machine = &mut self.watched.guest.machine;
-        [machine.core_fingerprint(), machine.memory_fingerprint(&self.decided)]
+        [machine.core_fingerprint(RegSet::EMPTY, &[]), machine.memory_fingerprint(&self.decided)]
+    }
+
+    pub fn calls_digest(&self) -> u64 {
+        self.calls.digest()
     }
 
     pub fn snapshot(&mut self) -> Result<Snapshot> {
