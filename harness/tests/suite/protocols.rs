@@ -28,6 +28,7 @@ const SLOT: &str = "entry: ldr x0, slot; ret; idle: ret; .balign 8; slot: .quad 
 )]
 #[case("protocols/stub-reuse-faulty-arm64", "put `{ handshake = true }` before step 4")]
 #[case("threads/reused-buffer-faulty-arm64", "add `{ sync = true }` before step 3")]
+#[case("threads/two-locks-faulty-arm64", "take locks in one order")]
 #[case("threads/guard-without-fence-faulty-x86-64", "run `cpuid`")]
 #[case("threads/key-then-target-faulty-arm64", "put `dmb ish` before entry+0x10 (late)")]
 #[case("protocols/lazy-resolver-faulty-arm", "its flags are not 0")]
@@ -194,4 +195,16 @@ fn shrinking_keeps_what_its_output_replaces() {
     shrink();
     assert_eq!(std::fs::read_to_string(folder.path().join("other.toml.~1~")).unwrap(), "# months of work");
     assert!(!folder.path().join("other.toml.~2~").exists());
+}
+
+#[rstest]
+#[case(32, "fails with EPERM, since the command 64 has not registered it")]
+#[case(1, "orders loads and not fetches")]
+fn a_membarrier_that_is_no_sync_is_named(#[case] command: u32, #[case] reason: &str) {
+    let asm = format!(
+        "entry: ldr w0, flag; cbnz w0, site; mov x0, #1; ret; site: mov x0, #7; ret; new: mov x0, #2; flag: .long 0
+         fix: str x30, [sp, #-16]!; adr x0, site; ldr w1, new; str w1, [x0]; add x1, x0, #4; bl __clear_cache
+         mov x0, #{command}; mov x1, #0; bl membarrier; adr x0, flag; str w0, [x0]; ldr x30, [sp], #16; ret"
+    );
+    run(&asm, "site = 'site'\nsize = 4\nmodel = 'weak'\nfunction = 'fix'").exits(1).says(reason);
 }

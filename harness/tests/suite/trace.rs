@@ -147,6 +147,7 @@ fn a_race_is_traced_move_by_move() {
 
 #[test]
 fn a_stale_fetch_is_replayed() {
+    jitrig(["trace", "patches/threads/reused-buffer-faulty-arm64.toml"]).says("finds the stale `mov x0, #7`");
     let report = traced(&["patches/protocols/entry-barrier-faulty-arm64.toml"], 0);
     assert_eq!(field(&report["trace"]["steps"], "instruction")[2..], ["mov x0, #7", "ret"]);
 }

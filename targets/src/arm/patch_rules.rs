@@ -24,7 +24,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (125, SystemCall::Protect),
         (389, SystemCall::MemoryBarrier),
         (192, SystemCall::Map),
-        (91, SystemCall::Idle),
+        (91, SystemCall::Unmap),
         (158, SystemCall::Idle),
     ],
     nuance: |_| None,

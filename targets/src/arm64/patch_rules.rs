@@ -20,7 +20,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (226, SystemCall::Protect),
         (283, SystemCall::MemoryBarrier),
         (222, SystemCall::Map),
-        (215, SystemCall::Idle),
+        (215, SystemCall::Unmap),
         (124, SystemCall::Idle),
     ],
     nuance,

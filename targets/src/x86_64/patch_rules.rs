@@ -18,7 +18,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (10, SystemCall::Protect),
         (324, SystemCall::MemoryBarrier),
         (9, SystemCall::Map),
-        (11, SystemCall::Idle),
+        (11, SystemCall::Unmap),
         (24, SystemCall::Idle),
     ],
     nuance,

@@ -113,9 +113,12 @@ pub(super) fn prepare(case: &Case, image: &mut Image, from: &super::Source) -> R
         return Ok(None);
     };
     let files = from.objects(&table.objects).at("patch.objects")?;
-    let (mut patch, source) = table.resolve(image, &files).at("patch")?;
+    let (mut patch, mut source) = table.resolve(image, &files).at("patch")?;
     let during = case.expect.during.iter().map(|result| result.as_word(image));
     patch.during = during.collect::<Result<_>>().at("expect.during")?;
+    if let StepSource::Rivals(rivals) = &mut source {
+        rivals.reversed.during.clone_from(&patch.during);
+    }
     Ok(Some(PreparedPatch { patch, source, patched, needs_records: case.gc.is_some() }))
 }
 

@@ -107,6 +107,9 @@ impl Followed {
         if let Some(prepared) = &case.patch {
             let subject = Subject { image: &image, ..prepared.subject(&case) };
             let findings = &run.outcome.findings;
+            // The check may know better than a plain run, as it does of unflushed code.
+            finding =
+                finding.filter(|own| findings.is_empty() || findings.iter().any(|one| one.kind == own.kind));
             let told = findings.iter().find(|one| !one.schedule.is_empty()).or(findings.first());
             let is_reversed = told.is_some_and(|told| told.message.starts_with(RIVAL_FIRST));
             let (patch, source) = match is_reversed {

@@ -1,5 +1,7 @@
 //! A run that its owner takes forward a piece at a time.
 
+use std::ops::Range;
+
 use jitrig_check::patch::{self, Patcher, Recorder};
 use jitrig_check::roots::RunPolicy;
 use jitrig_model::error::Result;
@@ -129,6 +131,11 @@ impl<'a> Replay<'a> {
             }
         }
         self.has_landed
+    }
+
+    /// The bytes that the next instruction finds stale.
+    pub fn stale(&self) -> Vec<Range<u64>> {
+        self.held.iter().map(|(address, bytes)| *address..address + bytes.len() as u64).collect()
     }
 
     pub fn is_running(&self) -> bool {

@@ -119,10 +119,17 @@ fn step(replay: &mut Replay, seen: &RefCell<Seen>, moments: &mut Vec<Moment>, is
     let machine = &replay.guest.machine;
     let instruction = machine.instruction_at(machine.pc());
     let mut moment = Moment::new(replay, Action::Instruction(instruction.map(Box::new)));
-    for range in replay.guest.machine.take_code_writes().into_iter().take(MAX_NAMED) {
-        moment.note_patch(&replay.guest, "first sees", range);
+    let (stale, written) = (replay.stale(), replay.guest.machine.take_code_writes());
+    let is_news =
+        |range: &Range<u64>| !stale.iter().any(|own| own.start <= range.start && range.end <= own.end);
+    for range in written.into_iter().filter(is_news).take(MAX_NAMED) {
+        moment.note_patch(&replay.guest, "first sees the patch", range);
     }
+    stale.iter().for_each(|range| moment.note_patch(&replay.guest, "finds the stale", range.clone()));
     let event = replay.step();
+    if !stale.is_empty() {
+        replay.guest.machine.take_code_writes();
+    }
     moment.note_accesses(&mut replay.guest);
     moment.note_registers(&replay.guest, |_| true);
     if let Some(trap) = replay.guest.trap_for(event) {
@@ -191,7 +198,7 @@ fn serve(replay: &mut Replay, seen: &RefCell<Seen>, event: Event) -> Option<Mome
         more => moment.events.push(format!("allocates {}", count(more.into(), "object"))),
     }
     for range in guest.machine.take_code_writes().into_iter().take(MAX_NAMED) {
-        moment.note_patch(guest, "writes", range);
+        moment.note_patch(guest, "writes the patch", range);
     }
     moment.action = Action::Import { name: name?, visit };
     Some(moment)
@@ -232,7 +239,7 @@ impl Moment {
             } else if memory.image_access(access.address).is_some_and(|access| access.execute)
                 && guest.image.symbols.function_at(access.address).is_some()
             {
-                self.note_patch(guest, "writes", access.address..access.address + access.size);
+                self.note_patch(guest, "writes the patch", access.address..access.address + access.size);
             } else {
                 self.note_write(guest, Word { place, value }, true);
             }
@@ -264,7 +271,7 @@ impl Moment {
     fn note_patch(&mut self, guest: &Guest, verb: &str, range: Range<u64>) {
         let bytes = guest.machine.memory().bytes_up_to(range.start, range.end - range.start);
         let text = write_text(&guest.image, range.start, bytes);
-        self.events.push(format!("{verb} the patch {text}"));
+        self.events.push(format!("{verb} {text}"));
     }
 }
 

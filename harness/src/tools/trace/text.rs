@@ -30,7 +30,9 @@ impl Trace {
             write_heading(out, &heading)?;
             write_table(out, value.life.iter().map(|one| (&one.site, one.note.clone())).collect())?;
         }
-        if let Some(patch) = &self.patch {
+        if let Some(patch) =
+            self.patch.as_ref().filter(|patch| !patch.steps.is_empty() || !patch.patcher.is_empty())
+        {
             if !patch.patcher.is_empty() {
                 let is_race = patch.patcher[0].site.who.is_some();
                 write_heading(out, if is_race { "the race" } else { "the patcher" })?;

@@ -68,7 +68,9 @@ pub enum SystemCall {
     MemoryBarrier,
     /// `mmap(hint, size, protection, …)`
     Map,
-    /// `munmap` and `sched_yield`, which change nothing that is judged.
+    /// `munmap(start, size)`
+    Unmap,
+    /// `sched_yield`, which changes nothing that is judged.
     Idle,
 }
 

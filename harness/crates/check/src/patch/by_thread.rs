@@ -10,13 +10,11 @@ use jitrig_vm::runtime::Runtime;
 
 use super::byte_set::{ByteSet, overlap};
 use super::faults::Faults;
-use super::fetch::{self, FetchOutcome, Site};
-use super::order::NEVER;
 use super::patched_code::PatchedCode;
 use super::patcher::{self, MAX_INSTRUCTIONS, Patcher, Progress, Recorder, Turn};
 use super::plan::{Patch, Step, Threads};
 use super::reference_runs::{DataUse, ReferenceRuns, Trace};
-use super::{Expected, Judged, Subject, places, recorded, static_rules, steps};
+use super::{Expected, Judged, Subject, bystanders, places, recorded, static_rules, steps};
 
 const UNJUDGED: &str = "nothing judges that; see `by_thread` in `[patch]`";
 
@@ -62,6 +60,9 @@ struct Run {
     unfetched: BTreeSet<u64>,
     /// The first instruction that ran from such bytes, and what it lacked.
     too_soon: Option<(u64, &'static str)>,
+    /// The pcs of written instructions that unwritten ones lead straight to, and where the last one leads.
+    exposed: BTreeSet<u64>,
+    leads_to: [Option<u64>; 2],
 }
 
 pub(super) fn check(
@@ -96,7 +97,7 @@ pub(super) fn check(
     static_rules::check(&code, &mut faults);
     recorded::explain_missing_flush(&recorder.recording, &mut faults);
     if patch.threads == Threads::Running {
-        check_swaps(&code, &mut faults);
+        bystanders::check(&code, &run.exposed, &mut faults);
     }
     let before = run_whole(subject, subject.image, patcher, &recorder, expected.before)?;
     let mut after = None;
@@ -107,7 +108,9 @@ pub(super) fn check(
     }
     let mut outcome = steps::combine(Some(before), after, &mut faults);
     outcome.notes.retain(|note| !note.ends_with(UNJUDGED));
-    let whole = std::mem::take(&mut outcome.findings);
+    let mut whole = std::mem::take(&mut outcome.findings);
+    // Which form of unflushed code the emulator runs is chance.
+    whole.retain(|finding| run.too_soon.is_none() || finding.kind != Kind::WrongResult);
     whole.into_iter().for_each(|finding| faults.adopt(finding));
     faults.add_to(&mut outcome);
     outcome.details.extend([("schedules".into(), 1.into()), ("complete".into(), true.into())]);
@@ -116,23 +119,6 @@ pub(super) fn check(
         outcome,
         vacuous: (!is_used).then_some("the thread stores to no byte of the extents that it fetches or loads"),
     })
-}
-
-/// Other threads may be at any instruction that this one has run in its old form.
-fn check_swaps(code: &PatchedCode, faults: &mut Faults) {
-    for (&address, ran) in
-        code.runs.old.instructions.iter().filter(|(address, ran)| code.changes(&(**address..ran.end)))
-    {
-        let site = Site { pc: ran.pc, is_in_it_block: false, held_at: NEVER };
-        for fetch in fetch::versions(code, &code.nothing, site, faults).unwrap_or_default() {
-            if let FetchOutcome::Mixed(how) = fetch.outcome {
-                let message = format!("another thread at {} {how}", code.place(address));
-                faults.report(Kind::TornPatch, address, || {
-                    (message, "change the instruction by one store".into())
-                });
-            }
-        }
-    }
 }
 
 /// The map check, unless the thread needs a system that only a patcher has.
@@ -197,7 +183,20 @@ impl Run {
         };
         let (at, own) = (machine.pc(), instruction.address..instruction.end());
         self.new.note(at, stores, || Some(instruction.clone()));
-        match self.written.overlaps(&own) {
+        let is_written = self.written.overlaps(&own);
+        if is_written && self.leads_to.contains(&Some(own.start)) {
+            self.exposed.insert(at.bits());
+        }
+        let next = [
+            instruction.flow.falls_through().then_some(own.end),
+            instruction.flow.target().map(|to| to.address()),
+        ];
+        self.leads_to = next.map(|to| to.filter(|_| !is_written));
+        // A call that comes back leads on too.
+        if !is_written && matches!(instruction.flow, jitrig_targets::Flow::Call(_)) {
+            self.exposed.insert(at.at(own.end).bits());
+        }
+        match is_written {
             false => drop(self.old.note(at, stores, || Some(instruction))),
             true => self.old.note_arrival(own.start, stores),
         }

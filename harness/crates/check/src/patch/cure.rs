@@ -20,13 +20,17 @@ fn last_seen(code: &PatchedCode, moment: &Moment) -> Option<usize> {
     code.order.news(&code.nothing, &moment.view).iter().map(|&(_, atom)| code.order.atoms[atom].step).max()
 }
 
-pub(super) fn for_stale_fetch(code: &PatchedCode, moment: &Moment) -> String {
+pub(super) fn for_stale_fetch(code: &PatchedCode, schedule: &Schedule, moment: &Moment) -> String {
     let place = code.place(code.address(moment.pc));
     let serialise = match code.image.isa.patch_rules().is_coherent() {
         true => format!("run `cpuid` in the thread, after it has learnt of the change and before {place}"),
         false => format!("put an `isb` before {place}, behind a branch on the value that was loaded"),
     };
     match last_seen(code, moment) {
+        // A thread that loads nothing of the patch has nothing to wait for.
+        Some(step) if schedule.moments().iter().all(|moment| moment.data.is_empty()) => {
+            format!("add `{{ sync = true }}` before {}", name(code, step))
+        }
         Some(step) => format!("add `{{ sync = true }}` before {}, or {serialise}", name(code, step)),
         None => serialise,
     }
@@ -36,6 +40,12 @@ pub(super) fn for_stale_load(code: &PatchedCode, moment: &Moment) -> String {
     let place = code.place(code.address(moment.pc));
     let sync = last_seen(code, moment)
         .map(|step| format!(", or add `{{ sync = true }}` before {}", name(code, step)));
+    if moment.data.len() > 1 {
+        return format!(
+            "the loads of {place} have no order: split it, and make the first an acquire{}",
+            sync.unwrap_or_default()
+        );
+    }
     format!(
         "make the earlier load an acquire, put `dmb ish` before {place}, or compute this address from the earlier value{}",
         sync.unwrap_or_default()

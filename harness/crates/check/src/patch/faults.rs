@@ -64,6 +64,16 @@ impl<'a> Faults<'a> {
         self.report(Kind::Crash, pc, || (message, help.to_owned()));
     }
 
+    /// The thread waits at `pc` for a step that comes after this handshake.
+    pub fn report_deadlock(&mut self, pc: u64, handshake: usize) {
+        let (place, step) = (places::code(self.image, pc), handshake + 1);
+        let message = format!(
+            "the handshake of step {step} never ends: a thread can wait at {place} with no safepoint"
+        );
+        let help = "poll in the wait, end it before the handshake, or use `{ sync = true }`";
+        self.report(Kind::Timeout, pc, || (message, help.to_owned()));
+    }
+
     /// Gives the kind that it is reported as: a schedule with a stale access has that access's.
     pub fn report_schedule(
         &mut self,
@@ -88,9 +98,10 @@ impl<'a> Faults<'a> {
         let stale = schedule.moments().into_iter().find(|moment| moment.stale == Some(kind));
         let address = stale.map_or_else(|| schedule.address(code), |moment| code.address(moment.pc));
         let (how, help) = match (stale, code.patch.threads) {
-            (Some(moment), _) if kind == Kind::MissingSync => {
-                ("has learnt of the new code can still fetch the old", cure::for_stale_fetch(code, moment))
-            }
+            (Some(moment), _) if kind == Kind::MissingSync => (
+                "has learnt of the new code can still fetch the old",
+                cure::for_stale_fetch(code, schedule, moment),
+            ),
             (Some(moment), _) => {
                 ("has seen a later store can still load old data", cure::for_stale_load(code, moment))
             }
@@ -104,7 +115,13 @@ impl<'a> Faults<'a> {
             ),
             (None, Threads::Suspended) => (
                 "is patched while suspended and resumes",
-                "make the site a single instruction, or move threads out of it before it changes".into(),
+                match kind {
+                    Kind::LiveReturn => {
+                        "make the site a single instruction, or move threads out of it before it changes"
+                    }
+                    _ => "move threads out of all that the patch changes or reuses, before it does",
+                }
+                .into(),
             ),
         };
         let then = if stale.is_some() { ", and then" } else { "" };

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jitrig_targets::patch::rules::flags_satisfy;
+use jitrig_targets::patch::rules::{Nuance, flags_satisfy};
 use jitrig_targets::{
     CodeAddress, Condition, Effect, Fence, Flow, Instruction, ItState, Reg, RegSet, decode,
 };
@@ -30,9 +30,32 @@ pub(super) struct Lag {
     awaited: Horizon,
     /// Of the loads before the last release.
     released: Horizon,
-    registers: BTreeMap<Reg, Horizon>,
+    registers: BTreeMap<Reg, Dependency>,
     /// By byte, of what the thread has stored.
-    memory: BTreeMap<u64, Horizon>,
+    memory: BTreeMap<u64, Dependency>,
+}
+
+/// The loads that a value comes from.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Dependency {
+    /// Those that it is computed from, which an access at that address must follow.
+    computed: Horizon,
+    /// With those that only select it, which an `isb` can wait for too.
+    any: Horizon,
+}
+
+impl Dependency {
+    fn on(horizon: Horizon) -> Self {
+        Dependency { computed: horizon, any: horizon }
+    }
+
+    fn join(self, other: Self) -> Self {
+        Dependency { computed: self.computed.join(other.computed), any: self.any.join(other.any) }
+    }
+
+    fn selected_by(self, condition: Self) -> Self {
+        Dependency { any: self.any.join(condition.any), ..self }
+    }
 }
 
 /// Instructions by their place and bytes.
@@ -72,8 +95,10 @@ impl Lag {
         for effect in instruction.effects() {
             match *effect {
                 Effect::Load { address, ordering, .. } => {
-                    let released = if ordering.acquire { self.released } else { Horizon::default() };
-                    raise(code, &mut floor, ahead.of(address.reads()).join(released));
+                    let nuance = (code.image.isa.patch_rules().nuance)(instruction);
+                    let follows = ordering.acquire && nuance != Some(Nuance::PassesReleases);
+                    let released = if follows { self.released } else { Horizon::default() };
+                    raise(code, &mut floor, ahead.of(address.reads()).computed.join(released));
                 }
                 _ => ahead.set(effect.writes(), ahead.of(effect.reads())),
             }
@@ -98,9 +123,16 @@ impl Lag {
             }
         }
         let abi = code.image.isa.abi();
-        if log.calls_import {
-            let arguments = self.of(abi.args.iter().copied().collect());
-            self.set(abi.caller_saved(), Horizon::default());
+        if let Some(call) = &log.import {
+            if let Some((from, to)) = &call.copies {
+                let copied =
+                    self.memory.range(from.clone()).map(|(at, &own)| (to.wrapping_add(at - from.start), own));
+                let copied = Vec::from_iter(copied);
+                self.memory.retain(|at, _| at.wrapping_sub(*to) >= from.end - from.start);
+                self.memory.extend(copied);
+            }
+            let arguments = self.of(call.arguments);
+            self.set(abi.caller_saved(), Dependency::default());
             self.set(abi.result.into(), arguments);
         }
         self.forget_what_both_floors_hold();
@@ -118,14 +150,27 @@ impl Lag {
             Condition::Flags(relation) => flags_satisfy(ran.flags, relation),
             Condition::Bits { .. } => true,
         };
-        if let Some(condition) = instruction.condition {
-            if instruction.flow != Flow::Next {
-                self.awaited = self.awaited.join(self.of(condition.reads()));
-            }
-            if !holds(condition) {
-                return Ok(());
-            }
+        let condition = self.of(instruction.condition.map_or(RegSet::EMPTY, Condition::reads));
+        if instruction.flow != Flow::Next {
+            self.awaited = self.awaited.join(condition.any);
         }
+        if instruction.condition.is_none_or(holds) {
+            self.apply_effects(code, instruction, &holds, accesses)?;
+        }
+        // A conditional instruction selects between its result and what was there.
+        for reg in instruction.writes().minus(RegSet::TEMPORARIES | Reg::TARGET).iter() {
+            self.set(reg.into(), self.of(reg.into()).selected_by(condition));
+        }
+        Ok(())
+    }
+
+    fn apply_effects(
+        &mut self,
+        code: &PatchedCode,
+        instruction: &Instruction,
+        holds: &dyn Fn(Condition) -> bool,
+        accesses: &[MemoryAccess],
+    ) -> Result<()> {
         let of_kind =
             |kind| accesses.iter().filter(move |access| access.kind == kind).map(MemoryAccess::range);
         let count =
@@ -137,22 +182,21 @@ impl Lag {
         for effect in instruction.effects() {
             match *effect {
                 Effect::Load { to, address, ordering, .. } => {
-                    let value = loads
-                        .next()
-                        .iter()
-                        .fold(floor.horizon, |value, range| value.join(self.found(code, &floor, range)));
-                    self.awaited = self.awaited.join(self.of(address.reads()));
-                    self.read = self.read.join(value);
+                    let value = loads.next().iter().fold(Dependency::on(floor.horizon), |value, range| {
+                        value.join(self.found(code, &floor, range))
+                    });
+                    self.awaited = self.awaited.join(self.of(address.reads()).any);
+                    self.read = self.read.join(value.computed);
                     self.set(to.into(), value);
                     if ordering.acquire {
                         has_acquired = true;
-                        raise(code, &mut self.loaded, value);
+                        raise(code, &mut self.loaded, value.computed);
                     }
                 }
                 Effect::Store { address, ordering, .. } => {
                     let value = self.of(effect.reads());
                     self.memory.extend(stores.next().iter().cloned().flatten().map(|at| (at, value)));
-                    self.awaited = self.awaited.join(self.of(address.reads()));
+                    self.awaited = self.awaited.join(self.of(address.reads()).any);
                     if ordering.release {
                         self.released = self.read;
                     }
@@ -161,7 +205,8 @@ impl Lag {
                     }
                 }
                 Effect::Select { to, condition, then, otherwise, .. } => {
-                    self.set(to.into(), self.of(if holds(condition) { then } else { otherwise }.reads()));
+                    let chosen = self.of(if holds(condition) { then } else { otherwise }.reads());
+                    self.set(to.into(), chosen.selected_by(self.of(condition.reads())));
                 }
                 Effect::Fence(Fence::Memory { loads: true, shared: true, completes, .. }) => {
                     raise(code, &mut self.loaded, self.read);
@@ -179,36 +224,37 @@ impl Lag {
                 _ => self.set(effect.writes(), self.of(effect.reads() | instruction.awaits)),
             }
         }
-        self.awaited = self.awaited.join(self.of(Reg::TARGET.into()));
-        self.set(RegSet::TEMPORARIES | Reg::TARGET, Horizon::default());
+        self.awaited = self.awaited.join(self.of(Reg::TARGET.into()).any);
+        self.set(RegSet::TEMPORARIES | Reg::TARGET, Dependency::default());
         if let (Flow::Call(_), Some(link)) = (instruction.flow, code.image.isa.abi().link) {
-            self.set(link.into(), Horizon::default());
+            self.set(link.into(), Dependency::default());
         }
         Ok(())
     }
 
     /// The horizon of the stores, the patcher's or the thread's own, that a load finds.
-    fn found(&self, code: &PatchedCode, floor: &View, range: &Range<u64>) -> Horizon {
+    fn found(&self, code: &PatchedCode, floor: &View, range: &Range<u64>) -> Dependency {
         let patched = code.order.suppliers(floor, range).map(|atom| code.order.atoms[atom].implies.horizon);
         patched
+            .map(Dependency::on)
             .chain(self.memory.range(range.clone()).map(|entry| *entry.1))
-            .fold(Horizon::default(), Horizon::join)
+            .fold(Dependency::default(), Dependency::join)
     }
 
-    fn of(&self, registers: RegSet) -> Horizon {
+    fn of(&self, registers: RegSet) -> Dependency {
         let held = self.registers.iter().filter(|(reg, _)| registers.contains(**reg));
-        held.fold(Horizon::default(), |all, (_, &own)| all.join(own))
+        held.fold(Dependency::default(), |all, (_, &own)| all.join(own))
     }
 
-    fn set(&mut self, registers: RegSet, horizon: Horizon) {
-        self.registers.extend(registers.iter().map(|reg| (reg, horizon)));
+    fn set(&mut self, registers: RegSet, dependency: Dependency) {
+        self.registers.extend(registers.iter().map(|reg| (reg, dependency)));
     }
 
     fn forget_what_both_floors_hold(&mut self) {
         let floors = [self.fetched.horizon, self.loaded.horizon];
-        let is_news = |horizon: &mut Horizon| !floors.iter().all(|&floor| horizon.is_within(floor));
-        self.registers.retain(|_, horizon| is_news(horizon));
-        self.memory.retain(|_, horizon| is_news(horizon));
+        let is_news = |own: &mut Dependency| !floors.iter().all(|&floor| own.any.is_within(floor));
+        self.registers.retain(|_, own| is_news(own));
+        self.memory.retain(|_, own| is_news(own));
     }
 }
 

@@ -55,7 +55,7 @@ impl Liveness {
                 .nodes
                 .iter()
                 .map(|node| node.pc)
-                .zip(solve(graph, &tracked).into_iter().map(dead))
+                .zip(solve(graph, isa, &tracked).into_iter().map(dead))
                 .collect(),
         )
     }
@@ -81,7 +81,7 @@ impl Places {
 }
 
 /// What is live before each node.
-fn solve(graph: &FlowGraph, tracked: &ByteSet) -> Vec<Places> {
+fn solve(graph: &FlowGraph, isa: Isa, tracked: &ByteSet) -> Vec<Places> {
     let mut earlier = vec![Vec::new(); graph.nodes.len()];
     for (index, node) in graph.nodes.iter().enumerate() {
         node.versions.iter().flat_map(|version| &version.next).for_each(|&next| earlier[next].push(index));
@@ -96,7 +96,7 @@ fn solve(graph: &FlowGraph, tracked: &ByteSet) -> Vec<Places> {
         for version in &node.versions {
             let mut after = Places::default();
             version.next.iter().for_each(|&next| after.add(&live[next]));
-            here.add(&before(version, after, tracked));
+            here.add(&before(version, isa, after, tracked));
         }
         if here != live[index] {
             live[index] = here;
@@ -106,7 +106,7 @@ fn solve(graph: &FlowGraph, tracked: &ByteSet) -> Vec<Places> {
     live
 }
 
-fn before(version: &Version, after: Places, tracked: &ByteSet) -> Places {
+fn before(version: &Version, isa: Isa, after: Places, tracked: &ByteSet) -> Places {
     let and_loaded = |bytes: &ByteSet| {
         let loaded = tracked.without(&tracked.without(&version.loaded));
         bytes.runs().chain(loaded.runs()).collect()
@@ -121,7 +121,7 @@ fn before(version: &Version, after: Places, tracked: &ByteSet) -> Places {
         Action::Runs(instruction, _) => {
             let stores_count = version.stored.runs().any(|run| after.bytes.overlaps(&run))
                 || !version.stored.without(tracked).is_empty();
-            let (registers, loads_count) = registers_before(instruction, after.registers, stores_count);
+            let (registers, loads_count) = registers_before(instruction, isa, after.registers, stores_count);
             let may_fail =
                 |effect: &Effect| matches!(effect, Effect::Store { ordering, .. } if ordering.atomic);
             let kept = match version.overwrites && !instruction.effects().iter().any(may_fail) {
@@ -134,8 +134,16 @@ fn before(version: &Version, after: Places, tracked: &ByteSet) -> Places {
 }
 
 /// The live registers, and whether what the instruction loads is live.
-fn registers_before(instruction: &Instruction, after: RegSet, stores_count: bool) -> (RegSet, bool) {
+fn registers_before(
+    instruction: &Instruction,
+    isa: Isa,
+    after: RegSet,
+    stores_count: bool,
+) -> (RegSet, bool) {
     let (effects, mut live, mut loads_count) = (instruction.effects(), after | Reg::TARGET, false);
+    if let (Flow::Call(_), Some(link)) = (instruction.flow, isa.abi().link) {
+        live = live.without(link);
+    }
     if matches!(instruction.flow, Flow::ConditionalJump(_)) && instruction.condition.is_none() {
         live = live | instruction.writes() | Reg::FLAGS;
     }

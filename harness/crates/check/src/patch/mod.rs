@@ -9,6 +9,7 @@
 mod behaviour;
 mod built_in;
 mod by_thread;
+mod bystanders;
 mod byte_set;
 mod cure;
 mod explore;

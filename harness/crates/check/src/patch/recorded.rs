@@ -32,6 +32,7 @@ pub(super) fn check(
         });
     }
     explain_missing_flush(recording, faults);
+    explain_missing_sync(recording, faults);
     check_reach(code, patcher, faults);
     check_protection(code, patcher, recording, faults)
 }
@@ -47,6 +48,16 @@ fn check_protection(
         let near = new.instructions.range(page..page + PAGE).chain(old.instructions.range(page..page + PAGE));
         near.map(|(&address, _)| address).next().unwrap_or(page)
     };
+    let is_needed =
+        |&&page: &&u64| new.pages.contains(&page) || code.runs.data.bytes.overlaps(&(page..page + PAGE));
+    if let Some(&page) = recording.process.unmapped.iter().find(is_needed) {
+        let message =
+            format!("the patcher unmaps {}, which a thread can still use", code.name(code_in(page)));
+        faults.report(Kind::Crash, code_in(page), || {
+            (message, "keep it mapped while anything points there".into())
+        });
+        return None;
+    }
     if let Some(&page) = recording.process.unexecutable.iter().find(|page| new.pages.contains(page)) {
         let message = format!("the patcher leaves {} unexecutable", code.place(code_in(page)));
         faults.report(Kind::Crash, code_in(page), || {
@@ -81,6 +92,18 @@ fn check_protection(
 pub(super) fn explain_missing_flush(recording: &Recording, faults: &mut Faults) {
     if let Some(reason) = &recording.futile {
         faults.change_help(Kind::MissingFlush, |help| format!("{reason}; {help}"));
+    }
+}
+
+/// Likewise for `membarrier`, which is how a function takes a sync.
+fn explain_missing_sync(recording: &Recording, faults: &mut Faults) {
+    for kind in [Kind::MissingSync, Kind::MissingAcquire] {
+        let is_relevant = |reason: &&String| kind == Kind::MissingSync || reason.contains("fails with");
+        let reason = recording.futile_sync.as_ref().filter(is_relevant).map(|reason| format!("{reason}; "));
+        faults.change_help(kind, |help| {
+            reason.unwrap_or_default()
+                + &help.replace("`{ sync = true }`", "a `membarrier` with the command 32")
+        });
     }
 }
 

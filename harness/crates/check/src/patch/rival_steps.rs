@@ -4,7 +4,7 @@
 //! each time, and the other list may move between any two of its reads.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::Image;
@@ -71,7 +71,7 @@ impl RivalSteps {
             if let [Next::Done, Next::Done] = next {
                 interleavings += 1;
                 let writes: Writes = state.stored.iter().map(|(&at, &byte)| (at, vec![byte])).collect();
-                verdict = judge(&writes)?.map(|outcome| (outcome, Some(writes)));
+                verdict = judge(&writes, &BTreeSet::new())?.map(|outcome| (outcome, Some(writes)));
             }
             for (who, next) in next.iter().enumerate() {
                 match next {

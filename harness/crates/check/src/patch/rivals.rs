@@ -1,19 +1,22 @@
 //! Two patchers: each order of them as a patch, and then their interleavings.
 
-use jitrig_model::error::Result;
+use std::collections::BTreeSet;
+
+use jitrig_model::error::{Error, Result};
 use jitrig_model::finding::{Finding, Kind, Turn};
 use jitrig_model::image::Image;
+use jitrig_model::image::layout::PAGE;
 use jitrig_model::text::count;
 
 use super::behaviour::{Behaviour, Ending};
 use super::order::Writes;
-use super::patcher::race::{self, Lost, NAMES, Raced};
+use super::patcher::race::{self, DEADLOCK, Lost, NAMES, REFUSED, Raced};
 use super::patcher::{self, Patcher};
 use super::plan::{Patch, Step, StepSource};
 use super::schedule::table;
 use super::steps::{self, MAX_RUN, without_records};
 use super::thread::Thread;
-use super::{Expected, Judged, Subject};
+use super::{Expected, Judged, Subject, places};
 
 /// How the message of a finding starts if it needs that order.
 pub const RIVAL_FIRST: &str = "with the rival first, ";
@@ -76,6 +79,11 @@ pub(super) fn check(
             outcome.findings.push(finding);
         }
     }
+    let is_passing =
+        |finding: &&mut Finding| finding.kind == Kind::TornPatch && finding.message.contains(" returns ");
+    for help in outcome.findings.iter_mut().filter(is_passing).filter_map(|finding| finding.help.as_mut()) {
+        help.push_str("; if that result is right between the two patchers, list it in `during`");
+    }
     if let Some(Raced { interleavings, lost }) = race(subject, patch, source, outcome.findings.is_empty())? {
         outcome.details.insert("interleavings".into(), interleavings.into());
         match lost.map(finding) {
@@ -108,27 +116,30 @@ fn race(subject: &Subject, patch: &Patch, source: &StepSource, needed: bool) -> 
     let mut thread = Thread::new(&image, &new_runtime, subject.limits, patch)?;
     thread.budget = thread.budget.min(MAX_RUN);
     let start = thread.snapshot()?;
-    let mut behaviour_after = |writes: &Writes| {
+    let mut allowed = Vec::new();
+    for (_, patch) in &serial {
+        thread.restore(&start)?;
+        thread.apply(patch)?;
+        allowed.push(thread.finish()?);
+    }
+    let mut judge = |writes: &Writes, unexecutable: &BTreeSet<u64>| {
         thread.restore(&start)?;
         thread.write(writes)?;
-        thread.finish()
-    };
-    let writes =
-        |patch: &Patch| patch.writes().map(|(_, write)| (write.address, write.bytes.clone())).collect();
-    let allowed = [behaviour_after(&writes(&serial[0].1))?, behaviour_after(&writes(&serial[1].1))?];
-    let mut judge = |writes: &Writes| match behaviour_after(writes)? {
-        known if allowed.contains(&known) => Ok(None),
-        Behaviour { ending: Ending::Unjudged(cause), .. } => Err(jitrig_model::error::Error::new(cause)),
-        Behaviour { ending, calls } => {
-            let after = if allowed.iter().any(|one| one.ending == ending) {
-                format!(" after {calls}")
-            } else {
-                String::new()
-            };
-            Ok(Some(format!(
-                "the entry then {}{after}, which neither order of them gives",
-                ending.describe(&image)
-            )))
+        let behaviour = match run_outside(&mut thread, unexecutable)? {
+            Ok(behaviour) => behaviour,
+            Err(pc) => return Ok(Some(format!("{} is left unexecutable", places::code(&image, pc)))),
+        };
+        let is_known_ending = allowed.iter().any(|one| one.ending == behaviour.ending);
+        match behaviour {
+            known if allowed.contains(&known) => Ok(None),
+            Behaviour { ending: Ending::Unjudged(cause), .. } => Err(Error::new(cause)),
+            Behaviour { ending, calls } => {
+                let after = if is_known_ending { format!(" after {calls}") } else { String::new() };
+                Ok(Some(format!(
+                    "the entry then {}{after}, which neither order of them gives",
+                    ending.describe(&image)
+                )))
+            }
         }
     };
     let raced = match source {
@@ -145,9 +156,41 @@ fn race(subject: &Subject, patch: &Patch, source: &StepSource, needed: bool) -> 
     }
 }
 
+/// Runs to the end, or else gives the first address that it runs in one of these pages.
+fn run_outside(thread: &mut Thread, pages: &BTreeSet<u64>) -> Result<Result<Behaviour, u64>> {
+    if pages.is_empty() {
+        return thread.finish().map(Ok);
+    }
+    thread.log_instructions(true);
+    loop {
+        let ending = thread.run_slice(u64::MAX)?;
+        if let Some(ran) =
+            thread.take_log().executed.iter().find(|ran| pages.contains(&(ran.pc / PAGE * PAGE)))
+        {
+            return Ok(Err(ran.pc));
+        } else if let Some(ending) = ending {
+            return Ok(Ok(thread.behaviour(ending)));
+        }
+    }
+}
+
+fn help(outcome: &str, moves: &[(usize, String)]) -> &'static str {
+    let texts = |who| moves.iter().filter(move |one| one.0 == who).map(|one| one.1.as_str());
+    let locks = [0, 1]
+        .map(|who| BTreeSet::from_iter(texts(who).filter_map(|text| Some(text.split_once("_lock on ")?.1))));
+    if outcome == DEADLOCK {
+        "take locks in one order, and release each on every path"
+    } else if moves.iter().any(|one| one.1.ends_with(REFUSED)) {
+        "test the status of the exclusive store, and start again from the load if it fails"
+    } else if locks.iter().all(|own| !own.is_empty()) && locks[0].is_disjoint(&locks[1]) {
+        "they hold different locks: let both take the same one"
+    } else {
+        "hold one lock from the first load to the last store, or make the change by one atomic instruction, such as a compare-and-swap (on x86-64, with `lock`)"
+    }
+}
+
 fn finding(Lost { outcome, moves, .. }: Lost) -> Finding {
-    let help =
-        "hold one lock from the first load to the last store, or make the change by one compare-and-swap";
+    let help = help(&outcome, &moves);
     let mut finding =
         Finding::new(Kind::PatchRace, format!("the two patchers can interleave so that {outcome}"))
             .with_help(help);

@@ -50,6 +50,15 @@ fn instructions(image: &Image, address: u64, bytes: &[u8]) -> Option<Vec<String>
     if is_word && (little_endian(bytes) < SMALL || image.segment_at(little_endian(bytes)).is_some()) {
         return None;
     }
+    let is_inside = |data: &std::ops::Range<u64>| data.contains(&address);
+    // Room for code is declared as data too, but code does not look like a small number.
+    if bytes.len() <= 8
+        && little_endian(bytes) < SMALL
+        && image.declared_data.iter().any(is_inside)
+        && bytes.len() > 2
+    {
+        return None;
+    }
     let end = address + bytes.len() as u64;
     let has_operand_here = |old: &Instruction| old.address < address && end <= old.end();
     if image.instructions(function).iter().any(has_operand_here) {

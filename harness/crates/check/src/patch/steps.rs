@@ -115,6 +115,7 @@ fn search<'a>(
     let (image, new_runtime) = (without_records(subject.image), || (subject.new_runtime)() as Box<_>);
     let mut thread = Thread::new(&image, &new_runtime, subject.limits, patch)?;
     thread.budget = thread.budget.min(MAX_RUN);
+    thread.count_interrupts(subject.image);
     let mut initialised = image.clone();
     for (_, write) in patch.writes() {
         initialised.write(write.address, &thread.read(&write.range()))?;

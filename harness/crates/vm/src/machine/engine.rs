@@ -373,6 +373,7 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
         return stop(uc, Stop::StopsDisabled(address));
     }
     let state = uc.get_data_mut();
+    state.stepping.block_end = address + u64::from(size);
     if !state.watches.resumes_at(address) {
         if state.stepping.resumes_at(address) {
             return state.registers.outdate(Mask::MAX);

@@ -55,6 +55,10 @@ pub(super) struct Stepping {
     /// Whether the host is running one instruction of an `it` block.
     is_in_block: bool,
     pc: u64,
+    /// Where the block that is running ends.
+    pub block_end: u64,
+    /// The instruction that was let run, unless it ends its block, and how long the log was then.
+    under_way: Option<(u64, usize)>,
     log: Option<Vec<MemoryAccess>>,
     logs_instructions: bool,
     executed: Vec<Executed>,
@@ -178,6 +182,7 @@ impl Machine {
 
     /// [`Machine::run_slice`] for a machine that steps.
     pub(super) fn run_hooked_slice(&mut self) -> Option<Event> {
+        self.state_mut().stepping.under_way = None;
         let it = self.it_state();
         if it.is_inside() {
             return self.run_in_block(it);
@@ -223,6 +228,10 @@ fn enter_instruction(uc: &mut Uc, address: u64, size: u32) {
     let state = uc.get_data_mut();
     let stepping = &mut state.stepping;
     stepping.pc = address;
+    // On x86-64, Unicorn starts an instruction again if it stores into its own block.
+    if let Some((_, logged)) = stepping.under_way.take().filter(|earlier| earlier.0 == address) {
+        return stepping.log.iter_mut().for_each(|log| log.truncate(logged));
+    }
     let resuming = stepping.paused_at.take() == Some(address);
     // Inside an `it` block Unicorn ignores a stop, so a pending one is asked for again.
     if state.interrupts.holds_up(address)
@@ -233,6 +242,9 @@ fn enter_instruction(uc: &mut Uc, address: u64, size: u32) {
     }
     if stepping.is_in_block {
         return;
+    }
+    if address + u64::from(size) < stepping.block_end {
+        stepping.under_way = Some((address, stepping.log.as_ref().map_or(0, Vec::len)));
     }
     let is_narrow_thumb = state.cpu.thumb_flag != 0 && size == 2;
     if stepping.logs_instructions {

@@ -71,7 +71,7 @@ impl Explorer<'_, '_, '_> {
     fn land_in_long_loop(&mut self, pass: u64, address: u64) -> Result<()> {
         let (ending, states) = self.look_ahead()?;
         // Two passes in a row are sampled, since faults often go by whether a count is even.
-        let is_sampled = pass <= MANY_PASSES || (pass & !1).is_power_of_two();
+        let is_sampled = (pass & !1).is_power_of_two();
         let is_allowed = if let Some(ending) = ending {
             self.allow(self.thread.behaviour(ending), pass, address)?
         } else if states.iter().any(|state| self.allowed.states.contains(state)) {

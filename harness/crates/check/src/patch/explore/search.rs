@@ -100,6 +100,9 @@ impl Explorer<'_, '_, '_> {
                 self.queue.bytes -= fork.state.size();
             }
             self.thread.restore(&fork.state)?;
+            if self.abridges() && self.thread.work > fork.path.forked_at + self.reach() {
+                continue;
+            }
             self.follow(fork.shown.clone(), fork.path.clone(), choice)?;
         }
         self.queue = Queue::default();
@@ -129,6 +132,17 @@ impl Explorer<'_, '_, '_> {
                 }
                 FetchOutcome::Runs => self.run_choice(&mut choice)?,
             };
+            let step = code.open_handshake(&choice.sight.view);
+            if matches!(ending, Some(Ending::Waits { .. } | Ending::Timeout))
+                && step != NEVER
+                && path.schedule.stale_accesses() == 0
+                && code.runs.new.ending.is_return()
+            {
+                self.found.schedules += 1;
+                self.has_failed |= !self.faults.is_waived(Kind::Timeout);
+                self.faults.report_deadlock(self.thread.address(), step);
+                return Ok(());
+            }
             if let Some(ending) = ending {
                 break Some(self.thread.behaviour(ending));
             }

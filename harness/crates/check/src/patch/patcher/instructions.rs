@@ -61,17 +61,17 @@ impl Turn<'_, '_> {
         self.state.accesses = self.guest.machine.take_accesses();
         let Orderings { load, store } = Orderings::of(effects);
         let (mut load, mut store) = (load.unwrap_or_default(), store.unwrap_or_default());
+        self.state.has_missed = false;
         match nuance {
             Some(Nuance::ReadsCacheType(to)) => {
                 self.guest.machine.set_reg(to, cache_type(self.state.patcher.line))
             }
             Some(Nuance::ComparesWith(expected)) => {
                 let expected = expected.map_or(0, |reg| before[reg.index()]);
-                store.release &= self
-                    .state
-                    .accesses
-                    .first()
-                    .is_none_or(|found| (found.old ^ expected) << (64 - 8 * found.size.min(8)) == 0);
+                let found = self.state.accesses.first();
+                self.state.has_missed =
+                    found.is_some_and(|found| (found.old ^ expected) << (64 - 8 * found.size.min(8)) != 0);
+                store.release &= !self.state.has_missed;
             }
             Some(Nuance::PassesReleases) => load.acquire = false,
             Some(Nuance::Streams) => store.non_temporal = true,

@@ -37,6 +37,7 @@ pub(in crate::patch) struct Process {
     /// Whether each page whose protection was set is writable.
     pub(super) writable: BTreeMap<u64, bool>,
     pub unexecutable: BTreeSet<u64>,
+    pub unmapped: BTreeSet<u64>,
     /// The pages that were ever made executable.
     pub executable: BTreeSet<u64>,
 }
@@ -75,7 +76,8 @@ impl Turn<'_, '_> {
             SystemCall::CacheFlush => self.flush(self.untagged(a), self.untagged(b)),
             SystemCall::Protect => self.protect(a, b, c),
             SystemCall::MemoryBarrier => self.membarrier(a as u32, b as u32),
-            SystemCall::Map => self.map(b, c)?,
+            SystemCall::Map => self.map(a, b, c)?,
+            SystemCall::Unmap => self.unmap(a, b),
             SystemCall::Idle => 0,
         })
     }
@@ -98,14 +100,24 @@ impl Turn<'_, '_> {
     }
 
     fn membarrier(&mut self, command: u32, flags: u32) -> i64 {
-        let recording = &mut self.state.recording;
+        let (here, recording) = (self.here(), &mut self.state.recording);
+        let mut note = |why: &str| {
+            recording.futile_sync.get_or_insert(format!("the `membarrier` at {here} {why}"));
+        };
         let step = match command {
-            _ if flags != 0 || command > SUPPORTED || command.count_ones() > 1 => return -EINVAL,
+            _ if flags != 0 || command > SUPPORTED || command.count_ones() > 1 => {
+                note("fails with EINVAL");
+                return -EINVAL;
+            }
             QUERY => return SUPPORTED.into(),
             PRIVATE_EXPEDITED | SYNC_CORE if recording.process.registered & (2 * command) == 0 => {
+                note(&format!("fails with EPERM, since the command {} has not registered it", 2 * command));
                 return -EPERM;
             }
-            GLOBAL | GLOBAL_EXPEDITED | PRIVATE_EXPEDITED => Step::RemoteBarrier,
+            GLOBAL | GLOBAL_EXPEDITED | PRIVATE_EXPEDITED => {
+                note(&format!("has the command {command}, which orders loads and not fetches"));
+                Step::RemoteBarrier
+            }
             SYNC_CORE => Step::Sync,
             registration => {
                 recording.process.registered |= registration;
@@ -117,11 +129,19 @@ impl Turn<'_, '_> {
         0
     }
 
-    fn map(&mut self, size: u64, protection: u64) -> Result<i64> {
+    /// An address among the pages that it has mapped can only be meant with `MAP_FIXED`.
+    fn map(&mut self, wanted: u64, size: u64, protection: u64) -> Result<i64> {
         let room = self.state.patcher.mappable.clone();
         let start = room.start + self.state.recording.process.mapped;
         if size == 0 {
             return Ok(-EINVAL);
+        } else if self.has_mapped(wanted, size) {
+            if self.guest.machine.memory().bytes_up_to(wanted, size).iter().any(|&byte| byte != 0) {
+                bail!("not checkable: the patcher maps over pages that it has written, at {}", self.here());
+            }
+            self.state.recording.process.unmapped.retain(|page| !(wanted..wanted + size).contains(page));
+            let error = self.protect(wanted, size, protection);
+            return Ok(if error < 0 { error } else { wanted as i64 });
         } else if room.is_empty() {
             bail!("not checkable: the patcher maps pages by a bare system call; call `mmap` or `syscall`");
         } else if size > room.end - start {
@@ -130,6 +150,20 @@ impl Turn<'_, '_> {
         self.state.recording.process.mapped += size.next_multiple_of(PAGE);
         self.protect(start, size, protection);
         Ok(start as i64)
+    }
+
+    pub(super) fn has_mapped(&self, start: u64, size: u64) -> bool {
+        let first = self.state.patcher.mappable.start;
+        first <= start && start.saturating_add(size) <= first + self.state.recording.process.mapped
+    }
+
+    fn unmap(&mut self, start: u64, size: u64) -> i64 {
+        match self.protect(start, size, 0) {
+            0 => self.state.recording.process.unmapped.extend((start..start + size).step_by(PAGE as usize)),
+            error if error == -EINVAL => return error,
+            _ => {}
+        }
+        0
     }
 
     fn protect(&mut self, start: u64, size: u64, protection: u64) -> i64 {

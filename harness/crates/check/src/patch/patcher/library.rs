@@ -45,6 +45,7 @@ pub const NAMES: &[&str] = &[
 const ALIGNMENT: u64 = 16;
 
 const SC_PAGESIZE: u64 = 30;
+const MAP_FIXED: u64 = 0x10;
 const EBUSY: u64 = 16;
 
 /// Whether this import needs an arena. The mangled names are those of `new` and `new[]`.
@@ -76,10 +77,7 @@ fn has_no_effect(name: &str) -> bool {
     );
     is_delete
         || prints
-        || matches!(
-            name,
-            "free" | "__cxa_atexit" | "__aeabi_atexit" | "munmap" | "sched_yield" | "pthread_mutex_init"
-        )
+        || matches!(name, "free" | "__cxa_atexit" | "__aeabi_atexit" | "sched_yield" | "pthread_mutex_init")
 }
 
 impl Turn<'_, '_> {
@@ -140,6 +138,13 @@ impl Turn<'_, '_> {
             "memset" | "__memset_chk" => self.fill(a, b, c)?,
             "memcmp" | "bcmp" => self.load(a, c)?.cmp(&self.load(b, c)?) as u64,
             "mprotect" => self.serve_with_errno(SystemCall::Protect, [a, b, c])?,
+            "mmap" | "mmap64" if d & MAP_FIXED != 0 && !self.has_mapped(a, b) => {
+                bail!(
+                    "not checkable: the patcher maps at a fixed address that it has not reserved, at {}",
+                    self.here()
+                )
+            }
+            "munmap" => self.serve_with_errno(SystemCall::Unmap, [a, b, c])?,
             "mmap" | "mmap64" => self.serve_with_errno(SystemCall::Map, [a, b, c])?,
             "membarrier" => self.serve_with_errno(SystemCall::MemoryBarrier, [a, b, c])?,
             "syscall" => self.serve_with_errno(self.numbered(a)?, [b, c, d])?,

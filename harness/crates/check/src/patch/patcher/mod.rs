@@ -22,6 +22,7 @@ use jitrig_vm::runtime::{NewRuntime, Runtime};
 use jitrig_vm::{Guest, Halt};
 
 use super::byte_set::{ByteSet, overlap};
+use super::order::Writes;
 use super::plan::Step;
 use super::thread::{check_clock, initialise};
 use caches::Caches;
@@ -33,6 +34,7 @@ pub use race_replay::RaceStep;
 /// How far above the code its second, writable mapping lies. An offset computed from there must
 /// not wrap to the right one, so this is an odd number of pages.
 pub const ALIAS_DISTANCE: u64 = 0x3012_3000;
+const ERRNO_BYTES: u64 = 4;
 pub(super) const MAX_INSTRUCTIONS: u64 = 2_000_000;
 
 #[derive(Clone, Debug)]
@@ -74,6 +76,8 @@ pub(super) struct Recording {
     pub lacks_refetch: bool,
     /// Why the first cache maintenance that did not count did not.
     pub futile: Option<String>,
+    /// Likewise for the first `membarrier` that was no sync.
+    pub futile_sync: Option<String>,
     /// What each call returned.
     pub results: Vec<String>,
     pub failure: Option<Failure>,
@@ -116,6 +120,10 @@ pub struct Recorder {
     import: Option<usize>,
     /// Whether it has used something that only a patcher's system has.
     pub(super) has_left_runtime: bool,
+    /// Whether its last instruction was a compare-and-swap that failed.
+    has_missed: bool,
+    /// `errno` and the thread-local data, as each patcher first finds its own.
+    private: Writes,
     race: Option<Box<RaceReplay>>,
 }
 
@@ -195,6 +203,8 @@ impl Recorder {
             accesses: Vec::new(),
             import: None,
             has_left_runtime: false,
+            has_missed: false,
+            private: Vec::new(),
             race: None,
         };
         if !patcher.calls.is_empty() {
@@ -204,6 +214,12 @@ impl Recorder {
                 turn.run(&PatcherCall { function, args: Vec::new() })?;
             }
             state.recording.results.clear();
+            let local = guest.image.thread_pointer.and_then(|pointer| guest.image.segment_at(pointer));
+            let errno = patcher.arena.start..patcher.arena.start + ERRNO_BYTES;
+            let held = |at: Range<u64>| {
+                (at.start, guest.machine.memory().bytes_up_to(at.start, at.end - at.start).to_vec())
+            };
+            state.private = [errno].into_iter().chain(local.map(Segment::range)).map(held).collect();
         }
         Ok(state)
     }
@@ -215,8 +231,15 @@ impl Recorder {
     /// Starts the first of the patcher's calls, for [`Recorder::step`].
     pub fn begin(&mut self, guest: &mut Guest) {
         if let Some(call) = self.patcher.calls.get(self.recording.results.len()) {
-            guest.machine.call(call.function, &call.args);
+            self.enter(call, guest);
         }
+    }
+
+    fn enter(&self, call: &PatcherCall, guest: &mut Guest) {
+        for (address, bytes) in &self.private {
+            guest.machine.write_code(*address, bytes);
+        }
+        guest.machine.call(call.function, &call.args);
     }
 
     /// Runs one instruction, and the import that it calls if it does. Once the last call has ended,
@@ -258,7 +281,7 @@ impl Turn<'_, '_> {
         self.barrier_after_writes();
         let sp = self.guest.image.isa.abi().sp;
         let base = self.guest.machine.reg(sp);
-        self.guest.machine.call(call.function, &call.args);
+        self.state.enter(call, self.guest);
         for _ in 0..MAX_INSTRUCTIONS {
             if self.step_alone()? != Progress::Ran {
                 self.guest.machine.set_reg(sp, base);

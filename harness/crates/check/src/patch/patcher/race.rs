@@ -5,7 +5,7 @@
 //! breadth first, so the first fault is a shortest one. A state that was met before is not visited
 //! again, and one from which no ending can be reached is where they wait for ever.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::rc::Rc;
@@ -34,8 +34,11 @@ const STACK_DISTANCE: u64 = 1024;
 
 pub(in crate::patch) const NAMES: [&str; 2] = ["patcher", "rival"];
 
-/// Is given what both have written once they have returned, and says what is wrong with it.
-pub(in crate::patch) type Judge<'a> = &'a mut dyn FnMut(&Writes) -> Result<Option<String>>;
+pub(in crate::patch) const REFUSED: &str = "fails to store exclusively";
+pub(in crate::patch) const DEADLOCK: &str = "they wait for ever";
+
+/// Is given what both have written once they have returned, and the pages that they leave unexecutable. Says what is wrong with it.
+pub(in crate::patch) type Judge<'a> = &'a mut dyn FnMut(&Writes, &BTreeSet<u64>) -> Result<Option<String>>;
 
 /// How a race ends badly, and the moves on the way: who, and what.
 pub(in crate::patch) struct Lost {
@@ -58,6 +61,7 @@ struct Core {
     fingerprint: u64,
     has_returned: bool,
     progress: Partial,
+    private: Writes,
 }
 
 /// What a core holds of an instruction that takes several moves, or of an exclusive pair.
@@ -86,6 +90,9 @@ pub(super) struct State {
 pub(super) struct Move {
     pub pc: u64,
     import: Option<usize>,
+    /// The first argument of that, and whether it is an exclusive store that fails.
+    argument: u64,
+    is_refused: bool,
     loaded: Writes,
     stored: Writes,
 }
@@ -135,7 +142,10 @@ pub(in crate::patch) fn race(turn: &mut Turn, judge: Judge) -> Result<Raced> {
                 Some(format!("the {name} {}, at {place}", failure.what))
             } else if next.cores.iter().all(|core| core.has_returned) {
                 endings.push(index);
-                judge(writes.insert([constructed.clone(), turn.written_since(&origin)].concat()))?
+                judge(
+                    writes.insert([constructed.clone(), turn.written_since(&origin)].concat()),
+                    &next.process.unexecutable,
+                )?
             } else {
                 queue.push_back((index, next));
                 None
@@ -153,8 +163,7 @@ pub(in crate::patch) fn race(turn: &mut Turn, judge: Judge) -> Result<Raced> {
         }
     }
     let interleavings = endings.len() as u64;
-    let lost =
-        first_stuck(&nodes, endings).map(|stuck| turn.lost_at(&nodes, stuck, "they wait for ever".into()));
+    let lost = first_stuck(&nodes, endings).map(|stuck| turn.lost_at(&nodes, stuck, DEADLOCK.into()));
     Ok(Raced { interleavings, lost })
 }
 
@@ -183,6 +192,7 @@ impl Turn<'_, '_> {
                 fingerprint: machine.core_fingerprint(RegSet::EMPTY, &[]),
                 has_returned: false,
                 progress: Partial::default(),
+                private: self.state.private.clone(),
             })
         };
         let cores = [core(0)?, core(1)?];
@@ -198,7 +208,9 @@ impl Turn<'_, '_> {
     fn key(&mut self, state: &State) -> [u64; 2] {
         let mut hasher = DefaultHasher::new();
         for core in &state.cores {
-            (!core.has_returned).then_some((core.fingerprint, &core.progress)).hash(&mut hasher);
+            (!core.has_returned)
+                .then_some((core.fingerprint, &core.progress, &core.private))
+                .hash(&mut hasher);
         }
         state.process.hash(&mut hasher);
         [hasher.finish(), self.guest.machine.memory_fingerprint(&[])]
@@ -207,6 +219,7 @@ impl Turn<'_, '_> {
     fn enter(&mut self, state: &State, who: usize) -> Result<()> {
         self.guest.machine.restore(&state.memory)?;
         self.guest.machine.restore_core(&state.cores[who].registers)?;
+        state.cores[who].private.iter().for_each(|(at, bytes)| self.poke(*at, bytes));
         self.guest.heap.clone_from(&state.heap);
         self.state.recording.written = 0;
         let left = std::mem::replace(&mut self.state.recording.process, state.process.clone());
@@ -250,7 +263,8 @@ impl Turn<'_, '_> {
             _ => {}
         }
         let is_private = progress.unstored.is_empty() && moved.loaded.is_empty() && moved.stored.is_empty();
-        moving.is_over = ran != Progress::Ran || *left == 0 || !is_private || moved.import.is_some();
+        moving.is_over =
+            ran != Progress::Ran || *left == 0 || !is_private || moved.import.is_some() || moved.is_refused;
         Ok(ran)
     }
 
@@ -268,8 +282,10 @@ impl Turn<'_, '_> {
         }
         state.memory = Rc::new(self.guest.machine.snapshot()?);
         let fingerprint = self.guest.machine.core_fingerprint(RegSet::EMPTY, &[]);
+        let private =
+            self.state.private.iter().map(|(at, bytes)| (*at, self.peek(*at, bytes.len() as u64))).collect();
         state.cores[who] =
-            Core { registers: state.memory.clone(), fingerprint, progress, ..state.cores[who] };
+            Core { registers: state.memory.clone(), fingerprint, progress, private, ..state.cores[who] };
         state.heap.clone_from(&self.guest.heap);
         state.process.clone_from(&self.state.recording.process);
         Ok(moved)
@@ -289,14 +305,16 @@ impl Turn<'_, '_> {
         let held: Writes =
             instead.iter().map(|(at, bytes)| (*at, self.peek(*at, bytes.len() as u64))).collect();
         instead.iter().for_each(|(at, bytes)| self.poke(*at, bytes));
+        moved.argument = self.guest.machine.reg(self.guest.image.isa.abi().args[0]);
         let ran = self.step()?;
         held.iter().for_each(|(at, bytes)| self.poke(*at, bytes));
         let (steps, accesses) =
             (std::mem::take(&mut self.state.recording.steps), std::mem::take(&mut self.state.accesses));
         (moved.pc, progress.pc, moved.import) = (self.state.pc, self.state.pc, self.state.import);
-        let stack = self.guest.machine.memory().stack();
+        let private = self.state.private.iter().map(|(at, bytes)| *at..at + bytes.len() as u64);
+        let private = ByteSet::from_iter(private.chain([self.guest.machine.memory().stack()]));
         let shared = |kind| {
-            let is_shared = |access: &&MemoryAccess| access.kind == kind && !stack.contains(&access.address);
+            let is_shared = |access: &&MemoryAccess| access.kind == kind && !private.contains(access.address);
             let old = |access: &MemoryAccess| {
                 (self.original(access.address), access.old.to_le_bytes()[..access.size as usize].to_vec())
             };
@@ -317,11 +335,13 @@ impl Turn<'_, '_> {
         moved.loaded = if atomic == (false, true) { Vec::new() } else { loaded };
         let writes = steps
             .into_iter()
-            .filter_map(|step| if let Step::Write(write) = step { Some(write) } else { None });
+            .filter_map(|step| if let Step::Write(write) = step { Some(write) } else { None })
+            .filter(|write| !private.contains(write.address));
         if moved.import.is_some() {
             moved.stored.extend(writes.map(|write| (write.address, write.bytes)));
         } else if atomic.1 {
-            let stored = overwritten.iter().filter(|_| lost.is_none());
+            let stored = overwritten.iter().filter(|_| lost.is_none() && !self.state.has_missed);
+            moved.is_refused = lost.is_some();
             moved.stored.extend(stored.map(|(at, old)| (*at, self.peek(*at, old.len() as u64))));
         } else {
             overwritten.iter().rev().for_each(|(at, old)| self.poke(*at, old));
@@ -360,7 +380,12 @@ impl Turn<'_, '_> {
     /// What a move has called, loaded and stored.
     pub(super) fn parts_of(&self, moved: &Move) -> Vec<String> {
         let image = &self.guest.image;
-        let called = moved.import.map(|import| format!("calls {}", image.imports[import]));
+        let called =
+            moved.import.map(|import| match (&image.imports[import], image.segment_at(moved.argument)) {
+                (name, Some(_)) => format!("calls {name} on {}", places::data(image, moved.argument)),
+                (name, None) => format!("calls {name}"),
+            });
+        let called = called.or(moved.is_refused.then(|| REFUSED.into()));
         let loaded = moved.loaded.iter().map(|load| access_text(image, "loads", load));
         let stored = moved.stored.iter().map(|store| access_text(image, "stores", store));
         called.into_iter().chain(loaded).chain(stored).collect()

@@ -12,6 +12,7 @@ use super::plan::Patch;
 use super::reference_runs::DataUse;
 use jitrig_model::error::{Error, Result};
 use jitrig_model::image::Image;
+use jitrig_model::stack_map::Location;
 use jitrig_vm::machine::{self, AccessKind, Event, Executed, Limits, MemoryAccess};
 use jitrig_vm::runtime::{NewRuntime, Runtime};
 use jitrig_vm::{Guest, Halt, Heap};
@@ -39,8 +40,15 @@ pub(super) struct Snapshot {
 pub(super) struct Log {
     pub executed: Vec<Executed>,
     pub accesses: Vec<MemoryAccess>,
-    /// Whether it ends in a call to an import.
-    pub calls_import: bool,
+    /// The call to an import that it ends in.
+    pub import: Option<ImportCall>,
+}
+
+pub(super) struct ImportCall {
+    /// The registers that hold its arguments.
+    pub arguments: RegSet,
+    /// What it copies, and where to.
+    pub copies: Option<(Range<u64>, u64)>,
 }
 
 /// Equal for two states only if they behave alike under equal views.
@@ -64,6 +72,8 @@ pub(super) struct Thread<'a> {
     decided: Vec<Range<u64>>,
     /// The imports whose calls are no behaviour.
     benign: Vec<usize>,
+    /// The code in which each instruction is a safepoint.
+    interruptible: ByteSet,
     learning: Option<Learning>,
     log: Log,
     calls: Calls,
@@ -127,6 +137,19 @@ impl<'a> Runner<'a> {
         self.guest.machine.restore(&snapshot.machine)
     }
 
+    /// The machine stands at this import.
+    fn import_call(&self, import: usize) -> Option<ImportCall> {
+        let (image, abi) = (&self.guest.image, self.guest.image.isa.abi());
+        let (name, args) = (image.imports.get(import)?, self.runtime.signature(image, import)?.args);
+        let copies = name.contains("memcpy") || name.contains("memmove");
+        let register = |at| if let Location::Register(reg) = at { Some(reg) } else { None };
+        let [to, from, size] = [0, 1, 2].map(|n| self.guest.machine.reg(abi.args[n]));
+        Some(ImportCall {
+            arguments: args.iter().filter_map(|arg| register(arg.at)).collect(),
+            copies: copies.then(|| (from..from.saturating_add(size), to)),
+        })
+    }
+
     /// Deals with what the machine stopped for.
     fn serve(&mut self, event: Event, calls: &mut Calls, benign: &[usize]) -> Result<Option<Ending>> {
         let guest = &mut self.guest;
@@ -167,6 +190,7 @@ impl<'a> Thread<'a> {
             written: patch.written(),
             decided: Vec::new(),
             benign: (0..image.imports.len()).filter(is_benign).collect(),
+            interruptible: ByteSet::default(),
             learning: None,
             log: Log::default(),
             calls: Calls::default(),
@@ -191,7 +215,29 @@ impl<'a> Thread<'a> {
     }
 
     pub fn log_instructions(&mut self, is_on: bool) {
-        self.watched.guest.machine.log_instructions(is_on || self.learning.is_some());
+        self.watched
+            .guest
+            .machine
+            .log_instructions(is_on || self.learning.is_some() || !self.interruptible.is_empty());
+    }
+
+    /// Makes each arrival at an interruptible instruction of `image` count as a safepoint.
+    pub fn count_interrupts(&mut self, image: &Image) {
+        self.interruptible = image.interruptible.iter().map(|range| range.code.clone()).collect();
+        self.log_instructions(false);
+    }
+
+    /// How many safepoints of that kind the last slice has come to.
+    fn interrupts(&self) -> u64 {
+        let mut ran = self.log.executed.iter().map(|ran| ran.pc);
+        let last = (ran.next().is_some() || self.log.import.is_some()).then(|| self.pc());
+        let is_interruptible =
+            |&pc: &u64| self.interruptible.contains(CodeAddress::new(self.image.isa, pc).address());
+        if self.interruptible.is_empty() {
+            0
+        } else {
+            ran.chain(last).filter(is_interruptible).count() as u64
+        }
     }
 
     /// The log of the last slice.
@@ -289,8 +335,10 @@ impl<'a> Thread<'a> {
         let before = machine.work();
         machine.limits.budget = before + work.unwrap_or(SLICE);
         let event = if work.is_some() { machine.run() } else { machine.step() };
-        let calls_import = matches!(event, Event::Import(_));
-        self.log = Log { executed: machine.take_executed(), accesses: machine.take_accesses(), calls_import };
+        self.log = Log { executed: machine.take_executed(), accesses: machine.take_accesses(), import: None };
+        if let Event::Import(import) = event {
+            self.log.import = self.watched.import_call(import);
+        }
         for access in self.log.accesses.iter().filter(|access| self.written.overlaps(&access.range())) {
             self.data_use.users.insert(access.pc);
             self.data_use.bytes.insert(access.range());
@@ -303,7 +351,7 @@ impl<'a> Thread<'a> {
         let ending = self.watched.serve(event, &mut self.calls, &self.benign)?;
         self.learn_from_event(event, pc, ending.as_ref());
         let work = self.watched.guest.machine.work() - before;
-        self.safepoints += self.watched.guest.visits() - visits;
+        self.safepoints += self.watched.guest.visits() - visits + self.interrupts();
         (self.work, self.cost) = (self.work + work, self.cost + work * WATCHED_COST + PAUSE_COST);
         Ok((event, ending.or((self.work >= self.budget).then_some(Ending::Timeout))))
     }
