@@ -39,6 +39,7 @@ pub(super) struct Queue {
     branches: BTreeMap<(usize, usize, u64), (Rc<Fork>, Choice)>,
     arrivals: u64,
     pub bytes: u64,
+    has_overflowed: bool,
 }
 
 impl Explorer<'_, '_, '_> {
@@ -72,11 +73,13 @@ impl Explorer<'_, '_, '_> {
         if choices.is_empty() {
             return Ok(());
         }
+        // Those that are queued may yet show a fault.
+        if self.queue.has_overflowed || self.queue.bytes > MAX_QUEUED_BYTES {
+            self.queue.has_overflowed = true;
+            return Ok(());
+        }
         let fork = Rc::new(Fork { state: self.thread.snapshot()?, shown: shown.clone(), path: path.clone() });
         self.queue.bytes += fork.state.size();
-        if self.queue.bytes > MAX_QUEUED_BYTES {
-            self.found.bound.get_or_insert(Bound::Memory);
-        }
         for choice in choices {
             let stale = path.schedule.stale_accesses() + usize::from(choice.stale.is_some());
             self.queue.arrivals += 1;
@@ -105,7 +108,9 @@ impl Explorer<'_, '_, '_> {
             }
             self.follow(fork.shown.clone(), fork.path.clone(), choice)?;
         }
-        self.queue = Queue::default();
+        if std::mem::take(&mut self.queue).has_overflowed {
+            self.found.bound.get_or_insert(Bound::Memory);
+        }
         if self.is_abridging {
             self.visited.forget_states();
         }
