@@ -39,10 +39,9 @@ impl Subject {
         units.into_iter().map(|unit| Subject::of_unit(unit?, description)).collect()
     }
 
-    fn of_unit(unit: Unit, description: Option<&Description>) -> Result<Subject> {
-        let (claims, mut image) = (unit.claims(), unit.image);
-        let facts = jitrig_producers::facts(&mut image, description)?;
-        Ok(Subject { image, facts, claims })
+    fn of_unit(mut unit: Unit, description: Option<&Description>) -> Result<Subject> {
+        let (claims, facts) = (unit.claims(), unit.facts(description)?);
+        Ok(Subject { image: unit.image, facts, claims })
     }
 
     pub fn verify(&self, threads: usize, progress: Progress) -> Verdict {

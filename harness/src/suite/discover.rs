@@ -19,6 +19,8 @@ const OTHER_ENDINGS: [&str; 4] = [".runtime.toml", ".runtime.json", ".waivers.to
 const CODE_EXTENSIONS: [&str; 4] = ["o", "a", "obj", "cwasm"];
 /// Enough to tell what a file is.
 const START_BYTES: u64 = 64 << 10;
+/// In a file that is called so, a program's own output may come before its compiler's.
+const LOG_EXTENSIONS: [&str; 3] = ["log", "txt", "out"];
 
 fn is_case(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
@@ -30,14 +32,18 @@ fn start_of(path: &Path) -> Vec<u8> {
     let mut start = Vec::new();
     // What cannot be read is in no format, and a pipe must be left whole.
     if path.is_file() {
-        let _ = File::open(path).and_then(|file| file.take(START_BYTES).read_to_end(&mut start));
+        let limit = if has_extension(path, &LOG_EXTENSIONS) { input::MAX_TEXT_BYTES } else { START_BYTES };
+        let _ = File::open(path).and_then(|file| file.take(limit).read_to_end(&mut start));
     }
     start
 }
 
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|own| extensions.iter().any(|&extension| own == extension))
+}
+
 fn is_code(path: &Path) -> bool {
-    path.extension().is_some_and(|own| CODE_EXTENSIONS.iter().any(|&extension| own == extension))
-        || jitrig_producers::recognises(&start_of(path))
+    has_extension(path, &CODE_EXTENSIONS) || jitrig_producers::recognises(&start_of(path))
 }
 
 /// `root` itself, or the cases and compilers' outputs under it in name order.

@@ -13,6 +13,7 @@ mod debug;
 mod expectations;
 mod frames;
 mod fuzzing;
+mod hotspot;
 mod instructions;
 mod invariance;
 mod large_patches;

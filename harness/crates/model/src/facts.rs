@@ -9,6 +9,7 @@ use crate::image::Image;
 use crate::reference::Tagging;
 use crate::signature::{self, Role, Signature, Type};
 use crate::stack_map::Location;
+use crate::typing::Typing;
 
 /// How sure something is, and so what a finding that rests on it counts as.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -151,12 +152,20 @@ impl Callee {
 pub struct Facts {
     pub evidence: Evidence,
     pub tagging: Tagging,
+    pub typing: Option<Typing>,
     /// The registers that pass arguments, in order.
     pub arguments: Vec<Reg>,
     /// How many of them every indirect call passes.
     pub indirect_arguments: usize,
     /// Whether what a caller pops after a call was an argument that its own map has to list.
     pub caller_lists_arguments: bool,
+    /// Whether no caller's map lists the arguments that it has put on the stack.
+    pub callee_lists_arguments: bool,
+    /// The instructions that may hand over to the runtime in place of running, as when they fault,
+    /// and where the function may then go on.
+    pub diversions: FxHashMap<u64, Vec<u64>>,
+    /// The functions in which an entry from an unknown place is a handler, which only safepoints lead to.
+    pub catching: FxHashSet<u64>,
     /// The registers that pass a result. Only the first is followed between functions.
     pub results: Vec<Reg>,
     /// Registers that hold the runtime's state, and outlast every call.
@@ -193,9 +202,13 @@ impl Facts {
         Facts {
             evidence: Evidence::TYPED,
             tagging: Tagging::default(),
+            typing: None,
             arguments: abi.args.to_vec(),
             indirect_arguments: 0,
             caller_lists_arguments: false,
+            callee_lists_arguments: false,
+            diversions: FxHashMap::default(),
+            catching: FxHashSet::default(),
             results: vec![abi.result, abi.second_result],
             reserved: RegSet::EMPTY,
             kept_without_record: RegSet::EMPTY,

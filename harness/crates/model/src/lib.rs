@@ -18,3 +18,4 @@ pub mod show;
 pub mod signature;
 pub mod stack_map;
 pub mod text;
+pub mod typing;

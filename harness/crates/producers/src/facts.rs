@@ -8,7 +8,7 @@ use jitrig_targets::RegSet;
 use jitrig_vm::runtime::{Description, StandardRuntime};
 use rustc_hash::FxHashSet;
 
-use crate::ALL;
+use crate::{ALL, Maps, Unit};
 
 /// The C library's and the unwinder's functions that never return to their call.
 const DEAD_ENDS: &[&str] = &[
@@ -33,12 +33,24 @@ const BLOCK_FUNCTIONS: &[(&str, usize)] =
 
 /// The facts of the default runtime, then of the image's compiler, then of the description.
 pub fn facts(image: &mut Image, description: Option<&Description>) -> Result<Facts> {
+    gather(image, &[], description)
+}
+
+impl Unit {
+    /// Like [`facts`], with what the readers of its maps have learnt.
+    pub fn facts(&mut self, description: Option<&Description>) -> Result<Facts> {
+        gather(&mut self.image, &self.maps, description)
+    }
+}
+
+fn gather(image: &mut Image, maps: &[Box<dyn Maps>], description: Option<&Description>) -> Result<Facts> {
     let mut facts = Facts::new(image);
     let is_code = |kind| matches!(kind, SymbolKind::Import | SymbolKind::Function { .. });
     for symbol in image.symbols.iter().filter(|symbol| is_code(symbol.kind)) {
         facts.callees.extend(library_function(image, &symbol.name).map(|callee| (symbol.address, callee)));
     }
     ALL.iter().for_each(|producer| producer.add_facts(image, &mut facts));
+    maps.iter().for_each(|maps| maps.add_facts(image, &mut facts));
     if let (Some(producer), None) = (image.producer, &facts.managed) {
         bail!(
             "the paths of code from {producer} are not analysed; `jitrig maps --verify` checks the form of its maps"

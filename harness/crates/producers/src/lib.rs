@@ -105,6 +105,9 @@ pub trait Maps {
     fn claims(&self, _image: &Image) -> Vec<(u64, Vec<StatedMap>)> {
         Vec::new()
     }
+
+    /// Like [`Producer::add_facts`], for what the image does not keep.
+    fn add_facts(&self, _image: &Image, _facts: &mut Facts) {}
 }
 
 /// Whether a file that starts so is a compiler's output.

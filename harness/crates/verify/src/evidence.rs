@@ -2,6 +2,7 @@
 
 use bitflags::bitflags;
 use jitrig_model::facts::{Argument, Level};
+use jitrig_model::typing::Declared;
 
 use crate::program::{Program, Target};
 use crate::summary::Summaries;
@@ -57,6 +58,7 @@ pub struct Witness {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Allocated,
+    Declared,
     ListedBefore,
     ListedElsewhere,
     ListedByCallee,
@@ -96,7 +98,8 @@ impl<'a> Values<'a> {
             let more = points[to as usize] | points[from as usize];
             !is_subtracted && std::mem::replace(&mut points[to as usize], more) != more
         });
-        let lists_arguments = graph.listings.iter().any(|listing| listing.storage.incoming().is_some());
+        let lists_arguments = program.facts.callee_lists_arguments
+            || graph.listings.iter().any(|listing| listing.storage.incoming().is_some());
         Values { graph, users, points, lists_arguments }
     }
 
@@ -225,6 +228,10 @@ impl<'e, 'a> Evidence<'e, 'a> {
                 _ if self.values.may_move(other) => Uses::ESCAPES,
                 _ => Uses::TESTED,
             },
+            Usage::Return { .. } if self.signature().is_some_and(|own| own.returns_reference) => {
+                Uses::ESCAPES
+            }
+            Usage::Return { is_explicit: false } if self.signature().is_some() => Uses::empty(),
             Usage::Return { .. } => {
                 self.summaries.of(self.function).result_is_used.then_some(Uses::ESCAPES)?
             }
@@ -249,6 +256,14 @@ impl<'e, 'a> Evidence<'e, 'a> {
                 Some(if call.constants.iter().any(steers) { uses - Uses::POINTER } else { uses })
             }
             (_, Position::Stack(_)) => Some(Uses::empty()),
+            (Target::Foreign(callee), Position::Register(reg))
+                if facts
+                    .typing
+                    .as_ref()
+                    .is_some_and(|typing| typing.methods.contains(&callee) && reg == facts.arguments[0]) =>
+            {
+                Some(Uses::ESCAPES | Uses::DEREFERENCED | Uses::POINTER)
+            }
             (Target::Indirect, Position::Register(reg)) => always.contains(&reg).then_some(Uses::ESCAPES),
             (Target::Foreign(_) | Target::PatchArea | Target::Interrupt, Position::Register(reg)) => {
                 let known = self.program.described(target)?.arguments.as_ref()?;
@@ -283,7 +298,9 @@ impl<'e, 'a> Evidence<'e, 'a> {
             level if level >= rules.received => (level, Reason::HandedOver),
             _ => (rules.received, Reason::Received),
         };
+        let declared = self.declared(id);
         let mut best = match *graph.node(id) {
+            _ if declared == Some(Declared::Reference) => (Level::Error, Reason::Declared),
             Node::Allocation => (Level::Error, Reason::Allocated),
             Node::Listed { .. } => (rules.listed_before, Reason::ListedBefore),
             // A saved register is the caller's affair.
@@ -304,8 +321,11 @@ impl<'e, 'a> Evidence<'e, 'a> {
             (Uses::WIDENED | Uses::COMPRESSED, rules.converted, Reason::Converted),
             (Uses::NARROW_RELOAD, rules.narrow_slot, Reason::NarrowSlot),
         ] {
+            // What arrives from an unknown place may be a null that maps are free to omit.
+            let may_be_null = *graph.node(id) == Node::Opaque && !uses.contains(Uses::DEREFERENCED);
+            let counts = declared.is_none() || sign == Uses::LISTED && !may_be_null;
             // Every use reaches the value's origin, from where the evidence spreads.
-            if uses.intersects(sign) && level > best.0 && graph.node(id).sources(graph).is_empty() {
+            if counts && uses.intersects(sign) && level > best.0 && graph.node(id).sources(graph).is_empty() {
                 best = (level, reason);
             }
         }

@@ -7,6 +7,7 @@
 //! reference, escapes it. It does not know which paths can run.
 
 mod claims;
+mod declared;
 mod evidence;
 mod flow;
 mod linkage;

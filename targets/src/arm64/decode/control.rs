@@ -43,7 +43,8 @@ fn exception(word: Word, effects: &mut Effects) -> Option<Flow> {
             Some(Flow::Next)
         }
         (1, 0) => Some(Flow::Breakpoint),
-        (2, 0) => Some(Flow::Undefined),
+        // `hlt` and `dcps`, which only a debugger may run.
+        (2, 0) | (5, 1..=3) => Some(Flow::Undefined),
         _ => None,
     }
 }

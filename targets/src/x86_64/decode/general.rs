@@ -51,7 +51,7 @@ impl Lifter<'_> {
             _ => return None,
         };
         let size = parsed.memory_size().size();
-        if access != OpAccess::None && !(1..=32).contains(&size) {
+        if access != OpAccess::None && !(1..=64).contains(&size) {
             return None;
         }
         if matches!(parsed.mnemonic(), Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc)
@@ -105,9 +105,9 @@ impl Lifter<'_> {
                 continue;
             }
             // To iced, clearing the upper half is a write of the `zmm` register.
-            let operand = match register.is_zmm() && register.number() < 16 {
-                true => Operand::Vector(register.number() as u8, 4),
-                false => Operand::of(register)?,
+            let operand = match Operand::of(register)? {
+                wide @ Operand::Wide(number) if !self.operands.contains(&wide) => Operand::Vector(number, 4),
+                operand => operand,
             };
             let keeps_a_part = matches!(operand, Operand::General(_, 1 | 2) | Operand::HighByte(_));
             // Without a shadow stack these are nops.

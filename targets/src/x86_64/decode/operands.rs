@@ -32,7 +32,9 @@ pub(super) enum Operand {
     HighByte(Reg),
     /// The number of an `xmm` or `ymm` register, and how many lanes it has.
     Vector(u8, u8),
-    /// An x87 or MMX register.
+    /// One of the first sixteen `zmm` registers, of which only the lower half has lanes.
+    Wide(u8),
+    /// A register that has no name of its own: those of x87 and MMX, and the others of AVX-512.
     Float,
     Memory,
     Constant(u64),
@@ -48,8 +50,11 @@ impl Operand {
             Some(if is_high { Operand::HighByte(reg) } else { Operand::General(reg, register.size() as u8) })
         } else if (register.is_xmm() || register.is_ymm()) && register.number() < 16 {
             Some(Operand::Vector(register.number() as u8, register.size() as u8 / 8))
+        } else if register.is_zmm() && register.number() < 16 {
+            Some(Operand::Wide(register.number() as u8))
         } else {
-            (register.is_st() || register.is_mm()).then_some(Operand::Float)
+            let is_avx512 = register.is_vector_register() || register.is_k();
+            (register.is_st() || register.is_mm() || is_avx512).then_some(Operand::Float)
         }
     }
 
@@ -58,6 +63,7 @@ impl Operand {
         match self {
             Operand::General(reg, _) | Operand::HighByte(reg) => reg.into(),
             Operand::Vector(number, lanes) => (0..lanes).map(|n| lane(number, n)).collect(),
+            Operand::Wide(number) => Operand::Vector(number, 4).registers() | Reg::FLOAT_STATE,
             Operand::Float => Reg::FLOAT_STATE.into(),
             Operand::Memory | Operand::Constant(_) | Operand::Implied => RegSet::EMPTY,
         }
@@ -104,7 +110,7 @@ impl<'a> Lifter<'a> {
         if operands.contains(&Operand::Memory) && mnemonic != Nop {
             lifter.find_address()?;
         }
-        (!parsed.has_op_mask()).then_some(lifter)
+        Some(lifter)
     }
 
     fn find_address(&mut self) -> Option<()> {
@@ -158,6 +164,7 @@ impl<'a> Lifter<'a> {
             Operand::General(_, bytes) => bytes,
             Operand::HighByte(_) => 1,
             Operand::Vector(_, lanes) => 8 * lanes,
+            Operand::Wide(_) => 64,
             Operand::Memory => self.parsed.memory_size().size().try_into().unwrap_or(u8::MAX),
             Operand::Float | Operand::Constant(_) | Operand::Implied => 8,
         }

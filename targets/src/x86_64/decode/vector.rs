@@ -19,7 +19,8 @@ const ZERO: Lane = Lane::Constant(0);
 
 impl Lifter<'_> {
     pub(super) fn vector(&mut self) -> Option<()> {
-        if self.operands.contains(&Operand::Float) || self.parsed.is_broadcast() {
+        let lacks_lanes = |operand: &Operand| matches!(operand, Operand::Float | Operand::Wide(_));
+        if self.operands.iter().any(lacks_lanes) || self.parsed.is_broadcast() || self.parsed.has_op_mask() {
             return None;
         }
         match self.parsed.mnemonic() {

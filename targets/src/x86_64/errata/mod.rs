@@ -38,7 +38,9 @@ fn is_refused(parsed: &Instruction, bytes: &[u8]) -> bool {
     match parsed.mnemonic() {
         // Unicorn runs a VEX form as the SSE instruction with the same opcode, which drops one operand.
         Vzeroall => true,
-        _ if parsed.encoding() != EncodingKind::Legacy => has(Register::is_vector_register),
+        _ if parsed.encoding() != EncodingKind::Legacy => {
+            has(Register::is_vector_register) || has(Register::is_k)
+        }
         // It runs everything as the kernel, and with no segments.
         Hlt => false,
         Lar | Lsl | Verr | Verw | Sgdt | Sidt | Sldt | Str | Smsw => true,

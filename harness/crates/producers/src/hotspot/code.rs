@@ -4,15 +4,17 @@
 use std::ops::Range;
 
 use jitrig_model::error::{Result, bail};
+use jitrig_model::image::SideEntry;
 use jitrig_model::stack_map::{FrameRule, Saved, StackMap};
-use jitrig_targets::{CodeAddress, Effect, Flow, Instruction, Isa, Reg, disassemble};
+use jitrig_targets::{CodeAddress, Effect, Flow, Instruction, Isa, Reg, RegSet, disassemble};
 use rustc_hash::FxHashMap;
 
 use super::log::{Block, GROUP, PrintedMap, stack_offset};
 use super::oop_map::{self, MAX_FRAME};
-use super::patches::undo_patch_jumps;
+use super::patches::{erase_messages, undo_entry_jump, undo_patch_jumps};
 use super::prologue::{Constants, prologue};
 use super::stubs::{Stub, callee_in};
+use super::types::Types;
 
 #[derive(Default)]
 pub(super) struct Method {
@@ -26,6 +28,12 @@ pub(super) struct Method {
     pub callees: Vec<(u64, String)>,
     /// Instructions that may hand over to the runtime, and where the method then goes on.
     pub diversions: Vec<(u64, u64)>,
+    pub side_entries: Vec<SideEntry>,
+    pub jump_tables: Vec<(u64, Vec<u64>)>,
+    pub catches: bool,
+    pub types: Types,
+    /// The registers that any of its instructions writes.
+    pub written: RegSet,
 }
 
 pub(super) struct Safepoint {
@@ -60,7 +68,12 @@ pub(super) fn isa_of(blocks: &[Block]) -> Option<Isa> {
 impl Method {
     /// What cannot be read is noted as the block's damage.
     pub fn read(isa: Isa, block: &mut Block) -> Method {
+        if block.damage.is_none() && !undo_entry_jump(isa, block) {
+            let line = block.maps.first().map_or(0, |map| map.line);
+            block.spoil(line, "the JVM overwrote its entry before it was printed; `-Xbatch` prevents that");
+        }
         if block.damage.is_none() {
+            erase_messages(isa, block);
             let patched = undo_patch_jumps(isa, block);
             match Reading::new(isa, block).method(patched) {
                 Ok(method) => return method,
@@ -87,10 +100,10 @@ fn frame_from_code(isa: Isa, block: &Block, code: &[Instruction]) -> Option<i32>
     prologue(isa, &code[code.partition_point(|instruction| instruction.address < entry)..])
 }
 
-struct Reading<'b, 't> {
-    isa: Isa,
-    block: &'b Block<'t>,
-    code: Vec<Instruction>,
+pub(super) struct Reading<'b, 't> {
+    pub isa: Isa,
+    pub block: &'b Block<'t>,
+    pub code: Vec<Instruction>,
     /// By the group's address in the image.
     notes: FxHashMap<u64, Vec<&'t str>>,
 }
@@ -105,7 +118,7 @@ impl<'b, 't> Reading<'b, 't> {
     }
 
     /// The notes that may be for this instruction.
-    fn notes_at(&self, instruction: &Instruction) -> impl Iterator<Item = &'t str> {
+    pub fn notes_at(&self, instruction: &Instruction) -> impl Iterator<Item = &'t str> {
         let groups = instruction.address.saturating_sub(GROUP - 1)..=instruction.address;
         groups.filter_map(|group| self.notes.get(&group)).flatten().copied()
     }
@@ -130,6 +143,11 @@ impl<'b, 't> Reading<'b, 't> {
         let incoming =
             on_stack.map(|offset| (offset + self.isa.word()).saturating_sub(frame_size as u64)).max();
         Ok(Method {
+            side_entries: self.side_entries(&calls, &diversions, frame_size),
+            jump_tables: self.jump_tables(),
+            catches: block.catches,
+            types: self.types(&safepoints, frame_size),
+            written: self.code.iter().fold(RegSet::EMPTY, |all, instruction| all | instruction.writes()),
             callees: calls.into_iter().map(|(_, target, name)| (target, name.to_owned())).collect(),
             incoming: if block.parameters.is_some() { incoming.unwrap_or(0) } else { MAX_FRAME as u64 },
             code,
@@ -155,7 +173,8 @@ impl<'b, 't> Reading<'b, 't> {
         // Of two maps in a group, the first is printed. But a poll may follow a call that has none.
         let has_map = |call: &&Instruction| {
             let mut names = self.notes_at(call).filter_map(callee_in);
-            poll.is_none() || names.any(|name| Stub::named(self.isa, name) != Stub::Leaf)
+            poll.is_none()
+                || names.any(|name| !matches!(Stub::named(self.isa, name), Stub::Leaf | Stub::Barrier))
         };
         // C1 has a throw pass its own pc to the runtime, and puts the map there.
         let throw = self.code[first..].array_windows().take(GROUP as usize + 2).find_map(|[pc, call]| {

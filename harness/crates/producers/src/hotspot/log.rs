@@ -23,6 +23,7 @@ pub(super) struct Block<'t> {
     pub is_c2: bool,
     /// Whether it is entered in a loop, from the interpreter.
     pub is_osr: bool,
+    pub catches: bool,
     /// The address of `bytes`, which are the constants, the main code and the stubs.
     pub start: u64,
     pub bytes: Vec<u8>,
@@ -34,7 +35,9 @@ pub(super) struct Block<'t> {
     pub verified_entry: Option<u64>,
     pub frame_size: Option<u64>,
     /// Each one's place, and whether it is an object. `None` if the signature is not printed.
+    /// The receiver is left out if it is the only one.
     pub parameters: Option<Vec<(&'t str, bool)>>,
+    pub returns_object: bool,
     pub maps: Vec<PrintedMap<'t>>,
     /// The relocations, by their groups.
     pub notes: Vec<(u64, &'t str)>,
@@ -133,9 +136,8 @@ impl<'t> Reader<'t> {
     /// `heading` is the time, the number, the flags, the level and then the name.
     fn new(is_c2: bool, heading: &'t str) -> Self {
         let name = heading.split_whitespace().find(|word| word.contains("::")).unwrap_or("(unnamed)");
-        let is_osr =
-            heading.split_whitespace().take_while(|&word| word != name).any(|word| word.contains('%'));
-        let block = Block { name, is_c2, is_osr, ..Block::default() };
+        let has_flag = |flag| heading.split_once(name).is_some_and(|(before, _)| before.contains(flag));
+        let block = Block { name, is_c2, is_osr: has_flag('%'), catches: has_flag('!'), ..Block::default() };
         Reader { block, address: 0, is_in_code: false, is_at_verified_entry: false }
     }
 
@@ -220,6 +222,7 @@ impl<'t> Reader<'t> {
             self.is_at_verified_entry = true;
         } else if line.contains("# {method}") {
             self.block.parameters = Some(Vec::new());
+            self.block.returns_object = line.contains(")L") || line.contains(")[");
         } else {
             self.parameter(line);
         }
@@ -268,7 +271,7 @@ impl<'t> Reader<'t> {
     }
 }
 
-fn number(text: &str) -> Option<u64> {
+pub(super) fn number(text: &str) -> Option<u64> {
     u64::from_str_radix(text.strip_prefix("0x")?, 16).ok().filter(|&number| number < ADDRESS_LIMIT)
 }
 

@@ -1,6 +1,8 @@
 //! HotSpot's compilers C1 and C2, from the log in which a stock JVM prints their methods.
 
 mod code;
+mod entries;
+mod facts;
 mod layout;
 mod log;
 mod oop_map;
@@ -8,12 +10,14 @@ mod patches;
 mod profile;
 mod prologue;
 mod stubs;
+mod types;
 
 use jitrig_link::{Object, ObjectFile};
 use jitrig_model::error::{Error, Result, bail};
+use jitrig_model::facts::Facts;
 use jitrig_model::image::{Defect, Image, Symbol, SymbolKind};
 use jitrig_model::listing::{FrameSize, MappedFunction, Record, Site, StatedMap};
-use jitrig_model::stack_map::{Derived, Interruptible, StackMap, interrupt_at};
+use jitrig_model::stack_map::{Derived, Interruptible, StackMap, UnwindRow, interrupt_at};
 use jitrig_targets::{Abi, RegSet};
 use rustc_hash::FxHashSet;
 
@@ -61,14 +65,27 @@ impl Producer for HotSpot {
             }
         }
         image.interruptible.sort_by_key(|poll| poll.code.start);
-        Ok((image, Box::new(Methods(methods))))
+        image.side_entries.sort_by_key(|entry| entry.address);
+        image.unwind.sort_by_key(|row| row.code.start);
+        Ok((
+            image,
+            Box::new(Methods {
+                all: methods,
+                has_narrow_fields: blocks.iter().any(types::shows_compression),
+            }),
+        ))
     }
 }
 
 fn add_method(image: &mut Image, name: &str, method: &Method) {
     let (address, size) = (method.code.start, method.code.end - method.code.start);
     image.symbols.add(Symbol { name: name.to_owned(), address, size, kind: SymbolKind::FUNCTION });
+    image.indirect_targets.extend(method.jump_tables.iter().cloned());
+    image.side_entries.extend(&method.side_entries);
     for Safepoint { map, place } in &method.safepoints {
+        // Only the paths, which `verify` follows, show the frame in the code of stubs and handlers.
+        let row = |rule| UnwindRow { code: map.address - 1..map.address, rule, is_inferred: false };
+        image.unwind.extend(map.frame.clone().map(row));
         match *place {
             Place::Call | Place::Nop => image.safepoints.push(map.clone()),
             Place::Poll { end } => image.interruptible.push(Interruptible {
@@ -80,11 +97,14 @@ fn add_method(image: &mut Image, name: &str, method: &Method) {
     }
 }
 
-struct Methods(Vec<Method>);
+struct Methods {
+    all: Vec<Method>,
+    has_narrow_fields: bool,
+}
 
 impl Maps for Methods {
     fn list(&self, image: &Image, visit: &mut dyn FnMut(MappedFunction)) {
-        for method in self.0.iter().filter(|method| !method.safepoints.is_empty()) {
+        for method in self.all.iter().filter(|method| !method.safepoints.is_empty()) {
             let stated = |Safepoint { map, place }: &Safepoint| StatedMap {
                 site: match place {
                     Place::Call => Site::Call,
@@ -101,6 +121,10 @@ impl Maps for Methods {
                 maps: method.safepoints.iter().map(stated).collect(),
             });
         }
+    }
+
+    fn add_facts(&self, image: &Image, facts: &mut Facts) {
+        facts::add(image, &self.all, self.has_narrow_fields, facts);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Instructions that C1 leaves for the runtime to complete, on x86-64.
+//! Takes out of a method's code what is no instruction, so that it can be decoded from end to end.
 
 use jitrig_targets::relocation::breakpoint;
 use jitrig_targets::{CodeAddress, Flow, Isa, decode_alone};
@@ -6,7 +6,37 @@ use jitrig_targets::{CodeAddress, Flow, Isa, decode_alone};
 use super::log::{Block, GROUP};
 use super::stubs::{Stub, callee_in};
 
-/// C1 covers an instruction whose constant is not yet known with a jump to a stub, which has the
+/// A method that the JVM gave up before it was printed has a jump over its first instruction. That was
+/// a nop on ARM64. On x86-64 it was a probe of the stack, which a nop can stand for, unless the method
+/// calls nothing. Returns whether the entry is whole.
+pub(super) fn undo_entry_jump(isa: Isa, block: &mut Block) -> bool {
+    const PROBE_END: [u8; 2] = [0xfe, 0xff];
+    let Some(offset) = block.verified_entry.and_then(|entry| block.offset_of(entry)) else { return true };
+    let (start, bytes) = (CodeAddress::plain(block.start + offset as u64), &mut block.bytes[offset..]);
+    let code = block.main.start + block.moved_by..block.main.end + block.moved_by;
+    match decode_alone(isa, bytes, start).map(|first| first.flow) {
+        Some(Flow::Jump(Some(to))) if !code.contains(&to.address()) => match isa {
+            Isa::Arm64 => bytes[..4].copy_from_slice(&0xd503_201f_u32.to_le_bytes()),
+            _ if bytes.get(5..7) == Some(&PROBE_END) => bytes[..7].fill(0x90),
+            _ => return false,
+        },
+        _ => {}
+    }
+    true
+}
+
+/// On ARM64, the trap that stops the JVM is followed by the address of a message.
+pub(super) fn erase_messages(isa: Isa, block: &mut Block) {
+    const STOP: [u8; 4] = 0xd4bb_d5c1_u32.to_le_bytes();
+    let words = block.bytes.as_chunks_mut().0;
+    for index in (0..words.len().saturating_sub(2)).filter(|_| isa == Isa::Arm64) {
+        if words[index] == STOP {
+            words[index + 1..][..2].fill([0; 4]);
+        }
+    }
+}
+
+/// On x86-64, C1 covers an instruction whose constant is not yet known with a jump to a stub, which has the
 /// runtime put it back. This does the same, and gives each such instruction with its stub.
 pub(super) fn undo_patch_jumps(isa: Isa, block: &mut Block) -> Vec<(u64, u64)> {
     /// Before the stub's call: a filler, the distance back to the instruction's copy, and its size.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::oop_map::MAX_FRAME;
 
 /// The most instructions from an entry to the end of its prologue. Each page of stack takes one or two.
-const LONGEST_PROLOGUE: usize = 128;
+pub(super) const LONGEST_PROLOGUE: usize = 128;
 
 /// The registers that straight-line code has set to constants. sp counts from 0.
 #[derive(Default)]
@@ -57,10 +57,8 @@ impl Constants {
 pub(super) fn prologue(isa: Isa, code: &[Instruction]) -> Option<i32> {
     let (abi, mut constants, mut depth) = (isa.abi(), Constants::at_entry(isa), 0);
     for instruction in code.iter().take(LONGEST_PROLOGUE) {
-        // Before it, the method may check that its class is initialised.
-        if depth > 0 && instruction.flow != Flow::Next
-            || matches!(instruction.flow, Flow::Call(_) | Flow::Return)
-        {
+        // Before it, the method may check that its class is initialised, or call a breakpoint.
+        if depth > 0 && instruction.flow != Flow::Next || instruction.flow == Flow::Return {
             break;
         }
         constants.apply(instruction);

@@ -13,7 +13,9 @@ pub(super) enum Stub {
     /// Resolves a constant, and has the instruction that needs it run again.
     Patcher,
     /// Throws, or leaves the frame to the interpreter.
-    Exit,
+    Exit { has_map: bool },
+    /// Needs no map, and changes no register.
+    Barrier,
     /// Needs no map.
     Leaf,
 }
@@ -37,12 +39,12 @@ impl Stub {
         const EXITS: [&str; 8] = [
             "throw_",
             "handle_exception",
-            "unwind_exception",
             "deoptimize",
             "predicate_failed_trap",
             "UncommonTrapBlob",
             "athrow",
-            "MacroAssembler::debug64",
+            "rethrow",
+            "uncommon_trap",
         ];
         const ALLOCATORS: [&str; 3] = ["new_", "fast_new_", "multianewarray"];
         const C1_SAFEPOINTS: [&str; 3] = ["monitorenter", "counter_overflow", "register_finalizer"];
@@ -56,12 +58,20 @@ impl Stub {
         let (bare, saves_registers) = (of_c1.or(of_c2).unwrap_or(name), of_c1.is_some());
         let is_among = |starts: &[&str]| starts.iter().any(|start| bare.starts_with(start));
         match (of_c1, of_c2) {
-            _ if is_among(&EXITS) || bare == "uncommon_trap" => Stub::Exit,
+            _ if is_among(&["unwind_exception", "MacroAssembler::debug"]) => Stub::Exit { has_map: false },
+            _ if is_among(&EXITS) => Stub::Exit { has_map: true },
+            _ if bare.contains("load_") && bare.contains("barrier") => Stub::Leaf,
+            _ if bare.contains("barrier")
+                || bare.contains("monitorexit")
+                || bare.contains("subtype_check") =>
+            {
+                Stub::Barrier
+            }
             (None, None) => Stub::Leaf,
             _ if is_among(&ALLOCATORS) => Stub::Allocator { saves_registers },
             // Only x86 patches running code. Elsewhere the method is compiled again.
             _ if bare.contains("_patching") && isa == Isa::X86_64 => Stub::Patcher,
-            _ if bare.contains("_patching") => Stub::Exit,
+            _ if bare.contains("_patching") => Stub::Exit { has_map: true },
             (Some(_), _) if !is_among(&C1_SAFEPOINTS) => Stub::Leaf,
             _ => Stub::Runtime { saves_registers },
         }

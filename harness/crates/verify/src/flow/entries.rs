@@ -52,7 +52,7 @@ impl<'a> ControlFlow<'_, 'a> {
         let mut record = self.program.record(address);
         for entry in self.program.side_entries(&(address..address + 1)) {
             if let Arrival::InFrame { has_record, .. } = entry.arrival {
-                observer.forget(&path.state);
+                observer.forget();
                 record = record.filter(|_| has_record);
             }
         }

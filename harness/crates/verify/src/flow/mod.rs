@@ -40,11 +40,20 @@ struct Point {
     handler: Option<CodeAddress>,
     /// Whether this is the way in at a side entry, which the paths that merely pass there do not take.
     arrives: bool,
+    /// Whether the path has passed up the diversion that is here.
+    is_undiverted: bool,
 }
 
 impl Point {
     fn new(at: CodeAddress) -> Point {
-        Point { at, it: ItState::default(), flags: Flags::ANY, handler: None, arrives: false }
+        Point {
+            at,
+            it: ItState::default(),
+            flags: Flags::ANY,
+            handler: None,
+            arrives: false,
+            is_undiverted: false,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use jitrig_model::facts::Ending;
 use jitrig_model::stack_map::{StackMap, interrupt_at};
+use jitrig_model::typing::Declared;
 use jitrig_targets::{CodeAddress, Condition, Effect, Flow, Instruction, Reg, RegSet};
 
 use super::state::{Base, Slot, State, Value};
@@ -42,7 +43,9 @@ pub trait Observer<'a> {
     /// The collector may stop the thread before the instruction at `pc`.
     fn interrupt(&mut self, _pc: u64, _record: &'a StackMap, _state: &State) {}
     /// Control arrives from an unknown place, with anything in the registers and the frame.
-    fn forget(&mut self, _state: &State) {}
+    fn forget(&mut self) {}
+    /// The constant that has just been put in a register is a reference, which a collector rewrites.
+    fn embed_reference(&mut self, _reg: Reg) {}
     fn depart(&mut self, _address: u64, _how: Departure, _state: &State) {}
     fn branch(&mut self, _address: u64, _condition: Condition) {}
 }
@@ -89,6 +92,13 @@ impl<'a> ControlFlow<'_, 'a> {
         let Some(index) = self.fetch(point.at, point.it) else {
             return self.obstruct::<O>(point, "there is no instruction");
         };
+        if let Some(targets) =
+            program.facts.diversions.get(&point.at.address()).filter(|_| !point.is_undiverted)
+        {
+            self.connect(path, Point { is_undiverted: true, ..point }, &path.state, None);
+            targets.iter().for_each(|&to| self.jump(path, Point::new(point.at.at(to)), None, observer));
+            return None;
+        }
         if O::IS_REPLAY
             && !program.image.interruptible.is_empty()
             && let Some(record) = program.record(interrupt_at(point.at.address()))
@@ -97,7 +107,12 @@ impl<'a> ControlFlow<'_, 'a> {
         }
         let (instruction, next_it) = &self.instructions[index];
         let (flow, condition) = (instruction.flow, instruction.condition);
-        let mut next = Point { at: point.at.offset(instruction.len as i64), it: *next_it, ..point };
+        let mut next = Point {
+            at: point.at.offset(instruction.len as i64),
+            it: *next_it,
+            is_undiverted: false,
+            ..point
+        };
         if let Flow::ConditionalJump(Some(target)) = flow {
             self.apply(path, index, observer);
             condition.into_iter().for_each(|condition| observer.branch(point.at.address(), condition));
@@ -186,6 +201,14 @@ impl<'a> ControlFlow<'_, 'a> {
                 self.survey.referenced.extend(path.state.referenced(program, effect));
             }
             path.state.apply(program, effect, index as u32);
+        }
+        if let Some(typing) = &program.facts.typing
+            && let Some(reg) = instruction.writes().and(RegSet::GENERAL).iter().next()
+            && matches!(path.state.get(program, reg), Value::Constant(_))
+            && typing.results.get(&instruction.address) == Some(&Declared::Reference)
+        {
+            path.state.set(program, reg, Value::Unknown, 0);
+            observer.embed_reference(reg);
         }
         let target = path.state.get(program, Reg::TARGET);
         path.state.end_instruction(sp);

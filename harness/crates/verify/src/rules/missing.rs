@@ -265,6 +265,7 @@ impl Judge<'_, '_> {
         };
         match (reason, *graph.node(witness)) {
             (Reason::Allocated, _) => format!("the object allocated at {at}"),
+            (Reason::Declared, _) => format!("{what}, which is declared a reference"),
             (Reason::ListedBefore, Node::Listed { call, .. }) => {
                 format!("{what}, which the map for {} lists", self.place(call))
             }

@@ -1,5 +1,6 @@
 //! Judges one function's records by the evidence.
 
+mod arrivals;
 mod describe;
 mod forms;
 mod frames;
@@ -58,6 +59,7 @@ pub fn judge(evidence: Evidence) -> Judgement {
     judge.missing_maps();
     judge.frames();
     judge.missing_roots();
+    judge.unlisted_arrivals();
     judge.listed_roots();
     judge.wrong_forms();
     let Judge { mut findings, mut suspects, unreached, unknown_leaves, steps, .. } = judge;

@@ -4,6 +4,7 @@ use jitrig_model::facts::Level;
 use jitrig_model::finding::Kind;
 use jitrig_model::image::layout::PAGE;
 use jitrig_model::reference::Tag;
+use jitrig_model::typing::Declared;
 use rustc_hash::FxHashSet;
 
 use super::{Fault, Judge};
@@ -75,6 +76,7 @@ impl Judge<'_, '_> {
             Node::Undefined | Node::Clobbered { .. } | Node::Overwritten { .. } | Node::ReturnAddress => {
                 Level::Error
             }
+            _ if evidence.declared(id) == Some(Declared::Primitive) => Level::Error,
             Node::Constant(word) => {
                 let is_fine = |address| address == 0 || tagging.outside_heap || program.is_static(address);
                 match tagging.address(word) {
@@ -100,6 +102,7 @@ impl Judge<'_, '_> {
                 Level::Suspect
             }
             Node::Computed(_) => Level::Error,
+            Node::Converted(..) if is_integer(id) && self.is_null(id) => Level::None,
             Node::Offset(..) | Node::Sum(_) | Node::Difference(_) | Node::Converted(..) if is_integer(id) => {
                 Level::Error
             }
@@ -120,6 +123,13 @@ impl Judge<'_, '_> {
         }
     }
 
+    /// Null is null in either form.
+    fn is_null(&self, id: NodeId) -> bool {
+        let graph = self.evidence.graph();
+        let is_null = |origin| matches!(graph.node(origin), Node::Immediate(_) | Node::Constant(0));
+        graph.origins(id, Node::inputs).is_none_or(|all| all.into_iter().all(is_null))
+    }
+
     fn describe_junk(&self, id: NodeId) -> Option<String> {
         let (program, graph) = (self.evidence.program, self.evidence.graph());
         let at = || program.image.symbols.describe(graph.addresses[id as usize]);
@@ -128,6 +138,10 @@ impl Judge<'_, '_> {
             Node::Clobbered { .. } => format!("holds what the call at {} left in a register", at()),
             Node::Overwritten { .. } => format!("was below sp at {}", at()),
             Node::ReturnAddress => "holds the return address".to_owned(),
+            Node::Argument(_) => {
+                "holds something of the caller's that is not passed as a reference".to_owned()
+            }
+            Node::Result(_) => format!("holds the result of the call at {}, which is no reference", at()),
             Node::Constant(word) => {
                 format!("holds the constant {}, which is no reference", program.abi.signed(word))
             }
@@ -233,6 +247,12 @@ impl Judge<'_, '_> {
         };
         // Two loads may give one object.
         let is_loaded = |&origin: &NodeId| matches!(graph.node(origin), Node::Load | Node::NarrowLoad);
+        let is_constant =
+            |&origin: &NodeId| is_loaded(&origin) && evidence.declared(origin) == Some(Declared::Reference);
+        // So may two constants, which are made anew wherever they are needed.
+        if of_base.iter().any(is_constant) && is_constant(&stray) {
+            return;
+        }
         let is_sure = of_base.iter().chain(&of_pointer).all(is_followed)
             && !(of_base.iter().any(is_loaded) && is_loaded(&stray))
             && evidence.uses[pointer.after as usize].intersects(Uses::DEREFERENCED | Uses::ESCAPES);

@@ -243,6 +243,8 @@ pub struct Graph<'a> {
     pub wrong_sizes: Vec<WrongSize>,
     /// What registers hold at each return.
     pub at_returns: Vec<(Reg, NodeId)>,
+    /// What each of [`Graph::storages`] holds where control arrives from an unknown place.
+    pub arrivals: Vec<(NodeId, u32)>,
     /// By the numbers that crossings give.
     pub storages: Vec<Storage>,
     /// A value that is known to be no reference, and the refinement before.

@@ -5,6 +5,8 @@ pub mod graph;
 mod lift;
 mod rename;
 
+use std::borrow::Cow;
+
 use jitrig_targets::RegSet;
 
 use crate::flow::{ControlFlow, MAX_INSTRUCTIONS, Survey, referenced_anywhere};
@@ -86,6 +88,7 @@ fn lift_blocks<'a>(
 /// Each phi's block and variable, the clocks' first. `None` if there would be too many.
 fn place_phis(lifter: &Lifter, dominance: &mut Dominance, max_work: usize) -> Option<Vec<(u32, Variable)>> {
     let mut phis = Vec::new();
+    (lifter.forgetful.len() * lifter.others.len() < max_work).then_some(())?;
     if dominance.predecessors.iter().all(|earlier| earlier.len() < 2) {
         return Some(phis);
     }
@@ -96,6 +99,12 @@ fn place_phis(lifter: &Lifter, dominance: &mut Dominance, max_work: usize) -> Op
             reads.is_some_and(<[u32]>::is_empty) || variable == FRAME_WRITES && lifter.escaped.is_empty();
         if !is_idle {
             let last_read = reads.and_then(<[u32]>::last).map_or(u32::MAX, |&block| block);
+            let forgetful = if reads.is_some() { &lifter.forgetful[..] } else { &[] };
+            let writes = &if forgetful.is_empty() {
+                Cow::Borrowed(&writes[..])
+            } else {
+                [writes, forgetful].concat().into()
+            };
             let placed = dominance.phis(writes, reads, |block| earliest[block as usize] <= last_read);
             phis.extend(placed.into_iter().map(|block| (block, variable)));
         }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::dominance::Dominance;
 use super::graph::{Graph, Node, NodeId, Position, Storage, Usage, Use};
-use super::lift::{EPOCH, FRAME_WRITES, Lifter, Op, Operand, Variable};
+use super::lift::{EPOCH, FIRST_SLOT, FRAME_WRITES, Lifter, Op, Operand, Variable};
 use crate::flow::state::{Base, Slot};
 use crate::program::Program;
 
@@ -393,6 +393,15 @@ impl<'p, 'a> Renamer<'p, 'a> {
                         false => Graph::OPAQUE,
                     };
                     self.write(reg.0.into(), node, false);
+                }
+            }
+            Op::Forget => {
+                let registers =
+                    self.lifted.mentioned.and(RegSet::GENERAL | RegSet::LANES).iter().map(Reg::index);
+                for variable in registers.chain(FIRST_SLOT..self.held.len()) {
+                    let node = self.add(Node::Opaque);
+                    self.write(variable as Variable, node, false);
+                    self.lifted.graph.arrivals.push((node, variable as Variable));
                 }
             }
             Op::WriteFrame { always } => {

@@ -22,7 +22,7 @@ pub const EPOCH: Variable = Reg::COUNT as Variable;
 pub const FRAME_WRITES: Variable = EPOCH + 1;
 /// Holds an address while it is worked out.
 const ADDRESS: Variable = EPOCH + 2;
-const FIRST_SLOT: usize = Reg::COUNT + 3;
+pub const FIRST_SLOT: usize = Reg::COUNT + 3;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Operand {
@@ -88,6 +88,8 @@ pub enum Op {
     Clobber(CallId),
     /// An interrupt spoils this slot.
     Overwrite(CallId, Variable),
+    /// Gives every register and slot a value that is not known.
+    Forget,
     /// `always` unless it takes an address that was stored somewhere.
     WriteFrame {
         always: bool,
@@ -112,6 +114,8 @@ pub struct Lifter<'p, 'a> {
     /// The blocks that read each other variable before they write it, and those that write it.
     pub others: Vec<[Vec<u32>; 2]>,
     pub mentioned: RegSet,
+    /// The blocks that have an [`Op::Forget`], which writes every variable.
+    pub forgetful: Vec<u32>,
     /// The lowest addresses in the frame that other code is given.
     pub escaped: FxHashMap<Base, i32>,
     pub escapes_to_memory: bool,
@@ -139,6 +143,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
             registers: Vec::new(),
             others: vec![Default::default(); FIRST_SLOT - Reg::COUNT],
             mentioned: RegSet::EMPTY,
+            forgetful: Vec::new(),
             escaped: FxHashMap::default(),
             escapes_to_memory: false,
             variables: FxHashMap::default(),
@@ -259,7 +264,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
             }
         }
         // A part of a lane may be a whole pointer.
-        let moves_lanes = !(to | from).and(RegSet::LANES).is_empty();
+        let moves_lanes = !(to | from).and(RegSet::LANES | Reg::FLOAT_STATE).is_empty();
         for reg in to.without(Reg::FLOAT_STATE).iter() {
             if reg == Reg::FLAGS {
                 self.define(reg, Node::Unmoving);
@@ -312,6 +317,8 @@ impl<'p, 'a> Lifter<'p, 'a> {
     }
 
     fn dereference(&mut self, address: Sum, is_sign: bool, state: &State) {
+        let typing = self.program.facts.typing.as_ref();
+        let is_sign = is_sign && typing.is_none_or(|typing| address.offset >= typing.first_field);
         let usage = Usage::Dereference { is_sign: is_sign && self.program.may_undo_tag(address.offset) };
         match address {
             Sum { base: Some(base), index: None, offset } if !self.program.is_static(offset as u64) => {
@@ -423,6 +430,15 @@ impl<'p, 'a> Lifter<'p, 'a> {
             Effect::Add { to, .. } if !to.is_general() && to.lane_number().is_some() => {
                 self.define(to, Node::Opaque)
             }
+            // Adding 0 to the top of the stack is a fence.
+            Effect::Add { to, sum, width }
+                if program.facts.typing.is_some()
+                    && !program.is_word(width.bytes)
+                    && (sum.index.is_some() || sum.offset != 0) =>
+            {
+                effect.reads().iter().for_each(|reg| self.note_use(reg.into(), Usage::Arithmetic, state));
+                self.define(to, Node::Computed([Graph::UNMOVING; 2]));
+            }
             Effect::Add { to, sum, width } if program.fits_reference(width.bytes) => {
                 self.sum(to.0.into(), sum, state)
             }
@@ -530,11 +546,14 @@ impl<'a> Observer<'a> for Lifter<'_, 'a> {
         self.lift_interrupt(record, state);
     }
 
-    fn forget(&mut self, state: &State) {
-        let program = self.program;
-        let offsets = (state.sp.offset..0).step_by(program.slot_size() as usize);
-        offsets.for_each(|offset| self.define(Slot { offset, ..state.sp }, Node::Opaque));
-        program.abi.registers().without(program.sp()).iter().for_each(|reg| self.define(reg, Node::Opaque));
+    fn forget(&mut self) {
+        self.forgetful.push(self.registers.len() as u32 - 1);
+        self.registers.last_mut().expect("a block has been started").writes = RegSet::span(0, Reg::FLAGS.0);
+        self.emit(Op::Forget);
+    }
+
+    fn embed_reference(&mut self, reg: Reg) {
+        self.define(reg, Node::Load);
     }
 
     fn depart(&mut self, address: u64, how: Departure, state: &State) {
