@@ -14,7 +14,7 @@ use jitrig_targets::{Isa, ItState, decode};
 use jitrig_vm::show;
 use serde::Serialize;
 
-use super::flags::{Format, RunFlags, output_error};
+use super::flags::{Format, RunFlags, printed};
 use crate::case::{self, Case, Planned, Settings, Source};
 
 /// Show a case's code, with its sites, pools and maps
@@ -72,10 +72,7 @@ impl Emit {
             Format::Text => functions.iter().try_for_each(|function| function.write(&mut out)),
             Format::Json => writeln!(out, "{}", serde_json::json!(Document { format: 1, functions })),
         };
-        match written.and_then(|()| out.flush()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(output_error(error)),
-            _ => Ok(0),
-        }
+        printed(written.and_then(|()| out.flush())).map(|()| 0)
     }
 }
 
@@ -96,7 +93,8 @@ fn listing(case: &str, image: &Image, mut notes: Notes) -> Vec<Function> {
         let roots = map.roots.iter().map(|&root| name(root));
         let derived =
             (map.derived.iter()).map(|pair| format!("{} from {}", name(pair.pointer), name(pair.base)));
-        roots.chain(derived).collect::<Vec<_>>().join(", ")
+        let narrow = map.narrow.iter().map(|&root| format!("narrow {}", name(root)));
+        roots.chain(narrow).chain(derived).collect::<Vec<_>>().join(", ")
     };
     for safepoint in &image.safepoints {
         described.add(safepoint.address, format!("safepoint: [{}]", listed(safepoint)));

@@ -100,3 +100,11 @@ impl CallFlags {
 pub(super) fn output_error(error: std::io::Error) -> Error {
     Error::new(format_args!("cannot write the report: {error}"))
 }
+
+/// The outcome of writing to standard output, whose reader is free to stop early.
+pub(super) fn printed(written: std::io::Result<()>) -> Result<()> {
+    match written {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(output_error(error)),
+        _ => Ok(()),
+    }
+}

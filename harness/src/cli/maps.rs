@@ -9,7 +9,7 @@ use jitrig_model::error::Result;
 use jitrig_model::listing::Summary;
 use jitrig_model::text::printable;
 
-use super::flags::{Format, output_error};
+use super::flags::{Format, printed};
 use crate::tools::listing;
 use crate::tools::listing::print::{Json, Printer, Text};
 
@@ -46,12 +46,7 @@ impl Maps {
                 Err(error) => vec![error],
             });
         }
-        match written.and_then(|()| printer.finish(&summary, &errors)) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                return Err(output_error(error));
-            }
-            _ => {}
-        }
+        printed(written.and_then(|()| printer.finish(&summary, &errors)))?;
         for error in &errors {
             anstream::eprintln!("error: {}", printable(&error.to_string()));
         }

@@ -11,7 +11,7 @@ use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::text::one_line;
 
 use super::destinations::check_reports;
-use super::flags::{Format, output_error};
+use super::flags::{Format, output_error, printed};
 use crate::report::baseline::Baseline;
 use crate::report::html::Html;
 use crate::report::junit::Junit;
@@ -92,10 +92,8 @@ impl Stdout {
             pending = anstream::adapter::strip_bytes(&pending).into_vec();
         }
         let written = (io::stdout().write_all(&pending)).and_then(|()| io::stdout().flush());
-        if let Err(error) = written {
-            self.is_closed = true;
-            self.failure = (error.kind() != io::ErrorKind::BrokenPipe).then(|| output_error(error));
-        }
+        self.is_closed = written.is_err();
+        self.failure = printed(written).err();
     }
 }
 

@@ -11,7 +11,7 @@ use jitrig_targets::Isa;
 use jitrig_targets::dart::{Dialect, Site, find_sites};
 use serde::Serialize;
 
-use super::flags::{Format, output_error};
+use super::flags::{Format, printed};
 
 /// List the pool loads, edge counters and calls in raw code
 #[derive(Args)]
@@ -62,16 +62,11 @@ impl Sites {
         };
         let sites = find_sites(self.isa, self.dialect, &code);
         let mut out = BufWriter::new(io::stdout().lock());
-        match self.format {
+        let written = match self.format {
             Format::Text => write_text(&mut out, self.isa, &sites),
             Format::Json => write_json(&mut out, &sites),
-        }
-        .and_then(|()| out.flush())
-        .or_else(|error| match error.kind() {
-            io::ErrorKind::BrokenPipe => Ok(()),
-            _ => Err(output_error(error)),
-        })?;
-        Ok(0)
+        };
+        printed(written.and_then(|()| out.flush())).map(|()| 0)
     }
 }
 

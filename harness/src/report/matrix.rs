@@ -78,8 +78,7 @@ impl Cell {
 
 /// A run's folder and file, without the values of a sweep.
 fn topic_and_file(run: &Run) -> (&str, &str) {
-    let sweep = [".toml[", ".json["].iter().find_map(|end| run.case.find(end));
-    let path = sweep.map_or(&run.case[..], |at| &run.case[..at + ".toml".len()]);
+    let (path, _) = run.file_and_variant();
     path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
 }
 

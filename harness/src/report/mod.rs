@@ -91,6 +91,16 @@ impl Run {
         }
     }
 
+    /// Its name as a file, and a sweep's values such as `[i=3]`, if any.
+    fn file_and_variant(&self) -> (&str, &str) {
+        let name = &self.case;
+        let opens_variant = |&at: &usize| {
+            let key = name[at + 1..].split_once('=').map(|(key, _)| key);
+            name.ends_with(']') && key.is_some_and(|key| !key.contains([']', '/']))
+        };
+        name.split_at(name.match_indices('[').map(|(at, _)| at).find(opens_variant).unwrap_or(name.len()))
+    }
+
     pub fn error(case: &str, isa: Option<Isa>, error: &Error) -> Self {
         Run { message: Some(error.to_string()), ..Run::new(case, isa, Status::Error, Outcome::default()) }
     }

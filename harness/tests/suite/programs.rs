@@ -72,4 +72,5 @@ fn emit_shows_the_records_of_assembly() {
     let lines = &listing["functions"][0]["lines"];
     assert_eq!(lines[1]["instruction"], "call gc_poll");
     assert_eq!(lines[2]["notes"], json!(["safepoint: [sp+0]", "polled:"]));
+    jitrig(["emit", "compressed/overlap-arm64.toml"]).exits(0).says("narrow sp+");
 }

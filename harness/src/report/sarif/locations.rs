@@ -7,7 +7,7 @@ use jitrig_model::finding::Finding;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
-use super::message;
+use super::{Run, message};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
@@ -19,13 +19,9 @@ pub(super) struct Artifact<'a> {
 }
 
 impl<'a> Artifact<'a> {
-    pub fn of(case: &'a str) -> Self {
-        let opens_variant = |&at: &usize| {
-            let key = case[at + 1..].split_once('=').map(|(key, _)| key);
-            case.ends_with(']') && key.is_some_and(|key| !key.contains([']', '/']))
-        };
-        let end = case.match_indices('[').map(|(at, _)| at).find(opens_variant).unwrap_or(case.len());
-        Artifact { uri: uri(&case[..end]), variant: &case[end..] }
+    pub fn of(run: &'a Run) -> Self {
+        let (file, variant) = run.file_and_variant();
+        Artifact { uri: uri(file), variant }
     }
 
     /// The same however the file's path was spelt.
@@ -149,6 +145,7 @@ mod tests {
     #[case("[1]/a.toml[load=[x0]]", "%5B1%5D/a.toml")]
     #[case("a[i=3].toml", "a%5Bi%3D3%5D.toml")]
     fn a_variant_is_no_part_of_the_file(#[case] case: &str, #[case] uri: &str) {
-        assert_eq!(Artifact::of(case).uri, uri);
+        let run = Run::new(case, None, crate::report::Status::Pass, Default::default());
+        assert_eq!(Artifact::of(&run).uri, uri);
     }
 }

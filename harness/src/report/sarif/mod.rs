@@ -68,7 +68,7 @@ impl Sarif {
 
     /// A finding that its case expects is no result.
     pub fn add(&mut self, run: &Run, shows_suspects: bool) -> io::Result<()> {
-        let artifact = Artifact::of(&run.case);
+        let artifact = Artifact::of(run);
         let standing = match (&run.known_failure, run.status) {
             (Some(reason), _) => Some(Standing::Accepted("inSource", Some(reason))),
             (None, Status::Fail) => Some(Standing::Error),
@@ -160,7 +160,7 @@ impl Sarif {
             Standing::Accepted(kind, None) => ("note", json!([{ "kind": kind }])),
             Standing::Accepted(kind, Some(why)) => ("note", json!([{ "kind": kind, "justification": why }])),
         };
-        let identity = json!([Artifact::of(&run.case).identity(), run.isa, rule_id(kind), identity]);
+        let identity = json!([Artifact::of(run).identity(), run.isa, rule_id(kind), identity]);
         let fingerprint = format!("{:016x}", stable_hash(identity.to_string().as_bytes()));
         let mut fingerprints = json!({ "jitrig/v1": fingerprint });
         // GitHub tells results apart by this alone, and makes it from a line of source.
