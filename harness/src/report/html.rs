@@ -92,7 +92,8 @@ impl Html {
             writeln!(out, "<pre>{}</pre>", escape(&changes.to_string()))?;
         }
         ending.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", prose(&one_line(note))))?;
-        if self.matrix.runs > 0 {
+        // The section of a single run that fails says it all.
+        if self.matrix.runs > u64::from(!self.troubles.is_empty()) {
             self.write_matrix(out)?;
         }
         for (place, run) in self.troubles.iter().chain(&self.passes) {
