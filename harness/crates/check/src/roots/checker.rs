@@ -16,9 +16,10 @@ use super::barriers::Ledger;
 use super::blame::Suspect;
 use super::collect::Collector;
 use super::frame_cache::{CheckedFrame, FrameCache};
+use super::listing::Listed;
 use super::move_budget::MoveBudget;
 use super::stores::HeapWord;
-use super::visit::{Listed, Visit};
+use super::visit::Visit;
 use super::{Gc, RunPolicy};
 
 pub(super) struct RootChecker {
@@ -146,9 +147,11 @@ impl RootChecker {
     }
 
     /// The memory of the frames that the last walk met, up to `end` on the main stack.
-    #[inline]
-    pub fn stacks(&self, end: u64) -> impl Iterator<Item = Range<u64>> {
-        self.other_stacks.iter().cloned().chain(std::iter::once(self.bottom..end))
+    #[inline(always)]
+    pub fn for_each_stack(&self, end: u64, mut look: impl FnMut(Range<u64>)) {
+        for index in 0..self.other_stacks.len() + 1 {
+            look(self.other_stacks.get(index).cloned().unwrap_or(self.bottom..end));
+        }
     }
 }
 

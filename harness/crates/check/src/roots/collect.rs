@@ -8,8 +8,9 @@ use jitrig_vm::machine::{HEAP_BYTES, read_word, write_word};
 use jitrig_vm::runtime::{Field, Runtime};
 use jitrig_vm::{Cell, Halt, Object, Storage, WordKind, stride};
 
+use super::listing::Listed;
 use super::stores::field_name;
-use super::visit::{Listed, Visit};
+use super::visit::Visit;
 
 const UNMARKED: u64 = 0;
 const MARKED: u64 = 1;

@@ -10,6 +10,7 @@ mod checker;
 mod collect;
 mod frame_cache;
 mod layouts;
+mod listing;
 mod move_budget;
 mod omitted;
 mod policy;

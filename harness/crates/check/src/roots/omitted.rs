@@ -41,7 +41,7 @@ impl Visit<'_, '_> {
     fn unlisted(&self, end: u64, found: &mut Vec<(Cell, u64)>) {
         let lanes = self.guest.machine.written_lanes().minus(self.guest.results);
         self.pointing_registers(self.checker.omitted_registers | lanes, found);
-        self.checker.stacks(end).for_each(|frames| self.omitted_on_stack(frames, found));
+        self.checker.for_each_stack(end, |frames| self.omitted_on_stack(frames, found));
     }
 
     #[inline(always)]

@@ -6,38 +6,14 @@
 //! Poison cannot see a disguised pointer or a wrong base. Moves can, but cost the whole heap, so
 //! `auto` moves on the first visits of each safepoint and then as a share of the run's work.
 
-use jitrig_model::error::Error;
-use jitrig_model::stack_map::{FrameRule, Location, Saved, StackMap};
+use jitrig_model::stack_map::{Location, Saved};
 use jitrig_vm::runtime::Runtime;
-use jitrig_vm::{Cause, Cell, Form, Frame, Guest, Halt, Storage, Walk, WordKind};
+use jitrig_vm::{Cause, Cell, Form, Guest, Halt, Walk};
 
 use super::checker::RootChecker;
 use super::frame_cache::CheckedFrame;
+use super::listing::{Listed, Lister};
 use super::{Gc, RunPolicy};
-
-#[derive(Clone, Copy)]
-pub(super) struct Listed {
-    pub place: Storage,
-    pub form: Form,
-    /// The listing frame's return address.
-    pub pc: u64,
-    pub location: Location,
-    /// For a derived pointer, where its base is.
-    pub base: Option<Storage>,
-}
-
-impl Listed {
-    #[inline]
-    pub fn cell(&self) -> Cell {
-        Cell { at: self.place, form: self.form }
-    }
-
-    /// Whether it has a byte at or above `place`, which is not below it.
-    #[inline]
-    pub fn reaches(&self, place: Storage, word: u64) -> bool {
-        self.place == place || self.place.address().is_some_and(|at| at + self.cell().size(word) > place.0)
-    }
-}
 
 /// A guest that is suspended at a safepoint, and the checker's view of it.
 pub(super) struct Visit<'v, 'a> {
@@ -147,13 +123,8 @@ impl Visit<'_, '_> {
     /// Walks the frames that may have changed and checks what they list. Gives the end of the last.
     #[inline]
     fn list_roots(&mut self) -> Result<u64, Halt> {
-        let mut listed = std::mem::take(&mut self.checker.listed);
-        let mut walked = std::mem::take(&mut self.checker.walked);
-        listed.clear();
-        walked.clear();
-        let end = self.walk_frames(&mut listed, &mut walked);
-        listed.sort_unstable_by_key(|entry| (entry.place, entry.base.is_some()));
-        (self.checker.listed, self.checker.walked) = (listed, walked);
+        let end = self.walk_frames();
+        self.checker.listed.sort_unstable_by_key(|entry| (entry.place, entry.base.is_some()));
         let end = end.map_err(|halt| self.or_overlap(halt))?;
         if !self.guest.image.rules.allows_duplicates
             && let Some([first, second]) = self
@@ -202,7 +173,9 @@ impl Visit<'_, '_> {
         self.guest.map_fault(inner.pc, Cause::DuplicateRoot { location, first_pc: outer.pc })
     }
 
-    fn walk_frames(&mut self, listed: &mut Vec<Listed>, walked: &mut Vec<CheckedFrame>) -> Result<u64, Halt> {
+    fn walk_frames(&mut self) -> Result<u64, Halt> {
+        self.checker.listed.clear();
+        self.checker.walked.clear();
         let mut walk = Walk::new(self.guest);
         // For its capacity.
         std::mem::swap(&mut walk.moved_saved_registers, &mut self.checker.moved_saved_registers);
@@ -212,7 +185,7 @@ impl Visit<'_, '_> {
             let (pc, sp) = (walk.frame.pc, walk.frame.sp);
             // The innermost frame is always walked: its registers are not covered by the cache.
             if sp >= unchanged_from
-                && !walked.is_empty()
+                && !self.checker.walked.is_empty()
                 && walk.other_stacks.is_empty()
                 && let Some(checked) = self.checker.cache.resume_at(pc, sp)
             {
@@ -220,14 +193,19 @@ impl Visit<'_, '_> {
                     let (location, place) = (Location::Register(reg), walk.frame.places[reg.index()]);
                     let is_root = (checked.roots | checked.narrow).contains(reg);
                     let form = if checked.narrow.contains(reg) { Form::NarrowRegister } else { Form::Word };
-                    if is_root && self.bad_value(Cell { at: place, form }).is_some() {
+                    let lister = Lister { guest: self.guest, policy: self.policy };
+                    if is_root && lister.bad_value(Cell { at: place, form }).is_some() {
                         // Walk on, to name the frame that lists it.
                         self.checker.forget_frames();
-                        listed.clear();
-                        walked.clear();
-                        return self.walk_frames(listed, walked);
+                        return self.walk_frames();
                     }
-                    listed.push(Listed { place, form, pc, location, base: (!is_root).then_some(place) });
+                    self.checker.listed.push(Listed {
+                        place,
+                        form,
+                        pc,
+                        location,
+                        base: (!is_root).then_some(place),
+                    });
                 }
                 self.checker.finish(&mut walk);
                 return Ok(sp);
@@ -237,135 +215,37 @@ impl Visit<'_, '_> {
                 let visits = &mut self.guest.records.visits[index];
                 *visits = visits.saturating_add(1);
             }
-            let rule = walk.describe(self.guest, record)?;
-            let rule = &*rule;
+            let (lister, mut worked_out) = (Lister { guest: self.guest, policy: self.policy }, None);
+            let rule = walk.describe(self.guest, record, &mut worked_out)?;
+            let listed = &mut self.checker.listed;
             let (first, mut checked) = (listed.len(), CheckedFrame::new(pc, sp));
             checked.copies_registers =
                 rule.saved.iter().any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
             if let Some(index) = record {
                 let record = &self.guest.image.safepoints[index];
-                let in_other_object = self.list_frame(&walk, record, listed, &mut checked)?;
+                let in_other_object = lister.list_frame(&walk, record, listed, &mut checked)?;
                 self.checker.budget.note_frame(index, !record.derived.is_empty(), in_other_object);
             }
-            let fault = listed[first..].iter().find_map(|entry| self.listing_fault(&walk.frame, rule, entry));
+            let fault =
+                listed[first..].iter().find_map(|entry| lister.listing_fault(&walk.frame, rule, entry));
             // A wrong frame size makes its roots look wrong too, so the frame is judged first.
             checked.saves = walk.step(self.guest, rule)?;
             if let Some(cause) = fault {
                 return Err(self.guest.map_fault(pc, cause));
             }
-            walked.push(checked);
+            self.checker.walked.push(checked);
         }
         self.checker.finish(&mut walk);
         self.checker.cache.clear();
         Ok(self.guest.stack_base())
     }
 
-    /// Lists one record's locations. Gives whether a derived pointer is inside another's object.
-    #[inline]
-    fn list_frame(
-        &self,
-        walk: &Walk,
-        record: &StackMap,
-        listed: &mut Vec<Listed>,
-        checked: &mut CheckedFrame,
-    ) -> Result<bool, Halt> {
-        let frame = &walk.frame;
-        for &location in &record.roots {
-            walk.rely_on(self.guest, location)?;
-            let place = frame.place(self.guest, location);
-            listed.push(Listed { place, form: Form::Word, pc: frame.pc, location, base: None });
-            if let Location::Register(reg) = location {
-                checked.roots = checked.roots.with(reg);
-            }
-        }
-        for &location in &record.narrow {
-            if self.guest.heap.tagging.compression.is_none() {
-                return Err(self.uncompressed(frame.pc));
-            }
-            walk.rely_on(self.guest, location)?;
-            let mut form = Form::Narrow;
-            if let Location::Register(reg) = location {
-                (form, checked.narrow) = (Form::NarrowRegister, checked.narrow.with(reg));
-            }
-            listed.push(Listed {
-                place: frame.place(self.guest, location),
-                form,
-                pc: frame.pc,
-                location,
-                base: None,
-            });
-        }
-        let mut in_other_object = false;
-        for derived in &record.derived {
-            walk.rely_on(self.guest, derived.pointer)?;
-            let (place, base) =
-                (frame.place(self.guest, derived.pointer), frame.place(self.guest, derived.base));
-            let target =
-                |place: Storage| self.guest.read(place).and_then(|word| self.guest.heap.target(word));
-            in_other_object |= target(place).is_some_and(|inside| Some(inside) != target(base));
-            listed.push(Listed {
-                place,
-                form: Form::Word,
-                pc: frame.pc,
-                location: derived.pointer,
-                base: Some(base),
-            });
-            if let Location::Register(reg) = derived.pointer {
-                checked.derived = checked.derived.with(reg);
-            }
-        }
-        Ok(in_other_object)
-    }
-
-    #[cold]
-    fn uncompressed(&self, pc: u64) -> Halt {
-        let place = jitrig_vm::show::return_place(&self.guest.image, pc);
-        let place = place.map_or_else(|| format!("{pc:#x}"), |place| place.to_string());
-        Error::new(format_args!(
-            "the map for {place} lists compressed references; say how they are made with `compressed = {{ shift = N }}` in the runtime"
-        ))
-        .into()
-    }
-
-    /// The bits in `cell` and what they are, unless a root may hold that.
-    #[inline(always)]
-    fn bad_value(&self, cell: Cell) -> Option<(u64, WordKind)> {
-        let (heap, memory, place) = (&self.guest.heap, self.guest.machine.memory(), cell.at);
-        let (word, value) = match cell.form {
-            Form::Word => {
-                let word = self.guest.read(place)?;
-                (word, heap.classify(memory, word))
-            }
-            _ => self.guest.bits(cell).map(|bits| (bits, heap.classify_narrow(memory, bits)))?,
-        };
-        let is_result = || place.register().is_some_and(|reg| self.guest.results.contains(reg));
-        (!matches!(value, WordKind::Unmoving | WordKind::Object(_))
-            && !self.policy.tolerates_bad_roots
-            && !is_result())
-        .then_some((word, value))
-    }
-
-    #[inline]
-    fn listing_fault(&self, frame: &Frame, rule: &FrameRule, entry: &Listed) -> Option<Cause> {
-        let location = || frame.normalised(self.guest, entry.location);
-        if matches!(entry.location, Location::Memory { .. }) {
-            let below_sp = (self.guest.machine.memory().stack().start..frame.bottom(self.guest))
-                .contains(&entry.place.0);
-            if below_sp
-                || entry.place == frame.return_place(self.guest, rule)
-                || self.guest.load(entry.cell()).is_none()
-            {
-                return Some(Cause::RootOutsideFrame { location: location() });
-            }
-        }
-        let (word, value) = self.bad_value(entry.cell()).filter(|_| entry.base.is_none())?;
-        Some(Cause::BadRoot { location: location(), word, value })
-    }
-
     #[inline]
     fn move_is_due(&mut self) -> bool {
-        let stacks = self.checker.stacks(self.guest.stack_base());
-        let stack_bytes = stacks.map(|stack| stack.end.saturating_sub(stack.start)).sum();
+        let mut stack_bytes = 0;
+        self.checker.for_each_stack(self.guest.stack_base(), |stack| {
+            stack_bytes += stack.end.saturating_sub(stack.start)
+        });
         let RootChecker { budget, collector, .. } = &mut *self.checker;
         budget.grants(&self.guest.heap, collector, stack_bytes)
     }

@@ -427,6 +427,16 @@ impl Memory {
 
     #[inline(always)]
     pub fn word(&self, address: u64) -> Option<u64> {
+        if (self.stack_floor..self.stack_top - 8).contains(&address) {
+            let eight =
+                read_word(self.arena.bytes(self.stack_offset(address)..self.stack_offset(address) + 8));
+            return Some(if self.word == 8 { eight } else { u64::from(eight as u32) });
+        }
+        self.any_word(address)
+    }
+
+    #[inline(never)]
+    fn any_word(&self, address: u64) -> Option<u64> {
         self.bytes(address, self.word).map(read_word)
     }
 

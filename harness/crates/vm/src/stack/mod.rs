@@ -1,6 +1,7 @@
 //! Steps from frame to frame by the maps' own descriptions. `callers` judges each step.
 
 mod callers;
+mod frame;
 mod recover;
 mod second;
 
@@ -11,56 +12,21 @@ use std::ops::Range;
 
 use jitrig_model::error::Error;
 use jitrig_model::image::layout::{HOST_RETURN, IMAGE_END};
-use jitrig_model::stack_map::{
-    FrameRule, Location, MissingRecord, Saved, StackMap, UnwindRow, interrupted, suspended_in,
-};
+use jitrig_model::stack_map::{FrameRule, Location, MissingRecord, StackMap, UnwindRow, suspended_in};
 use jitrig_targets::{Reg, RegSet};
 use rustc_hash::FxHashMap;
 
 use crate::guest::{Guest, Halt};
-use crate::machine::{Call, STACK_BYTES};
+use crate::machine::Call;
 use crate::map_fault::{Cause, MapFault};
 use crate::show;
 use callers::{InferredFrames, Step};
+use frame::IN_REGISTERS;
+pub use frame::{Frame, Storage};
 use recover::Kept;
 
 /// Steps that lead to no higher sp, after which a walk counts as going round in circles.
 const MAX_STEPS_DOWN: usize = 1 << 16;
-
-/// The places of the innermost frame's registers.
-const IN_REGISTERS: [Storage; Reg::LIMIT] = {
-    let (mut places, mut number) = ([Storage(0); Reg::LIMIT], 0);
-    while number < Reg::LIMIT {
-        places[number] = Storage(number as u64);
-        number += 1;
-    }
-    places
-};
-
-/// Where a value is now: a register's number, or an address. No address is that low.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Storage(pub u64);
-
-impl Storage {
-    #[inline]
-    pub fn register(self) -> Option<Reg> {
-        (self.0 < Reg::COUNT as u64).then_some(Reg(self.0 as u8))
-    }
-
-    #[inline]
-    pub fn address(self) -> Option<u64> {
-        self.register().is_none().then_some(self.0)
-    }
-
-    pub fn of_register(reg: Reg) -> Storage {
-        Storage(reg.0.into())
-    }
-
-    #[inline]
-    pub fn memory(address: u64) -> Storage {
-        Storage(address.max(Reg::COUNT as u64))
-    }
-}
 
 /// The image's records by return address, and how many visits found a frame at each.
 pub struct Records {
@@ -98,81 +64,6 @@ impl Records {
     #[inline]
     pub fn at(&self, return_address: u64) -> Option<usize> {
         self.index.get(&return_address).copied()
-    }
-}
-
-/// A suspended frame, with its registers as it will have them when its call returns.
-#[derive(Clone, Debug)]
-pub struct Frame {
-    /// As its record has it: a return address without the Thumb bit, or an interrupt.
-    pub pc: u64,
-    pub sp: u64,
-    pub places: [Storage; Reg::LIMIT],
-}
-
-impl Frame {
-    /// Its lowest address. The red zone outlives an interrupt, but not a call.
-    #[inline]
-    pub fn bottom(&self, guest: &Guest) -> u64 {
-        match interrupted(self.pc) {
-            Some(_) if guest.is_on_main_stack(self.sp) => self.sp - guest.machine.abi().red_zone,
-            _ => self.sp,
-        }
-    }
-
-    #[inline(always)]
-    pub fn register(&self, guest: &Guest, reg: Reg) -> u64 {
-        if reg == guest.sp { self.sp } else { guest.read(self.places[reg.index()]).unwrap_or(0) }
-    }
-
-    #[inline(always)]
-    pub fn place(&self, guest: &Guest, location: Location) -> Storage {
-        match location {
-            Location::Register(reg) => self.places[reg.index()],
-            Location::Memory { base, offset } => {
-                let address = self.register(guest, base).wrapping_add_signed(offset.into());
-                Storage::memory(guest.machine.abi().truncate(address))
-            }
-        }
-    }
-
-    /// How findings name `location`: a register, or an offset from sp.
-    pub fn normalised(&self, guest: &Guest, location: Location) -> Location {
-        match location {
-            Location::Memory { .. } => self.slot(guest, self.place(guest, location)).unwrap_or(location),
-            register => register,
-        }
-    }
-
-    /// A word by its offset from sp, or if it is on another stack, from the register that leads there.
-    pub fn slot(&self, guest: &Guest, place: Storage) -> Option<Location> {
-        let from = |base: Reg| {
-            let offset = i32::try_from(place.0.wrapping_sub(self.register(guest, base)) as i64).ok()?;
-            Some((u64::from(offset.unsigned_abs()), Location::Memory { base, offset }))
-        };
-        let from_sp = from(guest.sp);
-        let near = |&(distance, _): &(u64, Location)| distance <= STACK_BYTES;
-        let from_anchor = || from(guest.image.frame_rule(self.pc, guest.record_at(self.pc))?.caller_sp.0);
-        from_sp.filter(near).or_else(|| from_anchor().filter(near)).or(from_sp).map(|(_, location)| location)
-    }
-
-    #[inline]
-    pub fn caller_sp(&self, guest: &Guest, rule: &FrameRule) -> u64 {
-        self.register(guest, rule.caller_sp.0).wrapping_add_signed(rule.caller_sp.1)
-    }
-
-    /// Where the frame keeps its return address.
-    #[inline]
-    pub fn return_place(&self, guest: &Guest, rule: &FrameRule) -> Storage {
-        self.saved_place(guest, rule.return_address, self.caller_sp(guest, rule))
-    }
-
-    #[inline(always)]
-    pub fn saved_place(&self, guest: &Guest, saved: Saved, caller_sp: u64) -> Storage {
-        match saved {
-            Saved::At(location) => self.place(guest, location),
-            Saved::FromCallerSp(offset) => Storage::memory(caller_sp.wrapping_add_signed(offset.into())),
-        }
     }
 }
 
@@ -233,13 +124,15 @@ impl Walk {
         self.frame.pc == HOST_RETURN
     }
 
-    /// How to step out of the frame, given the index of its record if it has one.
+    /// How to step out of the frame, given the index of its record if it has one. A rule that
+    /// the image does not hold is put in `worked_out`.
     #[inline(always)]
     pub fn describe<'g>(
         &mut self,
         guest: &'g Guest,
         record: Option<usize>,
-    ) -> Result<Cow<'g, FrameRule>, Halt> {
+        worked_out: &'g mut Option<FrameRule>,
+    ) -> Result<&'g FrameRule, Halt> {
         let pc = self.frame.pc;
         if !guest.is_on_main_stack(self.frame.sp) && guest.heap.is_heap_like(self.frame.sp) {
             return Err(self.unwalkable(
@@ -255,8 +148,11 @@ impl Walk {
         let recorded = record.and_then(|index| guest.image.safepoints[index].frame.as_ref());
         self.is_recorded = recorded.is_some();
         match recorded {
-            Some(rule) => Ok(Cow::Borrowed(rule)),
-            None => self.unwind(guest, record.is_some()),
+            Some(rule) => Ok(rule),
+            None => Ok(match self.unwind(guest, record.is_some())? {
+                Cow::Borrowed(rule) => rule,
+                Cow::Owned(rule) => worked_out.insert(rule),
+            }),
         }
     }
 
@@ -382,8 +278,10 @@ impl Walk {
                     outer.iter().rposition(|call| call.sp >= step.caller_sp).map_or(0, |n| n + 1);
             }
         }
-        (self.frame, self.displaced) =
-            (Frame { pc: step.caller_pc, sp: caller_sp, places }, self.displaced | saved);
+        (self.frame.pc, self.frame.sp) = (step.caller_pc, caller_sp);
+        if !saved.is_empty() && !self.is_done() {
+            (self.frame.places, self.displaced) = (places, self.displaced | saved);
+        }
         Ok(saved)
     }
 
@@ -480,8 +378,9 @@ impl Guest<'_> {
             // What a lost register holds now belongs to the inner frame that changed it.
             walk.lost.iter().for_each(|reg| frame.places[reg.index()] = Storage::memory(0));
             frames.push(frame);
-            let rule = walk.describe(self, self.records.at(walk.frame.pc))?;
-            walk.step(self, &rule)?;
+            let mut worked_out = None;
+            let rule = walk.describe(self, self.records.at(walk.frame.pc), &mut worked_out)?;
+            walk.step(self, rule)?;
         }
         Ok(frames)
     }

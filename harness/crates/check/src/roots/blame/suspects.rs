@@ -229,8 +229,9 @@ impl Visit<'_, '_> {
     fn plain_words(&self, frames: &[Frame]) -> Vec<Suspect> {
         let (abi, sp) = (self.guest.image.isa.abi(), self.guest.image.convention.sp);
         let registers = abi.registers().minus(self.guest.results | sp).iter().map(Storage::of_register);
-        let stacks = self.checker.stacks(self.guest.stack_base());
-        let stack = stacks.flat_map(|frames| frames.step_by(abi.word as usize)).map(Storage);
+        let mut stacks = Vec::new();
+        self.checker.for_each_stack(self.guest.stack_base(), |frames| stacks.push(frames));
+        let stack = stacks.into_iter().flat_map(|frames| frames.step_by(abi.word as usize)).map(Storage);
         let plain = |place: &Storage| {
             !self.is_listed(*place)
                 && self.guest.read(*place).is_some_and(|word| self.guest.heap.target(word).is_none())
