@@ -8,7 +8,7 @@ use jitrig_targets::{Assembly, assemble};
 use unicorn_engine::{Arch, Mode, Prot, RegisterARM, RegisterARM64, RegisterX86, TlbEntry, TlbType, Unicorn};
 
 use crate::cases::{self, Target};
-use crate::measure::{seconds, write};
+use crate::measure::{processor_seconds, usage, write};
 
 const CODE: u64 = 0x1000_0000;
 const STACK: u64 = 0x7000_0000;
@@ -45,7 +45,7 @@ pub fn bare_trap(isa: &Target, count: u64) -> f64 {
     let (poll, traps) = (code.label("gc_poll").unwrap(), std::rc::Rc::new(std::cell::Cell::new(0)));
     let counter = traps.clone();
     uc.add_code_hook(poll, poll, move |_, _, _| counter.set(counter.get() + 1)).unwrap();
-    let elapsed = seconds(|| uc.emu_start(CODE, 0, 0, 0).unwrap());
+    let elapsed = processor_seconds(|| uc.emu_start(CODE, 0, 0, 0).unwrap());
     assert!(traps.get() >= count);
     elapsed / count as f64
 }
@@ -53,7 +53,7 @@ pub fn bare_trap(isa: &Target, count: u64) -> f64 {
 /// Seconds for an iteration of the counter loop.
 pub fn default_unicorn(isa: &Target, count: u64) -> f64 {
     let (mut uc, _) = engine(isa, isa.counters, count);
-    seconds(|| uc.emu_start(CODE, 0, 0, 0).unwrap()) / count as f64
+    processor_seconds(|| uc.emu_start(CODE, 0, 0, 0).unwrap()) / count as f64
 }
 
 pub fn succeed(command: &mut Command) {
@@ -76,7 +76,7 @@ fn build(folder: &Path, isa: &Target, text: &str, count: u64) -> PathBuf {
 pub fn qemu_loop(folder: &Path, isa: &Target, count: u64) -> f64 {
     let [long, short] = [count, 1].map(|count| {
         let executable = build(folder, isa, isa.counters, count);
-        seconds(|| succeed(Command::new(isa.qemu).arg(&executable)))
+        usage(isa.qemu, &[], &executable).processor_seconds
     });
     (long - short) / count as f64
 }

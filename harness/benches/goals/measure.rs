@@ -55,8 +55,19 @@ pub fn least_in_turn<const N: usize>(measures: [&dyn Fn() -> f64; N]) -> [f64; N
     (0..5).fold([f64::MAX; N], |least, _| std::array::from_fn(|n| least[n].min(measures[n]())))
 }
 
-pub fn seconds(work: impl FnOnce()) -> f64 {
+fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64()
+}
+
+/// The processor time of work on this thread.
+pub fn processor_seconds(work: impl FnOnce()) -> f64 {
+    let nanoseconds = || {
+        let figures = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap();
+        figures.split(' ').next().unwrap().parse::<f64>().unwrap()
+    };
+    let start = nanoseconds();
+    work();
+    (nanoseconds() - start) / 1e9
 }
