@@ -13,6 +13,7 @@ mod debug;
 mod expectations;
 mod frames;
 mod fuzzing;
+mod go;
 mod hotspot;
 mod instructions;
 mod invariance;

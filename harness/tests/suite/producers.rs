@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rstest::rstest;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{folder_with, jitrig_in, output};
 
@@ -80,50 +80,6 @@ fn a_log_and_a_snapshot_are_known_by_their_makers() {
         jitrig_in(folder.path(), [command, "a.log"]).exits(2).says("from HotSpot");
         jitrig_in(folder.path(), [command, "a.aot"]).exits(2).says("from Dart");
     }
-}
-
-/// Builds the stripped program `main` in a new folder.
-fn go_program(system: &str, architecture: &str) -> tempfile::TempDir {
-    let folder = folder_with(&[]);
-    let mut go = Command::new("go");
-    go.args(["build", "-ldflags=-s -w", "-o", "main"]).arg(data("go/main.go")).current_dir(&folder);
-    go.env("GOCACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("go"));
-    output(go.envs([("GOOS", system), ("GOARCH", architecture), ("CGO_ENABLED", "0")])).exits(0);
-    folder
-}
-
-#[rstest]
-#[case("linux", "arm")]
-#[case("darwin", "arm64")]
-#[case("windows", "amd64")]
-fn a_go_program_lists_what_is_live_at_each_call(#[case] system: &str, #[case] architecture: &str) {
-    let folder = go_program(system, architecture);
-    let report = jitrig_in(folder.path(), ["maps", "--format", "json", "main"]).exits(0).json();
-    let lengths = |name: &str, field: &str| {
-        let function =
-            report["functions"].as_array().unwrap().iter().find(|function| function["name"] == name);
-        let length = |record: &Value| record[field].as_array().unwrap().len();
-        Vec::from_iter(function.unwrap()["records"].as_array().unwrap().iter().map(length))
-    };
-    // The last call is the one that grows the stack, before there is a frame.
-    assert_eq!(lengths("main.keep", "roots"), [2, 1, 1]);
-    assert_eq!(lengths("main.onStack", "objects"), [1, 0]);
-    jitrig_in(folder.path(), ["maps", "--verify", "main"]).exits(0);
-    jitrig_in(folder.path(), ["check", "main"]).exits(2).says("from Go, whose code jitrig cannot run");
-}
-
-#[test]
-fn a_go_program_that_is_old_or_damaged_is_judged_or_refused() {
-    let folder = go_program("linux", "arm");
-    let mut bytes = fs::read(folder.path().join("main")).unwrap();
-    let header = bytes.windows(7).position(|part| part == b"\xff\xff\xff\0\0\x04\x04").unwrap() - 1;
-    let offset =
-        |index: usize| u32::from_le_bytes(*bytes[header + 8 + 4 * index..].first_chunk().unwrap()) as usize;
-    let function_table = header + offset(7);
-    assert_withstands_damage(&bytes, function_table..function_table + 12 * offset(0), 8);
-    bytes[header] = 0xfa;
-    fs::write(folder.path().join("main"), bytes).unwrap();
-    jitrig_in(folder.path(), ["maps", "main"]).exits(2).says("Go before 1.18 is not supported");
 }
 
 /// The results are those of the program linked with OCaml's own runtime.

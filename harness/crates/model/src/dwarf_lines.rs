@@ -1,10 +1,12 @@
 //! DWARF's `.debug_line`: from an address to a file and a line.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use gimli::{AttributeValue, DebugLine, DebugLineOffset, DebugLineStr, EndianSlice, LittleEndian};
+
+use crate::image::Image;
+use crate::source::{Lines, SourceLine};
 
 pub const SECTION: &str = ".debug_line";
 pub const STRINGS_SECTION: &str = ".debug_line_str";
@@ -27,30 +29,19 @@ struct Decoded {
     rows: Vec<(Range<u64>, usize, u64)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SourceLine<'a> {
-    /// As the compiler was given it.
-    pub file: &'a str,
-    pub line: u64,
-}
-
-impl fmt::Display for SourceLine<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
+impl Lines for LineTable {
+    fn at<'a>(&'a self, _image: &'a Image, address: u64) -> Option<SourceLine<'a>> {
+        let decoded = self.decoded.get_or_init(|| self.decode());
+        let address = address.wrapping_sub(self.bias);
+        let after = (decoded.rows).partition_point(|(code, ..)| code.start <= address);
+        let (code, file, line) = decoded.rows[..after].last()?;
+        code.contains(&address).then(|| SourceLine { file: &decoded.files[*file], line: *line })
     }
 }
 
 impl LineTable {
     pub fn new(program: Vec<u8>, strings: Vec<u8>, word: u8, bias: u64) -> Self {
         LineTable { program, strings, word, bias, decoded: OnceLock::new() }
-    }
-
-    pub fn at(&self, address: u64) -> Option<SourceLine<'_>> {
-        let decoded = self.decoded.get_or_init(|| self.decode());
-        let address = address.wrapping_sub(self.bias);
-        let after = (decoded.rows).partition_point(|(code, ..)| code.start <= address);
-        let (code, file, line) = decoded.rows[..after].last()?;
-        code.contains(&address).then(|| SourceLine { file: &decoded.files[*file], line: *line })
     }
 
     /// Lines only adorn a finding, so a malformed unit just ends the table.

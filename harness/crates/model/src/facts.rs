@@ -100,6 +100,8 @@ pub enum Holds {
     NewObject,
     Integer,
     Anything,
+    /// That of its caller, which it restores after growing the stack.
+    ReturnAddress,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,6 +195,16 @@ pub struct Facts {
     pub exits: FxHashSet<u64>,
     /// By address, without the Thumb bit.
     pub callees: FxHashMap<u64, Callee>,
+    /// Helpers with no branch, entered anywhere, that are followed as a part of their caller.
+    pub inlined: Vec<Range<u64>>,
+    /// The callees at whose calls a record is left over from other code, and is never read.
+    pub voids_records: FxHashSet<u64>,
+    /// Whether a caller may rely on any register that its callee happens to preserve.
+    pub has_private_conventions: bool,
+    /// The functions that hide references on purpose, in which nothing is more than a suspect.
+    pub hides_references: FxHashSet<u64>,
+    /// The offset and size of what code reads through a pointer to a type's descriptor, besides its methods.
+    pub descriptor_fields: Vec<(i64, u8)>,
 }
 
 impl Facts {
@@ -222,6 +234,11 @@ impl Facts {
             unmoving: Vec::new(),
             exits: FxHashSet::default(),
             callees: FxHashMap::default(),
+            inlined: Vec::new(),
+            voids_records: FxHashSet::default(),
+            has_private_conventions: true,
+            hides_references: FxHashSet::default(),
+            descriptor_fields: Vec::new(),
         }
     }
 

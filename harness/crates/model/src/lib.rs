@@ -16,6 +16,7 @@ pub mod reference;
 pub mod safepoints;
 pub mod show;
 pub mod signature;
+pub mod source;
 pub mod stack_map;
 pub mod text;
 pub mod typing;

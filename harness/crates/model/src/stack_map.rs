@@ -30,13 +30,37 @@ pub struct StackMap {
     pub narrow: Vec<Location>,
 }
 
-/// A variable of a frame whose address is taken. It is in no map: the collector scans it if a root
-/// points to it.
+/// The parts of a frame whose slots have types, in bytes from the caller's sp.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StackObject {
+pub struct FrameLayout {
     pub function: u64,
-    /// From the caller's sp.
-    pub bytes: Range<i64>,
+    /// Below this lie the arguments and results of its calls, which any call may overwrite.
+    pub outgoing_end: i32,
+    /// What its maps can list: the local variables that hold references, then arguments of any type.
+    pub references: Range<i32>,
+    /// The slots that are known to be for references, whether or not any map lists them. Sorted.
+    pub known_references: Vec<i32>,
+    /// The variables with references whose address is taken, sorted. No others are written from
+    /// elsewhere. A collector scans one if a root points to it, so it needs listing only to be read directly.
+    pub objects: Vec<Range<i32>>,
+}
+
+impl FrameLayout {
+    pub fn is_in_object(&self, offset: i32) -> bool {
+        self.next_object(offset).is_some_and(|object| object.start <= offset)
+    }
+
+    /// Where the variable at `offset` ends, at the latest.
+    pub fn variable_end(&self, offset: i32) -> i32 {
+        let of_object =
+            self.next_object(offset).map(|next| if next.start <= offset { next.end } else { next.start });
+        let limits = [self.references.start, 0].into_iter().chain(of_object);
+        limits.filter(|&limit| limit > offset).min().unwrap_or(i32::MAX)
+    }
+
+    fn next_object(&self, offset: i32) -> Option<&Range<i32>> {
+        self.objects.get(self.objects.partition_point(|object| object.end <= offset))
+    }
 }
 
 /// Code in which a collector may stop the thread before any instruction.

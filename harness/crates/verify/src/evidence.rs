@@ -2,11 +2,14 @@
 
 use bitflags::bitflags;
 use jitrig_model::facts::{Argument, Level};
+use jitrig_model::stack_map::FrameLayout;
 use jitrig_model::typing::Declared;
 
 use crate::program::{Program, Target};
 use crate::summary::Summaries;
-use crate::values::graph::{Call, Conversion, Graph, Node, NodeId, Position, Storage, Usage, Use, Users};
+use crate::values::graph::{
+    Call, Conversion, Field, Graph, Node, NodeId, Position, Storage, Usage, Use, Users,
+};
 
 bitflags! {
     /// What becomes of a value on some path.
@@ -32,7 +35,15 @@ bitflags! {
         /// The heap's base is taken from it.
         const COMPRESSED = 1 << 11;
         const NARROW_RELOAD = 1 << 12;
+        /// Dereferenced in this function, as no pointer to a type's descriptor is.
+        const FIELD = 1 << 13;
+        /// This function computes with the value itself, other than by adding to it.
+        const COUNTED = 1 << 14;
+        /// Dereferenced in this function, as such a pointer is too once it is known not to be null.
+        const DESCRIPTOR_FIELD = 1 << 15;
 
+        /// What a caller does not learn of its argument.
+        const LOCAL = Self::FIELD.bits() | Self::COUNTED.bits() | Self::DESCRIPTOR_FIELD.bits();
         /// The uses that an old address spoils.
         const NEEDS_ADDRESS = Self::DEREFERENCED.bits() | Self::ESCAPES.bits() | Self::LISTED.bits() | Self::LISTED_DERIVED.bits();
     }
@@ -76,6 +87,8 @@ pub struct Values<'a> {
     pub points: Vec<Points>,
     /// Whether its own maps list any of its stack arguments, so that its caller's need not.
     pub lists_arguments: bool,
+    /// The instructions that load the address of code that is then called, sorted.
+    method_loads: Vec<u64>,
 }
 
 impl<'a> Values<'a> {
@@ -100,7 +113,11 @@ impl<'a> Values<'a> {
         });
         let lists_arguments = program.facts.callee_lists_arguments
             || graph.listings.iter().any(|listing| listing.storage.incoming().is_some());
-        Values { graph, users, points, lists_arguments }
+        let called = graph.uses.iter().filter(|one| one.usage == Usage::Callee);
+        let origins = called.flat_map(|one| graph.origins(one.node, Node::sources).unwrap_or_default());
+        let mut method_loads = Vec::from_iter(origins.map(|origin| graph.addresses[origin as usize]));
+        method_loads.sort_unstable();
+        Values { graph, users, points, lists_arguments, method_loads }
     }
 
     pub fn may_move(&self, id: NodeId) -> bool {
@@ -112,9 +129,11 @@ impl<'a> Values<'a> {
         let other =
             |[left, right]: [NodeId; 2]| self.points[if left == input { right } else { left } as usize];
         let through_pointer = match *self.graph.node(user) {
-            Node::Offset(..) => Uses::DEREFERENCED | Uses::POINTER,
-            Node::Sum(operands) if other(operands).is_empty() => Uses::DEREFERENCED | Uses::POINTER,
-            Node::Sum(_) => Uses::DEREFERENCED,
+            Node::Offset(..) => Uses::DEREFERENCED | Uses::POINTER | Uses::FIELD,
+            Node::Sum(operands) if other(operands).is_empty() => {
+                Uses::DEREFERENCED | Uses::POINTER | Uses::FIELD
+            }
+            Node::Sum(_) => Uses::DEREFERENCED | Uses::FIELD,
             // The distance between two pointers stays right if both are old.
             Node::Difference([left, right]) if left != input || self.may_move(right) => {
                 return Uses::ARITHMETIC;
@@ -122,6 +141,15 @@ impl<'a> Values<'a> {
             Node::Difference(_) => Uses::DEREFERENCED | Uses::POINTER,
             Node::Converted(_, Conversion::Widened) => return uses - Uses::COMPRESSED | Uses::WIDENED,
             Node::Converted(_, Conversion::Compressed) => return uses - Uses::WIDENED | Uses::COMPRESSED,
+            // To get a type from its table of methods, code picks the table's field or, if it is null, the table.
+            phi @ Node::Phi(_, 2)
+                if phi
+                    .sources(&self.graph)
+                    .iter()
+                    .any(|&arm| arm != input && *self.graph.node(arm) == Node::Load) =>
+            {
+                return uses - Uses::FIELD - Uses::DESCRIPTOR_FIELD;
+            }
             _ => return uses,
         };
         let mut inherited = uses & through_pointer;
@@ -137,6 +165,7 @@ pub struct Evidence<'e, 'a> {
     pub summaries: &'e Summaries,
     pub function: usize,
     pub values: &'e Values<'a>,
+    pub layout: Option<&'a FrameLayout>,
     pub uses: Vec<Uses>,
     pub witnesses: Vec<Witness>,
 }
@@ -150,7 +179,8 @@ impl<'e, 'a> Evidence<'e, 'a> {
     ) -> Self {
         let count = values.graph.nodes.len();
         let (uses, witnesses) = (vec![Uses::empty(); count], vec![Witness::default(); count]);
-        let mut evidence = Evidence { program, summaries, function, values, uses, witnesses };
+        let layout = program.image.frame_layout(program.functions[function].address);
+        let mut evidence = Evidence { program, summaries, function, values, layout, uses, witnesses };
         evidence.find_uses();
         evidence.find_witnesses();
         evidence
@@ -162,7 +192,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
 
     /// The offset of a stack argument that this function leaves to its caller's map.
     pub fn callers_slot(&self, storage: Storage) -> Option<i32> {
-        storage.incoming().filter(|_| !self.values.lists_arguments)
+        storage.incoming().filter(|_| !self.values.lists_arguments && self.layout.is_none())
     }
 
     fn add_uses(&mut self, node: NodeId, uses: Uses, pending: &mut Vec<NodeId>) {
@@ -216,11 +246,21 @@ impl<'e, 'a> Evidence<'e, 'a> {
     fn stated(&self, one: &Use) -> Option<Uses> {
         let graph = self.graph();
         Some(match one.usage {
-            Usage::Dereference { is_sign: true } => Uses::DEREFERENCED | Uses::POINTER,
-            Usage::Dereference { is_sign: false } => Uses::DEREFERENCED,
+            Usage::Dereference { is_sign, field } => {
+                let mut uses = Uses::DEREFERENCED;
+                uses.set(Uses::POINTER, is_sign);
+                let is_method = || self.values.method_loads.binary_search(&one.address).is_ok();
+                match field {
+                    Field::Descriptor => uses | Uses::DESCRIPTOR_FIELD,
+                    Field::Probe => uses | Uses::TESTED,
+                    Field::MaybeMethod if is_method() => uses | Uses::TESTED,
+                    Field::MaybeMethod | Field::Object => uses | Uses::FIELD,
+                }
+            }
+            Usage::Callee => Uses::empty(),
             Usage::Store => Uses::ESCAPES,
             Usage::Test => Uses::TESTED,
-            Usage::Arithmetic => Uses::ARITHMETIC,
+            Usage::Arithmetic => Uses::ARITHMETIC | Uses::COUNTED,
             Usage::NarrowReload(_) => Uses::NARROW_RELOAD,
             // Two copies that are equally old still compare as they should.
             Usage::Equality(other) => match (graph.node(one.node), graph.node(other)) {
@@ -372,7 +412,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
 
 /// What a callee's uses of its argument are to the caller.
 fn as_argument(uses: Uses) -> Uses {
-    let mut passed = uses - Uses::LISTED - Uses::LISTED_DERIVED - Uses::NARROW_RELOAD;
+    let mut passed = uses - Uses::LISTED - Uses::LISTED_DERIVED - Uses::NARROW_RELOAD - Uses::LOCAL;
     if uses.contains(Uses::LISTED) {
         passed |= Uses::LISTED_BY_CALLEE;
     }

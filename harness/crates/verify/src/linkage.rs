@@ -28,7 +28,8 @@ pub fn analyse_all<'a>(
         let analysed = pool.map(&pending, |&id| {
             let (survey, graph) = crate::values::analyse(program, id);
             let values = graph.map(|graph| Box::new(Values::new(program, graph)));
-            let preserves = values.as_ref().map_or(RegSet::EMPTY, |values| preserved(&values.graph));
+            let private = values.as_ref().filter(|_| program.facts.has_private_conventions);
+            let preserves = private.map_or(RegSet::EMPTY, |values| preserved(&values.graph));
             progress((done.fetch_add(1, Ordering::Relaxed) + 1).min(count), count);
             (Linkage { pops: survey.pops, preserves }, survey, values)
         });

@@ -208,6 +208,16 @@ impl<'a> Program<'a> {
         }
     }
 
+    pub fn is_inlined(&self, address: u64) -> bool {
+        self.facts.inlined.iter().any(|helper| helper.contains(&address))
+    }
+
+    /// The record that a collector would read during a call.
+    pub fn record_of_call(&self, target: Target, return_address: u64) -> Option<&'a StackMap> {
+        let is_void = matches!(target, Target::Foreign(callee) if self.facts.voids_records.contains(&callee));
+        self.record(return_address).filter(|_| !is_void)
+    }
+
     pub fn ending(&self, target: Target) -> Ending {
         match self.described(target) {
             Some(callee) => callee.ending,

@@ -184,6 +184,20 @@ fn updates(evidence: &Evidence) -> Vec<(FunctionId, Update)> {
             _ => {}
         }
     }
+    // Where stacks move, a callee has to list any pointer, wherever it points.
+    if evidence.layout.is_some() {
+        let interior = graph.uses.iter().filter_map(|one| match one.usage {
+            Usage::Argument { call, position, .. }
+                if evidence.witnesses[one.node as usize].derived > Level::None =>
+            {
+                Some((call, position))
+            }
+            _ => None,
+        });
+        for (call, position) in interior.chain(graph.frame_arguments.iter().copied()) {
+            updates.extend(callee(call).map(|id| (id, Update::Receives(position, Level::Suspect))));
+        }
+    }
     let inherited = evidence.summaries.of(own).holds_callers_roots;
     let mut collects = Level::None;
     for (index, call) in (0..).zip(&graph.calls) {

@@ -141,6 +141,11 @@ impl Verdict {
                 safepoints: self.total - in_functions,
             });
         }
+        for code in &program.image.handwritten {
+            let function = program.image.symbols.describe(code.start);
+            let reason = "it is not compiled code, and has no maps".to_owned();
+            self.unverified.push(Unverified { function, reason, safepoints: 0 });
+        }
         if let Some(trap) = program.image.null_trap {
             let (function, reason) = (
                 program.image.symbols.describe(trap.address()),

@@ -28,4 +28,4 @@ func onStack(next *node) int {
 	return look(&n)
 }
 
-func main() { println(keep(&node{next: &node{}}), onStack(nil)) }
+func main() { println(keep(&node{next: &node{}}), onStack(nil), features()) }

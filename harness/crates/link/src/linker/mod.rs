@@ -99,7 +99,7 @@ pub fn link<'a>(
         let described = unwind::read(image, tables);
         landing_pads::add_compact(image, tables, &described);
         function_starts.extend(described);
-        (image.line_tables).extend(line_table(image.isa, tables).map(Arc::new));
+        (image.line_tables).extend(line_table(image.isa, tables).map(|table| Arc::new(table) as _));
     }
     Ok(Linked { files, function_starts, known_symbols })
 }

@@ -6,7 +6,7 @@ use jitrig_targets::{Instruction, ItState, decode_or_data};
 
 use super::layout::PAGE;
 use super::{Image, Symbol, SymbolKind};
-use crate::dwarf_lines::SourceLine;
+use crate::source::SourceLine;
 
 impl Image {
     /// The initial bytes of a function, up to the start of any other inside it.
@@ -56,8 +56,8 @@ impl Image {
         imports.split_off(&last_page).into_values().collect()
     }
 
-    /// Where the instruction at `address` came from, if its object has DWARF line tables.
+    /// Where the instruction at `address` came from, if its file has line tables.
     pub fn source_line(&self, address: u64) -> Option<SourceLine<'_>> {
-        self.line_tables.iter().find_map(|table| table.at(address))
+        self.line_tables.iter().find_map(|table| table.at(self, address))
     }
 }

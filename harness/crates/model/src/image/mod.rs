@@ -13,9 +13,9 @@ use std::sync::Arc;
 use jitrig_targets::{Abi, CodeAddress, Isa, Reg, RegSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::dwarf_lines::LineTable;
 use crate::error::{Context, Result, bail};
-use crate::stack_map::{FrameRule, Interruptible, MapRules, StackMap, StackObject, UnwindRow, suspended_in};
+use crate::source::Lines;
+use crate::stack_map::{FrameLayout, FrameRule, Interruptible, MapRules, StackMap, UnwindRow, suspended_in};
 pub use defect::Defect;
 pub use entries::{Arrival, SideEntry};
 pub use symbols::{Symbol, SymbolKind, Symbols};
@@ -72,10 +72,10 @@ pub struct Image {
     pub registers: Vec<(Reg, u64)>,
     /// Sorted and disjoint.
     pub modules: Vec<Module>,
-    pub line_tables: Vec<Arc<LineTable>>,
+    pub line_tables: Vec<Arc<dyn Lines>>,
     pub defects: Vec<Defect>,
     /// Sorted by function.
-    pub stack_objects: Vec<StackObject>,
+    pub frame_layouts: Vec<FrameLayout>,
     /// Functions, in order, that are written by hand and so have no maps.
     pub handwritten: Vec<Range<u64>>,
 }
@@ -196,7 +196,7 @@ impl Image {
             modules: Vec::new(),
             line_tables: Vec::new(),
             defects: Vec::new(),
-            stack_objects: Vec::new(),
+            frame_layouts: Vec::new(),
             handwritten: Vec::new(),
         }
     }
@@ -304,6 +304,11 @@ impl Image {
         record: Option<&'a StackMap>,
     ) -> Option<&'a FrameRule> {
         record.and_then(|record| record.frame.as_ref()).or_else(|| self.unwind_rule(return_address))
+    }
+
+    pub fn frame_layout(&self, function: u64) -> Option<&FrameLayout> {
+        let index = self.frame_layouts.binary_search_by_key(&function, |layout| layout.function);
+        index.ok().map(|index| &self.frame_layouts[index])
     }
 
     pub fn landing_pad(&self, return_address: u64) -> Option<&LandingPad> {

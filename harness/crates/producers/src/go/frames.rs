@@ -1,20 +1,21 @@
 //! Makes a map for each of a function's calls, from the bitmaps of its arguments and locals.
 
+use std::ops::Range;
+
 use jitrig_model::bytes::set_bits;
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::image::Image;
-use jitrig_model::stack_map::{FrameRule, Location, Saved, StackMap, StackObject};
-use jitrig_targets::{Flow, Isa};
+use jitrig_model::stack_map::{FrameLayout, FrameRule, Location, Saved, StackMap};
+use jitrig_targets::{CodeAddress, Flow, Isa};
 
+use super::facts;
 use super::functions::{Function, PcTable};
 use super::module::Module;
 use crate::opened::Allowance;
 
 const MAX_FRAME_BYTES: i32 = 1 << 30;
-
-/// The runtime's functions that never collect, at whose calls the index of bitmaps means nothing.
-const LEAVES: [&str; 10] =
-    ["gcWriteBarrier", "wbZero", "wbMove", "duffzero", "duffcopy", "udiv", "_div", "_divu", "_mod", "_modu"];
+/// How much of a stack object's bitmap is read. It only adds evidence.
+const MAX_OBJECT_BYTES: i32 = 1 << 12;
 
 /// Where the parts of a frame are, in bytes.
 struct Layout {
@@ -81,11 +82,12 @@ pub(super) struct Reading<'a> {
     /// With every function's symbol.
     pub image: &'a Image,
     pub module: &'a Module<'a>,
+    pub functions: &'a [Function],
     pub allowance: &'a mut Allowance,
 }
 
-/// A function's listing, its maps and its stack objects.
-type Read = (FunctionMaps, Vec<StackMap>, Vec<StackObject>);
+/// A function's listing, its maps and the layout of its frame.
+type Read = (FunctionMaps, Vec<StackMap>, FrameLayout);
 
 impl Reading<'_> {
     /// `None` for a function that the compiler did not write.
@@ -102,33 +104,62 @@ impl Reading<'_> {
         let depths = PcTable::read(module, function.sp_table, &function.code).at("its table of sp")?;
         let indices =
             PcTable::read(module, function.index_table, &function.code).at("its table of bitmaps")?;
-        let objects = self.stack_objects(function).at("its stack objects")?;
+        let (objects, mut known_references) = self.stack_objects(function).at("its stack objects")?;
 
-        let mut maps = Vec::new();
+        let (layout, pushed) = (self.layout(), self.image.isa.abi().pushed_by_call() as i32);
+        let references_start = -pushed - layout.above_locals - locals.bits as i32 * module.word as i32;
+        let (mut maps, mut outgoing_end) = (Vec::new(), i32::MIN);
         for call in self.image.instructions(symbol) {
-            if matches!(call.flow, Flow::Call(target) if !target.is_some_and(|target| self.is_leaf(target.address())))
+            if let Flow::Call(target) = call.flow
+                && !target.is_some_and(|target| self.is_leaf(target.address()))
             {
                 self.allowance.spend(objects.len())?;
                 // Before the first index is set, the first bitmaps hold.
                 let (depth, index) = (depths.at(call.end() - 1), indices.at(call.end() - 1).max(0) as u32);
                 let map = self.stack_map(call.end(), depth, index, &arguments, &locals);
                 maps.push(map.at(format_args!("the call at +{:#x}", call.address - address))?);
+                let end = self.passed_to(target).map(|bytes| layout.below_arguments + bytes - depth - pushed);
+                outgoing_end = outgoing_end.max(if depth == 0 { i32::MIN } else { end.unwrap_or(0) });
             }
         }
-        let incoming = self.layout().below_arguments as u64 + u64::from(function.argument_bytes);
-        Ok(Some((FunctionMaps { address, calls: maps.len(), incoming }, maps, objects)))
+        let incoming = layout.below_arguments as u64 + u64::from(function.argument_bytes);
+        let outgoing_end = outgoing_end.min(references_start);
+        let (word, first) = (module.word as i32, layout.below_arguments);
+        let references = references_start..first + arguments.bits as i32 * word;
+        let receiver = self.first_argument(function).filter(|_| has_pointer_receiver(&function.name));
+        // The bitmaps end with the last pointer.
+        let known = receiver.map(|offset| first + offset).into_iter().chain([references.end - word]);
+        known_references.extend(known.filter(|slot| (first..references.end).contains(slot)));
+        known_references.sort_unstable();
+        let frame = FrameLayout { function: address, outgoing_end, references, known_references, objects };
+        Ok(Some((FunctionMaps { address, calls: maps.len(), incoming }, maps, frame)))
     }
 
     fn layout(&self) -> &'static Layout {
         &LAYOUTS.iter().find(|(isa, _)| *isa == self.image.isa).expect("every ISA has a layout").1
     }
 
+    /// The bytes that a call passes and gets back on the stack, if that is known.
+    fn passed_to(&self, target: Option<CodeAddress>) -> Option<i32> {
+        let address = target?.address();
+        let callee =
+            &self.functions[self.functions.binary_search_by_key(&address, |one| one.code.start).ok()?];
+        // A trampoline has no record of its own.
+        let bytes = i32::try_from(callee.argument_bytes).ok().filter(|_| !callee.name.contains("-tramp"));
+        bytes.filter(|&bytes| bytes < MAX_FRAME_BYTES)
+    }
+
+    /// Where the first argument is kept, if it is one word. For tracebacks, each has an offset and a size.
+    fn first_argument(&self, function: &Function) -> Option<i32> {
+        const FIRST_MARK: u8 = 0xf0;
+        match *self.module.at(self.module.function_data, function.argument_shapes?).ok()?.rest() {
+            [offset @ ..FIRST_MARK, size, ..] if usize::from(size) == self.module.word => Some(offset.into()),
+            _ => None,
+        }
+    }
+
     fn is_leaf(&self, target: u64) -> bool {
-        let name =
-            self.image.symbols.function_at(target).and_then(|callee| callee.name.strip_prefix("runtime."));
-        // The linker names a trampoline `TARGET+OFFSET-trampN`, and barriers come in a numbered or lettered series.
-        let name = name.and_then(|name| name.split(['+', '-']).next()).unwrap_or_default();
-        LEAVES.contains(&name) || name.starts_with(LEAVES[0])
+        self.image.symbols.function_at(target).is_some_and(|callee| facts::is_leaf(&callee.name))
     }
 
     /// `depth` is how far sp is below where it was on entry.
@@ -163,19 +194,37 @@ impl Reading<'_> {
         Ok(StackMap { address, frame: Some(frame), roots, ..StackMap::default() })
     }
 
-    fn stack_objects(&mut self, function: &Function) -> Result<Vec<StackObject>> {
+    /// Their extents, and the slots in them that are for pointers.
+    fn stack_objects(&mut self, function: &Function) -> Result<(Vec<Range<i32>>, Vec<i32>)> {
+        let (mut objects, mut pointers) = (Vec::new(), Vec::new());
         let Some(offset) = function.stack_objects else {
-            return Ok(Vec::new());
+            return Ok((objects, pointers));
         };
-        let (layout, pushed) = (self.layout(), self.image.isa.abi().pushed_by_call() as i32);
-        let mut reader = self.module.at(self.module.function_data, offset)?;
-        let count = reader.uint(self.module.word, "their count")?;
+        let (module, layout, pushed) =
+            (self.module, self.layout(), self.image.isa.abi().pushed_by_call() as i32);
+        let mut reader = module.at(module.function_data, offset)?;
+        let count = reader.uint(module.word, "their count")?;
         self.allowance.spend(count as usize)?;
-        Ok(reader.repeat(count, |reader| {
-            let [offset, size, _, _] = reader.array(|reader| reader.i32("a stack object"))?;
+        for _ in 0..count {
+            let [offset, size, scanned, bitmap] = reader.array(|reader| reader.i32("a stack object"))?;
             let from = if offset < 0 { -pushed - layout.above_locals } else { layout.below_arguments };
-            let start = i64::from(from) + i64::from(offset);
-            Ok(StackObject { function: function.code.start, bytes: start..start + i64::from(size) })
-        })?)
+            let start = from.saturating_add(offset);
+            objects.push(start..start.saturating_add(size));
+            // A negative size marks a program in place of the bitmap.
+            let bits = scanned.clamp(0, MAX_OBJECT_BYTES) as u32 / module.word as u32;
+            let bytes =
+                module.at(module.constants, bitmap as u32)?.bytes(bits.div_ceil(8) as usize, "its bitmap")?;
+            let words = Bitmaps { count: 1, bits, bytes }.words(0, self.allowance)?;
+            pointers.extend(words.into_iter().map(|k| start.saturating_add(k * module.word as i32)));
+        }
+        objects.sort_by_key(|object| object.start);
+        Ok((objects, pointers))
     }
+}
+
+/// A comparison that the compiler writes has one too. Before 1.20, a dictionary that no map lists comes first.
+fn has_pointer_receiver(name: &str) -> bool {
+    let is_method = |(owner, method): (&str, &str)| owner.contains("(*") && !method.contains(['.', '-', ']']);
+    let is_comparison = name.starts_with("type:.eq.") || name.starts_with("type..eq.");
+    !name.contains("[...]") && (is_comparison || name.rsplit_once(").").is_some_and(is_method))
 }

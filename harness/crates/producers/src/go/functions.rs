@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use jitrig_model::error::{Context, Result, bail};
 
+use super::lines::Source;
 use super::module::Module;
 use crate::opened::Allowance;
 
@@ -15,6 +16,9 @@ pub(super) struct Function {
     pub code: Range<u64>,
     pub argument_bytes: u32,
     pub is_assembly: bool,
+    /// The offset at which it goes on when a deferred call has recovered from a panic, or 0.
+    pub recovery: u32,
+    pub source: Source,
     /// By pc, how far sp is below where it was on entry.
     pub sp_table: u32,
     /// By pc, which of the bitmaps hold.
@@ -22,6 +26,7 @@ pub(super) struct Function {
     pub argument_bitmaps: Option<u32>,
     pub local_bitmaps: Option<u32>,
     pub stack_objects: Option<u32>,
+    pub argument_shapes: Option<u32>,
 }
 
 /// In the order of their addresses.
@@ -45,7 +50,7 @@ pub(super) fn read(module: &Module, allowance: &mut Allowance) -> Result<Vec<Fun
 
 fn function(module: &Module, code: Range<u64>, record: u32) -> Result<Function> {
     let mut record = module.at(module.function_table, record)?;
-    let [_, name, argument_bytes, _, sp_table, _, _, pc_tables, _] =
+    let [_, name, argument_bytes, recovery, sp_table, file_table, line_table, pc_tables, unit] =
         record.array(|record| record.u32("its record"))?;
     record.bytes(if module.has_start_lines { 4 } else { 0 }, "its first line")?;
     let [_, flags, _, data_count] = record.array(|record| record.u8("its flags"))?;
@@ -53,17 +58,20 @@ fn function(module: &Module, code: Range<u64>, record: u32) -> Result<Function> 
     let data = record.bytes(4 * usize::from(data_count), "its data")?.as_chunks().0;
     let data =
         |index: usize| data.get(index).copied().map(u32::from_le_bytes).filter(|&offset| offset != u32::MAX);
-    let name = module.at(module.names, name)?.rest().split(|&byte| byte == 0).next().unwrap_or_default();
+    let name = module.name(module.names, name)?;
     Ok(Function {
         name: String::from_utf8_lossy(name).into_owned(),
         code,
         argument_bytes,
         is_assembly: flags & IS_ASSEMBLY != 0,
+        recovery,
+        source: Source { file_table, line_table, unit },
         sp_table,
         index_table: pc_tables.get(1).copied().map_or(0, u32::from_le_bytes),
         argument_bitmaps: data(0),
         local_bitmaps: data(1),
         stack_objects: data(2),
+        argument_shapes: data(5),
     })
 }
 

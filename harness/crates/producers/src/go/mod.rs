@@ -2,20 +2,27 @@
 //!
 //! A map holds for a range of instructions, so the safepoints are found by decoding the calls.
 
+mod facts;
 mod frames;
 mod functions;
+mod lines;
 mod module;
+
+use std::ops::Range;
+use std::sync::Arc;
 
 use jitrig_link::{Container, Object, ObjectFile};
 use jitrig_model::error::{Context, Result, bail};
-use jitrig_model::image::{Image, Symbol, SymbolKind};
+use jitrig_model::facts::Facts;
+use jitrig_model::image::{Image, LandingPad, Symbol, SymbolKind};
 use jitrig_model::listing::{FrameSize, MappedFunction, Record, StatedMap};
-use jitrig_model::stack_map::{MapRules, MissingRecord, StackMap, StackObject, UnwindRow};
-use jitrig_targets::RegSet;
+use jitrig_model::stack_map::{MapRules, MissingRecord, StackMap, UnwindRow};
 
 use crate::opened::{Allowance, object_in};
 use crate::{Maps, Producer};
 use frames::{FunctionMaps, Reading};
+use functions::Function;
+use lines::Sources;
 use module::Module;
 
 pub(super) struct Go;
@@ -45,7 +52,7 @@ impl Producer for Go {
         };
         let mut image = Image::new(object.isa);
         image.rules = MapRules::STRICT.missing_record(MissingRecord::NoRoots);
-        image.convention.callee_saved = RegSet::EMPTY;
+        image.convention.callee_saved = facts::callee_saved(object.isa);
         let segments = object.segments()?;
         let module = Module::find(object.isa, &segments)?;
         let mut allowance = Allowance::for_file(file);
@@ -62,8 +69,9 @@ impl Producer for Go {
         }
         let mut all = Vec::new();
         for function in &functions {
-            let mut reading = Reading { image: &image, module: &module, allowance: &mut allowance };
-            let Some((maps, calls, objects)) =
+            let mut reading =
+                Reading { image: &image, module: &module, functions: &functions, allowance: &mut allowance };
+            let Some((maps, calls, layout)) =
                 reading.function(function).at(format_args!("`{}`", function.name))?
             else {
                 image.handwritten.push(function.code.clone());
@@ -78,12 +86,30 @@ impl Producer for Go {
                 })
             };
             image.unwind.extend(calls.iter().filter_map(row));
+            image.landing_pads.extend(recoveries(function, &calls));
             image.safepoints.extend(calls);
-            image.stack_objects.extend(objects);
+            image.frame_layouts.push(layout);
             all.push(maps);
         }
+        image.line_tables.push(Arc::new(Sources::new(&module, &functions)));
         Ok((image, Box::new(Functions(all))))
     }
+
+    fn add_facts(&self, image: &Image, facts: &mut Facts) {
+        if image.producer == Some(self.name()) {
+            facts::add(image, facts);
+        }
+    }
+}
+
+/// Any call from a function's whole frame may panic, and go on where the function runs what it deferred.
+fn recoveries(function: &Function, calls: &[StackMap]) -> Vec<LandingPad> {
+    let address = function.code.start + u64::from(function.recovery);
+    let Some(landing) = calls.iter().find(|call| function.recovery != 0 && call.address > address) else {
+        return Vec::new();
+    };
+    let framed = calls.iter().filter(|call| call.frame == landing.frame && call.address != landing.address);
+    framed.map(|call| LandingPad { calls: call.address - 1..call.address, address, popped: 0 }).collect()
 }
 
 /// What the compiler writes for the linker, in a format of their own.
@@ -95,14 +121,12 @@ struct Functions(Vec<FunctionMaps>);
 
 impl Maps for Functions {
     fn list(&self, image: &Image, visit: &mut dyn FnMut(MappedFunction)) {
-        let (mut maps, mut objects) = (image.safepoints.iter(), &image.stack_objects[..]);
-        for &FunctionMaps { address, calls, incoming } in &self.0 {
-            let own_objects =
-                objects.split_off(..objects.partition_point(|object| object.function == address));
+        let mut maps = image.safepoints.iter();
+        for (&FunctionMaps { address, calls, incoming }, layout) in self.0.iter().zip(&image.frame_layouts) {
             let (mut records, mut stated) = (Vec::new(), Vec::new());
             for map in maps.by_ref().take(calls) {
                 let size = map.frame.as_ref().map_or(0, |rule| rule.caller_sp.1);
-                records.push(record(image, address, map, size, own_objects.unwrap_or_default()));
+                records.push(record(image, address, map, size, &layout.objects));
                 stated
                     .push(StatedMap { incoming, ..StatedMap::of_call(map.clone(), FrameSize::Whole(size)) });
             }
@@ -111,12 +135,12 @@ impl Maps for Functions {
     }
 }
 
-fn record(image: &Image, function: u64, map: &StackMap, size: i64, objects: &[StackObject]) -> Record {
-    let extent = |StackObject { bytes, .. }: &StackObject| {
-        format!("sp{:+}..sp{:+}", size + bytes.start, size + bytes.end)
+fn record(image: &Image, function: u64, map: &StackMap, size: i64, objects: &[Range<i32>]) -> Record {
+    let extent = |bytes: &Range<i32>| {
+        format!("sp{:+}..sp{:+}", size + i64::from(bytes.start), size + i64::from(bytes.end))
     };
     // Until the frame is made, its variables are not there.
-    let objects = objects.iter().filter(|object| size + object.bytes.start >= 0);
+    let objects = objects.iter().filter(|object| size + i64::from(object.start) >= 0);
     Record::new(map.address - function, "call")
         .with("frame", size)
         .with_roots(image.isa.abi(), &map.roots)

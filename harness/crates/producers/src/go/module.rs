@@ -1,5 +1,7 @@
 //! Finds a program's tables by their contents, which works in any container and when stripped.
 
+use std::ops::Deref;
+
 use jitrig_model::bytes::{Decoded, Reader};
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::Segment;
@@ -11,8 +13,14 @@ const SINCE_1_20: u8 = 0xf1;
 const SINCE_1_18: u8 = 0xf0;
 const OLDER: [u8; 2] = [0xfa, 0xfb];
 
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Module<'a> {
     segments: &'a [Segment],
+    tables: Tables,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tables {
     pub word: usize,
     /// The bytes that a step in a table of pcs stands for.
     pub quantum: u64,
@@ -21,10 +29,23 @@ pub(super) struct Module<'a> {
     pub functions: u64,
     pub text: u64,
     pub names: u64,
+    /// For each unit of compilation, the offsets of its files' names.
+    pub units: u64,
+    pub files: u64,
     pub pc_tables: u64,
     pub function_table: u64,
     /// What a function's offsets of data count from.
     pub function_data: u64,
+    /// What the offsets of stack objects' bitmaps count from.
+    pub constants: u64,
+}
+
+impl Deref for Module<'_> {
+    type Target = Tables;
+
+    fn deref(&self) -> &Tables {
+        &self.tables
+    }
 }
 
 impl<'a> Module<'a> {
@@ -64,23 +85,35 @@ impl<'a> Module<'a> {
         let mut header = Reader::new(header);
         let [magic, .., quantum, word] = header.array::<_, 8>(|header| header.u8("the header"))?;
         let word = usize::from(word);
-        let [functions, _, _, names, _, _, pc_tables, function_table] =
+        let [functions, _, _, names, units, files, pc_tables, function_table] =
             header.array(|header| header.uint(word, "the header"))?;
         let record: [u64; 41] =
             Reader::new(record).array(|record| record.uint(word, "the module's record"))?;
-        let module = Module {
-            segments,
+        let tables = Tables {
             word,
             quantum: quantum.into(),
             has_start_lines: magic == SINCE_1_20,
             functions,
             text: record[22],
             names: address.wrapping_add(names),
+            units: address.wrapping_add(units),
+            files: address.wrapping_add(files),
             pc_tables: address.wrapping_add(pc_tables),
             function_table: address.wrapping_add(function_table),
             function_data: record[if magic == SINCE_1_20 { 40 } else { 38 }],
+            constants: record[if magic == SINCE_1_20 { 39 } else { 37 }],
         };
-        Ok((record[1] == module.names).then_some(module))
+        Ok((record[1] == tables.names).then_some(Module { segments, tables }))
+    }
+
+    pub fn with_segments<'b>(&self, segments: &'b [Segment]) -> Module<'b> {
+        Module { segments, tables: self.tables }
+    }
+
+    /// The text that starts at `offset` past `base`.
+    pub fn name(&self, base: u64, offset: u32) -> Result<&'a [u8]> {
+        let mut parts = self.at(base, offset)?.rest().split(|&byte| byte == 0);
+        Ok(parts.next().unwrap_or_default())
     }
 
     /// A reader of what is stored from `offset` past `base` on.

@@ -5,6 +5,7 @@
 
 mod entries;
 mod flags;
+mod inline;
 pub mod state;
 mod step;
 mod tables;

@@ -38,6 +38,11 @@ impl Slot {
         Some(Slot { offset: offset as i32, ..self })
     }
 
+    /// Whether it only stands for a pointer that may have fallen any distance.
+    pub fn is_unbounded(self) -> bool {
+        i64::from(self.offset) == -MAX_FRAME
+    }
+
     /// How far this is above `other`.
     pub fn above(self, other: Slot) -> Option<i32> {
         (self.base == other.base).then(|| self.offset - other.offset)
@@ -157,6 +162,10 @@ impl State {
         }
     }
 
+    pub fn in_slot(&self, slot: Slot) -> Value {
+        self.slots.iter().find(|(known, _)| *known == slot).map_or(Value::Unknown, |&(_, value)| value)
+    }
+
     /// The registers besides sp that hold known addresses in the frame.
     pub fn frame_pointers(&self) -> impl Iterator<Item = (Reg, Slot)> {
         self.registers.iter().filter_map(|&(reg, value)| match value {
@@ -207,6 +216,12 @@ impl State {
         (self.compared, self.compared_with_sp) = (None, None);
     }
 
+    pub fn forget_slots(&mut self, is_overwritten: impl Fn(i32) -> bool) {
+        self.slots.retain(|&mut (slot, value)| {
+            value == Value::ReturnAddress || slot.base != Base::Entry || !is_overwritten(slot.offset)
+        });
+    }
+
     /// A handler starts with the link to the one outside it, which the throw has restored.
     pub fn forget_frame_pointers(&mut self) {
         self.registers.retain(|(_, value)| value.frame_address().is_none());
@@ -215,8 +230,13 @@ impl State {
     /// Notes that the compared register is below its constant, or equal if `inclusive`.
     pub fn bound_compared(&mut self, inclusive: bool) {
         if let Some((reg, limit)) = self.compared
-            && self.registers.iter().all(|(known, _)| *known != reg)
+            && self
+                .registers
+                .iter()
+                .all(|(known, value)| *known != reg || matches!(value, Value::Entry { .. }))
         {
+            // What one table gives may be the index into another.
+            self.registers.retain(|(known, _)| *known != reg);
             self.registers.push((reg, Value::Bounded(limit.saturating_add(inclusive.into()))));
         }
     }
@@ -288,11 +308,7 @@ impl State {
 
     fn load(&self, program: &Program, address: Value, width: Width) -> Value {
         match address {
-            Value::Frame(slot) if i32::from(width.bytes) == program.word() => self
-                .slots
-                .iter()
-                .find(|(known, _)| *known == slot)
-                .map_or(Value::Unknown, |&(_, value)| value),
+            Value::Frame(slot) if i32::from(width.bytes) == program.word() => self.in_slot(slot),
             Value::Constant(address) | Value::Initial(address) => load_static(program, address, width),
             Value::Element(table) => Value::Entry { table, width, shift: 0, plus: 0 },
             _ => Value::Unknown,

@@ -1,6 +1,6 @@
 //! Runs one block: its instructions on the state, and its last one's edges.
 
-use jitrig_model::facts::Ending;
+use jitrig_model::facts::{Ending, Holds};
 use jitrig_model::stack_map::{StackMap, interrupt_at};
 use jitrig_model::typing::Declared;
 use jitrig_targets::{CodeAddress, Condition, Effect, Flow, Instruction, Reg, RegSet};
@@ -177,7 +177,17 @@ impl<'a> ControlFlow<'_, 'a> {
                 {
                     return self.call_inner(path, inner, next);
                 }
-                self.call(path, to.map_or(Target::Indirect, |to| tables::callee(program, to)), next, observer)
+                match to.map_or(Target::Indirect, |to| tables::callee(program, to)) {
+                    Target::Foreign(helper) if program.is_inlined(helper) => {
+                        match self.inline(index, next.at.at(helper), &mut path.state, observer) {
+                            Some(()) => {
+                                self.fall_through(path, Point { flags: Flags::ANY, ..next }, observer)
+                            }
+                            None => self.obstruct::<O>(point, "the helper that it calls cannot be followed"),
+                        }
+                    }
+                    target => self.call(path, target, next, observer),
+                }
             }
             Flow::Jump(Some(target)) => {
                 let to = Point { flags: next.flags, ..Point::new(target) };
@@ -411,7 +421,8 @@ impl<'a> ControlFlow<'_, 'a> {
     ) -> Option<Point> {
         let (program, return_address) = (self.program, next.at.address());
         let next = Point { flags: Flags::ANY, handler: None, ..next };
-        let (record, ending, sp) = (program.record(return_address), program.ending(target), path.state.sp);
+        let record = program.record_of_call(target, return_address);
+        let (ending, sp) = (program.ending(target), path.state.sp);
         let ending = if program.facts.exits.contains(&return_address) { Ending::Never } else { ending };
         let mut keeps = program.keeps(target, record);
         if let Some(callee) = program.described(target) {
@@ -445,6 +456,12 @@ impl<'a> ControlFlow<'_, 'a> {
         path.state.clobber_all_but(keeps);
         path.state.defined =
             path.state.defined | RegSet::from_iter(program.results(target).map(|(reg, _)| reg));
+        for (reg, _) in program.results(target).filter(|&(_, holds)| holds == Holds::ReturnAddress) {
+            path.state.set(program, reg, Value::ReturnAddress, 0);
+        }
+        if let Some(layout) = program.image.frame_layout(self.code.start) {
+            path.state.forget_slots(|offset| offset < layout.outgoing_end || layout.is_in_object(offset));
+        }
         path.state.end_instruction(sp);
         path.after_call = Some(return_address);
 

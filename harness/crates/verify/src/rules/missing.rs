@@ -35,7 +35,7 @@ impl Judge<'_, '_> {
             }
             let Node::Crossing { input, storage, epochs } = *graph.node(id) else { continue };
             let storage = graph.storages[storage as usize];
-            let level = self.staleness(id, private_slots.contains(&storage));
+            let level = self.staleness(id, storage, private_slots.contains(&storage));
             if level == Level::None || self.evidence.callers_slot(storage).is_some() || !self.has_room(level)
             {
                 continue;
@@ -74,7 +74,7 @@ impl Judge<'_, '_> {
     }
 
     /// How sure it is that a crossing is a fault, if a collection can come in between.
-    fn staleness(&self, id: NodeId, is_private: bool) -> Level {
+    fn staleness(&self, id: NodeId, storage: Storage, is_private: bool) -> Level {
         let evidence = &self.evidence;
         let (uses, Witness { exact, derived }) =
             (evidence.uses[id as usize], evidence.witnesses[id as usize]);
@@ -92,6 +92,7 @@ impl Judge<'_, '_> {
             _ if uses.contains(Uses::IS_READ) && is_listed => exact.min(merely_read),
             _ => Level::None,
         };
+        let level = self.by_slot(id, storage, level);
         let mut users = evidence.values.users.get(id).iter();
         let is_exposed = users.any(|&user| matches!(evidence.graph().node(user), Node::Exposed(_)));
         let counts = of_value.contains(Uses::ARITHMETIC) && !is_listed;
@@ -201,7 +202,10 @@ impl Judge<'_, '_> {
         let Witness { exact, derived } = self.evidence.witnesses[value as usize];
         let (witness, reason) = self.evidence.witness_of(value, exact.max(derived));
         let holds = if derived > exact { "points into" } else { "holds" };
-        let why = self.explain(witness, reason);
+        let why = match exact.max(derived) < level {
+            true => "a value that its slot and its use show to be one".to_owned(),
+            false => self.explain(witness, reason),
+        };
         let message =
             format!("`{function}` uses a reference that the map for {place} omits: {name} {holds} {why}");
         let help = match (is_unmapped, derived > exact) {
@@ -224,18 +228,22 @@ impl Judge<'_, '_> {
         self.report_relisting(crossing, storage, level);
     }
 
-    /// If nothing but a later map needs the value, that map is as likely to be the wrong one.
-    fn report_relisting(&mut self, crossing: NodeId, storage: Storage, level: Level) {
+    /// The call whose map lists a location again, with what it held before a map that omits it.
+    pub(super) fn relisted(&self, crossing: NodeId, storage: Storage) -> Option<CallId> {
         let (evidence, graph) = (&self.evidence, self.evidence.graph());
-        let is_read = evidence.uses[crossing as usize].intersects(Uses::DEREFERENCED | Uses::ESCAPES);
         let listed_at = |&user: &NodeId| {
             if let Node::Listed { call, .. } = *graph.node(user) { Some(call) } else { None }
         };
         let lists_it = |&call: &CallId| {
             graph.listings_of(&graph.calls[call as usize]).iter().any(|listing| listing.storage == storage)
         };
-        let later = evidence.values.users.get(crossing).iter().filter_map(listed_at).find(lists_it);
-        if let Some(call) = later.filter(|_| !is_read && level == Level::Error)
+        evidence.values.users.get(crossing).iter().filter_map(listed_at).find(lists_it)
+    }
+
+    /// If nothing but a later map needs the value, that map is as likely to be the wrong one.
+    fn report_relisting(&mut self, crossing: NodeId, storage: Storage, level: Level) {
+        let is_read = self.evidence.uses[crossing as usize].intersects(Uses::DEREFERENCED | Uses::ESCAPES);
+        if let Some(call) = self.relisted(crossing, storage).filter(|_| !is_read && level == Level::Error)
             && self.is_new(level, Kind::BadRoot, call, Some(storage))
         {
             let (name, place) = (self.name(call, storage), self.place(call));

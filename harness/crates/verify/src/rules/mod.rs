@@ -6,6 +6,7 @@ mod forms;
 mod frames;
 mod missing;
 mod roots;
+mod slots;
 
 use jitrig_model::facts::Level;
 use jitrig_model::finding::{Finding, Kind};
@@ -40,6 +41,11 @@ struct Judge<'e, 'a> {
     unreached: Vec<u64>,
     unknown_leaves: Vec<Target>,
     reported: FxHashSet<(Level, Kind, u64, Option<Storage>)>,
+    /// What any map lists, if slots have types.
+    listed_slots: FxHashSet<Storage>,
+    listed_slots_at: FxHashSet<(CallId, Storage)>,
+    /// The most that any fault here counts as.
+    ceiling: Level,
     steps: usize,
 }
 
@@ -47,7 +53,15 @@ pub fn judge(evidence: Evidence) -> Judgement {
     let graph = evidence.graph();
     let reached = FxHashSet::from_iter(graph.calls.iter().filter_map(|call| call.return_address));
     let records = evidence.program.records_of(evidence.function).iter().copied();
+    let calls = (0..).zip(&graph.calls).filter(|_| evidence.layout.is_some());
+    let listings =
+        calls.flat_map(|(id, call)| graph.listings_of(call).iter().map(move |one| (id, one.storage)));
+    let address = evidence.program.functions[evidence.function].address;
+    let hides_references = evidence.program.facts.hides_references.contains(&address);
     let mut judge = Judge {
+        listed_slots: listings.clone().map(|(_, storage)| storage).collect(),
+        listed_slots_at: listings.collect(),
+        ceiling: if hides_references { Level::Suspect } else { Level::Error },
         unreached: records.filter(|address| !reached.contains(address)).collect(),
         steps: MAX_STEPS.0 * graph.nodes.len() + MAX_STEPS.1,
         evidence,
@@ -73,11 +87,13 @@ pub fn judge(evidence: Evidence) -> Judgement {
 
 impl Judge<'_, '_> {
     fn has_room(&self, level: Level) -> bool {
-        (if level == Level::Error { &self.findings } else { &self.suspects }).len() < MAX_FINDINGS
+        (if level.min(self.ceiling) == Level::Error { &self.findings } else { &self.suspects }).len()
+            < MAX_FINDINGS
     }
 
     fn is_new(&mut self, level: Level, kind: Kind, call: CallId, storage: Option<Storage>) -> bool {
         let address = self.evidence.graph().calls[call as usize].address;
+        let level = level.min(self.ceiling);
         level > Level::None && self.has_room(level) && self.reported.insert((level, kind, address, storage))
     }
 
@@ -87,7 +103,7 @@ impl Judge<'_, '_> {
     }
 
     fn report(&mut self, fault: Fault) {
-        let (level, finding) = (fault.level, self.describe(fault));
+        let (level, finding) = (fault.level.min(self.ceiling), self.describe(fault));
         if level == Level::Error { &mut self.findings } else { &mut self.suspects }.push(finding);
     }
 }

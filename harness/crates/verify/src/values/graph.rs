@@ -143,14 +143,29 @@ impl Node {
     }
 }
 
+/// What kind of memory the offset and size of an access fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Object,
+    /// A type's descriptor too, if the code has made sure that the pointer is not null.
+    Descriptor,
+    /// Anything, since it may only be there to fault on null.
+    Probe,
+    /// A descriptor too, if what is loaded is then called.
+    MaybeMethod,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
     /// An access through it. One that generic code also makes on paths that integers never take
     /// is no sign of a pointer.
     Dereference {
         is_sign: bool,
+        field: Field,
     },
     Store,
+    /// It is the address of the code that is called.
+    Callee,
     /// `is_explicit` if the code put it there since the last safepoint.
     Argument {
         call: CallId,
@@ -240,6 +255,8 @@ pub struct Graph<'a> {
     pub calls: Vec<Call<'a>>,
     pub listings: Vec<Listing>,
     pub keepings: Vec<Keeping>,
+    /// The arguments that are addresses in the frame.
+    pub frame_arguments: Vec<(CallId, Position)>,
     pub wrong_sizes: Vec<WrongSize>,
     /// What registers hold at each return.
     pub at_returns: Vec<(Reg, NodeId)>,

@@ -96,7 +96,7 @@ fn place_phis(lifter: &Lifter, dominance: &mut Dominance, max_work: usize) -> Op
     for (variable, [reads, writes]) in (EPOCH..).zip(&lifter.others) {
         let reads = Some(&reads[..]).filter(|_| !matches!(variable, EPOCH | FRAME_WRITES));
         let is_idle =
-            reads.is_some_and(<[u32]>::is_empty) || variable == FRAME_WRITES && lifter.escaped.is_empty();
+            reads.is_some_and(<[u32]>::is_empty) || variable == FRAME_WRITES && lifter.exposed.is_empty();
         if !is_idle {
             let last_read = reads.and_then(<[u32]>::last).map_or(u32::MAX, |&block| block);
             let forgetful = if reads.is_some() { &lifter.forgetful[..] } else { &[] };

@@ -95,6 +95,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
             Storage::Slot(Slot { base: Base::Entry, offset }) if offset == -(abi.pushed_by_call() as i32) => {
                 Node::ReturnAddress
             }
+            Storage::Slot(slot) if self.lifted.is_in_object(slot) => Node::Opaque,
             Storage::Slot(Slot { base: Base::Entry | Base::Dynamic(_), .. }) => Node::Undefined,
             Storage::Slot(_) => Node::Opaque,
         }
@@ -142,11 +143,19 @@ impl<'p, 'a> Renamer<'p, 'a> {
         if matches!(variable, EPOCH | FRAME_WRITES) {
             return node;
         }
+        let storage = self.lifted.graph.storages[variable as usize];
+        let is_exposed = since[1] != now[1] && self.lifted.is_exposed(storage);
+        // With a layout, it is no mere guess that the slot is overwritten.
+        let is_overwritten = is_exposed && self.lifted.layout.is_some()
+            || since[0] != now[0] && self.lifted.is_outgoing(storage);
+        if is_overwritten && self.node(node) != Node::ReturnAddress {
+            return self.add(Node::Opaque);
+        }
         node = self.refined(node);
         if since[0] != now[0] && self.can_move(node) {
             node = self.add(Node::Crossing { input: node, storage: variable, epochs: [since[0], now[0]] });
         }
-        if since[1] != now[1] && self.is_exposed(variable) {
+        if is_exposed {
             node = self.add(Node::Exposed(node));
         }
         node
@@ -169,16 +178,6 @@ impl<'p, 'a> Renamer<'p, 'a> {
 
     fn refined(&self, node: NodeId) -> NodeId {
         self.immediates.get(&self.identities[node as usize]).copied().unwrap_or(node)
-    }
-
-    /// Nothing tells how large a variable is, so all that lies above its address counts.
-    fn is_exposed(&self, variable: Variable) -> bool {
-        match self.lifted.graph.storages[variable as usize] {
-            Storage::Slot(slot) => {
-                self.lifted.escaped.get(&slot.base).is_some_and(|&lowest| lowest <= slot.offset)
-            }
-            Storage::Register(_) => false,
-        }
     }
 
     fn operand(&mut self, operand: Operand) -> NodeId {

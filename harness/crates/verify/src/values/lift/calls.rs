@@ -46,6 +46,7 @@ impl<'a> Lifter<'_, 'a> {
             if let Some(slot) = state.get(program, reg).frame_address() {
                 self.escape(slot);
                 lowest_escaped = Some(slot);
+                self.graph.frame_arguments.push((call, Position::Register(reg)));
             }
             match self.operand(reg.into(), state) {
                 Operand::Variable(from) => {
@@ -75,8 +76,13 @@ impl<'a> Lifter<'_, 'a> {
         for &(slot, offset) in &on_stack {
             let from = self.read(slot);
             self.emit(Op::Pass { call, from, position: Position::Stack(offset) });
+            if state.in_slot(slot).frame_address().is_some() {
+                self.graph.frame_arguments.push((call, Position::Stack(offset)));
+            }
         }
-        self.write_frame(escaped);
+        if self.layout.is_none() {
+            self.write_frame(escaped);
+        }
 
         self.suspend(call, site, state);
         let needs_no_record = match program.image.rules.missing_record {
@@ -236,6 +242,9 @@ impl<'a> Lifter<'_, 'a> {
             let variable = self.read(first_result);
             self.emit(Op::Return(variable));
         }
+        if !program.facts.has_private_conventions {
+            return;
+        }
         let scratch =
             program.abi.registers().minus(program.image.convention.callee_saved | program.facts.reserved);
         for reg in scratch.without(program.sp()).without(first_result).iter() {
@@ -253,6 +262,7 @@ fn result(call: CallId, holds: Holds, is_followed: bool) -> Node {
     match holds {
         Holds::NewObject => Node::Allocation,
         Holds::Integer => Node::Unmoving,
+        Holds::ReturnAddress => Node::ReturnAddress,
         Holds::Anything if is_followed => Node::Result(call),
         Holds::Anything => Node::Opaque,
     }

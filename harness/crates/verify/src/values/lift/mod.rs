@@ -2,16 +2,17 @@
 
 mod calls;
 mod compressed;
+mod escapes;
 
 use jitrig_model::facts::Level;
-use jitrig_model::stack_map::StackMap;
+use jitrig_model::stack_map::{FrameLayout, StackMap};
 use jitrig_targets::{Bitwise, Comparison, Condition, Effect, Instruction, Reg, RegSet, Source, Sum, Width};
 use rustc_hash::FxHashMap;
 
 use crate::flow::state::{Base, Slot, State, Value};
 use crate::flow::{CallSite, Departure, Observer};
 use crate::program::{FunctionId, Program};
-use crate::values::graph::{CallId, Conversion, Graph, Node, Position, Storage, Usage};
+use crate::values::graph::{CallId, Conversion, Field, Graph, Node, Position, Storage, Usage};
 
 /// An index into [`Graph::storages`]. Registers come first, by their numbers.
 pub type Variable = u32;
@@ -116,8 +117,9 @@ pub struct Lifter<'p, 'a> {
     pub mentioned: RegSet,
     /// The blocks that have an [`Op::Forget`], which writes every variable.
     pub forgetful: Vec<u32>,
-    /// The lowest addresses in the frame that other code is given.
-    pub escaped: FxHashMap<Base, i32>,
+    pub layout: Option<&'a FrameLayout>,
+    /// By where a part of the frame ends, the lowest address in it that may be written through a pointer.
+    pub exposed: FxHashMap<(Base, i32), i32>,
     pub escapes_to_memory: bool,
     pub variables: FxHashMap<Slot, Variable>,
     /// The slots that this block has stored since its last call.
@@ -144,7 +146,8 @@ impl<'p, 'a> Lifter<'p, 'a> {
             others: vec![Default::default(); FIRST_SLOT - Reg::COUNT],
             mentioned: RegSet::EMPTY,
             forgetful: Vec::new(),
-            escaped: FxHashMap::default(),
+            layout: program.image.frame_layout(program.functions[function].address),
+            exposed: FxHashMap::default(),
             escapes_to_memory: false,
             variables: FxHashMap::default(),
             outgoing: Vec::new(),
@@ -232,17 +235,6 @@ impl<'p, 'a> Lifter<'p, 'a> {
         }
     }
 
-    fn escape(&mut self, slot: Slot) {
-        let lowest = self.escaped.entry(slot.base).or_insert(slot.offset);
-        *lowest = slot.offset.min(*lowest);
-    }
-
-    fn write_frame(&mut self, through: Option<Slot>) {
-        through.into_iter().for_each(|slot| self.escape(slot));
-        self.access(FRAME_WRITES, true);
-        self.emit(Op::WriteFrame { always: through.is_some() });
-    }
-
     fn compute(&mut self, to: RegSet, from: RegSet, mask: Option<u64>, state: &State) {
         if mask.is_none() && self.lift_shift(to, from, state) {
             return;
@@ -316,14 +308,15 @@ impl<'p, 'a> Lifter<'p, 'a> {
         self.emit(op);
     }
 
-    fn dereference(&mut self, address: Sum, is_sign: bool, state: &State) {
+    fn dereference(&mut self, address: Sum, is_sign: bool, field: Field, state: &State) {
         let typing = self.program.facts.typing.as_ref();
         let is_sign = is_sign && typing.is_none_or(|typing| address.offset >= typing.first_field);
-        let usage = Usage::Dereference { is_sign: is_sign && self.program.may_undo_tag(address.offset) };
+        let usage =
+            Usage::Dereference { is_sign: is_sign && self.program.may_undo_tag(address.offset), field };
         match address {
             Sum { base: Some(base), index: None, offset } if !self.program.is_static(offset as u64) => {
                 let is_sign = is_sign && offset >= -1 && self.program.may_undo_tag(offset);
-                let usage = Usage::Dereference { is_sign };
+                let usage = Usage::Dereference { is_sign, field };
                 self.note_use(base.into(), usage, state);
             }
             _ => {
@@ -366,7 +359,16 @@ impl<'p, 'a> Lifter<'p, 'a> {
             Value::Frame(_) => self
                 .define(to, if self.program.fits_reference(bytes) { Node::Opaque } else { Node::Unmoving }),
             place => {
-                self.dereference(address, to.lane_number().is_none() || address.offset != 0, state);
+                let is_sign = to.lane_number().is_none() || address.offset != 0;
+                let field = match (address.index, address.offset) {
+                    (None, offset) if self.program.facts.descriptor_fields.contains(&(offset, bytes)) => {
+                        Field::Descriptor
+                    }
+                    (None, 0) if bytes == 1 && self.layout.is_some() => Field::Probe,
+                    (None, 1..) => Field::MaybeMethod,
+                    _ => Field::Object,
+                };
+                self.dereference(address, is_sign, field, state);
                 let node = match i32::from(bytes) {
                     _ if !self.program.fits_reference(bytes) => Node::Computed([Graph::UNMOVING; 2]),
                     size if size > self.program.word() || place.frame_address().is_some() => Node::Opaque,
@@ -388,6 +390,12 @@ impl<'p, 'a> Lifter<'p, 'a> {
             self.escapes_to_memory = true;
         }
         match state.sum(program, address) {
+            Value::Frame(slot) if self.is_in_object(slot) => {
+                if program.is_word(bytes) {
+                    self.note_use(from, Usage::Store, state);
+                }
+                self.slots(slot, bytes).for_each(|word| self.define(word, Node::Opaque));
+            }
             Value::Frame(slot) if self.is_one_value(slot, bytes) => {
                 let (from, to) = (self.operand(from, state), self.write(slot));
                 self.emit(Op::Copy { to, from });
@@ -404,7 +412,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
                 self.slots(slot, bytes).for_each(|slot| self.define(slot, node));
             }
             place => {
-                self.dereference(address, true, state);
+                self.dereference(address, true, Field::Object, state);
                 self.note_use(
                     from,
                     if program.fits_reference(bytes) { Usage::Store } else { Usage::Arithmetic },
@@ -492,7 +500,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
             }
             Effect::Block { to, from, .. } => {
                 for reg in [Some(to), from].into_iter().flatten() {
-                    self.dereference(Sum::at(reg, 0), true, state);
+                    self.dereference(Sum::at(reg, 0), true, Field::Object, state);
                 }
                 self.write_frame(state.get(program, to).frame_address());
             }
@@ -526,6 +534,9 @@ impl<'a> Observer<'a> for Lifter<'_, 'a> {
         };
         if to == program.sp() || program.facts.reserved.contains(to) {
             return;
+        }
+        if let (Reg::TARGET, Effect::Copy { from, .. }, Some(_)) = (to, *effect, self.layout) {
+            self.note_use(from, Usage::Callee, before);
         }
         match before.result(program, effect) {
             Value::Constant(constant) => self.define(to, Node::Constant(constant)),
