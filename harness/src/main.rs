@@ -1,8 +1,7 @@
 //! The `jitrig` command.
 
-/// Most of what jitrig allocates is small and short-lived.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: jitrig::cli::Allocator = jitrig::cli::Allocator;
 
 fn main() -> std::process::ExitCode {
     jitrig::cli::main()

@@ -29,6 +29,8 @@ use clap::{Parser, Subcommand};
 use jitrig_model::error::Result;
 use jitrig_model::text::printable;
 
+pub use crate::suite::heap::Allocator;
+
 const WHERE_TO_START: &str = "\
 Examples:
   jitrig verify program            The maps in a compiler's output, on every path

@@ -3,6 +3,7 @@
 pub(crate) mod bless;
 pub(crate) mod cases;
 pub(crate) mod discover;
+pub(crate) mod heap;
 pub(crate) mod pool;
 pub(crate) mod save;
 pub(crate) mod shell;

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::Job;
 use super::protocol::{self, Reply, Request};
+use crate::suite::heap;
 
 /// Answers the pool in the process `parent`, whose socket is standard output, until either ends.
 pub(crate) fn serve<J: Job>(parent: u32) -> Result<()> {
@@ -23,39 +24,12 @@ pub(super) fn serve_on<J: Job>(socket: UnixStream, parent: u32) -> Result<()> {
     report_panics_to(socket.try_clone().at("cannot reach the parent")?);
     end_with(parent).at("cannot watch the parent")?;
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    start_heap_on_huge_page();
+    heap::start_on_huge_page();
     match answer::<J>(&socket) {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(Error::new(error)),
         // Any other failure means that the parent has gone, and nobody is left to tell.
         _ => Ok(()),
     }
-}
-
-/// Unicorn and Keystone touch hundreds of new pages, whose faults would be a fifth of a small run.
-/// So the C library's heap goes on in one huge page. If it does not go along, nothing comes of this.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[expect(unsafe_code, reason = "the standard library knows neither this heap nor the kernel's advice")]
-fn start_heap_on_huge_page() {
-    use nix::libc::{MADV_HUGEPAGE, free, madvise, malloc, realloc};
-    use nix::sys::prctl::{get_thp_disable, set_thp_disable};
-    use std::hint::black_box;
-    const HUGE_PAGE: usize = 2 << 20;
-    let were_off = get_thp_disable().unwrap_or(false);
-    let _ = set_thp_disable(false);
-    // SAFETY: the page lies inside `room`, which nothing else knows of.
-    unsafe {
-        // Once it has unmapped a block, glibc takes smaller ones from the heap, and keeps them when freed.
-        free(black_box(malloc(4 * HUGE_PAGE)));
-        let room = black_box(malloc(3 * HUGE_PAGE));
-        if !room.is_null() {
-            let page = room.byte_add(room.align_offset(HUGE_PAGE));
-            madvise(page, HUGE_PAGE, MADV_HUGEPAGE);
-            page.cast::<u8>().write_volatile(0);
-            // What comes before the page stays allocated, and is never touched.
-            black_box(realloc(room, page.addr() - room.addr() + 1));
-        }
-    }
-    let _ = set_thp_disable(were_off);
 }
 
 /// A panic may leave an engine in any state, so the process ends with it.
@@ -117,5 +91,6 @@ fn answer<J: Job>(socket: &UnixStream) -> io::Result<()> {
             started = Instant::now();
         }
         replies.flush()?;
+        heap::expect_much_work();
     }
 }

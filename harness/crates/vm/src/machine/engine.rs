@@ -171,13 +171,7 @@ impl EnginePool {
             Some(index) => pool.idle.swap_remove(index).reset(&pool.arena),
             None => Engine::open(isa, &pool.arena),
         };
-        let mut engine = engine.at("cannot start Unicorn")?;
-        let undefined = Cpu::of(isa).undefined;
-        let imports = engine.uc.get_data_mut().memory.arena.bytes_mut(0..IMPORT_BYTES);
-        if imports[..4] != undefined {
-            imports.as_chunks_mut().0.fill(undefined);
-        }
-        Ok((pool, engine))
+        Ok((pool, engine.at("cannot start Unicorn")?))
     }
 
     pub fn release(mut self, mut engine: Engine) {
@@ -317,6 +311,14 @@ fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
         return None;
     }
     let (paddr, access) = found?;
+    if !is_readable {
+        // Unicorn translates an import's bytes, though the block hook stops the run before them.
+        let (start, undefined) = (paddr / PAGE * PAGE, state.cpu.undefined);
+        let bytes = state.memory.arena.bytes_mut(start..start + PAGE);
+        if bytes[..4] != undefined {
+            bytes.as_chunks_mut().0.fill(undefined);
+        }
+    }
     if kind != AccessKind::Fetch {
         it_blocks::clear_it_state(uc);
     }
