@@ -21,7 +21,7 @@ fn log_of(flags: &[&str]) -> String {
     let folder = folder_with(&[]);
     output(Command::new("javac").args(["-d", "."]).arg(data("hotspot/Roots.java")).current_dir(&folder))
         .exits(0);
-    let commands = ["quiet", "print,Roots*::*", "dontinline,*::*", "exclude,Roots::main"];
+    let commands = ["quiet", "print,Roots*::*", "dontinline,Roots*::*", "exclude,Roots::main"];
     let mut java = Command::new("java");
     java.args(["-Xbatch", "-XX:+UnlockDiagnosticVMOptions"]).args(flags);
     java.args(commands.map(|command| format!("-XX:CompileCommand={command}")));
@@ -159,7 +159,7 @@ fn a_method_that_is_cut_off_or_torn_is_not_verified() {
 #[test]
 fn a_method_that_was_given_up_before_it_was_printed_is_verified() {
     let log = kept("25-x86_64-c1");
-    let jumping = log.replace(": 8984 2400 | c0fe ff55", ": e900 00f0 | fffe ff55");
+    let jumping = log.replacen(": 8984 2400 | c0fe ff55", ": e900 00f0 | fffe ff55", 4);
     assert_ne!(jumping, log);
     assert_eq!(verified(jumping, 0), verified(log, 0));
 }

@@ -49,6 +49,12 @@ public class Roots {
         }
     }
 
+    /** C2 keeps the class, which is no object, across the call. */
+    static int reflects(Class<?> type) { int n = type.isArray() ? 1 : 0; pause(); return type.isInterface() ? 2 : n; }
+
+    /** C1 compresses the null, and lists it while the field is resolved. */
+    static void clears(int n) { if (n < 0) Late.first = null; }
+
     static int looping(Cell cell, int n) {
         int sum = 0;
         for (int i = 0; i < n; i++) { pause(); sum += cell.value; }
@@ -61,6 +67,8 @@ public class Roots {
         for (int i = 0; i < 20_000; i++) {
             sum += argument(cell) + result(i) + field(cell) + polled(cell) + cell.afterCall(cell) + caught(cell, i)
                 + onStack(0, 0, 0, 0, 0, 0, 0, 0, cell) + element(new int[4], i & 3) + patched(cell, i);
+            sum += reflects(i % 2 == 0 ? Cell.class : int[].class);
+            clears(i);
         }
         System.out.println(sum);
     }

@@ -38,6 +38,8 @@ pub(super) struct Block<'t> {
     /// The receiver is left out if it is the only one.
     pub parameters: Option<Vec<(&'t str, bool)>>,
     pub returns_object: bool,
+    /// Its signature, and the bytecodes and inlined methods at its safepoints.
+    pub sources: Vec<&'t str>,
     pub maps: Vec<PrintedMap<'t>>,
     /// The relocations, by their groups.
     pub notes: Vec<(u64, &'t str)>,
@@ -221,6 +223,7 @@ impl<'t> Reader<'t> {
         } else if line.contains("[Verified Entry Point]") {
             self.is_at_verified_entry = true;
         } else if line.contains("# {method}") {
+            self.block.sources.push(line);
             self.block.parameters = Some(Vec::new());
             self.block.returns_object = line.contains(")L") || line.contains(")[");
         } else {
@@ -266,6 +269,7 @@ impl<'t> Reader<'t> {
         } else if let Some(target) = comment.strip_prefix("implicit exception: dispatches to ") {
             block.null_checks.extend(number(target).map(|target| (address, target)));
         } else if let Some(map) = block.maps.last_mut().filter(|map| map.group == address) {
+            block.sources.push(comment);
             map.returns_object |= comment.contains("return_oop=1");
         }
     }

@@ -35,6 +35,38 @@ pub(super) fn shows_compression(block: &Block) -> bool {
         || block.notes.iter().filter_map(|(_, note)| address(note)).any(|at| at < COMPRESSED_HEAP_LIMIT)
 }
 
+/// Whether a method may load a raw pointer from an object: the class from a `Class`, or a buffer's address.
+fn may_load_pointers(block: &Block) -> bool {
+    const TYPES: [&str; 7] = [
+        "java/lang/Class;",
+        "java.lang.Class::",
+        "reflect.Array::",
+        "Arrays::copyOf",
+        "Unsafe::",
+        "Buffer::",
+        "MemorySegment",
+    ];
+    const INTRINSICS: [&str; 13] = [
+        "isArray",
+        "isInterface",
+        "isPrimitive",
+        "isHidden",
+        "isInstance",
+        "isAssignableFrom",
+        "cast",
+        "getModifiers",
+        "getSuperclass",
+        "getClassAccessFlags",
+        "allocateInstance",
+        "newArray",
+        "copyOf",
+    ];
+    let is_intrinsic = |line: &str| {
+        line.starts_with("*invoke") && line.split(' ').nth(1).is_some_and(|name| INTRINSICS.contains(&name))
+    };
+    block.sources.iter().any(|line| is_intrinsic(line) || TYPES.iter().any(|name| line.contains(name)))
+}
+
 impl Reading<'_, '_> {
     pub fn types(&self, safepoints: &[Safepoint], frame_size: i32) -> Types {
         let (block, parameters) = (self.block, self.parameters(frame_size));
@@ -68,6 +100,9 @@ impl Reading<'_, '_> {
                     types.wide_loads.push(address);
                 }
             }
+        }
+        if may_load_pointers(block) {
+            types.results.extend(types.wide_loads.drain(..).map(|load| (load, Declared::Unknown)));
         }
         for (printed, Safepoint { map, .. }) in
             self.block.maps.iter().zip(safepoints).filter(|_| self.block.is_c2)

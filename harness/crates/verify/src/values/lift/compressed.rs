@@ -54,9 +54,15 @@ impl Lifter<'_, '_> {
         let [Some(result), Some(input)] = [to, from].map(|set| only(set.without(Reg::FLAGS))) else {
             return false;
         };
-        let Operand::Variable(from) = self.operand(input.into(), state) else { return false };
-        let result = self.write(result);
-        self.emit(Op::Convert { to: result, from, conversion: Conversion::Shifted });
+        match self.operand(input.into(), state) {
+            Operand::Variable(from) => {
+                let result = self.write(result);
+                self.emit(Op::Convert { to: result, from, conversion: Conversion::Shifted });
+            }
+            // Null is null in either form.
+            Operand::Constant(0) => self.define(result, Node::Unmoving),
+            _ => return false,
+        }
         if to.contains(Reg::FLAGS) {
             self.define(Reg::FLAGS, Node::Unmoving);
         }
