@@ -13,7 +13,7 @@ pub fn data(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(path)
 }
 
-/// Lists damaged and truncated copies of a file, whose tables lie in `busy`. Each is judged or refused.
+/// Lists and verifies damaged and truncated copies of a file, whose tables lie in `busy`. Each is judged or refused.
 pub fn assert_withstands_damage(whole: &[u8], busy: std::ops::Range<usize>, copies: usize) {
     let (folder, mut random) = (folder_with(&[]), fastrand::Rng::with_seed(1));
     let names = Vec::from_iter((0..copies).map(|index| format!("{index}.bin")));
@@ -27,8 +27,11 @@ pub fn assert_withstands_damage(whole: &[u8], busy: std::ops::Range<usize>, copi
         bytes.truncate(if index % 8 == 0 { random.usize(..whole.len()) } else { whole.len() });
         fs::write(folder.path().join(name), bytes).unwrap();
     }
-    let report = jitrig_in(folder.path(), ["maps", "--verify"].map(str::to_owned).into_iter().chain(names));
-    assert!(matches!(report.code, 1 | 2) && report.stdout.contains("with maps"), "{}", report.stderr);
+    for (command, summary) in [("maps --verify", "with maps"), ("verify", "safepoints verified")] {
+        let report = jitrig_in(folder.path(), command.split(' ').chain(names.iter().map(String::as_str)));
+        let is_lost = report.stdout.contains("worker") || report.stdout.contains("panicked");
+        assert!(matches!(report.code, 1 | 2) && report.stdout.contains(summary) && !is_lost, "{}", report.stdout);
+    }
 }
 
 /// The counts are those of each compiler's own dump.
@@ -80,6 +83,11 @@ fn a_log_and_a_snapshot_are_known_by_their_makers() {
         jitrig_in(folder.path(), [command, "a.log"]).exits(2).says("from HotSpot");
         jitrig_in(folder.path(), [command, "a.aot"]).exits(2).says("from Dart");
     }
+}
+
+#[rstest]
+fn code_from_ocaml_5_is_verified_whole(#[values("sample-x86_64.o", "sample-x86_64-fp.o", "sample-arm64.o")] file: &str) {
+    jitrig_in(&data("ocaml5"), ["verify", file]).exits(0).says("60 of 60 safepoints verified");
 }
 
 /// The results are those of the program linked with OCaml's own runtime.

@@ -88,6 +88,11 @@ fn judge(isa: &str, body: &str, records: &[&str], runtime: &str) -> Value {
     "and ebx, 1; lea rdx, [rip + table]; movsxd rcx, dword ptr [rdx + rbx*4]; add rcx, rdx; jmp rcx; \
      table: .long out - table, rare - table; rare: call gc_poll; at: mov rax, [rsp]; mov rax, [rax]"
 )]
+#[case::unbounded_table_before_zeros(
+    "x86-64",
+    "lea rdx, [rip + table]; movsxd rcx, dword ptr [rdx + rbx*4]; add rcx, rdx; jmp rcx; \
+     rare: call gc_poll; at: mov rax, [rsp]; mov rax, [rax]|table: .long rare - table, out - table, 0"
+)]
 #[case::byte_table(
     "arm64",
     "cmp x19, #1; b.hi out; adr x9, table; ldrb w9, [x9, x19]; adr x10, near; add x10, x10, x9, lsl #2; br x10; \
