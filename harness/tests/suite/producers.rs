@@ -30,7 +30,11 @@ pub fn assert_withstands_damage(whole: &[u8], busy: std::ops::Range<usize>, copi
     for (command, summary) in [("maps --verify", "with maps"), ("verify", "safepoints verified")] {
         let report = jitrig_in(folder.path(), command.split(' ').chain(names.iter().map(String::as_str)));
         let is_lost = report.stdout.contains("worker") || report.stdout.contains("panicked");
-        assert!(matches!(report.code, 1 | 2) && report.stdout.contains(summary) && !is_lost, "{}", report.stdout);
+        assert!(
+            matches!(report.code, 1 | 2) && report.stdout.contains(summary) && !is_lost,
+            "{}",
+            report.stdout
+        );
     }
 }
 
@@ -86,7 +90,9 @@ fn a_log_and_a_snapshot_are_known_by_their_makers() {
 }
 
 #[rstest]
-fn code_from_ocaml_5_is_verified_whole(#[values("sample-x86_64.o", "sample-x86_64-fp.o", "sample-arm64.o")] file: &str) {
+fn code_from_ocaml_5_is_verified_whole(
+    #[values("sample-x86_64.o", "sample-x86_64-fp.o", "sample-arm64.o")] file: &str,
+) {
     jitrig_in(&data("ocaml5"), ["verify", file]).exits(0).says("60 of 60 safepoints verified");
 }
 

@@ -50,7 +50,9 @@ pub fn resolve(program: &Program, value: Value, from: CodeAddress, code: &Range<
             }
         };
         // Zeros after a table of offsets would lead into the table.
-        let is_data = |to: &CodeAddress| matches!(value, Value::Entry { .. }) && (start..=address).contains(&to.address());
+        let is_data = |to: &CodeAddress| {
+            matches!(value, Value::Entry { .. }) && (start..=address).contains(&to.address())
+        };
         let Some(target) = target.filter(|to| !is_data(to)) else { break };
         // A table amid the code ends where the first of its targets starts.
         end = leads_to.filter(|&to| to > address && code.contains(&start)).map_or(end, |to| end.min(to));
