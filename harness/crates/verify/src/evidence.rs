@@ -139,8 +139,8 @@ impl<'a> Values<'a> {
                 return Uses::ARITHMETIC;
             }
             Node::Difference(_) => Uses::DEREFERENCED | Uses::POINTER,
-            Node::Converted(_, Conversion::Widened) => return uses - Uses::COMPRESSED | Uses::WIDENED,
-            Node::Converted(_, Conversion::Compressed) => return uses - Uses::WIDENED | Uses::COMPRESSED,
+            Node::Converted(_, Conversion::Widened) => return (uses - Uses::COMPRESSED) | Uses::WIDENED,
+            Node::Converted(_, Conversion::Compressed) => return (uses - Uses::WIDENED) | Uses::COMPRESSED,
             // To get a type from its table of methods, code picks the table's field or, if it is null, the table.
             phi @ Node::Phi(_, 2)
                 if phi
