@@ -18,9 +18,13 @@ use crate::support::{folder_with, jitrig_in, output};
 
 /// Builds the stripped program `main` in a new folder.
 fn go_program(system: &str, architecture: &str) -> tempfile::TempDir {
+    compiled_with("", system, architecture)
+}
+
+fn compiled_with(flags: &str, system: &str, architecture: &str) -> tempfile::TempDir {
     let folder = folder_with(&[]);
     let mut go = Command::new("go");
-    go.args(["build", "-ldflags=-s -w", "-o", "main"])
+    go.args(["build", "-ldflags=-s -w", &format!("-gcflags={flags}"), "-o", "main"])
         .args(["go/main.go", "go/features.go"].map(data))
         .current_dir(&folder);
     go.env("GOCACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("go"));
@@ -80,6 +84,11 @@ fn a_correct_program_is_verified(#[case] system: &str, #[case] architecture: &st
     let doubted =
         functions("unverified").chain(functions("suspects")).filter(|name| name.starts_with("main."));
     assert_eq!(BTreeSet::from_iter(doubted), ["main.peek"].into());
+}
+
+#[test]
+fn a_program_that_is_not_optimised_has_no_error() {
+    verified(compiled_with("-N -l", "linux", "amd64").path(), 0);
 }
 
 /// The bitmaps of `wide`'s arguments are the only ones of 19 bits that start with all of them set.

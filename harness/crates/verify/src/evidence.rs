@@ -192,7 +192,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
 
     /// The offset of a stack argument that this function leaves to its caller's map.
     pub fn callers_slot(&self, storage: Storage) -> Option<i32> {
-        storage.incoming().filter(|_| !self.values.lists_arguments && self.layout.is_none())
+        storage.incoming().filter(|_| !self.values.lists_arguments)
     }
 
     fn add_uses(&mut self, node: NodeId, uses: Uses, pending: &mut Vec<NodeId>) {

@@ -74,6 +74,15 @@ func filled() int {
 	return n.value
 }
 
+// Unless it is optimised, only the pointer is listed, and keeps the variable alive.
+//
+//go:noinline
+func indirect(n *node) int {
+	pointer := &node{n, 1}
+	pause()
+	return pointer.next.value
+}
+
 //go:noinline
 func recovered(n *node) (result *node) {
 	defer func() {
@@ -120,6 +129,7 @@ func features() int {
 		all.nodes[i], big.nodes[i] = n, n
 	}
 	return method(n, []valued{n}) + copies(&all, big) + results(func(m many) many { return m }, all) + filled() +
+		indirect(n) +
 		peek(uintptr(unsafe.Pointer(&static)), n) +
 		recovered(n).value + table(3, n) + len(collect(map[string]*node{"n": n}, nil, nil))
 }

@@ -104,7 +104,7 @@ pub(super) fn add(image: &Image, facts: &mut Facts) {
     let (isa, convention, word) = (image.isa, convention(image.isa), image.isa.word() as i64);
     let arguments = || registers(isa, convention.arguments);
     facts.evidence = EVIDENCE;
-    facts.tagging.interior = true;
+    (facts.tagging.interior, facts.callee_lists_arguments) = (true, true);
     facts.arguments = arguments().chain(registers(isa, convention.closure)).collect();
     facts.results = arguments().collect();
     facts.results.extend(facts.results.is_empty().then_some(isa.abi().result));

@@ -2,6 +2,7 @@
 //! constants, and the parts of a jump through a table.
 
 use jitrig_model::image::layout::PAGE;
+use jitrig_model::stack_map::FrameLayout;
 use jitrig_targets::{Bitwise, Comparison, Effect, Index, Reg, RegSet, Source, Sum, Width};
 use smallvec::SmallVec;
 
@@ -216,9 +217,14 @@ impl State {
         (self.compared, self.compared_with_sp) = (None, None);
     }
 
-    pub fn forget_slots(&mut self, is_overwritten: impl Fn(i32) -> bool) {
-        self.slots.retain(|&mut (slot, value)| {
-            value == Value::ReturnAddress || slot.base != Base::Entry || !is_overwritten(slot.offset)
+    /// Forgets the slots that a call may overwrite, and those that point into the frame: such a pointer
+    /// keeps its object alive, so a read through it is no direct one.
+    pub fn forget_slots(&mut self, layout: &FrameLayout) {
+        let is_overwritten = |offset| offset < layout.outgoing_end || layout.is_in_object(offset);
+        self.slots.retain(|&mut (slot, value)| match value {
+            Value::ReturnAddress => true,
+            Value::Frame(_) | Value::InFrame(_) => false,
+            _ => slot.base != Base::Entry || !is_overwritten(slot.offset),
         });
     }
 

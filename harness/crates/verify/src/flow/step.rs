@@ -460,7 +460,7 @@ impl<'a> ControlFlow<'_, 'a> {
             path.state.set(program, reg, Value::ReturnAddress, 0);
         }
         if let Some(layout) = program.image.frame_layout(self.code.start) {
-            path.state.forget_slots(|offset| offset < layout.outgoing_end || layout.is_in_object(offset));
+            path.state.forget_slots(layout);
         }
         path.state.end_instruction(sp);
         path.after_call = Some(return_address);
