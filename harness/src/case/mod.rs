@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use jitrig_check::roots::{self, Gc, RunPolicy};
+use jitrig_link::ObjectFile;
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::finding::Outcome;
 use jitrig_model::image::Image;
@@ -91,6 +92,15 @@ fn default_entry() -> String {
     "entry".into()
 }
 
+/// Code that cannot be run has an ISA too, on which it is verified.
+fn isa_of(files: &[ObjectFile]) -> Result<Isa> {
+    let of_maps = || match files {
+        [file] => Some(jitrig_producers::units(file).ok()?.next()?.ok()?.image.isa),
+        _ => None,
+    };
+    jitrig_producers::empty_image(files).map(|image| image.isa).or_else(|error| of_maps().ok_or(error))
+}
+
 /// A case on one ISA, ready to run any number of times.
 pub(crate) struct Prepared {
     pub image: Image,
@@ -154,7 +164,7 @@ impl Case {
     pub fn isas(&self, source: &Source) -> Result<Vec<Isa>> {
         let stated = self.isa.as_deref();
         if let Some(paths) = &self.object {
-            let isa = jitrig_producers::empty_image(&source.objects(paths)?)?.isa;
+            let isa = isa_of(&source.objects(paths)?)?;
             if let Some(other) = stated.into_iter().flatten().find(|&&other| other != isa) {
                 bail!("isa: the case says {other}, but its object is for {isa}");
             }

@@ -1,7 +1,5 @@
 //! The inputs of `trace`, `debug` and `mutate`: cases as `run` takes them, or objects as `check` does.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -11,7 +9,7 @@ use walkdir::WalkDir;
 use super::flags::{CallFlags, RunFlags};
 use crate::case::{self, Planned, Source, objects};
 use crate::report::Run;
-use crate::suite::discover;
+use crate::suite::discover::{self, is_compiled};
 use crate::tools::replay::{self, Followed};
 
 /// Which run to follow.
@@ -54,7 +52,7 @@ pub(super) fn sources(paths: &[PathBuf], flags: &CallFlags) -> Result<Vec<Source
     }
     let mut has_objects = false;
     for path in paths {
-        if is_object(path) {
+        if is_compiled(path) {
             loose.push(path.clone());
             continue;
         }
@@ -68,7 +66,7 @@ pub(super) fn sources(paths: &[PathBuf], flags: &CallFlags) -> Result<Vec<Source
         // A folder with no case in it holds whole programs.
         if found.is_empty() {
             let files = WalkDir::new(path).sort_by_file_name().into_iter().flatten();
-            let files = files.map(walkdir::DirEntry::into_path).filter(|file| is_object(file));
+            let files = files.map(walkdir::DirEntry::into_path).filter(|file| is_compiled(file));
             found.extend(files.flat_map(|file| objects::cases(&[file], &call)));
             has_objects = true;
         }
@@ -92,15 +90,4 @@ pub(super) fn sources(paths: &[PathBuf], flags: &CallFlags) -> Result<Vec<Source
 fn is_named(case: &Source, path: &Path) -> bool {
     let name = Path::new(&case.name);
     name.starts_with(path) || name.with_extension("") == path
-}
-
-/// Case files are text. An archive starts as text, and every other compiled format has a zero early on.
-fn is_object(path: &Path) -> bool {
-    let is_called_case = (path.extension())
-        .is_some_and(|ending| ending.eq_ignore_ascii_case("toml") || ending.eq_ignore_ascii_case("json"));
-    let mut start = Vec::new();
-    !is_called_case
-        && path.is_file()
-        && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok()
-        && (start.starts_with(b"!<") || start.starts_with(b"\x7fELF") || start.contains(&0))
 }

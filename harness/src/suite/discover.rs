@@ -46,6 +46,12 @@ fn is_code(path: &Path) -> bool {
     has_extension(path, &CODE_EXTENSIONS) || jitrig_producers::recognises(&start_of(path))
 }
 
+/// Whether a file is for the loader, if only so that it names the format. No case has a zero early on.
+pub(crate) fn is_compiled(path: &Path) -> bool {
+    let is_binary = |start: Vec<u8>| start.starts_with(b"!<") || start.iter().take(64).any(|&byte| byte == 0);
+    !is_case(path) && path.is_file() && (is_binary(start_of(path)) || is_code(path))
+}
+
 /// `root` itself, or the cases and compilers' outputs under it in name order.
 pub(crate) fn cases_and_code(root: &Path) -> impl Iterator<Item = PathBuf> {
     files_under(root, |path| is_case(path) || is_code(path))

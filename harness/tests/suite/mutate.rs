@@ -132,6 +132,16 @@ fn a_program_gets_faults_in_its_maps_and_from_its_compiler() {
     assert!(mutants(&report).any(|one| one["evidence"] == json!(["never-reached"])));
 }
 
+#[rstest]
+fn verify_is_measured_on_code_that_cannot_run(
+    #[values("hotspot/17-arm64-c1.log", "wasmtime/sample-x86_64.cwasm")] file: &str,
+) {
+    let path = format!("{}/tests/data/{file}", env!("CARGO_MANIFEST_DIR"));
+    let report = mutated(&["--static", &path, "--fault", "drop-root", "--count", "8"]);
+    let found = &report["summary"]["static"]["total"]["all"];
+    assert!(found["faults"] == 8 && found["errors"].as_u64() > Some(0), "{found}");
+}
+
 #[test]
 fn junit_has_each_run_and_trouble_has_its_replay() {
     let folder = folder_with(&[]);

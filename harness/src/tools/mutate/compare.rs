@@ -126,10 +126,11 @@ fn seeds(Subject { image, facts, .. }: &Subject) -> Vec<Seed> {
     let sizes = BTreeMap::from_iter(image.safepoints.iter().map(|record| (record.address, size(record))));
     let indices =
         FxHashMap::from_iter(image.safepoints.iter().enumerate().map(|(index, one)| (one.address, index)));
-    let values = jitrig_verify::listed_values(image, facts).into_iter().map(|entries| {
-        Seed::DropValue(
-            entries.into_iter().map(|(address, location)| (indices[&address], location)).collect(),
-        )
+    let values = jitrig_verify::listed_values(image, facts).into_iter().filter_map(|entries| {
+        // The analysis also lists values at places that have no record to edit.
+        let in_record = |(address, location)| Some((*indices.get(&address)?, location));
+        let entries = Vec::from_iter(entries.into_iter().filter_map(in_record));
+        (!entries.is_empty()).then_some(Seed::DropValue(entries))
     });
     maps::edits(image, &sizes).into_iter().map(Seed::InOneRecord).chain(values).collect()
 }
@@ -152,6 +153,7 @@ impl Seed {
         for &(index, location) in entries {
             let record = records.entry(index).or_insert_with(|| image.safepoints[index].clone());
             record.roots.retain(|&root| root != location);
+            record.narrow.retain(|&root| root != location);
             record.derived.retain(|derived| derived.pointer != location && derived.base != location);
         }
         records.into_iter().collect()
