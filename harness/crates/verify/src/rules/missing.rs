@@ -27,15 +27,21 @@ impl Judge<'_, '_> {
         }));
         // No address is taken of a slot that is made for maps.
         let is_telling = self.evidence.program.facts.evidence.narrow_slot > Level::None;
-        let listed = graph.listings.iter().filter(|_| is_telling).map(|listing| listing.storage);
-        let private_slots = FxHashSet::from_iter(listed);
+        let listed = graph.listings.iter().filter(|_| is_telling || !graph.arrivals.is_empty());
+        let listed = FxHashSet::from_iter(listed.map(|listing| listing.storage));
+        let arrivals = FxHashSet::from_iter(graph.arrivals.iter().map(|&(node, _)| node));
         for id in graph.ids() {
             if let Node::Clobbered { call, reg, before } = *graph.node(id) {
                 self.check_clobbered(id, before, reg, call);
             }
             let Node::Crossing { input, storage, epochs } = *graph.node(id) else { continue };
             let storage = graph.storages[storage as usize];
-            let level = self.staleness(id, storage, private_slots.contains(&storage));
+            let mut level = self.staleness(id, storage, is_telling && listed.contains(&storage));
+            // Every way into a handler may have shown that a slot which no map lists holds null.
+            let is_dereferenced = self.evidence.uses[id as usize].contains(Uses::DEREFERENCED);
+            if arrivals.contains(&input) && !listed.contains(&storage) && !is_dereferenced {
+                level = level.min(Level::Suspect);
+            }
             if level == Level::None || self.evidence.callers_slot(storage).is_some() || !self.has_room(level)
             {
                 continue;
