@@ -22,7 +22,9 @@ pub fn convert(mut case: Case, rng: &mut Rng) -> Option<Case> {
                 || word.strip_prefix('=').or(is_data.then_some(word)).is_some_and(is_label)
         })
     };
-    if case.isa != Isa::Arm || case.counts_bytes() || case.lines.iter().any(takes_addresses) {
+    // An interrupt could come between the two forms of a statement.
+    let is_exact = case.counts_bytes() || case.keys.contains_key("interruptible");
+    if case.isa != Isa::Arm || is_exact || case.lines.iter().any(takes_addresses) {
         return None;
     }
     let (mut blocks, mut flags_are_live) = (0, false);
