@@ -86,9 +86,9 @@ fn a_correct_program_is_verified(#[case] system: &str, #[case] architecture: &st
     assert_eq!(BTreeSet::from_iter(doubted), ["main.peek"].into());
 }
 
-#[test]
-fn a_program_that_is_not_optimised_has_no_error() {
-    verified(compiled_with("-N -l", "linux", "amd64").path(), 0);
+#[rstest]
+fn a_program_that_is_built_for_debugging_has_no_error(#[values("-N -l", "-d=checkptr")] flags: &str) {
+    verified(compiled_with(flags, "linux", "amd64").path(), 0);
 }
 
 /// The bitmaps of `wide`'s arguments are the only ones of 19 bits that start with all of them set.

@@ -89,6 +89,7 @@ fn a_kept_log_passes_until_a_root_is_deleted(
 #[case(&[C2, "-XX:+UseParallelGC", "-XX:-UseCompressedOops"])]
 #[case::unshifted(&[C2, "-XX:+UseSerialGC", "-Xmx64m"])]
 #[case::with_a_base(&[C2, "-XX:+UseSerialGC", "-Xmx64m", "-XX:HeapBaseMinAddress=64g"])]
+#[case::shifted_by_four(&[C1, "-XX:+UseSerialGC", "-Xmx64m", "-XX:HeapBaseMinAddress=40g", "-XX:ObjectAlignmentInBytes=16"])]
 fn a_fresh_log_passes_until_a_root_is_deleted(#[case] flags: &[&str]) {
     assert_is_judged(&log_of(flags));
 }
@@ -111,6 +112,17 @@ fn a_root_that_only_a_handler_uses_is_needed(
     let run = verified(edited(&kept(name), "Roots::caught", |_| String::new()), 1);
     assert_eq!(faults(&run), [("missing-root", "Roots::caught")]);
     assert!(run["findings"][0]["message"].as_str().unwrap().contains("the handler at"), "{run}");
+}
+
+#[test]
+fn a_handlers_own_call_needs_its_roots() {
+    let log = log_of(&[C1]);
+    let start = log.rfind("Roots::caught (").unwrap();
+    let end = log[start..].find("[Stub Code]").unwrap() + start;
+    let pause = log[start..end].rfind("invokestatic pause").unwrap() + start;
+    let entries = log[..pause].rfind("OopMap {").unwrap() + "OopMap {".len();
+    let without = format!("{}{}", &log[..entries], &log[entries + log[entries..].find('}').unwrap()..]);
+    assert_eq!(faults(&verified(without, 1)), [("missing-root", "Roots::caught")]);
 }
 
 #[test]

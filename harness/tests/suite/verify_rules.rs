@@ -91,7 +91,7 @@ fn judge(isa: &str, body: &str, records: &[&str], runtime: &str) -> Value {
 #[case::unbounded_table_before_zeros(
     "x86-64",
     "lea rdx, [rip + table]; movsxd rcx, dword ptr [rdx + rbx*4]; add rcx, rdx; jmp rcx; \
-     rare: call gc_poll; at: mov rax, [rsp]; mov rax, [rax]|table: .long rare - table, out - table, 0"
+     table: .long out - table, rare - table, 0; rare: call gc_poll; at: mov rax, [rsp]; mov rax, [rax]"
 )]
 #[case::byte_table(
     "arm64",

@@ -182,6 +182,8 @@ pub struct Facts {
     pub callees_pop: bool,
     /// If not, a value needs only one of its copies listed, unless it is read from a slot made for maps.
     pub collector_moves: bool,
+    /// Whether other code may write a reference through an address in the frame.
+    pub lends_references: bool,
     /// Whether a try block pushes its handler's address, which ends just below the handler's sp.
     pub pushes_handlers: bool,
     /// Whether a call that never returns may be followed by code that belongs to other paths.
@@ -227,6 +229,7 @@ impl Facts {
             allocation_pointer: None,
             heap_base: None,
             callees_pop: false,
+            lends_references: true,
             collector_moves: true,
             pushes_handlers: false,
             omits_dead_ends: true,

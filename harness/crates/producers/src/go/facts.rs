@@ -75,6 +75,17 @@ const BULK_BARRIERS: [&str; 2] = ["wbZero", "wbMove"];
 /// What stood for those before 1.21.
 const OLD_BULK_BARRIERS: [&str; 2] = ["typedmemclr", "typedmemmove"];
 const ALLOCATORS: [&str; 5] = ["newobject", "mallocgc", "makeslice", "makechan", "makemap_small"];
+/// What `-race` and `-d=checkptr` call. Maps there list integers, and slots that are not yet written.
+const INSTRUMENTS: [&str; 8] = [
+    "racefuncenter",
+    "racefuncexit",
+    "raceread",
+    "racewrite",
+    "racereadrange",
+    "racewriterange",
+    "checkptrAlignment",
+    "checkptrArithmetic",
+];
 const DEAD_ENDS: [&str; 4] = ["gopanic", "throw", "throwinit", "block"];
 
 fn convention(isa: Isa) -> &'static Convention {
@@ -176,6 +187,7 @@ fn callee(image: &Image, facts: &Facts, full_name: &str) -> Option<Callee> {
             ..leaf
         },
         _ if BULK_BARRIERS.contains(&name) || OLD_BULK_BARRIERS.contains(&name) && is_old() => leaf,
+        _ if INSTRUMENTS.contains(&name) => Callee { arguments: Some(Vec::new()), ..leaf },
         // From 1.26, which has one function for all failed bounds, ARM64 treats this call as an instruction.
         "memequal" if isa == Isa::Arm64 && image.symbols.named("runtime.panicBounds").is_some() => leaf,
         _ if ALLOCATORS.contains(&name) => {

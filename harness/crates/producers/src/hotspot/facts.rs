@@ -28,7 +28,7 @@ pub(super) fn add(image: &Image, methods: &[Method], has_narrow_fields: bool, fa
     }
     facts.results = vec![abi.result];
     facts.reserved = thread(image.isa).into();
-    // The log gives neither number. Code that has no shift is followed all the same.
+    // The log gives neither number. Code that has no shift, or a larger one, is followed all the same.
     facts.tagging.compression = Some(Compression { base: 0, shift: 3 });
     let heap_base = if image.isa == Isa::Arm64 { Reg(27) } else { Reg(12) };
     if methods.iter().all(|method| !method.written.contains(heap_base)) {
@@ -38,6 +38,8 @@ pub(super) fn add(image: &Image, methods: &[Method], has_narrow_fields: bool, fa
     facts.unmoving.push(1 << 32..1 << 63);
     facts.kept_without_record = RegSet::GENERAL | RegSet::LANES;
     (facts.omits_dead_ends, facts.callee_lists_arguments) = (false, true);
+    // The only addresses that it takes are those of locks and of an array's dimensions.
+    facts.lends_references = false;
     let mut managed = Vec::from_iter(methods.iter().map(|method| method.code.clone()));
     managed.sort_by_key(|code| code.start);
     facts.managed = Some(managed);

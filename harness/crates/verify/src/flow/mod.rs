@@ -3,6 +3,7 @@
 //! An edge is only ever added, and a state only ever loses knowledge, so the search ends. Code that
 //! cannot be followed ends its path, and is noted as the function's obstacle.
 
+mod calls;
 mod entries;
 mod flags;
 mod inline;

@@ -8,9 +8,23 @@ use rustc_hash::FxHashSet;
 use super::{Fault, Judge};
 use crate::evidence::Uses;
 use crate::program::Target;
-use crate::values::graph::{Call, Storage};
+use crate::values::graph::{Call, NodeId, Storage};
 
 impl Judge<'_, '_> {
+    /// How sure it is that a crossing of what a handler finds in a location is a fault, given whether
+    /// another map of the function lists that.
+    pub(super) fn on_arrival(&self, crossing: NodeId, is_listed: bool, by_value: Level) -> Level {
+        let uses = self.evidence.uses[crossing as usize];
+        match is_listed {
+            true if uses.contains(Uses::POINTER) => {
+                by_value.max(self.evidence.program.facts.evidence.dereferenced)
+            }
+            // Every way in may have shown that it is null.
+            false if !uses.contains(Uses::DEREFERENCED) => by_value.min(Level::Suspect),
+            _ => by_value,
+        }
+    }
+
     pub(super) fn unlisted_arrivals(&mut self) {
         let (program, graph) = (self.evidence.program, self.evidence.graph());
         let catches = program.facts.catching.contains(&program.functions[self.evidence.function].address);

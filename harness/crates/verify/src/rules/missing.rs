@@ -37,10 +37,8 @@ impl Judge<'_, '_> {
             let Node::Crossing { input, storage, epochs } = *graph.node(id) else { continue };
             let storage = graph.storages[storage as usize];
             let mut level = self.staleness(id, storage, is_telling && listed.contains(&storage));
-            // Every way into a handler may have shown that a slot which no map lists holds null.
-            let is_dereferenced = self.evidence.uses[id as usize].contains(Uses::DEREFERENCED);
-            if arrivals.contains(&input) && !listed.contains(&storage) && !is_dereferenced {
-                level = level.min(Level::Suspect);
+            if arrivals.contains(&input) {
+                level = self.on_arrival(id, listed.contains(&storage), level);
             }
             if level == Level::None || self.evidence.callers_slot(storage).is_some() || !self.has_room(level)
             {

@@ -397,7 +397,9 @@ impl<'p, 'a> Renamer<'p, 'a> {
             Op::Forget => {
                 let registers =
                     self.lifted.mentioned.and(RegSet::GENERAL | RegSet::LANES).iter().map(Reg::index);
-                for variable in registers.chain(FIRST_SLOT..self.held.len()) {
+                let slots = (FIRST_SLOT..self.held.len())
+                    .filter(|&slot| self.node(self.held[slot].node) != Node::ReturnAddress);
+                for variable in Vec::from_iter(registers.chain(slots)) {
                     let node = self.add(Node::Opaque);
                     self.write(variable as Variable, node, false);
                     self.lifted.graph.arrivals.push((node, variable as Variable));

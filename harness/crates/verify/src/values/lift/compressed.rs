@@ -25,7 +25,11 @@ impl Lifter<'_, '_> {
         let program = self.program;
         let Some(index) = sum.index.filter(|_| program.has_narrow) else { return false };
         let is_heap_base = |reg: Reg| program.facts.heap_base == Some(reg);
-        let is_scaled = index.shift == shift(program) && !index.subtracted;
+        // With no base stated, the shift is only the least that there may be.
+        let is_open =
+            program.facts.tagging.compression.is_some_and(|known| known.base == 0 && known.shift > 0);
+        let is_scaled =
+            (index.shift == shift(program) || is_open && index.shift > shift(program)) && !index.subtracted;
         let (from, conversion) = match sum.base {
             Some(base) if is_heap_base(index.reg) && index.subtracted => (base, Conversion::Compressed),
             Some(base) if is_heap_base(index.reg) => (base, Conversion::Widened),

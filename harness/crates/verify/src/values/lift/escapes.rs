@@ -7,7 +7,7 @@ use crate::values::graph::Storage;
 impl Lifter<'_, '_> {
     /// Notes that other code is given this address. A layout already says what such code may write.
     pub(super) fn escape(&mut self, slot: Slot) {
-        if self.layout.is_none() {
+        if self.layout.is_none() && self.program.facts.lends_references {
             self.expose(slot, i32::MAX);
         }
     }
