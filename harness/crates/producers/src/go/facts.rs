@@ -130,9 +130,13 @@ pub(super) fn add(image: &Image, facts: &mut Facts) {
     // The runtime also defines functions under other packages' names.
     let folder = |function: &Symbol| Some(image.source_line(function.address)?.file.rsplit_once('/')?.0);
     let runtime = image.symbols.named("runtime.main").and_then(folder);
+    // Old generic code takes its dictionary as an integer, of which the pointer checks list a copy.
+    let has = |name| image.symbols.named(name).is_some();
+    let lists_dictionaries = has("runtime.checkptrAlignment") && !has("runtime.gcWriteBarrier2");
     let hides = |function: &&Symbol| {
         ["runtime.", "runtime/internal/", "internal/"].iter().any(|start| function.name.starts_with(start))
             || runtime.is_some() && folder(function) == runtime
+            || lists_dictionaries && function.name.contains("[...]")
     };
     facts.hides_references = compiled.filter(hides).map(|function| function.address).collect();
 
