@@ -90,7 +90,7 @@ fn judge(isa: &str, body: &str, records: &[&str], runtime: &str) -> Value {
 )]
 #[case::unbounded_table_before_zeros(
     "x86-64",
-    "lea rdx, [rip + table]; movsxd rcx, dword ptr [rdx + rbx*4]; add rcx, rdx; jmp rcx; \
+    "test r12, r12; jz out; lea rdx, [rip + table]; movsxd rcx, dword ptr [rdx + rbx*4]; add rcx, rdx; jmp rcx; \
      table: .long out - table, rare - table, 0; rare: call gc_poll; at: mov rax, [rsp]; mov rax, [rax]"
 )]
 #[case::byte_table(
@@ -282,6 +282,14 @@ fn the_frame_is_known_after_a_loop_that_probes_the_stack(#[case] isa: &str, #[ca
 }
 
 #[rstest]
+#[case("", &[])]
+#[case("runtime = { heap_only = true }", &["bad-root sp+8"])]
+fn static_data_is_a_root_unless_the_runtime_forbids_it(#[case] runtime: &str, #[case] expected: &[&str]) {
+    let body = "adr x9, constant; str x9, [sp, #8]; bl gc_poll; at: mov x0, #0|.balign 8; constant: .quad 7";
+    assert_eq!(kinds(&judge("arm64", body, &["at: roots = ['sp+8']"], runtime), "findings"), expected);
+}
+
+#[rstest]
 #[case("x8", &[])]
 #[case("x9", &["bad-root sp+8"])]
 fn a_callee_may_write_a_large_result(#[case] register: &str, #[case] expected: &[&str]) {
@@ -347,10 +355,8 @@ fn the_corpus_has_no_false_error_and_most_of_its_faults_are_found() {
             run["findings"]
         );
     }
-    // Traps and `heap_only` are for runs alone.
-    let is_judged = |run: &Value| {
-        !["null-trap/", "heap-only"].iter().any(|part| run["case"].as_str().unwrap().contains(part))
-    };
+    // Traps are for runs alone.
+    let is_judged = |run: &Value| !run["case"].as_str().unwrap().contains("null-trap/");
     let of_maps = Vec::from_iter(
         faulty
             .iter()

@@ -78,9 +78,12 @@ impl Judge<'_, '_> {
             }
             _ if evidence.declared(id) == Some(Declared::Primitive) => Level::Error,
             Node::Constant(word) => {
-                let is_fine = |address| address == 0 || tagging.outside_heap || program.is_static(address);
+                let is_fine = |address| {
+                    address == 0 || tagging.outside_heap || !tagging.heap_only && program.is_static(address)
+                };
                 match tagging.address(word) {
                     Some(address) if is_fine(address) => Level::None,
+                    Some(address) if program.is_static(address) => Level::Error,
                     // Past a tag test that it never passes, code may compute with a static object as if it were an integer.
                     Some(address) if tagging.has_immediates() && address >= PAGE => Level::Suspect,
                     Some(_) => Level::Error,
@@ -142,6 +145,9 @@ impl Judge<'_, '_> {
                 "holds something of the caller's that is not passed as a reference".to_owned()
             }
             Node::Result(_) => format!("holds the result of the call at {}, which is no reference", at()),
+            Node::Constant(word) if program.is_static(word) => {
+                "holds the address of code or static data".to_owned()
+            }
             Node::Constant(word) => {
                 format!("holds the constant {}, which is no reference", program.abi.signed(word))
             }
