@@ -85,7 +85,7 @@ pub(super) fn register(reader: &Reader, text: &str) -> Option<u32> {
 }
 
 /// The twelve bits for `value`, if it is a byte rotated by an even amount.
-fn rotated_byte(value: u32) -> Option<u32> {
+pub(super) fn rotated_byte(value: u32) -> Option<u32> {
     (0..16).find_map(|turn| Some(turn << 8 | u32::from(u8::try_from(value.rotate_left(2 * turn)).ok()?)))
 }
 

@@ -1,15 +1,11 @@
 //! ARM's direct branches: `b`, `bl` and `blx` in A32 and in Thumb, and Thumb's `cbz` and `cbnz`.
 
+use super::relocations::{self, Runs, THUMB_BRANCH_20, THUMB_BRANCH_24, THUMB_COMPARE_BRANCH, toggle_j_bits};
 use crate::patch::branch::{Branch, Branches, set_bits};
 use crate::patch::plan::Threads;
 
-pub(crate) static BRANCHES: Branches = Branches {
-    max_len: 4,
-    alignment: 4,
-    examples: &["b .+4", "bl .+4", "bvc .+4", "blvc .+4"],
-    decode,
-    veneer,
-};
+pub(crate) static BRANCHES: Branches =
+    Branches { examples: &["b .+4", "bl .+4", "bvc .+4", "blvc .+4"], decode, veneer };
 
 fn decode(bytes: &[u8], address: u64) -> Option<Branch> {
     if address & 1 == 1 {
@@ -83,13 +79,12 @@ fn decode_thumb(bytes: &[u8], address: u64) -> Option<Branch> {
         (0xD0..=0xDD, _) => branch(2, 9, |bytes, by| set_bits(bytes, 0, 8, by >> 1)),
         (0xE0..=0xE7, _) => branch(2, 12, |bytes, by| set_bits(bytes, 0, 11, by >> 1)),
         (0xB1 | 0xB3 | 0xB9 | 0xBB, _) => {
-            let insert = |bytes: &mut [u8], by: i64| {
-                set_bits(bytes, 3, 5, by >> 1);
-                set_bits(bytes, 9, 1, by >> 6);
-            };
+            let insert = |bytes: &mut [u8], by| insert_runs(bytes, THUMB_COMPARE_BRANCH, by);
             Branch { is_forward_only: true, threads: Threads::Stopped, ..branch(2, 8, insert) }
         }
-        (_, Some(WideBranch::Conditional)) => branch(4, 21, insert_conditional),
+        (_, Some(WideBranch::Conditional)) => {
+            branch(4, 21, |bytes, by| insert_runs(bytes, THUMB_BRANCH_20, by))
+        }
         (_, Some(WideBranch::Call)) if bytes[3] & 0x10 == 0 => {
             let origin = address.wrapping_add(4) & !3;
             Branch { origin, alignment: 4, mode_bit: 0, ..branch(4, 25, insert_long) }
@@ -99,29 +94,18 @@ fn decode_thumb(bytes: &[u8], address: u64) -> Option<Branch> {
     })
 }
 
-fn insert_conditional(bytes: &mut [u8], by: i64) {
-    for (low, width, from) in [(16, 11, 1), (0, 6, 12), (29, 1, 18), (27, 1, 19), (10, 1, 20)] {
-        set_bits(bytes, low, width, by >> from);
-    }
+fn insert_runs(bytes: &mut [u8], runs: &Runs, value: i64) {
+    runs.iter().for_each(|&(from, low, width)| set_bits(bytes, low, width, value >> from));
 }
 
 fn insert_long(bytes: &mut [u8], by: i64) {
-    // The two bits below the sign are stored as whether they equal it.
-    let by = by ^ ((!(by >> 24) & 1) * (3 << 22));
-    for (low, width, from) in [(16, 11, 1), (0, 10, 12), (27, 1, 22), (29, 1, 23), (10, 1, 24)] {
-        set_bits(bytes, low, width, by >> from);
-    }
+    insert_runs(bytes, THUMB_BRANCH_24, toggle_j_bits(by));
 }
 
-/// Loading the pc needs no register and switches to Thumb if the target is odd.
 fn veneer(address: u64, target: u64) -> Vec<u8> {
-    let load: &[u8] = match address % 4 {
-        // ldr pc, [pc, #-4]
-        0 => &[0x04, 0xf0, 0x1f, 0xe5],
-        // ldr.w pc, [pc]
-        1 => &[0xdf, 0xf8, 0x00, 0xf0],
+    match address % 4 {
+        mode @ (0 | 1) => relocations::veneer(mode == 1, target),
         // ldr.w pc, [pc, #4], and a nop that aligns the word
-        _ => &[0xdf, 0xf8, 0x04, 0xf0, 0x00, 0xbf],
-    };
-    [load, &(target as u32).to_le_bytes()].concat()
+        _ => [&[0xdf, 0xf8, 0x04, 0xf0, 0x00, 0xbf][..], &(target as u32).to_le_bytes()].concat(),
+    }
 }

@@ -129,9 +129,9 @@ pub(super) type Runs = [(u32, u32, u32)];
 
 const HALF: &Runs = &[(0, 0, 12), (12, 16, 4)];
 const THUMB_HALF: &Runs = &[(0, 16, 8), (8, 28, 3), (11, 10, 1), (12, 0, 4)];
-const THUMB_COMPARE_BRANCH: &Runs = &[(1, 3, 5), (6, 9, 1)];
-const THUMB_BRANCH_20: &Runs = &[(1, 16, 11), (12, 0, 6), (18, 29, 1), (19, 27, 1), (20, 10, 1)];
-const THUMB_BRANCH_24: &Runs = &[(1, 16, 11), (12, 0, 10), (22, 27, 1), (23, 29, 1), (24, 10, 1)];
+pub(super) const THUMB_COMPARE_BRANCH: &Runs = &[(1, 3, 5), (6, 9, 1)];
+pub(super) const THUMB_BRANCH_20: &Runs = &[(1, 16, 11), (12, 0, 6), (18, 29, 1), (19, 27, 1), (20, 10, 1)];
+pub(super) const THUMB_BRANCH_24: &Runs = &[(1, 16, 11), (12, 0, 10), (22, 27, 1), (23, 29, 1), (24, 10, 1)];
 
 const BL: u32 = 0xeb00_0000;
 const BLX: u32 = 0xfa00_0000;
@@ -151,7 +151,7 @@ pub(super) fn scatter(runs: &Runs, word: u32, value: i64) -> u32 {
 }
 
 /// Bits 22 and 23 of a wide Thumb branch are stored inverted unless the offset is negative.
-fn toggle_j_bits(offset: i64) -> i64 {
+pub(super) fn toggle_j_bits(offset: i64) -> i64 {
     if offset < 0 { offset } else { offset ^ 3 << 22 }
 }
 

@@ -4,8 +4,6 @@ use crate::patch::branch::{Branch, Branches, set_bits};
 use crate::patch::plan::Threads;
 
 pub(crate) static BRANCHES: Branches = Branches {
-    max_len: 4,
-    alignment: 4,
     examples: &[
         "b .+4",
         "bl .+4",
@@ -44,11 +42,6 @@ fn decode(bytes: &[u8], address: u64) -> Option<Branch> {
 
 fn veneer(address: u64, target: u64) -> Vec<u8> {
     const B: u32 = 0x1400_0000;
-    const LDR_X16_AFTER_NEXT: u32 = 0x5800_0050;
-    const BR_X16: u32 = 0xd61f_0200;
     let near = decode(&B.to_le_bytes(), address).and_then(|b| b.towards(target).ok());
-    near.unwrap_or_else(|| {
-        let (low, high) = (target as u32, (target >> 32) as u32);
-        [LDR_X16_AFTER_NEXT, BR_X16, low, high].map(u32::to_le_bytes).concat()
-    })
+    near.unwrap_or_else(|| super::relocations::veneer(target))
 }

@@ -31,10 +31,6 @@ pub struct Branch {
 
 /// One ISA's direct branches.
 pub(crate) struct Branches {
-    /// The longest instruction.
-    pub max_len: u64,
-    /// What an instruction's address is a multiple of.
-    pub alignment: u64,
     /// See [`examples`].
     pub examples: &'static [&'static str],
     pub decode: fn(&[u8], u64) -> Option<Branch>,
@@ -62,15 +58,14 @@ pub(crate) fn set_bits(bytes: &mut [u8], low: u32, width: u32, value: i64) {
 impl Branch {
     /// The direct branch or call at `address`. An odd ARM address means Thumb.
     pub fn read(isa: Isa, memory: &dyn Memory, address: u64) -> Result<Branch, PatchError> {
-        let rules = branches(isa);
         check_alignment(isa, "branch", address)?;
         let start = CodeAddress::new(isa, address).address();
         // An instruction may be the last thing in its mapping.
-        let longest = (1..=rules.max_len).rev();
-        let bytes = (longest.filter_map(|len| plan::read(memory, start, len).ok()))
-            .next()
+        let mut lengths = (1..=isa.patch_rules().longest_instruction).rev();
+        let bytes = lengths
+            .find_map(|len| plan::read(memory, start, len).ok())
             .ok_or(PatchError::Unmapped { address })?;
-        (rules.decode)(&bytes, address)
+        (branches(isa).decode)(&bytes, address)
             .ok_or_else(|| Mismatch::at(isa, &bytes, address, "a direct branch or call".to_owned()).into())
     }
 
@@ -115,7 +110,7 @@ impl Branch {
 }
 
 fn check_alignment(isa: Isa, what: &str, address: u64) -> Result<(), PatchError> {
-    let alignment = branches(isa).alignment;
+    let alignment = isa.target().alignment;
     if CodeAddress::new(isa, address).is_thumb() || address.is_multiple_of(alignment) {
         return Ok(());
     }
@@ -134,16 +129,16 @@ pub fn retarget(
     target: u64,
     veneer: Option<u64>,
 ) -> Result<Plan, PatchError> {
-    let (rules, branch) = (branches(isa), Branch::read(isa, memory, site)?);
+    let branch = Branch::read(isa, memory, site)?;
     let (thumb, site) = (site != branch.address, branch.address);
     let mut plan = Plan::new(branch.threads);
     let can_run = isa.abi().truncate(target) == target
-        && (target & isa.abi().mode_bit != 0 || target.is_multiple_of(rules.alignment));
+        && (target & isa.abi().mode_bit != 0 || target.is_multiple_of(isa.target().alignment));
     let bytes = match (branch.towards(target), veneer) {
         (Err(_), Some(veneer)) if can_run => {
             let entry = veneer | branch.mode_bit;
             check_alignment(isa, "veneer", entry)?;
-            let (bytes, jump) = (branch.towards(entry)?, (rules.veneer)(entry, target));
+            let (bytes, jump) = (branch.towards(entry)?, (branches(isa).veneer)(entry, target));
             let size = jump.len() as u64;
             if veneer < site + bytes.len() as u64 && site < veneer.saturating_add(size) {
                 return Err(PatchError::NoRoom { address: veneer, size, obstacle: site });

@@ -6,8 +6,6 @@ use crate::patch::rules::SwapProfile;
 use crate::{CodeAddress, Isa, decode_alone};
 
 pub(crate) static BRANCHES: Branches = Branches {
-    max_len: 15,
-    alignment: 1,
     examples: &[
         "call .+5",
         "{disp32} jmp .+5",
@@ -60,7 +58,6 @@ fn insert<const SIZE: usize>(bytes: &mut [u8], displacement: i64) {
 
 fn veneer(address: u64, target: u64) -> Vec<u8> {
     const JMP_REL32: [u8; 5] = [0xe9, 0, 0, 0, 0];
-    const JMP_THROUGH_NEXT_WORD: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
     let near = decode(&JMP_REL32, address).and_then(|jmp| jmp.towards(target).ok());
-    near.unwrap_or_else(|| [&JMP_THROUGH_NEXT_WORD[..], &target.to_le_bytes()].concat())
+    near.unwrap_or_else(|| super::relocations::veneer(target))
 }

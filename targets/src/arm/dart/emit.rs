@@ -1,5 +1,6 @@
 //! Dart's sequences for ARM, as assembly text.
 
+use crate::arm::assembler::rotated_byte;
 use crate::arm::registers::ABI;
 use crate::dart::{Conventions, Counter, EmitError, Emitter, PoolForm, PoolLayout, Sequence};
 use crate::{Isa, Reg};
@@ -29,9 +30,8 @@ fn split(index: u32) -> (u64, u64) {
     (offset & !0xfff, offset & 0xfff)
 }
 
-/// Whether `value` is eight bits rotated by an even amount.
 fn is_immediate(value: u64) -> bool {
-    u32::try_from(value).is_ok_and(|value| (0..16).any(|half| value.rotate_left(2 * half) < 0x100))
+    u32::try_from(value).ok().and_then(rotated_byte).is_some()
 }
 
 fn through_ip(branch: &str, target: u64) -> Sequence {

@@ -235,7 +235,7 @@ impl Lifter<'_> {
         Some(())
     }
 
-    /// These go upwards: `std` is in no table.
+    /// These are listed as going upwards, since no effect tracks the direction flag.
     fn string(&mut self) -> Option<()> {
         let parsed = self.parsed;
         let unit = parsed.memory_size().size() as u8;
