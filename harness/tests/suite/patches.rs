@@ -240,6 +240,18 @@ fn a_patcher_may_share_a_page_with_its_site(#[case] stores: &str, #[case] expect
 }
 
 #[rstest]
+#[case("near", "")]
+#[case("far", "branch-range")]
+fn a_thumb_offset_that_is_cut_to_fit_is_out_of_range(#[case] target: &str, #[case] expected: &str) {
+    let asm = ".syntax unified; .thumb; .thumb_func; entry: site: b.n old; old: movs r0, #1; bx lr
+        .thumb_func; fix: bic r0, #1; subs r1, r1, r0; subs r1, #4; ubfx r1, r1, #1, #11; orr r1, r1, #0xe000
+        strh r1, [r0]; push {r4, lr}; movs r1, #2; bl flush_icache; pop {r4, pc}
+        .thumb_func; near: movs r0, #2; bx lr; .space 4092; .thumb_func; far: movs r0, #2; bx lr";
+    let patch = format!("site = 'site'\nsize = 2\nfunction = 'fix'\nargs = ['site', '{target}']");
+    assert_eq!(kinds(&run("arm", asm, &patch)), expected);
+}
+
+#[rstest]
 #[case("b new", "")]
 #[case("movs r0, #2", "unsafe-swap")]
 fn thumb_code_has_its_own_list(#[case] new: &str, #[case] expected: &str) {

@@ -24,7 +24,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (124, SystemCall::Idle),
     ],
     nuance,
-    reach,
+    reach: Instruction::reach,
     longest_store: |address, left, _| aligned_store(8, address, left),
 };
 
@@ -51,7 +51,7 @@ fn is_listed(bytes: &[u8], profile: SwapProfile) -> bool {
 }
 
 fn nuance(instruction: &Instruction) -> Option<Nuance> {
-    let word = encoding(instruction);
+    let word = u32::from_le_bytes(instruction.bytes().try_into().ok()?);
     let register = |low: u32| Some(Reg((word >> low & 31) as u8)).filter(|reg| reg.0 != 31);
     match word {
         // mrs of ctr_el0
@@ -66,18 +66,4 @@ fn nuance(instruction: &Instruction) -> Option<Nuance> {
         }
         _ => None,
     }
-}
-
-fn reach(branch: &Instruction) -> u64 {
-    match encoding(branch) >> 25 & 0x3f {
-        // b and bl
-        0x0a | 0x0b => 128 << 20,
-        // tbz and tbnz
-        0x1b => 32 << 10,
-        _ => 1 << 20,
-    }
-}
-
-fn encoding(instruction: &Instruction) -> u32 {
-    instruction.bytes().try_into().map_or(0, u32::from_le_bytes)
 }

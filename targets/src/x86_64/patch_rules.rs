@@ -22,7 +22,7 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (24, SystemCall::Idle),
     ],
     nuance,
-    reach: |branch| if branch.len < 5 { 128 } else { 2 << 30 },
+    reach: Instruction::reach,
     longest_store: |address, left, profile| {
         left.min(8).min(whole_within(profile) - address % whole_within(profile))
     },

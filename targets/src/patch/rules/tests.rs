@@ -122,6 +122,27 @@ fn what_effects_leave_out_is_recognised(#[case] word: u32, #[case] expected: Opt
     assert_eq!((Isa::Arm64.patch_rules().nuance)(&instruction), expected);
 }
 
+#[rstest]
+#[case(Isa::Arm, 0, "bl .", 32 << 20)]
+#[case(Isa::Arm, 1, "bl .", 16 << 20)]
+#[case(Isa::Arm, 1, "beq.w .", 1 << 20)]
+#[case(Isa::Arm, 1, "b .", 2 << 10)]
+#[case(Isa::Arm64, 0, "bl .", 128 << 20)]
+#[case(Isa::Arm64, 0, "cbz x0, .", 1 << 20)]
+#[case(Isa::Arm64, 0, "tbz x0, #1, .", 32 << 10)]
+#[case(Isa::X86_64, 0, "jmp .", 128)]
+#[case(Isa::X86_64, 0, "call .", 2 << 30)]
+fn a_branch_has_the_reach_of_its_encoding(
+    #[case] isa: Isa,
+    #[case] at: u64,
+    #[case] text: &str,
+    #[case] reach: u64,
+) {
+    let bytes = crate::assemble(isa, text, at, &mut |_| None).unwrap().bytes;
+    let branch = decode_alone(isa, &bytes, CodeAddress::new(isa, at)).unwrap();
+    assert_eq!((isa.patch_rules().reach)(&branch), reach);
+}
+
 #[test]
 fn the_cache_type_gives_both_line_sizes() {
     assert_eq!(cache_type(64), 0x8004_C004);
