@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use jitrig_check::roots::{self, Gc};
-use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::finding::Outcome;
 use jitrig_model::number::Number;
 use jitrig_model::signature::EntryCall;
@@ -108,13 +108,12 @@ impl<'a> Check<'a> {
         let expected = self.expected.map(|result| Literal(result.to_string()).as_word(image));
         let expected = expected.transpose().at("the expected result")?;
         let (expected, gc, limits) = (expected.as_deref(), self.gc, self.limits);
+        let mut image = image.clone();
         if let Some(new_runtime) = &self.new_runtime {
-            let mut image = image.clone();
             let model = Model::new(&mut image, &*new_runtime(), entry)?;
             let outcome = roots::check(&image, &|| model.adapt(new_runtime()), expected, gc, limits);
             model.vouch().and(outcome)
         } else {
-            let mut image = image.clone();
             let new_runtime = jitrig_producers::runtime(&mut image, None, entry, &[])?;
             roots::check(&image, &|| new_runtime(), expected, gc, limits)
         }
@@ -135,9 +134,5 @@ impl fmt::Debug for Check<'_> {
 /// If any of those runs cannot be checked.
 pub fn run_case(path: impl AsRef<Path>) -> Result<Vec<Report>> {
     let runs = case::run(&Source::file(path.as_ref()), &Settings::default());
-    let report = |run: Run| match run.status {
-        Status::Error => Err(Error::new(run.message.unwrap_or_default())),
-        _ => Ok(Report(run)),
-    };
-    runs.into_iter().map(report).collect()
+    runs.into_iter().map(|run| run.checked().map(Report)).collect()
 }

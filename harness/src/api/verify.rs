@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use jitrig_model::error::{Error, Result};
+use jitrig_model::error::Result;
 
 use super::{Image, Report, Runtime, runtime};
 use crate::case::verification::{Subject, judge};
-use crate::report::Status;
 
 /// A check of an image's maps on every path of every function. [`Image::verify`] makes it.
 #[must_use]
@@ -37,11 +36,7 @@ impl<'a> Verify<'a> {
         if let Some(own) = &self.runtime {
             runtime::add_facts(&image, &**own, &mut facts)?;
         }
-        let run = judge("the image", vec![Ok(Subject::new(image, facts))], 1, &|_, _| ());
-        match run.status {
-            Status::Error => Err(Error::new(run.message.unwrap_or_default())),
-            _ => Ok(Report(run)),
-        }
+        judge("the image", vec![Ok(Subject::new(image, facts))], 1, &|_, _| ()).checked().map(Report)
     }
 }
 

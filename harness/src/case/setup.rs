@@ -122,8 +122,7 @@ pub(super) fn assemble_at(
     room: u64,
 ) -> Result<Assembly, AsmError> {
     let isa = image.isa;
-    let function = image.symbols.function_at(address);
-    let base = function.map_or(address, |function| function.entry().at(address).bits());
+    let base = image.symbols.code_at(address).bits();
     let mut resolve = |name: &str| match image.symbols.named(name) {
         // A branch to a label keeps the encoding of the function that the label is in.
         Some(symbol) if symbol.kind == SymbolKind::Label && !is_data(image, symbol.address) => {

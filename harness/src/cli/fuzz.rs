@@ -122,7 +122,7 @@ impl Keeper<'_> {
                 Err(error) => format!("not shrunk: {error}"),
                 Ok(shrunk) => {
                     (self.shrunk, document) = (self.shrunk + 1, shrunk.document);
-                    let lines = shrink::code(&document).map_or(0, |code| code.lines().count());
+                    let lines = shrink::lines(&document);
                     let stop = shrunk.stopped.map(|reason| format!(", then {reason}"));
                     format!("shrunk to {}{}", count(lines as u64, "line"), stop.unwrap_or_default())
                 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use jitrig_model::document::FORMAT;
-use jitrig_model::error::{Context, Error, Result, bail};
+use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::text::count;
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ use crate::report::{Run, Status, file};
 use crate::suite::cases::{Entry, Filter, Ran, Replay};
 use crate::suite::pool::Pool;
 use crate::suite::save;
-use crate::tools::shrink::{self, Shrinker, Symptom};
+use crate::tools::shrink::{self, Shrinker, Symptom, lines};
 
 /// Reduce a failing `program` or `asm` case, keeping its finding
 #[derive(Args)]
@@ -110,18 +110,13 @@ impl Shrink {
         if let Some(reason) = pool.stopped() {
             bail!("{reason}");
         }
-        match best {
-            None => bail!("no run is selected"),
-            Some(run) if run.status == Status::Error => Err(Error::new(run.message.unwrap_or_default())),
-            Some(run) if run.outcome.findings.is_empty() => {
-                bail!("it has no finding, so there is nothing to keep while shrinking it")
-            }
-            Some(run) => {
-                let planned = case::plan(source, &job.settings);
-                let own = planned.iter().find(|planned| planned.name == run.case);
-                Ok((own.ok_or("it changed while it ran").at(&source.name)?.document()?, run))
-            }
+        let Some(run) = best.map(Run::checked).transpose()? else { bail!("no run is selected") };
+        if run.outcome.findings.is_empty() {
+            bail!("it has no finding, so there is nothing to keep while shrinking it");
         }
+        let planned = case::plan(source, &job.settings);
+        let own = planned.iter().find(|planned| planned.name == run.case);
+        Ok((own.ok_or("it changed while it ran").at(&source.name)?.document()?, run))
     }
 
     fn write(&self, path: &Path, source: &Source, document: &mut Value) -> Result<()> {
@@ -137,10 +132,6 @@ impl Shrink {
         }
         file::replace(path, |out| out.write_all(text.as_bytes()))
     }
-}
-
-fn lines(document: &Value) -> usize {
-    shrink::code(document).map_or(0, |code| code.lines().count())
 }
 
 fn folder_of(file: &Path) -> &Path {

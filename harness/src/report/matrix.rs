@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use jitrig_model::text::one_line;
 use jitrig_targets::Isa;
 
+use super::text::write_heading;
 use super::{Run, Status, Summary};
 
 const MAX_TOPICS: usize = 1000;
@@ -175,8 +176,7 @@ impl Matrix {
         }
         writeln!(out)?;
         for (status, isa, case) in self.troubles.iter().filter(|_| self.runs > SCREENFUL) {
-            let (style, isa) = (status.style(), isa.map_or("", Isa::name));
-            writeln!(out, "{style}{:<5}{style:#} {isa:<6} {case}", status.word())?;
+            write_heading(out, *status, *isa, case)?;
         }
         Ok(())
     }

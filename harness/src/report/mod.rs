@@ -15,7 +15,7 @@ pub(crate) mod verification;
 
 use std::fmt;
 
-use jitrig_model::error::Error;
+use jitrig_model::error::{Error, Result};
 use jitrig_model::finding::Outcome;
 use jitrig_model::text::count;
 use jitrig_targets::Isa;
@@ -99,6 +99,14 @@ impl Run {
             name.ends_with(']') && key.is_some_and(|key| !key.contains([']', '/']))
         };
         name.split_at(name.match_indices('[').map(|(at, _)| at).find(opens_variant).unwrap_or(name.len()))
+    }
+
+    /// A run that could not be checked becomes its error.
+    pub fn checked(self) -> Result<Self> {
+        match self.status {
+            Status::Error => Err(Error::new(self.message.unwrap_or_default())),
+            _ => Ok(self),
+        }
     }
 
     pub fn error(case: &str, isa: Option<Isa>, error: &Error) -> Self {

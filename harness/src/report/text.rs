@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use jitrig_model::finding::ModuleCoverage;
 pub(crate) use jitrig_model::finding::text::write_finding;
 use jitrig_model::finding::text::{RED, YELLOW, write_suspect};
+use jitrig_model::finding::{CodePlace, ModuleCoverage};
 use jitrig_model::text::{count, one_line, printable};
+use jitrig_targets::Isa;
 
 use super::verification::weaker_findings;
 use super::{Run, Status, Totals};
@@ -48,13 +49,31 @@ fn by_module(modules: &[ModuleCoverage]) -> String {
     parts.join(", ")
 }
 
+/// The line that opens a run: its status, its ISA and `rest`.
+pub(crate) fn write_heading(
+    out: &mut dyn Write,
+    status: Status,
+    isa: Option<Isa>,
+    rest: &str,
+) -> io::Result<()> {
+    let style = status.style();
+    writeln!(out, "{style}{:<5}{style:#} {:<6} {rest}", status.word(), isa.map_or("", Isa::name))
+}
+
+/// The first few of these safepoints.
+pub(crate) fn unreached(places: &[CodePlace]) -> String {
+    let named = places.iter().take(MAX_UNREACHED).map(ToString::to_string);
+    let more = (places.len() > MAX_UNREACHED).then(|| format!("and {} more", places.len() - MAX_UNREACHED));
+    printable(&Vec::from_iter(named.chain(more)).join(", "))
+}
+
 /// One line for a run, and under it all that needs attention.
 pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     write_run_with(out, run, false)
 }
 
 pub(crate) fn write_run_with(out: &mut dyn Write, run: &Run, shows_suspects: bool) -> io::Result<()> {
-    let (outcome, style) = (&run.outcome, run.status.style());
+    let outcome = &run.outcome;
     let coverage = &outcome.safepoints;
     let isa = run.isa.map_or("", |isa| isa.name());
     let mut facts: Vec<String> = outcome.result.iter().map(|result| format!("result {result}")).collect();
@@ -70,12 +89,7 @@ pub(crate) fn write_run_with(out: &mut dyn Write, run: &Run, shows_suspects: boo
         facts.push(format!("{reached} of {total} safepoints, {visits}, {} moved", coverage.moved));
     }
     let facts = if facts.is_empty() { String::new() } else { format!("  ({})", facts.join("; ")) };
-    writeln!(
-        out,
-        "{style}{:<5}{style:#} {isa:<6} {}",
-        run.status.word(),
-        one_line(&format!("{}{facts}", run.case))
-    )?;
+    write_heading(out, run.status, run.isa, &one_line(&format!("{}{facts}", run.case)))?;
 
     if run.status == Status::Fail {
         outcome.findings.iter().try_for_each(|finding| write_finding(out, finding, isa))?;
@@ -99,12 +113,7 @@ pub(crate) fn write_run_with(out: &mut dyn Write, run: &Run, shows_suspects: boo
     }
     // A run that stopped at a fault had no chance to reach the rest.
     if outcome.findings.is_empty() && !coverage.unreached.is_empty() {
-        let mut places: Vec<String> =
-            coverage.unreached.iter().take(MAX_UNREACHED).map(ToString::to_string).collect();
-        if coverage.unreached.len() > MAX_UNREACHED {
-            places.push(format!("and {} more", coverage.unreached.len() - MAX_UNREACHED));
-        }
-        writeln!(out, "  not reached: {}", printable(&places.join(", ")))?;
+        writeln!(out, "  not reached: {}", unreached(&coverage.unreached))?;
     }
     if let Some(saved) = &run.saved {
         writeln!(out, "  saved: {}", one_line(saved))?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jitrig_targets::{CodeAddress, Isa, Reg, RegSet, disassemble};
+use jitrig_targets::{Isa, Reg, RegSet, disassemble};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;
@@ -79,8 +79,7 @@ fn instructions_in(image: &Image, code: &Range<u64>) -> Vec<u64> {
             address = data.end;
             continue;
         }
-        let function = image.symbols.function_at(address);
-        let at = function.map_or(CodeAddress::plain(address), |function| function.entry().at(address));
+        let at = image.symbols.code_at(address);
         let Some(instruction) =
             disassemble(image.isa, image.bytes_from(address).unwrap_or_default(), at).next()
         else {

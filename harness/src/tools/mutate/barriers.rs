@@ -13,7 +13,7 @@ use jitrig_model::barrier::{BarrierRules, Cards};
 use jitrig_model::error::{Context, Result};
 use jitrig_model::finding::Outcome;
 use jitrig_model::image::Image;
-use jitrig_targets::{CodeAddress, assemble, decode_alone};
+use jitrig_targets::{assemble, decode_alone};
 use jitrig_vm::machine::{AccessKind, Event};
 use jitrig_vm::{Barrier, Cell, Form, Guest, Object, Storage, show};
 
@@ -179,9 +179,7 @@ impl Site {
     }
 
     fn nops(&self, image: &Image) -> Result<Vec<u8>> {
-        let function = image.symbols.function_at(self.address);
-        let at =
-            function.map_or(CodeAddress::plain(self.address), |function| function.entry().at(self.address));
+        let at = image.symbols.code_at(self.address);
         let own = decode_alone(image.isa, image.bytes_from(self.address).unwrap_or_default(), at);
         let len = own.map_or(0, |own| own.len);
         // An `it` block counts instructions, so Thumb needs one nop of the same size.

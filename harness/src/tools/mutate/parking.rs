@@ -5,7 +5,7 @@ use jitrig_model::error::Result;
 use jitrig_model::finding::Outcome;
 use jitrig_model::image::Image;
 use jitrig_model::stack_map::{Location, interrupted};
-use jitrig_targets::{CodeAddress, RegSet, decode_alone};
+use jitrig_targets::{RegSet, decode_alone};
 use jitrig_vm::{Parked, show};
 
 use super::{Fault, Mutant, Verdict};
@@ -15,7 +15,7 @@ use crate::case::Prepared;
 pub(super) fn operands(image: &Image) -> Vec<Parked> {
     let operands = |record: u64| {
         let pc = interrupted(record)?;
-        let at = image.symbols.function_at(pc).map_or(CodeAddress::plain(pc), |own| own.entry().at(pc));
+        let at = image.symbols.code_at(pc);
         let reads = decode_alone(image.isa, image.bytes_from(pc)?, at)?.reads();
         let registers = reads.and(RegSet::GENERAL).without(image.convention.sp);
         Some(registers.iter().map(move |register| Parked { record, register }))

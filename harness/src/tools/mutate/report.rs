@@ -10,10 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::comparison::{Comparison, Row};
 use crate::report::merge::Listed;
-use crate::report::{Run, Status};
-
-/// Unreached safepoints named in text. JSON has them all.
-const MAX_UNREACHED: usize = 12;
+use crate::report::{Run, Status, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -258,7 +255,7 @@ impl Measure {
 
     /// One line, and under it each miss, or each fault if `lists_all`.
     pub fn write(&self, out: &mut dyn Write, seed: u64, lists_all: bool) -> io::Result<()> {
-        let (style, seeded) = (self.status.style(), self.mutants.len() as u64);
+        let seeded = self.mutants.len() as u64;
         let facts = match &self.message {
             Some(message) => message.clone(),
             None if seeded < self.possible => {
@@ -266,8 +263,7 @@ impl Measure {
             }
             None => self.figures(),
         };
-        let (isa, rest) = (self.isa.map_or("", Isa::name), printable(&format!("{}  ({facts})", self.case)));
-        writeln!(out, "{style}{:<5}{style:#} {isa:<6} {rest}", self.status.word())?;
+        text::write_heading(out, self.status, self.isa, &printable(&format!("{}  ({facts})", self.case)))?;
         for mutant in self
             .mutants
             .iter()
@@ -279,13 +275,11 @@ impl Measure {
             writeln!(out, "  note: {}", printable(note))?;
         }
         if !self.unreached.is_empty() {
-            let mut places: Vec<_> =
-                self.unreached.iter().take(MAX_UNREACHED).map(ToString::to_string).collect();
-            places.extend(
-                (self.unreached.len() > MAX_UNREACHED)
-                    .then(|| format!("and {} more", self.unreached.len() - MAX_UNREACHED)),
-            );
-            writeln!(out, "  not reached, so a fault there would pass: {}", printable(&places.join(", ")))?;
+            writeln!(
+                out,
+                "  not reached, so a fault there would pass: {}",
+                text::unreached(&self.unreached)
+            )?;
         }
         self.replay.iter().try_for_each(|replay| writeln!(out, "  replay: {}", printable(replay)))
     }

@@ -12,7 +12,6 @@ use std::ops::Range;
 use jitrig_check::patch::{Patch, Step, Threads};
 use jitrig_check::roots::{Gc, RunPolicy};
 use jitrig_model::error::{Result, bail};
-use jitrig_model::image::SymbolKind;
 use jitrig_vm::machine::{AccessKind, Event};
 
 use super::Evidence;
@@ -121,11 +120,6 @@ impl<'a> Views<'a> {
         self.case.image.isa.patch_rules().is_coherent()
     }
 
-    fn is_thumb(&self, address: u64) -> bool {
-        let function = self.case.image.symbols.function_at(address);
-        function.is_some_and(|function| function.kind == SymbolKind::Function { thumb: true })
-    }
-
     fn patched(&self, patch: &Patch) -> Bytes {
         let written = patch.writes().flat_map(|(_, write)| write.range().zip(write.bytes.iter().copied()));
         self.old.clone().into_iter().chain(written).collect()
@@ -153,7 +147,7 @@ impl<'a> Views<'a> {
                     }
                     for store in rules.stores(write, patch.profile) {
                         let unit = match !self.is_coherent() && self.code.contains(&store.start) {
-                            true => rules.fetch_unit(self.is_thumb(store.start)),
+                            true => rules.fetch_unit(self.case.image.symbols.code_at(store.start).is_thumb()),
                             false => u64::MAX,
                         };
                         let bytes: Vec<_> =

@@ -44,8 +44,13 @@ pub(crate) struct Shrunk {
 }
 
 /// The `program` or `asm` of a case.
-pub(crate) fn code(document: &Value) -> Option<&str> {
+fn code(document: &Value) -> Option<&str> {
     document["program"].as_str().or(document["asm"].as_str())
+}
+
+/// How long its code is.
+pub(crate) fn lines(document: &Value) -> usize {
+    code(document).map_or(0, |code| code.lines().count())
 }
 
 /// A job that runs whatever it is given.
@@ -146,7 +151,7 @@ impl Search<'_> {
     fn exhaust_passes(&mut self) -> Result<()> {
         loop {
             let before = self.best.document.clone();
-            let lines = code(&before).map_or(0, |code| code.lines().count());
+            let lines = lines(&before);
             let passes = match before.get("asm") {
                 Some(_) => asm::passes(lines, before["patch"]["steps"].as_array().map_or(0, Vec::len)),
                 None => program::passes(lines),

@@ -1,7 +1,7 @@
 //! The life of the faulty value: back from the faulty visit to where it was made, and on to its use.
 //!
-//! A copy is told by its value, since no ISA's semantics are modelled: a written word came from a
-//! word that the instruction loaded, or else from a register that it names, with the same value.
+//! A copy is told by its value: a written word came from a word that the instruction loaded, or else
+//! from a register that it reads, with the same value.
 
 use jitrig_model::finding::{Finding, Kind};
 use jitrig_model::stack_map::interrupted;

@@ -102,6 +102,11 @@ impl Symbols {
         Some(&self.all[index]).filter(|function| address - function.address < function.size)
     }
 
+    /// `address`, in the encoding of the function that holds it.
+    pub fn code_at(&self, address: u64) -> CodeAddress {
+        self.function_at(address).map_or(CodeAddress::plain(address), |function| function.entry().at(address))
+    }
+
     /// The address of the first function that starts above `address`.
     pub fn function_after(&self, address: u64) -> Option<u64> {
         let mut later = self.functions.range(address.checked_add(1)?..);
