@@ -7,7 +7,6 @@ use clap::Args;
 use jitrig_link::ObjectFile;
 use jitrig_model::error::Result;
 use jitrig_model::listing::Summary;
-use jitrig_model::text::printable;
 
 use super::flags::{Format, printed};
 use crate::tools::listing;
@@ -47,9 +46,7 @@ impl Maps {
             });
         }
         printed(written.and_then(|()| printer.finish(&summary, &errors)))?;
-        for error in &errors {
-            anstream::eprintln!("error: {}", printable(&error.to_string()));
-        }
+        errors.iter().for_each(super::print_error);
         Ok(match (summary.problems, errors.len()) {
             (0, 0) => 0,
             (0, _) => 2,

@@ -26,7 +26,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use jitrig_model::error::Result;
+use jitrig_model::error::{Error, Result};
 use jitrig_model::text::printable;
 
 pub use crate::suite::heap::Allocator;
@@ -94,10 +94,14 @@ impl Command {
 pub fn main() -> ExitCode {
     use_huge_pages(false);
     ExitCode::from(Cli::parse().command.execute().unwrap_or_else(|error| {
-        // Standard error may be full or closed too.
-        let _ = writeln!(anstream::stderr(), "error: {}", printable(&error.to_string()));
+        print_error(&error);
         2
     }))
+}
+
+/// Standard error may be full or closed too.
+fn print_error(error: &Error) {
+    let _ = writeln!(anstream::stderr(), "error: {}", printable(&error.to_string()));
 }
 
 /// Clearing one takes much of a small case's time, but they save a large file's analysis many faults.

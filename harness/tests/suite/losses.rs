@@ -91,6 +91,12 @@ fn the_files_outlive_standard_output(
     assert_eq!(folder.path().join("r.html").exists(), command.contains("--html"));
 }
 
+#[cfg(target_os = "linux")]
+#[rstest]
+fn the_exit_code_outlives_standard_error(#[values("maps", "emit", "check", "verify")] command: &str) {
+    shell(&corpus(), &format!("jitrig {command} absent.o 2> /dev/full")).exits(2);
+}
+
 #[rstest]
 #[case::top(
     "a.json",
