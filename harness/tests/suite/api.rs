@@ -6,16 +6,8 @@ use jitrig::{
 };
 use rstest::rstest;
 
+use crate::fixtures::add_entry;
 use crate::support::{corpus, folder_with};
-
-/// Adds `text` as the function `entry`, and gives the addresses of its labels.
-fn add(builder: &mut ImageBuilder, isa: Isa, text: &str) -> impl Fn(&str) -> u64 + use<> {
-    let start = builder.next_address();
-    let mut resolve = |name: &str| builder.address(name).or_else(|_| builder.import(name)).ok();
-    let assembly = jitrig_targets::assemble(isa, text, start, &mut resolve).unwrap();
-    assert_eq!(builder.function("entry", &assembly.bytes), Ok(start));
-    move |label| assembly.label(label).unwrap()
-}
 
 /// Keeps its argument in an object, and that at sp+0 across a poll.
 fn boxed(isa: Isa) -> (ImageBuilder, [u64; 2]) {
@@ -38,7 +30,7 @@ fn boxed(isa: Isa) -> (ImageBuilder, [u64; 2]) {
         }
     };
     let mut builder = Image::builder(isa);
-    let label = add(&mut builder, isa, text);
+    let label = add_entry(&mut builder, isa, text);
     (builder, ["allocated", "polled"].map(label))
 }
 
@@ -180,7 +172,7 @@ fn lisp(roots: &[&str], change: impl FnOnce(&mut Lisp)) -> Result<Report, Error>
         mov x1, #0; bl cons; str x0, [sp]; str x0, [x28]; bl gc_poll
         polled: ldr x0, [sp]; bl car; bl car; mov x9, x0
         ldr x0, [x28]; bl car; bl car; add x0, x0, x9; ldr x30, [sp, #8]; add sp, sp, #16; ret";
-    let polled = Safepoint::at(add(&mut builder, Isa::Arm64, text)("polled"));
+    let polled = Safepoint::at(add_entry(&mut builder, Isa::Arm64, text)("polled"));
     builder.rules(sparse());
     builder.safepoint(roots.iter().fold(polled, Safepoint::root));
     let mut runtime =
@@ -233,7 +225,7 @@ fn a_call_is_relocated(
     #[case] addend: i64,
 ) {
     let mut builder = Image::builder(isa);
-    let field = add(&mut builder, isa, text)("site") + field;
+    let field = add_entry(&mut builder, isa, text)("site") + field;
     let poll = builder.import("gc_poll").unwrap();
     refused(builder.relocate(field, elf_type, 0xf000_0000 << (isa.word() - 4), 0), "reach");
     builder.relocate(field, elf_type, poll, addend).unwrap();

@@ -3,6 +3,7 @@
 use jitrig::{Barriers, Call, Gc, Image, Import, Isa, Kind, Object, Runtime, Safepoint, Stop, Tags};
 use rstest::rstest;
 
+use crate::fixtures::add_entry;
 use crate::support::{jitrig, run_case};
 
 #[rstest]
@@ -118,14 +119,11 @@ fn the_api_has_them_too(
          cleared: ldp x0, x30, [sp], #16; mov x0, #0; ret"
     );
     let mut builder = Image::builder(Isa::Arm64);
-    let start = builder.next_address();
-    let assembly =
-        jitrig_targets::assemble(Isa::Arm64, &text, start, &mut |name| builder.import(name).ok()).unwrap();
-    builder.function("entry", &assembly.bytes).unwrap();
+    let address = add_entry(&mut builder, Isa::Arm64, &text);
     builder.register("x27", Generational.tags().heap_base(Isa::Arm64).unwrap()).unwrap();
     builder.register("x28", Barriers::card_table(Isa::Arm64)).unwrap();
     for label in ["made", "old", "linked", "cleared"] {
-        let map = Safepoint::at(assembly.label(label).unwrap()).frame(16);
+        let map = Safepoint::at(address(label)).frame(16);
         builder.safepoint(if is_listed { map.narrow("sp+0") } else { map });
     }
     let image = builder.build().unwrap();

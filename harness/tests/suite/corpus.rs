@@ -8,6 +8,7 @@ use rstest::rstest;
 use serde_json::Value;
 use walkdir::WalkDir;
 
+use crate::fixtures::runs;
 use crate::support::{corpus, jitrig};
 
 const ISAS: usize = 3;
@@ -64,7 +65,7 @@ fn unpinned(case: &Value, runs: &[&Value]) -> Vec<String> {
 #[rstest]
 fn every_run_of_the_corpus_passes_and_pins_its_finding(#[values("auto", "move")] gc: &str) {
     let report = jitrig(["run", "--gc", gc, "--format", "json"]).json();
-    let runs = report["runs"].as_array().unwrap();
+    let runs = runs(&report);
     let unexpected = runs.iter().filter(|run| run["status"] != "pass");
     assert_eq!(unexpected.map(ToString::to_string).collect::<Vec<_>>(), [""; 0]);
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -16,8 +15,8 @@ use rstest::rstest;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::producers::{assert_withstands_damage, data};
-use crate::support::{folder_with, jitrig_in, output};
+use crate::producers::assert_withstands_damage;
+use crate::support::{data, folder_with, harness, jitrig_in, output};
 
 struct Compiled {
     named: Vec<u8>,
@@ -32,7 +31,7 @@ static COMPILED: LazyLock<Compiled> = LazyLock::new(|| {
     let folder = folder_with(&[]);
     fs::copy(data("dart/frames.dart"), folder.path().join("frames.dart")).unwrap();
     let dart = |words: &str| {
-        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../ci/dart");
+        let script = harness("../ci/dart");
         output(Command::new(script).args(words.split(' ')).current_dir(&folder)).exits(0).stderr
     };
     dart("kernel frames.dart kernel");

@@ -6,9 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use rstest::rstest;
 
-use crate::support::{Output, corpus, folder_with, output};
-
-const JITRIG: &str = env!("CARGO_BIN_EXE_jitrig");
+use crate::support::{JITRIG, Output, corpus, folder_with, output};
 
 fn gdb_at(target: &str, commands: &[&str]) -> Output {
     let mut gdb = Command::new("gdb-multiarch");

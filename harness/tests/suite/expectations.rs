@@ -3,7 +3,7 @@
 use rstest::rstest;
 
 use crate::fixtures::{MISSING_ROOT, returning, sweep};
-use crate::support::{folder_with, jitrig_in, run_case};
+use crate::support::{folder_with, jitrig_in, read, run_case};
 
 #[rstest]
 #[case::still_fails(2, "'spills'", 0, "1 passed (1 known failure)")]
@@ -25,7 +25,7 @@ fn blessed(name: &str, case: &str, code: i32) -> String {
     let folder = folder_with(&[(name, case)]);
     jitrig_in(folder.path(), ["run", name, "--bless"]).exits(code);
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
-    std::fs::read_to_string(folder.path().join(name)).unwrap()
+    read(&folder, name)
 }
 
 #[rstest]

@@ -1,5 +1,6 @@
 //! Small cases for tests of the runner.
 
+use jitrig::{ImageBuilder, Isa};
 use serde_json::Value;
 
 pub fn returning(value: u32, expected: u32) -> String {
@@ -39,6 +40,20 @@ safepoint = [
 /// Returns `i` for each `i` up to `last`, and expects 2.
 pub fn sweep(last: u32) -> String {
     returning(0, 2).replace("#0", "#${i}") + &format!("[sweep]\ni = {{ from = 0, to = {last} }}\n")
+}
+
+/// A case from `;`-parted assembly and the keys of `[patch]`.
+pub fn patch_case(isa: &str, asm: &str, patch: &str) -> String {
+    format!("format = 1\nisa = '{isa}'\nasm = '''\n{}\n'''\n[patch]\n{patch}", asm.replace(';', "\n"))
+}
+
+/// Adds `text` as the function `entry`, and gives the addresses of its labels.
+pub fn add_entry(builder: &mut ImageBuilder, isa: Isa, text: &str) -> impl Fn(&str) -> u64 + use<> {
+    let start = builder.next_address();
+    let mut resolve = |name: &str| builder.address(name).or_else(|_| builder.import(name)).ok();
+    let assembly = jitrig_targets::assemble(isa, text, start, &mut resolve).unwrap();
+    assert_eq!(builder.function("entry", &assembly.bytes), Ok(start));
+    move |label| assembly.label(label).unwrap()
 }
 
 pub fn runs(report: &Value) -> &[Value] {

@@ -6,7 +6,7 @@ use std::path::Path;
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::support::{Output, corpus, folder_with, jitrig_in};
+use crate::support::{Output, corpus, folder_with, jitrig_in, read};
 
 fn jitrig(folder: &Path, words: &str) -> Output {
     jitrig_in(folder, words.split(' '))
@@ -121,12 +121,12 @@ fn an_expected_finding_is_still_expected_at_its_new_place(#[values("toml", "json
     jitrig(folder.path(), &format!("shrink case.toml -o new/small.{ending}")).exits(0);
     let run = runs(folder.path(), "run new", 0).remove(0);
     assert!(run["findings"][0]["offset"].as_u64().unwrap() < 40);
-    assert_eq!(fs::read_to_string(folder.path().join("case.toml")).unwrap(), case);
+    assert_eq!(read(&folder, "case.toml"), case);
 }
 
 #[test]
 fn an_interior_pointer_does_not_become_an_unwritten_slot() {
-    let case = fs::read_to_string(corpus().join("maps/bad-root/interior-arm64.toml")).unwrap();
+    let case = read(corpus(), "maps/bad-root/interior-arm64.toml");
     let reduced = shrunk(&case, "");
     let asm = reduced["asm"].as_str().unwrap();
     assert!(asm.contains("gc_alloc") && !asm.contains("ret"), "{asm}");
@@ -169,5 +169,5 @@ fn a_program_loses_functions_statements_and_expressions() {
 fn what_cannot_be_shrunk_is_refused(#[case] case: &str, #[case] flags: &str, #[case] cause: &str) {
     let folder = folder_with(&[("case.toml", case)]);
     jitrig(folder.path(), &format!("shrink case.toml{flags}")).exits(2).says(cause);
-    assert_eq!(fs::read_to_string(folder.path().join("case.toml")).unwrap(), case);
+    assert_eq!(read(&folder, "case.toml"), case);
 }

@@ -13,8 +13,8 @@ use jitrig_targets::{Effect, Flow, RegSet};
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::producers::{assert_withstands_damage, data};
-use crate::support::{folder_with, jitrig_in, output};
+use crate::producers::assert_withstands_damage;
+use crate::support::{data, folder_with, jitrig_in, output};
 
 /// Builds the stripped program `main` in a new folder.
 fn go_program(system: &str, architecture: &str) -> tempfile::TempDir {

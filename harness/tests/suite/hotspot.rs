@@ -6,8 +6,8 @@ use std::process::Command;
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::producers::data;
-use crate::support::{Output, folder_with, jitrig_in, output};
+use crate::fixtures::runs;
+use crate::support::{Output, data, folder_with, jitrig_in, output, prepare};
 
 const C1: &str = "-XX:TieredStopAtLevel=1";
 const C2: &str = "-XX:-TieredCompilation";
@@ -19,8 +19,7 @@ fn kept(name: &str) -> String {
 /// What the installed JDK prints.
 fn log_of(flags: &[&str]) -> String {
     let folder = folder_with(&[]);
-    output(Command::new("javac").args(["-d", "."]).arg(data("hotspot/Roots.java")).current_dir(&folder))
-        .exits(0);
+    prepare(folder.path(), r#"javac -d . "$HARNESS/tests/data/hotspot/Roots.java""#);
     let commands = ["quiet", "print,Roots*::*", "dontinline,Roots*::*", "exclude,Roots::main"];
     let mut java = Command::new("java");
     java.args(["-Xbatch", "-XX:+UnlockDiagnosticVMOptions"]).args(flags);
@@ -181,7 +180,7 @@ fn a_log_is_found_in_a_folder() {
     let late = "The program has much to say first.\n".repeat(4000) + &kept("17-arm64-c1");
     let folder = folder_with(&[("out", &kept("25-x86_64-c2")), ("late.log", &late), ("other.log", "Hello")]);
     let report = jitrig_in(folder.path(), ["verify", ".", "--format", "json"]).exits(0).json();
-    assert_eq!(report["runs"].as_array().unwrap().len(), 2);
+    assert_eq!(runs(&report).len(), 2);
 }
 
 #[rstest]
@@ -221,8 +220,8 @@ fn a_damaged_log_is_judged_or_refused(#[values("17-arm64-c2", "25-x86_64-c1")] n
         fs::write(folder.path().join(format!("{index}.log")), bytes).unwrap();
     }
     let report = jitrig_in(folder.path(), ["verify", ".", "--format", "json"]).json();
-    assert_eq!(report["runs"].as_array().unwrap().len(), COPIES);
-    for message in report["runs"].as_array().unwrap().iter().filter_map(|run| run["message"].as_str()) {
+    assert_eq!(runs(&report).len(), COPIES);
+    for message in runs(&report).iter().filter_map(|run| run["message"].as_str()) {
         assert!(message.contains("from HotSpot") || message.contains("none of its safepoints"), "{message}");
     }
 }

@@ -2,7 +2,8 @@
 
 use rstest::rstest;
 
-use crate::protocols::{run, text};
+use crate::fixtures::patch_case;
+use crate::protocols::run;
 use crate::support::run_case;
 
 const PROBES: &str = "site = 'site'\nsize = 256
@@ -71,7 +72,7 @@ fn a_quotient_that_nothing_uses_can_still_trap(#[case] after: &str, #[case] code
          .data; counts: .space 512"
     );
     let patch = "site = 'site'\nsize = 512\nsteps = [{ write = 'site', asm = '.rept 64; .byte 0x2e, 0x2e, 0x2e; call probe; .endr' }]";
-    run_case(&text(&asm, patch).replace("arm64", "x86-64"), &[]).exits(code);
+    run_case(&patch_case("x86-64", &asm, patch), &[]).exits(code);
 }
 
 #[rstest]

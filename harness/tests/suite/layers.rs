@@ -1,10 +1,11 @@
 //! The one-way order of the crates, and of the modules in `harness/src`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use rstest::rstest;
 use walkdir::WalkDir;
+
+use crate::support::harness;
 
 /// Each crate, and those that it may use besides `targets`.
 const CRATES: [(&str, &[&str]); 7] = [
@@ -19,10 +20,6 @@ const CRATES: [(&str, &[&str]); 7] = [
 
 /// Each may use only those before it.
 const MODULES: [&str; 6] = ["report", "case", "api", "suite", "tools", "cli"];
-
-fn harness(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
 
 fn dependencies(name: &str, table: &str) -> Vec<String> {
     let text = fs::read_to_string(harness(&format!("crates/{name}/Cargo.toml"))).unwrap();

@@ -2,19 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
-use std::process::Command;
 
 use rstest::rstest;
 
 use crate::fixtures::{MISSING_ROOT, returning, sweep};
-use crate::support::{Output, corpus, folder_with, jitrig_in, output, run_case};
-
-/// Runs a line of shell, in which `jitrig` is the command under test.
-fn shell(folder: &Path, line: &str) -> Output {
-    let script = format!(r#"jitrig() {{ "$0" "$@"; }}; {line}"#);
-    output(Command::new("sh").current_dir(folder).args(["-c", &script, env!("CARGO_BIN_EXE_jitrig")]))
-}
+use crate::support::{corpus, folder_with, jitrig_in, read, run_case, shell};
 
 #[rstest]
 #[case::letter_case("run . --junit A.TOML", "A.TOML")]
@@ -87,7 +79,7 @@ fn the_files_outlive_standard_output(
 ) {
     let folder = folder_with(&[("sweep.toml", &sweep(399))]);
     shell(folder.path(), &format!("jitrig {command} --junit r.xml {redirection}")).exits(code);
-    assert_eq!(fs::read_to_string(folder.path().join("r.xml")).unwrap().matches("<testcase").count(), runs);
+    assert_eq!(read(&folder, "r.xml").matches("<testcase").count(), runs);
     assert_eq!(folder.path().join("r.html").exists(), command.contains("--html"));
 }
 

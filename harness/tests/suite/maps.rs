@@ -1,11 +1,9 @@
 //! `jitrig maps`.
 
-use std::process::Command;
-
 use rstest::rstest;
 use serde_json::json;
 
-use crate::support::{corpus, folder_with, jitrig, jitrig_in, output};
+use crate::support::{corpus, folder_with, jitrig, jitrig_in, prepare};
 
 #[test]
 fn a_record_is_printed_after_its_call() {
@@ -45,12 +43,12 @@ fn verify_finds_the_one_miscompile_in_the_corpus() {
 fn a_class_file_s_frames_are_printed() {
     let source = "class A { static int f(String s) { return s == null ? 0 : 1; } }";
     let folder = folder_with(&[("A.java", source)]);
-    output(Command::new("javac").arg("A.java").current_dir(&folder)).exits(0);
+    prepare(folder.path(), "javac A.java");
     (jitrig_in(folder.path(), ["maps", "A.class"]).exits(0))
         .says("> frame  instruction ireturn; locals java/lang/String; stack int")
         .says("1 function with maps, 2 records, 0 problems");
     let script = "jar cf A.jar A.class; jar cf none.jar A.java; { echo '#!/bin/sh'; cat A.jar; } >launcher";
-    output(Command::new("sh").args(["-ec", script]).current_dir(&folder)).exits(0);
+    prepare(folder.path(), script);
     jitrig_in(folder.path(), ["maps", "--verify", "launcher"]).exits(0).says("2 records");
     jitrig_in(folder.path(), ["maps", "--verify", "launcher", "none.jar"])
         .exits(2)

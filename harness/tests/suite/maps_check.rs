@@ -181,7 +181,7 @@ fn an_integer_that_poison_spoils_is_exempted_and_not_blamed() {
 }
 
 #[test]
-fn the_interface_example_names_the_safepoint_the_slot_and_the_use() {
+fn a_finding_names_the_safepoint_the_slot_and_the_use() {
     let asm = format!(
         "entry: {ENTER} {NEW} made: str x0, [sp, #16]\n bl gc_poll\n polled: ldr x0, [sp, #16]\n ldr x0, [x0]\n {LEAVE}"
     );

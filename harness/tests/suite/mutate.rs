@@ -3,15 +3,15 @@
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::support::{corpus, folder_with, jitrig, jitrig_in};
+use crate::fixtures::runs;
+use crate::support::{corpus, data, folder_with, jitrig, jitrig_in, read};
 
 fn mutated(args: &[&str]) -> Value {
     jitrig([&["mutate", "--format", "json"], args].concat()).exits(0).json()
 }
 
 fn mutants(report: &Value) -> impl Iterator<Item = &Value> {
-    let runs = report["runs"].as_array().unwrap().iter();
-    runs.flat_map(|run| run["mutants"].as_array().unwrap())
+    runs(report).iter().flat_map(|run| run["mutants"].as_array().unwrap())
 }
 
 #[track_caller]
@@ -38,7 +38,7 @@ fn each_fault_in_a_map_is_caught_as_its_own_kind(#[values("arm", "arm64", "x86-6
 
 #[test]
 fn a_dead_root_and_a_spare_copy_are_harmless_with_their_evidence() {
-    let dead = std::fs::read_to_string(corpus().join("maps/missing-root/spill-dead-arm64.toml")).unwrap();
+    let dead = read(corpus(), "maps/missing-root/spill-dead-arm64.toml");
     let listed = dead.replace(r#"["sp+0"]"#, r#"["sp+0", "sp+8"]"#);
     let folder = folder_with(&[("dead.toml", &dead), ("listed.toml", &listed)]);
     let report = mutated(&[folder.path().to_str().unwrap()]);
@@ -136,7 +136,7 @@ fn a_program_gets_faults_in_its_maps_and_from_its_compiler() {
 fn verify_is_measured_on_code_that_cannot_run(
     #[values("hotspot/17-arm64-c1.log", "wasmtime/sample-x86_64.cwasm")] file: &str,
 ) {
-    let path = format!("{}/tests/data/{file}", env!("CARGO_MANIFEST_DIR"));
+    let path = data(file).display().to_string();
     let report = mutated(&["--static", &path, "--fault", "drop-root", "--count", "8"]);
     let found = &report["summary"]["static"]["total"]["all"];
     assert!(found["faults"] == 8 && found["errors"].as_u64() > Some(0), "{found}");

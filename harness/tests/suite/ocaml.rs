@@ -1,11 +1,8 @@
 //! OCaml objects, with the real standard library. `corpus/cases/ocaml/build.sh` rebuilds them.
 
-use std::path::Path;
-use std::process::Command;
-
 use rstest::rstest;
 
-use crate::support::{Output, jitrig, output, run_case};
+use crate::support::{Output, jitrig, ocaml_library, run_case};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -19,9 +16,9 @@ fn sample(flags: &str) -> Output {
 
 #[rstest]
 fn a_program_on_the_standard_library_gives_its_native_result(#[values("arm", "arm64", "x86-64")] isa: &str) {
-    let library = output(Command::new(Path::new(ROOT).join("ci/ocaml")).args(["library", isa])).exits(0);
+    let stdlib = ocaml_library(isa);
     let expected = include_str!("ocaml/expected.txt");
-    let files = [library.stdout.trim(), &library_program(isa)];
+    let files = [stdlib.as_str(), &library_program(isa)];
     let flags = ["--arg", "6", "--expect", expected, "--format", "json"];
     let report = jitrig([&["check"], &files[..], &flags].concat()).exits(0).json();
     assert_eq!(report["runs"][0]["result"], expected);
@@ -99,10 +96,10 @@ fn only_the_programs_own_safepoints_are_counted() {
 
 /// Checks the calculator, with the libraries that it needs.
 fn calculator(isa: &str, flags: &[&str]) -> Output {
-    let library = output(Command::new(Path::new(ROOT).join("ci/ocaml")).args(["library", isa])).exits(0);
+    let stdlib = ocaml_library(isa);
     let program = format!("{ROOT}/harness/tests/suite/ocaml/calculator-{isa}.a");
-    let (stdlib, unix) = (library.stdout.trim(), library.stdout.trim().replace("stdlib.a", "unix.a"));
-    jitrig([&["check", &program, &unix, stdlib, "--entry", "Calculator.entry"], flags].concat())
+    let unix = stdlib.replace("stdlib.a", "unix.a");
+    jitrig([&["check", &program, &unix, &stdlib, "--entry", "Calculator.entry"], flags].concat())
 }
 
 #[rstest]

@@ -3,13 +3,11 @@
 use rstest::rstest;
 use serde_json::Value;
 
+use crate::fixtures::patch_case;
 use crate::support::{Output, jitrig, run_case};
 
-/// A case from `;`-parted assembly and the keys of `[patch]`.
 fn run(isa: &str, asm: &str, patch: &str) -> Output {
-    let asm = asm.replace(';', "\n");
-    let text = format!("format = 1\nisa = '{isa}'\nasm = '''\n{asm}\n'''\n[patch]\n{patch}");
-    run_case(&text, &["--format", "json"])
+    run_case(&patch_case(isa, asm, patch), &["--format", "json"])
 }
 
 fn only_run(output: &Output) -> Value {
@@ -111,10 +109,7 @@ fn a_thread_may_spin_until_a_later_step(#[case] last: &str, #[case] expected: &s
         "steps = [{{ write = 'lock', hex = '01' }}, {{ write = 'value', hex = '02' }}, {{ write = 'lock', hex = '{last}' }}]"
     );
     let asm = if last == "01" { asm.replace("jmp site", "jmp .") } else { asm.to_owned() };
-    let text = format!(
-        "format = 1\nisa = 'x86-64'\nbudget = 100000\nasm = '''{}'''\n[patch]\n{patch}",
-        asm.replace(';', "\n")
-    );
+    let text = format!("budget = 100000\n{}", patch_case("x86-64", &asm, &patch));
     assert_eq!(kinds(&run_case(&text, &["--format", "json"])), expected);
 }
 

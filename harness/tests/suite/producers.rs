@@ -1,17 +1,11 @@
 //! The compilers whose files are read as their stock tools write them.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use rstest::rstest;
 use serde_json::json;
 
-use crate::support::{folder_with, jitrig_in, output};
-
-pub fn data(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(path)
-}
+use crate::support::{data, folder_with, jitrig_in, prepare};
 
 /// Lists and verifies damaged and truncated copies of a file, whose tables lie in `busy`. Each is judged or refused.
 pub fn assert_withstands_damage(whole: &[u8], busy: std::ops::Range<usize>, copies: usize) {
@@ -82,7 +76,7 @@ fn a_log_and_a_snapshot_are_known_by_their_makers() {
         folder_with(&[("a.log", "Hello\nCompiled method (c2) 332 37 A::b (2 bytes)\n"), ("a.s", source)]);
     let script =
         "llvm-mc-19 -triple=x86_64-linux-gnu -filetype=obj a.s -o a.o; ld.lld-19 -shared a.o -o a.aot";
-    output(Command::new("sh").args(["-ec", script]).current_dir(&folder)).exits(0);
+    prepare(folder.path(), script);
     for command in ["check", "maps", "verify"] {
         jitrig_in(folder.path(), [command, "a.log"]).exits(2).says("from HotSpot");
         jitrig_in(folder.path(), [command, "a.aot"]).exits(2).says("from Dart");

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{folder_with, jitrig, jitrig_in, run_case};
+use crate::support::{Output, folder_with, jitrig, jitrig_in, run_case};
 
-fn run_on_arm(case: &str, flags: &[&str]) -> crate::support::Output {
+fn run_on_arm(case: &str, flags: &[&str]) -> Output {
     let path = format!("programs/{case}.toml");
     jitrig([&["run", &path, "--isa", "arm"], flags].concat())
 }

@@ -3,15 +3,11 @@
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::support::{Output, corpus, folder_with, jitrig, jitrig_in, run_case};
-
-/// An ARM64 case from `;`-parted assembly and the keys of `[patch]`.
-pub fn text(asm: &str, patch: &str) -> String {
-    format!("format = 1\nisa = 'arm64'\nasm = '''\n{}\n'''\n[patch]\n{patch}", asm.replace(';', "\n"))
-}
+use crate::fixtures::patch_case;
+use crate::support::{Output, corpus, folder_with, jitrig, jitrig_in, read, run_case};
 
 pub fn run(asm: &str, patch: &str) -> Output {
-    run_case(&text(asm, patch), &["--format", "json"])
+    run_case(&patch_case("arm64", asm, patch), &["--format", "json"])
 }
 
 fn findings(output: &Output) -> Vec<Value> {
@@ -76,7 +72,7 @@ fn a_variable_that_nothing_defines_is_named() {
 #[test]
 fn a_case_that_names_a_collector_needs_its_records() {
     let asm = "entry: str x30, [sp, #-16]!; bl gc_poll; ldr x0, slot; ldr x30, [sp], #16; ret; .balign 8; slot: .quad 1";
-    let case = text(asm, "steps = [{ write = 'slot', asm = '.quad 2' }]");
+    let case = patch_case("arm64", asm, "steps = [{ write = 'slot', asm = '.quad 2' }]");
     run_case(&case, &[]).exits(0).says("no stack map was checked");
     run_case(&format!("gc = 'move'\n{case}"), &[]).exits(1).says("missing-map");
 }
@@ -104,11 +100,10 @@ fn a_race_shows_its_shortest_interleaving() {
 
 #[test]
 fn the_html_report_draws_a_timeline() {
-    let case =
-        std::fs::read_to_string(corpus().join("patches/threads/reused-buffer-faulty-arm64.toml")).unwrap();
+    let case = read(corpus(), "patches/threads/reused-buffer-faulty-arm64.toml");
     let folder = folder_with(&[("case.toml", case.split("finding =").next().unwrap())]);
     jitrig_in(folder.path(), ["run", "case.toml", "--html", "out.html"]).exits(1);
-    let page = std::fs::read_to_string(folder.path().join("out.html")).unwrap();
+    let page = read(&folder, "out.html");
     assert!(page.contains(r#"<th scope="col">patcher</th><th scope="col">thread</th>"#), "{page}");
     assert!(page.contains(r#"<td></td><td class="turn">buffer: mov x0, #7 (stale)</td>"#), "{page}");
 }
@@ -119,10 +114,9 @@ fn shrinking_drops_the_steps_that_are_beside_the_point() {
     let steps =
         "steps = [{ write = 'c', asm = '.quad 7' }, { barrier = true }, { write = 'a', asm = '.quad 2' },
                           { barrier = true }, { write = 'b', asm = '.quad 2' }]";
-    let folder = folder_with(&[("case.toml", &text(asm, steps))]);
+    let folder = folder_with(&[("case.toml", &patch_case("arm64", asm, steps))]);
     jitrig_in(folder.path(), ["shrink", "case.toml", "--output", "small.toml"]);
-    let small: Value =
-        toml::from_str(&std::fs::read_to_string(folder.path().join("small.toml")).unwrap()).unwrap();
+    let small: Value = toml::from_str(&read(&folder, "small.toml")).unwrap();
     assert_eq!(small["patch"]["steps"].as_array().unwrap().len(), 2, "{small}");
 }
 
@@ -167,7 +161,7 @@ fn a_flush_ignores_a_pointer_s_top_byte(
 #[case::data("word", false)]
 fn a_run_says_when_its_thread_rewrites_code_that_nothing_judges(#[case] place: &str, #[case] says: bool) {
     let asm = format!("entry: adr x1, {place}; str wzr, [x1]; mov x0, #1; ret; site: nop; word: .long 1");
-    let case = text(&asm, "").replace("[patch]", "[expect]\nresult = 1");
+    let case = patch_case("arm64", &asm, "").replace("[patch]", "[expect]\nresult = 1");
     let notes = run_case(&case, &["--format", "json"]).exits(0).json()["runs"][0]["notes"].to_string();
     assert_eq!(notes.contains("by_thread"), says, "{notes}");
 }
@@ -188,12 +182,13 @@ fn code_is_also_what_a_run_has_run(#[case] code: &str, #[case] says: bool) {
 
 #[test]
 fn shrinking_keeps_what_its_output_replaces() {
-    let case = text(SLOT, "steps = [{ write = 'slot', asm = '.quad 2' }]\n[expect]\npatched = 3");
+    let case =
+        patch_case("arm64", SLOT, "steps = [{ write = 'slot', asm = '.quad 2' }]\n[expect]\npatched = 3");
     let folder = folder_with(&[("case.toml", &case), ("other.toml", "# months of work")]);
     let shrink = || jitrig_in(folder.path(), ["shrink", "case.toml", "--output", "other.toml"]).exits(0);
     shrink().says("other.toml.~1~");
     shrink();
-    assert_eq!(std::fs::read_to_string(folder.path().join("other.toml.~1~")).unwrap(), "# months of work");
+    assert_eq!(read(&folder, "other.toml.~1~"), "# months of work");
     assert!(!folder.path().join("other.toml.~2~").exists());
 }
 

@@ -7,10 +7,9 @@ use rstest::rstest;
 use serde_json::Value;
 
 use crate::fixtures::{MISSING_ROOT, returning, runs, sweep};
-use crate::support::{corpus, folder_with, jitrig, jitrig_in, output};
+use crate::support::{JITRIG, corpus, folder_with, jitrig, jitrig_in, output, read, run_case};
 
 const HOSTILE_NAME: &str = "-<b x=\"1\">&'$(a) \x1b[31m\n\u{ffff}]]>.toml";
-const JITRIG: &str = env!("CARGO_BIN_EXE_jitrig");
 
 fn failures(folder: &Path, args: &[&str]) -> Vec<Value> {
     let args = [&args[..1], &["--format=json"], &args[1..]].concat();
@@ -41,7 +40,7 @@ fn a_replay_repeats_one_built_in_run() {
 }
 
 fn object() -> String {
-    let case = std::fs::read_to_string(corpus().join("llvm/tree-arm64.toml")).unwrap();
+    let case = read(corpus(), "llvm/tree-arm64.toml");
     let case: toml::Table = case.parse().unwrap();
     let object = corpus().join("llvm").join(case["object"].as_str().unwrap());
     object.to_str().unwrap().to_owned()
@@ -83,9 +82,8 @@ fn saving_never_overwrites() {
     let folder = folder_with(&[("a.toml", &returning(1, 2)), ("a-arm64.toml", "mine")]);
     let saved = || failures(folder.path(), &["run", "a.toml", "--save=."])[0]["saved"].clone();
     assert_eq!(saved(), saved());
-    let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
-    assert_eq!(read("a-arm64.toml"), "mine");
-    assert!(read(saved().as_str().unwrap()).contains("result = 2"));
+    assert_eq!(read(&folder, "a-arm64.toml"), "mine");
+    assert!(read(&folder, saved().as_str().unwrap()).contains("result = 2"));
 }
 
 #[test]
@@ -94,8 +92,7 @@ fn a_name_stays_text_in_every_report() {
     let args = ["run", ".", "--junit=new/r.xml", "--html=r.html"];
     let text = jitrig_in(folder.path(), args).exits(1).stdout;
     assert!(text.contains("\\u{1b}[31m\\n") && !text.contains('\x1b'), "{text}");
-    let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
-    for page in [read("new/r.xml"), read("r.html")] {
+    for page in [read(&folder, "new/r.xml"), read(&folder, "r.html")] {
         assert!(page.contains("&lt;b x=&quot;1&quot;&gt;&amp;"), "{page}");
         assert!(!page.contains("<b x") && !page.contains(['\x1b', '\u{ffff}']));
     }
@@ -104,7 +101,7 @@ fn a_name_stays_text_in_every_report() {
     let mut python = Command::new("python3");
     python.current_dir(&folder).args(["-c", count, "new/r.xml"]);
     assert_eq!(output(&mut python).exits(0).stdout, "1\n");
-    assert!(read("r.html").contains(r#"<tr class="unlisted"><th>sp+8</th>"#));
+    assert!(read(&folder, "r.html").contains(r#"<tr class="unlisted"><th>sp+8</th>"#));
 }
 
 #[rstest]
@@ -148,7 +145,7 @@ total       FAIL 2/4   pass
 
 #[test]
 fn a_long_report_names_its_failures_again() {
-    let report = crate::support::run_case(&sweep(20), &[]).exits(1);
+    let report = run_case(&sweep(20), &[]).exits(1);
     report.says("FAIL  arm64  case.toml[i=10]\n20 failed, 1 passed");
 }
 

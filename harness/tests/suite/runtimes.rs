@@ -6,7 +6,8 @@ use std::process::Command;
 use jitrig::{Call, Image, Import, Isa, Kind, Object, Runtime, Safepoint, Stop};
 use rstest::rstest;
 
-use crate::support::{Output, corpus, folder_with, jitrig_in, output};
+use crate::fixtures::add_entry;
+use crate::support::{JITRIG, Output, corpus, folder_with, jitrig_in, output, run_case};
 
 fn description(style: &str) -> String {
     fs::read_to_string(corpus().join(format!("runtimes/{style}.runtime.toml"))).unwrap()
@@ -66,7 +67,7 @@ fn line_endings_and_a_byte_order_mark_change_nothing() {
 fn the_guide_does_what_it_says() {
     let guide = include_str!("../../../docs/your-compiler.md");
     let folder = folder_with(&[]);
-    let programs = std::path::Path::new(env!("CARGO_BIN_EXE_jitrig")).parent().unwrap();
+    let programs = std::path::Path::new(JITRIG).parent().unwrap();
     let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
     let blocks = guide.split("```").filter_map(|block| block.strip_prefix("console"));
     let steps: Vec<_> = blocks.flat_map(|block| block.split("\n$ ").skip(1)).collect();
@@ -92,12 +93,12 @@ const THREE_UNKNOWN: &str = "isa = 'x86-64'\nexpect.result = 0\nasm = '''
 
 #[test]
 fn the_first_unknown_import_gives_a_file_for_all() {
-    let report = crate::support::run_case(THREE_UNKNOWN, &["--format=json"]).exits(2).json();
+    let report = run_case(THREE_UNKNOWN, &["--format=json"]).exits(2).json();
     let message = report["runs"][0]["message"].as_str().unwrap();
     let file = &message[message.find("[functions").unwrap()..];
     assert_eq!(file.matches("[functions.").count(), 3);
     let case = format!("{THREE_UNKNOWN}{}", file.replace("[functions", "[runtime.functions"));
-    crate::support::run_case(&case, &[]).exits(0).says("2 of 2 safepoints");
+    run_case(&case, &[]).exits(0).says("2 of 2 safepoints");
 }
 
 #[rstest]
@@ -107,7 +108,7 @@ fn the_first_unknown_import_gives_a_file_for_all() {
 #[case("does = 'return', returns = 'never'", 1, "the result is a call of vm_log, not 0")]
 fn how_a_function_returns_is_explained(#[case] keys: &str, #[case] code: i32, #[case] text: &str) {
     let case = format!("{THREE_UNKNOWN}runtime.functions.vm_log = {{ {keys} }}");
-    crate::support::run_case(&case, &[]).exits(code).says(text);
+    run_case(&case, &[]).exits(code).says(text);
 }
 
 /// `scale` multiplies a double by a word, and `finish` ends the run with a double's whole part.
@@ -144,12 +145,8 @@ fn an_import_of_the_api_takes_doubles_and_may_never_return(
     #[values(None, Some("sp+0"))] integer_root: Option<&str>,
 ) {
     let mut builder = Image::builder(isa);
-    let start = builder.next_address();
-    let assembly = jitrig_targets::assemble(isa, text, start, &mut |name| builder.import(name).ok()).unwrap();
-    builder.function("entry", &assembly.bytes).unwrap();
-    builder.safepoint(
-        integer_root.into_iter().fold(Safepoint::at(assembly.label("end").unwrap()), Safepoint::root),
-    );
+    let end = add_entry(&mut builder, isa, text)("end");
+    builder.safepoint(integer_root.into_iter().fold(Safepoint::at(end), Safepoint::root));
     let image = builder.build().unwrap();
     let report =
         image.check("entry").args([6]).double_arg(2.5).returns(15).runtime(Arithmetic).run().unwrap();

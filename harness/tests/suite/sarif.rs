@@ -4,7 +4,7 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use crate::fixtures::{MISSING_ROOT, SUSPECT, returning, sweep};
-use crate::support::{corpus, folder_with, jitrig_in};
+use crate::support::{corpus, folder_with, jitrig_in, read};
 
 /// The one run of the log that a command writes among these files.
 fn log(files: &[(&str, &str)], args: &[&str], code: i32) -> Value {
@@ -104,8 +104,7 @@ fn selecting_nothing_is_no_success() {
 
 #[test]
 fn a_race_has_a_thread_for_each_patcher() {
-    let case =
-        std::fs::read_to_string(corpus().join("patches/threads/two-fixers-faulty-arm64.toml")).unwrap();
+    let case = read(corpus(), "patches/threads/two-fixers-faulty-arm64.toml");
     let log = log(&[("a.toml", &case.replace("finding = \"patch-race\"", ""))], &["run", "."], 1);
     assert_eq!(each(&log["results"][0]["codeFlows"][0]["threadFlows"], "/id"), json!(["patcher", "rival"]));
 }

@@ -6,7 +6,7 @@ use rstest::rstest;
 use tempfile::TempDir;
 
 use crate::fixtures::{returning, runs, statuses, sweep};
-use crate::support::{Output, folder_with, jitrig_in};
+use crate::support::{JITRIG, Output, folder_with, jitrig, jitrig_in, output};
 
 fn suite() -> TempDir {
     folder_with(&[
@@ -71,7 +71,7 @@ fn a_run_keeps_its_shard_when_the_suite_grows_or_moves() {
     let listed = |folder: &TempDir| {
         let folder = folder.path().to_str().unwrap();
         let args = ["run", folder, "--list", "--shard=2/3", "--filter=z.toml"];
-        crate::support::jitrig(args).exits(0).stdout.replace(folder, "")
+        jitrig(args).exits(0).stdout.replace(folder, "")
     };
     assert!((5..20).contains(&listed(&small).lines().count()));
     assert_eq!(listed(&small), listed(&large));
@@ -102,9 +102,9 @@ fn what_a_run_writes_among_its_cases_is_not_run() {
     std::fs::create_dir(folder.path().join("saved")).unwrap();
     let report = |name: &str, flags: &[&str]| {
         let path = folder.path().join(name);
-        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_jitrig"));
+        let mut command = std::process::Command::new(JITRIG);
         command.current_dir(&folder).args(["run", ".", "--format=json", "--jobs=1"]).args(flags);
-        crate::support::output(command.stdout(std::fs::File::create(&path).unwrap())).exits(1);
+        output(command.stdout(std::fs::File::create(&path).unwrap())).exits(1);
         statuses(&serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap())
     };
     assert_eq!(report("1.json", &[]), "./a.toml=fail");

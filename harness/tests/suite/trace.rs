@@ -3,7 +3,7 @@
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::support::{corpus, folder_with, jitrig, jitrig_in};
+use crate::support::{corpus, folder_with, jitrig, jitrig_in, read};
 
 fn traced(args: &[&str], code: i32) -> Value {
     jitrig([&["trace", "--format", "json"], args].concat()).exits(code).json()
@@ -48,7 +48,7 @@ fn a_use_that_does_not_fault_ends_the_trace() {
 
 #[test]
 fn a_long_run_shows_its_last_steps_and_a_visit_long_before_them() {
-    let short = std::fs::read_to_string(corpus().join("maps/missing-root/spill-arm64.toml")).unwrap();
+    let short = read(corpus(), "maps/missing-root/spill-arm64.toml");
     let delay = |label: &str| format!("mov x10, #0x40000\n{label}: subs x10, x10, #1\nb.ne {label}\n");
     let long = (short.replace("    bl   gc_poll\n", &format!("{}bl gc_poll\n", delay("first"))))
         .replace("polled:\n", &format!("polled:\n{}", delay("second")))

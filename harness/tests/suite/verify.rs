@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use jitrig::{Call, Image, Import, Isa, Kind, Object, Runtime, Safepoint, Stop};
 use rstest::rstest;
@@ -10,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::fixtures::{MISSING_ROOT, SUSPECT, returning, runs, statuses};
-use crate::support::{Output, corpus, folder_with, jitrig, jitrig_in, output};
+use crate::support::{Output, corpus, folder_with, jitrig, jitrig_in, prepare, read};
 
 const RIGHT: &str = "llvm/obj/tree-arm64.o";
 const FAULTY: &str = "llvm/obj/missing_live-arm64.o";
@@ -30,7 +29,7 @@ fn objects(script: &str) -> TempDir {
         fs::copy(corpus().join(from), folder.path().join(to)).unwrap();
     }
     let script = format!("llvm-mc-19 -filetype=obj -triple aarch64-linux-gnu plain.s -o plain.o\n{script}");
-    output(Command::new("sh").args(["-ec", &script]).arg(corpus()).current_dir(&folder)).exits(0);
+    prepare(folder.path(), &script);
     folder
 }
 
@@ -102,7 +101,7 @@ fn a_linked_file_needs_no_entry() {
 
 #[test]
 fn an_archive_is_one_run_of_all_its_members_even_if_they_clash() {
-    let folder = objects(r#"llvm-ar-19 rc all.a right.o plain.o faulty.o "$0/llvm/obj/avl-arm64.o""#);
+    let folder = objects(r#"llvm-ar-19 rc all.a right.o plain.o faulty.o "$CORPUS/llvm/obj/avl-arm64.o""#);
     let all = report(&folder, "all.a", 1);
     let [run] = runs(&all) else { panic!("{all}") };
     assert_eq!(run["findings"][0]["function"], "sum2");
@@ -186,7 +185,7 @@ fn every_report_says_what_was_not_verified() {
     assert_eq!(report(&folder, "a.toml", 0)["runs"][0]["unverified"][0]["function"], "odd");
 
     verify(&folder, ". --html r.html --junit r.xml").exits(1);
-    let [page, junit] = ["r.html", "r.xml"].map(|name| fs::read_to_string(folder.path().join(name)).unwrap());
+    let [page, junit] = ["r.html", "r.xml"].map(|name| read(&folder, name));
     for part in ["<caption>Not verified", "<td>odd</td>", "1 suspect, with weaker evidence", "<caption>Frame"]
     {
         assert!(page.contains(part), "{part}: {page}");

@@ -1,12 +1,11 @@
 //! The static verifier's analysis: each rule with a fault that it finds and a near miss that it passes.
 
 use std::path::Path;
-use std::process::Command;
 
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::support::{corpus, folder_with, jitrig, jitrig_in, output};
+use crate::support::{corpus, folder_with, harness, jitrig, jitrig_in, ocaml_library};
 
 fn verify(files: &[&Path]) -> Vec<Value> {
     let words = ["verify", "--format=json"].map(Path::new);
@@ -250,17 +249,14 @@ fn ocaml_is_blamed_only_for_a_pointer(
     #[case] errors: &[&str],
     #[case] least_suspects: usize,
 ) {
-    let run =
-        &verify(&[&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/ocaml/faults").join(file)])[0];
+    let run = &verify(&[&harness("tests/suite/ocaml/faults").join(file)])[0];
     assert_eq!(kinds(run, "findings"), errors);
     assert!(kinds(run, "suspects").len() >= least_suspects && is_whole(run));
 }
 
 #[rstest]
 fn ocamls_standard_library_is_verified_whole(#[values("arm", "arm64", "x86-64")] isa: &str) {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../ci/ocaml");
-    let library = output(Command::new(script).args(["library", isa])).exits(0).stdout;
-    let run = &verify(&[Path::new(library.trim())])[0];
+    let run = &verify(&[Path::new(&ocaml_library(isa))])[0];
     assert!(run["status"] == "pass" && is_whole(run), "{} {}", run["findings"], run["unverified"]);
 }
 

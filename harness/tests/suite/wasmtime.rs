@@ -6,8 +6,8 @@ use std::process::Command;
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::producers::data;
-use crate::support::{folder_with, jitrig_in, output};
+use crate::fixtures::runs;
+use crate::support::{data, folder_with, jitrig_in, output};
 
 fn verify(file: &str, code: i32) -> Value {
     jitrig_in(&data("wasmtime"), ["verify", "--format=json", file]).exits(code).json()["runs"][0].take()
@@ -63,7 +63,7 @@ fn each_root_that_is_deleted_is_found(#[values("sample-x86_64.cwasm", "sample-aa
         }
     }
     let report = jitrig_in(folder.path(), words).exits(1).json();
-    let runs = report["runs"].as_array().unwrap();
+    let runs = runs(&report);
     let found = runs.iter().filter(|run| run["findings"][0]["kind"] == "missing-root").count();
     assert_eq!((found, runs.len()), (35, 35));
 }

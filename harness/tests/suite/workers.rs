@@ -2,15 +2,12 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use rstest::rstest;
 
-use crate::fixtures::{ENDLESS, MISSING_ROOT, returning, statuses, sweep};
-use crate::support::{folder_with, jitrig_in, output};
-
-const JITRIG: &str = env!("CARGO_BIN_EXE_jitrig");
+use crate::fixtures::{ENDLESS, MISSING_ROOT, returning, runs, statuses, sweep};
+use crate::support::{JITRIG, folder_with, jitrig_in, output, read, run_case, shell};
 
 fn send(signal: &str, target: &str) {
     output(Command::new("bash").args(["-c", r#"kill -s "$0" -- "$1""#, signal, target])).exits(0);
@@ -45,7 +42,7 @@ impl Stuck {
         let mut stdout = BufReader::new(parent.stdout.take().unwrap());
         // Nothing is printed until the first run has ended.
         stdout.fill_buf().unwrap();
-        let pid = std::fs::read_to_string(folder.path().join("pid")).unwrap();
+        let pid = read(&folder, "pid");
         Stuck { worker: pid.trim().to_owned(), folder, parent, stdout }
     }
 
@@ -73,11 +70,8 @@ fn a_killed_worker_costs_one_named_case() {
 fn a_hung_worker_costs_one_named_case() {
     let folder = folder_with(&[("b.toml", &returning(1, 1))]);
     // Reading a pipe never ends while a silent writer holds it open.
-    let script = r#"mkfifo a.toml; exec 3<>a.toml; "$0" run a.toml b.toml --jobs 1 --timeout 2"#;
-    in_shell(folder.path(), script)
-        .exits(2)
-        .says("a.toml: the worker process hung")
-        .says("1 error, 1 passed");
+    let script = "mkfifo a.toml; exec 3<>a.toml; jitrig run a.toml b.toml --jobs 1 --timeout 2";
+    shell(folder.path(), script).exits(2).says("a.toml: the worker process hung").says("1 error, 1 passed");
 }
 
 #[rstest]
@@ -90,7 +84,7 @@ fn an_interrupted_run_leaves_a_partial_report(#[values("INT", "TERM")] signal: &
         text.ends_with("1 passed; 0 of 0 safepoints reached; this report is partial: interrupted\n"),
         "{text}"
     );
-    let junit = std::fs::read_to_string(run.folder.path().join("r.xml")).unwrap();
+    let junit = read(&run.folder, "r.xml");
     assert!(junit.contains("partial") && junit.ends_with("</testsuites>\n"));
 }
 
@@ -125,29 +119,25 @@ fn the_report_does_not_depend_on_jobs(#[values("text", "json")] format: &str) {
     assert_eq!(report("1"), report("3"));
 }
 
-fn in_shell(folder: &Path, script: &str) -> crate::support::Output {
-    output(Command::new("bash").current_dir(folder).args(["-c", script, JITRIG]))
-}
-
 #[test]
 fn a_worker_that_cannot_start_is_no_pass() {
     let folder = folder_with(&[("a.toml", &returning(1, 1))]);
-    let script = r#"JITRIG_WORKER_WRAPPER=./absent "$0" run a.toml"#;
-    in_shell(folder.path(), script).exits(2).says("cannot start \"./absent\"");
+    let script = "JITRIG_WORKER_WRAPPER=./absent jitrig run a.toml";
+    shell(folder.path(), script).exits(2).says("cannot start \"./absent\"");
 }
 
 #[test]
 fn a_case_can_come_from_standard_input() {
     let folder = folder_with(&[("a.toml", &returning(1, 1))]);
-    in_shell(folder.path(), r#"cat a.toml | "$0" run /dev/stdin"#).exits(0);
+    shell(folder.path(), "cat a.toml | jitrig run /dev/stdin").exits(0);
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn two_gigabytes_of_address_space_are_enough() {
     let folder = folder_with(&[("a.toml", MISSING_ROOT), ("b.toml", &returning(1, 1))]);
-    let script = r#"ulimit -v 2000000; "$0" run . --jobs 2"#;
-    in_shell(folder.path(), script).exits(1).says("1 failed, 1 passed");
+    let script = "ulimit -v 2000000; jitrig run . --jobs 2";
+    shell(folder.path(), script).exits(1).says("1 failed, 1 passed");
 }
 
 #[test]
@@ -158,15 +148,15 @@ fn a_closed_pipe_is_silent_and_costs_no_file() {
     let mut command = Command::new(JITRIG);
     command.current_dir(&folder).args(["run", ".", "--junit=r.xml"]);
     assert_eq!(output(command.stdout(writer)).exits(0).stderr, "");
-    let junit = std::fs::read_to_string(folder.path().join("r.xml")).unwrap();
+    let junit = read(&folder, "r.xml");
     assert!(junit.contains(r#"tests="2" failures="0" errors="0""#));
 }
 
 #[test]
 fn code_that_aborts_unicorn_costs_one_variant_of_a_sweep() {
     let case = "isa = 'x86-64'\nhex = '${i} 31 c0 c3'\nexpect.result = 0\nsweep.i = ['90', 'f0 0f ab c0', '31 c0']\n";
-    let report = crate::support::run_case(case, &["--format=json"]).json();
-    let runs = crate::fixtures::runs(&report).iter();
+    let report = run_case(case, &["--format=json"]).json();
+    let runs = runs(&report).iter();
     let passed = Vec::from_iter(runs.map(|run| run["status"] == "pass"));
     assert_eq!(passed, [true, false, true]);
 }

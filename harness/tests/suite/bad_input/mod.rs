@@ -17,7 +17,7 @@ use jitrig_targets::CodeAddress;
 use mutate::pick;
 use rstest::rstest;
 
-use crate::support::{jitrig, output, rounds, run_case};
+use crate::support::{JITRIG, jitrig, output, rounds, run_case};
 
 const RUN: &str = "run --jobs 1 --budget 100000";
 const VERIFY: &str = "verify --jobs 1";
@@ -28,7 +28,7 @@ fn breakage(folder: &Path, command: &str, files: &[String]) -> Option<String> {
     // macOS has no limit on address space.
     let script = format!(r#"ulimit -v 2000000 2>/dev/null; ulimit -t 30; exec "$0" {command} "$@""#);
     let mut shell = Command::new("sh");
-    shell.args(["-c", &script, env!("CARGO_BIN_EXE_jitrig")]);
+    shell.args(["-c", &script, JITRIG]);
     let done = output(shell.args(files).current_dir(folder).env("RUST_BACKTRACE", "0"));
     assert!(!done.stderr.contains("Usage:"), "{}", done.stderr);
     let died = done.stdout.lines().find(|line| line.contains("the worker process"));
@@ -163,13 +163,13 @@ fn objects() {
 fn archives_and_linked_files() {
     let seeds = seeds::made_by(
         r#"for isa in arm64 x86-64; do
-            tree="$1/llvm/obj/tree-$isa.o"
-            llvm-ar-19 rc $isa.a "$tree" "$1/llvm/obj/exterior-$isa.o"
+            tree="$CORPUS/llvm/obj/tree-$isa.o"
+            llvm-ar-19 rc $isa.a "$tree" "$CORPUS/llvm/obj/exterior-$isa.o"
             ld.lld-19 -shared -z notext "$tree" -o $isa.so
             ld.lld-19 -pie -z notext -z undefs --pack-dyn-relocs=relr -e entry "$tree" -o $isa.pie
         done
-        ld.lld-19 -shared -z notext "$1/llvm/obj/gcroot_tree_thumb-arm.o" -o arm.so
-        clang-19 -c -g -O1 --target=aarch64-linux-gnu "$0/tests/suite/llvm/library.c""#,
+        ld.lld-19 -shared -z notext "$CORPUS/llvm/obj/gcroot_tree_thumb-arm.o" -o arm.so
+        clang-19 -c -g -O1 --target=aarch64-linux-gnu "$HARNESS/tests/suite/llvm/library.c""#,
     );
     fuzz(&["maps --verify", CHECK, VERIFY], Batch::Together(40), |rng, input| {
         input.file("bin", spoilt_bytes(rng, &seeds))
@@ -179,7 +179,7 @@ fn archives_and_linked_files() {
 #[test]
 fn class_files() {
     let seeds = seeds::made_by(
-        r#"javac -d . "$0/tests/suite/bad_input/Frames.java"
+        r#"javac -d . "$HARNESS/tests/suite/bad_input/Frames.java"
         jar --create --no-manifest --no-compress --date 2020-01-01T00:00:00Z --file a.jar Frames.class"#,
     );
     fuzz(&["maps", "maps --verify"], Batch::Together(200), |rng, input| {
@@ -224,7 +224,7 @@ fn reports() {
     });
 }
 
-/// Each of these once took gigabytes.
+/// Each of these would take gigabytes.
 #[rstest]
 #[case::many_uses(100_000, "")]
 #[case::many_variants(1, "j = { from = 1, to = 10000 }")]

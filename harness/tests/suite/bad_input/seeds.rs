@@ -2,9 +2,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use crate::support::{corpus, output};
+use crate::support::{corpus, harness, prepare};
 
 fn files(folder: &Path, suffixes: &[&str]) -> Vec<PathBuf> {
     let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter();
@@ -44,7 +43,7 @@ pub fn cases() -> Vec<Case> {
 
 /// The assembler's own samples, which use every directive, as cases.
 pub fn assembly() -> Vec<String> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../targets/tests/assembly");
+    let folder = harness("../targets/tests/assembly");
     let case = |path: PathBuf| {
         let isas = match path.file_stem().unwrap().to_str().unwrap() {
             "thumb" => "'arm'".to_owned(),
@@ -65,12 +64,10 @@ pub fn objects() -> Vec<Vec<u8>> {
     read_all(files(&corpus(), &[".o"]))
 }
 
-/// The files that `script` makes. `$0` is the package's folder, and `$1` the corpus's.
+/// The files that `script` makes.
 pub fn made_by(script: &str) -> Vec<Vec<u8>> {
     let folder = tempfile::tempdir().unwrap();
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", script, env!("CARGO_MANIFEST_DIR")]);
-    output(shell.arg(corpus()).current_dir(&folder)).exits(0);
+    prepare(folder.path(), script);
     let mut paths = files(folder.path(), &[""]);
     paths.retain(|path| path.is_file());
     read_all(paths)

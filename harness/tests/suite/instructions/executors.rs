@@ -189,8 +189,6 @@ impl Oracle {
                     }
                     (Ok(_), Err(event)) => Some(format!("the machine stops with {event:?}")),
                     (Err(SIGFPE), Ok(_)) => Some("the machine raises no exception".to_owned()),
-                    // An extension or an encoding that the reference lacks.
-                    (Err(SIGILL), _) => break,
                     // Alignment, which the machine does not enforce.
                     (Err(_), _) => None,
                 };

@@ -11,13 +11,11 @@ mod state;
 mod unicorn;
 mod verdicts;
 
-fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
-    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
-}
+use crate::support::setting;
 
 /// If the long form of these tests is asked for, how many times the inputs and encodings it has.
 fn rounds() -> Option<usize> {
-    setting("JITRIG_FUZZ_ROUNDS")
+    setting("JITRIG_FUZZ_ROUNDS").map(|rounds| rounds as usize)
 }
 
 fn seeded() -> fastrand::Rng {

@@ -8,7 +8,7 @@ use jitrig_targets::relocation::{elf_triple, isa_of_elf};
 use jitrig_targets::{CodeAddress, Isa};
 
 use super::forms::Forms;
-use crate::support::output;
+use crate::support::{harness, output};
 
 fn processors(isa: Isa) -> &'static [&'static str] {
     match isa {
@@ -45,7 +45,7 @@ fn processors(isa: Isa) -> &'static [&'static str] {
 
 pub fn forms(isa: Isa) -> Forms {
     let (mut forms, folder) = (Forms::default(), tempfile::tempdir().unwrap());
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/instructions/kernels.c");
+    let source = harness("tests/suite/instructions/kernels.c");
     let object = folder.path().join("kernels.o");
     for processor in processors(isa) {
         for level in ["-O0", "-Os", "-O3 -ffast-math"] {

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::forms::Form;
 use super::state::{CODE, Executor, FLOAT_BYTES, PAGE, State};
-use crate::support::output;
+use crate::support::{harness, output};
 
 // The layout of `start.S`.
 const RUN: u64 = CODE - 0x800;
@@ -33,7 +33,7 @@ pub struct Runner {
 
 impl Runner {
     pub fn build(isa: Isa) -> Runner {
-        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/instructions/runner");
+        let sources = harness("tests/suite/instructions/runner");
         let folder = tempfile::tempdir().unwrap();
         let mut clang = Command::new("clang-19");
         clang.current_dir(folder.path()).args(["-target", elf_triple(isa), "-O1", "-o", "runner"]);

@@ -19,6 +19,7 @@ use std::fs;
 use case::{Case, Verdict};
 use fastrand::Rng;
 
+use crate::fixtures::runs;
 use crate::support::{corpus, jitrig_in, rounds};
 
 struct Transformation {
@@ -74,7 +75,7 @@ fn verdicts(cases: &[&Case]) -> Vec<Verdict> {
         fs::write(folder.path().join(format!("{index:05}.toml")), case.text()).unwrap();
     }
     let report = jitrig_in(folder.path(), ["run", ".", "--format", "json"]).json();
-    let runs = report["runs"].as_array().unwrap();
+    let runs = runs(&report);
     assert_eq!(runs.len(), cases.len());
     cases.iter().zip(runs).map(|(case, run)| case.verdict(run)).collect()
 }

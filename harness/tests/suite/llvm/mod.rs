@@ -3,14 +3,11 @@
 mod containers;
 mod oddities;
 
-use std::path::Path;
-use std::process::Command;
-
 use rstest::rstest;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Output, corpus, jitrig_in, output};
+use crate::support::{Output, jitrig_in, prepare};
 
 const X86_64: &str = "x86_64-linux-gnu";
 const ARM64: &str = "aarch64-linux-gnu";
@@ -34,11 +31,8 @@ impl Build {
 
     /// Runs a shell command, with `$T` the triple, `$HERE` this folder and `$LLVM` the corpus's.
     fn run(&self, command: &str) -> &Self {
-        let here = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/llvm");
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", command]).current_dir(&self.folder);
-        shell.env("T", self.triple).env("HERE", here);
-        output(shell.env("LLVM", corpus().join("llvm"))).exits(0);
+        let (triple, here) = (self.triple, "$HARNESS/tests/suite/llvm");
+        prepare(self.folder.path(), &format!("T={triple} HERE={here} LLVM=$CORPUS/llvm\n{command}"));
         self
     }
 
@@ -252,8 +246,7 @@ fn run_helpers(triple: &'static str, entry: &str, rest: &str) -> Output {
     let build = Build::new(triple);
     build.run(r#"clang-19 --target=$T -O1 -c "$HERE/helpers.c""#);
     let case = format!("format = 1\nobject = 'helpers.o'\nentry = '{entry}'\n{rest}");
-    std::fs::write(build.folder.path().join("case.toml"), case).unwrap();
-    build.jitrig("run case.toml")
+    build.write("case.toml", case).jitrig("run case.toml")
 }
 
 #[rstest]
