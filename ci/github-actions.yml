@@ -64,7 +64,7 @@ jobs:
         run: |
           chmod +x jitrig
           mkdir out
-          ./jitrig run "$CASES" --shard "$SHARD" --save out/failures --format json \
+          ./jitrig run "$CASES" --shard "$SHARD" --save "out/failures-${SHARD%/*}" --format json \
             > "out/shard-${SHARD%/*}.json"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
