@@ -156,6 +156,6 @@ jobs:
           GH_REPO: ${{ github.repository }}
           TAG: ${{ github.ref_name }}
         run: |
-          ls "jitrig-${TAG#v}"-*.tar.gz
+          ls "jitrig-${TAG#v}"-{x86_64,aarch64}-unknown-linux-gnu.tar.gz
           gh release view "$TAG" || gh release create "$TAG" --verify-tag --generate-notes
           gh release upload "$TAG" --clobber jitrig-*
