@@ -81,20 +81,26 @@ fn is_comparable(form: &Form) -> bool {
         // Approximations, and what shows or sets more of the processor than the runner keeps.
         Isa::X86_64 => {
             use Mnemonic::*;
-            matches!(
-                parse_x86(form).mnemonic(),
-                Rcpss
-                    | Rcpps
-                    | Rsqrtss
-                    | Rsqrtps
-                    | Pushfq
-                    | Popfq
-                    | Fnstsw
-                    | Fnstenv
-                    | Fldenv
-                    | Ldmxcsr
-                    | Fldcw
-            )
+            let parsed = parse_x86(form);
+            // A 16-bit double shift by more than 16 has no defined result, and AMD's is not Intel's.
+            let may_overshift = matches!(parsed.mnemonic(), Shld | Shrd)
+                && parsed.op1_register().size() == 2
+                && parsed.try_immediate(2).ok().is_none_or(|count| count % 32 > 16);
+            may_overshift
+                || matches!(
+                    parsed.mnemonic(),
+                    Rcpss
+                        | Rcpps
+                        | Rsqrtss
+                        | Rsqrtps
+                        | Pushfq
+                        | Popfq
+                        | Fnstsw
+                        | Fnstenv
+                        | Fldenv
+                        | Ldmxcsr
+                        | Fldcw
+                )
         }
         // Signatures, whose keys are random.
         Isa::Arm64 => is_named(&["pac", "aut", "xpac", "ldra"]),
