@@ -19,12 +19,12 @@ use super::arena::{Arena, Lease};
 use super::calls::{self, CallWatch, Clobber};
 use super::cpu::{Cpu, SystemCall};
 use super::errata::{self, Watches};
-use super::exits::{self, Exit, Exits, Leaving};
+use super::exits::{self, Exit, Exits, Leaving, Writes};
 use super::interrupts::Interrupts;
 use super::it_blocks;
 use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
 use super::passed_records::PassedRecords;
-use super::registers::{Mask, RegisterFile};
+use super::registers::RegisterFile;
 use super::stepping::Stepping;
 use super::vectors::Lanes;
 use super::{AccessKind, Event, Fault};
@@ -47,6 +47,8 @@ pub(super) struct State {
     pub cpu: &'static Cpu,
     pub memory: Memory,
     pub registers: RegisterFile,
+    /// Whether the guest may have stored since it last stopped.
+    pub has_stored: bool,
     /// Why a hook stopped the run.
     pub stop: Option<Stop>,
     /// The last access that the TLB hook refused. Probes are refused too, so it may be old.
@@ -72,8 +74,8 @@ pub(super) struct State {
     /// The start and size of blocks that have been searched for errata, and a direct-mapped cache of them.
     pub trusted: BTreeSet<(u64, u32)>,
     recent: [u64; RECENT_BLOCKS],
-    /// The registers that each of those may write.
-    recent_writes: [Mask; RECENT_BLOCKS],
+    /// What each of those may write.
+    recent_writes: [Writes; RECENT_BLOCKS],
 }
 
 pub(super) enum Stop {
@@ -98,6 +100,7 @@ impl State {
             cpu: Cpu::of(isa),
             memory: Memory::new(Lease(arena.clone()), isa),
             registers: RegisterFile::new(isa.abi().registers()),
+            has_stored: false,
             stop: None,
             refused: None,
             work: 0,
@@ -117,8 +120,14 @@ impl State {
             interrupts: Interrupts::default(),
             trusted: BTreeSet::new(),
             recent: [u64::MAX; RECENT_BLOCKS],
-            recent_writes: [0; RECENT_BLOCKS],
+            recent_writes: [Writes::ANY; RECENT_BLOCKS],
         }
+    }
+
+    #[inline]
+    pub fn expect_writes(&mut self, writes: Writes) {
+        self.registers.outdate(writes.registers);
+        self.has_stored |= writes.memory;
     }
 
     /// Sends the next entry to each block through the slow path.
@@ -360,7 +369,7 @@ fn enter_block(uc: &mut Uc, address: u64, size: u32) {
     let (slot, key) = block_key(address, size);
     if state.recent[slot] == key && state.work < state.slice_end && state.leaving.is_none() {
         state.work += block_work(size);
-        state.registers.outdate(state.recent_writes[slot]);
+        state.expect_writes(state.recent_writes[slot]);
     } else {
         enter_block_slowly(uc, address, size);
     }
@@ -378,7 +387,7 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     state.stepping.block_end = address + u64::from(size);
     if !state.watches.resumes_at(address) {
         if state.stepping.resumes_at(address) {
-            return state.registers.outdate(Mask::MAX);
+            return state.expect_writes(Writes::ANY);
         }
         if state.work >= state.slice_end {
             return stop(uc, Stop::SliceEnded(address));
@@ -395,21 +404,26 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     };
     if is_recent {
         state.leaving = leaving(Exit::REMEMBERED[(state.recent[slot] >> EXIT_SHIFT) as usize]);
-        return state.registers.outdate(state.recent_writes[slot]);
+        return state.expect_writes(state.recent_writes[slot]);
     }
     if let Some(event) = trap_at(state, address) {
+        if let Event::Import(_) = event {
+            // Given a pc, Unicorn does not work one out from the translated code.
+            let pc = state.cpu.pc;
+            let _ = uc.reg_write(pc, address);
+        }
         return stop(uc, Stop::Before(event, address));
     }
     if state.trusted.insert((address, size)) {
         errata::search_block(uc, address, size);
     }
-    let (mut exit, mut writes) = (Exit::Plain, Mask::MAX);
+    let (mut exit, mut writes) = (Exit::Plain, Writes::ANY);
     if uc.get_data().calls.is_some() {
         let mode = mode(uc);
         (exit, writes) = exits::of_block(uc.get_data_mut(), address..address + u64::from(size), mode);
     }
     let state = uc.get_data_mut();
-    state.registers.outdate(writes);
+    state.expect_writes(writes);
     if state.passed_records.lacks_hooks() {
         state.work -= block_work(size);
         return stop(uc, Stop::SliceEnded(address));

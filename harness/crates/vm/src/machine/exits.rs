@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jitrig_targets::{CodeAddress, Flow, RegSet};
+use jitrig_targets::{CodeAddress, Effect, Flow, RegSet};
 
 use super::engine::{MAX_BLOCK_BYTES, State, trap_at};
 use super::registers::{Mask, mask_of};
@@ -35,10 +35,22 @@ pub(super) struct Leaving {
     pub exit: Exit,
 }
 
+/// What a block may change.
+#[derive(Clone, Copy)]
+pub(super) struct Writes {
+    pub registers: Mask,
+    /// But for the return address that a direct call of an import pushes.
+    pub memory: bool,
+}
+
+impl Writes {
+    pub const ANY: Writes = Writes { registers: Mask::MAX, memory: true };
+}
+
 struct Block {
     exit: Exit,
     last_instruction: u64,
-    writes: Mask,
+    writes: Writes,
 }
 
 /// By each block's start and end.
@@ -61,21 +73,25 @@ impl Exits {
     }
 }
 
-/// The exit of a block, and the general registers that it may write. It is decoded once, which also
+/// The exit of a block, and what it may write. It is decoded once, which also
 /// notes its lanes and patch areas. `mode` is 1 for Thumb.
-pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> (Exit, Mask) {
+pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> (Exit, Writes) {
     if let Some(known) = state.exits.0.get(&(block.start, block.end)) {
         return (known.exit, known.writes);
     }
     let abi = state.isa.abi();
     let bytes = state.memory.bytes_up_to(block.start, block.end - block.start);
     let (mut flow, mut at, mut returns) = (Flow::Next, block.start, false);
-    let mut writes = RegSet::EMPTY;
+    let (mut writes, mut stores) = (RegSet::EMPTY, false);
     for instruction in
         jitrig_targets::disassemble(state.isa, bytes, CodeAddress::with_mode(block.start, mode != 0))
     {
         let is_opaque = instruction.is_unknown() || instruction.flow == Flow::Undefined;
         writes = writes | if is_opaque { abi.lanes | abi.registers() } else { instruction.writes() };
+        let is_store = |effect: &Effect| {
+            matches!(effect, Effect::Store { .. } | Effect::Block { .. } | Effect::Cache(..))
+        };
+        stores |= is_opaque || instruction.effects().iter().any(is_store);
         state.passed_records.look_at(&instruction);
         (flow, at, returns) = (instruction.flow, instruction.address, instruction.returns());
     }
@@ -99,7 +115,8 @@ pub(super) fn of_block(state: &mut State, block: Range<u64>, mode: u64) -> (Exit
         _ if returns => abi.sp.into(),
         _ => RegSet::EMPTY,
     };
-    let writes = mask_of(writes | linkage);
+    let pushes = matches!(flow, Flow::Call(_)) && abi.link.is_none() && !is_import;
+    let writes = Writes { registers: mask_of(writes | linkage), memory: stores || pushes };
     state.exits.0.insert((block.start, block.end), Block { exit, last_instruction: at, writes });
     (exit, writes)
 }

@@ -46,6 +46,8 @@ pub struct Memory {
     filled_page: Box<[u8; PAGE as usize]>,
     /// Stack pages below this have not been touched, and get the fill when they are.
     pub(super) stack_floor: u64,
+    /// Every stack word below this still has the fill.
+    stack_filled_below: u64,
     /// No stack byte at or above this has been written since `forget_stack_writes`.
     stack_written_below: u64,
     pub(super) heap: Range<u64>,
@@ -75,6 +77,7 @@ impl Memory {
             stack_fill: 0,
             filled_page: Box::new([0; PAGE as usize]),
             stack_floor: stack_top,
+            stack_filled_below: 0,
             stack_written_below: 0,
             heap: 0..0,
             heap_holes: Vec::new(),
@@ -225,7 +228,15 @@ impl Memory {
             self.stack_floor = sp / PAGE * PAGE;
             self.tlb_stale = true;
         }
-        self.fill_stack(self.stack_floor..sp);
+        let start = std::mem::replace(&mut self.stack_filled_below, sp).clamp(self.stack_floor, sp);
+        debug_assert!(!self.has_values_below(start), "a block stores, and its effects leave that out");
+        self.fill_stack(start..sp);
+    }
+
+    /// The stack may have been written at `address`, or above it.
+    #[inline]
+    pub(super) fn expect_values_from(&mut self, address: u64) {
+        self.stack_filled_below = self.stack_filled_below.min(address);
     }
 
     /// Whether the code has left anything below `sp` since that was spoilt.
@@ -410,6 +421,7 @@ impl Memory {
         let span = self.span(address, len)?;
         if self.stack().contains(&address) {
             self.note_stack_write(address + len);
+            self.expect_values_from(address);
         } else if self.heap.contains(&address) {
             self.note_heap_write(address..address + len);
         } else if let Some(cards) = self.cards.as_mut().filter(|cards| cards.contains(address)) {

@@ -32,6 +32,7 @@ use unicorn_engine::{UcHookId, uc_error};
 
 pub use calls::{Call, Clobber, OnClobber, Pop};
 use engine::{Engine, EnginePool, State, Stop, Uc};
+use exits::Writes;
 pub use memory::{HEAP_BYTES, Memory, STACK_BYTES, fill_words, read_word, write_word};
 use registers::Mask;
 pub use registers::Registers;
@@ -381,7 +382,9 @@ impl Machine {
         registers::read(self.uc_mut(), Mask::MAX);
         // The host must see the whole of each frame, whether or not the code has touched its pages.
         let sp = self.reg(self.abi.sp);
-        self.memory_mut().grow_stack(sp);
+        let State { memory, has_stored, .. } = self.state_mut();
+        memory.grow_stack(sp);
+        memory.expect_values_from(if std::mem::take(has_stored) || memory.may_change_code { 0 } else { sp });
         event
     }
 
@@ -421,7 +424,7 @@ impl Machine {
         let stop = self.state_mut().stop.take();
         if !matches!(stop, Some(Stop::Before(..))) {
             // An exception may change registers that no effect names.
-            self.state_mut().registers.outdate(Mask::MAX);
+            self.state_mut().expect_writes(Writes::ANY);
         }
         let (event, pc) = match stop {
             Some(Stop::Before(Event::Returned, address)) => {
