@@ -18,6 +18,10 @@ fn main() -> io::Result<()> {
         return Ok(());
     }
     println!("cargo::rustc-link-arg-bins=-no-pie");
+    if setting("CARGO_CFG_TARGET_ARCH") == "x86_64" {
+        // See src/near_code.rs.
+        println!("cargo::rustc-link-arg-bins=-Wl,--wrap=mmap64");
+    }
     // `-static-libstdc++` does nothing once a crate names the library, so a linker script takes its name.
     if let [Some(cxx), Some(unwinder)] = STAND_INS.map(|(_, archive)| find(archive)) {
         let folder = PathBuf::from(setting("OUT_DIR"));

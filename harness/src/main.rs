@@ -1,5 +1,8 @@
 //! The `jitrig` command.
 
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+mod near_code;
+
 #[global_allocator]
 static ALLOCATOR: jitrig::cli::Allocator = jitrig::cli::Allocator;
 
