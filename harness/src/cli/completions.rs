@@ -14,7 +14,6 @@ Examples:
   jitrig completions zsh > ~/.zfunc/_jitrig
   jitrig completions fish > ~/.config/fish/completions/jitrig.fish";
 
-/// Print a script that makes a shell complete jitrig's commands and flags
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Completions {

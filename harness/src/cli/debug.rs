@@ -15,9 +15,6 @@ Examples:
 
 In gdb, `monitor finding` shows the findings, and `monitor patch` carries out a patch's next step.";
 
-/// Serve a run to gdb, which stops at the finding
-///
-/// Of several runs, the first that fails is served. The exit code is that of `run`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Debug {

@@ -17,9 +17,6 @@ use serde::Serialize;
 use super::flags::{Format, RunFlags, printed};
 use crate::case::{self, Case, Planned, Settings, Source};
 
-/// Show a case's code, with its sites, pools and maps
-///
-/// A program is run first, and every function that it compiles is shown as it was before any patch.
 #[derive(Args)]
 pub(super) struct Emit {
     /// A case file

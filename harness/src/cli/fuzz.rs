@@ -23,7 +23,6 @@ const DEFAULT_FOLDER: &str = "fuzz-failures";
 /// One fault can fail every program. Past this many, they are saved as they are.
 const MAX_SHRUNK: usize = 10;
 
-/// Run random programs on every ISA and both tiers, compare them with the interpreter, and verify them
 #[derive(Args)]
 #[command(after_help = "A failure is shrunk and saved in ./fuzz-failures, or where --save says.
 

@@ -15,7 +15,6 @@ const EXAMPLES: &str = "\
 Examples:
   jitrig manual ~/.local/share/man/man1";
 
-/// Write the manual pages of jitrig and of each command
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Manual {

@@ -12,7 +12,6 @@ use super::flags::{Format, printed};
 use crate::tools::listing;
 use crate::tools::listing::print::{Json, Printer, Text};
 
-/// Print the stack maps in objects, archives, linked files, class files, jars and jmods
 #[derive(Args)]
 pub(super) struct Maps {
     /// The files to read

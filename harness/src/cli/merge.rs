@@ -22,7 +22,6 @@ Examples:
 Exit code: 0 if every run went as expected, 1 if one failed, 2 if something could not be checked
 or a shard is missing, repeated or partial.";
 
-/// Join JSON reports of verify, check, run, fuzz or mutate, such as a suite's shards
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Merge {

@@ -47,21 +47,47 @@ struct Cli {
     command: Command,
 }
 
+// Deferred, since building every command's flags would take a small case a tenth of its time.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
+    /// Check the stack maps of whole files on every path, without running them
     Verify(verify::Verify),
+    /// Run case files, and folders of them; with no path, the built-in corpus
     Run(run::Run),
+    /// Run a compiler's output with no case file
     Check(run::Check),
+    /// Print the stack maps in objects, archives, linked files, class files, jars and jmods
     Maps(maps::Maps),
+    /// List the pool loads, edge counters and calls in raw code
     Sites(sites::Sites),
+    /// Show a case's code, with its sites, pools and maps
+    ///
+    /// A program is run first, and every function that it compiles is shown as it was before any patch.
     Emit(emit::Emit),
+    /// Show the instructions up to a run's fault, and the life of the faulty value
+    ///
+    /// Of several runs, the first that fails is traced. The exit code is that of `run`.
     Trace(trace::Trace),
+    /// Serve a run to gdb, which stops at the finding
+    ///
+    /// Of several runs, the first that fails is served. The exit code is that of `run`.
     Debug(debug::Debug),
+    /// Reduce a failing `program` or `asm` case, keeping its finding
     Shrink(shrink::Shrink),
+    /// Run random programs on every ISA and both tiers, compare them with the interpreter, and verify them
     Fuzz(fuzz::Fuzz),
+    /// Seed one fault at a time into passing cases or objects, and count those that are caught
+    ///
+    /// Each fault is caught, harmless on evidence from outside the check, or missed. The exit code is
+    /// 1 if one is missed, and 2 if an input does not pass or no fault could be seeded. With
+    /// --static it only measures: an input need not run, and no fault counts as missed.
     Mutate(mutate::Mutate),
+    /// Join JSON reports of verify, check, run, fuzz or mutate, such as a suite's shards
     Merge(merge::Merge),
+    /// Print a script that makes a shell complete jitrig's commands and flags
     Completions(completions::Completions),
+    /// Write the manual pages of jitrig and of each command
     Manual(manual::Manual),
     #[command(hide = true)]
     Worker(worker::Worker),

@@ -26,11 +26,6 @@ Examples:
   jitrig mutate --static lib.a         What `verify` would find in these maps
   jitrig mutate                        Measure the checks, on the built-in corpus";
 
-/// Seed one fault at a time into passing cases or objects, and count those that are caught
-///
-/// Each fault is caught, harmless on evidence from outside the check, or missed. The exit code is
-/// 1 if one is missed, and 2 if an input does not pass or no fault could be seeded. With
-/// --static it only measures: an input need not run, and no fault counts as missed.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Mutate {

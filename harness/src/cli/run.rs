@@ -36,7 +36,6 @@ Examples:
 
 Exit code: 0 if nothing was found, 1 on a finding, 2 if something could not be checked.";
 
-/// Run case files, and folders of them; with no path, the built-in corpus
 #[derive(Args)]
 #[command(after_help = RUN_EXAMPLES)]
 pub(super) struct Run {
@@ -50,7 +49,6 @@ pub(super) struct Run {
     suite: SuiteFlags,
 }
 
-/// Run a compiler's output with no case file
 #[derive(Args)]
 #[command(after_help = CHECK_EXAMPLES)]
 pub(super) struct Check {

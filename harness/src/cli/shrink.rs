@@ -20,7 +20,6 @@ use crate::suite::pool::Pool;
 use crate::suite::save;
 use crate::tools::shrink::{self, Shrinker, Symptom, lines};
 
-/// Reduce a failing `program` or `asm` case, keeping its finding
 #[derive(Args)]
 #[command(after_help = "Examples:
   jitrig shrink big.toml                            Print the reduced case

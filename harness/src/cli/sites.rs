@@ -13,7 +13,6 @@ use serde::Serialize;
 
 use super::flags::{Format, printed};
 
-/// List the pool loads, edge counters and calls in raw code
 #[derive(Args)]
 pub(super) struct Sites {
     /// A file of machine code and nothing else

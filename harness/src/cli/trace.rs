@@ -17,9 +17,6 @@ Examples:
   jitrig trace list.o --arg 10 --last 500  An object, called as `check` calls it
   jitrig trace llvm/hidden_int-arm64       A built-in case";
 
-/// Show the instructions up to a run's fault, and the life of the faulty value
-///
-/// Of several runs, the first that fails is traced. The exit code is that of `run`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Trace {

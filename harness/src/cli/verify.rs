@@ -27,7 +27,6 @@ Examples:
 
 Exit code: 0 if no fault was found, 1 on a finding, 2 if a file has no safepoint that could be verified.";
 
-/// Check the stack maps of whole files on every path, without running them
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Verify {
@@ -100,7 +99,6 @@ impl Verify {
             [input] if !input.is_case => {
                 let start = Instant::now();
                 super::use_huge_pages(true);
-                crate::suite::heap::expect_much_work();
                 let run = job.verify(input, None, &reporter.progress_in("functions"));
                 report(&mut reporter, 0, run, start.elapsed())?;
             }

@@ -3,10 +3,14 @@
 #![expect(unsafe_code, reason = "allocators and advice to the kernel have no safe interface")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use mimalloc::MiMalloc;
 
+/// Allocations after which there is much work. A small case makes about a third as many.
+const FEW: u32 = 30_000;
+
+static ALLOCATIONS: AtomicU32 = AtomicU32::new(0);
 static HAS_MUCH_WORK: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
@@ -17,13 +21,15 @@ unsafe extern "C" {
 /// Goes over to mimalloc once there is much work.
 pub struct Allocator;
 
-pub(crate) fn expect_much_work() {
-    HAS_MUCH_WORK.store(true, Ordering::Relaxed);
-}
-
 #[inline]
 fn current() -> &'static dyn GlobalAlloc {
-    if HAS_MUCH_WORK.load(Ordering::Relaxed) { &MiMalloc } else { &System }
+    if HAS_MUCH_WORK.load(Ordering::Relaxed) {
+        return &MiMalloc;
+    }
+    if ALLOCATIONS.fetch_add(1, Ordering::Relaxed) == FEW {
+        HAS_MUCH_WORK.store(true, Ordering::Relaxed);
+    }
+    &System
 }
 
 #[inline]

@@ -11,7 +11,6 @@ use serde::de::DeserializeOwned;
 
 use super::Job;
 use super::protocol::{self, Reply, Request};
-use crate::suite::heap;
 
 /// Answers the pool in the process `parent`, whose socket is standard output, until either ends.
 pub(crate) fn serve<J: Job>(parent: u32) -> Result<()> {
@@ -24,7 +23,7 @@ pub(super) fn serve_on<J: Job>(socket: UnixStream, parent: u32) -> Result<()> {
     report_panics_to(socket.try_clone().at("cannot reach the parent")?);
     end_with(parent).at("cannot watch the parent")?;
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    heap::start_on_huge_page();
+    crate::suite::heap::start_on_huge_page();
     match answer::<J>(&socket) {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(Error::new(error)),
         // Any other failure means that the parent has gone, and nobody is left to tell.
@@ -91,6 +90,5 @@ fn answer<J: Job>(socket: &UnixStream) -> io::Result<()> {
             started = Instant::now();
         }
         replies.flush()?;
-        heap::expect_much_work();
     }
 }
