@@ -44,7 +44,7 @@ pub(crate) struct Syntax {
 /// The most bytes that one text may produce.
 const MAX_BYTES: u64 = 320 << 20;
 /// Encodings that a cache holds before it starts afresh. Few, so that a long suite's memory stays flat.
-const MAX_REMEMBERED: usize = 1 << 13;
+const MAX_REMEMBERED: usize = 1 << 11;
 
 /// Assembled code and what the text said about it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
