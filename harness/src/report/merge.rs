@@ -19,6 +19,7 @@ pub(crate) trait Listed: DeserializeOwned {
     fn name(&self) -> Option<(&str, Option<Isa>)>;
     /// Its place in the whole suite, if it is from a shard.
     fn take_order(&mut self) -> Option<(u64, usize)>;
+    fn status(&self) -> Status;
 }
 
 impl Listed for Run {
@@ -28,6 +29,10 @@ impl Listed for Run {
 
     fn take_order(&mut self) -> Option<(u64, usize)> {
         self.order.take()
+    }
+
+    fn status(&self) -> Status {
+        self.status
     }
 }
 
@@ -74,7 +79,11 @@ pub(crate) fn merge<R: Listed>(documents: Vec<Document>) -> Result<Merged<R>> {
         suites[index].runs.extend(report.runs);
     }
     refuse_repeated_runs(&suites)?;
-    gaps.extend(suites.iter().filter_map(|suite| suite.missing(suites.len() > 1)));
+    // The totals tell if a lone suite checked nothing. Beside others, it would vanish in them.
+    let has_rivals = suites.len() > 1;
+    for suite in &suites {
+        gaps.extend(suite.missing(has_rivals).or_else(|| suite.idle().filter(|_| has_rivals)));
+    }
     let mut runs = Vec::new();
     for suite in suites {
         let mut ordered = Vec::from_iter(suite.runs.into_iter().map(|mut run| (run.take_order(), run)));
@@ -103,7 +112,12 @@ fn refuse_repeated_runs<R: Listed>(suites: &[Suite<R>]) -> Result<()> {
     Ok(())
 }
 
-impl<R> Suite<'_, R> {
+impl<R: Listed> Suite<'_, R> {
+    fn idle(&self) -> Option<String> {
+        let is_idle = self.runs.iter().all(|run| run.status() == Status::Skip);
+        is_idle.then(|| format!("the suite of {} checked nothing", self.first.display()))
+    }
+
     fn missing(&self, has_rivals: bool) -> Option<String> {
         let (_, count) = self.identity.as_ref()?;
         let absent = (1..=*count).filter(|index| !self.shards.contains_key(index));

@@ -90,3 +90,16 @@ fn a_shard_of_mutate_may_be_empty_but_not_its_suite() {
     jitrig(&folder, &format!("{MUTATE} --shard 1/100000")).exits(0);
     jitrig(&folder, "mutate maps/wrong-base --filter misspelt --shard 1/2").exits(2);
 }
+
+#[rstest]
+#[case("verify b.toml", "verify d.toml --isa arm")]
+#[case("verify b.toml", "verify d.toml --isa arm --shard 1/1")]
+#[case(MUTATE, "mutate a.toml --filter misspelt")]
+#[case(MUTATE, "mutate no-maps.toml")]
+fn a_lane_that_checked_nothing_does_not_vanish(#[case] good: &str, #[case] idle: &str) {
+    let folder = cases();
+    keep(&folder, "good", good);
+    keep(&folder, "idle", idle);
+    jitrig(&folder, "merge good").exits(0);
+    jitrig(&folder, "merge idle good").exits(2).says("the suite of idle checked nothing");
+}

@@ -303,6 +303,10 @@ impl Listed for Measure {
     fn take_order(&mut self) -> Option<(u64, usize)> {
         self.order.take()
     }
+
+    fn status(&self) -> Status {
+        self.status
+    }
 }
 
 impl Summary {
