@@ -1,12 +1,14 @@
 //! Where a case's text, and the files that it names, come from.
 
 use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 use std::path::{Component, Path, PathBuf};
 use std::slice;
 
 use jitrig_link::ObjectFile;
 use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::{document, input};
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -86,6 +88,27 @@ impl Source {
             files.extend(paths.filter_map(|path| self.locate(path.as_str()?)));
         }
         files
+    }
+
+    /// A hash of what it and the files that it names hold, wherever they are.
+    pub fn digest(&self) -> u64 {
+        let mut document = self.path().is_none().then(|| self.document().ok()).flatten().unwrap_or_default();
+        for key in PATH_KEYS {
+            if let Some(paths) = document.pointer_mut(key).filter(|value| !value.is_object()) {
+                paths.take();
+            }
+        }
+        let of_file = |path: &PathBuf| {
+            // Reading a pipe would leave nothing for the run.
+            let bytes = path.is_file().then(|| input::read(path, input::MAX_BINARY_BYTES).ok()).flatten()?;
+            Some(match input::text(&bytes) {
+                // A checkout may change the line endings.
+                Ok(text) => FxBuildHasher.hash_one(text.replace("\r\n", "\n")),
+                Err(_) => FxBuildHasher.hash_one(&bytes),
+            })
+        };
+        let own = FxBuildHasher.hash_one(document.to_string());
+        self.files().iter().filter_map(of_file).fold(own, u64::wrapping_add)
     }
 
     /// A file that the case names. Errors name it too.

@@ -125,9 +125,8 @@ impl SuiteFlags {
             (least, Some(most)) if least == most => most,
             _ => entries().count(),
         });
-        let suite = job
-            .shard
-            .map(|shard| (shard, fingerprint(entries().map(|entry| entry.key), &job.settings, &job.filter)));
+        let keyed = || entries().map(|entry| (entry.key, entry.source));
+        let suite = job.shard.map(|shard| (shard, fingerprint(keyed(), &job.settings, &job.filter)));
         let (mut cases, mut last_case, mut partial) = (0, None, None);
         while partial.is_none() {
             let mut next = pool.next_ready();

@@ -76,7 +76,8 @@ impl Verify {
         self.output.check_paths(given.chain(self.runtime).chain(self.waivers))?;
         let mut shard = self.shard.map(|shard| {
             let flags = ("verify", &job.runtime, waivers.unused());
-            let suite = fingerprint(inputs.iter().map(|input| input.key), &job.settings, flags);
+            let suite =
+                fingerprint(inputs.iter().map(|input| (input.key, &input.source)), &job.settings, flags);
             ShardOfSuite { shard, suite, cases: inputs.len() as u64, notes: Vec::new() }
         });
         let is_here = |(_, input): &(u64, Input)| self.shard.is_none_or(|shard| shard.holds(input.key));

@@ -132,7 +132,9 @@ impl<R: Listed> Suite<'_, R> {
         };
         if has_rivals {
             let first = self.first.display();
-            gap += &format!(" from the suite of {first} (shards must have the same cases and flags)");
+            gap += &format!(
+                " from the suite of {first} (shards must have the same cases and flags, and equal files)"
+            );
         }
         Some(gap)
     }

@@ -1,5 +1,6 @@
 //! The job of running cases: which runs are selected, and how to repeat each.
 
+use std::borrow::Borrow;
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -93,16 +94,19 @@ pub(crate) fn is_in_shard(shard: Option<Shard>, key: u64, planned: &Planned) -> 
     })
 }
 
-/// The same for all shards of a suite, on any host. `flags` has what matters besides the settings.
+/// The same for all shards of a suite, on any host. Each case comes with its key, and is read, since two
+/// builds have the same names. `flags` has what matters besides the settings.
 pub(crate) fn fingerprint(
-    keys: impl Iterator<Item = u64>,
+    cases: impl Iterator<Item = (u64, impl Borrow<Source>)>,
     settings: &Settings,
     flags: impl Serialize,
 ) -> String {
     let mut settings = settings.clone();
     settings.timeout = None;
     settings.isas.sort();
-    let suite = json!([keys.fold(0, u64::wrapping_add), settings, flags]).to_string();
+    let hashes =
+        cases.map(|(key, source)| stable_hash(format!("{key} {}", source.borrow().digest()).as_bytes()));
+    let suite = json!([hashes.fold(0, u64::wrapping_add), settings, flags]).to_string();
     format!("{:016x}", stable_hash(suite.as_bytes()))
 }
 

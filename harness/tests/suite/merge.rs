@@ -4,7 +4,7 @@ use rstest::rstest;
 use tempfile::TempDir;
 
 use crate::fixtures::{MISSING_ROOT, SUSPECT, returning, runs};
-use crate::support::{Output, folder_with, jitrig_in};
+use crate::support::{Output, corpus, folder_with, jitrig_in};
 
 const WAIVERS: &str = "waive = [
   { function = 'entry', kind = 'missing-root', reason = 'known' },
@@ -102,4 +102,27 @@ fn a_lane_that_checked_nothing_does_not_vanish(#[case] good: &str, #[case] idle:
     keep(&folder, "idle", idle);
     jitrig(&folder, "merge good").exits(0);
     jitrig(&folder, "merge idle good").exits(2).says("the suite of idle checked nothing");
+}
+
+#[rstest]
+fn builds_with_the_same_names_are_told_apart(
+    #[values("verify DIR", "check DIR/vm.o --arg 5", "run DIR")] command: &str,
+) {
+    let folder = folder_with(&[]);
+    let builds = [("debug", "missing_live", "\n"), ("release", "tree", "\n"), ("copy", "tree", "\r\n")];
+    for (build, object, newline) in builds {
+        let (path, object) = (folder.path().join(build), format!("llvm/obj/{object}-arm64.o"));
+        std::fs::create_dir(&path).unwrap();
+        std::fs::copy(corpus().join(object), path.join("vm.o")).unwrap();
+        std::fs::write(path.join("vm.toml"), format!("object = 'vm.o'{newline}args = [5]")).unwrap();
+        for index in 1..=2 {
+            let shard = format!("{} --shard {index}/2", command.replace("DIR", build));
+            keep(&folder, &format!("{build}{index}"), &shard);
+        }
+    }
+    jitrig(&folder, "merge debug1 debug2 release1 release2").exits(1);
+    for mixed in ["debug1 release2", "debug2 release1"] {
+        assert_ne!(jitrig(&folder, &format!("merge {mixed}")).says("is missing").code, 0);
+    }
+    jitrig(&folder, "merge release1 copy2").exits(0);
 }

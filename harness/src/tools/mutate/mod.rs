@@ -99,7 +99,7 @@ impl Mutation {
     pub fn shard_of(&self, sources: &[case::Source]) -> Option<ShardOfSuite> {
         let shard = self.shard?;
         let flags = ("mutate", &self.filter, self.count, &self.faults, self.is_static);
-        let suite = fingerprint(sources.iter().map(key), &self.settings, flags);
+        let suite = fingerprint(sources.iter().map(|source| (key(source), source)), &self.settings, flags);
         let selected = sources.iter().filter(|source| !self.filter.runs(source, &self.settings).is_empty());
         Some(ShardOfSuite { shard, suite, cases: selected.count() as u64, notes: Vec::new() })
     }
