@@ -20,6 +20,8 @@ const NOTHING_SEEDED: &str = "no fault could be seeded: that takes a passing run
 pub(super) struct MeasureReporter<'a> {
     pub lists_all: bool,
     pub shows_skips: bool,
+    /// A shard may happen to seed no fault, as long as its suite does.
+    pub may_be_empty: bool,
     format: Format,
     out: Stdout,
     junit: Option<(Junit, &'a Path)>,
@@ -42,6 +44,7 @@ impl<'a> MeasureReporter<'a> {
         Ok(MeasureReporter {
             lists_all: false,
             shows_skips: false,
+            may_be_empty: false,
             format,
             out: Stdout::starting(format),
             junit: temporary(junit.is_some(), Junit::new)?.zip(junit),
@@ -67,6 +70,11 @@ impl<'a> MeasureReporter<'a> {
         Ok(())
     }
 
+    /// Whether no fault has been seeded.
+    pub fn is_empty(&self) -> bool {
+        self.ending.summary.is_empty()
+    }
+
     /// Ends every report, and gives the exit code.
     pub fn finish(mut self, partial: Option<String>, shard: Option<ShardOfSuite>) -> Result<u8> {
         let ending = Ending { partial, shard, ..self.ending };
@@ -77,11 +85,9 @@ impl<'a> MeasureReporter<'a> {
         }
         .map_err(output_error)?;
         let printed = self.out.flush(self.format);
-        // A shard may happen to be empty, but not the whole selection.
-        let may_be_empty = ending.shard.is_some_and(|shard| shard.cases > 0);
         let flaw = match ending.partial {
             Some(cause) => Some(format!("the report is partial: {cause}")),
-            None => (ending.summary.is_empty() && !may_be_empty).then(|| NOTHING_SEEDED.to_owned()),
+            None => (ending.summary.is_empty() && !self.may_be_empty).then(|| NOTHING_SEEDED.to_owned()),
         };
         if let Some((junit, path)) = self.junit {
             file::replace(path, |out| junit.write(out, &self.statuses, flaw.as_deref()))?;

@@ -92,7 +92,16 @@ impl Mutate {
             }
             reporter.add(&measure, took)?;
         }
-        reporter.finish(pool.stopped().map(str::to_owned), job.shard_of(&sources))
+        let (mut partial, shard) = (pool.stopped().map(str::to_owned), job.shard_of(&sources));
+        drop(pool);
+        if shard.is_some() && partial.is_none() && reporter.is_empty() {
+            // Only a run shows whether a case takes a fault, so try the whole suite until one does.
+            let probe = Mutation { shard: None, count: Some(1), ..job };
+            let mut pool = Pool::new(&probe, sources.iter().cloned(), self.workers.jobs())?;
+            reporter.may_be_empty = pool.by_ref().any(|finished| finished.output.1.has_faults());
+            partial = pool.stopped().map(str::to_owned);
+        }
+        reporter.finish(partial, shard)
     }
 
     fn replay(&self, measure: &Measure) -> String {

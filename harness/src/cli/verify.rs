@@ -78,7 +78,8 @@ impl Verify {
             let flags = ("verify", &job.runtime, waivers.unused());
             let suite =
                 fingerprint(inputs.iter().map(|input| (input.key, &input.source)), &job.settings, flags);
-            ShardOfSuite { shard, suite, cases: inputs.len() as u64, notes: Vec::new() }
+            let cases = inputs.iter().filter(|input| job.selects(input)).count() as u64;
+            ShardOfSuite { shard, suite, cases, notes: Vec::new() }
         });
         let is_here = |(_, input): &(u64, Input)| self.shard.is_none_or(|shard| shard.holds(input.key));
         let (places, mut inputs): (Vec<_>, Vec<_>) = (0..).zip(inputs).filter(is_here).unzip();

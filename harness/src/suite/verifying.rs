@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use jitrig_link::ObjectFile;
+use jitrig_link::{Inputs, ObjectFile};
 use jitrig_model::error::{Context, Error, Result};
 use jitrig_model::{document, input};
 use jitrig_targets::Isa;
@@ -71,6 +71,23 @@ impl Verifying {
             document::deserialize::<Description>(table.clone()).map(|_| table)
         };
         Ok(Verifying { settings, runtime: runtime.map(|path| read(path).at(path.display())).transpose()? })
+    }
+
+    /// Whether `--isa` leaves it a run. Headers mostly tell, so other shards' files are not linked.
+    pub fn selects(&self, input: &Input) -> bool {
+        // Reading a pipe would leave nothing for the run.
+        let Some(path) = input.source.path().filter(|path| !self.settings.isas.is_empty() && path.is_file())
+        else {
+            return true;
+        };
+        if input.is_case {
+            return !self.plan(input).is_empty();
+        }
+        let files = Vec::from_iter(ObjectFile::read(path));
+        match Inputs::parse(&files).ok().filter(|objects| objects.isa().is_ok()) {
+            Some(objects) => objects.all().any(|object| self.settings.selects(object.isa)),
+            None => !self.subjects(input, None).is_empty(),
+        }
     }
 
     /// `None` stands for a compiler's output.

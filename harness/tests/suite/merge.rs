@@ -89,6 +89,18 @@ fn a_shard_of_mutate_may_be_empty_but_not_its_suite() {
     let folder = cases();
     jitrig(&folder, &format!("{MUTATE} --shard 1/100000")).exits(0);
     jitrig(&folder, "mutate maps/wrong-base --filter misspelt --shard 1/2").exits(2);
+    for shard in ["1/2", "2/2"] {
+        jitrig(&folder, &format!("mutate no-maps.toml --shard {shard}")).exits(2).says("no fault could be");
+    }
+}
+
+#[rstest]
+fn a_shard_of_verify_may_be_empty_but_not_its_suite(
+    #[values("llvm/obj/tree-arm64.o", "llvm/tree-arm64.toml")] file: &str,
+    #[values("--shard=1/2", "--shard=2/2")] shard: &str,
+) {
+    crate::support::jitrig(["verify", file, shard, "--isa=arm64"]).exits(0);
+    crate::support::jitrig(["verify", file, shard, "--isa=arm"]).exits(2).says("no case selected");
 }
 
 #[rstest]

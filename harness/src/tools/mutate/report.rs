@@ -241,6 +241,10 @@ impl Measure {
         tally
     }
 
+    pub fn has_faults(&self) -> bool {
+        !self.mutants.is_empty()
+    }
+
     /// Whether `verify` judged its faults, if it has any.
     pub fn is_static(&self) -> Option<bool> {
         self.mutants.first().map(|mutant| mutant.verify.is_some())
