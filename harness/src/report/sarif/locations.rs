@@ -1,9 +1,10 @@
 //! SARIF's locations: a line of source where there is one, and else the file that was checked.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use jitrig_model::finding::Finding;
+use jitrig_model::source::from_root;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
@@ -110,18 +111,8 @@ fn uri(path: &str) -> String {
 }
 
 fn uri_from(root: &Path, path: &str) -> String {
-    let mut whole = PathBuf::new();
-    for part in root.join(path).components() {
-        match part {
-            Component::ParentDir => drop(whole.pop()),
-            name => whole.push(name),
-        }
-    }
-    let (scheme, path) = whole
-        .strip_prefix(root)
-        .ok()
-        .filter(|rest| rest.is_relative())
-        .map_or(("file://", &*whole), |rest| ("", rest));
+    let path = from_root(root, Path::new(path));
+    let scheme = if path.is_relative() { "" } else { "file://" };
     format!("{scheme}{}", percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED))
 }
 

@@ -241,6 +241,28 @@ fn a_finding_has_its_source_line(#[values("-gdwarf-4", "-gdwarf-5")] debug: &str
     }
 }
 
+#[rstest]
+fn a_source_is_found_from_where_it_was_compiled(
+    #[values("-gdwarf-4", "-gdwarf-5")] debug: &str,
+    #[values(("src", "hidden.c"), ("build", "../src/hidden.c"))] compiled: (&str, &str),
+) {
+    let (build, (folder, source)) = (Build::new(ARM64), compiled);
+    build.run(&format!(
+        r#"mkdir -p old/src old/build && cp "$HERE/hidden.c" old/src && cd old/{folder}
+        "$LLVM/statepoints.sh" {source} $T 'function(mem2reg)' {debug} -I "$LLVM/src" |
+            llc-19 -filetype=obj -relocation-model=pic -o ../../hidden.o
+        cd ../.. && ld.lld-19 -shared -z notext hidden.o -o hidden.so"#
+    ));
+    for (change, found) in
+        [("true", "old/src/hidden.c"), ("mv old/src .", "src/hidden.c"), ("rm -r src", source)]
+    {
+        build.run(change);
+        for file in ["hidden.o", "hidden.so"] {
+            build.jitrig(&format!("check {file}")).exits(1).says(&format!("--> {found}:6"));
+        }
+    }
+}
+
 /// Runs an entry of `helpers.c`, which has no safepoints, as a case.
 fn run_helpers(triple: &'static str, entry: &str, rest: &str) -> Output {
     let build = Build::new(triple);

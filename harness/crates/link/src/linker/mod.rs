@@ -5,6 +5,7 @@
 mod defects;
 mod globals;
 mod landing_pads;
+mod lines;
 mod names;
 mod place;
 mod relocate;
@@ -13,10 +14,8 @@ mod unwind;
 
 use std::sync::Arc;
 
-use jitrig_model::dwarf_lines::{self, LineTable};
 use jitrig_model::error::{Result, bail};
 use jitrig_model::image::Image;
-use jitrig_targets::Isa;
 use jitrig_targets::relocation::windows_abi;
 
 use crate::container::{Container, Object};
@@ -95,11 +94,11 @@ pub fn link<'a>(
     names::add(image, objects, &layout, &globals);
     defects::add(image, objects, &layout, unapplied)?;
     let mut function_starts = Vec::new();
-    for LinkedFile { tables, .. } in &files {
+    for (object, LinkedFile { tables, .. }) in objects.iter().zip(&files) {
         let described = unwind::read(image, tables);
         landing_pads::add_compact(image, tables, &described);
         function_starts.extend(described);
-        (image.line_tables).extend(line_table(image.isa, tables).map(|table| Arc::new(table) as _));
+        (image.line_tables).extend(lines::table(object, tables).map(|table| Arc::new(table) as _));
     }
     Ok(Linked { files, function_starts, known_symbols })
 }
@@ -111,12 +110,4 @@ impl Linked<'_> {
         names::add_anonymous_functions(image, [&self.function_starts[..], &more_starts].concat());
         unwind::complete(image, self.known_symbols);
     }
-}
-
-fn line_table(isa: Isa, tables: &[Table]) -> Option<LineTable> {
-    let named = |name| tables.iter().find(|table| table.name == name);
-    let program = named(dwarf_lines::SECTION)?;
-    let strings = named(dwarf_lines::STRINGS_SECTION).map_or(&[][..], |table| &table.bytes);
-    let (bytes, word) = (program.bytes.to_vec(), isa.word() as u8);
-    Some(LineTable::new(bytes, strings.to_vec(), word, program.bias))
 }
