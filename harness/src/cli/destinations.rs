@@ -44,6 +44,14 @@ pub(super) fn check_reports(reports: &[Destination], inputs: impl Iterator<Item 
     reports.iter().try_for_each(|(_, path)| file::probe(path))
 }
 
+/// Whether a report can go to `path` at the cost of nothing but an earlier one, whatever the inputs are.
+pub(super) fn is_free(path: &Path) -> bool {
+    let is_vacant = |real: PathBuf| {
+        !real.exists() || real.is_file() && starts_like(&real, &REPORT_STARTS) && !is_standard_output(&real)
+    };
+    !file::is_device(path) && file::resolve(path).is_ok_and(is_vacant)
+}
+
 /// Fails if a destination is one of `inputs`, by any name.
 pub(super) fn spare_inputs(
     destinations: &[Destination],
@@ -67,7 +75,7 @@ pub(super) fn is_same_file(a: &Path, b: &Path) -> bool {
     }
 }
 
-fn identity(file: &Metadata) -> (u64, u64) {
+pub(super) fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 

@@ -41,7 +41,7 @@ pub(super) struct Fuzz {
     #[arg(long, value_name = "KIND", hide_possible_values = true)]
     fault: Option<FaultKind>,
     #[command(flatten)]
-    suite: SuiteFlags,
+    pub suite: SuiteFlags,
 }
 
 impl Fuzz {

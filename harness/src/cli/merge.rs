@@ -35,7 +35,7 @@ pub(super) struct Merge {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    output: OutputFlags,
+    pub output: OutputFlags,
 }
 
 impl Merge {

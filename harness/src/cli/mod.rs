@@ -19,6 +19,7 @@ mod sites;
 mod suite;
 mod trace;
 mod typed;
+mod unfinished;
 mod verify;
 mod worker;
 
@@ -30,6 +31,8 @@ use jitrig_model::error::{Error, Result};
 use jitrig_model::text::printable;
 
 pub use crate::suite::heap::Allocator;
+use destinations::Destination;
+use unfinished::Awaited;
 
 const WHERE_TO_START: &str = "\
 Examples:
@@ -94,6 +97,19 @@ enum Command {
 }
 
 impl Command {
+    fn reports(&self) -> Vec<Destination<'_>> {
+        match self {
+            Command::Verify(verify::Verify { output, .. }) | Command::Merge(merge::Merge { output, .. }) => {
+                output.reports()
+            }
+            Command::Run(run::Run { suite, .. })
+            | Command::Check(run::Check { suite, .. })
+            | Command::Fuzz(fuzz::Fuzz { suite, .. }) => suite.output.reports(),
+            Command::Mutate(command) => Vec::from_iter(command.report()),
+            _ => Vec::new(),
+        }
+    }
+
     /// Gives the exit code.
     fn execute(self) -> Result<u8> {
         match self {
@@ -119,7 +135,10 @@ impl Command {
 /// The `jitrig` command.
 pub fn main() -> ExitCode {
     use_huge_pages(false);
-    ExitCode::from(Cli::parse().command.execute().unwrap_or_else(|error| {
+    let command = Cli::parse().command;
+    let reports = Vec::from_iter(command.reports().into_iter().map(Awaited::new));
+    ExitCode::from(command.execute().unwrap_or_else(|error| {
+        unfinished::report_error(&reports, &error);
         print_error(&error);
         2
     }))

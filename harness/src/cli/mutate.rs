@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use jitrig_model::error::Result;
 
-use super::destinations::check_reports;
+use super::destinations::{Destination, check_reports};
 use super::flags::{CallFlags, Format, RunFlags};
 use super::inputs;
 use super::measures::MeasureReporter;
@@ -63,6 +63,10 @@ pub(super) struct Mutate {
 }
 
 impl Mutate {
+    pub fn report(&self) -> Option<Destination<'_>> {
+        self.junit.as_deref().map(|path| ("--junit", path))
+    }
+
     pub fn execute(self) -> Result<u8> {
         let seed = self.run.flags.seed.unwrap_or_default();
         let program =
@@ -79,8 +83,7 @@ impl Mutate {
             filter: self.selection.filter(),
             shard: self.selection.shard,
         };
-        let report = self.junit.as_deref().map(|path| ("--junit", path));
-        check_reports(report.as_slice(), sources.iter().flat_map(Source::files))?;
+        check_reports(self.report().as_slice(), sources.iter().flat_map(Source::files))?;
         let mut reporter = MeasureReporter::new(self.format, self.junit.as_deref(), job.seed())?;
         // Among many cases, those with nothing to mutate are only counted.
         (reporter.lists_all, reporter.shows_skips) = (self.all, sources.len() <= self.files.len());

@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use jitrig_model::error::{Context, Error, Result, bail};
 use jitrig_model::text::one_line;
 
-use super::destinations::check_reports;
+use super::destinations::{Destination, check_reports};
 use super::flags::{Format, output_error, printed};
 use crate::report::baseline::Baseline;
 use crate::report::html::Html;
@@ -46,9 +46,12 @@ pub(super) struct OutputFlags {
 impl OutputFlags {
     /// Fails now, and not after a long run, if a report cannot be written or would cost a file.
     pub fn check_paths(&self, inputs: impl Iterator<Item = PathBuf>) -> Result<()> {
+        check_reports(&self.reports(), self.baseline.clone().into_iter().chain(inputs))
+    }
+
+    pub fn reports(&self) -> Vec<Destination<'_>> {
         let named = [("--junit", &self.junit), ("--html", &self.html), ("--sarif", &self.sarif)];
-        let reports = Vec::from_iter(named.iter().filter_map(|(flag, path)| Some((*flag, path.as_deref()?))));
-        check_reports(&reports, self.baseline.clone().into_iter().chain(inputs))
+        Vec::from_iter(named.iter().filter_map(|(flag, path)| Some((*flag, path.as_deref()?))))
     }
 
     /// For the report of a command that has no other kind of file.

@@ -46,7 +46,7 @@ pub(super) struct Run {
     #[arg(long, requires = "paths", conflicts_with_all = ["list", "shard"])]
     bless: bool,
     #[command(flatten)]
-    suite: SuiteFlags,
+    pub suite: SuiteFlags,
 }
 
 #[derive(Args)]
@@ -58,7 +58,7 @@ pub(super) struct Check {
     #[command(flatten)]
     call: Typed<CallFlags>,
     #[command(flatten)]
-    suite: SuiteFlags,
+    pub suite: SuiteFlags,
 }
 
 impl Run {

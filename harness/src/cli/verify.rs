@@ -56,7 +56,7 @@ pub(super) struct Verify {
     #[command(flatten)]
     workers: WorkerFlags,
     #[command(flatten)]
-    output: OutputFlags,
+    pub output: OutputFlags,
 }
 
 impl Verify {

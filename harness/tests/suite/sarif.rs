@@ -117,3 +117,25 @@ fn a_log_called_json_is_replaced_and_is_no_case() {
     }
     jitrig_in(folder.path(), ["run", ".", "--sarif=a.toml"]).exits(2).says("looks like an input");
 }
+
+#[rstest]
+fn an_early_error_takes_the_place_of_earlier_reports(
+    #[values("verify a.toml --waivers=absent", "run a.toml --baseline=absent", "merge absent")] command: &str,
+) {
+    let folder = folder_with(&[("a.toml", SUSPECT)]);
+    let with_reports = |command: &str| {
+        jitrig_in(
+            folder.path(),
+            command.split(' ').chain(["--sarif=r.sarif", "--junit=r.xml", "--html=r.html"]),
+        )
+    };
+    let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
+    for _ in ["with no earlier report", "after a pass"] {
+        with_reports(command).exits(2);
+        assert!(read("r.sarif").contains(r#""executionSuccessful":false,"exitCode":2"#));
+        assert!(["r.sarif", "r.xml", "r.html"].iter().all(|name| read(name).contains("absent: cannot open")));
+        with_reports("verify a.toml").exits(0);
+    }
+    jitrig_in(folder.path(), command.split(' ').chain(["--sarif=a.toml"])).exits(2);
+    assert_eq!(read("a.toml"), SUSPECT);
+}
