@@ -227,18 +227,23 @@ impl Case {
         if let Some(description) = description.filter(|_| self.object.is_none()) {
             description.define_data(&mut image)?;
         }
-        self.complete(&mut image)?;
+        self.complete(&mut image, description)?;
         Ok(image)
     }
 
     /// Adds what the case says of its code.
-    fn complete(&self, image: &mut Image) -> Result<()> {
+    fn complete(&self, image: &mut Image, description: Option<&Description>) -> Result<()> {
         image.convention.binds_every_function = self.object.is_none();
         if let Some(names) = &self.callee_saved {
             image.convention.callee_saved = safepoints::registers(image.isa, names).at("callee_saved")?;
         }
         safepoints::add(image, &self.safepoint)?;
         safepoints::add_interruptible(image, &self.interruptible)?;
+        let words = (self.data.values().flat_map(setup::Block::words))
+            .chain(self.pool.iter().flat_map(setup::Pool::words))
+            .chain(self.registers.values())
+            .chain(self.patch.iter().flat_map(patch::PatchTable::targets));
+        setup::import_named(image, words, &self.data, description)?;
         setup::prepare(image, &self.data, self.pool.as_ref(), &self.registers)
     }
 

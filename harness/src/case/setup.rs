@@ -8,7 +8,7 @@ use jitrig_model::image::layout::{MAX_IMAGE_BYTES, PAGE};
 use jitrig_model::image::{Access, Image, Segment, Symbol, SymbolKind};
 use jitrig_model::{number, text};
 use jitrig_targets::{AsmError, Assembly, Reg, assemble_within, dart};
-use jitrig_vm::runtime::StandardRuntime;
+use jitrig_vm::runtime::{Description, StandardRuntime};
 use serde::Deserialize;
 
 const BLOCK_ALIGNMENT: u64 = 16;
@@ -70,6 +70,10 @@ impl Word {
 }
 
 impl Block {
+    pub fn words(&self) -> &[Word] {
+        if let Block::Words(words) = self { words } else { &[] }
+    }
+
     fn bytes(&self, image: &mut Image, address: u64, room: u64) -> Result<Vec<u8>> {
         match self {
             Block::Words(words) => {
@@ -112,6 +116,27 @@ impl Block {
         self.fill_new(image, address)?;
         Ok(address)
     }
+}
+
+/// Imports the runtime's functions that these words name, as code that named them would.
+pub(super) fn import_named<'a>(
+    image: &mut Image,
+    words: impl Iterator<Item = &'a Word>,
+    data: &BTreeMap<String, Block>,
+    description: Option<&Description>,
+) -> Result<()> {
+    for word in words {
+        let Word::Text(name) = word else { continue };
+        let name = name.trim();
+        let is_served = || {
+            StandardRuntime::names().any(|known| known == name)
+                || description.is_some_and(|description| description.names().any(|known| known == name))
+        };
+        if image.symbols.named(name).is_none() && !data.contains_key(name) && is_served() {
+            image.import(name)?;
+        }
+    }
+    Ok(())
 }
 
 /// Assembles text that may name the image's symbols and the default runtime's imports.
@@ -227,6 +252,10 @@ fn find_room(image: &mut Image, name: &str, block: &Block) -> Result<u64> {
 }
 
 impl Pool {
+    pub fn words(&self) -> impl Iterator<Item = &Word> {
+        self.slots.values()
+    }
+
     /// Gives the pool register and its value.
     fn place(&self, image: &mut Image) -> Result<(Reg, u64)> {
         let layout = dart::conventions(image.isa).pool;

@@ -118,7 +118,7 @@ impl Case {
         };
         let mut units = jitrig_producers::whole(&source.objects(paths)?, description);
         if let Some(Ok(first)) = units.first_mut() {
-            self.complete(&mut first.image)?;
+            self.complete(&mut first.image, description)?;
         }
         Ok(units.into_iter().map(|unit| Subject::of_unit(unit?, description)).collect())
     }

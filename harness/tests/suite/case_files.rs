@@ -66,3 +66,17 @@ fn a_failure_outranks_an_error_and_selecting_nothing_is_an_error() {
     jitrig_in(folder.path(), ["run", "."]).exits(1);
     jitrig_in(folder.path(), ["run", "wrong.toml", "--isa", "amd64"]).exits(2);
 }
+
+#[rstest]
+#[case::register("ff d3", "registers.rbx = 'gc_poll'")]
+#[case::data("ff 13", "registers.rbx = 'table'\ndata.table = ['gc_poll']")]
+#[case::pool("ff 13", "registers.rbx = 'pool_0'\npool.slots.0 = 'gc_poll'")]
+#[case::described("ff d3", "registers.rbx = 'yield'\nruntime.functions.yield.does = 'poll'")]
+fn hex_calls_the_import_that_a_word_names(#[case] call: &str, #[case] setup: &str) {
+    let case = format!(
+        "isa = 'x86-64'\nhex = '50 {call} 58 b8 05 00 00 00 c3'\n{setup}\n\
+         safepoint = [{{ at = 'entry+3', frame = 16 }}]\nexpect.result = 5"
+    );
+    run_case(&case, &[]).exits(0).says("1 of 1 safepoint reached");
+    run_case(&case.replace("entry+3", "entry+4"), &[]).exits(1).says("missing-map");
+}

@@ -145,6 +145,12 @@ impl PatchTable {
         self.calls().map(|(name, _)| name)
     }
 
+    /// What the built-in patchers are to point at.
+    pub fn targets(&self) -> impl Iterator<Item = &Word> {
+        let rivals = self.rival.iter().flat_map(|rival| &rival.steps);
+        self.steps.iter().chain(rivals).flatten().filter_map(|step| step.target.as_ref())
+    }
+
     fn calls(&self) -> impl Iterator<Item = (&str, &[Argument])> {
         let own = self.function.as_deref().map(|name| (name, &self.args[..]));
         own.into_iter()

@@ -27,7 +27,7 @@ pub(super) struct StepEntry {
     handshake: Option<bool>,
     patcher: Option<BuiltIn>,
     at: Option<String>,
-    target: Option<Word>,
+    pub target: Option<Word>,
     veneer: Option<String>,
 }
 
