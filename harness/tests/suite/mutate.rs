@@ -163,3 +163,10 @@ fn a_patchers_store_to_a_variable_is_not_what_catches_its_faults() {
     assert_eq!(mutant(&report, "drop step 3")["by"], "missing-flush");
     assert_eq!(mutant(&report, "split step 2")["verdict"], "harmless");
 }
+
+#[test]
+fn only_a_call_that_collects_needs_its_record() {
+    let report = mutated(&["maps/missing-root/quiet-callee-out-parameter-arm64", "--fault=shift-pc"]);
+    let verdicts = Vec::from_iter(mutants(&report).map(|one| json!([one["by"], one["evidence"]])));
+    assert_eq!(verdicts, [json!(["missing-map", null]), json!([null, ["no-collection"]])]);
+}

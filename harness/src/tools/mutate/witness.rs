@@ -35,6 +35,8 @@ const MAX_COST: u64 = 400_000_000;
 pub(super) struct Witness {
     /// The least size of the frame at each return address that a visit met.
     pub frame_sizes: BTreeMap<u64, u64>,
+    /// Those of them that a collection met, and not only the check of a call that had returned.
+    collected: FxHashSet<u64>,
     pub run: Traced,
     pub cost: u64,
 }
@@ -110,10 +112,13 @@ fn frames(guest: &mut Guest) -> Vec<Frame> {
 impl Witness {
     /// `None` if the run is too long, or does not end when nothing moves.
     pub fn of(case: &Prepared) -> Result<Option<Self>> {
-        let seen = Rc::new(RefCell::new((BTreeMap::new(), 0)));
+        let seen = Rc::new(RefCell::new((BTreeMap::new(), 0, FxHashSet::default())));
         let shared = seen.clone();
         let observer = Rc::new(move |guest: &mut Guest| {
-            let (frames, (sizes, cost)) = (frames(guest), &mut *shared.borrow_mut());
+            let (frames, (sizes, cost, collected)) = (frames(guest), &mut *shared.borrow_mut());
+            if !guest.is_past_call() {
+                collected.extend(frames.iter().map(|frame| frame.pc));
+            }
             let ends = frames.iter().skip(1).map(|caller| caller.sp).chain([guest.stack_base()]);
             for (frame, end) in frames.iter().zip(ends) {
                 let size = sizes.entry(frame.pc).or_insert(u64::MAX);
@@ -122,13 +127,18 @@ impl Witness {
             }
         });
         let traced = trace(case, observer, |work| work + seen.borrow().1 > MAX_COST)?;
-        let (frame_sizes, walking) = seen.take();
+        let (frame_sizes, walking, collected) = seen.take();
         Ok(traced.map(|run| {
             let installed = run.image.safepoints[case.image.safepoints.len()..]
                 .iter()
                 .filter(|record| interrupted(record.address).is_none())
                 .count();
-            Witness { frame_sizes, cost: run.work + walking + installed as u64 * INSTALL_COST, run }
+            Witness {
+                frame_sizes,
+                collected,
+                cost: run.work + walking + installed as u64 * INSTALL_COST,
+                run,
+            }
         }))
     }
 
@@ -160,8 +170,11 @@ impl Witness {
         faulty: StackMap,
     ) -> Result<Option<BTreeSet<Evidence>>> {
         let true_record = &self.run.image.safepoints[record];
-        let is_lost = faulty.address != true_record.address
-            && case.image.rules.missing_record != MissingRecord::NoRoots;
+        let is_moved = faulty.address != true_record.address;
+        if is_moved && !self.collected.contains(&true_record.address) && !self.suspends_at(faulty.address) {
+            return Ok(Some([Evidence::NoCollection].into()));
+        }
+        let is_lost = is_moved && case.image.rules.missing_record != MissingRecord::NoRoots;
         // A wrong size is a fault even where nothing is found from it.
         if is_lost || faulty.frame != true_record.frame {
             return Ok(None);
