@@ -103,7 +103,8 @@ impl Check {
         let entries = sources.into_iter().map(|source| self.entry(source));
         let entries = entries.collect::<Result<Vec<_>>>()?;
         let code = self.suite.execute(|| entries.iter().cloned())?;
-        if code == 2 && self.suite.output.format == Format::Text {
+        let has_code = || entries.iter().any(|entry| discover::redirection(entry).is_none());
+        if code == 2 && has_code() && self.suite.output.format == Format::Text {
             warn("help: `jitrig verify` judges the maps of code that cannot be run, and needs no entry");
         }
         Ok(code)

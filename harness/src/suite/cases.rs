@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::pool::Job;
-use super::shell;
+use super::{discover, shell};
 use crate::case::{self, Planned, Settings, Source};
 use crate::report::shard::{Shard, stable_hash};
 use crate::report::{Run, Status};
@@ -156,6 +156,11 @@ impl Cases {
         // A case that cannot be read needs mending, not repeating.
         if run.status.is_trouble() && run.isa.is_some() {
             run.replay = Some(self.replay(entry, &run));
+        }
+        if run.isa.is_none()
+            && let Some(advice) = discover::redirection(entry)
+        {
+            run.message = Some(format!("{}: {advice}", entry.source.name));
         }
         Ran::Here { index, run: Box::new(run), document }
     }

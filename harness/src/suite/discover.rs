@@ -52,6 +52,21 @@ pub(crate) fn is_compiled(path: &Path) -> bool {
     !is_case(path) && path.is_file() && (is_binary(start_of(path)) || is_code(path))
 }
 
+/// What to do instead, if `run` or `check` has been given what is for another command.
+pub(crate) fn redirection(entry: &Entry) -> Option<&'static str> {
+    match (&entry.replay, entry.source.path()) {
+        (Replay::Run, path) => is_compiled(path?)
+            .then_some("it is compiled code, not a case: use `jitrig verify` or `jitrig check`"),
+        (Replay::Command { files, .. }, _) => match Path::new(files.first()?) {
+            path if path.is_dir() => {
+                Some("it is a folder: name the objects in it, or use `jitrig verify` or `jitrig run`")
+            }
+            path => (path.is_file() && reads_as_case(path))
+                .then_some("it is a case, not compiled code: use `jitrig run`"),
+        },
+    }
+}
+
 /// `root` itself, or the cases and compilers' outputs under it in name order.
 pub(crate) fn cases_and_code(root: &Path) -> impl Iterator<Item = PathBuf> {
     files_under(root, |path| is_case(path) || is_code(path))

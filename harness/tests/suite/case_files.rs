@@ -80,3 +80,11 @@ fn hex_calls_the_import_that_a_word_names(#[case] call: &str, #[case] setup: &st
     run_case(&case, &[]).exits(0).says("1 of 1 safepoint reached");
     run_case(&case.replace("entry+3", "entry+4"), &[]).exits(1).says("missing-map");
 }
+
+#[rstest]
+#[case("run", "llvm/obj/tree-arm64.o", "not a case: use `jitrig verify` or `jitrig check`")]
+#[case("check", "llvm/tree-arm64.toml", "not compiled code: use `jitrig run`")]
+#[case("check", "llvm/obj", "it is a folder: name the objects in it")]
+fn the_wrong_command_names_the_right_one(#[case] command: &str, #[case] path: &str, #[case] advice: &str) {
+    assert_eq!(crate::support::jitrig([command, path]).exits(2).says(advice).stderr, "");
+}
