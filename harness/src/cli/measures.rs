@@ -8,7 +8,7 @@ use jitrig_model::error::{Error, Result};
 use serde::Serialize;
 
 use super::flags::{Format, output_error};
-use super::outputs::{Stdout, temporary};
+use super::outputs::{Stdout, temporary, warn};
 use crate::report::junit::Junit;
 use crate::report::shard::ShardOfSuite;
 use crate::report::{self, Status, file, json};
@@ -19,7 +19,6 @@ const NOTHING_SEEDED: &str = "no fault could be seeded: that takes a passing run
 /// Takes measures in order and keeps none of them.
 pub(super) struct MeasureReporter<'a> {
     pub lists_all: bool,
-    pub shows_skips: bool,
     /// A shard may happen to seed no fault, as long as its suite does.
     pub may_be_empty: bool,
     format: Format,
@@ -37,19 +36,21 @@ struct Ending {
     partial: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     shard: Option<ShardOfSuite>,
+    /// Whether text names the skipped runs. It is stored so that `merge` does the same.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    shows_skips: bool,
 }
 
 impl<'a> MeasureReporter<'a> {
-    pub fn new(format: Format, junit: Option<&'a Path>, seed: u64) -> Result<Self> {
+    pub fn new(format: Format, junit: Option<&'a Path>, seed: u64, shows_skips: bool) -> Result<Self> {
         Ok(MeasureReporter {
             lists_all: false,
-            shows_skips: false,
             may_be_empty: false,
             format,
             out: Stdout::starting(format),
             junit: temporary(junit.is_some(), Junit::new)?.zip(junit),
             statuses: report::Summary::default(),
-            ending: Ending { seed, ..Ending::default() },
+            ending: Ending { seed, shows_skips, ..Ending::default() },
         })
     }
 
@@ -61,7 +62,9 @@ impl<'a> MeasureReporter<'a> {
             junit.add(&measure.as_run(), took).map_err(output_error)?;
         }
         match self.format {
-            Format::Text if measure.status == Status::Skip && !self.shows_skips && !self.lists_all => Ok(()),
+            Format::Text if measure.status == Status::Skip && !self.ending.shows_skips && !self.lists_all => {
+                Ok(())
+            }
             Format::Text => measure.write(out, self.ending.seed, self.lists_all),
             Format::Json => json::write_run(out, measure, is_first),
         }
@@ -92,7 +95,12 @@ impl<'a> MeasureReporter<'a> {
         if let Some((junit, path)) = self.junit {
             file::replace(path, |out| junit.write(out, &self.statuses, flaw.as_deref()))?;
         }
-        printed?;
-        flaw.map_or(Ok(ending.summary.exit_code()), |flaw| Err(Error::new(flaw)))
+        let code = ending.summary.exit_code();
+        match printed.and(flaw.map_or(Ok(()), |flaw| Err(Error::new(flaw)))) {
+            // A miss outranks what could not be checked.
+            Err(error) if code == 1 => warn(&error.to_string()),
+            other => other?,
+        }
+        Ok(code)
     }
 }

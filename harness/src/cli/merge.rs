@@ -63,12 +63,14 @@ impl Merge {
     }
 
     fn measures(&self, documents: Vec<Document>, seed: u64) -> Result<u8> {
+        let shows_skips = documents.iter().any(|document| document.shows_skips);
         let merged = merge::<Measure>(documents)?;
         let any = |is_static| merged.runs.iter().any(|measure| measure.is_static() == Some(is_static));
         if any(true) && any(false) {
             bail!("reports of `mutate --static` cannot be merged with those of plain `mutate`");
         }
-        let mut reporter = MeasureReporter::new(self.output.format, self.output.only_junit("mutate")?, seed)?;
+        let mut reporter =
+            MeasureReporter::new(self.output.format, self.output.only_junit("mutate")?, seed, shows_skips)?;
         reporter.lists_all = self.all;
         merged.runs.iter().try_for_each(|measure| reporter.add(measure, Duration::ZERO))?;
         reporter.finish(merged.partial, None)

@@ -84,9 +84,10 @@ impl Mutate {
             shard: self.selection.shard,
         };
         check_reports(self.report().as_slice(), sources.iter().flat_map(Source::files))?;
-        let mut reporter = MeasureReporter::new(self.format, self.junit.as_deref(), job.seed())?;
         // Among many cases, those with nothing to mutate are only counted.
-        (reporter.lists_all, reporter.shows_skips) = (self.all, sources.len() <= self.files.len());
+        let shows_skips = sources.len() <= self.files.len();
+        let mut reporter = MeasureReporter::new(self.format, self.junit.as_deref(), job.seed(), shows_skips)?;
+        reporter.lists_all = self.all;
         let mut pool = Pool::new(&job, sources.iter().cloned(), self.workers.jobs())?;
         for Finished { output: (index, mut measure), number, took, .. } in pool.by_ref() {
             measure.order = job.shard.map(|_| (number, index));

@@ -16,6 +16,7 @@ const FORMAT: u32 = 1;
 pub(crate) const START: &str = r#"{"format":1,"runs":["#;
 const MAX_REPORT_BYTES: u64 = 1 << 30;
 const NO_REPORT: &str = "it is not a report of `--format json`";
+pub(super) const MISCOUNTED: &str = "its summary does not count the runs that it lists";
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 pub(crate) fn write_run(out: &mut Vec<u8>, run: &impl Serialize, is_first: bool) -> io::Result<()> {
@@ -32,6 +33,7 @@ pub(crate) fn write_ending(out: &mut dyn Write, ending: &impl Serialize) -> io::
 #[derive(Deserialize)]
 pub(crate) struct Report<R> {
     pub runs: Vec<R>,
+    pub summary: serde_json::Value,
     pub partial: Option<String>,
     pub shard: Option<ShardOfSuite>,
     #[serde(default)]
@@ -43,6 +45,8 @@ pub(crate) struct Document<'a> {
     pub path: &'a Path,
     /// Only `mutate` states one.
     pub seed: Option<u64>,
+    /// Whether `mutate`'s text would have named the skipped runs.
+    pub shows_skips: bool,
     bytes: Vec<u8>,
 }
 
@@ -52,6 +56,8 @@ struct Outline {
     runs: Vec<IgnoredAny>,
     summary: serde_json::Value,
     seed: Option<u64>,
+    #[serde(default)]
+    shows_skips: bool,
 }
 
 impl<'a> Document<'a> {
@@ -71,9 +77,9 @@ impl<'a> Document<'a> {
         if outline.seed.is_none()
             && Summary::deserialize(outline.summary).at(NO_REPORT)?.runs() != outline.runs.len() as u64
         {
-            bail!("its summary does not count the runs that it lists");
+            bail!("{MISCOUNTED}");
         }
-        Ok(Document { path, seed: outline.seed, bytes })
+        Ok(Document { path, seed: outline.seed, shows_skips: outline.shows_skips, bytes })
     }
 
     pub fn parse<R: DeserializeOwned>(self) -> Result<Report<R>> {

@@ -7,7 +7,7 @@ use jitrig_model::error::{Result, bail};
 use jitrig_targets::Isa;
 use serde::de::DeserializeOwned;
 
-use super::json::{Document, Report};
+use super::json::{Document, MISCOUNTED, Report};
 use super::{Run, Status};
 
 /// Missing shards that are named.
@@ -20,6 +20,10 @@ pub(crate) trait Listed: DeserializeOwned {
     /// Its place in the whole suite, if it is from a shard.
     fn take_order(&mut self) -> Option<(u64, usize)>;
     fn status(&self) -> Status;
+    /// Whether a report's `summary` is that of its `runs`, beyond what [`Document::read`] has checked.
+    fn add_up_to(_runs: &[Self], _summary: &serde_json::Value) -> bool {
+        true
+    }
 }
 
 impl Listed for Run {
@@ -59,6 +63,9 @@ pub(crate) fn merge<R: Listed>(documents: Vec<Document>) -> Result<Merged<R>> {
     for document in documents {
         let path = document.path;
         let report: Report<R> = document.parse()?;
+        if !R::add_up_to(&report.runs, &report.summary) {
+            bail!("{}: {MISCOUNTED}", path.display());
+        }
         let own = report.shard.as_ref().map_or(&report.notes, |part| &part.notes);
         notes.get_or_insert_with(|| own.clone()).retain(|note| own.contains(note));
         if let Some(reason) = report.partial {

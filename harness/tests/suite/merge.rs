@@ -31,6 +31,7 @@ fn keep(folder: &TempDir, name: &str, words: &str) {
 #[case("verify .", "--suspects")]
 #[case("verify . --waivers own.waivers.toml", "--sarif /dev/stderr")]
 #[case(MUTATE, "--all")]
+#[case("mutate no-maps.toml maps/missing-root/quiet-callee-result-arm64 --count 2", "--format text")]
 #[case(&format!("{MUTATE} --static"), "--all")]
 fn merged_shards_equal_one_run(#[case] command: &str, #[case] flag: &str) {
     let folder = cases();
@@ -137,4 +138,31 @@ fn builds_with_the_same_names_are_told_apart(
         assert_ne!(jitrig(&folder, &format!("merge {mixed}")).says("is missing").code, 0);
     }
     jitrig(&folder, "merge release1 copy2").exits(0);
+}
+
+/// Keeps a command's report as `edited`, after a change.
+fn keep_edited(folder: &TempDir, words: &str, edit: impl FnOnce(&mut serde_json::Value)) {
+    let mut report = jitrig(folder, &format!("{words} --format json")).json();
+    edit(&mut report);
+    std::fs::write(folder.path().join("edited"), report.to_string()).unwrap();
+}
+
+#[rstest]
+fn a_report_of_mutate_that_has_lost_a_run_is_refused(#[values("", " --static")] flag: &str) {
+    let folder = cases();
+    keep_edited(&folder, &format!("{MUTATE}{flag}"), |report| {
+        drop(report["runs"].as_array_mut().unwrap().pop())
+    });
+    jitrig(&folder, "merge edited").exits(2).says("edited: its summary does not count");
+}
+
+#[test]
+fn a_missed_fault_outranks_a_missing_shard() {
+    let folder = cases();
+    keep_edited(&folder, &format!("{MUTATE} --fault swap-base --shard 1/1"), |report| {
+        report["shard"]["count"] = 2.into();
+        report["runs"][0]["mutants"][0]["verdict"] = "missed".into();
+        report["summary"] = serde_json::json!({ "missed": 1 });
+    });
+    jitrig(&folder, "merge edited").exits(1).says("shard 2/2 is missing");
 }

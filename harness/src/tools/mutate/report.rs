@@ -313,6 +313,15 @@ impl Listed for Measure {
     fn status(&self) -> Status {
         self.status
     }
+
+    fn add_up_to(measures: &[Self], stated: &serde_json::Value) -> bool {
+        const COUNTS: [&str; 6] =
+            ["/caught", "/harmless", "/missed", "/errors", "/skipped", "/static/total/all/faults"];
+        let mut summary = Summary::default();
+        measures.iter().for_each(|measure| summary.count(measure));
+        let counted = serde_json::json!(summary);
+        COUNTS.iter().all(|count| stated.pointer(count).is_none_or(|own| Some(own) == counted.pointer(count)))
+    }
 }
 
 impl Summary {
