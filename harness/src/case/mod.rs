@@ -1,6 +1,7 @@
 //! Case files: what to run, and what to expect of it.
 
 mod expect;
+mod lines;
 pub(crate) mod objects;
 mod patch;
 mod program;
@@ -190,7 +191,9 @@ impl Case {
             }
             return sequence.outcome(self, isa, source, settings);
         }
-        self.prepare(isa, source, settings)?.check()
+        let mut prepared = self.prepare(isa, source, settings)?;
+        self.add_lines(&mut prepared.image, source);
+        prepared.check()
     }
 
     /// Whether a run holds the code's results against something, whatever becomes of its maps.

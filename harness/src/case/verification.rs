@@ -113,6 +113,7 @@ impl Case {
         let description = own.as_ref().or(fallback);
         let Some(paths) = &self.object else {
             let mut image = self.image_for(isa, source, description)?;
+            self.add_lines(&mut image, source);
             let facts = jitrig_producers::facts(&mut image, description)?;
             return Ok(vec![Ok(Subject::new(image, facts))]);
         };

@@ -188,8 +188,8 @@ fn a_finding_names_the_safepoint_the_slot_and_the_use() {
     let text = case(&asm, &[("made", ""), ("polled", "")], 0);
     let finding = run(&text, "auto")["findings"][0].take();
     assert_eq!(
-        (&finding["offset"], &finding["used_at"]),
-        (&json!(28), &json!({ "function": "entry", "offset": 32 }))
+        (&finding["offset"], &finding["used_at"]["function"], &finding["used_at"]["offset"]),
+        (&json!(28), &json!("entry"), &json!(32))
     );
     (run_case(&text, &[]).exits(1))
         .says("the map here lists nothing")

@@ -71,10 +71,21 @@ fn a_saved_case_fails_the_same_way_elsewhere(#[case] args: &[&str]) {
     drop(folder);
     let after = jitrig_in(elsewhere.path(), ["run", "moved", "--format=json"]);
     let facts = |runs: &[Value]| {
-        let facts = |run: &Value| ["isa", "status", "findings"].map(|key| run[key].clone());
+        let facts = |run: &Value| ["isa", "status", "findings"].map(|key| without_lines(&run[key]));
         Vec::from_iter(runs.iter().map(facts))
     };
     assert_eq!(facts(runs(&after.exits(1).json())), facts(&before));
+}
+
+fn without_lines(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(without_lines).collect(),
+        Value::Object(fields) => {
+            let kept = fields.iter().filter(|(key, _)| *key != "source");
+            kept.map(|(key, field)| (key.clone(), without_lines(field))).collect()
+        }
+        other => other.clone(),
+    }
 }
 
 #[test]

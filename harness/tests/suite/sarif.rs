@@ -139,3 +139,23 @@ fn an_early_error_takes_the_place_of_earlier_reports(
     jitrig_in(folder.path(), command.split(' ').chain(["--sarif=a.toml"])).exits(2);
     assert_eq!(read("a.toml"), SUSPECT);
 }
+
+#[rstest]
+fn a_finding_in_asm_has_its_line_of_the_case(
+    #[values("run", "verify")] command: &str,
+    #[values("\n", "\r\n")] newline: &str,
+) {
+    let line_of = |code| MISSING_ROOT.lines().position(|line| line.contains(code)).unwrap() + 1;
+    let log = log(&[("a.toml", &MISSING_ROOT.replace('\n', newline))], &[command, "."], 1);
+    assert_eq!(each(&log["results"], URI), json!(["a.toml"]));
+    for (key, code) in [("locations", "gc_poll"), ("relatedLocations", "[x0]")] {
+        let lines = each(&log["results"], &format!("/{key}/0/physicalLocation/region/startLine"));
+        assert_eq!(lines, json!([line_of(code)]));
+    }
+}
+
+#[test]
+fn lines_that_escapes_make_are_no_lines_of_the_case() {
+    let log = log(&[("a.toml", &MISSING_ROOT.replace("entry:", r"\n\nentry:"))], &["run", "."], 1);
+    assert_eq!(each(&log["results"], "/locations/0/physicalLocation/region"), json!([null]));
+}

@@ -20,7 +20,10 @@ fn each_instruction_is_a_safepoint_and_each_pass_a_visit() {
     let report = run_case(&leaf(code, ""), &["--format=json"]).exits(0).json();
     let coverage = &report["runs"][0]["safepoints"];
     assert_eq!([&coverage["total"], &coverage["reached"], &coverage["visits"]], [4, 3, 11]);
-    assert_eq!(coverage["unreached"], json!([{ "function": "entry", "offset": 16 }]));
+    assert_eq!(
+        coverage["unreached"],
+        json!([{ "function": "entry", "offset": 16, "source": "case.toml:7" }])
+    );
 }
 
 #[test]

@@ -22,7 +22,9 @@ pub(super) fn code(image: &Image, address: u64) -> String {
     let mut labels =
         image.symbols.iter().filter(|symbol| symbol.address == address && symbol.kind == SymbolKind::Label);
     let label = labels.next().filter(|_| is_inside).map(|label| label.name.clone());
-    match label.or_else(|| show::code_place(image, address)?.source) {
+    // The path of a case's own file would crowd every row of a schedule.
+    let is_compiled = !image.code_sections.iter().any(|code| code.contains(&address));
+    match label.or_else(|| show::code_place(image, address).filter(|_| is_compiled)?.source) {
         Some(own) => format!("{place} ({own})"),
         None => place,
     }
