@@ -106,6 +106,8 @@ fn an_archive_is_one_run_of_all_its_members_even_if_they_clash() {
     let [run] = runs(&all) else { panic!("{all}") };
     assert_eq!(run["findings"][0]["function"], "sum2");
     assert_eq!(run["safepoints"]["verified"], records(folder.path(), "all.a"));
+    let told = verify(&folder, "all.a --sarif /dev/stderr");
+    assert!([told.stdout, told.stderr].iter().all(|text| text.contains("in all.a(faulty.o)")));
 }
 
 #[test]

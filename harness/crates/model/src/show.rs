@@ -14,7 +14,9 @@ const CONTEXT: usize = 3;
 
 fn place_in(image: &Image, function: &Symbol, address: u64, instruction: u64) -> CodePlace {
     let source = image.source_line(instruction).map(|line| line.to_string());
-    CodePlace::new(function.name.clone(), address - function.address, source)
+    let module = image.module_at(function.address).filter(|module| module.name.ends_with(')'));
+    let member = module.map(|module| module.name.to_string());
+    CodePlace { member, ..CodePlace::new(function.name.clone(), address - function.address, source) }
 }
 
 /// The place of the instruction at `address`.

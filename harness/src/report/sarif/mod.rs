@@ -122,7 +122,8 @@ impl Sarif {
     ) -> Value {
         let help = finding.help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
         let isa = run.isa.map(|isa| format!(" ({})", isa.name())).unwrap_or_default();
-        let text = format!("{}{isa}{help}", finding.message);
+        let member = finding.member.as_ref().map(|member| format!("\nin {member}")).unwrap_or_default();
+        let text = format!("{}{isa}{member}{help}", finding.message);
         let identity = format!("{} {nth}", finding.function.as_deref().unwrap_or_default());
         let mut result =
             self.result(run, Some(finding.kind), standing, &text, artifact.fault(finding), &identity);

@@ -86,12 +86,15 @@ pub struct CodePlace {
     /// `file:line`, where the object has line tables.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// For [`Finding::member`].
+    #[serde(skip)]
+    pub(crate) member: Option<String>,
 }
 
 impl CodePlace {
     #[doc(hidden)]
     pub fn new(function: String, offset: u64, source: Option<String>) -> Self {
-        CodePlace { function, offset, source }
+        CodePlace { function, offset, source, member: None }
     }
 }
 
@@ -123,6 +126,9 @@ pub struct Finding {
     /// `file:line` of `offset`, where the object has line tables.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// `archive(member)`, if the function is from an archive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
     /// Which safepoint visit of the run was at fault, from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub visit: Option<u64>,
@@ -217,6 +223,7 @@ impl Finding {
             message: message.into(),
             help: None,
             source: None,
+            member: None,
             visit: None,
             listing: Vec::new(),
             story: Vec::new(),
@@ -231,6 +238,7 @@ impl Finding {
         if let Some(place) = place {
             (self.function, self.offset, self.source) =
                 (Some(place.function), Some(place.offset), place.source);
+            self.member = place.member;
         }
         self
     }

@@ -38,6 +38,9 @@ fn write_as(
     if let Some(source) = &finding.source {
         writeln!(out, "  --> {}", printable(source))?;
     }
+    if let Some(member) = &finding.member {
+        writeln!(out, "  in {}", printable(member))?;
+    }
     let widest =
         |width: fn(&ListingLine) -> usize| finding.listing.iter().map(width).max().unwrap_or(0).min(60);
     let (places, instructions) = (widest(|line| line.place.len()), widest(|line| line.instruction.len()));
