@@ -43,7 +43,9 @@ pub(crate) fn replace_if(
 /// Fails now, and not after a long run, if `path` cannot be written.
 pub(crate) fn probe(path: &Path) -> Result<()> {
     let probed = match () {
-        () if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        () if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+            Err(io::ErrorKind::IsADirectory.into())
+        }
         () if is_device(path) => Ok(()),
         () => draft_for(path).map(drop),
     };

@@ -63,6 +63,13 @@ impl Unverified {
 }
 
 impl Gap<'_> {
+    pub fn label(&self) -> String {
+        match self.safepoints {
+            0 => "not followed".to_owned(),
+            safepoints => format!("not verified, {}", count(safepoints, "safepoint")),
+        }
+    }
+
     /// The first few functions.
     pub fn places(&self) -> String {
         let more = self.functions.len().checked_sub(MAX_FUNCTIONS).filter(|&more| more > 0);
@@ -92,10 +99,7 @@ impl Verification {
         let gaps = self.gaps();
         let (shown, rest) = gaps.split_at(gaps.len().min(MAX_REASONS));
         for gap in shown {
-            let label = match gap.safepoints {
-                0 => "not followed".to_owned(),
-                safepoints => format!("not verified, {}", count(safepoints, "safepoint")),
-            };
+            let label = gap.label();
             writeln!(out, "  {label}: {}", one_line(&format!("{} ({})", gap.reason, gap.places())))?;
         }
         if !rest.is_empty() {

@@ -159,3 +159,15 @@ fn lines_that_escapes_make_are_no_lines_of_the_case() {
     let log = log(&[("a.toml", &MISSING_ROOT.replace("entry:", r"\n\nentry:"))], &["run", "."], 1);
     assert_eq!(each(&log["results"], "/locations/0/physicalLocation/region"), json!([null]));
 }
+
+#[test]
+fn odd_paths_name_the_right_file() {
+    let (folder, other) = (folder_with(&[("v[i=3]", MISSING_ROOT)]), folder_with(&[]));
+    std::os::unix::fs::symlink(folder.path(), other.path().join("link")).unwrap();
+    let linked = other.path().join("link/v[i=3]");
+    let log =
+        jitrig_in(folder.path(), ["run", linked.to_str().unwrap(), "--sarif=/dev/stderr"]).exits(1).stderr;
+    assert!(log.contains(r#""uri":"v%5Bi%3D3%5D""#) && !log.contains("file://"), "{log}");
+    jitrig_in(folder.path(), ["run", "v[i=3]", "--sarif=new/"]).exits(2).says("cannot write it");
+    assert!(!folder.path().join("new").exists());
+}

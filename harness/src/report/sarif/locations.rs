@@ -21,7 +21,11 @@ pub(super) struct Artifact<'a> {
 
 impl<'a> Artifact<'a> {
     pub fn of(run: &'a Run) -> Self {
-        let (file, variant) = run.file_and_variant();
+        // A file's own name may end as a variant does.
+        let (file, variant) = match run.file_and_variant() {
+            (_, variant) if !variant.is_empty() && Path::new(&run.case).is_file() => (&run.case[..], ""),
+            parts => parts,
+        };
         Artifact { uri: uri(file), variant }
     }
 
@@ -86,9 +90,9 @@ impl<'a> Artifact<'a> {
     /// `place` is `function+0xN`, and `source` is `file:line`.
     fn location(&self, place: Option<&str>, source: Option<&str>) -> Value {
         let line = source.and_then(|source| source.rsplit_once(':'));
-        let mut physical = match line.map(|(file, line)| (file, line.parse::<u32>())) {
-            Some((file, Ok(line @ 1..))) => {
-                json!({ "artifactLocation": { "uri": uri(file) }, "region": { "startLine": line } })
+        let mut physical = match line.map(|(file, line)| (uri(file), line.parse::<u32>())) {
+            Some((uri, Ok(line @ 1..))) if !uri.is_empty() => {
+                json!({ "artifactLocation": { "uri": uri }, "region": { "startLine": line } })
             }
             _ => json!({ "artifactLocation": { "uri": self.uri } }),
         };
@@ -129,6 +133,12 @@ mod tests {
     #[case("/top/src2/a.o", "file:///top/src2/a.o")]
     fn a_path_becomes_a_uri(#[case] path: &str, #[case] uri: &str) {
         assert_eq!(uri_from(Path::new("/top/src"), path), uri);
+    }
+
+    #[test]
+    fn a_source_that_is_no_file_gives_way_to_what_was_checked() {
+        let artifact = Artifact { uri: "a.o".into(), variant: "" };
+        assert_eq!(artifact.location(None, Some(".:3")), artifact.whole());
     }
 
     #[rstest]

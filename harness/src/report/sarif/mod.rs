@@ -86,7 +86,7 @@ impl Sarif {
             for gap in more.gaps() {
                 self.notify(
                     "note",
-                    &format!("not verified: {} ({})", gap.reason, gap.places()),
+                    &format!("{}: {} ({})", gap.label(), gap.reason, gap.places()),
                     Some(&artifact),
                 )?;
             }
