@@ -10,6 +10,7 @@ use super::outputs::Stdout;
 
 const EXAMPLES: &str = "\
 Examples:
+  mkdir -p ~/.local/share/bash-completion/completions ~/.zfunc ~/.config/fish/completions
   jitrig completions bash > ~/.local/share/bash-completion/completions/jitrig
   jitrig completions zsh > ~/.zfunc/_jitrig
   jitrig completions fish > ~/.config/fish/completions/jitrig.fish";
