@@ -90,7 +90,7 @@ impl Source {
         files
     }
 
-    /// A hash of what it and the files that it names hold, wherever they are.
+    /// A hash of what it holds, wherever it is. Objects that it names are left out, since each shard may build its own.
     pub fn digest(&self) -> u64 {
         let mut document = self.path().is_none().then(|| self.document().ok()).flatten().unwrap_or_default();
         for key in PATH_KEYS {
@@ -98,7 +98,7 @@ impl Source {
                 paths.take();
             }
         }
-        let of_file = |path: &PathBuf| {
+        let of_file = |path: &Path| {
             // Reading a pipe would leave nothing for the run.
             let bytes = path.is_file().then(|| input::read(path, input::MAX_BINARY_BYTES).ok()).flatten()?;
             Some(match input::text(&bytes) {
@@ -107,8 +107,7 @@ impl Source {
                 Err(_) => FxBuildHasher.hash_one(&bytes),
             })
         };
-        let own = FxBuildHasher.hash_one(document.to_string());
-        self.files().iter().filter_map(of_file).fold(own, u64::wrapping_add)
+        self.path().and_then(of_file).unwrap_or_else(|| FxBuildHasher.hash_one(document.to_string()))
     }
 
     /// A file that the case names. Errors name it too.

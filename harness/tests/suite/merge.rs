@@ -117,27 +117,41 @@ fn a_lane_that_checked_nothing_does_not_vanish(#[case] good: &str, #[case] idle:
     jitrig(&folder, "merge idle good").exits(2).says("the suite of idle checked nothing");
 }
 
-#[rstest]
-fn builds_with_the_same_names_are_told_apart(
-    #[values("verify DIR", "check DIR/vm.o --arg 5", "run DIR")] command: &str,
-) {
+/// Keeps both shards of a command on each of three builds, of which the last two are the same.
+fn shards_of_builds(command: &str) -> TempDir {
     let folder = folder_with(&[]);
-    let builds = [("debug", "missing_live", "\n"), ("release", "tree", "\n"), ("copy", "tree", "\r\n")];
-    for (build, object, newline) in builds {
+    let builds =
+        [("debug", "missing_live", "[4]\n"), ("release", "tree", "[5]\n"), ("copy", "tree", "[5]\r\n")];
+    for (build, object, args) in builds {
         let (path, object) = (folder.path().join(build), format!("llvm/obj/{object}-arm64.o"));
         std::fs::create_dir(&path).unwrap();
         std::fs::copy(corpus().join(object), path.join("vm.o")).unwrap();
-        std::fs::write(path.join("vm.toml"), format!("object = 'vm.o'{newline}args = [5]")).unwrap();
+        std::fs::write(path.join("vm.toml"), format!("object = 'vm.o'\nargs = {args}")).unwrap();
         for index in 1..=2 {
             let shard = format!("{} --shard {index}/2", command.replace("DIR", build));
             keep(&folder, &format!("{build}{index}"), &shard);
         }
     }
+    folder
+}
+
+#[rstest]
+fn files_with_the_same_names_are_told_apart(#[values("verify DIR/vm.o", "run DIR")] command: &str) {
+    let folder = shards_of_builds(command);
     jitrig(&folder, "merge debug1 debug2 release1 release2").exits(1);
     for mixed in ["debug1 release2", "debug2 release1"] {
         assert_ne!(jitrig(&folder, &format!("merge {mixed}")).says("is missing").code, 0);
     }
     jitrig(&folder, "merge release1 copy2").exits(0);
+}
+
+#[test]
+fn each_shard_of_check_may_build_its_own_object() {
+    let folder = shards_of_builds("check DIR/vm.o --arg 5");
+    let mut codes =
+        ["debug1 release2", "debug2 release1"].map(|mixed| jitrig(&folder, &format!("merge {mixed}")).code);
+    codes.sort_unstable();
+    assert_eq!(codes, [0, 1]);
 }
 
 /// Keeps a command's report as `edited`, after a change.
