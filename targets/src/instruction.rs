@@ -143,7 +143,7 @@ impl Instruction {
     }
 
     /// How far it reaches either way if it is a direct branch, in bytes. Otherwise 2 GiB.
-    pub(crate) fn reach(&self) -> u64 {
+    pub fn reach(&self) -> u64 {
         let Spelling::Code { isa, thumb } = self.spelling else { return 2 << 30 };
         let branch = (isa.target().branches.decode)(self.bytes(), self.address | u64::from(thumb));
         branch.map_or(2 << 30, |branch| 1 << (branch.bits - 1))

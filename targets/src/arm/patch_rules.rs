@@ -1,8 +1,8 @@
 //! Patching on ARM. User code cannot maintain the caches itself; it asks the kernel.
 
 use super::branch::WideBranch;
+use crate::Reg;
 use crate::patch::rules::{Change, Fetching, PatchRules, SystemCall, aligned_store};
-use crate::{Instruction, Reg};
 
 pub(crate) static RULES: PatchRules = PatchRules {
     fetching: Fetching::AfterFlush {
@@ -28,7 +28,6 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (158, SystemCall::Idle),
     ],
     nuance: |_| None,
-    reach: Instruction::reach,
     longest_store: |address, left, _| aligned_store(4, address, left),
 };
 

@@ -24,7 +24,6 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (124, SystemCall::Idle),
     ],
     nuance,
-    reach: Instruction::reach,
     longest_store: |address, left, _| aligned_store(8, address, left),
 };
 

@@ -22,7 +22,6 @@ pub(crate) static RULES: PatchRules = PatchRules {
         (24, SystemCall::Idle),
     ],
     nuance,
-    reach: Instruction::reach,
     longest_store: |address, left, profile| {
         left.min(8).min(whole_within(profile) - address % whole_within(profile))
     },

@@ -44,7 +44,7 @@ impl Link {
     pub fn accept(port: u16) -> Result<Self> {
         let accept = || -> io::Result<Self> {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
-            anstream::eprintln!("waiting for gdb: target remote {}", listener.local_addr()?);
+            let _ = writeln!(io::stderr(), "waiting for gdb: target remote {}", listener.local_addr()?);
             let (stream, _) = listener.accept()?;
             stream.set_nodelay(true)?;
             Ok(Link::new(stream.try_clone()?, stream))

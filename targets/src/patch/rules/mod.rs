@@ -91,8 +91,6 @@ pub struct PatchRules {
     pub calls: &'static [(u64, SystemCall)],
     /// What an instruction means to a patcher beyond its effects, if anything.
     pub nuance: fn(&Instruction) -> Option<Nuance>,
-    /// How far a direct branch reaches either way, in bytes.
-    pub reach: fn(&Instruction) -> u64,
     /// The size of the longest single store at an address, with this many bytes left to write.
     pub(crate) longest_store: fn(u64, u64, SwapProfile) -> u64,
 }

@@ -140,7 +140,7 @@ fn a_branch_has_the_reach_of_its_encoding(
 ) {
     let bytes = crate::assemble(isa, text, at, &mut |_| None).unwrap().bytes;
     let branch = decode_alone(isa, &bytes, CodeAddress::new(isa, at)).unwrap();
-    assert_eq!((isa.patch_rules().reach)(&branch), reach);
+    assert_eq!(branch.reach(), reach);
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn check_reach(code: &PatchedCode, patcher: &Patcher, faults: &mut Faults) {
         else {
             continue;
         };
-        let reach = (code.image.isa.patch_rules().reach)(&branch);
+        let reach = branch.reach();
         let is_meant = |&&meant: &&u64| {
             meant.abs_diff(target).is_multiple_of(2 * reach)
                 && code.image.segment_at(meant).is_some_and(|s| s.access.execute)
