@@ -19,7 +19,6 @@ pub(super) enum Format {
     Json,
 }
 
-/// How each run is done.
 #[derive(Args, Clone, Debug)]
 pub(super) struct RunFlags {
     /// Run only on this ISA: arm, arm64 or x86-64 (repeatable)
@@ -64,7 +63,7 @@ impl RunFlags {
     }
 }
 
-/// How to call a compiler's output that has no case file.
+// How to call a compiler's output that has no case file.
 #[derive(Args, Clone, Debug)]
 pub(super) struct CallFlags {
     /// The function to call

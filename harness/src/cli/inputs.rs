@@ -12,7 +12,7 @@ use crate::report::Run;
 use crate::suite::discover::{self, is_compiled};
 use crate::tools::replay::{self, Followed};
 
-/// Which run to follow.
+// Which run to follow.
 #[derive(Args)]
 pub(super) struct OneRun {
     /// A case file, the name of a built-in case, or objects

@@ -50,7 +50,8 @@ struct Cli {
     command: Command,
 }
 
-// Deferred, since building every command's flags would take a small case a tenth of its time.
+// Deferred, since building every command's flags would take a small case a tenth of its time. So a
+// doc comment on a struct of flags would replace its command's summary.
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
@@ -153,4 +154,19 @@ fn print_error(error: &Error) {
 fn use_huge_pages(_wanted: bool) {
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_thp_disable(!_wanted);
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn a_command_has_the_summary_that_the_list_of_commands_gives() {
+        let (listed, mut built) = (super::Cli::command(), super::Cli::command());
+        built.build();
+        for (listed, built) in listed.get_subcommands().zip(built.get_subcommands()) {
+            assert!(listed.get_about().is_some() || listed.is_hide_set());
+            assert_eq!(listed.get_about(), built.get_about());
+        }
+    }
 }

@@ -66,7 +66,7 @@ pub struct Settings {
     pub profile: bool,
 }
 
-/// The flags that concern `program` cases.
+// The flags that concern `program` cases.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
 pub struct Flags {
     /// The format of a program's stack maps [default: dart]
