@@ -51,8 +51,19 @@ pub fn best_of(times: usize, measure: impl Fn() -> Usage) -> Usage {
 }
 
 /// The least of five of each, taken in turn, so that a slow spell of the machine falls on all alike.
+fn in_turn<T: Copy, const N: usize>(measures: [&dyn Fn() -> T; N], size: fn(&T) -> f64) -> [T; N] {
+    let rounds: [[T; N]; 5] = std::array::from_fn(|_| measures.map(|measure| measure()));
+    std::array::from_fn(|n| {
+        rounds.iter().map(|round| round[n]).min_by(|a, b| size(a).total_cmp(&size(b))).unwrap()
+    })
+}
+
 pub fn least_in_turn<const N: usize>(measures: [&dyn Fn() -> f64; N]) -> [f64; N] {
-    (0..5).fold([f64::MAX; N], |least, _| std::array::from_fn(|n| least[n].min(measures[n]())))
+    in_turn(measures, |&seconds| seconds)
+}
+
+pub fn quickest_in_turn<const N: usize>(measures: [&dyn Fn() -> Usage; N]) -> [Usage; N] {
+    in_turn(measures, |usage| usage.seconds)
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::baselines::succeed;
-use crate::measure::{Usage, best_of, usage, write};
+use crate::measure::{Usage, quickest_in_turn, usage, write};
 use crate::{Goal, Row, megabytes, time};
 
 fn verify(file: &Path, jobs: &str) -> Usage {
-    best_of(3, || usage(env!("CARGO_BIN_EXE_jitrig"), &["verify", "--jobs", jobs], file))
+    usage(env!("CARGO_BIN_EXE_jitrig"), &["verify", "--jobs", jobs], file)
 }
 
 pub fn whole_compiler(_: &Path) -> Vec<Row> {
@@ -17,8 +17,9 @@ pub fn whole_compiler(_: &Path) -> Vec<Row> {
     let found = Command::new(script).args(["compiler", "x86-64"]).output().unwrap();
     assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
     let compiler = PathBuf::from(String::from_utf8(found.stdout).unwrap().trim_end());
-    let (one, two) = (verify(&compiler, "1"), verify(&compiler, "2"));
-    let objdump = best_of(3, || usage("x86_64-linux-gnu-objdump", &["-d"], &compiler));
+    let objdump = || usage("x86_64-linux-gnu-objdump", &["-d"], &compiler);
+    let [one, two, objdump] =
+        quickest_in_turn([&|| verify(&compiler, "1"), &|| verify(&compiler, "2"), &objdump]);
     let work = |rest: &str| format!("Verifying `ocamlopt.opt`, {rest}");
     vec![
         Row::new(
@@ -35,8 +36,8 @@ pub fn whole_compiler(_: &Path) -> Vec<Row> {
 
 pub fn scaling(folder: &Path) -> Vec<Row> {
     let rows = |what: &str, small: (u64, u64), large: (u64, u64)| {
-        let [small, large] =
-            [small, large].map(|(functions, steps)| verify(&object(folder, functions, steps), "1"));
+        let [small, large] = [small, large].map(|(functions, steps)| object(folder, functions, steps));
+        let [small, large] = quickest_in_turn([&|| verify(&small, "1"), &|| verify(&large, "1")]);
         let work = |of: &str| format!("Verifying 10× {what}, {of}; 1×");
         [
             Row::new(&work("time"), large.seconds, small.seconds, Goal::AtMost(13.0), time),
@@ -76,7 +77,8 @@ fn object(folder: &Path, functions: u64, steps: u64) -> PathBuf {
     let text = format!(
         ".intel_syntax noprefix\n{code}.data\n.globl camlBench__frametable\ncamlBench__frametable: .quad {records}\n{table}"
     );
-    let (source, object) = (write(folder, "maps.s", &text), folder.join("maps.o"));
+    let (source, object) =
+        (write(folder, "maps.s", &text), folder.join(format!("maps-{functions}-{steps}.o")));
     succeed(
         Command::new("llvm-mc-19")
             .args(["-filetype=obj", "-triple", "x86_64-linux-gnu", "-o"])
