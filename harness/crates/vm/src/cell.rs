@@ -65,7 +65,12 @@ impl Guest<'_> {
     }
 
     /// What it holds, which may be compressed.
+    #[inline(always)]
     pub fn bits(&self, cell: Cell) -> Option<u64> {
+        if cell.form == Form::Word { self.read(cell.at) } else { self.part(cell) }
+    }
+
+    fn part(&self, cell: Cell) -> Option<u64> {
         let bits = match (cell.form, cell.at.address()) {
             (Form::InLane(byte) | Form::NarrowInLane(byte), _) => {
                 self.machine.lane(cell.lane()) >> (8 * byte)

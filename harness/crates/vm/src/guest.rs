@@ -277,6 +277,7 @@ impl<'a> Guest<'a> {
     }
 
     /// Gives whether the import has ended the run.
+    #[inline(always)]
     fn serve_import(&mut self, runtime: &mut dyn Runtime, import: usize) -> Result<bool, Halt> {
         self.enter_import(import)?;
         let visits = self.visits;
@@ -314,7 +315,7 @@ impl<'a> Guest<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter_import(&mut self, import: usize) -> Result<(), Halt> {
         let abi = self.machine.abi();
         self.machine.charge(IMPORT_WORK);

@@ -278,6 +278,14 @@ impl Heap {
         (address - object.address <= object.size.into()).then_some(index)
     }
 
+    /// Whether `word` is a plain reference to the object at `index`, if there is one.
+    #[inline(always)]
+    pub fn refers_to(&self, word: u64, index: usize) -> bool {
+        let header = self.tagging.header;
+        let object = self.objects.get(index).filter(|object| header < object.size.into());
+        object.is_some_and(|object| self.address(word) == Some(object.address + header))
+    }
+
     /// The index of the object that a word points into, tagged or not.
     #[inline]
     pub fn target(&self, word: u64) -> Option<usize> {
@@ -313,7 +321,8 @@ impl Heap {
     #[inline]
     pub fn is_heap_like(&self, word: u64) -> bool {
         let (start, end) = (self.ring.start - BIAS, self.ring.end + BIAS);
-        self.lies_in(word, start..end) || self.lies_in(word, start + self.mirror..end + self.mirror)
+        (start..end + self.mirror).contains(&(word & self.address_bits))
+            && (self.lies_in(word, start..end) || self.lies_in(word, start + self.mirror..end + self.mirror))
     }
 
     #[inline]

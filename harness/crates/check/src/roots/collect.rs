@@ -33,8 +33,10 @@ pub(super) struct Collector {
     outside: Vec<(Cell, usize)>,
     /// Each such word in the heap: its holder, its offset in the heap, its target, and whether it is compressed.
     inside: Vec<(u32, u32, u32, bool)>,
-    /// By object: how far it moves.
-    distances: Vec<u64>,
+    /// By live object: how far it moves, and its index afterwards.
+    moves: Vec<(u64, u32)>,
+    /// By survivor of the last move: the object that its last reference led to.
+    last_targets: Vec<u32>,
     copy: Vec<u8>,
     survivors: Vec<Object>,
     /// Whether a word of a conservative object has been taken for a pointer.
@@ -127,6 +129,8 @@ impl Visit<'_, '_> {
         while let Some(holder) = gc.pending.pop() {
             let object = &heap.objects[holder];
             let bytes = object.bytes_in(contents);
+            // Along a list each look-up would wait for the one before. A guess lets the processor run ahead.
+            let guess = gc.last_targets.get(holder).map_or(0, |&target| target as usize);
             fields.clear();
             runtime.fields(memory, object, object.offsets(), &mut fields);
             for &field in &fields {
@@ -136,6 +140,7 @@ impl Visit<'_, '_> {
                     continue;
                 };
                 let target = match field {
+                    Field::Reference(_) if heap.refers_to(word, guess) => Some(guess),
                     Field::Reference(_) | Field::Narrow(_) => {
                         match heap.classify_field(memory, field, word) {
                             WordKind::Object(index) => Some(index),
@@ -175,14 +180,16 @@ impl Visit<'_, '_> {
         gc.copy.resize((used.end.next_multiple_of(PAGE) - used.start) as usize, 0);
         self.guest.heap.fill_gaps(&mut gc.copy);
         gc.survivors.clear();
-        gc.distances.clear();
-        gc.distances
-            .extend(objects.iter().zip(&gc.forward).map(|(object, to)| to.wrapping_sub(object.address)));
-        let moved = |word: u64, object: usize| word.wrapping_add(gc.distances[object]);
-        for (object, &address) in objects.iter().zip(&gc.forward).rev().filter(|(_, to)| **to != UNMARKED) {
-            copy_object(object.bytes_in(contents), &mut gc.copy[(address - used.start) as usize..]);
-            gc.survivors.push(Object { address, ..*object });
+        gc.moves.resize(objects.len(), (0, 0));
+        for ((object, &address), way) in objects.iter().zip(&gc.forward).zip(&mut gc.moves).rev() {
+            if address != UNMARKED {
+                copy_object(object.bytes_in(contents), &mut gc.copy[(address - used.start) as usize..]);
+                *way = (address.wrapping_sub(object.address), gc.survivors.len() as u32);
+                gc.survivors.push(Object { address, ..*object });
+            }
         }
+        gc.last_targets.resize(gc.survivors.len(), 0);
+        let moved = |word: u64, object: usize| word.wrapping_add(gc.moves[object].0);
         // Every new value comes from an old one, so a word that is named twice moves once.
         let (heap, (old_start, old)) = (&self.guest.heap, contents);
         for &(holder, from, target, is_narrow) in &gc.inside {
@@ -193,6 +200,7 @@ impl Visit<'_, '_> {
             let bits =
                 if is_narrow { heap.compress(moved(heap.widen(bits), target)) } else { moved(bits, target) };
             write_word(&mut gc.copy[to..to + size], bits);
+            gc.last_targets[gc.moves[holder as usize].1 as usize] = gc.moves[target].1;
         }
         let update = |&(place, target): &(Cell, usize)| {
             self.guest.load(place).map(|word| (place, word, moved(word, target)))

@@ -1,7 +1,7 @@
 //! The locations that one frame's record lists, and whether each may be a root.
 
 use jitrig_model::error::Error;
-use jitrig_model::stack_map::{FrameRule, Location, StackMap};
+use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_vm::{Cause, Cell, Form, Frame, Guest, Halt, Storage, Walk, WordKind};
 
 use super::RunPolicy;
@@ -105,15 +105,16 @@ impl Lister<'_, '_> {
     }
 
     /// The bits in `cell` and what they are, unless a root may hold that.
-    #[inline(always)]
     pub fn bad_value(&self, cell: Cell) -> Option<(u64, WordKind)> {
+        self.bad_bits(cell, self.guest.bits(cell)?)
+    }
+
+    #[inline(always)]
+    fn bad_bits(&self, cell: Cell, word: u64) -> Option<(u64, WordKind)> {
         let (heap, memory, place) = (&self.guest.heap, self.guest.machine.memory(), cell.at);
-        let (word, value) = match cell.form {
-            Form::Word => {
-                let word = self.guest.read(place)?;
-                (word, heap.classify(memory, word))
-            }
-            _ => self.guest.bits(cell).map(|bits| (bits, heap.classify_narrow(memory, bits)))?,
+        let value = match cell.form {
+            Form::Word => heap.classify(memory, word),
+            _ => heap.classify_narrow(memory, word),
         };
         let is_result = || place.register().is_some_and(|reg| self.guest.results.contains(reg));
         (!matches!(value, WordKind::Unmoving | WordKind::Object(_))
@@ -123,19 +124,17 @@ impl Lister<'_, '_> {
     }
 
     #[inline]
-    pub fn listing_fault(&self, frame: &Frame, rule: &FrameRule, entry: &Listed) -> Option<Cause> {
+    pub fn listing_fault(&self, frame: &Frame, return_place: Storage, entry: &Listed) -> Option<Cause> {
         let location = || frame.normalised(self.guest, entry.location);
+        let bits = self.guest.bits(entry.cell());
         if matches!(entry.location, Location::Memory { .. }) {
             let below_sp = (self.guest.machine.memory().stack().start..frame.bottom(self.guest))
                 .contains(&entry.place.0);
-            if below_sp
-                || entry.place == frame.return_place(self.guest, rule)
-                || self.guest.load(entry.cell()).is_none()
-            {
+            if below_sp || bits.is_none() || entry.place == return_place {
                 return Some(Cause::RootOutsideFrame { location: location() });
             }
         }
-        let (word, value) = self.bad_value(entry.cell()).filter(|_| entry.base.is_none())?;
+        let (word, value) = self.bad_bits(entry.cell(), bits.filter(|_| entry.base.is_none())?)?;
         Some(Cause::BadRoot { location: location(), word, value })
     }
 }

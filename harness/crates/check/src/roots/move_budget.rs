@@ -74,7 +74,7 @@ impl MoveBudget {
     }
 
     /// Whether the visit is to move.
-    #[inline]
+    #[inline(always)]
     pub fn grants(&mut self, heap: &Heap, last: &Collector, stack_bytes: u64) -> bool {
         let cost = MOVE_OVERHEAD + last.live_objects + last.live_bytes / 512 + stack_bytes / 32;
         let allocated = heap.allocated_bytes - self.last_move.1;

@@ -40,7 +40,10 @@ impl Visit<'_, '_> {
     #[inline]
     fn unlisted(&self, end: u64, found: &mut Vec<(Cell, u64)>) {
         let lanes = self.guest.machine.written_lanes().minus(self.guest.results);
-        self.pointing_registers(self.checker.omitted_registers | lanes, found);
+        let registers = self.checker.omitted_registers | lanes;
+        if !registers.is_empty() {
+            self.pointing_registers(registers, found);
+        }
         self.checker.for_each_stack(end, |frames| self.omitted_on_stack(frames, found));
     }
 
@@ -104,7 +107,7 @@ impl Visit<'_, '_> {
         found.into_iter().map(|(cell, _)| cell).collect()
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn pointing_registers(&self, registers: RegSet, found: &mut Vec<(Cell, u64)>) {
         let (machine, abi) = (&self.guest.machine, self.guest.machine.abi());
         let heap = &self.guest.heap;

@@ -20,7 +20,7 @@ const GLOBALS_PER_VISIT: u64 = 8;
 pub(super) type HeapWord = (u32, u64, u64);
 
 impl Visit<'_, '_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn audit_stores(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
         if self.guest.machine.memory().may_have_heap_changes() { self.audit_changes(runtime) } else { Ok(()) }
     }

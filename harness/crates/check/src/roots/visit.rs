@@ -24,7 +24,7 @@ pub(super) struct Visit<'v, 'a> {
 
 impl Visit<'_, '_> {
     /// Checks the maps of every suspended frame, and may move every object.
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
         let audit = self.audit_stores(runtime);
         match self.checker.ledger.rules.are_on() {
@@ -121,7 +121,7 @@ impl Visit<'_, '_> {
     }
 
     /// Walks the frames that may have changed and checks what they list. Gives the end of the last.
-    #[inline]
+    #[inline(always)]
     fn list_roots(&mut self) -> Result<u64, Halt> {
         let end = self.walk_frames();
         self.checker.listed.sort_unstable_by_key(|entry| (entry.place, entry.base.is_some()));
@@ -226,8 +226,9 @@ impl Visit<'_, '_> {
                 let in_other_object = lister.list_frame(&walk, record, listed, &mut checked)?;
                 self.checker.budget.note_frame(index, !record.derived.is_empty(), in_other_object);
             }
-            let fault =
-                listed[first..].iter().find_map(|entry| lister.listing_fault(&walk.frame, rule, entry));
+            let return_place = walk.frame.return_place(self.guest, rule);
+            let fault = (listed[first..].iter())
+                .find_map(|entry| lister.listing_fault(&walk.frame, return_place, entry));
             // A wrong frame size makes its roots look wrong too, so the frame is judged first.
             checked.saves = walk.step(self.guest, rule)?;
             if let Some(cause) = fault {
@@ -240,7 +241,7 @@ impl Visit<'_, '_> {
         Ok(self.guest.stack_base())
     }
 
-    #[inline]
+    #[inline(always)]
     fn move_is_due(&mut self) -> bool {
         let mut stack_bytes = 0;
         self.checker.for_each_stack(self.guest.stack_base(), |stack| {

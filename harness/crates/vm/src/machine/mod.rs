@@ -314,7 +314,7 @@ impl Machine {
     }
 
     /// Where the function that was just entered will return to.
-    #[inline]
+    #[inline(always)]
     pub fn return_address(&self) -> Option<CodeAddress> {
         let abi = self.abi;
         let pointer = abi.link.map(|link| self.reg(link)).or_else(|| self.memory().word(self.reg(abi.sp)))?;
@@ -322,7 +322,7 @@ impl Machine {
     }
 
     /// Returns from the function that was just entered. `None` if sp points nowhere.
-    #[inline]
+    #[inline(always)]
     pub fn leave_function(&mut self) -> Option<()> {
         let abi = self.abi;
         self.pc = self.return_address()?;
@@ -372,12 +372,20 @@ impl Machine {
         }
         self.refresh_tlb();
         registers::write_back(self.uc_mut());
-        let event = loop {
+        loop {
             let is_stepping = self.state().stepping.is_on();
-            if let Some(event) = if is_stepping { self.run_interruptible_slice() } else { self.run_slice() } {
-                break event;
+            let event = if is_stepping { self.run_interruptible_slice() } else { self.run_slice() };
+            // Taken apart, the usual event stays in registers.
+            match event {
+                Some(Event::Import(import)) => return self.stopped(Event::Import(import)),
+                Some(event) => return self.stopped(event),
+                None => {}
             }
-        };
+        }
+    }
+
+    #[inline(always)]
+    fn stopped(&mut self, event: Event) -> Event {
         self.state_mut().stops += 1;
         registers::read(self.uc_mut(), Mask::MAX);
         // The host must see the whole of each frame, whether or not the code has touched its pages.
