@@ -7,7 +7,7 @@ mod verifying;
 
 use std::path::Path;
 
-use measure::{Usage, best_of, jitrig, least_in_turn, quickest_in_turn, write};
+use measure::{Usage, best_of, jitrig, least_in_turn, small_and_large, write};
 
 /// The variable that names a binary to compare with, on the patch cases that both pass.
 const EARLIER_RELEASE: &str = "JITRIG_EARLIER_RELEASE";
@@ -99,7 +99,7 @@ fn list(folder: &Path) -> Vec<Row> {
 fn scaling(folder: &Path) -> Vec<Row> {
     let rows = |what: &str, size: u64, case: fn(u64) -> String| {
         let paths = [size, 10 * size].map(|size| write(folder, &format!("{size}.toml"), &case(size)));
-        let [small, large] = quickest_in_turn([&|| jitrig(&paths[0], &[]), &|| jitrig(&paths[1], &[])]);
+        let [small, large] = small_and_large(&|| jitrig(&paths[0], &[]), &|| jitrig(&paths[1], &[]));
         let work = |of: &str| format!("10× {what} (from {size}), {of}; 1×");
         [
             Row::new(&work("time"), large.seconds, small.seconds, Goal::AtMost(13.0), time),

@@ -66,6 +66,16 @@ pub fn quickest_in_turn<const N: usize>(measures: [&dyn Fn() -> Usage; N]) -> [U
     in_turn(measures, |usage| usage.seconds)
 }
 
+/// The work of one size and of ten times that. The small one is the mean of ten runs in a row, since
+/// a single one could fit into a quiet moment that the large one cannot.
+pub fn small_and_large(small: &dyn Fn() -> Usage, large: &dyn Fn() -> Usage) -> [Usage; 2] {
+    let mean_of_ten = || {
+        let runs: [Usage; 10] = std::array::from_fn(|_| small());
+        Usage { seconds: runs.iter().map(|run| run.seconds).sum::<f64>() / 10.0, ..runs[0] }
+    };
+    quickest_in_turn([&mean_of_ten, large])
+}
+
 fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::baselines::succeed;
-use crate::measure::{Usage, quickest_in_turn, usage, write};
+use crate::measure::{Usage, quickest_in_turn, small_and_large, usage, write};
 use crate::{Goal, Row, megabytes, time};
 
 fn verify(file: &Path, jobs: &str) -> Usage {
@@ -37,7 +37,7 @@ pub fn whole_compiler(_: &Path) -> Vec<Row> {
 pub fn scaling(folder: &Path) -> Vec<Row> {
     let rows = |what: &str, small: (u64, u64), large: (u64, u64)| {
         let [small, large] = [small, large].map(|(functions, steps)| object(folder, functions, steps));
-        let [small, large] = quickest_in_turn([&|| verify(&small, "1"), &|| verify(&large, "1")]);
+        let [small, large] = small_and_large(&|| verify(&small, "1"), &|| verify(&large, "1"));
         let work = |of: &str| format!("Verifying 10× {what}, {of}; 1×");
         [
             Row::new(&work("time"), large.seconds, small.seconds, Goal::AtMost(13.0), time),
