@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use jitrig_model::image::layout::PAGE;
-use jitrig_model::reference::Compression;
 use jitrig_vm::machine::{HEAP_BYTES, read_word, write_word};
 use jitrig_vm::runtime::{Field, Runtime};
 use jitrig_vm::{Cell, Halt, Object, Storage, WordKind, stride};
@@ -194,12 +193,12 @@ impl Visit<'_, '_> {
         let (heap, (old_start, old)) = (&self.guest.heap, contents);
         for &(holder, from, target, is_narrow) in &gc.inside {
             let to = (moved(old_start + u64::from(from), holder as usize) - used.start) as usize;
-            let size = if is_narrow { Compression::BYTES } else { width } as usize;
-            let (bits, target) =
-                (old.get(from as usize..from as usize + size).map_or(0, read_word), target as usize);
-            let bits =
-                if is_narrow { heap.compress(moved(heap.widen(bits), target)) } else { moved(bits, target) };
-            write_word(&mut gc.copy[to..to + size], bits);
+            let (from, to, target) = (&old[from as usize..], &mut gc.copy[to..], target as usize);
+            match (is_narrow, width) {
+                (true, _) => rewrite::<4>(from, to, |bits| heap.compress(moved(heap.widen(bits), target))),
+                (false, 4) => rewrite::<4>(from, to, |word| moved(word, target)),
+                (false, _) => rewrite::<8>(from, to, |word| moved(word, target)),
+            }
             gc.last_targets[gc.moves[holder as usize].1 as usize] = gc.moves[target].1;
         }
         let update = |&(place, target): &(Cell, usize)| {
@@ -257,11 +256,16 @@ impl Visit<'_, '_> {
         bases.sort_unstable();
         let margin = stride(0) * (1 + (heap.moves() + 1) % MARGIN_WIDTHS);
 
-        let start = heap.next_start();
+        let (start, has_bases) = (heap.next_start(), !bases.is_empty());
         let (mut next, mut holes) = (start, Vec::new());
         let objects = heap.objects.iter().zip(&mut gc.forward).enumerate().rev();
         for (index, (object, forward)) in objects.filter(|(_, (_, forward))| **forward != UNMARKED) {
             let room = stride(object.size.into());
+            if !has_bases {
+                *forward = heap.aligned(start..next);
+                next = *forward + room;
+                continue;
+            }
             let margin = bases.binary_search(&index).map_or(0, |_| margin);
             let mut address = heap.aligned(start..next + margin);
             next = address + room + margin;
@@ -275,6 +279,11 @@ impl Visit<'_, '_> {
         }
         (start..next, holes)
     }
+}
+
+#[inline(always)]
+fn rewrite<const BYTES: usize>(from: &[u8], to: &mut [u8], change: impl FnOnce(u64) -> u64) {
+    write_word(&mut to[..BYTES], change(from.get(..BYTES).map_or(0, read_word)));
 }
 
 /// Most objects are a few words, for which a call of `memcpy` costs more than the copying.
