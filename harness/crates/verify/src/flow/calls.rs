@@ -108,7 +108,7 @@ impl<'a> ControlFlow<'_, 'a> {
         let mut has_ended = false;
         (0..LOOKAHEAD).map_while(move |_| {
             let is_inside = self.code.contains(&point.at.address());
-            let is_label = self.leaders.get(&point).is_some_and(|&block| self.is_label(block, point));
+            let is_label = self.leaders.get(point).is_some_and(|block| self.is_label(block, point));
             let index = self.fetch(point.at, point.it).filter(|_| is_inside && !is_label && !has_ended)?;
             let (instruction, it) = &self.instructions[index];
             has_ended = instruction.flow != Flow::Next;

@@ -7,6 +7,7 @@ mod calls;
 mod entries;
 mod flags;
 mod inline;
+mod points;
 pub mod state;
 mod step;
 mod tables;
@@ -19,6 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::program::{FunctionId, Program, Target};
 use flags::Flags;
+use points::PointMap;
 use state::{Base, Slot, State};
 pub use step::{CallSite, Departure, Observer};
 pub use tables::referenced_anywhere;
@@ -107,12 +109,12 @@ pub struct ControlFlow<'p, 'a> {
     pub blocks: Vec<Block>,
     pub survey: Survey,
     instructions: Vec<(Instruction, ItState)>,
-    decoded: FxHashMap<(CodeAddress, ItState), u32>,
+    decoded: PointMap,
     /// The instruction that was fetched last. The next is usually beside it.
     last: usize,
-    leaders: FxHashMap<Point, BlockId>,
+    leaders: PointMap,
     /// The block that last ran through each point, which a new leader there splits.
-    owners: FxHashMap<Point, BlockId>,
+    owners: PointMap,
     pending: BTreeSet<(Point, BlockId)>,
     /// The return addresses of calls that are taken not to return.
     dead_ends: FxHashSet<u64>,
@@ -125,37 +127,37 @@ pub struct ControlFlow<'p, 'a> {
 
 impl<'p, 'a> ControlFlow<'p, 'a> {
     pub fn of(program: &'p Program<'a>, function: FunctionId) -> Self {
+        let (code, entry) = (program.extent(function), program.functions[function].entry());
+        // A damaged symbol may claim more than there is.
+        let bytes =
+            (code.end - code.start).min(program.image.code_of(program.functions[function]).len() as u64);
         let mut flow = ControlFlow {
             program,
-            code: program.extent(function),
             blocks: Vec::new(),
             survey: Survey::default(),
-            instructions: Vec::new(),
-            decoded: FxHashMap::default(),
+            instructions: Vec::with_capacity((bytes as usize / 4).min(1 << 17)),
+            decoded: PointMap::new(entry, bytes),
             last: 0,
-            leaders: FxHashMap::default(),
-            owners: FxHashMap::default(),
+            leaders: PointMap::new(entry, bytes),
+            owners: PointMap::new(entry, bytes),
             pending: BTreeSet::new(),
             dead_ends: FxHashSet::default(),
-            resumptions: entries::resumptions(program, &program.extent(function)),
+            resumptions: entries::resumptions(program, &code),
+            code,
             suspect_call: None,
             visits: 0,
         };
-        let expected = ((flow.code.end - flow.code.start) as usize / 4).min(1 << 12);
-        flow.instructions.reserve(expected);
-        flow.decoded.reserve(expected);
-        let entry = Point::new(program.functions[function].entry());
         loop {
-            flow.search(entry);
+            flow.search(Point::new(entry));
             let Some(call) = flow.suspect_call.take() else { return flow };
             flow.dead_ends.insert(call);
+            flow.leaders.clear();
+            flow.owners.clear();
         }
     }
 
     fn search(&mut self, entry: Point) {
-        (self.blocks, self.leaders, self.owners, self.pending) = Default::default();
-        self.owners.reserve(self.instructions.capacity());
-        self.visits = 0;
+        (self.blocks, self.pending, self.visits) = Default::default();
         let state = State::at_entry(self.program);
         self.blocks.push(Block {
             start: entry,
@@ -212,9 +214,11 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
             .is_some_and(|(last, last_it)| last.end() == at.address() && *last_it == it);
         self.last = match follows && self.instructions.get(self.last + 1).is_some_and(is_next) {
             true => self.last + 1,
-            false => {
-                self.decoded.get(&(at, it)).map(|&known| known as usize).or_else(|| self.decode(at, it))?
-            }
+            false => self
+                .decoded
+                .get(Point { it, ..Point::new(at) })
+                .map(|known| known as usize)
+                .or_else(|| self.decode(at, it))?,
         };
         Some(self.last)
     }
@@ -224,7 +228,7 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
         let segment = image.segment_at(at.address()).filter(|segment| segment.access.execute)?;
         let bytes = segment.bytes.get((at.address() - segment.address) as usize..)?;
         let instruction = decode(image.isa, bytes, at, &mut next_it)?;
-        self.decoded.insert((at, it), self.instructions.len() as u32);
+        self.decoded.insert(Point { it, ..Point::new(at) }, self.instructions.len() as u32);
         self.instructions.push((instruction, next_it));
         Some(self.instructions.len() - 1)
     }
@@ -263,7 +267,7 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
                 _ => {}
             }
         }
-        let id = *self.leaders.entry(to).or_insert(self.blocks.len() as BlockId);
+        let id = self.leaders.get(to).unwrap_or(self.blocks.len() as BlockId);
         if let Some(block) = self.blocks.get_mut(id as usize) {
             let has_frame_pointer = state.frame_pointers().any(|(_, slot)| slot.base == Base::Entry);
             if block.state.sp.above(state.sp).is_some_and(|distance| distance != 0)
@@ -289,8 +293,9 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
                 is_jumped_to: false,
                 after_call,
             });
+            self.leaders.insert(to, id);
             self.pending.insert((to, id));
-            if let Some(owner) = self.owners.remove(&to) {
+            if let Some(owner) = self.owners.get(to) {
                 self.pending.insert((self.blocks[owner as usize].start, owner));
             }
         }

@@ -72,7 +72,7 @@ impl<'a> ControlFlow<'_, 'a> {
             return self.arrive(path, observer);
         }
         while let Some(next) = self.step(&mut path, observer) {
-            if self.leaders.contains_key(&next) || self.instructions.len() > super::MAX_INSTRUCTIONS {
+            if self.leaders.get(next).is_some() || self.instructions.len() > super::MAX_INSTRUCTIONS {
                 self.connect(&path, next, &path.state, None);
                 return;
             } else if !O::IS_REPLAY {
