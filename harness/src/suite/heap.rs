@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use mimalloc::MiMalloc;
 
-/// Allocations after which there is much work. A small case makes about a third as many.
+/// There is much work after this many allocations, or one of this size.
 const FEW: u32 = 30_000;
+const LARGE: usize = 1 << 20;
 
 static ALLOCATIONS: AtomicU32 = AtomicU32::new(0);
 static HAS_MUCH_WORK: AtomicBool = AtomicBool::new(false);
@@ -22,14 +23,14 @@ unsafe extern "C" {
 pub struct Allocator;
 
 #[inline]
-fn current() -> &'static dyn GlobalAlloc {
-    if HAS_MUCH_WORK.load(Ordering::Relaxed) {
-        return &MiMalloc;
-    }
-    if ALLOCATIONS.fetch_add(1, Ordering::Relaxed) == FEW {
+fn current(size: usize) -> &'static dyn GlobalAlloc {
+    if !HAS_MUCH_WORK.load(Ordering::Relaxed) {
+        if size < LARGE && ALLOCATIONS.fetch_add(1, Ordering::Relaxed) < FEW {
+            return &System;
+        }
         HAS_MUCH_WORK.store(true, Ordering::Relaxed);
     }
-    &System
+    &MiMalloc
 }
 
 #[inline]
@@ -43,13 +44,13 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
-        unsafe { current().alloc(layout) }
+        unsafe { current(layout.size()).alloc(layout) }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: likewise.
-        unsafe { current().alloc_zeroed(layout) }
+        unsafe { current(layout.size()).alloc_zeroed(layout) }
     }
 
     #[inline]
@@ -60,8 +61,19 @@ unsafe impl GlobalAlloc for Allocator {
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: likewise.
-        unsafe { owner(block).realloc(block, layout, size) }
+        // SAFETY: likewise; the caller promises that the new size makes a layout.
+        unsafe {
+            if size < LARGE || mi_is_in_heap_region(block) {
+                return owner(block).realloc(block, layout, size);
+            }
+            // Only mimalloc asks for huge pages, so a block that grows large changes hands.
+            let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, size.min(layout.size()));
+                System.dealloc(block, layout);
+            }
+            moved
+        }
     }
 }
 
