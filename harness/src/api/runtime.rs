@@ -266,7 +266,9 @@ fn clobbers(image: &Image) -> RegSet {
     image.isa.abi().clobbered_by_call().minus(reserved.collect())
 }
 
-pub(super) fn add_facts(image: &Image, runtime: &dyn Runtime, facts: &mut Facts) -> Result<()> {
+pub(super) fn add_facts(image: &mut Image, runtime: &dyn Runtime, facts: &mut Facts) -> Result<()> {
+    // The trap may be in another image. The records for it are then not verified.
+    runtime.null_trap().iter().for_each(|name| _ = image.set_null_trap(name));
     facts.set_tagging(runtime.tags().tagging(image).at("the runtime's tags")?);
     for import in runtime.imports() {
         let callee = Callee::of(&import.signature(image.isa.abi(), clobbers(image)));

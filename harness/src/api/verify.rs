@@ -19,7 +19,7 @@ impl<'a> Verify<'a> {
         Verify { image, runtime: None }
     }
 
-    /// Takes the tags and imports from `runtime`. It is asked to serve nothing.
+    /// Takes the tags, imports and null trap from `runtime`. It is asked to serve nothing.
     pub fn runtime(mut self, runtime: impl Runtime + 'a) -> Self {
         self.runtime = Some(Box::new(runtime));
         self
@@ -34,7 +34,7 @@ impl<'a> Verify<'a> {
         let mut image = self.image.0.clone();
         let mut facts = jitrig_producers::facts(&mut image, None)?;
         if let Some(own) = &self.runtime {
-            runtime::add_facts(&image, &**own, &mut facts)?;
+            runtime::add_facts(&mut image, &**own, &mut facts)?;
         }
         judge("the image", vec![Ok(Subject::new(image, facts))], 1, &|_, _| ()).checked().map(Report)
     }

@@ -165,6 +165,17 @@ impl Runtime for Trapping {
     }
 }
 
+#[test]
+fn the_api_verifies_the_record_of_a_trap() {
+    let mut builder = Image::builder(Isa::X86_64);
+    let entry = builder.function("entry", &[0x8b, 0x07, 0xc3]).unwrap();
+    builder.function("trap", &[0xc3]).unwrap();
+    builder.safepoint(Safepoint::at(entry + 2));
+    let image = builder.build().unwrap();
+    assert!(image.verify().run().is_err());
+    image.verify().runtime(Trapping).run().unwrap().assert_passed();
+}
+
 #[rstest]
 #[case(true, None)]
 #[case(false, Some(Kind::MissingMap))]

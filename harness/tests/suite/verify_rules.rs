@@ -294,6 +294,64 @@ fn a_callee_may_write_a_large_result(#[case] register: &str, #[case] expected: &
     assert_eq!(kinds(&judge("arm64", &body, &["at: roots = ['sp+8']"], ""), "findings"), expected);
 }
 
+const USE: &str = "ldr x1, [sp]; ldr x0, [x1]";
+
+/// `trap` is the body of the function that an access through null calls.
+#[rstest]
+#[case::resumed("ldr x9, [x19]; at:", "ret", "", &["missing-root sp+0"])]
+#[case::listed("ldr x9, [x19]; at:", "ret", "roots = ['sp+0']", &[])]
+#[case::thrown("ldr x9, [x19]; at:", "bl abort", "", &[])]
+#[case::redirected("ldr x9, [x19]; at:", "adr x30, out; ret", "", &[])]
+#[case::junk_for_the_handler("ldr x9, [x19]; at:", "bl abort", "roots = ['sp+8']", &["bad-root sp+8"])]
+#[case::in_the_frame("ldr x9, [sp]; at:", "ret", "", &[])]
+#[case::is_itself_the_null("ldr x19, [sp]; ldr x9, [x19]; at:", "ret", "", &[])]
+fn an_access_with_a_record_may_call_the_trap(
+    #[case] access: &str,
+    #[case] trap: &str,
+    #[case] roots: &str,
+    #[case] expected: &[&str],
+) {
+    let (body, record) = (format!("{access}; {USE}|trap: {trap}"), format!("at: {roots}"));
+    let run = judge("arm64", &body, &[&record], "runtime.null_trap = 'trap'");
+    assert_eq!(kinds(&run, "findings"), expected);
+    assert_eq!(is_whole(&run), access != "ldr x9, [sp]; at:");
+}
+
+#[rstest]
+#[case::null("mov x9, #0", &["missing-map"])]
+#[case::unknown("ldr x9, [x19]", &[])]
+#[case::checked("mov x9, #0; mov x10, x9; cbz x10, out", &[])]
+#[case::far("mov x9, #4096", &[])]
+fn an_access_through_null_needs_a_record(#[case] before: &str, #[case] expected: &[&str]) {
+    let trap = "trap: sub sp, sp, #32; str x30, [sp, #24]; bl gc_poll; at: b out";
+    let run =
+        judge("arm64", &format!("{before}; ldr x0, [x9]|{trap}"), &["at:"], "runtime.null_trap = 'trap'");
+    assert_eq!(kinds(&run, "findings"), expected);
+}
+
+#[test]
+fn a_trap_that_lies_in_another_file_leaves_its_records_unverified() {
+    let run = judge("arm64", &format!("ldr x9, [x19]; at: {USE}"), &["at:"], "runtime.null_trap = 'trap'");
+    assert!(run["status"] == "pass" && !is_whole(&run), "{run}");
+}
+
+#[rstest]
+#[case::in_another_register("set = { x2 = 'object' }", "", &["missing-root sp+8"])]
+#[case::tagged_by_hand("set = { x2 = 'object + 1' }", "tags = [{ mask = 1, value = 1 }]", &["missing-root sp+8"])]
+#[case::its_end("set = { x2 = 'object + 8' }", "", &[])]
+#[case::its_size("set = { x2 = 'arg0' }", "", &[])]
+fn an_allocator_gives_a_reference_wherever_it_puts_it(
+    #[case] keys: &str,
+    #[case] tags: &str,
+    #[case] expected: &[&str],
+) {
+    let runtime = format!(
+        "[runtime]\n{tags}\nfunctions.new = {{ does = 'allocate', size = 8, layout = 'none', {keys} }}"
+    );
+    let body = "bl new; got: str x2, [sp, #8]; bl gc_poll; at: ldr x1, [sp, #8]; ldur x0, [x1, #-1]";
+    assert_eq!(kinds(&judge("arm64", body, &["got:", "at:"], &runtime), "findings"), expected);
+}
+
 /// Each of these is right, and has a twin with the fault that its run finds.
 #[rstest]
 #[case::narrow_slot("compressed/slot-listed", "compressed/slot")]
@@ -302,7 +360,9 @@ fn a_callee_may_write_a_large_result(#[case] register: &str, #[case] expected: &
 #[case::listed_as_narrow("compressed/slot-listed", "compressed/full-listed-as-narrow")]
 #[case::interrupted("maps/interruptible/temporary", "maps/interruptible/temporary-omitted")]
 #[case::below_stack("maps/interruptible/below-stack-safe", "maps/interruptible/below-stack")]
-fn compressed_and_interruptible_code_is_judged_as_a_run_judges_it(
+#[case::trap_omits("maps/null-trap/returns", "maps/null-trap/omitted")]
+#[case::trap_unmapped("maps/null-trap/returns", "maps/null-trap/unmapped")]
+fn compressed_interruptible_and_trapping_code_is_judged_as_a_run_judges_it(
     #[case] right: &str,
     #[case] faulty: &str,
     #[values("arm", "thumb-arm", "arm64", "x86-64")] isa: &str,
@@ -351,13 +411,8 @@ fn the_corpus_has_no_false_error_and_most_of_its_faults_are_found() {
             run["findings"]
         );
     }
-    // Traps are for runs alone.
-    let is_judged = |run: &Value| !run["case"].as_str().unwrap().contains("null-trap/");
-    let of_maps = Vec::from_iter(
-        faulty
-            .iter()
-            .filter(|(run, kind, _)| is_judged(run) && MAP_KINDS.contains(&kind.as_deref().unwrap())),
-    );
+    let of_maps =
+        Vec::from_iter(faulty.iter().filter(|(_, kind, _)| MAP_KINDS.contains(&kind.as_deref().unwrap())));
     let found = of_maps.iter().filter(|(run, ..)| !kinds(run, "findings").is_empty()).count();
     assert!(right.len() > 200 && 100 * found >= 85 * of_maps.len(), "{found} of {}", of_maps.len());
 }

@@ -58,6 +58,8 @@ fn gather(image: &mut Image, maps: &[Box<dyn Maps>], description: Option<&Descri
     }
     if let Some(description) = description {
         description.names().for_each(|name| image.override_function(name));
+        // The trap may be in another of the program's files. The records for it are then not verified.
+        description.null_trap.iter().for_each(|name| _ = image.set_null_trap(name));
         let (tagging, signatures) = description.signatures(image)?;
         facts.set_tagging(tagging);
         description.heap_base_register(image).into_iter().for_each(|reg| facts.set_heap_base(reg));

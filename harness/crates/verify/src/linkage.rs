@@ -31,13 +31,16 @@ pub fn analyse_all<'a>(
             let private = values.as_ref().filter(|_| program.facts.has_private_conventions);
             let preserves = private.map_or(RegSet::EMPTY, |values| preserved(&values.graph));
             progress((done.fetch_add(1, Ordering::Relaxed) + 1).min(count), count);
-            (Linkage { pops: survey.pops, preserves }, survey, values)
+            (Linkage { pops: survey.pops, preserves, resumes_caller: survey.resumes_caller }, survey, values)
         });
         let (mut changed, mut preserving) = (FxHashSet::default(), FxHashSet::default());
         let mut referenced = Vec::new();
         for (id, (linkage, mut survey, values)) in pending.into_iter().zip(analysed) {
             let assumed = std::mem::replace(&mut program.linkage[id], linkage);
-            changed.extend((assumed.pops != linkage.pops).then_some(Target::Function(id)));
+            let is_trap = program.image.null_trap == Some(program.functions[id].entry());
+            if assumed.pops != linkage.pops || is_trap && assumed.resumes_caller != linkage.resumes_caller {
+                changed.insert(Target::Function(id));
+            }
             preserving.extend((assumed.preserves != linkage.preserves).then_some(Target::Function(id)));
             referenced.append(&mut survey.referenced);
             (surveys[id], functions[id]) = (survey, values);

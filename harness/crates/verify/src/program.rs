@@ -49,6 +49,7 @@ pub struct Linkage {
     pub pops: i32,
     /// The registers that it is seen to preserve.
     pub preserves: RegSet,
+    pub resumes_caller: bool,
 }
 
 pub struct Program<'a> {
@@ -242,6 +243,13 @@ impl<'a> Program<'a> {
         match target {
             Target::Function(id) => self.linkage[id].pops,
             _ => 0,
+        }
+    }
+
+    pub fn resumes_caller(&self, target: Target) -> bool {
+        match target {
+            Target::Function(id) => self.linkage[id].resumes_caller,
+            _ => self.described(target).is_some_and(|callee| callee.ending == Ending::Returns),
         }
     }
 

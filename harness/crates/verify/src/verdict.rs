@@ -149,7 +149,7 @@ impl Verdict {
         if let Some(trap) = program.image.null_trap {
             let (function, reason) = (
                 program.image.symbols.describe(trap.address()),
-                "the faults that call it need a run".to_owned(),
+                "a fault of an access that has no record needs a run".to_owned(),
             );
             self.unverified.push(Unverified { function, reason, safepoints: 0 });
         }

@@ -39,7 +39,10 @@ impl<'a> ControlFlow<'_, 'a> {
         let next = Point { flags: Flags::ANY, handler: None, ..next };
         let record = program.record_of_call(target, return_address);
         let (ending, sp) = (program.ending(target), path.state.sp);
-        let ending = if program.facts.exits.contains(&return_address) { Ending::Never } else { ending };
+        // Most traps throw, so one has to be seen to come back.
+        let is_last = program.facts.exits.contains(&return_address)
+            || path.point.faults == Some(true) && !program.resumes_caller(target);
+        let ending = if is_last { Ending::Never } else { ending };
         let mut keeps = program.keeps(target, record);
         if let Some(callee) = program.described(target) {
             keeps = keeps.minus(callee.results.iter().map(|&(reg, _)| reg).collect());

@@ -11,6 +11,7 @@ mod points;
 pub mod state;
 mod step;
 mod tables;
+mod traps;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -27,6 +28,8 @@ pub use tables::referenced_anywhere;
 
 /// The most instructions that a function may have.
 pub const MAX_INSTRUCTIONS: usize = 1 << 20;
+/// The most instructions that room is made for at once, since much of a function may be data.
+const MAX_RESERVED: usize = 1 << 17;
 /// How often, on average, each may be visited.
 const MAX_VISITS: usize = 64;
 /// How many times the search starts again to cut a call that seems never to return.
@@ -46,6 +49,8 @@ struct Point {
     arrives: bool,
     /// Whether the path has passed up the diversion that is here.
     is_undiverted: bool,
+    /// Whether the access that is here goes through null, once the paths have parted over that.
+    faults: Option<bool>,
 }
 
 impl Point {
@@ -57,6 +62,7 @@ impl Point {
             handler: None,
             arrives: false,
             is_undiverted: false,
+            faults: None,
         }
     }
 }
@@ -90,6 +96,8 @@ impl Block {
 pub struct Survey {
     pub obstacle: Option<String>,
     pub returns: bool,
+    /// Whether some return is seen to go to the return address that it was given.
+    pub resumes_caller: bool,
     /// The bytes of arguments that a return pops.
     pub pops: i32,
     /// For each direct call, whether the code after it shows that it is expected to return.
@@ -135,7 +143,7 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
             program,
             blocks: Vec::new(),
             survey: Survey::default(),
-            instructions: Vec::with_capacity((bytes as usize / 4).min(1 << 17)),
+            instructions: Vec::with_capacity((bytes as usize / 4).min(MAX_RESERVED)),
             decoded: PointMap::new(entry, bytes),
             last: 0,
             leaders: PointMap::new(entry, bytes),
@@ -151,13 +159,15 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
             flow.search(Point::new(entry));
             let Some(call) = flow.suspect_call.take() else { return flow };
             flow.dead_ends.insert(call);
-            flow.leaders.clear();
-            flow.owners.clear();
         }
     }
 
     fn search(&mut self, entry: Point) {
-        (self.blocks, self.pending, self.visits) = Default::default();
+        if !self.blocks.is_empty() {
+            (self.blocks, self.pending, self.visits) = Default::default();
+            self.leaders.clear();
+            self.owners.clear();
+        }
         let state = State::at_entry(self.program);
         self.blocks.push(Block {
             start: entry,
@@ -266,6 +276,10 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
                 (Relation::Equal, true) | (Relation::NotEqual, false) => state.equate_compared(),
                 _ => {}
             }
+        }
+        // The test may be the very one that keeps a null from the access.
+        if guard.is_some() && self.program.image.null_trap.is_some() {
+            state.forget_nulls();
         }
         let id = self.leaders.get(to).unwrap_or(self.blocks.len() as BlockId);
         if let Some(block) = self.blocks.get_mut(id as usize) {

@@ -70,6 +70,9 @@ impl<'a> ControlFlow<'_, 'a> {
             return self.connect_side_entries(&path);
         } else if path.point.arrives {
             return self.arrive(path, observer);
+        } else if path.point.faults == Some(true) {
+            self.trap(path, observer);
+            return;
         }
         while let Some(next) = self.step(&mut path, observer) {
             if self.leaders.get(next).is_some() || self.instructions.len() > super::MAX_INSTRUCTIONS {
@@ -108,6 +111,7 @@ impl<'a> ControlFlow<'_, 'a> {
             at: point.at.offset(instruction.len as i64),
             it: *next_it,
             is_undiverted: false,
+            faults: None,
             ..point
         };
         if let Flow::ConditionalJump(Some(target)) = flow {
@@ -142,6 +146,12 @@ impl<'a> ControlFlow<'_, 'a> {
         if self.instructions[index].0.is_unknown() && !matches!(flow, Flow::Undefined | Flow::Breakpoint) {
             let text = if O::IS_REPLAY { self.instructions[index].0.text() } else { String::new() };
             return self.obstruct::<O>(point, &format!("the effects of `{text}` are not known"));
+        }
+        if program.image.null_trap.is_some()
+            && point.faults.is_none()
+            && self.forks_at_null(path, index, observer)
+        {
+            return None;
         }
         let target = self.apply(path, index, observer);
         if point.flags != Flags::ANY && self.instructions[index].0.writes().contains(Reg::FLAGS) {
@@ -361,6 +371,7 @@ impl<'a> ControlFlow<'_, 'a> {
         } else if is_return || target == Value::ReturnAddress {
             if O::IS_REPLAY && sp.base == Base::Entry {
                 self.survey.pops = self.survey.pops.max(sp.offset);
+                self.survey.resumes_caller |= target == Value::ReturnAddress;
             }
             self.depart(path, Departure::Return, observer);
         } else {

@@ -43,6 +43,23 @@ impl Expression {
             _ => false,
         }
     }
+
+    /// Whether both are the same function of the new object's address, and of nothing else.
+    pub fn is_same_pointer(&self, other: &Expression) -> bool {
+        let samples = [0x1234_5000, 0x6789_a000];
+        samples.into_iter().all(|object| self.at(object).is_some_and(|own| other.at(object) == Some(own)))
+    }
+
+    fn at(&self, object: u64) -> Option<u64> {
+        match self {
+            Expression::Constant(value) => Some(*value),
+            Expression::Object => Some(object),
+            Expression::Binary(operator, operands) => {
+                Some(operator(operands[0].at(object)?, operands[1].at(object)?))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// The values of `heap_base` and `card_table`, where the runtime has them.

@@ -35,7 +35,7 @@ pub struct Description {
     pub(super) roots: Vec<Roots>,
     #[serde(default)]
     pub(super) init: Vec<String>,
-    pub(super) null_trap: Option<String>,
+    pub null_trap: Option<String>,
     #[serde(default)]
     pub(super) data: BTreeMap<String, u32>,
     #[serde(default)]

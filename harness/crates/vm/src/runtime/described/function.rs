@@ -94,11 +94,12 @@ impl Function {
                 None => register(image, name).map(|reg| set | reg),
             })
         };
+        let new_reference = default_result.map(|reference| scope.parse(reference)).transpose()?;
         let inputs = scope.inputs.unwrap_or_default();
         let allocation_inputs = allocation.iter().flat_map(|own| own.inputs.iter().chain(&own.layout.inputs));
         let result = |assignment: &Assignment| match assignment.target {
             Target::Register(reg)
-                if reg == abi.result && allocation.is_some() && written.result.is_none() =>
+                if new_reference.as_ref().is_some_and(|new| assignment.value.is_same_pointer(new)) =>
             {
                 Some((reg, Type::Ref))
             }
