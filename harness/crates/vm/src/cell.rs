@@ -57,11 +57,7 @@ const LOW_HALF: u64 = u32::MAX as u64;
 impl Guest<'_> {
     #[inline(always)]
     pub fn load(&self, cell: Cell) -> Option<u64> {
-        match cell.form {
-            Form::Word => self.read(cell.at),
-            Form::InLane(_) => self.bits(cell),
-            _ => Some(self.heap.widen(self.bits(cell)?)),
-        }
+        self.bits(cell).map(|bits| if cell.form.is_narrow() { self.heap.widen(bits) } else { bits })
     }
 
     /// What it holds, which may be compressed.
