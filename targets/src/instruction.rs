@@ -195,7 +195,7 @@ impl Instruction {
 
 /// The effects of one instruction, as its table lists them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Effects(SmallVec<[Effect; 4]>);
+pub(crate) struct Effects(SmallVec<[Effect; 2]>);
 
 impl Effects {
     pub fn push(&mut self, effect: Effect) {

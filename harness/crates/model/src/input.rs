@@ -17,8 +17,8 @@ pub const MAX_TEXT_BYTES: u64 = 32 << 20;
 /// The file's bytes. The error does not name the file; callers add that once, at the top.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let file = open(path).at("cannot open it")?;
-    let mut bytes = Vec::new();
     let stated = file.metadata().at("cannot read it")?.len();
+    let mut bytes = Vec::with_capacity(stated.min(limit) as usize);
     if stated > limit || file.take(limit + 1).read_to_end(&mut bytes).at("cannot read it")? as u64 > limit {
         bail!("it is larger than the limit of {} MiB", limit >> 20);
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use jitrig_model::facts::{Callee, Ending, Facts, Holds, Level};
 use jitrig_model::image::{Image, SideEntry, Symbol, SymbolKind, layout};
 use jitrig_model::reference::Compression;
-use jitrig_model::stack_map::{Location, StackMap, interrupt_at, suspended_in};
+use jitrig_model::stack_map::{Location, StackMap, interrupt_at, interrupted, suspended_in};
 use jitrig_targets::{Abi, Reg, RegSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -71,7 +71,8 @@ pub struct Program<'a> {
     /// By function, a range of [`Program::records`].
     own_records: Vec<Range<usize>>,
     by_entry: FxHashMap<u64, FunctionId>,
-    by_return_address: FxHashMap<u64, &'a StackMap>,
+    /// By [`Program::records`]. A function asks for them in order, which a hash table would scatter.
+    maps: Vec<&'a StackMap>,
     /// What the segments and the imports span.
     statics: Vec<Range<u64>>,
 }
@@ -80,12 +81,11 @@ impl<'a> Program<'a> {
     pub fn new(image: &'a Image, facts: &'a Facts) -> Self {
         let interrupts = (image.interruptible.iter())
             .flat_map(|range| range.instructions.iter().map(move |&pc| (interrupt_at(pc), &range.map)));
-        let maps = image.safepoints.iter().map(|record| (record.address, record)).chain(interrupts);
-        let mut records = Vec::from_iter(maps.clone().map(|(address, _)| address));
-        records.sort_by_key(|&address| suspended_in(address));
-        let has_narrow =
-            facts.tagging.compression.is_some() || maps.clone().any(|(_, map)| !map.narrow.is_empty());
-        let by_return_address = FxHashMap::from_iter(maps);
+        let mut sorted =
+            Vec::from_iter(image.safepoints.iter().map(|record| (record.address, record)).chain(interrupts));
+        sorted.sort_by_key(|&(address, _)| in_code_order(address));
+        let (records, maps): (Vec<u64>, Vec<&StackMap>) = sorted.into_iter().unzip();
+        let has_narrow = facts.tagging.compression.is_some() || maps.iter().any(|map| !map.narrow.is_empty());
         let is_analysed = |symbol: &&Symbol| {
             matches!(symbol.kind, SymbolKind::Function { .. })
                 && symbol.size > 0
@@ -105,14 +105,15 @@ impl<'a> Program<'a> {
             dead_ends: FxHashSet::default(),
             referenced: Vec::new(),
             own_records: Vec::new(),
-            patched_calls: site_ends.filter(|end| by_return_address.contains_key(end)).collect(),
+            patched_calls: FxHashSet::default(),
             by_entry: functions.iter().enumerate().map(|(id, function)| (function.address, id)).collect(),
             statics: segments.chain([imports]).chain(facts.unmoving.iter().cloned()).collect(),
             functions,
             records,
             has_narrow,
-            by_return_address,
+            maps,
         };
+        program.patched_calls = site_ends.filter(|&end| program.record(end).is_some()).collect();
         program.refer_to(data.map(|symbol| symbol.address));
         let mut passed = 0;
         for id in 0..program.functions.len() {
@@ -179,7 +180,10 @@ impl<'a> Program<'a> {
     }
 
     pub fn record(&self, return_address: u64) -> Option<&'a StackMap> {
-        self.by_return_address.get(&return_address).copied()
+        let wanted = in_code_order(return_address);
+        let last =
+            self.records.partition_point(|&address| in_code_order(address) <= wanted).checked_sub(1)?;
+        (self.records[last] == return_address).then(|| self.maps[last])
     }
 
     pub fn records_of(&self, id: FunctionId) -> &[u64] {
@@ -276,6 +280,11 @@ impl<'a> Program<'a> {
             Target::Interrupt => "an interrupt".to_owned(),
         }
     }
+}
+
+/// A call of one byte and an interrupt before it are suspended in the same place.
+fn in_code_order(record: u64) -> u64 {
+    suspended_in(record) << 1 | u64::from(interrupted(record).is_some())
 }
 
 /// The registers that a record's locations and frame rest on. It says that the callee keeps them,

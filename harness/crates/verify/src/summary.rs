@@ -161,7 +161,7 @@ fn updates(evidence: &Evidence) -> Vec<(FunctionId, Update)> {
         match *graph.node(id) {
             Node::Argument(position) => updates.push((own, Update::Uses(position, uses))),
             Node::Crossing { storage, .. } => {
-                if let Some(offset) = evidence.callers_slot(graph.storages[storage as usize]) {
+                if let Some(offset) = evidence.callers_slot(graph.storage(storage)) {
                     updates.push((own, Update::Keeps(offset, uses)));
                 }
             }

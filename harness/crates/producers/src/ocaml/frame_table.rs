@@ -82,10 +82,13 @@ fn descriptor(reader: &mut Reader, table: u64, isa: Isa) -> Decoded<Descriptor> 
     let size_and_flags = reader.u16("a frame size")?;
     let frame_size = size_and_flags & !(HAS_DEBUG_INFO | HAS_ALLOCATIONS);
     let count = reader.u16("a count of roots")?;
-    let roots =
-        reader.repeat(count, |reader| Ok(root(reader.offset(), reader.u16("a root")?, isa, frame_size)))?;
-    let flaw = roots.iter().find_map(|root| root.clone().err());
-    let roots = roots.into_iter().flatten().collect();
+    let (mut roots, mut flaw) = (Vec::new(), None);
+    for _ in 0..count {
+        match root(reader.offset(), reader.u16("a root")?, isa, frame_size) {
+            Ok(root) => roots.push(root),
+            Err(malformed) => flaw = flaw.or(Some(malformed)),
+        }
+    }
     if size_and_flags == CALLBACK {
         return Ok(Descriptor { return_address, frame_size: CALLBACK, roots, flaw, allocations: None });
     }

@@ -20,8 +20,10 @@ pub(super) fn add(image: &mut Image, file: &str) -> Result<Vec<Descriptor>> {
     let new = descriptors
         .iter()
         .filter(|descriptor| !descriptor.is_callback() && !known.contains(&descriptor.return_address));
-    let new = Vec::from_iter(new.map(|descriptor| descriptor_safepoint(image, descriptor)));
-    image.safepoints.extend(new);
+    image.safepoints.reserve(descriptors.len());
+    for descriptor in new {
+        image.safepoints.push(descriptor_safepoint(image, descriptor));
+    }
     let mut code = FxHashMap::default();
     for Descriptor { return_address, flaw, .. } in &descriptors {
         let Some(flaw) = flaw else { continue };

@@ -186,6 +186,10 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
         }
     }
 
+    pub fn instruction_count(&self) -> usize {
+        self.instructions.len()
+    }
+
     pub fn is_too_large(&self) -> bool {
         self.instructions.len() > MAX_INSTRUCTIONS
             || self.visits > MAX_VISITS * (self.instructions.len() + 64)

@@ -33,7 +33,7 @@ impl Judge<'_, '_> {
         }
         let mut listed = FxHashSet::default();
         for &(node, storage) in &graph.arrivals {
-            let (storage, entry) = (graph.storages[storage as usize], graph.addresses[node as usize]);
+            let (storage, entry) = (graph.storage(storage), graph.addresses[node as usize]);
             let is_kept = match storage {
                 Storage::Register(reg) => program.image.convention.callee_saved.contains(reg),
                 Storage::Slot(_) => true,

@@ -73,7 +73,7 @@ impl Judge<'_, '_> {
     fn check_below_stack(&mut self, id: NodeId) {
         let (graph, uses) = (self.evidence.graph(), self.evidence.uses[id as usize]);
         let Node::Overwritten { call, storage } = *graph.node(id) else { return };
-        let storage = graph.storages[storage as usize];
+        let storage = graph.storage(storage);
         let is_used = uses.intersects(Uses::NEEDS_ADDRESS | Uses::TESTED | Uses::ARITHMETIC);
         if !is_used || !self.is_new(Level::Error, Kind::BelowStack, call, Some(storage)) {
             return;

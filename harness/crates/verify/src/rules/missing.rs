@@ -22,7 +22,7 @@ impl Judge<'_, '_> {
         let mut blamed = FxHashSet::default();
         let variables = (!self.evidence.program.facts.collector_moves).then(|| graph.variables());
         let narrow_slots = FxHashSet::from_iter(graph.uses.iter().filter_map(|one| match one.usage {
-            Usage::NarrowReload(storage) => Some(graph.storages[storage as usize]),
+            Usage::NarrowReload(storage) => Some(graph.storage(storage)),
             _ => None,
         }));
         // No address is taken of a slot that is made for maps.
@@ -35,7 +35,7 @@ impl Judge<'_, '_> {
                 self.check_clobbered(id, before, reg, call);
             }
             let Node::Crossing { input, storage, epochs } = *graph.node(id) else { continue };
-            let storage = graph.storages[storage as usize];
+            let storage = graph.storage(storage);
             let mut level = self.staleness(id, storage, is_telling && listed.contains(&storage));
             if arrivals.contains(&input) {
                 level = self.on_arrival(id, listed.contains(&storage), level);

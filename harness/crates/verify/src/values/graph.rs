@@ -13,6 +13,9 @@ use crate::program::Target;
 pub type NodeId = u32;
 pub type CallId = u32;
 
+/// Storages are numbered: the registers, three that only building the graph needs, and then the slots.
+pub const FIRST_SLOT: usize = Reg::COUNT + 3;
+
 /// A register or a word of the stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Storage {
@@ -186,7 +189,7 @@ pub enum Usage {
     /// Compared with a constant, which an old address answers as well as a new one.
     Test,
     Arithmetic,
-    /// Loaded from a slot of four bytes, which is this one of [`Graph::storages`].
+    /// Loaded from a slot of four bytes, which has this number.
     NarrowReload(u32),
 }
 
@@ -227,7 +230,7 @@ pub struct Listing {
     pub after: NodeId,
 }
 
-/// What a frame holds where its record says that it keeps something of its caller's.
+/// What a frame holds where its record says that it keeps something of its caller's, unless it is plainly that.
 #[derive(Clone, Copy, Debug)]
 pub struct Keeping {
     pub call: CallId,
@@ -245,7 +248,7 @@ pub struct WrongSize {
     pub actual: i64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Graph<'a> {
     pub nodes: Vec<Node>,
     /// The instruction that makes each node.
@@ -260,10 +263,9 @@ pub struct Graph<'a> {
     pub wrong_sizes: Vec<WrongSize>,
     /// What registers hold at each return.
     pub at_returns: Vec<(Reg, NodeId)>,
-    /// What each of [`Graph::storages`] holds where control arrives from an unknown place.
+    /// What each storage, by its number, holds where control arrives from an unknown place.
     pub arrivals: Vec<(NodeId, u32)>,
-    /// By the numbers that crossings give.
-    pub storages: Vec<Storage>,
+    pub slots: Vec<Slot>,
     /// A value that is known to be no reference, and the refinement before.
     pub refinements: Vec<(NodeId, Option<u32>)>,
 }
@@ -275,6 +277,20 @@ impl Graph<'_> {
 
     pub fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id as usize]
+    }
+
+    pub fn storage(&self, number: u32) -> Storage {
+        match (number as usize).checked_sub(FIRST_SLOT) {
+            Some(slot) => Storage::Slot(self.slots[slot]),
+            None => Storage::Register(Reg(number as u8)),
+        }
+    }
+
+    /// Makes room for what so many operations usually give.
+    pub fn reserve(&mut self, operations: usize) {
+        self.nodes.reserve(operations);
+        self.addresses.reserve(operations);
+        self.uses.reserve(operations / 2);
     }
 
     pub fn add(&mut self, node: Node, address: u64) -> NodeId {

@@ -19,6 +19,9 @@ use rename::{Block, Edge, Renamer};
 /// The most phi inputs for each operation, and some for any function.
 const MAX_PHI_INPUTS: (usize, usize) = (64, 1 << 20);
 
+/// Few functions have more operations than this for each instruction.
+const USUAL_OPS: usize = 4;
+
 /// The graph is `None` if the survey has an obstacle.
 pub fn analyse<'a>(program: &Program<'a>, function: FunctionId) -> (Survey, Option<Graph<'a>>) {
     let code = program.extent(function);
@@ -31,14 +34,14 @@ pub fn analyse<'a>(program: &Program<'a>, function: FunctionId) -> (Survey, Opti
             None,
         );
     }
-    let mut flow = ControlFlow::of(program, function);
+    let flow = ControlFlow::of(program, function);
     if flow.is_too_large() {
         let reason = format!("it has over {MAX_INSTRUCTIONS} instructions, or its frame does not settle");
         return (Survey { obstacle: Some(reason), returns: true, ..Survey::default() }, None);
     }
     let mut lifter = Lifter::new(program, function);
-    let (mut blocks, successors) = lift_blocks(&mut flow, &mut lifter);
-    let mut survey = flow.survey;
+    lifter.ops.reserve(USUAL_OPS * flow.instruction_count());
+    let (mut blocks, successors, mut survey) = lift_blocks(flow, &mut lifter);
     if !survey.guessed_tables.is_empty() {
         survey.referenced.extend(referenced_anywhere(program, function));
     }
@@ -61,9 +64,9 @@ pub fn analyse<'a>(program: &Program<'a>, function: FunctionId) -> (Survey, Opti
 }
 
 fn lift_blocks<'a>(
-    flow: &mut ControlFlow<'_, 'a>,
+    mut flow: ControlFlow<'_, 'a>,
     lifter: &mut Lifter<'_, 'a>,
-) -> (Vec<Block>, Vec<Vec<u32>>) {
+) -> (Vec<Block>, Vec<Vec<u32>>, Survey) {
     let order = flow.reverse_postorder();
     let (mut numbers, mut arrivals) = (vec![0; flow.blocks.len()], vec![0; order.len()]);
     (0..).zip(&order).for_each(|(number, &block)| numbers[block as usize] = number);
@@ -82,7 +85,7 @@ fn lift_blocks<'a>(
         blocks.push(Block { address: own.address(), ops: first..lifter.ops.len(), edges, phis: Vec::new() });
     }
     let successors = blocks.iter().map(|block| block.edges.iter().map(|edge| edge.to).collect()).collect();
-    (blocks, successors)
+    (blocks, successors, flow.survey)
 }
 
 /// Each phi's block and variable, the clocks' first. `None` if there would be too many.

@@ -8,8 +8,8 @@ use jitrig_targets::{Comparison, Condition, Reg, RegSet, Relation};
 use rustc_hash::FxHashMap;
 
 use super::dominance::Dominance;
-use super::graph::{Graph, Node, NodeId, Position, Storage, Usage, Use};
-use super::lift::{EPOCH, FIRST_SLOT, FRAME_WRITES, Lifter, Op, Operand, Variable};
+use super::graph::{FIRST_SLOT, Graph, Keeping, Node, NodeId, Position, Storage, Usage, Use};
+use super::lift::{EPOCH, FRAME_WRITES, Lifter, Op, Operand, Variable};
 use crate::flow::state::{Base, Slot};
 use crate::program::Program;
 
@@ -59,11 +59,12 @@ pub struct Renamer<'p, 'a> {
 }
 
 impl<'p, 'a> Renamer<'p, 'a> {
-    pub fn new(program: &'p Program<'a>, lifted: Lifter<'p, 'a>, entry: u64) -> Self {
+    pub fn new(program: &'p Program<'a>, mut lifted: Lifter<'p, 'a>, entry: u64) -> Self {
+        lifted.graph.reserve(lifted.ops.len());
         let start = Held { node: Graph::UNMOVING, since: [Graph::UNMOVING; 2], is_explicit: false };
         let mut renamer = Renamer {
             program,
-            held: vec![start; lifted.graph.storages.len()],
+            held: vec![start; FIRST_SLOT + lifted.graph.slots.len()],
             identities: lifted.graph.ids().collect(),
             lifted,
             log: Vec::new(),
@@ -72,10 +73,10 @@ impl<'p, 'a> Renamer<'p, 'a> {
             masks: FxHashMap::default(),
             address: entry,
         };
-        let slots = EPOCH as usize + 3..renamer.held.len();
+        let slots = FIRST_SLOT..renamer.held.len();
         for variable in renamer.lifted.mentioned.iter().map(Reg::index).chain(slots) {
             renamer.held[variable].node =
-                renamer.add(renamer.on_entry(renamer.lifted.graph.storages[variable]));
+                renamer.add(renamer.on_entry(renamer.lifted.graph.storage(variable as Variable)));
         }
         renamer
     }
@@ -143,7 +144,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
         if matches!(variable, EPOCH | FRAME_WRITES) {
             return node;
         }
-        let storage = self.lifted.graph.storages[variable as usize];
+        let storage = self.lifted.graph.storage(variable);
         let is_exposed = since[1] != now[1] && self.lifted.is_exposed(storage);
         // With a layout, it is no mere guess that the slot is overwritten.
         let is_overwritten = is_exposed && self.lifted.layout.is_some()
@@ -377,7 +378,10 @@ impl<'p, 'a> Renamer<'p, 'a> {
                 self.lifted.graph.at_returns.push((reg, node));
             }
             Op::List(index, from) => self.lifted.graph.listings[index as usize].before = self.read(from),
-            Op::Keep(index, from) => self.lifted.graph.keepings[index as usize].node = self.read(from),
+            Op::Keep { call, register, from } => self.keep(call, register, from),
+            Op::KeepInPlace(call, registers) => {
+                registers.iter().for_each(|reg| self.keep(call, Some(reg), reg.0.into()));
+            }
             Op::Collect(call) => self.collect(call),
             Op::Clobber(call) => {
                 let own = &self.lifted.graph.calls[call as usize];
@@ -410,6 +414,15 @@ impl<'p, 'a> Renamer<'p, 'a> {
                     self.define(FRAME_WRITES, Node::Opaque);
                 }
             }
+        }
+    }
+
+    /// Nearly every frame keeps the very value that it was given, which is not worth a note.
+    fn keep(&mut self, call: u32, register: Option<Reg>, from: Variable) {
+        let given = register.map_or(Node::ReturnAddress, |reg| Node::Argument(Position::Register(reg)));
+        if self.node(self.identities[self.held[from as usize].node as usize]) != given {
+            let (storage, node) = (self.lifted.graph.storage(from), self.read(from));
+            self.lifted.graph.keepings.push(Keeping { call, register, storage, node });
         }
     }
 
@@ -467,6 +480,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
                 dominance.children[block as usize].iter().rev().map(|&child| (child, self.log.len())),
             );
         }
-        self.lifted.graph
+        // Every graph is kept to the end, and only a copy frees the room that its vectors have left over.
+        self.lifted.graph.clone()
     }
 }

@@ -7,10 +7,8 @@ use jitrig_targets::{Reg, RegSet};
 use super::{ADDRESS, EPOCH, Lifter, Op, Operand};
 use crate::flow::state::{Base, Slot, State, Value};
 use crate::flow::{CallSite, Departure};
-use crate::program::Target;
-use crate::values::graph::{
-    Call, CallId, Graph, Keeping, Listing, Node, Position, Storage, Usage, WrongSize,
-};
+use crate::program::{Target, saved_registers};
+use crate::values::graph::{Call, CallId, Graph, Listing, Node, Position, Storage, Usage, WrongSize};
 
 impl<'a> Lifter<'_, 'a> {
     fn add_call(&mut self, target: Target, state: &State) -> CallId {
@@ -205,21 +203,20 @@ impl<'a> Lifter<'_, 'a> {
         {
             return self.graph.wrong_sizes.push(WrongSize { call, stated, actual: -i64::from(at.offset) });
         }
-        let is_saved = |reg: &Reg| rule.saved.iter().any(|(saved, _)| saved == reg);
-        let unsaved = self.program.image.convention.callee_saved.iter().filter(|reg| !is_saved(reg));
-        let in_place = unsaved.map(|reg| (reg, Saved::At(Location::Register(reg))));
-        let registers = rule.saved.iter().copied().chain(in_place).map(|(reg, saved)| (Some(reg), saved));
+        let registers = rule.saved.iter().map(|&(reg, saved)| (Some(reg), saved));
         for (register, saved) in [(None, rule.return_address)].into_iter().chain(registers) {
             let storage = match saved {
                 Saved::At(location) => self.resolve(location, state),
                 Saved::FromCallerSp(offset) => at.plus(stated + i64::from(offset)).map(Storage::Slot),
             };
             if let Some(storage) = storage {
-                let variable = self.read(storage);
-                self.emit(Op::Keep(self.graph.keepings.len() as u32, variable));
-                self.graph.keepings.push(Keeping { call, register, storage, node: Graph::OPAQUE });
+                let from = self.read(storage);
+                self.emit(Op::Keep { call, register, from });
             }
         }
+        let unsaved = self.program.image.convention.callee_saved.minus(saved_registers(Some(record)));
+        unsaved.iter().for_each(|reg| _ = self.read(reg));
+        self.emit(Op::KeepInPlace(call, unsaved));
     }
 
     pub(super) fn lift_departure(&mut self, how: Departure, state: &State) {

@@ -13,9 +13,9 @@ use rustc_hash::FxHashMap;
 use crate::flow::state::{Base, Slot, State, Value};
 use crate::flow::{CallSite, Departure, Observer};
 use crate::program::{FunctionId, Program};
-use crate::values::graph::{CallId, Conversion, Field, Graph, Node, Position, Storage, Usage};
+use crate::values::graph::{CallId, Conversion, FIRST_SLOT, Field, Graph, Node, Position, Storage, Usage};
 
-/// An index into [`Graph::storages`]. Registers come first, by their numbers.
+/// What [`Graph::storage`] takes.
 pub type Variable = u32;
 
 /// Is defined by each safepoint.
@@ -24,7 +24,6 @@ pub const EPOCH: Variable = Reg::COUNT as Variable;
 pub const FRAME_WRITES: Variable = EPOCH + 1;
 /// Holds an address while it is worked out.
 const ADDRESS: Variable = EPOCH + 2;
-pub const FIRST_SLOT: usize = Reg::COUNT + 3;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Operand {
@@ -82,8 +81,14 @@ pub enum Op {
     AtReturn(Reg),
     /// Reads a location that a record names; the index is into [`Graph::listings`].
     List(u32, Variable),
-    /// Likewise for [`Graph::keepings`].
-    Keep(u32, Variable),
+    /// Reads where a record says that a register of the caller's is kept, or else the return address.
+    Keep {
+        call: CallId,
+        register: Option<Reg>,
+        from: Variable,
+    },
+    /// Likewise for the registers that it leaves as they are.
+    KeepInPlace(CallId, RegSet),
     /// Starts an epoch, and gives the listed locations their relocated values.
     Collect(CallId),
     /// Clobbers what the call does not keep.
@@ -132,8 +137,7 @@ pub struct Lifter<'p, 'a> {
 
 impl<'p, 'a> Lifter<'p, 'a> {
     pub fn new(program: &'p Program<'a>, function: FunctionId) -> Self {
-        let storages = (0..FIRST_SLOT).map(|n| Storage::Register(Reg(n as u8))).collect();
-        let mut graph = Graph { storages, ..Graph::default() };
+        let mut graph = Graph::default();
         for node in [Node::Unmoving, Node::Opaque, Node::Undefined] {
             graph.add(node, 0);
         }
@@ -174,9 +178,9 @@ impl<'p, 'a> Lifter<'p, 'a> {
         match storage {
             Storage::Register(reg) => reg.0.into(),
             Storage::Slot(slot) => *self.variables.entry(slot).or_insert_with(|| {
-                self.graph.storages.push(storage);
+                self.graph.slots.push(slot);
                 self.others.push(Default::default());
-                self.graph.storages.len() as Variable - 1
+                (FIRST_SLOT + self.graph.slots.len() - 1) as Variable
             }),
         }
     }
