@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use jitrig_model::image::layout::PAGE;
+use jitrig_model::reference::Compression;
 use jitrig_vm::machine::{HEAP_BYTES, read_word, write_word};
 use jitrig_vm::runtime::{Field, Runtime};
 use jitrig_vm::{Cell, Halt, Object, Storage, WordKind, stride};
@@ -11,6 +12,7 @@ use super::listing::Listed;
 use super::stores::field_name;
 use super::visit::Visit;
 
+const NARROW: usize = Compression::BYTES as usize;
 const UNMARKED: u64 = 0;
 const MARKED: u64 = 1;
 /// Limits on the holes that are left for derived pointers to fall into.
@@ -195,7 +197,9 @@ impl Visit<'_, '_> {
             let to = (moved(old_start + u64::from(from), holder as usize) - used.start) as usize;
             let (from, to, target) = (&old[from as usize..], &mut gc.copy[to..], target as usize);
             match (is_narrow, width) {
-                (true, _) => rewrite::<4>(from, to, |bits| heap.compress(moved(heap.widen(bits), target))),
+                (true, _) => {
+                    rewrite::<NARROW>(from, to, |bits| heap.compress(moved(heap.widen(bits), target)))
+                }
                 (false, 4) => rewrite::<4>(from, to, |word| moved(word, target)),
                 (false, _) => rewrite::<8>(from, to, |word| moved(word, target)),
             }
@@ -256,16 +260,11 @@ impl Visit<'_, '_> {
         bases.sort_unstable();
         let margin = stride(0) * (1 + (heap.moves() + 1) % MARGIN_WIDTHS);
 
-        let (start, has_bases) = (heap.next_start(), !bases.is_empty());
+        let start = heap.next_start();
         let (mut next, mut holes) = (start, Vec::new());
         let objects = heap.objects.iter().zip(&mut gc.forward).enumerate().rev();
         for (index, (object, forward)) in objects.filter(|(_, (_, forward))| **forward != UNMARKED) {
             let room = stride(object.size.into());
-            if !has_bases {
-                *forward = heap.aligned(start..next);
-                next = *forward + room;
-                continue;
-            }
             let margin = bases.binary_search(&index).map_or(0, |_| margin);
             let mut address = heap.aligned(start..next + margin);
             next = address + room + margin;
