@@ -294,6 +294,18 @@ fn a_callee_may_write_a_large_result(#[case] register: &str, #[case] expected: &
     assert_eq!(kinds(&judge("arm64", &body, &["at: roots = ['sp+8']"], ""), "findings"), expected);
 }
 
+#[rstest]
+#[case::subtracted("sub rcx, rax", &[])]
+#[case::negated("neg rax; add rcx, rax", &[])]
+#[case::negated_first("neg rax; lea rcx, [rax + rcx]", &[])]
+#[case::still_a_pointer("movzx eax, bl; neg rax; add rcx, rax", &["missing-root sp+8"])]
+fn the_distance_between_two_pointers_is_no_pointer(#[case] difference: &str, #[case] expected: &[&str]) {
+    let body = format!(
+        "lea rcx, [rax + 8]; {difference}; mov [rsp + 8], rcx; call gc_poll; at: mov rax, [rsp + 8]; mov al, [rax + rbx]"
+    );
+    assert_eq!(kinds(&judge("x86-64", &body, &["at:"], ""), "findings"), expected);
+}
+
 const USE: &str = "ldr x1, [sp]; ldr x0, [x1]";
 
 /// `trap` is the body of the function that an access through null calls.

@@ -55,6 +55,8 @@ pub struct Renamer<'p, 'a> {
     refinement: Option<u32>,
     /// The nodes that are some bits of another.
     masks: FxHashMap<NodeId, (NodeId, u64)>,
+    /// The nodes that are a constant less another.
+    negations: FxHashMap<NodeId, NodeId>,
     address: u64,
 }
 
@@ -71,6 +73,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
             immediates: FxHashMap::default(),
             refinement: None,
             masks: FxHashMap::default(),
+            negations: FxHashMap::default(),
             address: entry,
         };
         let slots = FIRST_SLOT..renamer.held.len();
@@ -302,6 +305,15 @@ impl<'p, 'a> Renamer<'p, 'a> {
         if by == Some(0) { Ok(base) } else { Err(Node::Offset(base, by)) }
     }
 
+    /// Code with two operands subtracts by `neg` and `add`, to spare the register that it subtracts from.
+    fn sum(&self, [left, right]: [NodeId; 2]) -> Node {
+        match [left, right].map(|operand| self.negations.get(&operand)) {
+            [Some(&negated), None] => Node::Difference([right, negated]),
+            [None, Some(&negated)] => Node::Difference([left, negated]),
+            _ => Node::Sum([left, right]),
+        }
+    }
+
     fn apply(&mut self, op: Op) {
         match op {
             Op::Copy { to, from } => {
@@ -332,7 +344,12 @@ impl<'p, 'a> Renamer<'p, 'a> {
             }
             Op::Sum { to, operands, subtracts } => {
                 let operands = operands.map(|variable| self.read(variable));
-                self.define(to, if subtracts { Node::Difference(operands) } else { Node::Sum(operands) });
+                self.define(to, if subtracts { Node::Difference(operands) } else { self.sum(operands) });
+            }
+            Op::Negate { to, from } => {
+                let from = self.read(from);
+                self.define(to, Node::Computed([from, Graph::UNMOVING]));
+                self.negations.insert(self.held[to as usize].node, from);
             }
             Op::Compute { to, from, mask } => {
                 let inputs = from.map(|operand| {

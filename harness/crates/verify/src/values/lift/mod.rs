@@ -54,6 +54,10 @@ pub enum Op {
         operands: [Variable; 2],
         subtracts: bool,
     },
+    Negate {
+        to: Variable,
+        from: Variable,
+    },
     Convert {
         to: Variable,
         from: Variable,
@@ -299,9 +303,10 @@ impl<'p, 'a> Lifter<'p, 'a> {
                 Op::Sum { to, operands: [left, right], subtracts: index.subtracted }
             }
             (Operand::Variable(from), _) => Op::Offset { to, from, by: None },
-            (_, Some((Operand::Variable(from), index))) if is_whole(index) && !index.subtracted => {
-                Op::Offset { to, from, by: None }
-            }
+            (_, Some((Operand::Variable(from), index))) if is_whole(index) => match index.subtracted {
+                true => Op::Negate { to, from },
+                false => Op::Offset { to, from, by: None },
+            },
             (_, index) => {
                 Op::Compute { to, from: [index.map_or(base, |(operand, _)| operand), base], mask: None }
             }
