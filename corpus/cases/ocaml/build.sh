@@ -10,6 +10,8 @@ trap 'rm -rf "$scratch"' EXIT
 cp "$here"/src/*.ml "$library"/*.ml* "$scratch"
 mkdir -p "$here/obj"
 cd "$scratch"
+# Debug information would name this folder.
+export BUILD_PATH_PREFIX_MAP=".=$scratch"
 
 # native SOURCE Module.function FILE…
 native() {
