@@ -312,6 +312,9 @@ const USE: &str = "ldr x1, [sp]; ldr x0, [x1]";
 #[rstest]
 #[case::resumed("ldr x9, [x19]; at:", "ret", "", &["missing-root sp+0"])]
 #[case::listed("ldr x9, [x19]; at:", "ret", "roots = ['sp+0']", &[])]
+#[case::by_a_tail_call("ldr x9, [x19]; at:", "b gc_poll", "", &["missing-root sp+0"])]
+#[case::emulated("ldr x9, [x19]; at: str x9, [sp]", "mov x9, #0; ret", "", &[])]
+#[case::no_result("ldr x9, [x19]; at: str x0, [sp]", "ret", "", &["missing-root x0"])]
 #[case::thrown("ldr x9, [x19]; at:", "bl abort", "", &[])]
 #[case::redirected("ldr x9, [x19]; at:", "adr x30, out; ret", "", &[])]
 #[case::junk_for_the_handler("ldr x9, [x19]; at:", "bl abort", "roots = ['sp+8']", &["bad-root sp+8"])]
@@ -333,11 +336,40 @@ fn an_access_with_a_record_may_call_the_trap(
 #[case::null("mov x9, #0", &["missing-map"])]
 #[case::unknown("ldr x9, [x19]", &[])]
 #[case::checked("mov x9, #0; mov x10, x9; cbz x10, out", &[])]
+#[case::tagged("mov x9, #3; tbnz x9, #0, out", &[])]
+#[case::copied_after_a_check("mov x10, #0; cbz x10, out; add x9, x10, #8", &[])]
 #[case::far("mov x9, #4096", &[])]
 fn an_access_through_null_needs_a_record(#[case] before: &str, #[case] expected: &[&str]) {
     let trap = "trap: sub sp, sp, #32; str x30, [sp, #24]; bl gc_poll; at: b out";
     let run =
         judge("arm64", &format!("{before}; ldr x0, [x9]|{trap}"), &["at:"], "runtime.null_trap = 'trap'");
+    assert_eq!(kinds(&run, "findings"), expected);
+}
+
+#[rstest]
+#[case::either_may_be_null("mov rsi, [rsp]; movsq; at: mov rax, [rsp]", &["missing-root sp+0"])]
+#[case::one_pointer("mov rsi, [rsp]; inc qword ptr [rsi]; at: mov rax, [rsp]", &[])]
+fn only_a_lone_pointer_is_known_to_be_the_null(#[case] access: &str, #[case] expected: &[&str]) {
+    let run = judge(
+        "x86-64",
+        &format!("{access}; mov rax, [rax]|trap: ret"),
+        &["at:"],
+        "runtime.null_trap = 'trap'",
+    );
+    assert_eq!(kinds(&run, "findings"), expected);
+}
+
+#[rstest]
+#[case("saved = { x0 = 'sp+8' }", &[])]
+#[case("", &["missing-root sp+8"])]
+fn an_argument_that_a_stub_saves_for_its_caller_is_the_callers(
+    #[case] saved: &str,
+    #[case] expected: &[&str],
+) {
+    let stub = "stub: sub sp, sp, #32; str x30, [sp, #24]; str x0, [sp, #8]; bl gc_poll; \
+                inner: ldr x0, [sp, #8]; ldr x30, [sp, #24]; add sp, sp, #32; ret";
+    let records = ["at: roots = ['x0']", &format!("inner: {saved}")];
+    let run = judge("arm64", &format!("bl stub; at: ldr x0, [x0]|{stub}"), &records, "");
     assert_eq!(kinds(&run, "findings"), expected);
 }
 
@@ -350,6 +382,9 @@ fn a_trap_that_lies_in_another_file_leaves_its_records_unverified() {
 #[rstest]
 #[case::in_another_register("set = { x2 = 'object' }", "", &["missing-root sp+8"])]
 #[case::tagged_by_hand("set = { x2 = 'object + 1' }", "tags = [{ mask = 1, value = 1 }]", &["missing-root sp+8"])]
+#[case::second_tag("set = { x2 = 'object + 1' }", "tags = [{ mask = 3, value = 3 }, { mask = 3, value = 1 }]", &["missing-root sp+8"])]
+#[case::interior("set = { x2 = 'object + 4' }", "interior = true", &["missing-root sp+8"])]
+#[case::truncated("set = { x2 = 'object & 0xffffffff' }", "", &[])]
 #[case::its_end("set = { x2 = 'object + 8' }", "", &[])]
 #[case::its_size("set = { x2 = 'arg0' }", "", &[])]
 fn an_allocator_gives_a_reference_wherever_it_puts_it(

@@ -4,8 +4,9 @@ use bitflags::bitflags;
 use jitrig_model::facts::{Argument, Level};
 use jitrig_model::stack_map::FrameLayout;
 use jitrig_model::typing::Declared;
+use jitrig_targets::RegSet;
 
-use crate::program::{Program, Target};
+use crate::program::{Program, Target, saved_registers};
 use crate::summary::Summaries;
 use crate::values::graph::{
     Call, Conversion, Field, Graph, Node, NodeId, Position, Storage, Usage, Use, Users,
@@ -87,6 +88,8 @@ pub struct Values<'a> {
     pub points: Vec<Points>,
     /// Whether its own maps list any of its stack arguments, so that its caller's need not.
     pub lists_arguments: bool,
+    /// The caller's registers that its records find in its frame.
+    saves: RegSet,
     /// The instructions that load the address of code that is then called, sorted.
     method_loads: Vec<u64>,
 }
@@ -117,7 +120,8 @@ impl<'a> Values<'a> {
         let origins = called.flat_map(|one| graph.origins(one.node, Node::sources).unwrap_or_default());
         let mut method_loads = Vec::from_iter(origins.map(|origin| graph.addresses[origin as usize]));
         method_loads.sort_unstable();
-        Values { graph, users, points, lists_arguments, method_loads }
+        let saves = graph.calls.iter().fold(RegSet::EMPTY, |all, call| all | saved_registers(call.record));
+        Values { graph, users, points, lists_arguments, saves, method_loads }
     }
 
     pub fn may_move(&self, id: NodeId) -> bool {
@@ -344,7 +348,9 @@ impl<'e, 'a> Evidence<'e, 'a> {
             Node::Allocation => (Level::Error, Reason::Allocated),
             Node::Listed { .. } => (rules.listed_before, Reason::ListedBefore),
             // A saved register is the caller's affair.
-            Node::Argument(Position::Register(reg)) if !self.program.facts.arguments.contains(&reg) => {
+            Node::Argument(Position::Register(reg))
+                if !self.program.facts.arguments.contains(&reg) || self.values.saves.contains(reg) =>
+            {
                 (Level::None, Reason::Received)
             }
             Node::Argument(position) => handed_over(self.summaries.of(self.function).received(position)),

@@ -39,11 +39,16 @@ impl<'a> ControlFlow<'_, 'a> {
         let next = Point { flags: Flags::ANY, handler: None, ..next };
         let record = program.record_of_call(target, return_address);
         let (ending, sp) = (program.ending(target), path.state.sp);
+        let skipped_results = self.skipped_results(path.point);
         // Most traps throw, so one has to be seen to come back.
         let is_last = program.facts.exits.contains(&return_address)
-            || path.point.faults == Some(true) && !program.resumes_caller(target);
+            || skipped_results.is_some() && !program.resumes_caller(target);
         let ending = if is_last { Ending::Never } else { ending };
         let mut keeps = program.keeps(target, record);
+        // Code that faults expects no result but that of its instruction.
+        if let Some(skipped) = skipped_results {
+            keeps = keeps | RegSet::from_iter(program.facts.results.iter().copied()).minus(skipped);
+        }
         if let Some(callee) = program.described(target) {
             keeps = keeps.minus(callee.results.iter().map(|&(reg, _)| reg).collect());
         }
@@ -65,8 +70,10 @@ impl<'a> ControlFlow<'_, 'a> {
             let popped =
                 if program.facts.caller_lists_arguments { self.popped_after(next, &path.state) } else { 0 };
             let address = path.point.at.address();
-            observer
-                .call(CallSite { address, return_address, target, record, sp, keeps, popped }, &path.state);
+            observer.call(
+                CallSite { address, return_address, target, record, sp, keeps, popped, skipped_results },
+                &path.state,
+            );
             let expects_return = program.facts.omits_dead_ends && self.expects_return(next);
             self.survey.calls.push((target, expects_return));
             self.survey.cut.extend(is_cut.then_some((address, target)));

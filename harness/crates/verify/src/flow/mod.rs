@@ -281,10 +281,6 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
                 _ => {}
             }
         }
-        // The test may be the very one that keeps a null from the access.
-        if guard.is_some() && self.program.image.null_trap.is_some() {
-            state.forget_nulls();
-        }
         let id = self.leaders.get(to).unwrap_or(self.blocks.len() as BlockId);
         if let Some(block) = self.blocks.get_mut(id as usize) {
             let has_frame_pointer = state.frame_pointers().any(|(_, slot)| slot.base == Base::Entry);

@@ -233,10 +233,6 @@ impl State {
         self.registers.retain(|(_, value)| value.frame_address().is_none());
     }
 
-    pub fn forget_nulls(&mut self) {
-        self.registers.retain(|(_, value)| *value != Value::Constant(0));
-    }
-
     /// Notes that the compared register is below its constant, or equal if `inclusive`.
     pub fn bound_compared(&mut self, inclusive: bool) {
         if let Some((reg, limit)) = self.compared

@@ -20,6 +20,8 @@ pub struct CallSite<'a> {
     pub keeps: RegSet,
     /// The bytes that the caller pops as soon as the call has returned.
     pub popped: i32,
+    /// For a call of the null trap, what the instruction would have written. The trap may do so in its place.
+    pub skipped_results: Option<RegSet>,
 }
 
 /// How control leaves the function.
@@ -58,13 +60,21 @@ pub(super) struct Path {
     pub after_call: Option<u64>,
     pub point: Point,
     pub state: State,
+    /// Where there is a null trap, the registers whose values owe nothing to other blocks.
+    pub made_here: RegSet,
+}
+
+impl Path {
+    fn new(block: BlockId, point: Point, state: State) -> Path {
+        Path { block, after_call: None, point, state, made_here: RegSet::EMPTY }
+    }
 }
 
 impl<'a> ControlFlow<'_, 'a> {
     pub(super) fn run<O: Observer<'a>>(&mut self, block: BlockId, observer: &mut O) {
         let own = &mut self.blocks[block as usize];
         own.edges.clear();
-        let mut path = Path { block, after_call: None, point: own.start, state: own.state.clone() };
+        let mut path = Path::new(block, own.start, own.state.clone());
         if block == 0 {
             self.connect(&path, path.point, &path.state, None);
             return self.connect_side_entries(&path);
@@ -381,6 +391,10 @@ impl<'a> ControlFlow<'_, 'a> {
 
     fn depart<O: Observer<'a>>(&mut self, path: &Path, how: Departure, observer: &mut O) {
         self.survey.returns |= O::IS_REPLAY && !matches!(how, Departure::Throw);
+        if let (true, Departure::TailCall(target)) = (O::IS_REPLAY, how) {
+            self.survey.resumes_caller |=
+                self.program.resumes_caller(target) && path.state.can_return(self.program);
+        }
         observer.depart(path.point.at.address(), how, &path.state);
     }
 
@@ -400,7 +414,7 @@ impl<'a> ControlFlow<'_, 'a> {
         }
         state.sp = sp;
         state.end_instruction(path.state.sp);
-        let path = Path { block: path.block, after_call: None, point: path.point, state };
+        let path = Path::new(path.block, path.point, state);
         let block = self.connect(&path, Point::new(handler), &path.state, None);
         (self.blocks[block as usize].catches, self.blocks[block as usize].is_jumped_to) = (true, true);
     }

@@ -61,7 +61,11 @@ impl<'a> Lifter<'_, 'a> {
 
     pub(super) fn lift_call(&mut self, site: CallSite<'a>, state: &State) {
         let (program, call) = (self.program, self.add_call(site.target, state));
-        let escaped = self.pass_registers(call, site.target, state);
+        // Code that faults has not meant to pass anything.
+        let escaped = match site.skipped_results {
+            Some(_) => None,
+            None => self.pass_registers(call, site.target, state),
+        };
         let mut on_stack = std::mem::take(&mut self.outgoing);
         on_stack.retain(|_| matches!(site.target, Target::Function(_)));
         on_stack.extend(
@@ -107,17 +111,18 @@ impl<'a> Lifter<'_, 'a> {
         accesses.writes = accesses.writes | RegSet::span(0, Reg::FLAGS.0).minus(site.keeps);
         self.emit(Op::Clobber(call));
         self.define_results(call, site.target, site.keeps);
+        for reg in site.skipped_results.unwrap_or_default().minus(site.keeps).iter() {
+            self.define(reg, Node::Opaque);
+        }
     }
 
     pub(super) fn lift_interrupt(&mut self, record: &'a StackMap, state: &State) {
         let (address, target, sp) = (self.address, Target::Interrupt, state.sp);
         let (call, keeps) = (self.add_call(target, state), self.program.keeps(target, None));
-        let return_address = interrupt_at(address);
-        self.suspend(
-            call,
-            CallSite { address, return_address, target, record: Some(record), sp, keeps, popped: 0 },
-            state,
-        );
+        let (return_address, record) = (interrupt_at(address), Some(record));
+        let site =
+            CallSite { address, return_address, target, record, sp, keeps, popped: 0, skipped_results: None };
+        self.suspend(call, site, state);
         self.collect(call);
         let lowest_safe = Slot { offset: sp.offset - self.program.abi.red_zone as i32, ..sp };
         for slot in Vec::from_iter(self.written.range(Slot { offset: i32::MIN, ..sp }..lowest_safe).copied())

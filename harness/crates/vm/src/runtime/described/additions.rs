@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use jitrig_model::error::{Context, Result};
 use jitrig_model::image::Image;
+use jitrig_model::reference::Tagging;
 use jitrig_model::signature::Signature;
 
 use super::expression::{Addresses, Scope, Values};
@@ -41,7 +42,7 @@ impl Additions {
                     written.result.get_or_insert_with(|| super::file::Formula(nothing.into()));
                 }
                 let is_raw = matches!(&written.layout, Some(Layout::Parts(parts)) if parts.is_empty());
-                let function = Function::new(&scope, &written, "object", clobbers);
+                let function = Function::new(&scope, &written, &Tagging::default(), clobbers);
                 Ok(Some((function.at(format_args!("runtime: functions.{name}"))?, !is_raw)))
             }
             None if description.unknown_imports == UnknownImports::Poll && is_unknown(name) => {

@@ -44,10 +44,11 @@ impl Expression {
         }
     }
 
-    /// Whether both are the same function of the new object's address, and of nothing else.
-    pub fn is_same_pointer(&self, other: &Expression) -> bool {
-        let samples = [0x1234_5000, 0x6789_a000];
-        samples.into_iter().all(|object| self.at(object).is_some_and(|own| other.at(object) == Some(own)))
+    /// What it adds to the new object's address, if that is all that it does.
+    pub fn offset_from_object(&self) -> Option<u64> {
+        let samples = [0x1234_5000, 0x7edc_a987_6000];
+        let [low, high] = samples.map(|object| Some(self.at(object)?.wrapping_sub(object)));
+        low.filter(|_| low == high)
     }
 
     fn at(&self, object: u64) -> Option<u64> {

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::finding::Kind;
 use jitrig_model::image::Image;
+use jitrig_model::image::layout::PAGE;
+use jitrig_model::reference::Tagging;
 use jitrig_model::signature::{Argument, Role, Signature, Type};
 use jitrig_model::stack_map::Location;
 use jitrig_targets::{Abi, Reg, RegSet};
@@ -49,8 +51,8 @@ pub(super) enum Target {
 }
 
 impl Function {
-    /// `reference` is the expression for a new object's reference; `clobbers` is the default.
-    pub fn new(outer: &Scope, written: &file::Function, reference: &str, clobbers: RegSet) -> Result<Self> {
+    /// `clobbers` is the default.
+    pub fn new(outer: &Scope, written: &file::Function, tagging: &Tagging, clobbers: RegSet) -> Result<Self> {
         let image = outer.image;
         if written.args.len() > MAX_ARGUMENTS {
             bail!("args: there are more than the limit of {MAX_ARGUMENTS}");
@@ -77,8 +79,9 @@ impl Function {
         let mut scope = scope(allocation.is_some());
         let (abi, mut all) = (image.c_abi, Vec::new());
         let barrier = BarrierCall::new(&mut scope, written)?;
-        let default_result = allocation.is_some().then_some(reference);
-        if let Some(result) = written.result.as_ref().map(|result| result.0.as_str()).or(default_result) {
+        let default_result =
+            allocation.is_some().then(|| format!("object | {}", tagging.references[0].value));
+        if let Some(result) = written.result.as_ref().map(|result| &result.0).or(default_result.as_ref()) {
             let (target, value) = match written.returns {
                 Some(Returns::Double) => (Reg::lane(0), scope.parse_double(result)),
                 _ => (abi.result, scope.parse(result)),
@@ -94,13 +97,13 @@ impl Function {
                 None => register(image, name).map(|reg| set | reg),
             })
         };
-        let new_reference = default_result.map(|reference| scope.parse(reference)).transpose()?;
+        let refers = |offset: u64| {
+            tagging.references.iter().any(|tag| tag.value == offset) || tagging.interior && offset < PAGE
+        };
         let inputs = scope.inputs.unwrap_or_default();
         let allocation_inputs = allocation.iter().flat_map(|own| own.inputs.iter().chain(&own.layout.inputs));
         let result = |assignment: &Assignment| match assignment.target {
-            Target::Register(reg)
-                if new_reference.as_ref().is_some_and(|new| assignment.value.is_same_pointer(new)) =>
-            {
+            Target::Register(reg) if assignment.value.offset_from_object().is_some_and(refers) => {
                 Some((reg, Type::Ref))
             }
             Target::Register(reg) => Some((reg, if reg.is_general() { Type::Any } else { Type::Double })),
@@ -134,7 +137,7 @@ impl Function {
     pub fn guess(outer: &Scope, nothing: &str, clobbers: RegSet) -> Result<Self> {
         let written =
             toml::from_str(&format!("does = 'poll'\nresult = {nothing}")).expect("a valid description");
-        Ok(Function { is_guess: true, ..Function::new(outer, &written, nothing, clobbers)? })
+        Ok(Function { is_guess: true, ..Function::new(outer, &written, &Tagging::default(), clobbers)? })
     }
 
     pub fn reads_memory(&self) -> bool {

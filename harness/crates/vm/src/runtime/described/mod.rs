@@ -216,13 +216,12 @@ impl Model {
                 Target::Register(reg) => set.without(reg),
                 Target::Memory(..) => set,
             });
-        let reference = format!("object | {}", tagging.references[0].value);
         let defaults: FxHashMap<String, file::Function> =
             toml::from_str(DEFAULTS).expect("valid descriptions");
         // One file may serve many programs, so what this one never imports is left unread.
         let function = |name: &String| {
             let written = description.functions.get(name).or(defaults.get(name));
-            let function = written.map(|written| Function::new(&scope, written, &reference, clobbers));
+            let function = written.map(|written| Function::new(&scope, written, &tagging, clobbers));
             let is_guessed = description.unknown_imports == UnknownImports::Poll
                 && StandardRuntime::signature_of(image, name).is_none();
             let function = function.or_else(|| is_guessed.then(|| Function::guess(&scope, "0", clobbers)));
