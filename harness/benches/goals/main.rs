@@ -65,9 +65,11 @@ fn megabytes(bytes: f64) -> String {
     format!("{:.0} MB", bytes / 1e6)
 }
 
-fn run(folder: &Path, case: &str, flags: &[&str]) -> Usage {
+/// For a run of a few hundredths of a second. After a pause the first three or so take up to three times as
+/// long on a virtual machine, whose host has taken the free pages back.
+fn short_run(folder: &Path, case: &str) -> Usage {
     let path = write(folder, "case.toml", case);
-    best_of(3, || jitrig(&path, flags))
+    best_of(10, || jitrig(&path, &[]))
 }
 
 /// The processor time of an iteration, less that of starting the process.
@@ -93,7 +95,7 @@ fn list(folder: &Path) -> Vec<Row> {
     let case = cases::live_list(20_000);
     let moving = jitrig(&write(folder, "case.toml", &case), &["--gc", "move"]);
     let work = "A 20,000-node live list; `--gc move`";
-    vec![Row::new(work, run(folder, &case, &[]).seconds, moving.seconds, Goal::FasterBy(100.0), time)]
+    vec![Row::new(work, short_run(folder, &case).seconds, moving.seconds, Goal::FasterBy(100.0), time)]
 }
 
 fn scaling(folder: &Path) -> Vec<Row> {
@@ -173,7 +175,7 @@ fn patches(folder: &Path) -> Vec<Row> {
     let is_case = |path: &std::path::PathBuf| path.extension().is_some_and(|extension| extension == "toml");
     let paths =
         walkdir::WalkDir::new(corpus).into_iter().map(|entry| entry.unwrap().into_path()).filter(is_case);
-    let probes = run(folder, &cases::probes(64), &[]).seconds;
+    let probes = short_run(folder, &cases::probes(64)).seconds;
     let mut rows =
         vec![Row::new("64 counting probes with one flush; the limit", probes, 1.0, Goal::AtMost(1.0), time)];
     let Some(earlier) = std::env::var_os(EARLIER_RELEASE) else {
