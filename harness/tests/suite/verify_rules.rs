@@ -306,6 +306,17 @@ fn the_distance_between_two_pointers_is_no_pointer(#[case] difference: &str, #[c
     assert_eq!(kinds(&judge("x86-64", &body, &["at:"], ""), "findings"), expected);
 }
 
+#[rstest]
+fn a_pointer_less_an_unknown_number_is_a_pointer(
+    #[values("sub rax, rbx", "neg rbx; add rax, rbx")] less: &str,
+) {
+    let body = format!("call gc_poll; at: mov rax, [rsp]; {less}; mov rax, [rax + 32]");
+    let omitted = judge("x86-64", &body, &["at:"], "");
+    assert_eq!(kinds(&omitted, "findings"), ["missing-root sp+0"]);
+    assert!(omitted["findings"][0]["used_at"].is_object());
+    assert!(kinds(&judge("x86-64", &body, &["at: roots = ['sp+0']"], ""), "findings").is_empty());
+}
+
 const USE: &str = "ldr x1, [sp]; ldr x0, [x1]";
 
 /// `trap` is the body of the function that an access through null calls.
@@ -360,14 +371,18 @@ fn only_a_lone_pointer_is_known_to_be_the_null(#[case] access: &str, #[case] exp
 }
 
 #[rstest]
-#[case("saved = { x0 = 'sp+8' }", &[])]
-#[case("", &["missing-root sp+8"])]
+#[case("saved = { x0 = 'sp+8' }", "sp, #8", &[])]
+#[case("", "sp, #8", &["missing-root sp+8"])]
+#[case::another_copy("saved = { x0 = 'sp+8' }", "sp", &["missing-root sp+0"])]
 fn an_argument_that_a_stub_saves_for_its_caller_is_the_callers(
     #[case] saved: &str,
+    #[case] reloaded: &str,
     #[case] expected: &[&str],
 ) {
-    let stub = "stub: sub sp, sp, #32; str x30, [sp, #24]; str x0, [sp, #8]; bl gc_poll; \
-                inner: ldr x0, [sp, #8]; ldr x30, [sp, #24]; add sp, sp, #32; ret";
+    let stub = format!(
+        "stub: sub sp, sp, #32; str x30, [sp, #24]; stp x0, x0, [sp]; bl gc_poll; \
+                inner: ldr x0, [{reloaded}]; ldr x30, [sp, #24]; add sp, sp, #32; ret"
+    );
     let records = ["at: roots = ['x0']", &format!("inner: {saved}")];
     let run = judge("arm64", &format!("bl stub; at: ldr x0, [x0]|{stub}"), &records, "");
     assert_eq!(kinds(&run, "findings"), expected);

@@ -4,9 +4,8 @@ use bitflags::bitflags;
 use jitrig_model::facts::{Argument, Level};
 use jitrig_model::stack_map::FrameLayout;
 use jitrig_model::typing::Declared;
-use jitrig_targets::RegSet;
 
-use crate::program::{Program, Target, saved_registers};
+use crate::program::{Program, Target};
 use crate::summary::Summaries;
 use crate::values::graph::{
     Call, Conversion, Field, Graph, Node, NodeId, Position, Storage, Usage, Use, Users,
@@ -88,8 +87,6 @@ pub struct Values<'a> {
     pub points: Vec<Points>,
     /// Whether its own maps list any of its stack arguments, so that its caller's need not.
     pub lists_arguments: bool,
-    /// The caller's registers that its records find in its frame.
-    saves: RegSet,
     /// The instructions that load the address of code that is then called, sorted.
     method_loads: Vec<u64>,
 }
@@ -120,12 +117,16 @@ impl<'a> Values<'a> {
         let origins = called.flat_map(|one| graph.origins(one.node, Node::sources).unwrap_or_default());
         let mut method_loads = Vec::from_iter(origins.map(|origin| graph.addresses[origin as usize]));
         method_loads.sort_unstable();
-        let saves = graph.calls.iter().fold(RegSet::EMPTY, |all, call| all | saved_registers(call.record));
-        Values { graph, users, points, lists_arguments, saves, method_loads }
+        Values { graph, users, points, lists_arguments, method_loads }
     }
 
     pub fn may_move(&self, id: NodeId) -> bool {
         self.points[id as usize].contains(Points::HEAP)
+    }
+
+    /// Whether a difference with these uses may be of two pointers. No distance is an address by itself.
+    fn is_distance(&self, subtracted: NodeId, uses: Uses) -> bool {
+        self.may_move(subtracted) && !uses.contains(Uses::POINTER)
     }
 
     /// Which of `user`'s uses are also its input's.
@@ -139,7 +140,7 @@ impl<'a> Values<'a> {
             }
             Node::Sum(_) => Uses::DEREFERENCED | Uses::FIELD,
             // The distance between two pointers stays right if both are old.
-            Node::Difference([left, right]) if left != input || self.may_move(right) => {
+            Node::Difference([left, right]) if left != input || self.is_distance(right, uses) => {
                 return Uses::ARITHMETIC;
             }
             Node::Difference(_) => Uses::DEREFERENCED | Uses::POINTER,
@@ -348,9 +349,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
             Node::Allocation => (Level::Error, Reason::Allocated),
             Node::Listed { .. } => (rules.listed_before, Reason::ListedBefore),
             // A saved register is the caller's affair.
-            Node::Argument(Position::Register(reg))
-                if !self.program.facts.arguments.contains(&reg) || self.values.saves.contains(reg) =>
-            {
+            Node::Argument(Position::Register(reg)) if !self.program.facts.arguments.contains(&reg) => {
                 (Level::None, Reason::Received)
             }
             Node::Argument(position) => handed_over(self.summaries.of(self.function).received(position)),
@@ -392,7 +391,9 @@ impl<'e, 'a> Evidence<'e, 'a> {
     pub fn carried(&self, input: NodeId, user: NodeId, witness: Witness) -> Witness {
         let Witness { exact, derived } = witness;
         match *self.graph().node(user) {
-            Node::Difference([left, right]) if left != input || self.values.may_move(right) => {
+            Node::Difference([left, right])
+                if left != input || self.values.is_distance(right, self.uses[user as usize]) =>
+            {
                 Witness::default()
             }
             Node::Offset(..) | Node::Sum(_) | Node::Difference(_) => {

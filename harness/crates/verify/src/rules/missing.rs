@@ -44,6 +44,10 @@ impl Judge<'_, '_> {
             {
                 continue;
             }
+            // The caller's map answers for what a stub saves on its behalf.
+            if graph.saved_arguments.contains(&(storage, graph.identity(id))) {
+                continue;
+            }
             // A copy of an old address is old already.
             if blamed.contains(&input) {
                 blamed.insert(id);
@@ -333,7 +337,11 @@ impl Evidence<'_, '_> {
                 listed.get_or_insert((graph.addresses[id as usize], "the map here lists the old address"));
             }
             for &user in self.values.users.get(id) {
-                let passes = self.values.inherited(id, user, Uses::NEEDS_ADDRESS);
+                let passes = self.values.inherited(
+                    id,
+                    user,
+                    Uses::NEEDS_ADDRESS | self.uses[user as usize] & Uses::POINTER,
+                );
                 if passes.intersects(Uses::NEEDS_ADDRESS) && !distances.contains_key(&user) {
                     distances.insert(user, (distance + 1, is_same && passes.contains(Uses::ESCAPES)));
                     pending.push_back(user);

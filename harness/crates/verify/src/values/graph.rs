@@ -258,6 +258,8 @@ pub struct Graph<'a> {
     pub calls: Vec<Call<'a>>,
     pub listings: Vec<Listing>,
     pub keepings: Vec<Keeping>,
+    /// Where a record says that the frame saves an argument's register, with that argument.
+    pub saved_arguments: FxHashSet<(Storage, NodeId)>,
     /// The arguments that are addresses in the frame.
     pub frame_arguments: Vec<(CallId, Position)>,
     pub wrong_sizes: Vec<WrongSize>,

@@ -437,9 +437,15 @@ impl<'p, 'a> Renamer<'p, 'a> {
     /// Nearly every frame keeps the very value that it was given, which is not worth a note.
     fn keep(&mut self, call: u32, register: Option<Reg>, from: Variable) {
         let given = register.map_or(Node::ReturnAddress, |reg| Node::Argument(Position::Register(reg)));
-        if self.node(self.identities[self.held[from as usize].node as usize]) != given {
-            let (storage, node) = (self.lifted.graph.storage(from), self.read(from));
+        let (storage, held) =
+            (self.lifted.graph.storage(from), self.identities[self.held[from as usize].node as usize]);
+        if self.node(held) != given {
+            let node = self.read(from);
             self.lifted.graph.keepings.push(Keeping { call, register, storage, node });
+        } else if matches!(storage, Storage::Slot(_))
+            && register.is_some_and(|reg| self.program.facts.arguments.contains(&reg))
+        {
+            self.lifted.graph.saved_arguments.insert((storage, held));
         }
     }
 
