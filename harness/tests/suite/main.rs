@@ -35,6 +35,7 @@ mod runtimes;
 mod sarif;
 mod selection;
 mod sequences;
+mod shortcuts;
 mod signals;
 mod trace;
 mod verify;

@@ -1,7 +1,11 @@
 //! What an import leaves in the registers that it may change.
 
-use jitrig_targets::{CodeAddress, Condition, Effect, Flow, Instruction, ItState, Reg, RegSet, decode};
-use rustc_hash::FxHashMap;
+use std::hash::Hasher;
+
+use jitrig_targets::{
+    CodeAddress, Comparison, Condition, Effect, Flow, Instruction, ItState, Reg, RegSet, decode,
+};
+use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::guest::Guest;
 use crate::machine::Machine;
@@ -29,11 +33,18 @@ struct Uses {
     keeps_flags: bool,
 }
 
+/// What was found after one call, and in which code.
+struct Search {
+    uses: Uses,
+    instructions: Vec<CodeAddress>,
+    digest: u64,
+}
+
 #[derive(Default)]
 pub struct Spoiler {
     variant: usize,
     /// By return address.
-    uses: FxHashMap<CodeAddress, Uses>,
+    searches: FxHashMap<CodeAddress, Search>,
     /// Whether some code may test what an import has spoilt. One variant could pass that by chance.
     pub is_tested: bool,
 }
@@ -42,9 +53,24 @@ impl Spoiler {
     /// A run that keeps nothing in spoilt registers is the same with each of this many.
     pub const VARIANTS: usize = 3;
 
+    #[inline]
+    fn uses(&mut self, machine: &Machine) -> Uses {
+        let holds = |known: &&Search| {
+            !machine.has_changed_code() || digest(machine, &known.instructions) == known.digest
+        };
+        self.searches
+            .get(&machine.pc())
+            .filter(holds)
+            .map(|known| known.uses)
+            .unwrap_or_else(|| self.search(machine))
+    }
+
     #[cold]
     fn search(&mut self, machine: &Machine) -> Uses {
-        *self.uses.entry(machine.pc()).or_insert(uses_after_call(machine))
+        let (uses, instructions) = uses_after_call(machine);
+        self.searches
+            .insert(machine.pc(), Search { uses, digest: digest(machine, &instructions), instructions });
+        uses
     }
 }
 
@@ -66,7 +92,7 @@ impl Guest<'_> {
         if !lanes.is_empty() {
             machine.set_lanes(lanes, |lane| FILLERS[spoiler.variant].1 + 8 * u64::from(lane));
         }
-        let uses = spoiler.uses.get(&machine.pc()).copied().unwrap_or_else(|| spoiler.search(machine));
+        let uses = spoiler.uses(machine);
         // A patch may have changed the code since it was searched.
         if spoilt.contains(Reg::FLAGS) && (uses.keeps_flags || machine.call_watch().is_none()) {
             machine.set_flag_pattern(spoiler.variant);
@@ -90,18 +116,29 @@ impl Guest<'_> {
     }
 }
 
-/// Follows each path from the pc to a call, a return or an indirect jump.
-fn uses_after_call(machine: &Machine) -> Uses {
+fn bytes_at(machine: &Machine, pc: CodeAddress) -> &[u8] {
+    machine.memory().bytes_up_to(pc.address(), 16)
+}
+
+fn digest(machine: &Machine, instructions: &[CodeAddress]) -> u64 {
+    let mut hasher = FxHasher::default();
+    instructions.iter().for_each(|&pc| hasher.write(bytes_at(machine, pc)));
+    hasher.finish()
+}
+
+/// Follows each path from the pc to a call, a return or an indirect jump. Gives the instructions on them too.
+fn uses_after_call(machine: &Machine) -> (Uses, Vec<CodeAddress>) {
     let abi = machine.isa().abi();
     let results = RegSet::from(abi.result) | abi.second_result | RegSet::lanes(0, abi.lanes_per_register - 1);
     let mut pending = vec![(machine.pc(), ItState::default(), abi.clobbered_by_call().minus(results))];
     let (mut seen, mut uses) = (Vec::new(), Uses::default());
     while let Some((pc, mut it, spoilt)) = pending.pop() {
-        if seen.contains(&pc) {
+        // Another path here may have set more of them anew.
+        if seen.iter().any(|&(known, then)| known == pc && spoilt.minus(then).is_empty()) {
             continue;
         }
-        seen.push(pc);
-        let instruction = decode(machine.isa(), machine.memory().bytes_up_to(pc.address(), 16), pc, &mut it);
+        seen.push((pc, spoilt));
+        let instruction = decode(machine.isa(), bytes_at(machine, pc), pc, &mut it);
         let has_flags = spoilt.contains(Reg::FLAGS);
         let Some(instruction) = instruction.filter(|known| !known.is_unknown() && seen.len() <= SEARCHED)
         else {
@@ -111,7 +148,9 @@ fn uses_after_call(machine: &Machine) -> Uses {
         let (writes, tested) = (instruction.writes(), tested_by(&instruction).and(spoilt));
         uses.tested = uses.tested | tested;
         // Some flags outlive an instruction that sets the others, even where its effects do not say so.
-        let compares = instruction.effects().iter().any(|effect| matches!(effect, Effect::Compare { .. }));
+        let subtracts =
+            |effect: &Effect| matches!(effect, Effect::Compare { comparison: Comparison::Subtract, .. });
+        let compares = instruction.effects().iter().any(subtracts);
         let touches_flags = (instruction.reads() | writes).contains(Reg::FLAGS);
         let leaves = matches!(
             instruction.flow,
@@ -125,7 +164,7 @@ fn uses_after_call(machine: &Machine) -> Uses {
             pending.extend(next.into_iter().chain(target).map(|(pc, it)| (pc, it, spoilt.minus(writes))));
         }
     }
-    uses
+    (uses, seen.into_iter().map(|(pc, _)| pc).collect())
 }
 
 /// The registers whose values decide only a condition, or only the flags.

@@ -11,6 +11,8 @@ use jitrig_vm::machine::Memory;
 const SHALLOW_BYTES: u64 = 512;
 /// How far above sp the written pages may reach before they are write-protected again.
 const WRITTEN_SLACK: u64 = 4 * PAGE;
+/// The most frames that a visit walks again for roots that the copy of the stack does not vouch for.
+const MAX_WALKED_AGAIN: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct CheckedFrame {
@@ -23,6 +25,9 @@ pub(super) struct CheckedFrame {
     pub saves: RegSet,
     /// Whether it keeps a caller's register in another register, which the sets cannot follow.
     pub copies_registers: bool,
+    /// Whether it lists a word by way of a register that does not mark the frame, so that the root can
+    /// change while the stack does not; once remembered, also whether a frame outside it does.
+    pub lists_through_pointer: bool,
 }
 
 impl CheckedFrame {
@@ -36,6 +41,7 @@ impl CheckedFrame {
             derived: none,
             saves: none,
             copies_registers: false,
+            lists_through_pointer: false,
         }
     }
 }
@@ -87,10 +93,10 @@ impl FrameCache {
     #[inline]
     pub fn resume_at(&mut self, pc: u64, sp: u64) -> Option<CheckedFrame> {
         while self.frames.pop_if(|frame| frame.sp < sp).is_some() {}
-        self.frames
-            .last()
-            .copied()
-            .filter(|frame| frame.sp == sp && frame.pc == pc && !frame.copies_registers)
+        let frame = *self.frames.last()?;
+        let is_doubted =
+            frame.copies_registers || frame.lists_through_pointer && self.frames.len() <= MAX_WALKED_AGAIN;
+        (frame.sp == sp && frame.pc == pc && !is_doubted).then_some(frame)
     }
 
     /// Adds the frames that a visit walked, innermost first, which end at `end`.
@@ -105,6 +111,7 @@ impl FrameCache {
                 roots: outer.roots.minus(frame.saves).union(frame.roots),
                 narrow: outer.narrow.minus(frame.saves).union(frame.narrow),
                 derived: outer.derived.minus(frame.saves).union(frame.derived),
+                lists_through_pointer: outer.lists_through_pointer || frame.lists_through_pointer,
                 ..*frame
             });
         }

@@ -226,6 +226,9 @@ impl Visit<'_, '_> {
                 let in_other_object = lister.list_frame(&walk, record, listed, &mut checked)?;
                 self.checker.budget.note_frame(index, !record.derived.is_empty(), in_other_object);
             }
+            let marks_frame = |base| base == self.guest.sp || base == rule.caller_sp.0;
+            checked.lists_through_pointer = (listed[first..].iter())
+                .any(|entry| matches!(entry.location, Location::Memory { base, .. } if !marks_frame(base)));
             let return_place = walk.frame.return_place(self.guest, rule);
             let fault = (listed[first..].iter())
                 .find_map(|entry| lister.listing_fault(&walk.frame, return_place, entry));

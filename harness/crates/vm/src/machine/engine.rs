@@ -49,6 +49,8 @@ pub(super) struct State {
     pub registers: RegisterFile,
     /// Whether the guest may have stored since it last stopped.
     pub has_stored: bool,
+    /// Whether the host has written code since the guest first ran.
+    pub has_patched: bool,
     /// Why a hook stopped the run.
     pub stop: Option<Stop>,
     /// The last access that the TLB hook refused. Probes are refused too, so it may be old.
@@ -101,6 +103,7 @@ impl State {
             memory: Memory::new(Lease(arena.clone()), isa),
             registers: RegisterFile::new(isa.abi().registers()),
             has_stored: false,
+            has_patched: false,
             stop: None,
             refused: None,
             work: 0,

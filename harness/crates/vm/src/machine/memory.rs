@@ -230,7 +230,8 @@ impl Memory {
         }
         let start = std::mem::replace(&mut self.stack_filled_below, sp).clamp(self.stack_floor, sp);
         debug_assert!(!self.has_values_below(start), "a block stores, and its effects leave that out");
-        self.fill_stack(start..sp);
+        // sp may have been unaligned, and the fill is of whole words.
+        self.fill_stack(start & !(self.word - 1)..sp);
     }
 
     /// The stack may have been written at `address`, or above it.

@@ -221,6 +221,12 @@ impl Machine {
         &mut self.state_mut().memory
     }
 
+    /// Whether any code may differ from what it was when it first ran.
+    #[inline]
+    pub fn has_changed_code(&self) -> bool {
+        self.state().has_patched || self.memory().may_change_code
+    }
+
     /// Writes bytes that may be code, whatever the page's permissions. `None` if they are unmapped.
     pub fn write_code(&mut self, address: u64, bytes: &[u8]) -> Option<()> {
         if bytes.is_empty() {
@@ -232,6 +238,7 @@ impl Machine {
             self.refresh_tlb();
             self.uc_mut().ctl_remove_cache(address, address + bytes.len() as u64).ok()?;
             self.state_mut().distrust_code(address..address + bytes.len() as u64);
+            self.state_mut().has_patched = true;
             if let Some(writes) = &mut self.state_mut().stepping.code_writes {
                 writes.push(address..address + bytes.len() as u64);
             }

@@ -18,11 +18,16 @@ fn registers_of(lanes: RegSet) -> u32 {
 }
 
 impl Machine {
-    /// The lanes that may have been written. That is all of them unless calls are watched.
+    /// The lanes that may have been written. That is all of them unless calls are watched, and each block
+    /// is still as it was decoded.
     #[inline]
     pub fn written_lanes(&self) -> RegSet {
         let state = self.state();
-        if state.calls.is_some() { state.written_lanes.and(self.abi.lanes) } else { self.abi.lanes }
+        if state.calls.is_some() && !state.memory.may_change_code {
+            state.written_lanes.and(self.abi.lanes)
+        } else {
+            self.abi.lanes
+        }
     }
 
     /// The values of at least these lanes.
