@@ -18,7 +18,7 @@ pub const MAX_TEXT_BYTES: u64 = 32 << 20;
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let file = open(path).at("cannot open it")?;
     let stated = file.metadata().at("cannot read it")?.len();
-    let mut bytes = Vec::with_capacity(stated.min(limit) as usize);
+    let mut bytes = Vec::with_capacity(if stated > limit { 0 } else { stated as usize });
     if stated > limit || file.take(limit + 1).read_to_end(&mut bytes).at("cannot read it")? as u64 > limit {
         bail!("it is larger than the limit of {} MiB", limit >> 20);
     }
