@@ -282,7 +282,7 @@ impl<'a> Program<'a> {
     }
 }
 
-/// A call of one byte and an interrupt before it are suspended in the same place.
+/// The record after an instruction of one byte is suspended in the same place as an interrupt before it.
 fn in_code_order(record: u64) -> u64 {
     suspended_in(record) << 1 | u64::from(interrupted(record).is_some())
 }
