@@ -200,6 +200,12 @@ impl<'e, 'a> Evidence<'e, 'a> {
         storage.incoming().filter(|_| !self.values.lists_arguments)
     }
 
+    /// Whether the code goes on to need a value's address.
+    pub fn is_needed(&self, id: NodeId) -> bool {
+        let uses = self.uses[id as usize];
+        uses.contains(Uses::DEREFERENCED) || uses.contains(Uses::ESCAPES | Uses::IS_READ)
+    }
+
     fn add_uses(&mut self, node: NodeId, uses: Uses, pending: &mut Vec<NodeId>) {
         let (values, graph) = (self.values, self.graph());
         if !self.uses[node as usize].contains(uses) {

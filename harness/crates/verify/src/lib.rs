@@ -16,6 +16,7 @@ mod parallel;
 mod program;
 mod records;
 mod rules;
+mod scratch;
 mod summary;
 mod values;
 mod verdict;

@@ -2,14 +2,14 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use jitrig_targets::RegSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::evidence::Values;
 use crate::flow::Survey;
 use crate::parallel::Pool;
 use crate::program::{Linkage, Program, Target};
-use crate::values::graph::{Graph, Node, NodeId, Position};
+use crate::scratch::Scratch;
+use crate::values::graph::{Node, NodeId};
 
 /// Each round carries what is learnt one call further out.
 const MAX_ROUNDS: usize = 8;
@@ -29,9 +29,9 @@ pub fn analyse_all<'a>(
             let (survey, graph) = crate::values::analyse(program, id);
             let values = graph.map(|graph| Box::new(Values::new(program, graph)));
             let private = values.as_ref().filter(|_| program.facts.has_private_conventions);
-            let preserves = private.map_or(RegSet::EMPTY, |values| preserved(&values.graph));
+            let scratch = private.map_or(Scratch::default(), |values| Scratch::of(values));
             progress((done.fetch_add(1, Ordering::Relaxed) + 1).min(count), count);
-            (Linkage { pops: survey.pops, preserves, resumes_caller: survey.resumes_caller }, survey, values)
+            (Linkage { pops: survey.pops, scratch, resumes_caller: survey.resumes_caller }, survey, values)
         });
         let (mut changed, mut preserving) = (FxHashSet::default(), FxHashSet::default());
         let mut referenced = Vec::new();
@@ -41,7 +41,8 @@ pub fn analyse_all<'a>(
             if assumed.pops != linkage.pops || is_trap && assumed.resumes_caller != linkage.resumes_caller {
                 changed.insert(Target::Function(id));
             }
-            preserving.extend((assumed.preserves != linkage.preserves).then_some(Target::Function(id)));
+            let of_use = |linkage: Linkage| (linkage.scratch.preserved, linkage.scratch.results);
+            preserving.extend((of_use(assumed) != of_use(linkage)).then_some(Target::Function(id)));
             referenced.append(&mut survey.referenced);
             (surveys[id], functions[id]) = (survey, values);
         }
@@ -54,7 +55,9 @@ pub fn analyse_all<'a>(
             let overran = |table: &std::ops::Range<u64>| {
                 program.referenced_after(table.start).is_some_and(|next| next < table.end)
             };
+            let mut with_tail_calls = functions[id].iter().flat_map(|values| &values.graph.calls);
             popping.contains(&Target::Function(id))
+                || !popping.is_empty() && with_tail_calls.any(|call| popping.contains(&call.target))
                 || surveys[id].calls.iter().any(|(target, _)| changed.contains(target))
                 || surveys[id].guessed_tables.iter().any(overran)
                 || functions[id].as_ref().is_some_and(|values| relies_on(values, &preserving))
@@ -98,18 +101,4 @@ fn relies_on(values: &Values, callees: &FxHashSet<Target>) -> bool {
         && (graph.ids().any(|id| is_spoilt(id) && !values.users.get(id).is_empty())
             || graph.uses.iter().any(|one| is_spoilt(one.node))
             || graph.keepings.iter().any(|keeping| is_spoilt(keeping.node)))
-}
-
-/// The registers that hold at every return what they held on entry.
-fn preserved(graph: &Graph) -> RegSet {
-    let mut kept = RegSet::from_iter(graph.at_returns.iter().map(|&(reg, _)| reg));
-    for &(reg, node) in &graph.at_returns {
-        let is_own = |origin: NodeId| *graph.node(origin) == Node::Argument(Position::Register(reg));
-        if kept.contains(reg)
-            && !graph.origins(node, Node::unchanged_sources).is_some_and(|all| all.into_iter().all(is_own))
-        {
-            kept = kept.without(reg);
-        }
-    }
-    if graph.calls.iter().any(|call| call.return_address.is_none()) { RegSet::EMPTY } else { kept }
 }

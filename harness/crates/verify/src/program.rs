@@ -9,6 +9,8 @@ use jitrig_model::stack_map::{Location, StackMap, interrupt_at, interrupted, sus
 use jitrig_targets::{Abi, Reg, RegSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::scratch::Scratch;
+
 /// An index into [`Program::functions`].
 pub type FunctionId = usize;
 
@@ -47,8 +49,7 @@ static INTERRUPT: Callee = Callee {
 pub struct Linkage {
     /// The bytes of arguments that it pops.
     pub pops: i32,
-    /// The registers that it is seen to preserve.
-    pub preserves: RegSet,
+    pub scratch: Scratch,
     pub resumes_caller: bool,
 }
 
@@ -239,8 +240,22 @@ impl<'a> Program<'a> {
     /// The registers that a call defines, with what each then holds.
     pub fn results(&self, target: Target) -> impl Iterator<Item = (Reg, Holds)> + use<'a> {
         let described = self.described(target).map(|callee| &callee.results);
-        let conventional = self.facts.results.iter().filter(move |_| described.is_none());
-        described.into_iter().flatten().copied().chain(conventional.map(|&reg| (reg, Holds::Anything)))
+        let conventional = self.facts.results.iter().copied().filter(move |_| described.is_none());
+        let private = self.scratch(target).results.minus(conventional.clone().collect());
+        let undescribed = conventional.chain(private.iter()).map(|reg| (reg, Holds::Anything));
+        described.into_iter().flatten().copied().chain(undescribed)
+    }
+
+    pub fn scratch(&self, target: Target) -> Scratch {
+        match target {
+            Target::Function(id) => self.linkage[id].scratch,
+            _ => Scratch::default(),
+        }
+    }
+
+    /// Whether nothing of use is left in the registers that a call neither keeps nor defines.
+    pub fn leaves_junk(&self, target: Target) -> bool {
+        !self.facts.has_unstated_conventions || self.described(target).is_some()
     }
 
     pub fn pops(&self, target: Target) -> i32 {
@@ -263,7 +278,7 @@ impl<'a> Program<'a> {
         let listed = record.map_or(self.facts.kept_without_record, needed_registers);
         let own = match (self.described(target), target) {
             (Some(callee), _) => callee.keeps,
-            (None, Target::Function(id)) => conventional | self.linkage[id].preserves | listed,
+            (None, Target::Function(id)) => conventional | self.linkage[id].scratch.preserved | listed,
             (None, _) if record.is_none() => conventional | self.abi.callee_saved | listed,
             (None, _) => conventional | listed,
         };

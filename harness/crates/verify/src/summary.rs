@@ -1,13 +1,13 @@
 //! What functions tell each other, found by a fixpoint over the call graph.
 
-use jitrig_model::facts::Level;
-use jitrig_targets::RegSet;
+use jitrig_model::facts::{Ending, Level};
+use jitrig_targets::{Reg, RegSet};
 use smallvec::SmallVec;
 
 use crate::evidence::{Evidence, Uses, Values};
 use crate::parallel::Pool;
 use crate::program::{FunctionId, Program, Target, needed_registers, saved_registers};
-use crate::values::graph::{Call, Node, Position, Usage};
+use crate::values::graph::{Call, Node, Position, Storage, Usage};
 
 /// Each field only grows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,10 @@ pub struct Summary {
     pub result_is_used: bool,
     /// The registers in which a suspended caller has a root, or the base of its frame.
     pub holds_callers_roots: RegSet,
+    /// The scratch registers in which a direct caller has a root that it goes on to use.
+    pub callers_scratch_roots: RegSet,
+    /// The scratch registers that it is seen not to preserve.
+    spoils: RegSet,
 }
 
 impl Summary {
@@ -55,6 +59,8 @@ enum Update {
     Receives(Position, Level),
     UsesResult,
     HoldsRoots(RegSet),
+    HoldsScratchRoot(Reg),
+    Spoils(RegSet),
 }
 
 pub struct Summaries(Vec<Summary>);
@@ -84,7 +90,7 @@ impl Summaries {
             let (mut changed_for_callers, mut next) = (Vec::new(), Vec::new());
             for (id, update) in updates.into_iter().flatten() {
                 match (summaries.0[id].add(update), update) {
-                    (false, _) => {}
+                    (false, _) | (_, Update::HoldsScratchRoot(_)) => {}
                     (true, Update::Receives(..) | Update::UsesResult | Update::HoldsRoots(_)) => {
                         next.push(id)
                     }
@@ -107,6 +113,10 @@ impl Summaries {
     /// `None` for a function that could not be analysed.
     pub fn get(&self, id: FunctionId) -> Option<&Summary> {
         Some(&self.0[id]).filter(|summary| summary.is_analysed)
+    }
+
+    pub fn spoilt_by(&self, target: Target) -> RegSet {
+        if let Target::Function(id) = target { self.0[id].spoils } else { RegSet::EMPTY }
     }
 
     /// How sure it is that a call can reach the collector. `None` if its callee is not known.
@@ -147,6 +157,8 @@ impl Summary {
             Update::Collects(level) => raise(&mut self.collects, |old| level.max(old)),
             Update::UsesResult => raise(&mut self.result_is_used, |_| true),
             Update::HoldsRoots(registers) => raise(&mut self.holds_callers_roots, |old| old | registers),
+            Update::HoldsScratchRoot(reg) => raise(&mut self.callers_scratch_roots, |old| old | reg),
+            Update::Spoils(registers) => raise(&mut self.spoils, |old| old | registers),
         }
     }
 }
@@ -209,8 +221,29 @@ fn updates(evidence: &Evidence) -> Vec<(FunctionId, Update)> {
         updates.extend(callee(index).zip(roots).map(|(id, roots)| (id, Update::HoldsRoots(roots))));
     }
     updates.push((own, Update::Collects(collects)));
+    add_scratch_updates(evidence, &mut updates);
     // Only one thread applies them, so it is spared what it knows.
     let mut summary = evidence.summaries.of(own).clone();
     updates.retain(|&(id, update)| id != own || summary.add(update));
     updates
+}
+
+fn add_scratch_updates(evidence: &Evidence, updates: &mut Vec<(FunctionId, Update)>) {
+    let (program, graph) = (evidence.program, evidence.graph());
+    let mut spoilt = RegSet::EMPTY;
+    for call in graph.calls.iter().filter(|call| program.ending(call.target) == Ending::Returns) {
+        let described = program.described(call.target).map(|callee| RegSet::GENERAL.minus(callee.keeps));
+        spoilt = spoilt | described.unwrap_or(evidence.summaries.spoilt_by(call.target));
+        let Target::Function(callee) = call.target else { continue };
+        for root in graph.listings_of(call) {
+            if let Storage::Register(reg) = root.storage
+                && !program.image.convention.callee_saved.contains(reg)
+                && evidence.is_needed(root.after)
+            {
+                updates.push((callee, Update::HoldsScratchRoot(reg)));
+            }
+        }
+    }
+    let own = program.linkage[evidence.function].scratch;
+    updates.push((evidence.function, Update::Spoils(own.overwritten | own.left_to_callees.and(spoilt))));
 }

@@ -194,7 +194,7 @@ impl Code {
         let pointers = safepoint.derived.iter().map(|derived| &derived.pointer);
         let is_lost = |location: &Location| matches!(*location, Location::Register(reg) if !abi.callee_saved.contains(reg));
         let loses_a_root = safepoint.roots.iter().chain(pointers).any(is_lost);
-        (!(statepoint.has_c_convention && loses_a_root)).then_some(Ok(safepoint))
+        (!(statepoint.has_c_convention() && loses_a_root)).then_some(Ok(safepoint))
     }
 
     /// Where the nops at the end of `code` start. Those before a label are padding.

@@ -55,11 +55,7 @@ impl<'a> ControlFlow<'_, 'a> {
         if let Some(link) = program.abi.link.filter(|_| target != Target::PatchArea) {
             keeps = keeps.without(link);
         }
-        let pops = match program.facts.callees_pop {
-            true => self.taken_back(next),
-            false => program.pops(target).into(),
-        };
-        let after = sp.plus(pops)?;
+        let after = sp.plus(self.pops(target, sp, next))?;
         // Arguments that the callee pops count as part of its frame, or of this one.
         let counts_them = |record: &StackMap| {
             record.frame.as_ref().is_none_or(|rule| rule.caller_sp == (program.sp(), -i64::from(sp.offset)))
@@ -96,8 +92,8 @@ impl<'a> ControlFlow<'_, 'a> {
         if let Some(pad) = program.image.landing_pad(return_address).filter(|_| {
             record.is_some() || program.described(target).is_none_or(|_| ending != Ending::Returns)
         }) {
-            let sp = if program.facts.callees_pop { sp } else { after }.plus(pad.popped.into())?;
-            self.catch(path, next.at.at(pad.address), sp, keeps);
+            // A callee that is unwound pops nothing.
+            self.catch(path, next.at.at(pad.address), sp.plus(pad.popped.into())?, keeps);
         } else if let Some((handler, sp)) = self.pushed_handler(&path.state).filter(|_| may_throw) {
             self.catch(path, handler, sp, program.facts.reserved);
         }
@@ -114,7 +110,7 @@ impl<'a> ControlFlow<'_, 'a> {
     }
 
     /// The instructions from a point up to the next label or branch.
-    fn straight_line(&mut self, mut point: Point) -> impl Iterator<Item = usize> {
+    pub(super) fn straight_line(&mut self, mut point: Point) -> impl Iterator<Item = usize> {
         let mut has_ended = false;
         (0..LOOKAHEAD).map_while(move |_| {
             let is_inside = self.code.contains(&point.at.address());
@@ -145,14 +141,6 @@ impl<'a> ControlFlow<'_, 'a> {
             results = results.minus(instruction.writes());
             stores || passes_control || takes_result || compares
         })
-    }
-
-    /// How far the instruction after a call lowers sp.
-    fn taken_back(&mut self, next: Point) -> i64 {
-        let (program, mut state) = (self.program, State::at_entry(self.program));
-        let Some(index) = self.fetch(next.at, next.it) else { return 0 };
-        self.instructions[index].0.effects().iter().for_each(|effect| state.apply(program, effect, 0));
-        self.entry_sp().above(state.sp).map_or(0, |bytes| bytes.max(0).into())
     }
 
     /// How far sp rises before anything is read from the stack.

@@ -8,6 +8,7 @@ mod entries;
 mod flags;
 mod inline;
 mod points;
+mod pops;
 pub mod state;
 mod step;
 mod tables;
@@ -130,11 +131,26 @@ pub struct ControlFlow<'p, 'a> {
     resumptions: FxHashMap<u64, u64>,
     /// A call whose return would give sp a second value.
     suspect_call: Option<u64>,
+    /// Whether it makes a call whose callee may or may not pop its arguments.
+    has_doubtful_pops: bool,
+    /// Whether all such callees are taken to.
+    assumes_pops: bool,
+    /// Whether some return does not find the return address.
+    is_unbalanced: bool,
     visits: usize,
 }
 
 impl<'p, 'a> ControlFlow<'p, 'a> {
     pub fn of(program: &'p Program<'a>, function: FunctionId) -> Self {
+        let misfit = |flow: &Self| (flow.is_unbalanced, flow.dead_ends.len());
+        let plain = Self::assuming(program, function, false);
+        if !plain.has_doubtful_pops || misfit(&plain) == (false, 0) {
+            return plain;
+        }
+        std::cmp::min_by_key(plain, Self::assuming(program, function, true), misfit)
+    }
+
+    fn assuming(program: &'p Program<'a>, function: FunctionId, assumes_pops: bool) -> Self {
         let (code, entry) = (program.extent(function), program.functions[function].entry());
         // A damaged symbol may claim more than there is.
         let bytes =
@@ -153,6 +169,9 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
             resumptions: entries::resumptions(program, &code),
             code,
             suspect_call: None,
+            has_doubtful_pops: false,
+            assumes_pops,
+            is_unbalanced: false,
             visits: 0,
         };
         loop {
@@ -164,7 +183,7 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
 
     fn search(&mut self, entry: Point) {
         if !self.blocks.is_empty() {
-            (self.blocks, self.pending, self.visits) = Default::default();
+            (self.blocks, self.pending, self.visits, self.is_unbalanced) = Default::default();
             self.leaders.clear();
             self.owners.clear();
         }

@@ -33,6 +33,9 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// The caller's sp.
+    pub const ENTRY: Slot = Slot { base: Base::Entry, offset: 0 };
+
     pub fn plus(self, bytes: i64) -> Option<Slot> {
         let offset =
             i64::from(self.offset).checked_add(bytes).filter(|sum| (-MAX_FRAME..MAX_FRAME).contains(sum))?;

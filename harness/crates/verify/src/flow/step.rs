@@ -281,7 +281,9 @@ impl<'a> ControlFlow<'_, 'a> {
 
     /// Where callees pop their arguments, a tail call resizes those and so moves sp.
     fn has_no_frame(&self, state: &State) -> bool {
-        state.sp == self.entry_sp() || self.program.facts.callees_pop && state.can_return(self.program)
+        let facts = self.program.facts;
+        state.sp == self.entry_sp()
+            || (facts.callees_pop || !facts.popping_calls.is_empty()) && state.can_return(self.program)
     }
 
     fn jump<O: Observer<'a>>(
@@ -379,6 +381,16 @@ impl<'a> ControlFlow<'_, 'a> {
         } else if sp.base == Base::Entry && sp.offset > 0 && target != Value::ReturnAddress {
             self.obstruct::<O>(path.point, "it pops a frame that it did not build, as a handler does");
         } else if is_return || target == Value::ReturnAddress {
+            if sp.base == Base::Entry && target != Value::ReturnAddress {
+                self.is_unbalanced = true;
+                // A link register may be reloaded from elsewhere, as from a shadow stack.
+                if !program.facts.popping_calls.is_empty() && (sp.offset != 0 || program.abi.link.is_none()) {
+                    self.obstruct::<O>(
+                        path.point,
+                        "sp does not balance, as if a callee popped its arguments",
+                    );
+                }
+            }
             if O::IS_REPLAY && sp.base == Base::Entry {
                 self.survey.pops = self.survey.pops.max(sp.offset);
                 self.survey.resumes_caller |= target == Value::ReturnAddress;
@@ -394,6 +406,11 @@ impl<'a> ControlFlow<'_, 'a> {
         if let (true, Departure::TailCall(target)) = (O::IS_REPLAY, how) {
             self.survey.resumes_caller |=
                 self.program.resumes_caller(target) && path.state.can_return(self.program);
+            if let (pops @ 1.., Some(moved)) =
+                (self.program.pops(target), path.state.sp.above(self.entry_sp()))
+            {
+                self.survey.pops = self.survey.pops.max(moved + pops);
+            }
         }
         observer.depart(path.point.at.address(), how, &path.state);
     }

@@ -31,7 +31,9 @@ impl Judge<'_, '_> {
         let listed = FxHashSet::from_iter(listed.map(|listing| listing.storage));
         let arrivals = FxHashSet::from_iter(graph.arrivals.iter().map(|&(node, _)| node));
         for id in graph.ids() {
-            if let Node::Clobbered { call, reg, before } = *graph.node(id) {
+            if let Node::Clobbered { call, reg, before } = *graph.node(id)
+                && self.evidence.program.leaves_junk(graph.calls[call as usize].target)
+            {
                 self.check_clobbered(id, before, reg, call);
             }
             let Node::Crossing { input, storage, epochs } = *graph.node(id) else { continue };
@@ -45,7 +47,7 @@ impl Judge<'_, '_> {
                 continue;
             }
             // The caller's map answers for what a stub saves on its behalf.
-            if graph.saved_arguments.contains(&(storage, graph.identity(id))) {
+            if graph.saved_scratch.contains(&(storage, graph.identity(id))) {
                 continue;
             }
             // A copy of an old address is old already.
@@ -64,8 +66,8 @@ impl Judge<'_, '_> {
 
     /// A reference that is left in a register which a safepoint does not keep, and is used all the same.
     fn check_clobbered(&mut self, id: NodeId, before: NodeId, reg: Reg, call: CallId) {
-        let (uses, witness) = (self.evidence.uses[id as usize], self.evidence.witnesses[before as usize]);
-        if uses.contains(Uses::DEREFERENCED) || uses.contains(Uses::ESCAPES | Uses::IS_READ) {
+        let witness = self.evidence.witnesses[before as usize];
+        if self.evidence.is_needed(id) {
             // Code after a call of what is not seen may belong to another path.
             let is_seen = self
                 .evidence
@@ -126,7 +128,7 @@ impl Judge<'_, '_> {
 
     /// The safepoints at which a value first goes stale on its way from one epoch to another. With
     /// `variables`, it stays good at those that list a copy of it, or of what it points into.
-    fn first_safepoints(
+    pub(super) fn first_safepoints(
         &mut self,
         value: NodeId,
         [from, to]: [NodeId; 2],

@@ -7,6 +7,7 @@ mod frames;
 mod missing;
 mod roots;
 mod slots;
+mod stubs;
 
 use jitrig_model::facts::Level;
 use jitrig_model::finding::{Finding, Kind};
@@ -74,6 +75,7 @@ pub fn judge(evidence: Evidence) -> Judgement {
     judge.frames();
     judge.missing_roots();
     judge.unlisted_arrivals();
+    judge.unlisted_saves();
     judge.listed_roots();
     judge.wrong_forms();
     let Judge { mut findings, mut suspects, unreached, unknown_leaves, steps, .. } = judge;

@@ -73,6 +73,9 @@ impl Judge<'_, '_> {
         let is_integer = |id: NodeId| evidence.values.points[id as usize].is_empty();
         let is_reference = |id: NodeId| evidence.witnesses[id as usize].exact == Level::Error;
         match *graph.node(id) {
+            Node::Clobbered { call, .. } if !program.leaves_junk(graph.calls[call as usize].target) => {
+                Level::None
+            }
             Node::Undefined | Node::Clobbered { .. } | Node::Overwritten { .. } | Node::ReturnAddress => {
                 Level::Error
             }
@@ -167,6 +170,10 @@ impl Judge<'_, '_> {
         };
         let (level, cause) = match root.storage {
             Storage::Register(reg) if reg == program.sp() => (Level::Error, "is no reference"),
+            Storage::Register(reg) if self.evidence.summaries.spoilt_by(call.target).contains(reg) => (
+                if self.evidence.is_needed(root.after) { Level::Error } else { Level::Suspect },
+                "is a register that the callee overwrites",
+            ),
             Storage::Register(reg) if call.keeps.contains(reg) => return None,
             // Listing a dead register costs a collector nothing.
             Storage::Register(_) => (Level::Suspect, "is a register that the call does not preserve"),

@@ -258,13 +258,15 @@ pub struct Graph<'a> {
     pub calls: Vec<Call<'a>>,
     pub listings: Vec<Listing>,
     pub keepings: Vec<Keeping>,
-    /// Where a record says that the frame saves an argument's register, with that argument.
-    pub saved_arguments: FxHashSet<(Storage, NodeId)>,
+    /// Where a record says that the frame saves a scratch register, with what that held on entry.
+    pub saved_scratch: FxHashSet<(Storage, NodeId)>,
     /// The arguments that are addresses in the frame.
     pub frame_arguments: Vec<(CallId, Position)>,
     pub wrong_sizes: Vec<WrongSize>,
-    /// What registers hold at each return.
-    pub at_returns: Vec<(Reg, NodeId)>,
+    /// What scratch registers hold at each return, with its address.
+    pub at_returns: Vec<(Reg, NodeId, u64)>,
+    /// The others, which a call has clobbered on some path to a return.
+    pub left_to_callees: RegSet,
     /// What each storage, by its number, holds where control arrives from an unknown place.
     pub arrivals: Vec<(NodeId, u32)>,
     pub slots: Vec<Slot>,

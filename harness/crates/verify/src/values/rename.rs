@@ -392,7 +392,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
             }
             Op::AtReturn(reg) => {
                 let node = self.read(reg.0.into());
-                self.lifted.graph.at_returns.push((reg, node));
+                self.lifted.graph.at_returns.push((reg, node, self.address));
             }
             Op::List(index, from) => self.lifted.graph.listings[index as usize].before = self.read(from),
             Op::Keep { call, register, from } => self.keep(call, register, from),
@@ -442,10 +442,8 @@ impl<'p, 'a> Renamer<'p, 'a> {
         if self.node(held) != given {
             let node = self.read(from);
             self.lifted.graph.keepings.push(Keeping { call, register, storage, node });
-        } else if matches!(storage, Storage::Slot(_))
-            && register.is_some_and(|reg| self.program.facts.arguments.contains(&reg))
-        {
-            self.lifted.graph.saved_arguments.insert((storage, held));
+        } else if register.is_some_and(|reg| !self.program.image.convention.callee_saved.contains(reg)) {
+            self.lifted.graph.saved_scratch.insert((storage, held));
         }
     }
 

@@ -11,14 +11,18 @@ use super::{Operand, Record, Value};
 /// The id of every statepoint that was not given one.
 const DEFAULT_ID: u64 = 0xabcd_ef00;
 const C_CONVENTION: i64 = 0;
+/// `tailcc` and `swifttailcc`.
+const POPPING_CONVENTIONS: [i64; 2] = [18, 20];
+/// `fastcc`, `ghccc`, HiPE's and `x86_regcallcc`.
+const POPPING_WITH_TAILCALLOPT: [i64; 4] = [8, 10, 11, 92];
 const MAX_CALLING_CONVENTION: i64 = 1023;
 const KNOWN_FLAGS: i64 = 0b11;
 
 /// A record's operands, read as a statepoint's.
 #[derive(Debug)]
 pub struct Statepoint<'a> {
-    /// Whether the callee keeps just the registers that a C function keeps.
-    pub has_c_convention: bool,
+    /// LLVM's number for the callee's calling convention.
+    convention: i64,
     pub deopt: &'a [Operand],
     /// Base, then derived.
     pub pairs: &'a [[Operand; 2]],
@@ -71,7 +75,7 @@ impl Record {
         let paired = (rest.len() - addresses).next_multiple_of(2);
         let (pairs, allocas) = rest.split_at_checked(paired)?;
         self.live_outs.is_empty().then_some(Statepoint {
-            has_c_convention: convention == C_CONVENTION,
+            convention,
             deopt,
             pairs: pairs.as_chunks().0,
             allocas,
@@ -80,6 +84,17 @@ impl Record {
 }
 
 impl Statepoint<'_> {
+    /// Whether the callee keeps just the registers that a C function keeps.
+    pub fn has_c_convention(&self) -> bool {
+        self.convention == C_CONVENTION
+    }
+
+    /// Whether the callee pops its arguments. `None` if that depends on `-tailcallopt`.
+    pub fn pops(&self) -> Option<bool> {
+        (!POPPING_WITH_TAILCALLOPT.contains(&self.convention))
+            .then(|| POPPING_CONVENTIONS.contains(&self.convention))
+    }
+
     /// Each root and derived pointer once. The frame is left to the unwind table.
     pub fn safepoint(&self, abi: &Abi, return_address: u64) -> Result<StackMap> {
         let (mut roots, mut derived, mut narrow) = (Vec::new(), Vec::new(), Vec::new());

@@ -254,7 +254,7 @@ impl<'a> Lifter<'_, 'a> {
                 self.read(reg);
                 self.emit(Op::AtReturn(reg));
             } else {
-                self.graph.at_returns.push((reg, Graph::OPAQUE));
+                self.graph.left_to_callees = self.graph.left_to_callees | reg;
             }
         }
     }
