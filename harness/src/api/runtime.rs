@@ -225,6 +225,7 @@ impl Import {
 
     fn signature(&self, abi: &Abi, clobbers: RegSet) -> Signature {
         let role = match self.result {
+            None if self.is_safepoint => Role::LastSafepoint,
             None => Role::NeverReturns,
             Some(_) if self.is_safepoint => Role::Safepoint,
             Some(_) => Role::Plain,

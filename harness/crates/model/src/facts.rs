@@ -141,11 +141,14 @@ impl Callee {
             results: signature.results.iter().map(result).collect(),
             ending: match signature.role {
                 Role::Throws => Ending::Throws,
-                Role::NeverReturns => Ending::Never,
+                Role::NeverReturns | Role::LastSafepoint => Ending::Never,
                 _ => Ending::Returns,
             },
             keeps: (RegSet::GENERAL | RegSet::LANES).minus(signature.clobbers),
-            collects: if signature.role == Role::Safepoint { Level::Error } else { Level::None },
+            collects: match signature.role {
+                Role::Safepoint | Role::LastSafepoint => Level::Error,
+                _ => Level::None,
+            },
         }
     }
 }
@@ -177,7 +180,7 @@ pub struct Facts {
     pub diversions: FxHashMap<u64, Vec<u64>>,
     /// The functions in which an entry from an unknown place is a handler, which only safepoints lead to.
     pub catching: FxHashSet<u64>,
-    /// The registers that pass a result. Only the first is followed between functions.
+    /// The registers that pass a result.
     pub results: Vec<Reg>,
     /// Registers that hold the runtime's state, and outlast every call.
     pub reserved: RegSet,

@@ -33,6 +33,8 @@ pub enum Role {
     Throws,
     /// Ends the program.
     NeverReturns,
+    /// May collect, and then ends the program.
+    LastSafepoint,
 }
 
 /// An argument, and where it is as the call is made. An offset counts from the caller's sp.
@@ -62,7 +64,7 @@ pub struct EntryCall<'a> {
 
 impl Role {
     pub fn returns(self) -> bool {
-        !matches!(self, Role::Throws | Role::NeverReturns)
+        !matches!(self, Role::Throws | Role::NeverReturns | Role::LastSafepoint)
     }
 }
 

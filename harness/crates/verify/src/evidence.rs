@@ -55,6 +55,8 @@ bitflags! {
     pub struct Points: u8 {
         const HEAP = 1;
         const ELSEWHERE = 1 << 1;
+        /// It is an integer less a value that may point into the heap.
+        const NEGATED = 1 << 2;
     }
 }
 
@@ -97,6 +99,7 @@ impl<'a> Values<'a> {
             Node::Opaque
             | Node::Argument(_)
             | Node::Result(_)
+            | Node::FurtherResult(..)
             | Node::Allocation
             | Node::Load
             | Node::NarrowLoad => Points::HEAP,
@@ -110,6 +113,17 @@ impl<'a> Values<'a> {
             let is_subtracted = matches!(*graph.node(to), Node::Difference([left, _]) if left != from);
             let more = points[to as usize] | points[from as usize];
             !is_subtracted && std::mem::replace(&mut points[to as usize], more) != more
+        });
+        let negates_pointer = |id: &NodeId| matches!(*graph.node(*id), Node::Computed([from, _]) if points[from as usize].contains(Points::HEAP));
+        let seeds = Vec::from_iter(graph.negations.iter().copied().filter(negates_pointer));
+        seeds.iter().for_each(|&id| points[id as usize] = Points::NEGATED);
+        users.propagate(seeds.into_iter(), |_, to| {
+            let stays_negated = !matches!(graph.node(to), Node::Sum(_) | Node::Difference(_))
+                && points[to as usize].is_empty();
+            if stays_negated {
+                points[to as usize] = Points::NEGATED;
+            }
+            stays_negated
         });
         let lists_arguments = program.facts.callee_lists_arguments
             || graph.listings.iter().any(|listing| listing.storage.incoming().is_some());
@@ -126,14 +140,25 @@ impl<'a> Values<'a> {
 
     /// Whether a difference with these uses may be of two pointers. No distance is an address by itself.
     fn is_distance(&self, subtracted: NodeId, uses: Uses) -> bool {
-        self.may_move(subtracted) && !uses.contains(Uses::POINTER)
+        self.points[subtracted as usize].intersects(Points::HEAP | Points::NEGATED)
+            && !uses.contains(Uses::POINTER)
+    }
+
+    /// A sum with a negation, which code with two operands makes to spare a register, as the difference that it is.
+    pub fn operation(&self, id: NodeId) -> Node {
+        let is_negated = |operand: NodeId| self.points[operand as usize] == Points::NEGATED;
+        match *self.graph.node(id) {
+            Node::Sum([left, right]) if is_negated(right) => Node::Difference([left, right]),
+            Node::Sum([left, right]) if is_negated(left) => Node::Difference([right, left]),
+            other => other,
+        }
     }
 
     /// Which of `user`'s uses are also its input's.
     pub fn inherited(&self, input: NodeId, user: NodeId, uses: Uses) -> Uses {
         let other =
             |[left, right]: [NodeId; 2]| self.points[if left == input { right } else { left } as usize];
-        let through_pointer = match *self.graph.node(user) {
+        let through_pointer = match self.operation(user) {
             Node::Offset(..) => Uses::DEREFERENCED | Uses::POINTER | Uses::FIELD,
             Node::Sum(operands) if other(operands).is_empty() => {
                 Uses::DEREFERENCED | Uses::POINTER | Uses::FIELD
@@ -229,6 +254,9 @@ impl<'e, 'a> Evidence<'e, 'a> {
             self.add_uses(id, Self::listing(graph.node(id)), &mut pending);
         }
         let mut guesses = Vec::new();
+        for one in self.further_results() {
+            self.add_uses(one.node, Uses::ESCAPES | Uses::IS_READ, &mut pending);
+        }
         for one in &graph.uses {
             match self.stated(one) {
                 Some(uses) if uses.is_empty() => {}
@@ -238,6 +266,13 @@ impl<'e, 'a> Evidence<'e, 'a> {
         }
         let guesses = Vec::from_iter(guesses.into_iter().map(|one| (one.node, self.guessed(one))));
         guesses.into_iter().for_each(|(node, uses)| self.add_uses(node, uses, &mut pending));
+    }
+
+    /// What it leaves in the registers, besides the first result's, from which a caller takes an address.
+    pub fn further_results(&self) -> impl Iterator<Item = Use> + use<'e> {
+        let taken = self.summaries.of(self.function).used_results;
+        let returned = self.graph().at_returns.iter().filter(move |&&(reg, ..)| taken.contains(reg));
+        returned.map(|&(_, node, address)| Use { node, usage: Usage::FurtherResult, address })
     }
 
     /// The use that a node is in itself.
@@ -269,7 +304,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
                 }
             }
             Usage::Callee => Uses::empty(),
-            Usage::Store => Uses::ESCAPES,
+            Usage::Store | Usage::FurtherResult => Uses::ESCAPES,
             Usage::Test => Uses::TESTED,
             Usage::Arithmetic => Uses::ARITHMETIC | Uses::COUNTED,
             Usage::NarrowReload(_) => Uses::NARROW_RELOAD,
@@ -363,6 +398,12 @@ impl<'e, 'a> Evidence<'e, 'a> {
                 Target::Function(id) => self.summaries.of(id).returns,
                 _ => Level::None,
             }),
+            Node::FurtherResult(call, reg)
+                if let Target::Function(id) = graph.calls[call as usize].target
+                    && self.summaries.of(id).further_references.contains(reg) =>
+            {
+                handed_over(Level::Error)
+            }
             _ => (Level::None, Reason::Received),
         };
         for (sign, level, reason) in [
@@ -396,7 +437,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
     /// What an input's witness says of its user.
     pub fn carried(&self, input: NodeId, user: NodeId, witness: Witness) -> Witness {
         let Witness { exact, derived } = witness;
-        match *self.graph().node(user) {
+        match self.values.operation(user) {
             Node::Difference([left, right])
                 if left != input || self.values.is_distance(right, self.uses[user as usize]) =>
             {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use jitrig_targets::RegSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::evidence::Values;
@@ -9,7 +10,7 @@ use crate::flow::Survey;
 use crate::parallel::Pool;
 use crate::program::{Linkage, Program, Target};
 use crate::scratch::Scratch;
-use crate::values::graph::{Node, NodeId};
+use crate::values::graph::{CallId, Node, NodeId, Usage, Use};
 
 /// Each round carries what is learnt one call further out.
 const MAX_ROUNDS: usize = 8;
@@ -29,25 +30,30 @@ pub fn analyse_all<'a>(
             let (survey, graph) = crate::values::analyse(program, id);
             let values = graph.map(|graph| Box::new(Values::new(program, graph)));
             let private = values.as_ref().filter(|_| program.facts.has_private_conventions);
-            let scratch = private.map_or(Scratch::default(), |values| Scratch::of(values));
+            let scratch = private.map_or(Scratch::default(), |values| Scratch::of(program, values));
             progress((done.fetch_add(1, Ordering::Relaxed) + 1).min(count), count);
             (Linkage { pops: survey.pops, scratch, resumes_caller: survey.resumes_caller }, survey, values)
         });
-        let (mut changed, mut preserving) = (FxHashSet::default(), FxHashSet::default());
+        let (mut changed, mut passing) = (FxHashSet::default(), FxHashSet::default());
+        let mut preserving = FxHashMap::default();
         let mut referenced = Vec::new();
         for (id, (linkage, mut survey, values)) in pending.into_iter().zip(analysed) {
             let assumed = std::mem::replace(&mut program.linkage[id], linkage);
-            let is_trap = program.image.null_trap == Some(program.functions[id].entry());
-            if assumed.pops != linkage.pops || is_trap && assumed.resumes_caller != linkage.resumes_caller {
+            let may_be_trap = program.image.null_trap.is_some();
+            if assumed.pops != linkage.pops || may_be_trap && assumed.resumes_caller != linkage.resumes_caller
+            {
                 changed.insert(Target::Function(id));
             }
-            let of_use = |linkage: Linkage| (linkage.scratch.preserved, linkage.scratch.results);
-            preserving.extend((of_use(assumed) != of_use(linkage)).then_some(Target::Function(id)));
+            let [old, new] = [assumed.scratch, linkage.scratch];
+            passing.extend((old.arguments != new.arguments).then_some(Target::Function(id)));
+            let [old, new] = [old, new].map(|scratch| scratch.preserved | scratch.results);
+            preserving.extend((old != new).then_some((Target::Function(id), linkage.scratch.preserved)));
             referenced.append(&mut survey.referenced);
             (surveys[id], functions[id]) = (survey, values);
         }
         program.refer_to(referenced.into_iter());
         let popping = changed.clone();
+        changed.extend(passing);
         for target in dead_ends(program, &surveys) {
             changed.extend(program.dead_ends.insert(target).then_some(target));
         }
@@ -60,7 +66,7 @@ pub fn analyse_all<'a>(
                 || !popping.is_empty() && with_tail_calls.any(|call| popping.contains(&call.target))
                 || surveys[id].calls.iter().any(|(target, _)| changed.contains(target))
                 || surveys[id].guessed_tables.iter().any(overran)
-                || functions[id].as_ref().is_some_and(|values| relies_on(values, &preserving))
+                || functions[id].as_ref().is_some_and(|values| relies_on(program, values, &preserving))
         };
         let outdated = pool.map(&all, is_outdated);
         pending = (0..count).filter(|&id| outdated[id]).collect();
@@ -93,12 +99,22 @@ fn dead_ends(program: &Program, surveys: &[Survey]) -> Vec<Target> {
     votes.into_keys().collect()
 }
 
-/// Whether a function takes something from a register after a call of one of these.
-fn relies_on(values: &Values, callees: &FxHashSet<Target>) -> bool {
+/// Whether a function takes something from a register after a call of one of these, which come with what they preserve.
+fn relies_on(program: &Program, values: &Values, callees: &FxHashMap<Target, RegSet>) -> bool {
     let graph = &values.graph;
-    let is_spoilt = |id: NodeId| matches!(*graph.node(id), Node::Clobbered { call, .. } if callees.contains(&graph.calls[call as usize].target));
+    let preserved = |call: CallId| callees.get(&graph.calls[call as usize].target);
+    let is_spoilt = |id: NodeId| match *graph.node(id) {
+        Node::Clobbered { call, .. } => preserved(call).is_some(),
+        Node::Result(call) => preserved(call).is_some_and(|kept| kept.contains(program.facts.results[0])),
+        Node::FurtherResult(call, reg) => preserved(call).is_some_and(|kept| kept.contains(reg)),
+        _ => false,
+    };
+    // A further result is passed to every later callee that might take it.
+    let is_taken = |one: &Use| {
+        !matches!((one.usage, graph.node(one.node)), (Usage::Argument { .. }, Node::FurtherResult(..)))
+    };
     !callees.is_empty()
         && (graph.ids().any(|id| is_spoilt(id) && !values.users.get(id).is_empty())
-            || graph.uses.iter().any(|one| is_spoilt(one.node))
+            || graph.uses.iter().any(|one| is_taken(one) && is_spoilt(one.node))
             || graph.keepings.iter().any(|keeping| is_spoilt(keeping.node)))
 }

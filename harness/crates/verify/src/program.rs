@@ -278,7 +278,13 @@ impl<'a> Program<'a> {
         let listed = record.map_or(self.facts.kept_without_record, needed_registers);
         let own = match (self.described(target), target) {
             (Some(callee), _) => callee.keeps,
-            (None, Target::Function(id)) => conventional | self.linkage[id].scratch.preserved | listed,
+            (None, Target::Function(id)) => {
+                let Scratch { preserved, saved, .. } = self.linkage[id].scratch;
+                // An argument that merely comes back is a result, which no record need list.
+                let returned =
+                    self.facts.results.iter().copied().filter(|_| record.is_some()).collect::<RegSet>();
+                conventional | preserved.minus(returned.minus(saved)) | listed
+            }
             (None, _) if record.is_none() => conventional | self.abi.callee_saved | listed,
             (None, _) => conventional | listed,
         };

@@ -1,14 +1,19 @@
-//! What a function leaves in the registers that the convention lets it change.
+//! What a function does with registers, beyond what the convention says.
 
 use jitrig_targets::RegSet;
 
 use crate::evidence::Values;
-use crate::values::graph::{Node, NodeId, Position};
+use crate::program::Program;
+use crate::values::graph::{Node, NodeId, Position, Usage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Scratch {
     /// They hold at every return what they held on entry.
     pub preserved: RegSet,
+    /// Those of them that it saves across a safepoint.
+    pub saved: RegSet,
+    /// Registers outside the convention through which it reads or writes, as they come.
+    pub arguments: RegSet,
     /// They may hold another reference, which a caller can take for a result.
     pub results: RegSet,
     /// At some return they hold something that is neither.
@@ -18,7 +23,7 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn of(values: &Values) -> Scratch {
+    pub fn of(program: &Program, values: &Values) -> Scratch {
         let graph = &values.graph;
         let mut scratch = Scratch { left_to_callees: graph.left_to_callees, ..Scratch::default() };
         let mut changed = graph.left_to_callees;
@@ -28,16 +33,27 @@ impl Scratch {
             if is_own(node) {
                 continue;
             }
-            if !graph.origins(node, Node::unchanged_sources).is_some_and(|all| all.into_iter().all(is_own)) {
+            let origins = graph.origins(node, Node::unchanged_sources);
+            if !origins.as_ref().is_some_and(|all| all.iter().copied().all(is_own)) {
                 changed = changed | reg;
             }
-            let origins = graph.origins(node, Node::tracked_sources).unwrap_or_default();
-            for origin in origins.into_iter().filter(|&origin| !is_own(origin)) {
+            let nearest = graph.origins(node, Node::sources_since_safepoint).unwrap_or_default();
+            if nearest.into_iter().any(|id| matches!(graph.node(id), Node::Crossing { .. })) {
+                scratch.saved = scratch.saved | reg;
+            }
+            for origin in origins.into_iter().flatten().filter(|&origin| !is_own(origin)) {
                 match graph.node(origin) {
                     Node::Exposed(_) => {}
                     _ if values.may_move(origin) => scratch.results = scratch.results | reg,
                     _ => scratch.overwritten = scratch.overwritten | reg,
                 }
+            }
+        }
+        for one in graph.uses.iter().filter(|one| matches!(one.usage, Usage::Dereference { .. })) {
+            if let Node::Argument(Position::Register(reg)) = *graph.node(graph.identity(one.node))
+                && !program.facts.arguments.contains(&reg)
+            {
+                scratch.arguments = scratch.arguments | reg;
             }
         }
         let has_tail_call = graph.calls.iter().any(|call| call.return_address.is_none());

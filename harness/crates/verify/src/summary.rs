@@ -23,6 +23,10 @@ pub struct Summary {
     receives: SmallVec<[(Position, Level); 4]>,
     pub has_callers: bool,
     pub result_is_used: bool,
+    /// The further results that some caller takes for addresses.
+    pub used_results: RegSet,
+    /// The further results that are references.
+    pub further_references: RegSet,
     /// The registers in which a suspended caller has a root, or the base of its frame.
     pub holds_callers_roots: RegSet,
     /// The scratch registers in which a direct caller has a root that it goes on to use.
@@ -58,6 +62,8 @@ enum Update {
     Collects(Level),
     Receives(Position, Level),
     UsesResult,
+    UsesFurtherResult(Reg),
+    ReturnsFurther(Reg),
     HoldsRoots(RegSet),
     HoldsScratchRoot(Reg),
     Spoils(RegSet),
@@ -91,9 +97,13 @@ impl Summaries {
             for (id, update) in updates.into_iter().flatten() {
                 match (summaries.0[id].add(update), update) {
                     (false, _) | (_, Update::HoldsScratchRoot(_)) => {}
-                    (true, Update::Receives(..) | Update::UsesResult | Update::HoldsRoots(_)) => {
-                        next.push(id)
-                    }
+                    (
+                        true,
+                        Update::Receives(..)
+                        | Update::UsesResult
+                        | Update::UsesFurtherResult(_)
+                        | Update::HoldsRoots(_),
+                    ) => next.push(id),
                     (true, _) => changed_for_callers.push(id),
                 }
             }
@@ -156,6 +166,8 @@ impl Summary {
             Update::Returns(level) => raise(&mut self.returns, |old| level.max(old)),
             Update::Collects(level) => raise(&mut self.collects, |old| level.max(old)),
             Update::UsesResult => raise(&mut self.result_is_used, |_| true),
+            Update::UsesFurtherResult(reg) => raise(&mut self.used_results, |old| old | reg),
+            Update::ReturnsFurther(reg) => raise(&mut self.further_references, |old| old | reg),
             Update::HoldsRoots(registers) => raise(&mut self.holds_callers_roots, |old| old | registers),
             Update::HoldsScratchRoot(reg) => raise(&mut self.callers_scratch_roots, |old| old | reg),
             Update::Spoils(registers) => raise(&mut self.spoils, |old| old | registers),
@@ -180,6 +192,11 @@ fn updates(evidence: &Evidence) -> Vec<(FunctionId, Update)> {
             Node::Result(call) if uses.intersects(Uses::NEEDS_ADDRESS) && uses.contains(Uses::IS_READ) => {
                 updates.extend(callee(call).map(|id| (id, Update::UsesResult)));
             }
+            Node::FurtherResult(call, reg)
+                if uses.intersects(Uses::NEEDS_ADDRESS) && uses.contains(Uses::IS_READ) =>
+            {
+                updates.extend(callee(call).map(|id| (id, Update::UsesFurtherResult(reg))));
+            }
             _ => {}
         }
     }
@@ -194,6 +211,14 @@ fn updates(evidence: &Evidence) -> Vec<(FunctionId, Update)> {
                 updates.extend(callee(call).map(|id| (id, Update::Receives(position, level))));
             }
             _ => {}
+        }
+    }
+    let taken = evidence.summaries.of(own).used_results;
+    for &(reg, node, _) in graph.at_returns.iter().filter(|&&(reg, ..)| taken.contains(reg)) {
+        if evidence.witnesses[node as usize].exact == Level::Error
+            && !matches!(graph.node(node), Node::Argument(_))
+        {
+            updates.push((own, Update::ReturnsFurther(reg)));
         }
     }
     // Where stacks move, a callee has to list any pointer, wherever it points.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use jitrig_model::facts::Facts;
+use jitrig_model::facts::{Facts, Level};
 use jitrig_model::finding::Finding;
 use jitrig_model::image::Image;
 use jitrig_model::stack_map::interrupted;
@@ -91,7 +91,10 @@ pub fn verify(
         });
         let Some(Judgement { findings, suspects, mut unreached, unknown_leaves, is_cut_short }) = judgement
         else {
-            if !records.is_empty() {
+            let collects = |&(target, _): &(Target, bool)| {
+                program.described(target).is_some_and(|callee| callee.collects == Level::Error)
+            };
+            if !records.is_empty() || surveys[id].calls.iter().any(collects) {
                 skip(surveys[id].obstacle.clone().unwrap_or_default(), records.len());
             }
             continue;

@@ -180,6 +180,17 @@ fn logical(word: Word, effects: &mut Effects) -> Option<()> {
         (OR, None, None) => {
             copy(word.reg(D), if is_inverted { u64::MAX } else { 0 }.into(), word.width(), effects)
         }
+        (OR, None, Some(from)) if amount == 0 => {
+            let (operation, width) = (Bitwise::Xor, word.width());
+            let inverted = word.reg(D).map(|to| Effect::Mask {
+                to,
+                from,
+                operation,
+                mask: width.extend(u64::MAX),
+                width,
+            });
+            inverted.into_iter().for_each(|effect| effects.push(effect));
+        }
         _ => compute(word, word.regs([N, M]), effects),
     }
     Some(())

@@ -167,12 +167,12 @@ impl Judge<'_, '_> {
         };
         let level = |call: CallId| {
             let first = graph.calls[call as usize].refinement.map(|index| graph.refinements[index as usize]);
-            let mut known =
-                std::iter::successors(first, |&(_, before)| Some(graph.refinements[before? as usize]));
-            if known.any(|(immediate, _)| immediate == value) || is_kept_alive(&graph.calls[call as usize]) {
-                Level::None
-            } else {
-                self.moves_objects(call)
+            let all = std::iter::successors(first, |one| Some(graph.refinements[one.previous? as usize]));
+            match all.filter(|one| one.value == value).map(|one| one.is_sure).max() {
+                _ if is_kept_alive(&graph.calls[call as usize]) => Level::None,
+                Some(true) => Level::None,
+                Some(false) => self.moves_objects(call).min(Level::Suspect),
+                None => self.moves_objects(call),
             }
         };
         for wanted in [Level::Error, Level::Suspect] {
@@ -272,7 +272,7 @@ impl Judge<'_, '_> {
         let at = program.image.symbols.describe(graph.addresses[witness as usize]);
         let what = match *graph.node(graph.identity(witness)) {
             Node::Argument(_) => "an argument".to_owned(),
-            Node::Result(call) => {
+            Node::Result(call) | Node::FurtherResult(call, _) => {
                 format!("the result of {}", program.name(graph.calls[call as usize].target))
             }
             Node::Load | Node::NarrowLoad => format!(
@@ -350,8 +350,8 @@ impl Evidence<'_, '_> {
                 }
             }
         }
-        let ranked = graph.uses.iter().filter_map(|one| {
-            let (&(distance, is_same), uses) = (distances.get(&one.node)?, self.meaning(one));
+        let ranked = graph.uses.iter().copied().chain(self.further_results()).filter_map(|one| {
+            let (&(distance, is_same), uses) = (distances.get(&one.node)?, self.meaning(&one));
             let is_sure = uses.contains(Uses::DEREFERENCED) || is_same && uses.contains(Uses::ESCAPES);
             (is_sure || listed.is_none() && uses.intersects(Uses::ESCAPES | Uses::MAY_ESCAPE))
                 .then_some((!is_sure, distance, one))
@@ -360,7 +360,7 @@ impl Evidence<'_, '_> {
         let describe = |usage| match usage {
             Usage::Store => "the old address is stored here",
             Usage::Argument { .. } | Usage::KeptArgument { .. } => "the old address is passed on here",
-            Usage::Return { .. } => "the old address is returned here",
+            Usage::Return { .. } | Usage::FurtherResult => "the old address is returned here",
             Usage::Equality(_) => "the old address is compared here",
             _ => "the old address is used here",
         };

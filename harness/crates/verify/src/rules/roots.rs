@@ -70,11 +70,17 @@ impl Judge<'_, '_> {
         let (graph, tagging) = (evidence.graph(), &program.facts.tagging);
 
         let takes_integers = tagging.has_immediates() || tagging.outside_heap;
-        let is_integer = |id: NodeId| evidence.values.points[id as usize].is_empty();
+        let is_integer = |id: NodeId| (evidence.values.points[id as usize] - Points::NEGATED).is_empty();
         let is_reference = |id: NodeId| evidence.witnesses[id as usize].exact == Level::Error;
         match *graph.node(id) {
             Node::Clobbered { call, .. } if !program.leaves_junk(graph.calls[call as usize].target) => {
                 Level::None
+            }
+            // A stub that is called through a table may keep every register.
+            Node::Clobbered { call, .. }
+                if let Call { target: Target::Indirect, record: None, .. } = graph.calls[call as usize] =>
+            {
+                Level::Suspect
             }
             Node::Undefined | Node::Clobbered { .. } | Node::Overwritten { .. } | Node::ReturnAddress => {
                 Level::Error
@@ -251,9 +257,16 @@ impl Judge<'_, '_> {
         let is_shared = |origin: &NodeId| of_base.contains(origin);
         let is_followed = |&origin: &NodeId| *graph.node(origin) != Node::Opaque;
         let stray = of_pointer.iter().filter(|origin| !is_shared(origin));
+        // The distance between two objects leads from one to the other.
+        let subtracts = |id: NodeId| {
+            matches!(graph.node(id), Node::Difference(_))
+                || evidence.values.points[id as usize] == Points::NEGATED
+        };
+        let has_distance =
+            graph.origins(pointer.before, until_difference).into_iter().flatten().any(subtracts);
         let Some(&stray) = stray
             .clone()
-            .find(|origin| is_object(origin))
+            .find(|origin| is_object(origin) && !has_distance)
             .or(stray.clone().next().filter(|_| !of_pointer.iter().any(is_shared)))
         else {
             return;
@@ -267,6 +280,7 @@ impl Judge<'_, '_> {
             return;
         }
         let is_sure = of_base.iter().chain(&of_pointer).all(is_followed)
+            && (is_object(&stray) || !matches!(graph.node(stray), Node::Argument(_) | Node::Result(_)))
             && !(of_base.iter().any(is_loaded) && is_loaded(&stray))
             && evidence.uses[pointer.after as usize].intersects(Uses::DEREFERENCED | Uses::ESCAPES);
         let level = if is_sure { Level::Error } else { Level::Suspect };
@@ -292,4 +306,8 @@ impl Judge<'_, '_> {
             self.evidence.use_of(pointer.after).map(|(address, _)| (address, "the pointer is used here"));
         self.report(fault);
     }
+}
+
+fn until_difference<'n>(node: &'n Node, graph: &'n Graph) -> &'n [NodeId] {
+    if matches!(node, Node::Difference(_)) { &[] } else { node.ancestors(graph) }
 }

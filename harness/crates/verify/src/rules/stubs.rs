@@ -4,7 +4,7 @@ use jitrig_model::finding::Kind;
 use jitrig_targets::Reg;
 
 use super::{Fault, Judge};
-use crate::values::graph::{Graph, Node, NodeId, Position, Storage};
+use crate::values::graph::{Node, NodeId, Position, Storage};
 
 impl Judge<'_, '_> {
     pub(super) fn unlisted_saves(&mut self) {
@@ -19,7 +19,7 @@ impl Judge<'_, '_> {
     /// `node` is what `reg` holds at the return at `address`.
     fn check_restored(&mut self, reg: Reg, node: NodeId, address: u64) {
         let (program, graph) = (self.evidence.program, self.evidence.graph());
-        for id in graph.origins(node, until_crossing).unwrap_or_default() {
+        for id in graph.origins(node, Node::sources_since_safepoint).unwrap_or_default() {
             let Node::Crossing { storage, epochs, .. } = *graph.node(id) else { continue };
             let (storage, value) = (graph.storage(storage), graph.identity(id));
             if *graph.node(value) != Node::Argument(Position::Register(reg))
@@ -47,8 +47,4 @@ impl Judge<'_, '_> {
             }
         }
     }
-}
-
-fn until_crossing<'n>(node: &'n Node, graph: &'n Graph) -> &'n [NodeId] {
-    if matches!(node, Node::Crossing { .. }) { &[] } else { node.tracked_sources(graph) }
 }

@@ -43,6 +43,8 @@ pub enum Node {
     /// What the location held on entry.
     Argument(Position),
     Result(CallId),
+    /// What a function in the file returns in another register than the first.
+    FurtherResult(CallId, Reg),
     /// What a call left in a register, which held this node before.
     Clobbered {
         call: CallId,
@@ -131,6 +133,11 @@ impl Node {
         if matches!(self, Node::Listed { .. }) { &[] } else { self.tracked_sources(graph) }
     }
 
+    /// Its tracked sources, unless it has outlasted a safepoint that does not list it.
+    pub fn sources_since_safepoint<'a>(&'a self, graph: &'a Graph) -> &'a [NodeId] {
+        if matches!(self, Node::Crossing { .. }) { &[] } else { self.tracked_sources(graph) }
+    }
+
     /// Its inputs, whatever a test has since shown of them.
     pub fn ancestors<'a>(&'a self, graph: &'a Graph) -> &'a [NodeId] {
         if let Node::Immediate(input) = self { std::slice::from_ref(input) } else { self.inputs(graph) }
@@ -175,6 +182,8 @@ pub enum Usage {
         position: Position,
         is_explicit: bool,
     },
+    /// A caller takes it for a further result.
+    FurtherResult,
     /// The caller's slot, as the callee finds it after a collection.
     KeptArgument {
         call: CallId,
@@ -240,6 +249,15 @@ pub struct Keeping {
     pub node: NodeId,
 }
 
+/// A value that a test has shown to be no reference.
+#[derive(Clone, Copy, Debug)]
+pub struct Refinement {
+    pub value: NodeId,
+    /// If not, the test was not understood.
+    pub is_sure: bool,
+    pub previous: Option<u32>,
+}
+
 /// A record's frame size that is not the tracked one.
 #[derive(Clone, Copy, Debug)]
 pub struct WrongSize {
@@ -270,8 +288,9 @@ pub struct Graph<'a> {
     /// What each storage, by its number, holds where control arrives from an unknown place.
     pub arrivals: Vec<(NodeId, u32)>,
     pub slots: Vec<Slot>,
-    /// A value that is known to be no reference, and the refinement before.
-    pub refinements: Vec<(NodeId, Option<u32>)>,
+    pub refinements: Vec<Refinement>,
+    /// The computed nodes that are a constant less their first input.
+    pub negations: Vec<NodeId>,
 }
 
 impl Graph<'_> {

@@ -30,7 +30,11 @@ impl Renamer<'_, '_> {
             true => is_known || tags.all(|tag| (tag.value ^ value) & tag.mask & mask != 0),
             false => tags.all(|tag| mask & !tag.mask == 0 && tag.value & mask == value),
         };
-        let base = if let (Node::Offset(base, Some(_)), true) = (self.node(node), is_known) { Some(base) } else { None };
+        let base = if let (Node::Offset(base, Some(_)), true) = (self.node(node), is_known) {
+            Some(base)
+        } else {
+            None
+        };
         is_no_reference.then_some(node).into_iter().chain(base).map(|node| self.identity(node)).collect()
     }
 
@@ -38,7 +42,8 @@ impl Renamer<'_, '_> {
     /// `or` of two. It may show that they are no references, on either edge.
     pub(super) fn obscurely_tested(&self, condition: Condition) -> SmallVec<[NodeId; 2]> {
         let tested = self.held(if let Condition::Bits { reg, .. } = condition { reg } else { Reg::FLAGS });
-        let is_followed = |node: &NodeId| self.masks.get(node).is_some_and(|&(whole, _)| self.can_move(whole));
+        let is_followed =
+            |node: &NodeId| self.masks.get(node).is_some_and(|&(whole, _)| self.can_move(whole));
         let mut pending: SmallVec<[NodeId; 4]> = match self.node(tested) {
             Node::Flags(operands, _) => operands.into_iter().collect(),
             _ => [tested].into_iter().collect(),
@@ -53,7 +58,8 @@ impl Renamer<'_, '_> {
                     _ => {}
                 }
             }
-            found.extend(pending.iter().filter(|&&node| self.can_move(node)).map(|&node| self.identity(node)));
+            found
+                .extend(pending.iter().filter(|&&node| self.can_move(node)).map(|&node| self.identity(node)));
         }
         found
     }
@@ -67,14 +73,19 @@ impl Renamer<'_, '_> {
             (Condition::Bits { reg, mask, zero }, _) => {
                 return Some(Test { node: self.held(reg), mask, value: 0, is_equal: zero == holds });
             }
-            (Condition::Flags(relation), Node::Flags(operands, comparison)) => (relation, operands, comparison),
+            (Condition::Flags(relation), Node::Flags(operands, comparison)) => {
+                (relation, operands, comparison)
+            }
             _ => return None,
         };
-        let constant = |node| if let Node::Constant(constant) = self.node(node) { Some(constant) } else { None };
+        let constant =
+            |node| if let Node::Constant(constant) = self.node(node) { Some(constant) } else { None };
         let is_equal = match if holds { relation } else { relation.opposite() } {
             Relation::Equal => true,
             Relation::NotEqual => false,
-            Relation::BelowOrEqual if comparison == Comparison::Subtract && constant(right) == Some(0) => true,
+            Relation::BelowOrEqual if comparison == Comparison::Subtract && constant(right) == Some(0) => {
+                true
+            }
             _ => return None,
         };
         let all = self.all_bits();
@@ -93,7 +104,9 @@ impl Renamer<'_, '_> {
     /// A register that every function is handed, and none as an argument, holds the runtime's state, such as nil.
     fn is_fixed(&self, node: NodeId) -> bool {
         match self.node(self.identity(node)) {
-            Node::Argument(Position::Register(reg)) => self.program.image.convention.callee_saved.contains(reg),
+            Node::Argument(Position::Register(reg)) => {
+                self.program.image.convention.callee_saved.contains(reg)
+            }
             other => other == Node::Unmoving,
         }
     }

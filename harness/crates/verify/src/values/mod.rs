@@ -2,6 +2,7 @@
 
 mod dominance;
 pub mod graph;
+mod guards;
 mod lift;
 mod rename;
 

@@ -8,7 +8,7 @@ use jitrig_targets::{Comparison, Condition, Reg, RegSet, Relation};
 use rustc_hash::FxHashMap;
 
 use super::dominance::Dominance;
-use super::graph::{FIRST_SLOT, Graph, Keeping, Node, NodeId, Position, Storage, Usage, Use};
+use super::graph::{FIRST_SLOT, Graph, Keeping, Node, NodeId, Position, Refinement, Storage, Usage, Use};
 use super::lift::{EPOCH, FRAME_WRITES, Lifter, Op, Operand, Variable};
 use crate::flow::state::{Base, Slot};
 use crate::program::Program;
@@ -44,7 +44,7 @@ enum Undo {
 }
 
 pub struct Renamer<'p, 'a> {
-    program: &'p Program<'a>,
+    pub(super) program: &'p Program<'a>,
     lifted: Lifter<'p, 'a>,
     held: Vec<Held>,
     log: Vec<Undo>,
@@ -54,9 +54,7 @@ pub struct Renamer<'p, 'a> {
     immediates: FxHashMap<NodeId, NodeId>,
     refinement: Option<u32>,
     /// The nodes that are some bits of another.
-    masks: FxHashMap<NodeId, (NodeId, u64)>,
-    /// The nodes that are a constant less another.
-    negations: FxHashMap<NodeId, NodeId>,
+    pub(super) masks: FxHashMap<NodeId, (NodeId, u64)>,
     address: u64,
 }
 
@@ -73,7 +71,6 @@ impl<'p, 'a> Renamer<'p, 'a> {
             immediates: FxHashMap::default(),
             refinement: None,
             masks: FxHashMap::default(),
-            negations: FxHashMap::default(),
             address: entry,
         };
         let slots = FIRST_SLOT..renamer.held.len();
@@ -99,7 +96,9 @@ impl<'p, 'a> Renamer<'p, 'a> {
             Storage::Slot(Slot { base: Base::Entry, offset }) if offset == -(abi.pushed_by_call() as i32) => {
                 Node::ReturnAddress
             }
-            Storage::Slot(slot) if self.lifted.is_in_object(slot) => Node::Opaque,
+            Storage::Slot(slot) if self.lifted.is_in_object(slot) || self.lifted.stores_anywhere => {
+                Node::Opaque
+            }
             Storage::Slot(Slot { base: Base::Entry | Base::Dynamic(_), .. }) => Node::Undefined,
             Storage::Slot(_) => Node::Opaque,
         }
@@ -124,8 +123,16 @@ impl<'p, 'a> Renamer<'p, 'a> {
         self.lifted.graph.add(node, self.address)
     }
 
-    fn node(&self, id: NodeId) -> Node {
+    pub(super) fn node(&self, id: NodeId) -> Node {
         *self.lifted.graph.node(id)
+    }
+
+    pub(super) fn identity(&self, id: NodeId) -> NodeId {
+        self.identities[id as usize]
+    }
+
+    pub(super) fn held(&self, reg: Reg) -> NodeId {
+        self.held[reg.index()].node
     }
 
     fn now(&self) -> [NodeId; 2] {
@@ -165,7 +172,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
         node
     }
 
-    fn can_move(&self, node: NodeId) -> bool {
+    pub(super) fn can_move(&self, node: NodeId) -> bool {
         !matches!(
             self.node(self.identities[node as usize]),
             Node::Unmoving
@@ -193,11 +200,23 @@ impl<'p, 'a> Renamer<'p, 'a> {
     }
 
     fn note_use(&mut self, node: NodeId, usage: Usage) {
+        self.note_use_at(node, usage, self.address);
+    }
+
+    /// Where words have no tags, an operation that takes two of them for numbers compares addresses.
+    fn note_comparison(&mut self, [left, right]: [NodeId; 2]) {
+        if !self.program.facts.tagging.has_immediates() {
+            self.note_use(left, Usage::Equality(right));
+            self.note_use(right, Usage::Equality(left));
+        }
+    }
+
+    fn note_use_at(&mut self, node: NodeId, usage: Usage, address: u64) {
         if !matches!(
             self.node(node),
             Node::Unmoving | Node::Undefined | Node::Constant(_) | Node::Computed(_) | Node::Immediate(_)
         ) {
-            self.lifted.graph.uses.push(Use { node, usage, address: self.address });
+            self.lifted.graph.uses.push(Use { node, usage, address });
         }
     }
 
@@ -206,46 +225,20 @@ impl<'p, 'a> Renamer<'p, 'a> {
         held.is_explicit && held.since[0] == self.now()[0]
     }
 
-    /// The value that cannot be a reference if the condition is as given.
-    fn shown_immediate(&mut self, condition: Condition, holds: bool) -> Option<NodeId> {
-        let all = u64::MAX >> (64 - 8 * self.program.slot_size());
-        let constant =
-            |node| if let Node::Constant(constant) = self.node(node) { Some(constant) } else { None };
-        let (node, mask, value, is_equal) = match (condition, self.node(self.held[Reg::FLAGS.index()].node)) {
-            (Condition::Bits { reg, mask, zero }, _) => (self.held[reg.index()].node, mask, 0, zero == holds),
-            (
-                Condition::Flags(relation @ (Relation::Equal | Relation::NotEqual)),
-                Node::Flags([left, right], comparison),
-            ) => {
-                let is_equal = (relation == Relation::Equal) == holds;
-                let is_same = self.identities[left as usize] == self.identities[right as usize];
-                match (comparison, constant(left), constant(right)) {
-                    (Comparison::And, ..) if is_same => (left, all, 0, is_equal),
-                    (Comparison::And, _, Some(mask)) => (left, mask, 0, is_equal),
-                    (Comparison::Subtract, _, Some(value)) => (left, all, value, is_equal),
-                    (Comparison::Subtract, Some(value), _) => (right, all, value, is_equal),
-                    _ => return None,
-                }
-            }
-            _ => return None,
-        };
-        let (node, mask) = self.masks.get(&node).map_or((node, mask), |&(whole, bits)| (whole, mask & bits));
-        let mut tags = self.program.facts.tagging.references.iter();
-        let is_no_reference = match is_equal {
-            true => mask & all == all || tags.all(|tag| (tag.value ^ value) & tag.mask & mask != 0),
-            false => tags.all(|tag| mask & !tag.mask == 0 && tag.value & mask == value),
-        };
-        is_no_reference.then(|| self.identities[node as usize])
-    }
-
     fn refine(&mut self, guard: Option<(Condition, bool)>) {
-        if let Some(value) = guard.and_then(|(condition, holds)| self.shown_immediate(condition, holds))
-            && !self.immediates.contains_key(&value)
+        let Some((condition, holds)) = guard else { return };
+        let sure = self.shown_immediate(condition, holds).into_iter().map(|value| (value, true));
+        for (value, is_sure) in
+            sure.chain(self.obscurely_tested(condition).into_iter().map(|value| (value, false)))
         {
-            let immediate = self.add(Node::Immediate(value));
-            self.immediates.insert(value, immediate);
+            if self.immediates.contains_key(&value) {
+                continue;
+            } else if is_sure {
+                let immediate = self.add(Node::Immediate(value));
+                self.immediates.insert(value, immediate);
+            }
             self.log.push(Undo::Refinement(value, self.refinement));
-            self.lifted.graph.refinements.push((value, self.refinement));
+            self.lifted.graph.refinements.push(Refinement { value, is_sure, previous: self.refinement });
             self.refinement = Some(self.lifted.graph.refinements.len() as u32 - 1);
         }
     }
@@ -287,7 +280,8 @@ impl<'p, 'a> Renamer<'p, 'a> {
                         }
                         _ => Usage::Arithmetic,
                     };
-                    self.note_use(node, usage);
+                    let address = self.lifted.graph.addresses[self.held(Reg::FLAGS) as usize];
+                    self.note_use_at(node, usage, address);
                 }
             }
             _ => {}
@@ -303,15 +297,6 @@ impl<'p, 'a> Renamer<'p, 'a> {
             _ => (from, by),
         };
         if by == Some(0) { Ok(base) } else { Err(Node::Offset(base, by)) }
-    }
-
-    /// Code with two operands subtracts by `neg` and `add`, to spare the register that it subtracts from.
-    fn sum(&self, [left, right]: [NodeId; 2]) -> Node {
-        match [left, right].map(|operand| self.negations.get(&operand)) {
-            [Some(&negated), None] => Node::Difference([right, negated]),
-            [None, Some(&negated)] => Node::Difference([left, negated]),
-            _ => Node::Sum([left, right]),
-        }
     }
 
     fn apply(&mut self, op: Op) {
@@ -344,12 +329,15 @@ impl<'p, 'a> Renamer<'p, 'a> {
             }
             Op::Sum { to, operands, subtracts } => {
                 let operands = operands.map(|variable| self.read(variable));
-                self.define(to, if subtracts { Node::Difference(operands) } else { self.sum(operands) });
+                if subtracts && operands.iter().any(|&node| matches!(self.node(node), Node::Listed { .. })) {
+                    self.note_comparison(operands);
+                }
+                self.define(to, if subtracts { Node::Difference(operands) } else { Node::Sum(operands) });
             }
             Op::Negate { to, from } => {
                 let from = self.read(from);
                 self.define(to, Node::Computed([from, Graph::UNMOVING]));
-                self.negations.insert(self.held[to as usize].node, from);
+                self.lifted.graph.negations.push(self.held[to as usize].node);
             }
             Op::Compute { to, from, mask } => {
                 let inputs = from.map(|operand| {
@@ -376,6 +364,13 @@ impl<'p, 'a> Renamer<'p, 'a> {
             Op::Compare(operands, comparison) => {
                 let operands = operands.map(|operand| self.operand(operand));
                 self.define(Reg::FLAGS.0.into(), Node::Flags(operands, comparison));
+            }
+            Op::SetFlags { from, compares } => {
+                let inputs = from.map(|operand| self.operand(operand));
+                if compares {
+                    self.note_comparison(inputs);
+                }
+                self.define(Reg::FLAGS.0.into(), Node::Computed(inputs));
             }
             Op::Branch(condition) => self.branch(condition),
             Op::Use(variable, usage) => {

@@ -35,7 +35,9 @@ impl<'a> Lifter<'_, 'a> {
         let program = self.program;
         let registers: RegSet = match program.described(target).and_then(|callee| callee.arguments.as_ref()) {
             Some(known) => known.iter().map(|&(reg, _)| reg).collect(),
-            None => program.facts.arguments.iter().copied().collect(),
+            None => {
+                program.scratch(target).arguments | RegSet::from_iter(program.facts.arguments.iter().copied())
+            }
         };
         let result_area = program.abi.result_area.filter(|_| program.described(target).is_none());
         let mut lowest_escaped = result_area.and_then(|reg| state.get(program, reg).frame_address());
@@ -155,7 +157,13 @@ impl<'a> Lifter<'_, 'a> {
     fn define_results(&mut self, call: CallId, target: Target, keeps: RegSet) {
         let (program, is_described) = (self.program, self.program.described(target).is_some());
         for (reg, holds) in program.results(target).filter(|&(reg, _)| is_described || !keeps.contains(reg)) {
-            self.define(reg, result(call, holds, reg == program.facts.results[0]));
+            let is_first = reg == program.facts.results[0];
+            let is_seen = matches!(target, Target::Function(_)) && program.facts.has_private_conventions;
+            let is_further = !is_first && is_seen && reg.is_general();
+            self.define(
+                reg,
+                if is_further { Node::FurtherResult(call, reg) } else { result(call, holds, is_first) },
+            );
         }
     }
 
@@ -249,7 +257,7 @@ impl<'a> Lifter<'_, 'a> {
         }
         let scratch =
             program.abi.registers().minus(program.image.convention.callee_saved | program.facts.reserved);
-        for reg in scratch.without(program.sp()).without(first_result).iter() {
+        for reg in scratch.without(program.sp()).iter() {
             if state.defined.contains(reg) {
                 self.read(reg);
                 self.emit(Op::AtReturn(reg));

@@ -3,7 +3,7 @@
 use jitrig_targets::{Instruction, Reg, Source, Sum};
 
 use super::{ADDRESS, Lifter, Op, Operand};
-use crate::flow::state::{Slot, State, Value};
+use crate::flow::state::{Base, Slot, State, Value};
 use crate::values::graph::{Field, Graph, Node, Storage, Usage};
 
 impl Lifter<'_, '_> {
@@ -61,6 +61,13 @@ impl Lifter<'_, '_> {
                     Op::Copy { to, from: Operand::Variable(from) }
                 });
             }
+            // Its low bits have the tag.
+            Value::Frame(slot)
+                if slot.offset % self.program.slot_size() == 0 && !self.program.fits_reference(bytes) =>
+            {
+                let (from, to) = (Operand::Variable(self.read(slot)), self.write(to));
+                self.emit(Op::Compute { to, from: [from, Operand::Unmoving], mask: None });
+            }
             // A narrow slot may hold null, and a wide one several pointers.
             Value::Frame(_) => self
                 .define(to, if self.program.fits_reference(bytes) { Node::Opaque } else { Node::Unmoving }),
@@ -95,7 +102,15 @@ impl Lifter<'_, '_> {
             self.escape(slot);
             self.escapes_to_memory = true;
         }
-        match state.sum(program, address) {
+        let place = state.sum(program, address);
+        // As in a loop that pushes, or one that counts up to the frame's top.
+        self.stores_anywhere |= self.layout.is_none()
+            && match place {
+                Value::Frame(slot) => matches!(slot.base, Base::Joined(_)),
+                Value::InFrame(_) => address.index.is_some() && address.base == Some(program.abi.fp),
+                _ => false,
+            };
+        match place {
             Value::Frame(slot) if self.is_in_object(slot) => {
                 if program.is_word(bytes) {
                     self.note_use(from, Usage::Store, state);
@@ -113,6 +128,8 @@ impl Lifter<'_, '_> {
                 let node = match value {
                     Value::Constant(0) => Node::Constant(0),
                     _ if program.fits_reference(bytes) => Node::Opaque,
+                    // The upper half of an address may follow.
+                    _ if slot.offset % program.slot_size() == 0 => Node::Computed([Graph::UNMOVING; 2]),
                     _ => Node::Unmoving,
                 };
                 self.slots(slot, bytes).for_each(|slot| self.define(slot, node));

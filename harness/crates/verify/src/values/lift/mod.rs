@@ -74,6 +74,11 @@ pub enum Op {
         arms: [Operand; 2],
     },
     Compare([Operand; 2], Comparison),
+    /// In any other way. `compares` if that may tell whether the two are equal.
+    SetFlags {
+        from: [Operand; 2],
+        compares: bool,
+    },
     Branch(Condition),
     Use(Variable, Usage),
     Pass {
@@ -131,6 +136,8 @@ pub struct Lifter<'p, 'a> {
     /// By where a part of the frame ends, the lowest address in it that may be written through a pointer.
     pub exposed: FxHashMap<(Base, i32), i32>,
     pub escapes_to_memory: bool,
+    /// Whether some store may reach any slot, so that none is known to be unwritten.
+    pub stores_anywhere: bool,
     pub variables: FxHashMap<Slot, Variable>,
     /// The slots that this block has stored since its last call.
     outgoing: Vec<Slot>,
@@ -158,6 +165,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
             layout: program.image.frame_layout(program.functions[function].address),
             exposed: FxHashMap::default(),
             escapes_to_memory: false,
+            stores_anywhere: false,
             variables: FxHashMap::default(),
             outgoing: Vec::new(),
             written: Default::default(),
@@ -249,9 +257,18 @@ impl<'p, 'a> Lifter<'p, 'a> {
             return;
         }
         let mut inputs = [Operand::Constant(0); 2];
-        let is_flags_only = to == Reg::FLAGS.into();
-        let values = from.without(Reg::FLOAT_STATE).iter().filter(|_| !is_flags_only);
-        for (index, reg) in values.enumerate() {
+        let mut flag_sources = None;
+        if to.contains(Reg::FLAGS) {
+            let mut values = from.and(RegSet::GENERAL | RegSet::TEMPORARIES).iter();
+            let sources = [values.next(), values.next()].map(|reg| reg.map_or(0.into(), Source::from));
+            // A conditional compare.
+            let compares = to == Reg::FLAGS.into() && from.contains(Reg::FLAGS);
+            if to == Reg::FLAGS.into() {
+                return self.set_flags(sources, compares, state);
+            }
+            flag_sources = Some(sources);
+        }
+        for (index, reg) in from.without(Reg::FLOAT_STATE).iter().enumerate() {
             if reg == Reg::FLAGS {
                 self.branch(self.address, Condition::Flags(jitrig_targets::Relation::Equal));
                 continue;
@@ -266,16 +283,24 @@ impl<'p, 'a> Lifter<'p, 'a> {
         }
         // A part of a lane may be a whole pointer.
         let moves_lanes = !(to | from).and(RegSet::LANES | Reg::FLOAT_STATE).is_empty();
-        for reg in to.without(Reg::FLOAT_STATE).iter() {
-            if reg == Reg::FLAGS {
-                self.define(reg, Node::Unmoving);
-            } else if moves_lanes {
+        flag_sources.into_iter().for_each(|sources| self.set_flags(sources, false, state));
+        for reg in to.without(Reg::FLOAT_STATE).without(Reg::FLAGS).iter() {
+            if moves_lanes {
                 self.define(reg, Node::Opaque);
             } else {
                 let to = self.write(reg);
                 self.emit(Op::Compute { to, from: inputs, mask });
             }
         }
+    }
+
+    fn set_flags(&mut self, sources: [Source; 2], compares: bool, state: &State) {
+        let from = sources.map(|source| match self.operand(source, state) {
+            Operand::Constant(_) => Operand::Unmoving,
+            operand => operand,
+        });
+        self.write(Reg::FLAGS);
+        self.emit(Op::SetFlags { from, compares });
     }
 
     /// Leaves a sum that is no constant and no frame address in `to`.
@@ -358,7 +383,13 @@ impl<'p, 'a> Lifter<'p, 'a> {
                 let changed = if operation == Bitwise::And { !mask } else { mask };
                 let changed = program.abi.truncate(Width::unsigned(width.bytes).extend(changed));
                 let keeps_address = changed & 0xffff_ffff_fff0 == 0 && program.fits_reference(width.bytes);
+                let inverts = operation == Bitwise::Xor && changed == program.abi.truncate(u64::MAX);
                 match self.operand(from.into(), state) {
+                    Operand::Variable(from) if inverts && to.lane_number().is_none() => {
+                        let to = self.write(to);
+                        self.emit(Op::Use(from, Usage::Arithmetic));
+                        self.emit(Op::Negate { to, from });
+                    }
                     Operand::Variable(from) if keeps_address && to.lane_number().is_none() => {
                         let cleared = match (operation, &program.facts.tagging.references[..]) {
                             (Bitwise::And, [tag]) => {
@@ -390,7 +421,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
                     self.emit(Op::Compare(operands, comparison));
                 } else {
                     [left, right].into_iter().for_each(|source| self.note_use(source, Usage::Test, state));
-                    self.define(Reg::FLAGS, Node::Unmoving);
+                    self.set_flags([left, right], false, state);
                 }
             }
             Effect::Block { to, from, .. } => {

@@ -114,6 +114,9 @@ impl Function {
             results: all.iter().filter_map(result).collect(),
             clobbers: written.clobbers.as_ref().map_or(Ok(clobbers), named).at("clobbers")?,
             role: match written.does {
+                Action::Allocate | Action::Poll if written.returns == Some(Returns::Never) => {
+                    Role::LastSafepoint
+                }
                 _ if written.returns == Some(Returns::Never) => Role::NeverReturns,
                 Action::Allocate | Action::Poll => Role::Safepoint,
                 Action::Return => Role::Plain,
