@@ -40,5 +40,6 @@ mod signals;
 mod trace;
 mod verify;
 mod verify_rules;
+mod verify_stubs;
 mod wasmtime;
 mod workers;

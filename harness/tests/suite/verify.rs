@@ -228,6 +228,37 @@ fn no_report_replaces_an_input() {
     verify(&folder, "program").exits(0);
 }
 
+/// `entry` omits so many slots, and then lists one that it has not written if `has_bad_root`.
+fn omitting(slots: usize, has_bad_root: bool) -> String {
+    let each = |code: &str| String::from_iter((0..slots).map(|n| code.replace('N', &(8 * n).to_string())));
+    let (stores, uses) = (each("str x0, [sp, #N]\n"), each("ldr x1, [sp, #N]\nldr x0, [x1]\n"));
+    let roots = if has_bad_root { "'sp+1000'" } else { "" };
+    format!(
+        "isa = 'arm64'\nasm = '''\nentry: sub sp, sp, #1024\nstr x30, [sp, #1016]\nbl gc_alloc\nnew: {stores}bl gc_poll
+         at: {uses}ldr x30, [sp, #1016]\nadd sp, sp, #1024\nret'''
+         safepoint = [{{ at = 'new', frame = 1024 }}, {{ at = 'at', frame = 1024, roots = [{roots}] }}]"
+    )
+}
+
+#[rstest]
+#[case(true, 1)]
+#[case(false, 0)]
+fn many_waived_findings_hide_no_other(#[case] has_bad_root: bool, #[case] code: i32) {
+    let waiver = "[[waive]]\nfunction = 'entry'\nkind = 'missing-root'";
+    let folder = folder_with(&[("a.toml", &omitting(70, has_bad_root)), ("a.waivers.toml", waiver)]);
+    verify(&folder, "a.toml --waivers a.waivers.toml").exits(code).says("64 waived");
+}
+
+#[test]
+fn a_baseline_shows_a_new_fault_in_a_file_that_failed_already() {
+    let folder = folder_with(&[("a.toml", &omitting(1, false))]);
+    fs::write(folder.path().join("old.json"), report(&folder, "a.toml", 1).to_string()).unwrap();
+    verify(&folder, "a.toml --baseline old.json").says("nothing changed");
+    fs::write(folder.path().join("a.toml"), omitting(1, true)).unwrap();
+    verify(&folder, "a.toml --baseline old.json")
+        .says("new finding    arm64  a.toml  (bad-root in `entry`)\n\n");
+}
+
 #[test]
 fn a_baseline_shows_that_less_is_verified() {
     let whole = half_readable().replace(".word 0xffffffff", "ldr x30, [sp], #16\n ret");

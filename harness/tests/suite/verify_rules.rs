@@ -13,7 +13,7 @@ fn verify(files: &[&Path]) -> Vec<Value> {
 }
 
 /// `kind location` of each error or suspect.
-fn kinds(run: &Value, level: &str) -> Vec<String> {
+pub fn kinds(run: &Value, level: &str) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let each = run[level].as_array().unwrap().iter();
     each.map(|finding| format!("{} {}", text(&finding["kind"]), text(&finding["location"])).trim().to_owned())
@@ -26,7 +26,7 @@ fn is_whole(run: &Value) -> bool {
 
 /// A function that allocates an object into sp+0 of a 32-byte frame, and goes on with `body`.
 /// `records` are `LABEL: KEYS`, and the body leaves by `out`.
-fn judge(isa: &str, body: &str, records: &[&str], runtime: &str) -> Value {
+pub fn judge(isa: &str, body: &str, records: &[&str], runtime: &str) -> Value {
     let (start, end) = match isa {
         "arm64" => (
             "entry: sub sp, sp, #32; str x30, [sp, #24]; mov x0, #1; mov x1, #8; bl gc_alloc; made: str x0, [sp]",
@@ -46,7 +46,8 @@ fn judge(isa: &str, body: &str, records: &[&str], runtime: &str) -> Value {
     let code = format!("{mode}{start}; {body}; {end}; {after}").replace("; ", "\n");
     let record = |record: &&str| {
         let (at, keys) = record.split_once(':').unwrap();
-        format!("[[safepoint]]\nat = '{at}'\nframe = 32\n{keys}\n")
+        let frame = if keys.contains("frame") { "" } else { "frame = 32" };
+        format!("[[safepoint]]\nat = '{at}'\n{frame}\n{keys}\n")
     };
     let records: String = ["made:"].iter().chain(records).map(record).collect();
     let folder = folder_with(&[(
@@ -63,6 +64,10 @@ fn judge(isa: &str, body: &str, records: &[&str], runtime: &str) -> Value {
 #[case::stored("arm64", "bl gc_poll; at: ldr x1, [sp]; str x1, [x19]")]
 #[case::returned("arm64", "bl gc_poll; at: ldr x0, [sp]")]
 #[case::compared("arm64", "bl gc_poll; at: ldr x1, [sp]; ldr x2, [x19]; cmp x1, x2; cset x0, eq")]
+#[case::compared_on_a_condition(
+    "arm64",
+    "bl gc_poll; at: ldr x1, [sp]; ldr x2, [x19]; cmp x20, #1; ccmp x1, x2, #0, eq; cset x0, eq"
+)]
 #[case::by_a_callee("arm64", "bl gc_poll; at: ldr x3, [sp]; bl get|get: ldr x0, [x3]; ret")]
 #[case::by_memcpy(
     "arm64",
@@ -149,6 +154,7 @@ fn an_omitted_copy_that_nothing_needs_is_no_fault(#[case] isa: &str, #[case] bod
 #[case::clobbered("bl memset; str x9, [sp, #8]", "mov x0, x19; bl memset; str x0, [sp, #8]")]
 #[case::constant("mov x9, #5; str x9, [sp, #8]", "adr x9, entry; str x9, [sp, #8]")]
 #[case::computed("lsl x9, x19, #3; str x9, [sp, #8]", "ldr x9, [x19]; str x9, [sp, #8]")]
+#[case::narrow("str x0, [sp, #8]; str w19, [sp, #8]", "stp wzr, wzr, [sp, #8]")]
 #[case::interior("add x9, x0, #8; str x9, [sp, #8]", "add x9, x0, #8; sub x9, x9, #8; str x9, [sp, #8]")]
 #[case::written_by_a_callee("mov x0, x19; bl memset", "add x0, sp, #8; bl memset")]
 fn a_root_holds_a_reference_on_every_path(#[case] faulty: &str, #[case] right: &str) {
@@ -187,6 +193,89 @@ fn a_value_that_is_shown_to_be_an_integer_may_be_omitted() {
     };
     assert_eq!(findings("tbz"), ["missing-root sp+0"]);
     assert!(findings("tbnz").is_empty());
+}
+
+/// The word is omitted only on the path that `test` does not branch from.
+#[rstest]
+#[case::untested("x86-64", "test ebx, ebx; jz out", "findings")]
+#[case::low_half("x86-64", "mov ecx, eax; and ecx, 1; jnz out", "suspects")]
+#[case::in_memory("x86-64", "test byte ptr [rsp], 1; jnz out", "suspects")]
+#[case::shifted_out("x86-64", "sar rax, 1; jc out", "suspects")]
+#[case::both_at_once("arm64", "orr x9, x0, x19; tbnz x9, #0, out", "suspects")]
+#[case::on_a_condition("arm64", "cmp x19, #1; ccmp x0, #0, #0, eq; b.ne out", "suspects")]
+#[case::while_moved("thumb", "movs r1, r0; bne out", "suspects")]
+#[case::not_above_null("arm64", "cmp x0, #0; b.hi out", "")]
+#[case::nil_in_a_register("arm64", "cmp x0, x28; b.eq 1f; b out; 1:", "")]
+#[case::other_than_nil("arm64", "cmp x0, x28; b.eq out", "findings")]
+fn a_test_that_is_not_understood_may_have_shown_an_integer(
+    #[case] isa: &str,
+    #[case] test: &str,
+    #[case] level: &str,
+) {
+    let call = if isa == "x86-64" { "call" } else { "bl" };
+    let body = format!("{test}; {call} gc_poll; at: {call} gc_poll; later: {call} gc_poll; last:");
+    let records = ["at:", "later: roots = ['sp+0']", "last:"];
+    let run = judge(isa, &body, &records, "runtime.tags = { mask = 1, value = 1 }");
+    for each in ["findings", "suspects"] {
+        assert_eq!(kinds(&run, each).contains(&"missing-root sp+0".to_owned()), each == level, "{run}");
+    }
+}
+
+#[rstest]
+#[case::subtracted("sub x0, x1, x2; clz x0, x0", 0x2c)]
+#[case::compared("cmp x1, x2; mov x0, #0; b.eq out", 0x2c)]
+fn a_comparison_with_a_new_address_is_the_use(#[case] comparison: &str, #[case] offset: u64) {
+    let body = format!("str x0, [sp, #8]; bl gc_poll; at: ldr x1, [sp]; ldr x2, [sp, #8]; nop; {comparison}");
+    let run = judge("arm64", &body, &["at: roots = ['sp+8']"], "");
+    assert_eq!(kinds(&run, "findings"), ["missing-root sp+0"]);
+    assert_eq!(run["findings"][0]["used_at"]["offset"], offset);
+    assert!(kinds(&judge("arm64", &body, &["at: roots = ['sp+0', 'sp+8']"], ""), "findings").is_empty());
+}
+
+#[rstest]
+#[case::rebased("sub x9, x20, x21; add x20, x0, x9", &[])]
+#[case::by_a_helper("bl field; mov x20, x0", &[])]
+#[case::in_the_old_object("nop", &["wrong-base x20"])]
+fn a_base_is_wrong_only_if_the_pointer_is_seen_to_be_in_another_object(
+    #[case] moved: &str,
+    #[case] expected: &[&str],
+) {
+    let body = format!(
+        "mov x21, x0; add x20, x0, #8; bl gc_alloc; new: str x0, [sp]; {moved}; bl gc_poll; at: ldr x0, [x20]\
+         |field: add x0, x0, #8; ret"
+    );
+    let records = [
+        "new: roots = ['x21']\nderived = { x20 = 'x21' }",
+        "at: roots = ['sp+0']\nderived = { x20 = 'sp+0' }",
+    ];
+    assert_eq!(kinds(&judge("arm64", &body, &records, ""), "findings"), expected);
+}
+
+#[rstest]
+#[case::pushed("mov ecx, 2; 1: push 0; dec ecx; jnz 1b", &[])]
+#[case::counted_up("sub rsp, 16; mov rcx, -16; 1: mov qword ptr [rbp + rcx], 0; add rcx, 8; jnz 1b", &[])]
+#[case::left("sub rsp, 16", &["bad-root sp+8"])]
+fn a_loop_may_clear_the_frame(#[case] clear: &str, #[case] expected: &[&str]) {
+    let body = format!("mov rbp, rsp; {clear}; call gc_poll; at: mov rsp, rbp");
+    let run = judge("x86-64", &body, &["at: frame = 'rbp+32'\nroots = ['rbp-8']"], "");
+    assert_eq!(kinds(&run, "findings"), expected);
+}
+
+#[rstest]
+#[case("poll", &["missing-map"])]
+#[case("return", &[])]
+fn a_call_that_collects_needs_a_record_though_it_never_returns(
+    #[case] does: &str,
+    #[case] expected: &[&str],
+) {
+    let runtime = format!("runtime.functions.raise = {{ does = '{does}', returns = 'never' }}");
+    assert_eq!(kinds(&judge("arm64", "bl raise", &[], &runtime), "findings"), expected);
+}
+
+#[test]
+fn a_function_that_collects_is_named_if_it_cannot_be_followed_and_has_no_record() {
+    let run = judge("arm64", "nop|.globl lost; lost: sub sp, sp, #32; bl gc_poll; br x19", &[], "");
+    assert_eq!(run["unverified"][0]["function"], "lost");
 }
 
 #[test]
@@ -298,6 +387,8 @@ fn a_callee_may_write_a_large_result(#[case] register: &str, #[case] expected: &
 #[case::subtracted("sub rcx, rax", &[])]
 #[case::negated("neg rax; add rcx, rax", &[])]
 #[case::negated_first("neg rax; lea rcx, [rax + rcx]", &[])]
+#[case::inverted("not rax; add rcx, rax", &[])]
+#[case::negated_and_moved("neg rax; test ebx, ebx; jz 1f; add rax, 8; 1: add rcx, rax", &[])]
 #[case::still_a_pointer("movzx eax, bl; neg rax; add rcx, rax", &["missing-root sp+8"])]
 fn the_distance_between_two_pointers_is_no_pointer(#[case] difference: &str, #[case] expected: &[&str]) {
     let body = format!(
@@ -324,12 +415,14 @@ const USE: &str = "ldr x1, [sp]; ldr x0, [x1]";
 #[case::resumed("ldr x9, [x19]; at:", "ret", "", &["missing-root sp+0"])]
 #[case::listed("ldr x9, [x19]; at:", "ret", "roots = ['sp+0']", &[])]
 #[case::by_a_tail_call("ldr x9, [x19]; at:", "b gc_poll", "", &["missing-root sp+0"])]
+#[case::by_a_shared_stub("ldr x9, [x19]; at:", "b shared; .globl shared; shared: ret", "", &["missing-root sp+0"])]
 #[case::emulated("ldr x9, [x19]; at: str x9, [sp]", "mov x9, #0; ret", "", &[])]
 #[case::no_result("ldr x9, [x19]; at: str x0, [sp]", "ret", "", &["missing-root x0"])]
 #[case::thrown("ldr x9, [x19]; at:", "bl abort", "", &[])]
 #[case::redirected("ldr x9, [x19]; at:", "adr x30, out; ret", "", &[])]
 #[case::junk_for_the_handler("ldr x9, [x19]; at:", "bl abort", "roots = ['sp+8']", &["bad-root sp+8"])]
 #[case::in_the_frame("ldr x9, [sp]; at:", "ret", "", &[])]
+#[case::its_base_is_the_null("ldr x19, [sp]; add x9, x19, #8; ldar x9, [x9]; at:", "ret", "", &[])]
 #[case::is_itself_the_null("ldr x19, [sp]; ldr x9, [x19]; at:", "ret", "", &[])]
 fn an_access_with_a_record_may_call_the_trap(
     #[case] access: &str,
@@ -367,24 +460,6 @@ fn only_a_lone_pointer_is_known_to_be_the_null(#[case] access: &str, #[case] exp
         &["at:"],
         "runtime.null_trap = 'trap'",
     );
-    assert_eq!(kinds(&run, "findings"), expected);
-}
-
-#[rstest]
-#[case("saved = { x0 = 'sp+8' }", "sp, #8", &[])]
-#[case("", "sp, #8", &["missing-root sp+8"])]
-#[case::another_copy("saved = { x0 = 'sp+8' }", "sp", &["missing-root sp+0"])]
-fn an_argument_that_a_stub_saves_for_its_caller_is_the_callers(
-    #[case] saved: &str,
-    #[case] reloaded: &str,
-    #[case] expected: &[&str],
-) {
-    let stub = format!(
-        "stub: sub sp, sp, #32; str x30, [sp, #24]; stp x0, x0, [sp]; bl gc_poll; \
-                inner: ldr x0, [{reloaded}]; ldr x30, [sp, #24]; add sp, sp, #32; ret"
-    );
-    let records = ["at: roots = ['x0']", &format!("inner: {saved}")];
-    let run = judge("arm64", &format!("bl stub; at: ldr x0, [x0]|{stub}"), &records, "");
     assert_eq!(kinds(&run, "findings"), expected);
 }
 

@@ -110,6 +110,7 @@ impl Executable {
             sp: roles.stack,
             callee_saved: RegSet::from_iter(preserved.iter().copied()).with(roles.frame).with(roles.context),
             binds_every_function: true,
+            varies_by_callee: false,
         };
         let unit = Unit {
             isa,

@@ -153,15 +153,6 @@ impl Callee {
     }
 }
 
-/// A call whose convention can make the callee pop its arguments.
-#[derive(Clone, Copy, Debug)]
-pub struct PoppingCall {
-    /// If not, that depends on how the code was compiled.
-    pub is_sure: bool,
-    /// From sp up to the caller's sp while no argument is pushed, if that is fixed.
-    pub frame: Option<u64>,
-}
-
 #[derive(Clone, Debug)]
 pub struct Facts {
     pub evidence: Evidence,
@@ -192,8 +183,6 @@ pub struct Facts {
     pub heap_base: Option<Reg>,
     /// Whether every callee pops its stack arguments, and its caller at once takes that space back.
     pub callees_pop: bool,
-    /// By return address, where only some callees do.
-    pub popping_calls: FxHashMap<u64, PoppingCall>,
     /// If not, a value needs only one of its copies listed, unless it is read from a slot made for maps.
     pub collector_moves: bool,
     /// Whether other code may write a reference through an address in the frame.
@@ -217,8 +206,6 @@ pub struct Facts {
     pub voids_records: FxHashSet<u64>,
     /// Whether a caller may rely on any register that its callee happens to preserve.
     pub has_private_conventions: bool,
-    /// Whether a callee that nothing describes may preserve, or return a value in, any register.
-    pub has_unstated_conventions: bool,
     /// The functions that hide references on purpose, in which nothing is more than a suspect.
     pub hides_references: FxHashSet<u64>,
     /// The offset and size of what code reads through a pointer to a type's descriptor, besides its methods.
@@ -245,7 +232,6 @@ impl Facts {
             allocation_pointer: None,
             heap_base: None,
             callees_pop: false,
-            popping_calls: FxHashMap::default(),
             lends_references: true,
             collector_moves: true,
             pushes_handlers: false,
@@ -257,7 +243,6 @@ impl Facts {
             inlined: Vec::new(),
             voids_records: FxHashSet::default(),
             has_private_conventions: true,
-            has_unstated_conventions: false,
             hides_references: FxHashSet::default(),
             descriptor_fields: Vec::new(),
         }

@@ -255,7 +255,7 @@ impl<'a> Program<'a> {
 
     /// Whether nothing of use is left in the registers that a call neither keeps nor defines.
     pub fn leaves_junk(&self, target: Target) -> bool {
-        !self.facts.has_unstated_conventions || self.described(target).is_some()
+        !self.image.convention.varies_by_callee || self.described(target).is_some()
     }
 
     pub fn pops(&self, target: Target) -> i32 {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jitrig_model::facts::{Facts, Level};
 use jitrig_model::finding::Finding;
 use jitrig_model::image::Image;
-use jitrig_model::stack_map::interrupted;
+use jitrig_model::stack_map::{MissingRecord, interrupted};
 use rustc_hash::FxHashSet;
 
 use crate::evidence::Evidence;
@@ -94,7 +94,13 @@ pub fn verify(
             let collects = |&(target, _): &(Target, bool)| {
                 program.described(target).is_some_and(|callee| callee.collects == Level::Error)
             };
-            if !records.is_empty() || surveys[id].calls.iter().any(collects) {
+            // Its records may have been lost with a part of it.
+            let is_damaged = || {
+                let start = program.functions[id].address;
+                image.rules.missing_record == MissingRecord::Fault
+                    && image.defects.iter().any(|defect| defect.code.start == start)
+            };
+            if !records.is_empty() || surveys[id].calls.iter().any(collects) || is_damaged() {
                 skip(surveys[id].obstacle.clone().unwrap_or_default(), records.len());
             }
             continue;

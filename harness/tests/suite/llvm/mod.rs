@@ -1,6 +1,7 @@
 //! Compiles programs with LLVM, in the forms that people ship, and checks them.
 
 mod containers;
+mod conventions;
 mod oddities;
 
 use rstest::rstest;

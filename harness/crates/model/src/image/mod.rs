@@ -56,6 +56,8 @@ pub struct Image {
     /// Where the indirect jump or call at an address is known to go. A call has one target.
     pub indirect_targets: FxHashMap<u64, Vec<u64>>,
     pub convention: Convention,
+    /// By return address.
+    pub popping_calls: FxHashMap<u64, PoppingCall>,
     /// Bytes that the compiler reserved for patching.
     pub patch_sites: Vec<PatchSite>,
     /// What the directives of assembly text filled, in order.
@@ -120,6 +122,17 @@ pub struct Convention {
     pub callee_saved: RegSet,
     /// Whether inner functions must keep to it too. Compilers give theirs private conventions.
     pub binds_every_function: bool,
+    /// Whether a callee that nothing describes may preserve, or return a value in, any register.
+    pub varies_by_callee: bool,
+}
+
+/// A call whose convention can make the callee pop its arguments.
+#[derive(Clone, Copy, Debug)]
+pub struct PoppingCall {
+    /// If not, that depends on how the code was compiled.
+    pub is_sure: bool,
+    /// From sp up to the caller's sp while no argument is pushed, if that is fixed.
+    pub frame: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -185,7 +198,9 @@ impl Image {
                 sp: abi.sp,
                 callee_saved: abi.callee_saved,
                 binds_every_function: false,
+                varies_by_callee: false,
             },
+            popping_calls: FxHashMap::default(),
             patch_sites: Vec::new(),
             declared_data: Vec::new(),
             code_sections: Vec::new(),

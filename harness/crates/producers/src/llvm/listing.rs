@@ -1,6 +1,5 @@
 //! Lists LLVM's records.
 
-use jitrig_model::facts::{Facts, PoppingCall};
 use jitrig_model::image::Image;
 use jitrig_model::listing::{FrameSize, MappedFunction, Record, Site, StatedMap};
 use jitrig_model::stack_map::{Derived, Location, StackMap};
@@ -26,30 +25,10 @@ impl Maps for Functions {
     fn claims(&self, image: &Image) -> Vec<(u64, Vec<StatedMap>)> {
         self.0.iter().map(|mapped| (mapped.function.address, stated_maps(image.isa.abi(), mapped))).collect()
     }
-
-    fn add_facts(&self, image: &Image, facts: &mut Facts) {
-        facts.has_unstated_conventions |= !self.0.is_empty();
-        for Interpreted { function, meanings } in &self.0 {
-            for (record, meaning) in function.records.iter().zip(meanings) {
-                if let (Some(statepoint), Meaning::Statepoint { safepoint, .. }) =
-                    (record.statepoint(), meaning)
-                    && statepoint.pops() != Some(false)
-                {
-                    let (is_sure, frame) =
-                        (statepoint.pops().is_some(), frame_size(image.isa.abi(), function));
-                    facts.popping_calls.insert(safepoint.address, PoppingCall { is_sure, frame });
-                }
-            }
-        }
-    }
-}
-
-fn frame_size(abi: &Abi, function: &section::Function) -> Option<u64> {
-    function.stack_size.map(|size| size.saturating_add(abi.pushed_by_call()))
 }
 
 fn stated_maps(abi: &Abi, Interpreted { function, meanings }: &Interpreted) -> Vec<StatedMap> {
-    let size = frame_size(abi, function);
+    let size = function.frame_size(abi);
     let stated = |(record, meaning): (&section::Record, &Meaning)| {
         let (map, site) = match meaning {
             Meaning::Statepoint { safepoint, reserved } if reserved.is_empty() => {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use jitrig_link::Table;
 use jitrig_model::error::{Context, Error, Result, bail};
-use jitrig_model::image::{Defect, Image, PatchSite, Symbol};
+use jitrig_model::image::{Defect, Image, PatchSite, PoppingCall, Symbol};
 use jitrig_model::stack_map::{Location, StackMap};
 use jitrig_targets::{Effect, Flow, Instruction, Isa, Source};
 use rustc_hash::FxHashMap;
@@ -82,11 +82,19 @@ pub(super) fn add(image: &mut Image, functions: Vec<(&str, Function)>) -> Result
         mapped.push(Interpreted { function, meanings });
     }
     image.defects.extend(defects);
+    image.convention.varies_by_callee |= !mapped.is_empty();
     for Interpreted { function, meanings } in &mapped {
         for (record, meaning) in function.records.iter().zip(meanings) {
             let extent = match meaning {
                 Meaning::Statepoint { safepoint, reserved } => {
                     image.safepoints.push(safepoint.clone());
+                    if let Some(pops @ (None | Some(true))) = record.statepoint().map(|parts| parts.pops()) {
+                        let call = PoppingCall {
+                            is_sure: pops.is_some(),
+                            frame: function.frame_size(image.isa.abi()),
+                        };
+                        image.popping_calls.insert(safepoint.address, call);
+                    }
                     reserved.clone()
                 }
                 Meaning::Patchpoint(extent) | Meaning::Stackmap(extent) => extent.clone(),

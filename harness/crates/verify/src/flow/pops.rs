@@ -12,7 +12,7 @@ impl ControlFlow<'_, '_> {
             let first = self.fetch(next.at, next.it);
             return self.taken_back(first);
         }
-        let Some(call) = program.facts.popping_calls.get(&next.at.address()).filter(|_| seen == 0) else {
+        let Some(call) = program.image.popping_calls.get(&next.at.address()).filter(|_| seen == 0) else {
             return seen;
         };
         self.has_doubtful_pops |= !call.is_sure;

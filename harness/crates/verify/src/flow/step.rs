@@ -7,7 +7,7 @@ use jitrig_targets::{CodeAddress, Condition, Effect, Flow, Instruction, Reg, Reg
 
 use super::state::{Base, Slot, State, Value};
 use super::{BlockId, ControlFlow, Flags, Point, tables};
-use crate::program::Target;
+use crate::program::{Program, Target};
 
 #[derive(Clone, Copy, Debug)]
 pub struct CallSite<'a> {
@@ -281,9 +281,9 @@ impl<'a> ControlFlow<'_, 'a> {
 
     /// Where callees pop their arguments, a tail call resizes those and so moves sp.
     fn has_no_frame(&self, state: &State) -> bool {
-        let facts = self.program.facts;
+        let Program { facts, image, .. } = self.program;
         state.sp == self.entry_sp()
-            || (facts.callees_pop || !facts.popping_calls.is_empty()) && state.can_return(self.program)
+            || (facts.callees_pop || !image.popping_calls.is_empty()) && state.can_return(self.program)
     }
 
     fn jump<O: Observer<'a>>(
@@ -381,10 +381,10 @@ impl<'a> ControlFlow<'_, 'a> {
         } else if sp.base == Base::Entry && sp.offset > 0 && target != Value::ReturnAddress {
             self.obstruct::<O>(path.point, "it pops a frame that it did not build, as a handler does");
         } else if is_return || target == Value::ReturnAddress {
-            if sp.base == Base::Entry && target != Value::ReturnAddress {
+            if matches!(sp.base, Base::Entry | Base::Joined(_)) && target != Value::ReturnAddress {
                 self.is_unbalanced = true;
                 // A link register may be reloaded from elsewhere, as from a shadow stack.
-                if !program.facts.popping_calls.is_empty() && (sp.offset != 0 || program.abi.link.is_none()) {
+                if !program.image.popping_calls.is_empty() && (sp.offset != 0 || program.abi.link.is_none()) {
                     self.obstruct::<O>(
                         path.point,
                         "sp does not balance, as if a callee popped its arguments",

@@ -42,7 +42,9 @@ impl Judge<'_, '_> {
             if arrivals.contains(&input) {
                 level = self.on_arrival(id, listed.contains(&storage), level);
             }
-            if level == Level::None || self.evidence.callers_slot(storage).is_some() || !self.has_room(level)
+            if level == Level::None
+                || self.evidence.callers_slot(storage).is_some()
+                || !self.has_room(level, Kind::MissingRoot)
             {
                 continue;
             }

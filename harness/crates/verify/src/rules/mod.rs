@@ -18,7 +18,7 @@ use crate::program::Target;
 use crate::values::graph::{CallId, Storage};
 use describe::Fault;
 
-/// The most errors, and the most suspects, that are reported for one function.
+/// The most errors, and the most suspects, of each kind for one function. A waiver may take out a whole kind.
 const MAX_FINDINGS: usize = 64;
 /// The steps that tracing values back to safepoints may take: so many for each node, and some more.
 const MAX_STEPS: (usize, usize) = (64, 1 << 16);
@@ -88,15 +88,17 @@ pub fn judge(evidence: Evidence) -> Judgement {
 }
 
 impl Judge<'_, '_> {
-    fn has_room(&self, level: Level) -> bool {
-        (if level.min(self.ceiling) == Level::Error { &self.findings } else { &self.suspects }).len()
-            < MAX_FINDINGS
+    fn has_room(&self, level: Level, kind: Kind) -> bool {
+        let all = if level.min(self.ceiling) == Level::Error { &self.findings } else { &self.suspects };
+        all.len() < MAX_FINDINGS || all.iter().filter(|finding| finding.kind == kind).count() < MAX_FINDINGS
     }
 
     fn is_new(&mut self, level: Level, kind: Kind, call: CallId, storage: Option<Storage>) -> bool {
         let address = self.evidence.graph().calls[call as usize].address;
         let level = level.min(self.ceiling);
-        level > Level::None && self.has_room(level) && self.reported.insert((level, kind, address, storage))
+        level > Level::None
+            && self.has_room(level, kind)
+            && self.reported.insert((level, kind, address, storage))
     }
 
     fn spend(&mut self) -> bool {

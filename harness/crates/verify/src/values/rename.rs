@@ -96,9 +96,8 @@ impl<'p, 'a> Renamer<'p, 'a> {
             Storage::Slot(Slot { base: Base::Entry, offset }) if offset == -(abi.pushed_by_call() as i32) => {
                 Node::ReturnAddress
             }
-            Storage::Slot(slot) if self.lifted.is_in_object(slot) || self.lifted.stores_anywhere => {
-                Node::Opaque
-            }
+            Storage::Slot(slot) if self.lifted.is_in_object(slot) => Node::Opaque,
+            Storage::Slot(_) if self.lifted.stores_anywhere => Node::Unmoving,
             Storage::Slot(Slot { base: Base::Entry | Base::Dynamic(_), .. }) => Node::Undefined,
             Storage::Slot(_) => Node::Opaque,
         }

@@ -7,6 +7,7 @@ mod tests;
 mod write;
 
 use jitrig_model::stack_map::{MapRules, MissingRecord};
+use jitrig_targets::Abi;
 
 pub use read::read;
 pub use write::write;
@@ -36,6 +37,11 @@ pub struct Function {
 }
 
 impl Function {
+    /// From sp up to the caller's sp while no argument is pushed, if that is fixed.
+    pub fn frame_size(&self, abi: &Abi) -> Option<u64> {
+        self.stack_size.map(|size| size.saturating_add(abi.pushed_by_call()))
+    }
+
     pub fn address_of(&self, record: &Record) -> u64 {
         self.address.wrapping_add(record.offset.into())
     }
