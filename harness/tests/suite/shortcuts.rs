@@ -91,3 +91,26 @@ fn a_root_behind_a_pointer_is_checked_in_a_frame_that_has_not_changed(
     let called = "[[safepoint]]\nat = 'called'\nframe = 1056\nroots = ['x19+0']";
     assert_eq!(verdict("arm64", &code, &format!("{POLLED}\n{called}")), expected);
 }
+
+#[rstest]
+#[case("'sp+0'", "missing-root")]
+#[case("'sp+0', 'sp+8'", "pass")]
+fn a_late_omission_shows_in_the_low_half_of_an_address(#[case] roots: &str, #[case] expected: &str) {
+    let code = format!(
+        "{ENTER}; mov x0, #0; mov x1, #8; bl gc_alloc; new: str x0, [sp]; mov x19, #1000
+         again: ldr x0, [sp]; cmp x19, #300; csel x0, x0, xzr, eq; str x0, [sp, #8]; bl gc_poll
+         polled: ldp x0, x1, [sp]; cmp x19, #300; ccmp w0, w1, #4, eq; b.ne differ; subs x19, x19, #1; b.ne again
+         mov x0, #1; differ: {LEAVE}"
+    );
+    let records = format!("{POLLED}\nroots = [{roots}]\n[[safepoint]]\nat = 'new'\nframe = 32");
+    assert_eq!(verdict("arm64", &code, &records), expected);
+}
+
+#[rstest]
+#[case("#-16", true)]
+#[case("#0", false)]
+fn a_result_from_below_sp_gets_a_note(#[case] slot: &str, #[case] has_note: bool) {
+    let code = format!("{ENTER}; str xzr, [sp, {slot}]; bl gc_poll; polled: ldr x0, [sp, {slot}]; {LEAVE}");
+    let case = format!("isa = 'arm64'\nasm = '{code}'\n[[safepoint]]\nat = 'polled'\nframe = 32");
+    assert_eq!(run_case(&case, &[]).stdout.contains("was below sp"), has_note);
+}

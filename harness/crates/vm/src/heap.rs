@@ -115,7 +115,8 @@ impl Heap {
             (_, Some(Compression { base, shift })) => {
                 (base + (start << shift), size << shift, mirror << shift)
             }
-            _ => (0x2a00_8a35_0000, 1 << 40, 1 << 42),
+            // Code may use just the low half of an address, so poison changes both.
+            _ => (0x2a00_8a35_0000, 1 << 40, 1 << 42 | mirror),
         };
         memory.place_heap(start..start, Vec::new());
         let ignored_address_bits = isa.abi().ignored_address_bits;

@@ -93,7 +93,7 @@ impl Guest<'_> {
             machine.set_lanes(lanes, |lane| FILLERS[spoiler.variant].1 + 8 * u64::from(lane));
         }
         let uses = spoiler.uses(machine);
-        // A patch may have changed the code since it was searched.
+        // Where calls are not watched, a patch may land between here and the use.
         if spoilt.contains(Reg::FLAGS) && (uses.keeps_flags || machine.call_watch().is_none()) {
             machine.set_flag_pattern(spoiler.variant);
         }

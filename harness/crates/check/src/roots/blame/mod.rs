@@ -50,6 +50,9 @@ impl Replayer<'_> {
                 outcome.notes.extend((unmoved > 0).then(|| {
                     format!("{unmoved} of the first visits of safepoints did not move, since the heap is large; `--gc move` moves at all")
                 }));
+                if guest.result_word == Some(guest.machine.memory().stack_fill()) {
+                    outcome.notes.push("the result is read from a stack word that is unwritten, or was below sp in a call".into());
+                }
                 outcome.notes.extend(crate::patch::unjudged_code_note(guest, runtime));
                 runtime.annotate(guest, &mut outcome);
                 let symptom = describe::symptom(guest, &ending);
