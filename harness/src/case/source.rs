@@ -75,14 +75,18 @@ impl Source {
 
     /// The case's own file and those that any of its variants names, as far as it can be read.
     pub fn files(&self) -> BTreeSet<PathBuf> {
-        let mut files = BTreeSet::from_iter(self.path().map(Path::to_owned));
+        self.named(&PATH_KEYS).into_iter().chain(self.path().map(Path::to_owned)).collect()
+    }
+
+    fn named(&self, keys: &[&str]) -> BTreeSet<PathBuf> {
+        let mut files = BTreeSet::new();
         // Reading a pipe would leave nothing for the run.
         if self.path().is_some_and(|path| !path.is_file()) {
             return files;
         }
         let sweep = self.document().and_then(Sweep::of);
         for document in sweep.iter().flat_map(Sweep::documents).filter_map(|(_, document)| document.ok()) {
-            let values = PATH_KEYS.iter().filter_map(|key| document.pointer(key));
+            let values = keys.iter().filter_map(|key| document.pointer(key));
             let paths =
                 values.flat_map(|value| value.as_array().map_or(slice::from_ref(value), Vec::as_slice));
             files.extend(paths.filter_map(|path| self.locate(path.as_str()?)));
@@ -90,7 +94,7 @@ impl Source {
         files
     }
 
-    /// A hash of what it holds, wherever it is. Objects that it names are left out, since each shard may build its own.
+    /// A hash of what it and its runtime file hold, wherever they are. Objects are left out, since each shard may build its own.
     pub fn digest(&self) -> u64 {
         let mut document = self.path().is_none().then(|| self.document().ok()).flatten().unwrap_or_default();
         for key in PATH_KEYS {
@@ -107,7 +111,10 @@ impl Source {
                 Err(_) => FxBuildHasher.hash_one(&bytes),
             })
         };
-        self.path().and_then(of_file).unwrap_or_else(|| FxBuildHasher.hash_one(document.to_string()))
+        let own =
+            self.path().and_then(of_file).unwrap_or_else(|| FxBuildHasher.hash_one(document.to_string()));
+        let runtimes = self.named(&["/runtime"]);
+        runtimes.iter().filter_map(|path| of_file(path)).fold(own, u64::wrapping_add)
     }
 
     /// A file that the case names. Errors name it too.

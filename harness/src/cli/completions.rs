@@ -3,6 +3,7 @@
 use clap::{Args, Command, CommandFactory};
 use clap_complete::Shell;
 use jitrig_model::error::Result;
+use jitrig_targets::Isa;
 
 use super::Cli;
 use super::flags::Format;
@@ -29,10 +30,23 @@ impl Completions {
         let all = Cli::command();
         let shown = all.get_subcommands().filter(|command| !command.is_hide_set());
         let version = env!("CARGO_PKG_VERSION");
-        let mut command = Command::new("jitrig").version(version).subcommands(shown.cloned());
+        let mut command = Command::new("jitrig").version(version).subcommands(shown.cloned().map(offer_isas));
         let mut out = Stdout::default();
         clap_complete::generate(self.shell, &mut command, "jitrig", &mut out.pending);
         out.flush(Format::Text)?;
         Ok(0)
     }
+}
+
+/// The flag's own parser takes aliases too, and so lists no values.
+fn offer_isas(mut command: Command) -> Command {
+    // Its flags are deferred.
+    command.build();
+    command.mut_args(|arg| {
+        if arg.get_long() == Some("isa") {
+            arg.value_parser(Vec::from_iter(Isa::ALL.iter().map(|isa| isa.name())))
+        } else {
+            arg
+        }
+    })
 }

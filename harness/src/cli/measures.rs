@@ -14,7 +14,8 @@ use crate::report::shard::ShardOfSuite;
 use crate::report::{self, Status, file, json};
 use crate::tools::mutate::{Measure, Summary};
 
-const NOTHING_SEEDED: &str = "no fault could be seeded: that takes a passing run with a safepoint or a patch";
+const NOTHING_SEEDED: &str =
+    "no fault could be seeded: that takes a safepoint or a patch, and without --static a passing run";
 
 /// Takes measures in order and keeps none of them.
 pub(super) struct MeasureReporter<'a> {

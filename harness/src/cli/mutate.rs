@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use clap::Args;
-use jitrig_model::error::Result;
+use jitrig_model::error::{Result, bail};
 
 use super::destinations::{Destination, check_reports};
 use super::flags::{CallFlags, Format, RunFlags};
@@ -68,6 +68,9 @@ impl Mutate {
     }
 
     pub fn execute(self) -> Result<u8> {
+        if self.faults == [Fault::DropValue] && !self.is_static {
+            bail!("`--fault drop-value` needs --static");
+        }
         let seed = self.run.flags.seed.unwrap_or_default();
         let program =
             |number| Source::from_document(format!("fuzz-{seed}-{number}"), fuzz::case(seed, number));

@@ -21,6 +21,15 @@ struct OldRun {
     isa: Option<Isa>,
     status: Status,
     safepoints: OldCoverage,
+    #[serde(default)]
+    findings: Vec<OldFinding>,
+}
+
+/// What of a finding outlasts a recompilation.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+struct OldFinding {
+    kind: String,
+    function: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -34,13 +43,15 @@ struct OldCoverage {
 
 pub(crate) struct Baseline {
     /// A run leaves when its new one comes.
-    runs: BTreeMap<(String, Option<Isa>), (Status, OldCoverage)>,
+    runs: BTreeMap<(String, Option<Isa>), OldRun>,
     changes: Changes,
 }
 
 #[derive(Default, Serialize)]
 pub(crate) struct Changes {
     newly_failing: Vec<Change>,
+    /// In runs that were in trouble already.
+    new_findings: Vec<Change>,
     newly_passing: Vec<Change>,
     lost_coverage: Vec<Change>,
     no_longer_run: Vec<Change>,
@@ -56,7 +67,7 @@ struct Change {
 
 impl Baseline {
     pub fn read(path: &Path) -> Result<Self> {
-        let keyed = |run: OldRun| ((run.case, run.isa), (run.status, run.safepoints));
+        let keyed = |run: OldRun| ((run.case.clone(), run.isa), run);
         let document = json::Document::read(path)?;
         if document.seed.is_some() {
             bail!("{}: a report of `mutate` cannot be a baseline", path.display());
@@ -72,13 +83,15 @@ impl Baseline {
         // A case that could not be read had no ISA.
         let mut take = |isa| self.runs.remove(&(run.case.clone(), isa));
         let old = take(run.isa).or_else(|| take(None));
-        let was_trouble = old.as_ref().is_some_and(|(status, _)| status.is_trouble());
+        let was_trouble = old.as_ref().is_some_and(|old| old.status.is_trouble());
         match (run.status, old) {
-            (Status::Fail | Status::Error, _) if was_trouble => {}
+            (Status::Fail | Status::Error, Some(old)) if was_trouble => {
+                self.changes.new_findings.extend(old.added(run).map(|added| change(Some(added))));
+            }
             (Status::Fail | Status::Error, _) => self.changes.newly_failing.push(change(None)),
             (Status::Pass, _) if was_trouble => self.changes.newly_passing.push(change(None)),
-            (_, Some((_, old))) => {
-                let loss = old.loss(&run.outcome.safepoints);
+            (_, Some(old)) => {
+                let loss = old.safepoints.loss(&run.outcome.safepoints);
                 (self.changes.lost_coverage).extend(loss.map(|loss| change(Some(loss))));
             }
             (_, None) => {}
@@ -95,13 +108,34 @@ impl Baseline {
     }
 }
 
+impl OldRun {
+    /// Names each kind of which a function now has more findings.
+    fn added(self, run: &Run) -> impl Iterator<Item = String> {
+        let new = run.outcome.findings.iter();
+        let new =
+            new.map(|one| (OldFinding { kind: one.kind.to_string(), function: one.function.clone() }, 1));
+        let mut counts: BTreeMap<OldFinding, i64> = BTreeMap::new();
+        for (finding, sign) in new.chain(self.findings.into_iter().map(|one| (one, -1))) {
+            *counts.entry(finding).or_default() += sign;
+        }
+        let more = counts.into_iter().filter(|&(_, more)| more > 0);
+        more.map(|(OldFinding { kind, function }, _)| match function {
+            Some(function) => format!("{kind} in `{function}`"),
+            None => kind,
+        })
+    }
+}
+
 impl OldCoverage {
     /// Offsets shift whenever code changes, so safepoints are counted by function.
     fn loss(&self, new: &Coverage) -> Option<String> {
-        if let (Some(new), Some(old)) = (new.verified, self.verified)
-            && new < old
-        {
-            return Some(format!("verified {new} safepoints, was {old}"));
+        match (new.verified, self.verified) {
+            (Some(new), Some(old)) if new < old => {
+                return Some(format!("verified {new} safepoints, was {old}"));
+            }
+            // What `verify` covered says nothing of what a run reached.
+            (None, Some(_)) if self.reached == 0 => return None,
+            _ => {}
         }
         let mut unreached: BTreeMap<&str, i64> = BTreeMap::new();
         for (places, sign) in [(&new.unreached, 1), (&self.unreached, -1)] {
@@ -128,6 +162,7 @@ impl fmt::Display for Changes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kinds = [
             ("newly fails", &self.newly_failing),
+            ("new finding", &self.new_findings),
             ("newly passes", &self.newly_passing),
             ("lost coverage", &self.lost_coverage),
             ("no longer run", &self.no_longer_run),

@@ -159,3 +159,10 @@ fn gdb_follows_a_race_from_one_patcher_to_the_other() {
         .says("the rival runs")
         .says("error[patch-race]");
 }
+
+#[test]
+fn gdb_disassembles_all_of_armv7() {
+    let folder =
+        folder_with(&[("a.toml", "isa = 'arm'\nasm = 'entry: movw r0, #1; bx lr'\nexpect.result = 1")]);
+    gdb(&format!("'{}'", folder.path().join("a.toml").display()), &["x/2i $pc"]).says("movw").says("bx");
+}

@@ -160,7 +160,13 @@ fn a_method_that_is_cut_off_or_torn_is_not_verified() {
     let log = kept("17-arm64-c2");
     let cut = &log[..log.rfind("Oop }").unwrap()];
     let torn = edited(&log, "Roots::field", |entries| format!("hello\n{entries}"));
-    for (log, cause) in [(cut, "a map breaks off"), (&torn, "in `Roots::field`: a map breaks off")] {
+    let last_method = log.rfind("[MachCode]").unwrap();
+    let before_any_map = &log[..last_method + log[last_method..].find("ImmutableOopMap").unwrap()];
+    for (log, cause) in [
+        (cut, "a map breaks off"),
+        (before_any_map, "the log ends"),
+        (&torn, "in `Roots::field`: a map breaks off"),
+    ] {
         let run = verified(log, 0);
         assert!(run["unverified"][0]["reason"].as_str().unwrap().contains(cause), "{run}");
         on(log, "maps").exits(2).says(cause);

@@ -135,6 +135,19 @@ fn shards_of_builds(command: &str) -> TempDir {
     folder
 }
 
+#[test]
+fn cases_with_other_runtime_files_are_told_apart() {
+    let case =
+        "isa = 'arm64'\nasm = 'entry: mov x0, #1; ret'\nexpect.result = 1\nruntime = 'vm.runtime.toml'";
+    let folder = folder_with(&[("a.toml", case)]);
+    for (name, runtime, shard) in [("old", "", 1), ("same", "", 2), ("new", "heap_only = true", 2)] {
+        std::fs::write(folder.path().join("vm.runtime.toml"), runtime).unwrap();
+        keep(&folder, name, &format!("run a.toml --shard {shard}/2"));
+    }
+    jitrig(&folder, "merge old same").exits(0);
+    jitrig(&folder, "merge old new").exits(2).says("is missing");
+}
+
 #[rstest]
 fn files_with_the_same_names_are_told_apart(#[values("verify DIR/vm.o", "run DIR")] command: &str) {
     let folder = shards_of_builds(command);

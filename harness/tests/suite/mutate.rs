@@ -115,7 +115,15 @@ fn input_that_fails_or_has_nothing_to_mutate_exits_2() {
     jitrig(["mutate", "maps/missing-root/spill-listed-arm.toml", "--gc", "off"])
         .exits(2)
         .says("the collector is off");
+    jitrig(["mutate", "maps/missing-root/spill-listed-arm.toml", "--fault", "drop-value"])
+        .exits(2)
+        .says("needs --static");
     jitrig(["mutate", "missing.toml"]).exits(2).says("missing.toml");
+}
+
+#[test]
+fn a_static_measure_says_that_its_input_fails_already() {
+    jitrig(["mutate", "--static", "llvm/obj/missing_live-arm64.o"]).says("`verify` fails it already");
 }
 
 #[test]

@@ -188,6 +188,7 @@ fn a_baseline_shows_each_kind_of_change() {
 fn completions_offer_flags(#[values("bash", "zsh", "fish")] shell: &str) {
     let script = jitrig(["completions", shell]).exits(0).says("fail-fast").stdout;
     assert!(!script.contains("jitrig__worker"));
+    assert!(script.contains("x86-64"));
 }
 
 #[test]

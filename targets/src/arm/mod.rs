@@ -54,7 +54,8 @@ pub(crate) static TARGET: Target = Target {
     },
     containers: None,
     gdb: gdb::Names {
-        architecture: "arm",
+        // For plain `arm`, gdb disassembles as ARMv3.
+        architecture: "armv8-a",
         feature: "org.gnu.gdb.arm.core",
         pc: "pc",
         flags: "cpsr",

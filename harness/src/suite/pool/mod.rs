@@ -259,7 +259,9 @@ impl<'a, J: Job> Pool<'a, J> {
                 None => format!("the worker process died ({})", worker.process.end()),
             },
             Some(timeout) => {
-                format!("the worker process hung, and was stopped after the --timeout of {timeout:?}")
+                format!(
+                    "the worker process hung or had too much to do, and was stopped after the --timeout of {timeout:?}"
+                )
             }
             None => return Ok(()),
         }))

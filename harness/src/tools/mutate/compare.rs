@@ -75,6 +75,11 @@ impl Mutation {
         if before.total > 0 && before.verified == 0 {
             bail!("none of its safepoints could be verified");
         }
+        if let Some(first) = before.findings.first() {
+            measure
+                .notes
+                .push(format!("`verify` fails it already, so only new findings count: {}", first.message));
+        }
         let known =
             [&before.findings, &before.suspects].map(|all| BTreeSet::from_iter(all.iter().map(identity)));
         for seed in self.sample(seeds(subject), cost + RECORD_COST * before.total, measure, Seed::fault) {

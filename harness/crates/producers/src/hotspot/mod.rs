@@ -104,7 +104,10 @@ struct Methods {
 
 impl Maps for Methods {
     fn list(&self, image: &Image, visit: &mut dyn FnMut(MappedFunction)) {
-        for method in self.all.iter().filter(|method| !method.safepoints.is_empty()) {
+        let damaged = FxHashSet::from_iter(image.defects.iter().map(|defect| defect.code.start));
+        let may_have_maps =
+            |method: &&Method| !method.safepoints.is_empty() || damaged.contains(&method.code.start);
+        for method in self.all.iter().filter(may_have_maps) {
             let stated = |Safepoint { map, place }: &Safepoint| StatedMap {
                 site: match place {
                     Place::Call => Site::Call,
