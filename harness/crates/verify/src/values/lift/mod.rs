@@ -256,18 +256,16 @@ impl<'p, 'a> Lifter<'p, 'a> {
         if mask.is_none() && self.lift_shift(to, from, state) {
             return;
         }
-        let mut inputs = [Operand::Constant(0); 2];
-        let mut flag_sources = None;
-        if to.contains(Reg::FLAGS) {
-            let mut values = from.and(RegSet::GENERAL | RegSet::TEMPORARIES).iter();
-            let sources = [values.next(), values.next()].map(|reg| reg.map_or(0.into(), Source::from));
-            // A conditional compare.
-            let compares = to == Reg::FLAGS.into() && from.contains(Reg::FLAGS);
-            if to == Reg::FLAGS.into() {
-                return self.set_flags(sources, compares, state);
-            }
-            flag_sources = Some(sources);
+        let mut words = from.and(RegSet::GENERAL | RegSet::TEMPORARIES).iter();
+        let sources = [words.next(), words.next()].map(|reg| reg.map_or(0.into(), Source::from));
+        match (to == Reg::FLAGS.into(), from.contains(Reg::FLAGS)) {
+            // An addition's flags tell of overflow, and not of a tag.
+            (true, false) => return self.define(Reg::FLAGS, Node::Unmoving),
+            // Among these is a conditional compare.
+            (true, true) => return self.set_flags(sources, true, state),
+            _ => {}
         }
+        let mut inputs = [Operand::Constant(0); 2];
         for (index, reg) in from.without(Reg::FLOAT_STATE).iter().enumerate() {
             if reg == Reg::FLAGS {
                 self.branch(self.address, Condition::Flags(jitrig_targets::Relation::Equal));
@@ -283,7 +281,9 @@ impl<'p, 'a> Lifter<'p, 'a> {
         }
         // A part of a lane may be a whole pointer.
         let moves_lanes = !(to | from).and(RegSet::LANES | Reg::FLOAT_STATE).is_empty();
-        flag_sources.into_iter().for_each(|sources| self.set_flags(sources, false, state));
+        if to.contains(Reg::FLAGS) {
+            self.set_flags(sources, false, state);
+        }
         for reg in to.without(Reg::FLOAT_STATE).without(Reg::FLAGS).iter() {
             if moves_lanes {
                 self.define(reg, Node::Opaque);
