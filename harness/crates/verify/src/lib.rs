@@ -13,6 +13,7 @@ mod flow;
 mod linkage;
 mod listed;
 mod parallel;
+mod pointers;
 mod program;
 mod records;
 mod rules;

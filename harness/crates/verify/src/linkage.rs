@@ -5,15 +5,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use jitrig_targets::RegSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::evidence::Values;
 use crate::flow::Survey;
 use crate::parallel::Pool;
+use crate::pointers::Values;
 use crate::program::{Linkage, Program, Target};
 use crate::scratch::Scratch;
 use crate::values::graph::{CallId, Node, NodeId, Usage, Use};
 
 /// Each round carries what is learnt one call further out.
 const MAX_ROUNDS: usize = 8;
+const RESULT_ROUNDS: usize = 2;
 
 pub fn analyse_all<'a>(
     program: &mut Program<'a>,
@@ -47,7 +48,9 @@ pub fn analyse_all<'a>(
             let [old, new] = [assumed.scratch, linkage.scratch];
             passing.extend((old.arguments != new.arguments).then_some(Target::Function(id)));
             let [old, new] = [old, new].map(|scratch| scratch.preserved | scratch.results);
-            preserving.extend((old != new).then_some((Target::Function(id), linkage.scratch.preserved)));
+            // That a result is the caller's own value only adds evidence, so it is not followed up a long chain.
+            let unchanged = if round <= RESULT_ROUNDS { linkage.scratch.preserved } else { RegSet::EMPTY };
+            preserving.extend((old != new).then_some((Target::Function(id), unchanged)));
             referenced.append(&mut survey.referenced);
             (surveys[id], functions[id]) = (survey, values);
         }
@@ -99,7 +102,8 @@ fn dead_ends(program: &Program, surveys: &[Survey]) -> Vec<Target> {
     votes.into_keys().collect()
 }
 
-/// Whether a function takes something from a register after a call of one of these, which come with what they preserve.
+/// Whether a function takes something from a register after a call of one of these. Each comes with the
+/// registers in which what seemed a result is not one.
 fn relies_on(program: &Program, values: &Values, callees: &FxHashMap<Target, RegSet>) -> bool {
     let graph = &values.graph;
     let preserved = |call: CallId| callees.get(&graph.calls[call as usize].target);

@@ -2,7 +2,7 @@
 
 use jitrig_targets::RegSet;
 
-use crate::evidence::Values;
+use crate::pointers::Values;
 use crate::program::Program;
 use crate::values::graph::{Node, NodeId, Position, Usage};
 

@@ -4,8 +4,9 @@ use jitrig_model::facts::{Ending, Level};
 use jitrig_targets::{Reg, RegSet};
 use smallvec::SmallVec;
 
-use crate::evidence::{Evidence, Uses, Values};
+use crate::evidence::Evidence;
 use crate::parallel::Pool;
+use crate::pointers::{Uses, Values};
 use crate::program::{FunctionId, Program, Target, needed_registers, saved_registers};
 use crate::values::graph::{Call, Node, Position, Storage, Usage};
 

@@ -6,7 +6,7 @@ use jitrig_model::finding::Kind;
 use rustc_hash::FxHashSet;
 
 use super::{Fault, Judge};
-use crate::evidence::Uses;
+use crate::pointers::Uses;
 use crate::program::Target;
 use crate::values::graph::{Call, NodeId, Storage};
 

@@ -3,7 +3,7 @@
 use jitrig_model::facts::Level;
 
 use super::Judge;
-use crate::evidence::Uses;
+use crate::pointers::Uses;
 use crate::values::graph::{Conversion, Node, NodeId};
 
 /// The nodes from which a value may come in each form.

@@ -5,7 +5,7 @@ use jitrig_model::finding::Kind;
 use jitrig_model::stack_map::MissingRecord;
 
 use super::{Fault, Judge};
-use crate::evidence::Uses;
+use crate::pointers::Uses;
 use crate::program::{Target, saved_registers};
 use crate::values::graph::{Keeping, Node, NodeId, Position, Storage};
 

@@ -10,7 +10,8 @@ use jitrig_targets::Reg;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Fault, Judge};
-use crate::evidence::{Evidence, Reason, Uses, Witness};
+use crate::evidence::{Evidence, Reason, Witness};
+use crate::pointers::Uses;
 use crate::values::graph::{Call, CallId, Node, NodeId, Storage, Usage};
 
 /// How far a search for the explanation of one fault goes.

@@ -8,7 +8,7 @@ use jitrig_model::typing::Declared;
 use rustc_hash::FxHashSet;
 
 use super::{Fault, Judge};
-use crate::evidence::{Points, Uses};
+use crate::pointers::{Points, Uses};
 use crate::program::Target;
 use crate::values::graph::{Call, CallId, Graph, Listing, Node, NodeId, Storage};
 

@@ -7,8 +7,8 @@
 use jitrig_model::facts::Level;
 
 use super::Judge;
-use crate::evidence::Uses;
 use crate::flow::state::{Base, Slot};
+use crate::pointers::Uses;
 use crate::values::graph::{Node, NodeId, Storage};
 
 impl Judge<'_, '_> {
