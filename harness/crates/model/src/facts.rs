@@ -1,5 +1,6 @@
 //! What a compiler or a runtime knows of its code, for a check that does not run it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jitrig_targets::{Reg, RegSet};
@@ -200,8 +201,8 @@ pub struct Facts {
     pub exits: FxHashSet<u64>,
     /// By address, without the Thumb bit.
     pub callees: FxHashMap<u64, Callee>,
-    /// Helpers with no branch, entered anywhere, that are followed as a part of their caller.
-    pub inlined: Vec<Range<u64>>,
+    /// Where the helpers start and end that have no branch, and are followed as a part of their caller.
+    pub inlined: BTreeMap<u64, u64>,
     /// The callees at whose calls a record is left over from other code, and is never read.
     pub voids_records: FxHashSet<u64>,
     /// Whether a caller may rely on any register that its callee happens to preserve.
@@ -240,7 +241,7 @@ impl Facts {
             unmoving: Vec::new(),
             exits: FxHashSet::default(),
             callees: FxHashMap::default(),
-            inlined: Vec::new(),
+            inlined: BTreeMap::new(),
             voids_records: FxHashSet::default(),
             has_private_conventions: true,
             hides_references: FxHashSet::default(),

@@ -30,6 +30,9 @@ impl Verdict {
             let Some(function) = function else { return Vec::new() };
             let mut found = check_records(image, function, &standing);
             found.retain(|one| !self.excuses(function, one));
+            for one in &mut found {
+                one.message = format!("at {}+{:#x}, {}", function.name, one.offset.unwrap_or(0), one.message);
+            }
             found
         });
         let known = FxHashSet::from_iter(

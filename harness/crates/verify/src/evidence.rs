@@ -166,7 +166,9 @@ impl<'e, 'a> Evidence<'e, 'a> {
             Usage::Argument { call, position, .. } => self.passed(&graph.calls[call as usize], position)?,
             Usage::KeptArgument { is_popped: true, .. } => Uses::ESCAPES | Uses::LISTED_BY_CALLEE,
             Usage::KeptArgument { call, offset, .. } => match graph.calls[call as usize].target {
-                Target::Function(id) => as_argument(self.summaries.of(id).kept_argument(offset)),
+                Target::Function(id) if self.summaries.of(id).collects > Level::None => {
+                    as_argument(self.summaries.of(id).kept_argument(offset))
+                }
                 _ => Uses::empty(),
             },
         })

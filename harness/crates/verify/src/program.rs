@@ -214,8 +214,15 @@ impl<'a> Program<'a> {
         }
     }
 
-    pub fn is_inlined(&self, address: u64) -> bool {
-        self.facts.inlined.iter().any(|helper| helper.contains(&address))
+    /// The address of a callee that is followed as a part of its caller.
+    pub fn inlined(&self, target: Target) -> Option<u64> {
+        let address = match target {
+            Target::Function(id) => self.functions[id].address,
+            Target::Foreign(address) => address,
+            _ => return None,
+        };
+        let (_, &end) = self.facts.inlined.range(..=address).next_back()?;
+        (address < end).then_some(address)
     }
 
     /// The record that a collector would read during a call.

@@ -37,7 +37,12 @@ struct Verifier<'a> {
 
 impl<'a> Verifier<'a> {
     fn new(image: &'a Image, function: &'a Symbol) -> Self {
-        let frames = frames(image.isa, image.code_of(function), function.entry());
+        let instructions = image.instructions(function);
+        // The code alone does not show what a callee pops.
+        let frames = match instructions.iter().any(|call| image.popping_calls.contains_key(&call.end())) {
+            true => Vec::new(),
+            false => frames(image.isa, image.code_of(function), function.entry()),
+        };
         let first = image.unwind.partition_point(|row| row.code.end <= function.address);
         let rows = image.unwind[first..].iter();
         let rows = rows.take_while(|row| row.code.start < function.address + function.size);
@@ -45,7 +50,7 @@ impl<'a> Verifier<'a> {
             image,
             abi: image.c_abi,
             function,
-            instructions: image.instructions(function),
+            instructions,
             pushes_arguments: pushes_arguments(image.isa.abi(), &frames),
             frames,
             unwound_sizes: rows.map(|row| row.rule.caller_sp).collect(),

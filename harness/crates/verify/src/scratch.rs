@@ -26,11 +26,15 @@ impl Scratch {
     pub fn of(program: &Program, values: &Values) -> Scratch {
         let graph = &values.graph;
         let mut scratch = Scratch { left_to_callees: graph.left_to_callees, ..Scratch::default() };
-        let mut changed = graph.left_to_callees;
+        let (mut changed, mut left_alone, mut cleared) =
+            (graph.left_to_callees, RegSet::EMPTY, RegSet::EMPTY);
+        // With no record at all, each call is taken for a safepoint in case it is one.
+        let has_safepoint = graph.calls.iter().any(|call| call.record.is_some());
         for &(reg, node, _) in &graph.at_returns {
             let is_own = |id: NodeId| *graph.node(id) == Node::Argument(Position::Register(reg));
             scratch.preserved = scratch.preserved | reg;
             if is_own(node) {
+                left_alone = left_alone | reg;
                 continue;
             }
             let origins = graph.origins(node, Node::unchanged_sources);
@@ -38,11 +42,14 @@ impl Scratch {
                 changed = changed | reg;
             }
             let nearest = graph.origins(node, Node::sources_since_safepoint).unwrap_or_default();
-            if nearest.into_iter().any(|id| matches!(graph.node(id), Node::Crossing { .. })) {
+            if has_safepoint && nearest.into_iter().any(|id| matches!(graph.node(id), Node::Crossing { .. }))
+            {
                 scratch.saved = scratch.saved | reg;
             }
-            for origin in origins.into_iter().flatten().filter(|&origin| !is_own(origin)) {
+            for origin in origins.into_iter().flatten() {
                 match graph.node(origin) {
+                    _ if is_own(origin) => left_alone = left_alone | reg,
+                    Node::Constant(0) => cleared = cleared | reg,
                     Node::Exposed(_) => {}
                     _ if values.may_move(origin) => scratch.results = scratch.results | reg,
                     _ => scratch.overwritten = scratch.overwritten | reg,
@@ -58,7 +65,9 @@ impl Scratch {
         }
         let has_tail_call = graph.calls.iter().any(|call| call.return_address.is_none());
         scratch.preserved = if has_tail_call { RegSet::EMPTY } else { scratch.preserved.minus(changed) };
-        scratch.overwritten = scratch.overwritten.minus(scratch.results);
+        // As after a cast that gives null if it fails.
+        scratch.results = scratch.results | left_alone.and(cleared);
+        scratch.overwritten = (scratch.overwritten | cleared).minus(scratch.results);
         scratch
     }
 }

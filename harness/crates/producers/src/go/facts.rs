@@ -142,8 +142,8 @@ pub(super) fn add(image: &Image, facts: &mut Facts) {
 
     for function in image.symbols.iter().filter(|function| !function.name.contains("-tramp")) {
         let name = in_runtime(&function.name).unwrap_or_default();
-        if UNROLLED.contains(&name) && facts.inlined.len() < 2 * UNROLLED.len() {
-            facts.inlined.push(code(function));
+        if UNROLLED.contains(&name) {
+            facts.inlined.insert(function.address, code(function).end);
         } else if let Some(callee) = callee(image, facts, &function.name) {
             let is_void = callee.collects == Level::None;
             facts.voids_records.extend(is_void.then_some(function.address));

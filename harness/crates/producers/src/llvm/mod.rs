@@ -6,6 +6,7 @@ pub mod section;
 
 use jitrig_link::Linked;
 use jitrig_model::error::{Context, Result};
+use jitrig_model::facts::Facts;
 use jitrig_model::image::Image;
 
 use crate::{Maps, Producer};
@@ -28,6 +29,13 @@ impl Producer for Llvm {
     fn read(&self, image: &mut Image, linked: &Linked) -> Result<Box<dyn Maps>> {
         let functions = functions(image, linked)?;
         Ok(Box::new(listing::Functions(records::add(image, functions)?)))
+    }
+
+    /// What the machine outliner has taken out of functions works on their frames and registers.
+    fn add_facts(&self, image: &Image, facts: &mut Facts) {
+        let outlined =
+            image.symbols.functions().filter(|function| function.name.starts_with("OUTLINED_FUNCTION_"));
+        facts.inlined.extend(outlined.map(|function| (function.address, function.address + 1)));
     }
 }
 

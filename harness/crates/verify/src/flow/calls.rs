@@ -4,7 +4,7 @@ use jitrig_model::facts::{Ending, Holds};
 use jitrig_model::stack_map::StackMap;
 use jitrig_targets::{CodeAddress, Effect, Flow, Reg, RegSet};
 
-use super::state::{State, Value};
+use super::state::{Base, Slot, State, Value};
 use super::step::{CallSite, Observer, Path};
 use super::{BlockId, ControlFlow, Flags, Point};
 use crate::program::Target;
@@ -55,7 +55,10 @@ impl<'a> ControlFlow<'_, 'a> {
         if let Some(link) = program.abi.link.filter(|_| target != Target::PatchArea) {
             keeps = keeps.without(link);
         }
-        let after = sp.plus(self.pops(target, sp, next))?;
+        let after = match self.pops(target, sp, next) {
+            Some(bytes) => sp.plus(bytes)?,
+            None => Slot { base: Base::Joined(u32::MAX), offset: 0 },
+        };
         // Arguments that the callee pops count as part of its frame, or of this one.
         let counts_them = |record: &StackMap| {
             record.frame.as_ref().is_none_or(|rule| rule.caller_sp == (program.sp(), -i64::from(sp.offset)))

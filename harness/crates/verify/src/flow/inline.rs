@@ -1,10 +1,10 @@
-//! Follows a helper with no branch, such as an unrolled copy, as if the call did all its work.
+//! Follows a helper with no branch, such as an unrolled copy or outlined code, as if the call did all its work.
 
 use jitrig_targets::{CodeAddress, Flow, ItState};
 
-use super::ControlFlow;
-use super::state::State;
-use super::step::Observer;
+use super::step::{Observer, Path};
+use super::{ControlFlow, Flags, Point, tables};
+use crate::program::Target;
 
 /// The most instructions of such a helper.
 const LONGEST: usize = 1024;
@@ -12,34 +12,45 @@ const LONGEST: usize = 1024;
 const PER_VISIT: usize = 8;
 
 impl<'a> ControlFlow<'_, 'a> {
-    /// `call` is the index of the instruction. `None` if the helper does not run straight to a return.
+    /// `call` is the index of the instruction, and `next` where it returns to. Gives that unless the block ends.
     pub(super) fn inline<O: Observer<'a>>(
         &mut self,
+        path: &mut Path,
         call: usize,
         mut at: CodeAddress,
-        state: &mut State,
+        next: Point,
         observer: &mut O,
-    ) -> Option<()> {
+    ) -> Option<Point> {
+        let (program, next) = (self.program, Point { flags: Flags::ANY, ..next });
+        let flags = std::mem::replace(&mut path.point.flags, Flags::ANY);
         for count in 0..LONGEST {
             self.visits += usize::from(!O::IS_REPLAY && count % PER_VISIT == 0);
-            let index =
-                self.fetch(at, ItState::default()).filter(|_| O::IS_REPLAY || !self.is_too_large())?;
-            let (instruction, sp) = (&self.instructions[index].0, state.sp);
-            if instruction.returns() {
-                return Some(());
-            } else if instruction.flow != Flow::Next
-                || instruction.condition.is_some()
-                || instruction.is_unknown()
-            {
+            let index = self.fetch(at, ItState::default()).filter(|_| O::IS_REPLAY || !self.is_too_large());
+            let Some((instruction, _)) = index.map(|index| &self.instructions[index]) else { break };
+            let (flow, sp) = (instruction.flow, path.state.sp);
+            if instruction.condition.is_some() || instruction.is_unknown() {
                 break;
+            } else if instruction.returns() {
+                path.point.flags = flags;
+                return self.fall_through(path, next, observer);
             }
             for effect in instruction.effects() {
-                observer.effect(&self.instructions[call].0, effect, state);
-                state.apply(self.program, effect, call as u32);
+                observer.effect(&self.instructions[call].0, effect, &path.state);
+                path.state.apply(program, effect, call as u32);
             }
-            state.end_instruction(sp);
+            path.state.end_instruction(sp);
             at = at.offset(instruction.len as i64);
+            let callee = || flow.target().map_or(Target::Indirect, |to| tables::callee(program, to));
+            match flow {
+                Flow::Next => {}
+                Flow::Call(_) => _ = self.call(path, callee(), next, observer)?,
+                Flow::Jump(_) => {
+                    path.point.flags = flags;
+                    return self.call(path, callee(), next, observer);
+                }
+                _ => break,
+            }
         }
-        None
+        self.obstruct::<O>(path.point, "the helper that it calls cannot be followed")
     }
 }

@@ -238,15 +238,17 @@ impl State {
 
     /// Notes that the compared register is below its constant, or equal if `inclusive`.
     pub fn bound_compared(&mut self, inclusive: bool) {
-        if let Some((reg, limit)) = self.compared
-            && self
-                .registers
-                .iter()
-                .all(|(known, value)| *known != reg || matches!(value, Value::Entry { .. }))
-        {
+        let Some((reg, limit)) = self.compared else { return };
+        let bound = limit.saturating_add(inclusive.into());
+        let is_wider = |value| match value {
             // What one table gives may be the index into another.
+            Value::Entry { .. } => true,
+            Value::Bounded(known) => known > bound,
+            _ => false,
+        };
+        if self.registers.iter().all(|&(known, value)| known != reg || is_wider(value)) {
             self.registers.retain(|(known, _)| *known != reg);
-            self.registers.push((reg, Value::Bounded(limit.saturating_add(inclusive.into()))));
+            self.registers.push((reg, Value::Bounded(bound)));
         }
     }
 

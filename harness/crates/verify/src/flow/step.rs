@@ -194,16 +194,10 @@ impl<'a> ControlFlow<'_, 'a> {
                 {
                     return self.call_inner(path, inner, next);
                 }
-                match to.map_or(Target::Indirect, |to| tables::callee(program, to)) {
-                    Target::Foreign(helper) if program.is_inlined(helper) => {
-                        match self.inline(index, next.at.at(helper), &mut path.state, observer) {
-                            Some(()) => {
-                                self.fall_through(path, Point { flags: Flags::ANY, ..next }, observer)
-                            }
-                            None => self.obstruct::<O>(point, "the helper that it calls cannot be followed"),
-                        }
-                    }
-                    target => self.call(path, target, next, observer),
+                let target = to.map_or(Target::Indirect, |to| tables::callee(program, to));
+                match program.inlined(target) {
+                    Some(helper) => self.inline(path, index, next.at.at(helper), next, observer),
+                    None => self.call(path, target, next, observer),
                 }
             }
             Flow::Jump(Some(target)) => {
@@ -242,7 +236,7 @@ impl<'a> ControlFlow<'_, 'a> {
         target
     }
 
-    fn obstruct<O: Observer<'a>>(&mut self, point: Point, cause: &str) -> Option<Point> {
+    pub(super) fn obstruct<O: Observer<'a>>(&mut self, point: Point, cause: &str) -> Option<Point> {
         if O::IS_REPLAY && self.survey.obstacle.is_none() {
             let place = self.program.image.symbols.describe(point.at.address());
             self.survey.obstacle = Some(format!("at {place}, {cause}"));
@@ -251,7 +245,7 @@ impl<'a> ControlFlow<'_, 'a> {
     }
 
     /// Past the function's end, code after a call is not reached, and any other enters the next function.
-    fn fall_through(
+    pub(super) fn fall_through(
         &mut self,
         path: &mut Path,
         next: Point,

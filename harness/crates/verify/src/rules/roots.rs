@@ -255,7 +255,8 @@ impl Judge<'_, '_> {
         of_pointer.retain(|origin| evidence.values.may_move(*origin));
         let is_object = |&origin: &NodeId| evidence.witnesses[origin as usize].exact == Level::Error;
         let is_shared = |origin: &NodeId| of_base.contains(origin);
-        let is_followed = |&origin: &NodeId| *graph.node(origin) != Node::Opaque;
+        let is_followed =
+            |&origin: &NodeId| !matches!(graph.node(origin), Node::Opaque | Node::Clobbered { .. });
         let stray = of_pointer.iter().filter(|origin| !is_shared(origin));
         // The distance between two objects leads from one to the other.
         let subtracts = |id: NodeId| {

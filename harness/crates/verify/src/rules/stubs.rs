@@ -31,7 +31,10 @@ impl Judge<'_, '_> {
             let (collects, calls) = self.first_safepoints(value, epochs, None);
             let level = collects.min(program.facts.evidence.listed_before);
             for call in calls {
-                if !self.is_new(level, Kind::MissingRoot, call, Some(storage)) {
+                // Without a frame of its own, a record leaves that to the unwind table.
+                let has_frame =
+                    graph.calls[call as usize].record.is_some_and(|record| record.frame.is_some());
+                if !has_frame || !self.is_new(level, Kind::MissingRoot, call, Some(storage)) {
                     continue;
                 }
                 let (name, place, function) =

@@ -167,8 +167,7 @@ impl<'p, 'a> Lifter<'p, 'a> {
         match (to == Reg::FLAGS.into(), from.contains(Reg::FLAGS)) {
             // An addition's flags tell of overflow, and not of a tag.
             (true, false) => return self.define(Reg::FLAGS, Node::Unmoving),
-            // Among these is a conditional compare.
-            (true, true) => return self.set_flags(sources, true, state),
+            (true, true) => return self.set_flags(sources, false, state),
             _ => {}
         }
         let mut inputs = [Operand::Constant(0); 2];
@@ -317,6 +316,13 @@ impl<'p, 'a> Lifter<'p, 'a> {
             Effect::Load { to, address, width, .. } => {
                 self.load(instruction, to, address, width.bytes, state)
             }
+            // A fence, or a change of the tag, leaves the value in a slot what it was.
+            Effect::Store { address, bytes, .. }
+                if !program.fits_reference(bytes)
+                    && matches!(state.sum(program, address), Value::Frame(_))
+                    && instruction.effects().iter().any(
+                        |other| matches!(*other, Effect::Load { address: read, .. } if read == address),
+                    ) => {}
             Effect::Store { from, address, bytes, .. } => self.store(from, address, bytes, state),
             Effect::Compare { left, right, comparison, bytes } => {
                 let operands = [left, right].map(|source| self.operand(source, state));
@@ -335,6 +341,16 @@ impl<'p, 'a> Lifter<'p, 'a> {
                     self.dereference(Sum::at(reg, 0), true, Field::Object, state);
                 }
                 self.write_frame(state.get(program, to).frame_address());
+            }
+            // A conditional compare, which has one or two registers and passes on what the last one found.
+            Effect::Compute { to, from }
+                if instruction.effects().len() == 1
+                    && to == Reg::FLAGS.into()
+                    && from.minus(RegSet::GENERAL) == to =>
+            {
+                let mut read = from.iter().map(Source::from);
+                let sources = [read.next(), read.next()].map(|source| source.unwrap_or(0.into()));
+                self.set_flags(sources, !sources.contains(&Reg::FLAGS.into()), state);
             }
             _ => self.compute(effect.writes(), effect.reads(), None, state),
         }
