@@ -203,6 +203,7 @@ fn a_value_that_is_shown_to_be_an_integer_may_be_omitted() {
 #[case::shifted_out("x86-64", "sar rax, 1; jc out", "suspects")]
 #[case::both_at_once("arm64", "orr x9, x0, x19; tbnz x9, #0, out", "suspects")]
 #[case::on_a_condition("arm64", "cmp x19, #1; ccmp x0, #0, #0, eq; b.ne out", "suspects")]
+#[case::before_a_condition("arm64", "cmp x0, #0; ccmp x19, #0, #0, eq; b.ne out", "suspects")]
 #[case::while_moved("thumb", "movs r1, r0; bne out", "suspects")]
 #[case::not_above_null("arm64", "cmp x0, #0; b.hi out", "")]
 #[case::nil_in_a_register("arm64", "cmp x0, x28; b.eq 1f; b out; 1:", "")]
@@ -276,6 +277,26 @@ fn a_call_that_collects_needs_a_record_though_it_never_returns(
 fn a_function_that_collects_is_named_if_it_cannot_be_followed_and_has_no_record() {
     let run = judge("arm64", "nop|.globl lost; lost: sub sp, sp, #32; bl gc_poll; br x19", &[], "");
     assert_eq!(run["unverified"][0]["function"], "lost");
+}
+
+#[rstest]
+#[case("roots = ['sp+0']", &[])]
+#[case("", &["missing-root sp+0"])]
+fn a_fence_leaves_a_slot_as_it_was(#[case] roots: &str, #[case] expected: &[&str]) {
+    let body = "lock or dword ptr [rsp], 0; call gc_poll; at: mov rax, [rsp]; mov rax, [rax]";
+    assert_eq!(kinds(&judge("x86-64", body, &[&format!("at: {roots}")], ""), "findings"), expected);
+}
+
+/// The table's third word leads to a use of what no map lists.
+#[rstest]
+#[case(1, &[])]
+#[case(2, &["missing-root sp+0"])]
+fn a_jump_table_has_the_tighter_of_two_bounds(#[case] last: u8, #[case] expected: &[&str]) {
+    let body = format!(
+        "call gc_poll; at: and ebx, 7; cmp ebx, {last}; ja out; lea rcx, [rip + table]; xor eax, eax; jmp [rcx + rbx * 8]; \
+         stale: mov rax, [rsp]; mov rax, [rax]|table: .quad out, out, stale"
+    );
+    assert_eq!(kinds(&judge("x86-64", &body, &["at:"], ""), "findings"), expected);
 }
 
 #[test]

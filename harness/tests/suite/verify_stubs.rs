@@ -78,6 +78,23 @@ fn an_argument_is_followed_in_any_register(#[case] read: &str, #[case] expected:
     assert_eq!(findings("bl gc_poll; at: ldr x9, [sp]; bl stub; nop", &stub, &["at:"]), expected);
 }
 
+#[rstest]
+#[case("cbz x19, 1f; mov x9, #0; 1: nop", &[])]
+#[case("cbz x19, 1f; mov x9, #1; 1: nop", &["bad-root sp+0"])]
+fn a_stub_may_give_a_reference_back_or_null(#[case] stub: &str, #[case] expected: &[&str]) {
+    let body = "mov x9, x0; bl stub; str x9, [sp]; bl gc_poll; at: mov x0, #0";
+    assert_eq!(findings(body, stub, &["at: roots = ['sp+0']"]), expected);
+}
+
+#[rstest]
+#[case("at: roots = ['sp+8']", &[])]
+#[case("at:", &["missing-root sp+8"])]
+fn outlined_code_works_on_its_callers_frame(#[case] record: &str, #[case] expected: &[&str]) {
+    let body = "bl OUTLINED_FUNCTION_0; bl gc_poll; at: bl OUTLINED_FUNCTION_1; nop\
+                |OUTLINED_FUNCTION_0: str x0, [sp, #8]; ret; OUTLINED_FUNCTION_1: ldr x0, [sp, #8]; b memset";
+    assert_eq!(kinds(&judge("arm64", body, &[record], ""), "findings"), expected);
+}
+
 #[test]
 fn a_stub_that_is_called_through_a_table_may_keep_every_register() {
     let body = "mov x9, x0; blr x19; str x9, [sp]; bl gc_poll; at: mov x0, #0";

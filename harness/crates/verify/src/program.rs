@@ -288,9 +288,12 @@ impl<'a> Program<'a> {
             (None, Target::Function(id)) => {
                 let Scratch { preserved, saved, .. } = self.linkage[id].scratch;
                 // An argument that merely comes back is a result, which no record need list.
-                let returned =
-                    self.facts.results.iter().copied().filter(|_| record.is_some()).collect::<RegSet>();
-                conventional | preserved.minus(returned.minus(saved)) | listed
+                let returned = match record {
+                    None => RegSet::EMPTY,
+                    Some(_) if self.image.convention.varies_by_callee => preserved,
+                    Some(_) => RegSet::from_iter(self.facts.results.iter().copied()).minus(saved),
+                };
+                conventional | preserved.minus(returned) | listed
             }
             (None, _) if record.is_none() => conventional | self.abi.callee_saved | listed,
             (None, _) => conventional | listed,

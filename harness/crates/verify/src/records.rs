@@ -12,7 +12,7 @@ use jitrig_model::finding::{Finding, Kind};
 use jitrig_model::image::{Image, Symbol};
 use jitrig_model::listing::{FrameSize, Site, StatedMap};
 use jitrig_model::stack_map::{Location, Saved};
-use jitrig_targets::{Abi, Flow, Instruction, Reg, decode_alone};
+use jitrig_targets::{Abi, Effect, Flow, Instruction, Reg, decode_alone};
 use rustc_hash::FxHashSet;
 
 /// The faults in the form of one function's records.
@@ -39,7 +39,7 @@ impl<'a> Verifier<'a> {
     fn new(image: &'a Image, function: &'a Symbol) -> Self {
         let instructions = image.instructions(function);
         // The code alone does not show what a callee pops.
-        let frames = match instructions.iter().any(|call| image.popping_calls.contains_key(&call.end())) {
+        let frames = match may_have_popping_callee(image, &instructions) {
             true => Vec::new(),
             false => frames(image.isa, image.code_of(function), function.entry()),
         };
@@ -228,6 +228,16 @@ impl<'a> Verifier<'a> {
         finding.offset = Some(address - self.function.address);
         self.findings.push_mut(finding)
     }
+}
+
+/// A record says so, or in a file that has such conventions a call is followed by what takes the space back.
+fn may_have_popping_callee(image: &Image, code: &[Instruction]) -> bool {
+    let lowers_sp = |effect: &Effect| matches!(*effect, Effect::Add { to, sum, .. } if to == image.c_abi.sp && sum.offset < 0);
+    !image.popping_calls.is_empty()
+        && code.array_windows().any(|[call, next]| match image.popping_calls.get(&call.end()) {
+            Some(stated) if stated.is_sure => true,
+            _ => matches!(call.flow, Flow::Call(_)) && next.effects().iter().any(lowers_sp),
+        })
 }
 
 /// Pushed arguments show as sp falling twice with nothing saved, which no prologue does.

@@ -37,3 +37,26 @@ fn a_callee_that_pops_with_no_record_to_say_so_is_not_blamed_on_the_maps() {
     let report = compile(X86_64, "tailcc", leaf, "-O2").jitrig("verify a.o").exits(0);
     report.says("sp does not balance, as if a callee popped its arguments (entry)");
 }
+
+#[rstest]
+fn what_a_callee_keeps_raises_no_false_alarm(
+    #[values(X86_64, ARM64)] triple: &'static str,
+    #[values("", "-max-registers-for-gc-values=8 -fixup-allow-gcptr-in-csr")] flags: &str,
+) {
+    let build = Build::new(triple);
+    build.statepoints("$HERE/callees.ll", flags, "a.o").passes("a.o --arg 5 --expect 26");
+    build.jitrig("verify a.o").exits(0).says("9 of 9 safepoints verified; 0 suspects");
+}
+
+#[rstest]
+fn outlined_code_is_followed_as_its_callers(#[values(X86_64, ARM64)] triple: &'static str) {
+    let build = Build::new(triple);
+    build.run(
+        r#""$LLVM/statepoints.sh" "$LLVM/src/avl.c" $T 'default<Oz>' -Oz >a.ll
+        sed -E 's/^(define .*) gc "/\1 noredzone gc "/' a.ll |
+            llc-19 -filetype=obj -enable-machine-outliner -outliner-benefit-threshold=0 -o a.o
+        llvm-nm-19 a.o | grep -q OUTLINED_FUNCTION"#,
+    );
+    build.passes("a.o --arg 5 --expect 467878");
+    build.jitrig("verify a.o").exits(0).says("; 0 suspects");
+}

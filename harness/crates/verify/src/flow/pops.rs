@@ -1,5 +1,7 @@
 //! How many bytes of arguments a callee pops.
 
+use jitrig_targets::Effect;
+
 use super::state::{Slot, State};
 use super::{ControlFlow, Point};
 use crate::program::Target;
@@ -12,12 +14,15 @@ impl ControlFlow<'_, '_> {
             let first = self.fetch(next.at, next.it);
             return Some(self.taken_back(first));
         }
-        let Some(call) = program.image.popping_calls.get(&next.at.address()).filter(|_| seen == 0) else {
-            return Some(seen);
+        let call = match program.image.popping_calls.get(&next.at.address()) {
+            _ if seen > 0 => return Some(seen),
+            Some(call) => call,
+            None if program.image.convention.varies_by_callee => return Some(self.realigned(next)),
+            None => return Some(0),
         };
         self.has_doubtful_pops |= !call.is_sure;
         if !call.is_sure && !self.assumes_pops {
-            return Some(0);
+            return Some(self.realigned(next));
         }
         // The arguments are padded so that, with the return address, they keep sp aligned.
         let least = program.abi.pushed_by_call() as i64;
@@ -25,13 +30,30 @@ impl ControlFlow<'_, '_> {
         if let Some(bytes @ 1..) = pushed {
             return Some(i64::from(bytes) - least);
         }
-        let following = Vec::from_iter(self.straight_line(next));
-        let moves_sp = |&index: &usize| self.instructions[index].0.writes().contains(program.sp());
-        match self.taken_back(following.into_iter().find(moves_sp)) {
+        let first = self.moves_of_sp(next).first().copied();
+        match self.taken_back(first) {
             // It may have pushed any amount.
             0 if call.frame.is_none() && least > 0 => None,
             bytes => Some(bytes.max(least)),
         }
+    }
+
+    /// What the code takes back after a call, if that alone would leave sp out of alignment.
+    fn realigned(&mut self, next: Point) -> i64 {
+        let moves = self.moves_of_sp(next);
+        let [first, second] = [0, 1].map(|n| self.taken_back(moves.get(n).copied()));
+        let pushes = |&index: &usize| {
+            self.instructions[index].0.effects().iter().any(|effect| matches!(effect, Effect::Store { .. }))
+        };
+        let is_padding = second > 0 || moves.first().is_some_and(pushes);
+        if is_padding || first % self.program.abi.stack_alignment as i64 == 0 { 0 } else { first }
+    }
+
+    /// The instructions that move sp, up to the next label or branch.
+    fn moves_of_sp(&mut self, next: Point) -> Vec<usize> {
+        let mut following = Vec::from_iter(self.straight_line(next));
+        following.retain(|&index| self.instructions[index].0.writes().contains(self.program.sp()));
+        following
     }
 
     /// How far an instruction lowers sp.
