@@ -154,6 +154,14 @@ fn an_omitted_copy_that_nothing_needs_is_no_fault(#[case] isa: &str, #[case] bod
 #[case::clobbered("bl memset; str x9, [sp, #8]", "mov x0, x19; bl memset; str x0, [sp, #8]")]
 #[case::constant("mov x9, #5; str x9, [sp, #8]", "adr x9, entry; str x9, [sp, #8]")]
 #[case::computed("lsl x9, x19, #3; str x9, [sp, #8]", "ldr x9, [x19]; str x9, [sp, #8]")]
+#[case::zero_by_its_flags(
+    "ands x9, x19, #6; b.eq out; str x9, [sp, #8]",
+    "ands x9, x19, #6; b.ne out; str x9, [sp, #8]"
+)]
+#[case::zero_by_a_test(
+    "and x9, x19, #6; cbz x9, out; str x9, [sp, #8]",
+    "and x9, x19, #6; cbnz x9, out; str x9, [sp, #8]"
+)]
 #[case::narrow("str x0, [sp, #8]; str w19, [sp, #8]", "stp wzr, wzr, [sp, #8]")]
 #[case::interior("add x9, x0, #8; str x9, [sp, #8]", "add x9, x0, #8; sub x9, x9, #8; str x9, [sp, #8]")]
 #[case::written_by_a_callee("mov x0, x19; bl memset", "add x0, sp, #8; bl memset")]

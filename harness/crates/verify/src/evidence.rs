@@ -112,7 +112,9 @@ impl<'e, 'a> Evidence<'e, 'a> {
 
     /// What it leaves in the registers, besides the first result's, from which a caller takes an address.
     pub fn further_results(&self) -> impl Iterator<Item = Use> + use<'e> {
-        let taken = self.summaries.of(self.function).used_results;
+        // What it merely restores is the caller's affair.
+        let saved = self.program.linkage[self.function].scratch.preserved;
+        let taken = self.summaries.of(self.function).used_results.minus(saved);
         let returned = self.graph().at_returns.iter().filter(move |&&(reg, ..)| taken.contains(reg));
         returned.map(|&(_, node, address)| Use { node, usage: Usage::FurtherResult, address })
     }

@@ -1,7 +1,5 @@
 //! How many bytes of arguments a callee pops.
 
-use jitrig_targets::Effect;
-
 use super::state::{Slot, State};
 use super::{ControlFlow, Point};
 use crate::program::Target;
@@ -12,12 +10,13 @@ impl ControlFlow<'_, '_> {
         let (program, seen) = (self.program, i64::from(self.program.pops(target)));
         if program.facts.callees_pop {
             let first = self.fetch(next.at, next.it);
-            return Some(self.taken_back(first));
+            return Some(self.lowering(first).max(0));
         }
         let call = match program.image.popping_calls.get(&next.at.address()) {
             _ if seen > 0 => return Some(seen),
             Some(call) => call,
-            None if program.image.convention.varies_by_callee => return Some(self.realigned(next)),
+            // A call with no record may be of such a convention too.
+            None if !program.image.popping_calls.is_empty() => return Some(self.realigned(next)),
             None => return Some(0),
         };
         self.has_doubtful_pops |= !call.is_sure;
@@ -31,22 +30,22 @@ impl ControlFlow<'_, '_> {
             return Some(i64::from(bytes) - least);
         }
         let first = self.moves_of_sp(next).first().copied();
-        match self.taken_back(first) {
+        match self.lowering(first) {
             // It may have pushed any amount.
-            0 if call.frame.is_none() && least > 0 => None,
+            ..=0 if call.frame.is_none() && least > 0 => None,
             bytes => Some(bytes.max(least)),
         }
     }
 
-    /// What the code takes back after a call, if that alone would leave sp out of alignment.
+    /// What a callee must have popped, if the code after it lowers sp and would leave it out of alignment.
     fn realigned(&mut self, next: Point) -> i64 {
-        let moves = self.moves_of_sp(next);
-        let [first, second] = [0, 1].map(|n| self.taken_back(moves.get(n).copied()));
-        let pushes = |&index: &usize| {
-            self.instructions[index].0.effects().iter().any(|effect| matches!(effect, Effect::Store { .. }))
-        };
-        let is_padding = second > 0 || moves.first().is_some_and(pushes);
-        if is_padding || first % self.program.abi.stack_alignment as i64 == 0 { 0 } else { first }
+        let (moves, alignment) = (self.moves_of_sp(next), self.program.abi.stack_alignment as i64);
+        let first = self.lowering(moves.iter().copied().take(1));
+        match self.lowering(moves).rem_euclid(alignment) {
+            excess if excess == 0 || first <= 0 => 0,
+            excess if first % alignment == 0 => excess,
+            _ => first,
+        }
     }
 
     /// The instructions that move sp, up to the next label or branch.
@@ -56,11 +55,11 @@ impl ControlFlow<'_, '_> {
         following
     }
 
-    /// How far an instruction lowers sp.
-    fn taken_back(&self, instruction: Option<usize>) -> i64 {
+    /// How far these instructions lower sp.
+    fn lowering(&self, instructions: impl IntoIterator<Item = usize>) -> i64 {
         let mut state = State::at_entry(self.program);
-        let effects = instruction.into_iter().flat_map(|index| self.instructions[index].0.effects());
+        let effects = instructions.into_iter().flat_map(|index| self.instructions[index].0.effects());
         effects.for_each(|effect| state.apply(self.program, effect, 0));
-        self.entry_sp().above(state.sp).map_or(0, |bytes| bytes.max(0).into())
+        self.entry_sp().above(state.sp).map_or(0, i64::from)
     }
 }

@@ -20,9 +20,14 @@ struct Test {
 impl Renamer<'_, '_> {
     /// The values that cannot be references if the condition is as given.
     pub(super) fn shown_immediate(&self, condition: Condition, holds: bool) -> SmallVec<[NodeId; 2]> {
+        let is_zero = condition == Condition::Flags(if holds { Relation::Equal } else { Relation::NotEqual });
+        let zero = self.results_of_flags.get(&self.held(Reg::FLAGS)).copied().filter(|_| is_zero);
         let Some(Test { node, mask, value, is_equal }) = self.test(condition, holds) else {
-            return SmallVec::new();
+            return zero.into_iter().collect();
         };
+        // Bits that are known to be a constant are one, whatever they were taken from.
+        let is_constant = is_equal && mask & self.all_bits() == self.all_bits();
+        let part = Some(node).filter(|node| is_constant && self.masks.contains_key(node));
         let (node, mask) = self.masks.get(&node).map_or((node, mask), |&(whole, bits)| (whole, mask & bits));
         let is_known = is_equal && mask & self.all_bits() == self.all_bits();
         let mut tags = self.program.facts.tagging.references.iter();
@@ -35,7 +40,14 @@ impl Renamer<'_, '_> {
         } else {
             None
         };
-        is_no_reference.then_some(node).into_iter().chain(base).map(|node| self.identity(node)).collect()
+        is_no_reference
+            .then_some(node)
+            .into_iter()
+            .chain(base)
+            .chain(part)
+            .chain(zero)
+            .map(|node| self.identity(node))
+            .collect()
     }
 
     /// The values of which a condition tests some function that is not followed, such as a shift or the

@@ -55,6 +55,8 @@ pub struct Renamer<'p, 'a> {
     refinement: Option<u32>,
     /// The nodes that are some bits of another.
     pub(super) masks: FxHashMap<NodeId, (NodeId, u64)>,
+    /// By the flags of a subtraction or an `and`, the integer that the same instruction makes.
+    pub(super) results_of_flags: FxHashMap<NodeId, NodeId>,
     address: u64,
 }
 
@@ -71,6 +73,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
             immediates: FxHashMap::default(),
             refinement: None,
             masks: FxHashMap::default(),
+            results_of_flags: FxHashMap::default(),
             address: entry,
         };
         let slots = FIRST_SLOT..renamer.held.len();
@@ -298,6 +301,16 @@ impl<'p, 'a> Renamer<'p, 'a> {
         if by == Some(0) { Ok(base) } else { Err(Node::Offset(base, by)) }
     }
 
+    /// Compilers reuse such a result as null where the flags show that it is zero.
+    fn note_result_of_flags(&mut self, result: Variable) {
+        let flags = self.held(Reg::FLAGS);
+        if self.lifted.graph.addresses[flags as usize] == self.address
+            && matches!(self.node(flags), Node::Flags(..))
+        {
+            self.results_of_flags.insert(flags, self.held[result as usize].node);
+        }
+    }
+
     fn apply(&mut self, op: Op) {
         match op {
             Op::Copy { to, from } => {
@@ -313,6 +326,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
                 let from = self.read(from);
                 let node = self.offset(from, by).unwrap_or_else(|new| self.add(new));
                 self.write(to, node, true);
+                self.note_result_of_flags(to);
             }
             Op::Convert { to, from, conversion } => {
                 let from = self.read(from);
@@ -332,6 +346,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
                     self.note_comparison(operands);
                 }
                 self.define(to, if subtracts { Node::Difference(operands) } else { Node::Sum(operands) });
+                self.note_result_of_flags(to);
             }
             Op::Negate { to, from } => {
                 let from = self.read(from);
@@ -347,6 +362,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
                     }
                 });
                 self.define(to, Node::Computed(inputs));
+                self.note_result_of_flags(to);
                 self.masks.extend(mask.map(|mask| (self.held[to as usize].node, (inputs[0], mask))));
             }
             Op::Select { to, condition, arms } => {
