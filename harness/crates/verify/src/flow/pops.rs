@@ -41,8 +41,11 @@ impl ControlFlow<'_, '_> {
     fn realigned(&mut self, next: Point) -> i64 {
         let (moves, alignment) = (self.moves_of_sp(next), self.program.abi.stack_alignment as i64);
         let first = self.lowering(moves.iter().copied().take(1));
+        if first <= 0 {
+            return 0;
+        }
         match self.lowering(moves).rem_euclid(alignment) {
-            excess if excess == 0 || first <= 0 => 0,
+            0 => 0,
             excess if first % alignment == 0 => excess,
             _ => first,
         }

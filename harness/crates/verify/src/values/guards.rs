@@ -25,11 +25,11 @@ impl Renamer<'_, '_> {
         let Some(Test { node, mask, value, is_equal }) = self.test(condition, holds) else {
             return zero.into_iter().collect();
         };
+        let fixes_all = |mask: u64| is_equal && mask & self.all_bits() == self.all_bits();
         // Bits that are known to be a constant are one, whatever they were taken from.
-        let is_constant = is_equal && mask & self.all_bits() == self.all_bits();
-        let part = Some(node).filter(|node| is_constant && self.masks.contains_key(node));
+        let part = Some(node).filter(|node| fixes_all(mask) && self.masks.contains_key(node));
         let (node, mask) = self.masks.get(&node).map_or((node, mask), |&(whole, bits)| (whole, mask & bits));
-        let is_known = is_equal && mask & self.all_bits() == self.all_bits();
+        let is_known = fixes_all(mask);
         let mut tags = self.program.facts.tagging.references.iter();
         let is_no_reference = match is_equal {
             true => is_known || tags.all(|tag| (tag.value ^ value) & tag.mask & mask != 0),

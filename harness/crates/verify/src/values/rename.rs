@@ -118,7 +118,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
         let identity = match node {
             Node::Unmoving => return Graph::UNMOVING,
             Node::Undefined => return Graph::UNDEFINED,
-            Node::Listed { input, .. } | Node::Crossing { input, .. } => self.identities[input as usize],
+            Node::Listed { input, .. } | Node::Crossing { input, .. } => self.identity(input),
             _ => self.identities.len() as NodeId,
         };
         self.identities.push(identity);
@@ -176,7 +176,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
 
     pub(super) fn can_move(&self, node: NodeId) -> bool {
         !matches!(
-            self.node(self.identities[node as usize]),
+            self.node(self.identity(node)),
             Node::Unmoving
                 | Node::Undefined
                 | Node::ReturnAddress
@@ -190,7 +190,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
     }
 
     fn refined(&self, node: NodeId) -> NodeId {
-        self.immediates.get(&self.identities[node as usize]).copied().unwrap_or(node)
+        self.immediates.get(&self.identity(node)).copied().unwrap_or(node)
     }
 
     fn operand(&mut self, operand: Operand) -> NodeId {
@@ -258,7 +258,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
     }
 
     fn branch(&mut self, condition: Condition) {
-        match (condition, self.node(self.held[Reg::FLAGS.index()].node)) {
+        match (condition, self.node(self.held(Reg::FLAGS))) {
             (Condition::Bits { reg, .. }, _) => {
                 let node = self.read(reg.0.into());
                 self.note_use(node, Usage::Test);
@@ -416,7 +416,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
                 let of_nothing =
                     self.add(Node::Clobbered { call, reg: self.program.sp(), before: Graph::UNMOVING });
                 for reg in clobbered.iter() {
-                    let before = self.held[reg.index()].node;
+                    let before = self.held(reg);
                     let node = match reg.is_general() {
                         true if self.can_move(before) => self.add(Node::Clobbered { call, reg, before }),
                         true => of_nothing,
@@ -447,8 +447,7 @@ impl<'p, 'a> Renamer<'p, 'a> {
     /// Nearly every frame keeps the very value that it was given, which is not worth a note.
     fn keep(&mut self, call: u32, register: Option<Reg>, from: Variable) {
         let given = register.map_or(Node::ReturnAddress, |reg| Node::Argument(Position::Register(reg)));
-        let (storage, held) =
-            (self.lifted.graph.storage(from), self.identities[self.held[from as usize].node as usize]);
+        let (storage, held) = (self.lifted.graph.storage(from), self.identity(self.held[from as usize].node));
         if self.node(held) != given {
             let node = self.read(from);
             self.lifted.graph.keepings.push(Keeping { call, register, storage, node });
