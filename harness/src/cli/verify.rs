@@ -101,6 +101,7 @@ impl Verify {
             [input] if !input.is_case => {
                 let start = Instant::now();
                 super::use_huge_pages(true);
+                crate::suite::heap::keep_freed_pages();
                 let run = job.verify(input, None, &reporter.progress_in("functions"));
                 report(&mut reporter, 0, run, start.elapsed())?;
             }

@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "allocators and advice to the kernel have no safe interface")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::{c_int, c_long};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use mimalloc::MiMalloc;
@@ -17,6 +18,7 @@ static HAS_MUCH_WORK: AtomicBool = AtomicBool::new(false);
 unsafe extern "C" {
     /// Takes any pointer, and does not follow it.
     safe fn mi_is_in_heap_region(pointer: *const u8) -> bool;
+    fn mi_option_set(option: c_int, value: c_long);
 }
 
 /// Goes over to mimalloc once there is much work.
@@ -75,6 +77,15 @@ unsafe impl GlobalAlloc for Allocator {
             moved
         }
     }
+}
+
+/// For a process that frees and takes much memory, and then ends. mimalloc gives free pages back after
+/// a second, and the kernel is slow to supply them again. No other thread may be running.
+pub(crate) fn keep_freed_pages() {
+    const PURGE_DELAY: c_int = 15;
+    const NEVER: c_long = -1;
+    // SAFETY: `mimalloc.h` has this option and value, and no other thread reads it.
+    unsafe { mi_option_set(PURGE_DELAY, NEVER) }
 }
 
 /// A small run touches hundreds of new pages, whose faults would be a fifth of its time.

@@ -4,12 +4,17 @@
 //! of each callee-saved register. That suits compiled code, which saves a register before it uses
 //! it. Where sp cannot be followed and there is no frame pointer, it says nothing.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+mod visited;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use jitrig_targets::{
     Abi, CodeAddress, Condition, Effect, Flow, Instruction, Isa, ItState, Reg, Relation, Source, Sum, decode,
 };
+use rustc_hash::FxHashMap;
+
+use visited::Visited;
 
 /// A frame, before one instruction runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,10 +46,10 @@ struct Walk<'a> {
     fp: Reg,
     code: &'a [u8],
     start: u64,
-    /// By address: the instruction's end, and the state before it when it runs.
-    visited: BTreeMap<u64, (u64, State)>,
+    /// The state before each instruction when it runs.
+    visited: Visited<State>,
     /// sp on the paths that pass over an instruction, by its address and what they assume.
-    passed: HashMap<(u64, Option<Relation>), Option<i64>>,
+    passed: FxHashMap<(u64, Option<Relation>), Option<i64>>,
     literals: BTreeSet<u64>,
     /// A call may never return, so what follows it is visited last, lowest address first.
     after_calls: BTreeMap<u64, State>,
@@ -62,8 +67,8 @@ pub fn frames(isa: Isa, code: &[u8], entry: CodeAddress) -> Vec<(Range<u64>, Fra
         fp: abi.frame_pointer(entry),
         code,
         start: entry.address(),
-        visited: BTreeMap::new(),
-        passed: HashMap::new(),
+        visited: Visited::new(entry.address(), code.len()),
+        passed: FxHashMap::default(),
         literals: BTreeSet::new(),
         after_calls: BTreeMap::new(),
         body: None,
@@ -77,7 +82,7 @@ pub fn frames(isa: Isa, code: &[u8], entry: CodeAddress) -> Vec<(Range<u64>, Fra
         assumed: None,
     };
     walk.explore(walk.start, at_entry);
-    let has_frame_pointer = walk.visited.values().any(|(_, state)| state.fp.is_some());
+    let has_frame_pointer = walk.visited.in_order().any(|(_, state)| state.fp.is_some());
     if walk.sp_varies && !has_frame_pointer {
         return Vec::new();
     }
@@ -85,14 +90,16 @@ pub fn frames(isa: Isa, code: &[u8], entry: CodeAddress) -> Vec<(Range<u64>, Fra
     walk.explore_gaps();
 
     let mut rows: Vec<(Range<u64>, Frame)> = Vec::new();
-    for (&address, (end, state)) in &walk.visited {
-        let Some(frame) = walk.frame(state, prefers_fp) else {
-            continue;
-        };
+    let (mut last_state, mut frame) = (None, None);
+    for (code, state) in walk.visited.in_order() {
+        if last_state.replace(state) != Some(state) {
+            frame = walk.frame(state, prefers_fp);
+        }
+        let Some(frame) = &frame else { continue };
         match rows.last_mut() {
-            Some((range, _)) if range.end > address => {}
-            Some((range, last)) if range.end == address && *last == frame => range.end = *end,
-            _ => rows.push((address..*end, frame)),
+            Some((range, _)) if range.end > code.start => {}
+            Some((range, last)) if range.end == code.start && last == frame => range.end = code.end,
+            _ => rows.push((code, frame.clone())),
         }
     }
     rows
@@ -110,7 +117,7 @@ impl Walk<'_> {
                 self.step(address, state, &mut pending);
             }
             match self.after_calls.pop_first() {
-                Some((address, _)) if self.visited.contains_key(&address) => {}
+                Some((address, _)) if self.visited.get(address).is_some() => {}
                 Some(next) => pending.push(next),
                 None => return,
             }
@@ -124,10 +131,10 @@ impl Walk<'_> {
         let smallest = self.isa.instruction_alignment(self.entry);
         let mut address = self.start;
         while address < self.start + self.code.len() as u64 {
-            if !self.visited.contains_key(&address) && !self.literals.contains(&(address & !3)) {
+            if self.visited.get(address).is_none() && !self.literals.contains(&(address & !3)) {
                 self.explore(address, body.clone());
             }
-            address = (self.visited.get(&address)).map_or(address + smallest, |(end, _)| *end);
+            address = self.visited.get(address).map_or(address + smallest, |(end, _)| end);
         }
     }
 
@@ -145,19 +152,18 @@ impl Walk<'_> {
         let opposite = relation.map(Relation::opposite);
         if after.it.is_inside() && !before.it.is_inside() {
             self.pass(&instruction, after, pending);
-            self.visited.entry(address).or_insert((instruction.end(), before));
-            return;
+            return self.visited.note(&instruction, before);
         }
         if relation.is_some() && before.assumed != relation {
             self.pass(&instruction, State { assumed: opposite, ..after.clone() }, pending);
         }
-        match self.visited.get(&address) {
+        match self.visited.get(address) {
             _ if relation.is_some() && before.assumed == opposite => {}
             Some((_, known)) => self.sp_varies |= known.sp != before.sp,
             None => {
                 after.assumed = relation.filter(|_| !instruction.writes().contains(Reg::FLAGS));
                 self.run(&instruction, after, pending);
-                self.visited.insert(address, (instruction.end(), before));
+                self.visited.note(&instruction, before);
             }
         }
     }
