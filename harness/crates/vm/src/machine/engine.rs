@@ -24,7 +24,8 @@ use super::interrupts::Interrupts;
 use super::it_blocks;
 use super::memory::{ARENA_BYTES, IMPORT_BYTES, Memory, STACK_OFFSET};
 use super::passed_records::PassedRecords;
-use super::registers::RegisterFile;
+use super::registers::{self, RegisterFile};
+use super::runner::{self, Runner, WayBack};
 use super::stepping::Stepping;
 use super::vectors::Lanes;
 use super::{AccessKind, Event, Fault};
@@ -53,6 +54,7 @@ pub(super) struct State {
     pub has_patched: bool,
     /// Why a hook stopped the run.
     pub stop: Option<Stop>,
+    pub way_back: WayBack,
     /// The last access that the TLB hook refused. Probes are refused too, so it may be old.
     pub refused: Option<Fault>,
     pub work: u64,
@@ -75,9 +77,17 @@ pub(super) struct State {
     pub watches: Watches,
     /// The start and size of blocks that have been searched for errata, and a direct-mapped cache of them.
     pub trusted: BTreeSet<(u64, u32)>,
-    recent: [u64; RECENT_BLOCKS],
-    /// What each of those may write.
-    recent_writes: [Writes; RECENT_BLOCKS],
+    recent: Box<[Recent; RECENT_BLOCKS]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Recent {
+    key: u64,
+    writes: Writes,
+}
+
+impl Recent {
+    const NONE: Recent = Recent { key: u64::MAX, writes: Writes::ANY };
 }
 
 pub(super) enum Stop {
@@ -105,6 +115,7 @@ impl State {
             has_stored: false,
             has_patched: false,
             stop: None,
+            way_back: std::ptr::null(),
             refused: None,
             work: 0,
             slice_end: 0,
@@ -122,8 +133,7 @@ impl State {
             watches: Watches::default(),
             interrupts: Interrupts::default(),
             trusted: BTreeSet::new(),
-            recent: [u64::MAX; RECENT_BLOCKS],
-            recent_writes: [Writes::ANY; RECENT_BLOCKS],
+            recent: vec![Recent::NONE; RECENT_BLOCKS].try_into().expect("it has that length"),
         }
     }
 
@@ -135,13 +145,13 @@ impl State {
 
     /// Sends the next entry to each block through the slow path.
     pub fn notice_blocks(&mut self) {
-        self.recent.fill(u64::MAX);
+        self.recent.fill(Recent::NONE);
         self.it_blocks.clear();
     }
 
     /// Likewise for one block.
     pub fn notice_block(&mut self, address: u64) {
-        self.recent[block_key(address, 0).0] = u64::MAX;
+        self.recent[block_key(address, 0).0] = Recent::NONE;
     }
 
     /// Forgets what is known about the blocks that hold these bytes, which have changed.
@@ -149,14 +159,15 @@ impl State {
         self.it_blocks.clear();
         let nearby = (code.start.saturating_sub(MAX_BLOCK_BYTES), 0)..(code.end, 0);
         let changed = self.trusted.extract_if(nearby, |&(start, size)| start + u64::from(size) > code.start);
-        changed.for_each(|(start, _)| self.recent[block_key(start, 0).0] = u64::MAX);
+        changed.for_each(|(start, _)| self.recent[block_key(start, 0).0] = Recent::NONE);
         self.watches.forget(code.clone());
-        self.exits.forget(code).for_each(|start| self.recent[block_key(start, 0).0] = u64::MAX);
+        self.exits.forget(code).for_each(|start| self.recent[block_key(start, 0).0] = Recent::NONE);
     }
 }
 
 pub(super) struct Engine {
     pub uc: Uc<'static>,
+    pub runner: Runner,
     power_on: CpuState,
     /// Hooks that slow a run down, and so last only for the run that added them.
     pub temporary_hooks: Vec<UcHookId>,
@@ -220,7 +231,12 @@ impl Engine {
         for &(register, value) in cpu.setup {
             uc.reg_write(register, value)?;
         }
-        Ok(Engine { power_on: uc.context_init()?, uc, temporary_hooks: Vec::new() })
+        Ok(Engine {
+            runner: Runner::new(uc.clone())?,
+            power_on: uc.context_init()?,
+            uc,
+            temporary_hooks: Vec::new(),
+        })
     }
 
     fn reset(mut self, arena: &Rc<Arena>) -> Result<Self, uc_error> {
@@ -324,11 +340,10 @@ fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
     }
     let (paddr, access) = found?;
     if !is_readable {
-        // Unicorn translates an import's bytes, though the block hook stops the run before them.
-        let (start, undefined) = (paddr / PAGE * PAGE, state.cpu.undefined);
-        let bytes = state.memory.arena.bytes_mut(start..start + PAGE);
-        if bytes[..4] != undefined {
-            bytes.as_chunks_mut().0.fill(undefined);
+        let (start, stub) = (paddr / PAGE * PAGE, state.cpu.stub.0.map(u32::to_le_bytes));
+        let (words, _) = state.memory.arena.bytes_mut(start..start + PAGE).as_chunks_mut();
+        if !words.starts_with(&stub) {
+            words.as_chunks_mut().0.fill(stub);
         }
     }
     if kind != AccessKind::Fetch {
@@ -365,25 +380,34 @@ fn block_work(size: u32) -> u64 {
     4 + u64::from(size / 4)
 }
 
-/// Runs before every basic block, so the common case is three comparisons.
+/// Runs before every basic block, so the common case is four comparisons.
 #[inline]
 fn enter_block(uc: &mut Uc, address: u64, size: u32) {
     let state = uc.get_data_mut();
     let (slot, key) = block_key(address, size);
-    if state.recent[slot] == key && state.work < state.slice_end && state.leaving.is_none() {
+    if state.registers.is_ahead() {
+        enter_block_from_stub(uc, address, size);
+    } else if state.recent[slot].key == key && state.work < state.slice_end && state.leaving.is_none() {
         state.work += block_work(size);
-        state.expect_writes(state.recent_writes[slot]);
+        state.expect_writes(state.recent[slot].writes);
     } else {
         enter_block_slowly(uc, address, size);
     }
 }
 
 #[inline(never)]
+fn enter_block_from_stub(uc: &mut Uc, address: u64, size: u32) {
+    registers::write_back(uc);
+    enter_block(uc, address, size);
+}
+
+#[inline(never)]
 fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
-    let (slot, key) = block_key(address, size);
-    let is_recent = (uc.get_data().recent[slot] ^ key) << (64 - EXIT_SHIFT) == 0;
-    if !is_recent && uc.get_data().cpu.thumb_flag != 0 && it_blocks::disables_stops(uc, address, size.into())
-    {
+    let ((slot, key), cpu) = (block_key(address, size), uc.get_data().cpu);
+    let is_recent = (uc.get_data().recent[slot].key ^ key) << (64 - EXIT_SHIFT) == 0;
+    // Taken for Thumb code, a stub is longer.
+    let is_stub = (IMPORT_START..IMAGE_START).contains(&address) && size == cpu.stub.1;
+    if !is_recent && !is_stub && cpu.thumb_flag != 0 && it_blocks::disables_stops(uc, address, size.into()) {
         return stop(uc, Stop::StopsDisabled(address));
     }
     let state = uc.get_data_mut();
@@ -406,16 +430,20 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
         (exit != Exit::Plain).then_some(Leaving { start: address, end: address + u64::from(size), exit })
     };
     if is_recent {
-        state.leaving = leaving(Exit::REMEMBERED[(state.recent[slot] >> EXIT_SHIFT) as usize]);
-        return state.expect_writes(state.recent_writes[slot]);
+        state.leaving = leaving(Exit::REMEMBERED[(state.recent[slot].key >> EXIT_SHIFT) as usize]);
+        return state.expect_writes(state.recent[slot].writes);
     }
     if let Some(event) = trap_at(state, address) {
+        state.stop = Some(Stop::Before(event, address));
         if let Event::Import(_) = event {
+            if is_stub && !state.stepping.is_on() && runner::wait(uc) {
+                return;
+            }
             // Given a pc, Unicorn does not work one out from the translated code.
-            let pc = state.cpu.pc;
-            let _ = uc.reg_write(pc, address);
+            let _ = uc.reg_write(cpu.pc, address);
         }
-        return stop(uc, Stop::Before(event, address));
+        let _ = uc.emu_stop();
+        return;
     }
     if state.trusted.insert((address, size)) {
         errata::search_block(uc, address, size);
@@ -433,7 +461,7 @@ fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     }
     state.leaving = leaving(exit);
     if Exit::REMEMBERED.contains(&exit) && !state.stepping.is_on() {
-        (state.recent[slot], state.recent_writes[slot]) = (key | (exit as u64) << EXIT_SHIFT, writes);
+        state.recent[slot] = Recent { key: key | (exit as u64) << EXIT_SHIFT, writes };
     }
 }
 

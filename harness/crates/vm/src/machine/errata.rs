@@ -178,13 +178,13 @@ impl Machine {
     /// Prepares to go on from a [`Stop::Watch`].
     pub(super) fn resume_watching(&mut self, pc: u64) {
         for address in std::mem::take(&mut self.state_mut().watches.unhooked) {
-            let hook = self.uc_mut().add_code_hook(address, address, |uc, address, _| {
+            let hook = self.stopped_uc().add_code_hook(address, address, |uc, address, _| {
                 if !uc.get_data().stepping.is_on() {
                     before_instruction(uc, address);
                 }
             });
             let hook = hook.expect("Unicorn has code hooks");
-            self.temporary_hooks().push(hook);
+            self.engine().temporary_hooks.push(hook);
             self.state_mut().watches.place(address).hook = Some(hook);
             self.retranslate(address);
         }
@@ -203,8 +203,8 @@ impl Machine {
         for (address, hook) in
             Vec::from_iter(idle.filter_map(|(address, place)| Some((address, place.hook?))))
         {
-            self.temporary_hooks().retain(|&kept| kept != hook);
-            self.uc_mut().remove_hook(hook).expect("the hook was added");
+            self.engine().temporary_hooks.retain(|&kept| kept != hook);
+            self.stopped_uc().remove_hook(hook).expect("the hook was added");
             self.retranslate(address);
             self.state_mut().distrust_code(address..address + 1);
         }
@@ -212,7 +212,7 @@ impl Machine {
 
     fn retranslate(&mut self, address: u64) {
         if self.memory().image_access(address).is_some_and(|access| access.execute) {
-            self.uc_mut().ctl_remove_cache(address, address + 1).expect("the range is not empty");
+            self.stopped_uc().ctl_remove_cache(address, address + 1).expect("the range is not empty");
         }
     }
 }

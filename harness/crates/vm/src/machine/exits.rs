@@ -36,7 +36,7 @@ pub(super) struct Leaving {
 }
 
 /// What a block may change.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Writes {
     pub registers: Mask,
     /// But for the return address that a direct call of an import pushes.

@@ -16,6 +16,7 @@ mod it_blocks;
 mod memory;
 mod passed_records;
 mod registers;
+mod runner;
 mod snapshot;
 mod stepping;
 #[cfg(test)]
@@ -124,6 +125,8 @@ pub struct Machine {
     parts: Option<(EnginePool, Engine)>,
     /// With the Thumb bit.
     pc: CodeAddress,
+    /// Whether the engine has not stopped for the last import, and is still in its hook.
+    is_waiting: bool,
     pub limits: Limits,
 }
 
@@ -138,6 +141,7 @@ impl Machine {
             uc: engine.uc.clone(),
             parts: Some((pool, engine)),
             pc: CodeAddress::plain(0),
+            is_waiting: false,
             limits: Limits::default(),
         };
         image.segments.iter().try_for_each(|segment| machine.load(segment))?;
@@ -190,14 +194,15 @@ impl Machine {
         self.uc_mut().get_data_mut()
     }
 
-    fn temporary_hooks(&mut self) -> &mut Vec<UcHookId> {
-        &mut self.parts.as_mut().expect("the machine is alive").1.temporary_hooks
+    #[inline]
+    fn engine(&mut self) -> &mut Engine {
+        &mut self.parts.as_mut().expect("the machine is alive").1
     }
 
     /// Keeps a hook until the machine is dropped. Hooks do not fire in code translated before them.
     fn keep_hook(&mut self, hook: UcHookId) {
-        self.temporary_hooks().push(hook);
-        self.uc_mut().ctl_flush_tb().expect("Unicorn can drop its translations");
+        self.engine().temporary_hooks.push(hook);
+        self.stopped_uc().ctl_flush_tb().expect("Unicorn can drop its translations");
         self.state_mut().notice_blocks();
         self.memory_mut().tlb_stale = true;
     }
@@ -236,7 +241,7 @@ impl Machine {
         self.memory_mut().write(address, bytes)?;
         if self.stops() > 0 && self.memory().image_access(address).is_some_and(|access| access.execute) {
             self.refresh_tlb();
-            self.uc_mut().ctl_remove_cache(address, address + bytes.len() as u64).ok()?;
+            self.stopped_uc().ctl_remove_cache(address, address + bytes.len() as u64).ok()?;
             self.state_mut().distrust_code(address..address + bytes.len() as u64);
             self.state_mut().has_patched = true;
             if let Some(writes) = &mut self.state_mut().stepping.code_writes {
@@ -274,7 +279,8 @@ impl Machine {
 
     pub fn set_flags(&mut self, flags: u64) {
         let register = self.state().cpu.flags;
-        let _ = self.uc_mut().reg_write(register, flags);
+        // They may change how the next block is decoded.
+        let _ = self.stopped_uc().reg_write(register, flags);
     }
 
     /// Prepares a call by the C convention that ends in [`Event::Returned`].
@@ -361,7 +367,7 @@ impl Machine {
     #[inline]
     fn refresh_tlb(&mut self) {
         if std::mem::take(&mut self.memory_mut().tlb_stale) {
-            self.uc_mut().ctl_flush_tlb().expect("Unicorn can flush its TLB");
+            self.stopped_uc().ctl_flush_tlb().expect("Unicorn can flush its TLB");
         }
     }
 
@@ -370,15 +376,15 @@ impl Machine {
         self.run_inline()
     }
 
-    /// Unicorn stops by `longjmp`, after which the processor mispredicts the return of each function
-    /// that was running. So the loop of a whole run has as few as it can.
+    /// After a switch of stacks the processor mispredicts the return of each function that was
+    /// running. So the loop of a whole run has as few as it can.
     #[inline(always)]
     pub(crate) fn run_inline(&mut self) -> Event {
         if let Some(event) = self.follow_host() {
             return event;
         }
         self.refresh_tlb();
-        registers::write_back(self.uc_mut());
+        self.prepare_engine();
         loop {
             let is_stepping = self.state().stepping.is_on();
             let event = if is_stepping { self.run_interruptible_slice() } else { self.run_slice() };
@@ -397,7 +403,8 @@ impl Machine {
         registers::read(self.uc_mut(), Mask::MAX);
         // The host must see the whole of each frame, whether or not the code has touched its pages.
         let sp = self.reg(self.abi.sp);
-        let State { memory, has_stored, .. } = self.state_mut();
+        let State { memory, has_stored, registers, cpu, .. } = self.state_mut();
+        registers.carried = registers.values[cpu.carrier.index()];
         memory.grow_stack(sp);
         memory.expect_values_from(if std::mem::take(has_stored) || memory.may_change_code { 0 } else { sp });
         event
@@ -410,8 +417,7 @@ impl Machine {
         {
             return Some(event);
         }
-        let pc = self.pc;
-        let status = self.uc_mut().emu_start(pc.bits(), 0, 0, 0);
+        let status = self.run_engine();
         if let Some(Stop::Before(Event::Import(import), address)) = self.state().stop {
             (self.state_mut().stop, self.pc) = (None, CodeAddress::plain(address));
             return Some(Event::Import(import));
@@ -436,6 +442,8 @@ impl Machine {
 
     #[inline(never)]
     fn after_other_stop(&mut self, status: Result<(), uc_error>) -> Option<Event> {
+        // If a stub has led to where there is no code, its register is still lent.
+        registers::write_back(self.uc_mut());
         let stop = self.state_mut().stop.take();
         if !matches!(stop, Some(Stop::Before(..))) {
             // An exception may change registers that no effect names.
@@ -493,6 +501,7 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
+        self.stopped_uc();
         if let Some((pool, engine)) = self.parts.take() {
             pool.release(engine);
         }

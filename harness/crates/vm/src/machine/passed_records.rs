@@ -63,9 +63,9 @@ impl Machine {
     #[cold]
     pub(super) fn hook_patch_areas(&mut self) {
         for nop in std::mem::take(&mut self.state_mut().passed_records.unhooked) {
-            let hook = self.uc_mut().add_code_hook(nop, nop, enter_nop).expect("Unicorn has code hooks");
-            self.temporary_hooks().push(hook);
-            self.uc_mut().ctl_remove_cache(nop, nop + 1).expect("Unicorn can drop a translation");
+            let hook = self.stopped_uc().add_code_hook(nop, nop, enter_nop).expect("Unicorn has code hooks");
+            self.engine().temporary_hooks.push(hook);
+            self.stopped_uc().ctl_remove_cache(nop, nop + 1).expect("Unicorn can drop a translation");
         }
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct RegisterFile {
     /// Where the engine may have a newer value, and where the copy has.
     unread: Mask,
     unwritten: Mask,
+    /// What the engine had in [`super::cpu::Cpu::carrier`] at the last import.
+    pub carried: u64,
     filler: Registers,
     unfilled: Mask,
 }
@@ -37,13 +39,19 @@ pub(super) struct RegisterFile {
 impl RegisterFile {
     pub fn new(registers: RegSet) -> Self {
         let (all, zeros) = (mask_of(registers), [0; Reg::LIMIT]);
-        RegisterFile { values: zeros, all, unread: 0, unwritten: all, filler: zeros, unfilled: 0 }
+        RegisterFile { values: zeros, all, unread: 0, unwritten: all, carried: 0, filler: zeros, unfilled: 0 }
     }
 
     /// The engine may change these.
     #[inline]
     pub fn outdate(&mut self, registers: Mask) {
         self.unread |= registers;
+    }
+
+    /// Whether the engine lacks something that the host has changed.
+    #[inline]
+    pub fn is_ahead(&self) -> bool {
+        self.unwritten != 0
     }
 
     /// Those that do not hold their filler.
@@ -105,6 +113,19 @@ pub(super) fn write_back(uc: &mut Uc) {
     for reg in members(std::mem::take(&mut uc.get_data_mut().registers.unwritten)) {
         let _ = uc.reg_write(ids[reg.index()], uc.get_data().registers.values[reg.index()]);
     }
+}
+
+/// Likewise, but the carrier gets `target` until the next [`write_back`].
+#[inline(always)]
+pub(super) fn write_back_lending(uc: &mut Uc, target: u64) {
+    let state = uc.get_data_mut();
+    let (cpu, carried) = (state.cpu, state.registers.carried);
+    state.registers.unwritten &= !(1 << cpu.carrier.0);
+    write_back(uc);
+    if carried != target {
+        let _ = uc.reg_write(cpu.registers[cpu.carrier.index()], target);
+    }
+    uc.get_data_mut().registers.unwritten = 1 << cpu.carrier.0;
 }
 
 impl Machine {

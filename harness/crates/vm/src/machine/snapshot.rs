@@ -52,7 +52,7 @@ impl Machine {
     }
 
     pub fn snapshot(&mut self) -> Result<Snapshot> {
-        registers::write_back(self.uc_mut());
+        registers::write_back(self.stopped_uc());
         let heap = (self.memory().heap.clone(), self.memory_mut().heap_bytes().to_vec());
         let memory = self.memory();
         let pages = self.changed_pages();
@@ -114,7 +114,7 @@ impl Machine {
         let floor = memory.stack().end - snapshot.stack.len() as u64;
         memory.write(floor, &snapshot.stack);
         memory.tlb_stale |= std::mem::replace(&mut memory.stack_floor, floor) != floor;
-        (self.uc().context_restore(&snapshot.cpu)).at("cannot restore the processor's state")?;
+        (self.stopped_uc().context_restore(&snapshot.cpu)).at("cannot restore the processor's state")?;
         self.state_mut().registers.replace(snapshot.registers);
         self.pc = snapshot.pc;
         let address = self.pc.address();

@@ -136,7 +136,8 @@ impl Machine {
         self.hook_instructions();
         if self.state().stepping.log.is_none() {
             self.state_mut().stepping.log = Some(Vec::new());
-            let hook = self.uc_mut().add_mem_hook(HookType::MEM_READ | HookType::MEM_WRITE, 1, 0, log_access);
+            let hook =
+                self.stopped_uc().add_mem_hook(HookType::MEM_READ | HookType::MEM_WRITE, 1, 0, log_access);
             self.keep_hook(hook.expect("Unicorn has memory hooks"));
         }
     }
@@ -164,7 +165,7 @@ impl Machine {
 
     pub(super) fn hook_instructions(&mut self) {
         if !std::mem::replace(&mut self.state_mut().stepping.hooked, true) {
-            let hook = self.uc_mut().add_code_hook(1, 0, enter_instruction);
+            let hook = self.stopped_uc().add_code_hook(1, 0, enter_instruction);
             self.keep_hook(hook.expect("Unicorn has code hooks"));
         }
     }
