@@ -7,10 +7,10 @@ use jitrig_model::barrier::BarrierRules;
 use jitrig_model::error::Result;
 use jitrig_model::image::Image;
 use jitrig_model::stack_map::interrupted;
-use jitrig_targets::{Reg, RegSet};
+use jitrig_targets::RegSet;
 use jitrig_vm::machine::OnClobber;
 use jitrig_vm::runtime::{Field, Runtime};
-use jitrig_vm::{Barrier, Cell, Guest, Halt, Monitor, Storage, Walk};
+use jitrig_vm::{Barrier, Cell, Guest, Halt, Monitor, Walk};
 
 use super::barriers::Ledger;
 use super::blame::Suspect;
@@ -29,11 +29,8 @@ pub(super) struct RootChecker {
     pub walked: Vec<CheckedFrame>,
     pub cache: FrameCache,
     pub omitted_registers: RegSet,
-    /// See [`jitrig_vm::Walk::moved_saved_registers`].
-    pub moved_saved_registers: Vec<(usize, Reg, Storage)>,
-    /// See [`Walk::other_stacks`] and [`Walk::bottom`].
-    pub other_stacks: Vec<Range<u64>>,
-    bottom: u64,
+    /// As the last visit has left it.
+    pub walk: Walk,
     pub collector: Collector,
     pub budget: MoveBudget,
     pub ledger: Ledger,
@@ -87,9 +84,7 @@ impl RootChecker {
             walked: Vec::new(),
             cache: FrameCache::default(),
             omitted_registers: RegSet::EMPTY,
-            moved_saved_registers: Vec::new(),
-            other_stacks: Vec::new(),
-            bottom: 0,
+            walk: Walk::default(),
             collector: Collector::default(),
             budget: MoveBudget::default(),
             ledger: Ledger::new(rules),
@@ -139,18 +134,12 @@ impl RootChecker {
         self.cache.clear();
     }
 
-    #[inline]
-    pub fn finish(&mut self, walk: &mut Walk) {
-        std::mem::swap(&mut self.moved_saved_registers, &mut walk.moved_saved_registers);
-        std::mem::swap(&mut self.other_stacks, &mut walk.other_stacks);
-        self.bottom = walk.bottom;
-    }
-
     /// The memory of the frames that the last walk met, up to `end` on the main stack.
     #[inline(always)]
     pub fn for_each_stack(&self, end: u64, mut look: impl FnMut(Range<u64>)) {
-        for index in 0..self.other_stacks.len() + 1 {
-            look(self.other_stacks.get(index).cloned().unwrap_or(self.bottom..end));
+        let Walk { other_stacks, bottom, .. } = &self.walk;
+        for index in 0..other_stacks.len() + 1 {
+            look(other_stacks.get(index).cloned().unwrap_or(*bottom..end));
         }
     }
 }

@@ -4,8 +4,12 @@
 //! the word. Return addresses are left alone, since exceptions skip them and stubs read them.
 
 use jitrig_model::image::layout::PAGE;
-use jitrig_targets::RegSet;
+use jitrig_model::stack_map::{FrameRule, Location, Saved};
+use jitrig_targets::{Reg, RegSet};
+use jitrig_vm::Form;
 use jitrig_vm::machine::Memory;
+
+use super::listing::Listed;
 
 /// A stack this shallow is cheaper to walk than to remember.
 const SHALLOW_BYTES: u64 = 512;
@@ -44,6 +48,23 @@ impl CheckedFrame {
             lists_through_pointer: false,
         }
     }
+
+    /// Adds what a later visit needs in order to skip the frame.
+    pub fn note(&mut self, listed: &[Listed], rule: &FrameRule, saves: RegSet, sp: Reg) {
+        self.saves = saves;
+        self.copies_registers =
+            rule.saved.iter().any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
+        for entry in listed {
+            match entry.location {
+                Location::Register(reg) if entry.base.is_some() => self.derived = self.derived.with(reg),
+                Location::Register(reg) if entry.form == Form::Word => self.roots = self.roots.with(reg),
+                Location::Register(reg) => self.narrow = self.narrow.with(reg),
+                Location::Memory { base, .. } => {
+                    self.lists_through_pointer |= base != sp && base != rule.caller_sp.0;
+                }
+            }
+        }
+    }
 }
 
 #[derive(Default)]
@@ -56,6 +77,12 @@ pub(super) struct FrameCache {
 }
 
 impl FrameCache {
+    /// Whether a stack from `sp` up to `base` is worth remembering.
+    #[inline]
+    pub fn keeps(sp: u64, base: u64) -> bool {
+        base.saturating_sub(sp) > SHALLOW_BYTES
+    }
+
     pub fn clear(&mut self) {
         self.frames.clear();
     }
@@ -102,7 +129,7 @@ impl FrameCache {
     /// Adds the frames that a visit walked, innermost first, which end at `end`.
     #[inline]
     pub fn remember(&mut self, memory: &mut Memory, walked: &[CheckedFrame], end: u64, base: u64) {
-        let Some(sp) = walked.first().map(|frame| frame.sp).filter(|&sp| base - sp > SHALLOW_BYTES) else {
+        let Some(sp) = walked.first().map(|frame| frame.sp).filter(|&sp| Self::keeps(sp, base)) else {
             return self.clear();
         };
         for frame in walked.iter().rev() {

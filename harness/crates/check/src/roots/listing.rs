@@ -39,31 +39,19 @@ pub(super) struct Lister<'l, 'a> {
 impl Lister<'_, '_> {
     /// Lists one record's locations. Gives whether a derived pointer is inside another's object.
     #[inline]
-    pub fn list_frame(
-        &self,
-        walk: &Walk,
-        record: &StackMap,
-        listed: &mut Vec<Listed>,
-        checked: &mut CheckedFrame,
-    ) -> Result<bool, Halt> {
+    pub fn list_frame(&self, walk: &Walk, record: &StackMap, listed: &mut Vec<Listed>) -> Result<bool, Halt> {
         let frame = &walk.frame;
         for &location in &record.roots {
             walk.rely_on(self.guest, location)?;
             let place = frame.place(self.guest, location);
             listed.push(Listed { place, form: Form::Word, pc: frame.pc, location, base: None });
-            if let Location::Register(reg) = location {
-                checked.roots = checked.roots.with(reg);
-            }
         }
         for &location in &record.narrow {
             if self.guest.heap.tagging.compression.is_none() {
                 return Err(self.uncompressed(frame.pc));
             }
             walk.rely_on(self.guest, location)?;
-            let mut form = Form::Narrow;
-            if let Location::Register(reg) = location {
-                (form, checked.narrow) = (Form::NarrowRegister, checked.narrow.with(reg));
-            }
+            let form = if let Location::Register(_) = location { Form::NarrowRegister } else { Form::Narrow };
             listed.push(Listed {
                 place: frame.place(self.guest, location),
                 form,
@@ -87,11 +75,20 @@ impl Lister<'_, '_> {
                 location: derived.pointer,
                 base: Some(base),
             });
-            if let Location::Register(reg) = derived.pointer {
-                checked.derived = checked.derived.with(reg);
-            }
         }
         Ok(in_other_object)
+    }
+
+    /// Lists the registers of a remembered frame, and of those outside it. Gives whether all are good.
+    pub fn list_registers(&self, frame: &Frame, checked: &CheckedFrame, listed: &mut Vec<Listed>) -> bool {
+        let roots = checked.roots | checked.narrow;
+        (roots | checked.derived).iter().all(|reg| {
+            let (location, place) = (Location::Register(reg), frame.places[reg.index()]);
+            let form = if checked.narrow.contains(reg) { Form::NarrowRegister } else { Form::Word };
+            let base = (!roots.contains(reg)).then_some(place);
+            listed.push(Listed { place, form, pc: frame.pc, location, base });
+            base.is_some() || self.bad_value(Cell { at: place, form }).is_none()
+        })
     }
 
     #[cold]
@@ -105,7 +102,7 @@ impl Lister<'_, '_> {
     }
 
     /// The bits in `cell` and what they are, unless a root may hold that.
-    pub fn bad_value(&self, cell: Cell) -> Option<(u64, WordKind)> {
+    fn bad_value(&self, cell: Cell) -> Option<(u64, WordKind)> {
         self.bad_bits(cell, self.guest.bits(cell)?)
     }
 

@@ -40,10 +40,7 @@ impl Visit<'_, '_> {
     #[inline]
     fn unlisted(&self, end: u64, found: &mut Vec<(Cell, u64)>) {
         let lanes = self.guest.machine.written_lanes().minus(self.guest.results);
-        let registers = self.checker.omitted_registers | lanes;
-        if !registers.is_empty() {
-            self.pointing_registers(registers, found);
-        }
+        self.pointing_registers(self.checker.omitted_registers | lanes, found);
         self.checker.for_each_stack(end, |frames| self.omitted_on_stack(frames, found));
     }
 
@@ -107,35 +104,35 @@ impl Visit<'_, '_> {
         found.into_iter().map(|(cell, _)| cell).collect()
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn pointing_registers(&self, registers: RegSet, found: &mut Vec<(Cell, u64)>) {
-        let (machine, abi) = (&self.guest.machine, self.guest.machine.abi());
-        let heap = &self.guest.heap;
-        let mut add = |reg: Reg, bits: u64, wide: Option<Form>, narrow: Form| {
-            let wide =
-                wide.filter(|_| heap.is_current(abi.truncate(bits))).map(|form| (form, abi.truncate(bits)));
-            let held = wide.or_else(|| Some((narrow, heap.current_narrow(bits)?)));
-            found.extend(held.map(|(form, word)| (Cell { at: Storage::of_register(reg), form }, word)));
-        };
         for reg in registers.and(RegSet::GENERAL).iter() {
-            add(reg, machine.reg(reg), Some(Form::Word), Form::Narrow);
+            found.extend(self.pointing(reg, self.guest.machine.reg(reg), Some(Form::Word), Form::Narrow));
         }
-        let lanes = registers.and(RegSet::LANES);
-        if lanes.is_empty() {
-            return;
+        if !registers.and(RegSet::LANES).is_empty() {
+            self.pointing_lanes(registers.and(RegSet::LANES), found);
         }
-        let values = machine.lanes(lanes);
+    }
+
+    #[inline(never)]
+    fn pointing_lanes(&self, lanes: RegSet, found: &mut Vec<(Cell, u64)>) {
+        let (values, word) = (self.guest.machine.lanes(lanes), self.guest.machine.abi().word);
         for number in lanes.iter().filter_map(Reg::lane_number) {
             for byte in [0, 4] {
-                let wide = u64::from(byte).is_multiple_of(abi.word).then_some(Form::InLane(byte));
-                add(
-                    Reg::lane(number),
-                    values[usize::from(number)] >> (8 * byte),
-                    wide,
-                    Form::NarrowInLane(byte),
-                );
+                let wide = u64::from(byte).is_multiple_of(word).then_some(Form::InLane(byte));
+                let bits = self.guest.machine.abi().truncate(values[usize::from(number)] >> (8 * byte));
+                found.extend(self.pointing(Reg::lane(number), bits, wide, Form::NarrowInLane(byte)));
             }
         }
+    }
+
+    /// The reference that these bits of a register are, in the first of two forms that fits.
+    #[inline(always)]
+    fn pointing(&self, reg: Reg, bits: u64, wide: Option<Form>, narrow: Form) -> Option<(Cell, u64)> {
+        let heap = &self.guest.heap;
+        let wide = wide.filter(|_| heap.is_current(bits)).map(|form| (form, bits));
+        let (form, word) = wide.or_else(|| Some((narrow, heap.current_narrow(bits)?)))?;
+        Some((Cell { at: Storage::of_register(reg), form }, word))
     }
 
     #[inline]

@@ -102,11 +102,16 @@ impl Visit<'_, '_> {
     }
 
     /// Checks the global roots, as a move would have.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn audit_globals(&mut self, runtime: &dyn Runtime) -> Result<(), Halt> {
-        let (heap, memory) = (&self.guest.heap, self.guest.machine.memory());
         self.checker.globals.clear();
-        runtime.global_roots(memory, &mut self.checker.globals);
+        runtime.global_roots(self.guest.machine.memory(), &mut self.checker.globals);
+        if self.checker.globals.is_empty() { Ok(()) } else { self.audit_listed_globals() }
+    }
+
+    #[inline(never)]
+    fn audit_listed_globals(&mut self) -> Result<(), Halt> {
+        let (heap, memory) = (&self.guest.heap, self.guest.machine.memory());
         let count = self.checker.globals.len() as u64;
         self.checker.next_global_audit =
             self.guest.visits() + if count <= FEW_GLOBALS { 1 } else { count / GLOBALS_PER_VISIT };

@@ -6,12 +6,11 @@
 //! Poison cannot see a disguised pointer or a wrong base. Moves can, but cost the whole heap, so
 //! `auto` moves on the first visits of each safepoint and then as a share of the run's work.
 
-use jitrig_model::stack_map::{Location, Saved};
 use jitrig_vm::runtime::Runtime;
-use jitrig_vm::{Cause, Cell, Form, Guest, Halt, Walk};
+use jitrig_vm::{Cause, Guest, Halt};
 
 use super::checker::RootChecker;
-use super::frame_cache::CheckedFrame;
+use super::frame_cache::{CheckedFrame, FrameCache};
 use super::listing::{Listed, Lister};
 use super::{Gc, RunPolicy};
 
@@ -95,7 +94,7 @@ impl Visit<'_, '_> {
             self.poison(scanned_to);
         }
         // Otherwise each return of a reference that has moved would seem to clobber its register.
-        for &(call, register, place) in &self.checker.moved_saved_registers {
+        for &(call, register, place) in &self.checker.walk.moved_saved_registers {
             self.guest.machine.expect_after_call(call, register, self.guest.read(place).unwrap_or(0));
         }
         let base = self.guest.stack_base();
@@ -104,9 +103,9 @@ impl Visit<'_, '_> {
             self.checker.forget_frames();
             return Ok(());
         }
-        let RootChecker { cache, walked, other_stacks, .. } = &mut *self.checker;
+        let RootChecker { cache, walked, walk, .. } = &mut *self.checker;
         // The cache knows of writes to the main stack only.
-        let walked = if other_stacks.is_empty() { &walked[..] } else { &[] };
+        let walked = if walk.other_stacks.is_empty() { &walked[..] } else { &[] };
         cache.remember(self.guest.machine.memory_mut(), walked, scanned_to, base);
         Ok(())
     }
@@ -174,41 +173,27 @@ impl Visit<'_, '_> {
     }
 
     fn walk_frames(&mut self) -> Result<u64, Halt> {
-        self.checker.listed.clear();
-        self.checker.walked.clear();
-        let mut walk = Walk::new(self.guest);
-        // For its capacity.
-        std::mem::swap(&mut walk.moved_saved_registers, &mut self.checker.moved_saved_registers);
-        walk.moved_saved_registers.clear();
-        let unchanged_from = self.checker.cache.unchanged_from(self.guest.machine.memory(), walk.frame.sp);
+        let RootChecker { walk, listed, walked, cache, budget, .. } = &mut *self.checker;
+        listed.clear();
+        walked.clear();
+        walk.start(self.guest);
+        let is_remembered = FrameCache::keeps(walk.frame.sp, self.guest.stack_base());
+        let unchanged_from = cache.unchanged_from(self.guest.machine.memory(), walk.frame.sp);
         while !walk.is_done() {
             let (pc, sp) = (walk.frame.pc, walk.frame.sp);
             // The innermost frame is always walked: its registers are not covered by the cache.
             if sp >= unchanged_from
-                && !self.checker.walked.is_empty()
+                && !walked.is_empty()
                 && walk.other_stacks.is_empty()
-                && let Some(checked) = self.checker.cache.resume_at(pc, sp)
+                && let Some(checked) = cache.resume_at(pc, sp)
             {
-                for reg in (checked.roots | checked.narrow | checked.derived).iter() {
-                    let (location, place) = (Location::Register(reg), walk.frame.places[reg.index()]);
-                    let is_root = (checked.roots | checked.narrow).contains(reg);
-                    let form = if checked.narrow.contains(reg) { Form::NarrowRegister } else { Form::Word };
-                    let lister = Lister { guest: self.guest, policy: self.policy };
-                    if is_root && lister.bad_value(Cell { at: place, form }).is_some() {
-                        // Walk on, to name the frame that lists it.
-                        self.checker.forget_frames();
-                        return self.walk_frames();
-                    }
-                    self.checker.listed.push(Listed {
-                        place,
-                        form,
-                        pc,
-                        location,
-                        base: (!is_root).then_some(place),
-                    });
+                let lister = Lister { guest: self.guest, policy: self.policy };
+                if lister.list_registers(&walk.frame, &checked, listed) {
+                    return Ok(sp);
                 }
-                self.checker.finish(&mut walk);
-                return Ok(sp);
+                // Walk on, to name the frame that lists it.
+                cache.clear();
+                return self.walk_frames();
             }
             let record = self.guest.records.at(pc);
             if let Some(index) = record {
@@ -216,31 +201,25 @@ impl Visit<'_, '_> {
                 *visits = visits.saturating_add(1);
             }
             let (lister, mut worked_out) = (Lister { guest: self.guest, policy: self.policy }, None);
-            let rule = walk.describe(self.guest, record, &mut worked_out)?;
-            let listed = &mut self.checker.listed;
-            let (first, mut checked) = (listed.len(), CheckedFrame::new(pc, sp));
-            checked.copies_registers =
-                rule.saved.iter().any(|(_, saved)| matches!(saved, Saved::At(Location::Register(_))));
+            let (rule, first) = (walk.describe(self.guest, record, &mut worked_out)?, listed.len());
             if let Some(index) = record {
                 let record = &self.guest.image.safepoints[index];
-                let in_other_object = lister.list_frame(&walk, record, listed, &mut checked)?;
-                self.checker.budget.note_frame(index, !record.derived.is_empty(), in_other_object);
+                let in_other_object = lister.list_frame(walk, record, listed)?;
+                budget.note_frame(index, !record.derived.is_empty(), in_other_object);
             }
-            let marks_frame = |base| base == self.guest.sp || base == rule.caller_sp.0;
-            checked.lists_through_pointer = (listed[first..].iter())
-                .any(|entry| matches!(entry.location, Location::Memory { base, .. } if !marks_frame(base)));
-            let return_place = walk.frame.return_place(self.guest, rule);
-            let fault = (listed[first..].iter())
-                .find_map(|entry| lister.listing_fault(&walk.frame, return_place, entry));
+            let (own, return_place) = (&listed[first..], walk.frame.return_place(self.guest, rule));
+            let fault = own.iter().find_map(|entry| lister.listing_fault(&walk.frame, return_place, entry));
             // A wrong frame size makes its roots look wrong too, so the frame is judged first.
-            checked.saves = walk.step(self.guest, rule)?;
+            let saves = walk.step(self.guest, rule)?;
             if let Some(cause) = fault {
                 return Err(self.guest.map_fault(pc, cause));
             }
-            self.checker.walked.push(checked);
+            let checked = walked.push_mut(CheckedFrame::new(pc, sp));
+            if is_remembered {
+                checked.note(own, rule, saves, self.guest.sp);
+            }
         }
-        self.checker.finish(&mut walk);
-        self.checker.cache.clear();
+        cache.clear();
         Ok(self.guest.stack_base())
     }
 

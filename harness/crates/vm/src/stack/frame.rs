@@ -50,6 +50,12 @@ pub struct Frame {
     pub places: [Storage; Reg::LIMIT],
 }
 
+impl Default for Frame {
+    fn default() -> Self {
+        Frame { pc: 0, sp: 0, places: IN_REGISTERS }
+    }
+}
+
 impl Frame {
     /// Its lowest address. The red zone outlives an interrupt, but not a call.
     #[inline]

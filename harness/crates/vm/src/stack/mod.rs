@@ -68,6 +68,7 @@ impl Records {
 }
 
 /// A walk from the innermost frame outwards.
+#[derive(Default)]
 pub struct Walk {
     pub frame: Frame,
     /// How many watched calls are outside the one that `frame` is making.
@@ -94,29 +95,23 @@ pub struct Walk {
 }
 
 impl Walk {
+    /// Goes to the innermost frame.
     #[inline(always)]
-    pub fn new(guest: &Guest) -> Self {
+    pub fn start(&mut self, guest: &Guest) {
         let pc = guest.innermost();
         let sp = guest.machine.reg(guest.sp);
         let watch = guest.machine.call_watch().filter(|watch| watch.accounts_for(pc));
         let calls = watch.map_or(&[][..], |watch| watch.calls());
         let is_making_last = calls.last().is_some_and(|call| call.return_address == pc && call.sp == sp);
-        let mut walk = Walk {
-            bottom: 0,
-            frame: Frame { pc, sp, places: IN_REGISTERS },
-            outer_calls: calls.len() - usize::from(is_making_last),
-            is_stated: true,
-            is_recorded: true,
-            unaccounted: RegSet::EMPTY,
-            lost: RegSet::EMPTY,
-            lost_by: Vec::new(),
-            displaced: RegSet::EMPTY,
-            steps_down: 0,
-            other_stacks: Vec::new(),
-            moved_saved_registers: Vec::new(),
-        };
-        walk.bottom = walk.frame.bottom(guest);
-        walk
+        (self.frame.pc, self.frame.sp) = (pc, sp);
+        if !std::mem::take(&mut self.displaced).is_empty() {
+            self.frame.places = IN_REGISTERS;
+        }
+        self.outer_calls = calls.len() - usize::from(is_making_last);
+        (self.lost, self.steps_down, self.bottom) = (RegSet::EMPTY, 0, self.frame.bottom(guest));
+        self.lost_by.clear();
+        self.other_stacks.clear();
+        self.moved_saved_registers.clear();
     }
 
     #[inline]
@@ -249,11 +244,10 @@ impl Walk {
 
         // A slot may be addressed from a register that is itself restored, so resolve all first.
         let mut places = self.frame.places;
-        let mut saved = RegSet::EMPTY;
-        for &(reg, place) in &rule.saved {
+        let mut saved = RegSet::of_general_bits(rule.saved.iter().fold(0, |saved, &(reg, place)| {
             places[reg.index()] = self.frame.saved_place(guest, place, step.caller_sp);
-            saved = saved.with(reg);
-        }
+            saved | 1 << reg.0
+        }));
         self.lost = self.lost.minus(saved);
         let mut caller_sp = step.caller_sp;
         match call {
@@ -372,7 +366,8 @@ impl Guest<'_> {
 
     /// Every suspended frame, innermost first. A register that is lost to one is at no mapped address.
     pub fn frames(&self) -> Result<Vec<Frame>, Halt> {
-        let (mut walk, mut frames) = (Walk::new(self), Vec::new());
+        let (mut walk, mut frames) = (Walk::default(), Vec::new());
+        walk.start(self);
         while !walk.is_done() {
             let mut frame = walk.frame.clone();
             // What a lost register holds now belongs to the inner frame that changed it.
