@@ -18,6 +18,8 @@ fn main() -> io::Result<()> {
         return Ok(());
     }
     println!("cargo::rustc-link-arg-bins=-no-pie");
+    // See src/own_pages.rs.
+    println!("cargo::rustc-link-arg-bins=-Wl,-z,max-page-size=0x200000");
     if setting("CARGO_CFG_TARGET_ARCH") == "x86_64" {
         // See src/near_code.rs.
         println!("cargo::rustc-link-arg-bins=-Wl,--wrap=mmap64");

@@ -184,7 +184,12 @@ fn patches(folder: &Path) -> Vec<Row> {
         );
         return rows;
     };
-    let binaries = [env!("CARGO_BIN_EXE_jitrig").into(), earlier];
+    // How a binary came into the page cache moves its start by a quarter, so both are fresh copies.
+    let binaries =
+        [("ours", env!("CARGO_BIN_EXE_jitrig").into()), ("earlier", earlier)].map(|(name, binary)| {
+            std::fs::copy(binary, folder.join(name)).unwrap();
+            folder.join(name).into_os_string()
+        });
     let both = |path: std::path::PathBuf| {
         let [ours, theirs] = binaries.each_ref().map(|binary| measure::passing_run(binary, &path));
         ours.zip(theirs)

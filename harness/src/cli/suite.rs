@@ -158,7 +158,8 @@ impl SuiteFlags {
                 partial = Some("--fail-fast stopped it".into());
             }
         }
-        drop(pool);
+        // Workers with nothing left to do are already dying, and the report need not wait for that.
+        let _pool = partial.is_none().then_some(pool);
         let shard = suite.map(|(shard, suite)| ShardOfSuite { shard, suite, cases, notes: Vec::new() });
         reporter.finish(partial, shard)
     }

@@ -10,20 +10,22 @@ pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -
 
 /// `text` with control characters spelt out, so that it stays text on a terminal.
 pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() && c != '\n' && c != '\t' {
-            shown.extend(c.escape_default());
-        } else {
-            shown.push(c);
-        }
-    }
-    shown
+    spelling_out(text, |c| c.is_control() && c != '\n' && c != '\t')
 }
 
 /// [`printable`], and on one line.
 pub fn one_line(text: &str) -> String {
-    printable(text).replace('\n', "\\n").replace('\t', "\\t")
+    spelling_out(text, char::is_control)
+}
+
+fn spelling_out(text: &str, is_spelt: impl Fn(char) -> bool) -> String {
+    let (mut shown, mut done) = (String::with_capacity(text.len()), 0);
+    for (at, control) in text.match_indices(is_spelt) {
+        shown.push_str(&text[done..at]);
+        shown.extend(control.escape_default());
+        done = at + control.len();
+    }
+    shown + &text[done..]
 }
 
 /// `"1 visit"`, `"2 visits"`.

@@ -8,6 +8,7 @@ mod protocol;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::iter::Peekable;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -103,7 +104,7 @@ impl<J: Job> Worker<J> {
 /// ends early; [`Pool::stopped`] then says why.
 pub(crate) struct Pool<'a, J: Job> {
     job: &'a J,
-    inputs: Box<dyn Iterator<Item = J::Input> + 'a>,
+    inputs: Peekable<Box<dyn Iterator<Item = J::Input> + 'a>>,
     taken: u64,
     tasks: BTreeMap<TaskId, Task<J>>,
     unassigned: BTreeSet<TaskId>,
@@ -125,9 +126,10 @@ impl<'a, J: Job> Pool<'a, J> {
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, interrupted.clone()).at("cannot catch Ctrl-C")?;
         }
+        let inputs: Box<dyn Iterator<Item = J::Input>> = Box::new(inputs.fuse());
         Ok(Pool {
             job,
-            inputs: Box::new(inputs.fuse()),
+            inputs: inputs.peekable(),
             taken: 0,
             tasks: BTreeMap::new(),
             unassigned: BTreeSet::new(),
@@ -241,6 +243,10 @@ impl<'a, J: Job> Pool<'a, J> {
                 Ok(()) => self.workers.push(worker),
                 Err(cause) => self.bury(worker, cause),
             }
+        }
+        let is_idle = self.unassigned.is_empty() && self.workers.iter().all(|worker| worker.queue.is_empty());
+        if is_idle && self.inputs.peek().is_none() {
+            self.workers.iter().for_each(|worker| worker.process.kill());
         }
     }
 

@@ -22,6 +22,8 @@ use super::{Job, worker};
 const WRAPPER_VARIABLE: &str = "JITRIG_WORKER_WRAPPER";
 /// How often a waiting pool looks at the clock.
 const TICK_MILLISECONDS: u8 = 100;
+/// With less room, what has gathered takes many small reads.
+const USUAL_REPLY_BYTES: usize = 16 << 10;
 
 pub(super) struct Launcher {
     binary: PathBuf,
@@ -123,6 +125,7 @@ impl Process {
     /// The whole lines that have come, and whether more can.
     pub fn receive(&mut self) -> (Vec<u8>, bool) {
         let old = self.partial_line.len();
+        self.partial_line.reserve(USUAL_REPLY_BYTES);
         let read = self.socket.read_to_end(&mut self.partial_line);
         let is_open = read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         let Some(end) = self.partial_line[old..].iter().rposition(|&b| b == b'\n') else {
@@ -141,9 +144,15 @@ impl Process {
         self.last_heard.elapsed()
     }
 
+    /// Does not wait for it. The kernel takes a tenth of a small run's time to clear a worker away.
+    pub fn kill(&self) {
+        self.pid.into_iter().for_each(|pid| _ = kill(pid, Signal::SIGKILL));
+    }
+
     /// Kills the process unless it has ended, and says how it did.
     pub fn end(&mut self) -> String {
-        match self.pid.take().map(|pid| kill(pid, Signal::SIGKILL).and_then(|()| waitpid(pid, None))) {
+        self.kill();
+        match self.pid.take().map(|pid| waitpid(pid, None)) {
             Some(Ok(WaitStatus::Exited(_, code))) => format!("exit status: {code}"),
             Some(Ok(WaitStatus::Signaled(_, signal, _))) => format!("signal: {} ({signal})", signal as i32),
             Some(Err(error)) => error.to_string(),

@@ -44,7 +44,7 @@ pub(crate) fn decode(bytes: &[u8], at: CodeAddress) -> Option<Instruction> {
 fn is_allocated(word: Word) -> bool {
     const SLOT_BITS: u32 = 12;
     thread_local! {
-        static ANSWERS: [Cell<Option<(u32, bool)>>; 1 << SLOT_BITS] = const { [const { Cell::new(None) }; _] };
+        static ANSWERS: Vec<Cell<Option<(u32, bool)>>> = vec![Cell::new(None); 1 << SLOT_BITS];
     }
     ANSWERS.with(|answers| {
         let slot = &answers[(word.0.wrapping_mul(0x9e37_79b1) >> (32 - SLOT_BITS)) as usize];
