@@ -140,6 +140,10 @@ fn an_omitted_reference_is_found_however_it_is_used(#[case] isa: &str, #[case] b
     "arm64",
     "bl same; mov x0, #5; bl same; str x0, [sp]; bl gc_poll; at: ldr x0, [sp]|same: ret"
 )]
+#[case::after_a_dead_end_that_only_an_untaken_branch_shows(
+    "arm64",
+    "cmp x19, #0; b.eq fail; b.eq use; b out; fail: bl panic; at:; use: ldr x1, [sp]; ldr x0, [x1]"
+)]
 #[case::after_a_dead_end("arm64", "cbz x19, use; bl panic; at:; use: ldr x1, [sp]; ldr x0, [x1]")]
 fn an_omitted_copy_that_nothing_needs_is_no_fault(#[case] isa: &str, #[case] body: &str) {
     let run = judge(isa, body, &["at:"], "");

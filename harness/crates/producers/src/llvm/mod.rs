@@ -35,7 +35,7 @@ impl Producer for Llvm {
     fn add_facts(&self, image: &Image, facts: &mut Facts) {
         let outlined =
             image.symbols.functions().filter(|function| function.name.starts_with("OUTLINED_FUNCTION_"));
-        facts.inlined.extend(outlined.map(|function| (function.address, function.address + 1)));
+        facts.inlined.extend(outlined.map(|function| (function.address, function.address + function.size)));
     }
 }
 

@@ -6,7 +6,7 @@ use jitrig_targets::{CodeAddress, Effect, Flow, Reg, RegSet};
 
 use super::state::{Base, Slot, State, Value};
 use super::step::{CallSite, Observer, Path};
-use super::{BlockId, ControlFlow, Flags, Point};
+use super::{ControlFlow, Flags, Point};
 use crate::program::Target;
 
 /// How far past a call to look for a sign that it returns.
@@ -117,7 +117,7 @@ impl<'a> ControlFlow<'_, 'a> {
         let mut has_ended = false;
         (0..LOOKAHEAD).map_while(move |_| {
             let is_inside = self.code.contains(&point.at.address());
-            let is_label = self.leaders.get(point).is_some_and(|block| self.is_label(block, point));
+            let is_label = self.is_label(point);
             let index = self.fetch(point.at, point.it).filter(|_| is_inside && !is_label && !has_ended)?;
             let (instruction, it) = &self.instructions[index];
             has_ended = instruction.flow != Flow::Next;
@@ -127,9 +127,11 @@ impl<'a> ControlFlow<'_, 'a> {
     }
 
     /// A block that only a call falls into is there because the call also has a handler.
-    fn is_label(&self, block: BlockId, point: Point) -> bool {
-        let block = &self.blocks[block as usize];
-        block.is_jumped_to || block.after_call != Some(point.at.address())
+    fn is_label(&self, point: Point) -> bool {
+        let (address, block) =
+            (point.at.address(), self.leaders.get(point).map(|id| &self.blocks[id as usize]));
+        block.is_some_and(|block| block.is_jumped_to || block.after_call != Some(address))
+            || self.untaken.contains(&address)
     }
 
     /// After a call that never returns, a compiler may leave reloads and a pop, but nothing that matters.

@@ -136,6 +136,8 @@ impl<'a> ControlFlow<'_, 'a> {
                 if let Some(flags) = flags {
                     let guard = condition.map(|condition| (condition, holds));
                     self.jump(path, Point { flags, ..to }, guard, observer);
+                } else if holds {
+                    self.untaken.insert(target.address());
                 }
             }
             return None;
