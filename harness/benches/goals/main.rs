@@ -7,7 +7,7 @@ mod verifying;
 
 use std::path::Path;
 
-use measure::{Usage, best_of, jitrig, least_in_turn, small_and_large, write};
+use measure::{Usage, best_of, jitrig, least_in_turn, quickest_in_turn, small_and_large, write};
 
 /// The variable that names a binary to compare with, on the patch cases that both pass.
 const EARLIER_RELEASE: &str = "JITRIG_EARLIER_RELEASE";
@@ -156,8 +156,8 @@ fn small(folder: &Path) -> Vec<Row> {
 
 fn jobs(folder: &Path) -> Vec<Row> {
     let suite = small_cases(folder, 10_000);
-    let with = |jobs| jitrig(&suite, &["--jobs", jobs]).seconds;
-    let [two, one] = least_in_turn([&|| with("2"), &|| with("1")]);
+    let with = |jobs| jitrig(&suite, &["--jobs", jobs]);
+    let [two, one] = quickest_in_turn([&|| with("2"), &|| with("1")]).map(|usage| usage.seconds);
     vec![Row::new("10,000 small cases, two jobs; one", two, one, Goal::FasterBy(1.8), time)]
 }
 

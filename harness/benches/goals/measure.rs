@@ -50,20 +50,29 @@ pub fn best_of(times: usize, measure: impl Fn() -> Usage) -> Usage {
     (0..times).map(|_| measure()).min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap()
 }
 
-/// The least of five of each, taken in turn, so that a slow spell of the machine falls on all alike.
-fn in_turn<T: Copy, const N: usize>(measures: [&dyn Fn() -> T; N], size: fn(&T) -> f64) -> [T; N] {
-    let rounds: [[T; N]; 5] = std::array::from_fn(|_| measures.map(|measure| measure()));
+const ROUNDS: usize = 5;
+/// A shared machine is seldom quiet on two cores at once.
+const ROUNDS_ON_TWO_CORES: usize = 20;
+
+/// The least of each, taken in turn, so that a slow spell of the machine falls on all alike.
+fn in_turn<T: Copy, const N: usize>(
+    rounds: usize,
+    measures: [&dyn Fn() -> T; N],
+    size: fn(&T) -> f64,
+) -> [T; N] {
+    let rounds = Vec::from_iter((0..rounds).map(|_| measures.map(|measure| measure())));
     std::array::from_fn(|n| {
         rounds.iter().map(|round| round[n]).min_by(|a, b| size(a).total_cmp(&size(b))).unwrap()
     })
 }
 
 pub fn least_in_turn<const N: usize>(measures: [&dyn Fn() -> f64; N]) -> [f64; N] {
-    in_turn(measures, |&seconds| seconds)
+    in_turn(ROUNDS, measures, |&seconds| seconds)
 }
 
+/// For commands of which one takes two cores.
 pub fn quickest_in_turn<const N: usize>(measures: [&dyn Fn() -> Usage; N]) -> [Usage; N] {
-    in_turn(measures, |usage| usage.seconds)
+    in_turn(ROUNDS_ON_TWO_CORES, measures, |usage| usage.seconds)
 }
 
 /// The work of one size and of ten times that. The small one is the mean of ten runs in a row, since
@@ -73,7 +82,7 @@ pub fn small_and_large(small: &dyn Fn() -> Usage, large: &dyn Fn() -> Usage) -> 
         let runs: [Usage; 10] = std::array::from_fn(|_| small());
         Usage { seconds: runs.iter().map(|run| run.seconds).sum::<f64>() / 10.0, ..runs[0] }
     };
-    quickest_in_turn([&mean_of_ten, large])
+    in_turn(ROUNDS, [&mean_of_ten, large], |usage| usage.seconds)
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {
