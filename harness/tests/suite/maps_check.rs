@@ -308,3 +308,22 @@ fn a_callee_must_give_back_the_same_object_however_it_has_moved(#[values("auto",
     assert_eq!(returning("mov x19, x0"), json!([["clobbered-register", "helper", "x19"]]));
     assert_eq!(returning("nop"), json!([]));
 }
+
+#[rstest]
+#[case::random("rdrand rax", "'sp+0'", 2, "differs from run to run")]
+#[case::clock("rdtsc", "'sp+0'", 2, "differs from run to run")]
+#[case::clock_that_is_not_returned("rdtsc\n mov eax, 1", "'sp+0'", 0, "result 1")]
+#[case::clock_and_a_fault("mov rcx, [rsp]\n mov rcx, [rcx]\n rdtsc", "", 1, "missing-root")]
+fn a_result_that_does_not_repeat_is_no_fault(
+    #[case] body: &str,
+    #[case] roots: &str,
+    #[case] code: i32,
+    #[case] text: &str,
+) {
+    let case = format!(
+        "isa = 'x86-64'\nasm = '''\nentry: push rax\n mov edi, 0\n mov esi, 8\n call gc_alloc\n made: mov [rsp], rax
+         call gc_poll\n at: {body}\n pop rcx\n ret\n'''
+         [[safepoint]]\nat = 'made'\nframe = 16\n[[safepoint]]\nat = 'at'\nframe = 16\nroots = [{roots}]\n"
+    );
+    run_case(&case, &[]).exits(code).says(text);
+}

@@ -26,9 +26,9 @@ pub(super) struct Cpu {
     pub thread_pointer: i32,
     /// Registers to set before the first run.
     pub setup: &'static [(i32, u64)],
-    /// What each import holds: a jump through `carrier`, of this size, and then undefined
-    /// instructions, so that a block is short wherever it starts.
-    pub stub: ([u32; 4], u32),
+    /// What each import holds: a jump through `carrier`, and then undefined instructions,
+    /// so that a block is short wherever it starts.
+    pub stub: [u32; 4],
     /// The link register if there is one, since that mostly holds the right address already.
     pub carrier: Reg,
     /// The exception for an instruction that Unicorn lacks, unless that ends the run with an error.
@@ -71,7 +71,7 @@ static ARM: Cpu = Cpu {
     // VFP and NEON are off until this bit is set.
     setup: &[(Arm::FPEXC as i32, 1 << 30)],
     // `bx lr`
-    stub: ([0xe12f_ff1e, 0xe7f0_00f0, 0xe7f0_00f0, 0xe7f0_00f0], 4),
+    stub: [0xe12f_ff1e, 0xe7f0_00f0, 0xe7f0_00f0, 0xe7f0_00f0],
     carrier: Reg(14),
     undefined_exception: Some(ARM_UNDEFINED),
     breakpoint_exception: ARM_BREAKPOINT,
@@ -100,7 +100,7 @@ static ARM64: Cpu = Cpu {
     thread_pointer: Arm64::TPIDR_EL0 as i32,
     setup: &[],
     // `ret`
-    stub: ([0xd65f_03c0, 0, 0, 0], 4),
+    stub: [0xd65f_03c0, 0, 0, 0],
     carrier: Reg(30),
     undefined_exception: Some(ARM_UNDEFINED),
     breakpoint_exception: ARM_BREAKPOINT,
@@ -130,7 +130,7 @@ static X86_64: Cpu = Cpu {
     // As Linux starts a process: all exceptions masked, x87 at full precision with an empty stack.
     setup: &[(X86::MXCSR as i32, 0x1f80), (X86::FPCW as i32, 0x37f), (X86::FPTAG as i32, 0xffff)],
     // `jmp rcx`
-    stub: ([0x0b0f_e1ff, 0x0b0f_0b0f, 0x0b0f_0b0f, 0x0b0f_0b0f], 2),
+    stub: [0x0b0f_e1ff, 0x0b0f_0b0f, 0x0b0f_0b0f, 0x0b0f_0b0f],
     carrier: Reg(2),
     undefined_exception: None,
     breakpoint_exception: 3,

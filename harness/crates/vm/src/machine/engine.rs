@@ -340,7 +340,7 @@ fn translate(uc: &mut Uc, page: u64, kind: MemType) -> Option<TlbEntry> {
     }
     let (paddr, access) = found?;
     if !is_readable {
-        let (start, stub) = (paddr / PAGE * PAGE, state.cpu.stub.0.map(u32::to_le_bytes));
+        let (start, stub) = (paddr / PAGE * PAGE, state.cpu.stub.map(u32::to_le_bytes));
         let (words, _) = state.memory.arena.bytes_mut(start..start + PAGE).as_chunks_mut();
         if !words.starts_with(&stub) {
             words.as_chunks_mut().0.fill(stub);
@@ -405,8 +405,8 @@ fn enter_block_from_stub(uc: &mut Uc, address: u64, size: u32) {
 fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
     let ((slot, key), cpu) = (block_key(address, size), uc.get_data().cpu);
     let is_recent = (uc.get_data().recent[slot].key ^ key) << (64 - EXIT_SHIFT) == 0;
-    // Taken for Thumb code, a stub is longer.
-    let is_stub = (IMPORT_START..IMAGE_START).contains(&address) && size == cpu.stub.1;
+    // Taken for Thumb code, a stub is no jump.
+    let is_stub = (IMPORT_START..IMAGE_START).contains(&address) && mode(uc) == 0;
     if !is_recent && !is_stub && cpu.thumb_flag != 0 && it_blocks::disables_stops(uc, address, size.into()) {
         return stop(uc, Stop::StopsDisabled(address));
     }

@@ -122,9 +122,10 @@ fn a_return_to_where_there_is_no_code_leaves_the_registers_as_they_were(
     assert_eq!((machine.pc().address(), machine.reg(carrier)), (nowhere, 0x1234));
 }
 
-#[test]
-fn an_import_that_is_entered_as_thumb_code_is_served_too() {
+#[rstest::rstest]
+fn an_import_that_is_entered_as_thumb_code_is_served_too(#[values(0, 1 << 30)] fpexc: u64) {
     let (mut machine, place) = at_import(Isa::Arm, false);
+    machine.stopped_uc().reg_write(unicorn_engine::RegisterARM::FPEXC, fpexc).unwrap();
     machine.set_pc(CodeAddress::with_mode(machine.pc().address(), true));
     assert_eq!(machine.run(), Event::Import(0));
     machine.leave_function().unwrap();

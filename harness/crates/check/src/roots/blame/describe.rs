@@ -24,8 +24,9 @@ pub fn symptom(guest: &Guest, ending: &Result<String, Halt>) -> Result<Option<Fi
 }
 
 pub(crate) fn wrong_result(result: &str, expected: Option<&str>) -> Finding {
-    let expected = expected.unwrap_or_default();
-    Finding::new(Kind::WrongResult, format!("the result is {result}, not {expected}"))
+    let instead =
+        expected.map_or("but there is none if nothing moves".to_owned(), |right| format!("not {right}"));
+    Finding::new(Kind::WrongResult, format!("the result is {result}, {instead}"))
 }
 
 /// A finding at the safepoint that returns to `pc`.

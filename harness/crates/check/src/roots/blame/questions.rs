@@ -1,7 +1,7 @@
 //! The questions that are put to a failing run, in order. Each gives a verdict, or notes what it
 //! has learnt for the next.
 
-use jitrig_model::error::Result;
+use jitrig_model::error::{Result, bail};
 use jitrig_model::finding::{Finding, Kind};
 use jitrig_vm::machine::OnClobber;
 use jitrig_vm::{Cause, Halt, MapFault, WordKind, show};
@@ -22,6 +22,7 @@ const MAX_TRIALS: usize = 32;
 type Question = fn(&Replayer, &mut Failure) -> Result<Option<Verdict>>;
 
 const QUESTIONS: &[Question] = &[
+    does_it_repeat,
     is_the_result_narrow,
     is_a_spoilt_register_used,
     is_a_map_to_blame,
@@ -147,6 +148,24 @@ impl<'f> Failure<'f> {
         let wrong = || describe::wrong_result(self.first.ending.as_deref().unwrap_or_default(), self.right);
         Ok(found.or(self.symptom.clone()?).unwrap_or_else(wrong))
     }
+}
+
+/// With no expected result, that of the unmoved run counts as right only if it comes again.
+fn does_it_repeat(replayer: &Replayer, failure: &mut Failure) -> Result<Option<Verdict>> {
+    let (Ok(result), None) = (&failure.unmoved.ending, failure.expected) else {
+        return Ok(None);
+    };
+    let mut again = failure.policy.gc_off();
+    again.limits.budget = failure.unmoved.replay_budget(&again);
+    if !replayer.run(&again)?.gives(Some(result)) {
+        if failure.first.ending.is_ok() {
+            bail!(
+                "not checkable: the result differs from run to run, as if the code read a clock or random numbers; make the entry return something that repeats"
+            );
+        }
+        failure.right = None;
+    }
+    Ok(None)
 }
 
 /// It is if its high bytes, and only those, depend on where the heap is or on spoilt registers.
