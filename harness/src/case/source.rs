@@ -171,11 +171,12 @@ mod any_path {
 
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+    /// Nearly every path is text, which is much the shorter.
     pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-        path.as_os_str().serialize(serializer)
+        path.to_str().ok_or(path.as_os_str()).serialize(serializer)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-        OsString::deserialize(deserializer).map(PathBuf::from)
+        Ok(Result::<PathBuf, OsString>::deserialize(deserializer)?.unwrap_or_else(PathBuf::from))
     }
 }

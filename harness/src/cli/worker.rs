@@ -13,15 +13,17 @@ use crate::tools::mutate::Mutation;
 pub(super) struct Worker {
     job: String,
     parent: u32,
+    /// A file descriptor.
+    requests: u32,
 }
 
 impl Worker {
     pub fn execute(self) -> Result<u8> {
         match self.job.as_str() {
-            Cases::NAME => serve::<Cases>(self.parent)?,
-            Bless::NAME => serve::<Bless>(self.parent)?,
-            Mutation::NAME => serve::<Mutation>(self.parent)?,
-            Verifying::NAME => serve::<Verifying>(self.parent)?,
+            Cases::NAME => serve::<Cases>(self.parent, self.requests)?,
+            Bless::NAME => serve::<Bless>(self.parent, self.requests)?,
+            Mutation::NAME => serve::<Mutation>(self.parent, self.requests)?,
+            Verifying::NAME => serve::<Verifying>(self.parent, self.requests)?,
             other => bail!("there is no job `{other}`"),
         }
         Ok(0)

@@ -27,11 +27,11 @@ pub(crate) use worker::serve;
 /// Outputs and unfinished inputs kept while an earlier step still runs.
 const MAX_HELD: usize = 8192;
 /// A worker is sent about this much work ahead, so that it never waits for us.
-const LOOKAHEAD: Duration = Duration::from_millis(32);
-const MAX_QUEUED: usize = 128;
+const LOOKAHEAD: Duration = Duration::from_millis(48);
+const MAX_QUEUED: usize = 320;
 /// While every worker has plenty to do, replies are left to gather for this long. Each waking takes
 /// a core from a worker, and finds its caches cold.
-const NAP: Duration = Duration::from_millis(8);
+const NAP: Duration = Duration::from_millis(16);
 /// How long past its timeout a step may take to stop by itself.
 const GRACE: Duration = Duration::from_secs(2);
 

@@ -1,9 +1,8 @@
 //! A worker process as its parent sees it. Nothing here blocks on a worker that has hung.
 
-use std::io::{ErrorKind, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -11,11 +10,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use jitrig_model::error::{Context, Result};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, setpgid};
 
+use super::protocol::Pipes;
 use super::{Job, worker};
 
 /// Names a command that starts this binary where the host cannot, such as `qemu-aarch64`.
@@ -48,20 +49,22 @@ impl Launcher {
             None => Command::new(&self.binary),
         };
         let failure = format!("cannot start {:?} as a worker", command.get_program());
-        let (socket, theirs) = socket_pair().at(&failure)?;
+        let (ours, theirs) = connect().at(&failure)?;
+        fcntl(&theirs.input, FcntlArg::F_SETFD(FdFlag::empty())).at(&failure)?;
         // Standard input stays ours, for a case piped to /dev/stdin. In a group of its own, a
         // worker does not get the terminal's Ctrl-C and so is not blamed for dying of it.
         let child = command
             .args(["worker", self.job_name, &std::process::id().to_string()])
-            .stdout(OwnedFd::from(theirs))
+            .arg(theirs.input.as_raw_fd().to_string())
+            .stdout(theirs.output)
             .process_group(0)
             .spawn()
             .at(&failure)?;
-        Ok(self.adopt(Pid::from_raw(child.id() as i32), socket))
+        Ok(self.adopt(Pid::from_raw(child.id() as i32), ours))
     }
 
     /// A copy of this process as a worker, which saves a small run a fifth of its time. Only the very
-    /// first worker can be one: others would inherit signal handlers, threads and sockets.
+    /// first worker can be one: others would inherit signal handlers, threads and pipes.
     #[expect(unsafe_code, reason = "the standard library cannot fork")]
     pub fn fork<J: Job>(&self) -> Option<Process> {
         static IS_FIRST: AtomicBool = AtomicBool::new(true);
@@ -71,12 +74,12 @@ impl Launcher {
         if !IS_FIRST.swap(false, Ordering::Relaxed) || is_wrapped || !is_one_thread() {
             return None;
         }
-        let (parent, (socket, theirs)) = (std::process::id(), socket_pair().ok()?);
+        let (parent, (ours, theirs)) = (std::process::id(), connect().ok()?);
         // SAFETY: no other thread exists, so the child finds no lock held.
         match unsafe { fork() }.ok()? {
-            ForkResult::Parent { child } => Some(self.adopt(child, socket)),
+            ForkResult::Parent { child } => Some(self.adopt(child, ours)),
             ForkResult::Child => {
-                drop(socket);
+                drop(ours);
                 let _ = setpgid(Pid::this(), Pid::this());
                 signal_hook::low_level::exit(if worker::serve_on::<J>(theirs, parent).is_ok() {
                     0
@@ -87,22 +90,26 @@ impl Launcher {
         }
     }
 
-    fn adopt(&self, pid: Pid, socket: UnixStream) -> Process {
+    fn adopt(&self, pid: Pid, pipes: Pipes) -> Process {
         let (unsent, last_heard) = (self.job.clone(), Instant::now());
-        Process { pid: Some(pid), socket, unsent, partial_line: Vec::new(), last_heard }
+        Process { pid: Some(pid), pipes, unsent, partial_line: Vec::new(), last_heard }
     }
 }
 
-/// Our end, which never blocks, and the worker's.
-fn socket_pair() -> std::io::Result<(UnixStream, UnixStream)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    ours.set_nonblocking(true).map(|()| (ours, theirs))
+/// Our ends, which never block, and the worker's. A socket would keep each reply apart, at a cost to us.
+fn connect() -> io::Result<(Pipes, Pipes)> {
+    let (requests, replies) = (io::pipe()?, io::pipe()?);
+    let ours = Pipes { input: replies.0, output: requests.1 };
+    for end in [ours.input.as_fd(), ours.output.as_fd()] {
+        fcntl(end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    }
+    Ok((ours, Pipes { input: requests.0, output: replies.1 }))
 }
 
 pub(super) struct Process {
     /// `None` once it has ended.
     pid: Option<Pid>,
-    socket: UnixStream,
+    pipes: Pipes,
     unsent: Vec<u8>,
     partial_line: Vec<u8>,
     last_heard: Instant,
@@ -116,7 +123,7 @@ impl Process {
     /// Writes what fits. If the worker has died, [`Process::receive`] says so.
     pub fn flush(&mut self) {
         if !self.unsent.is_empty()
-            && let Ok(written) = self.socket.write(&self.unsent)
+            && let Ok(written) = self.pipes.output.write(&self.unsent)
         {
             self.unsent.drain(..written);
         }
@@ -126,7 +133,7 @@ impl Process {
     pub fn receive(&mut self) -> (Vec<u8>, bool) {
         let old = self.partial_line.len();
         self.partial_line.reserve(USUAL_REPLY_BYTES);
-        let read = self.socket.read_to_end(&mut self.partial_line);
+        let read = self.pipes.input.read_to_end(&mut self.partial_line);
         let is_open = read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         let Some(end) = self.partial_line[old..].iter().rposition(|&b| b == b'\n') else {
             return (Vec::new(), is_open);
@@ -170,10 +177,10 @@ impl Drop for Process {
 /// Returns when a process can be read or written, a signal comes, or a tick has passed.
 pub(super) fn wait_for_any<'a>(processes: impl Iterator<Item = &'a Process>) {
     let watch = |process: &'a Process| {
-        let mut events = PollFlags::POLLIN;
-        events.set(PollFlags::POLLOUT, !process.unsent.is_empty());
-        PollFd::new(process.socket.as_fd(), events)
+        let Pipes { input, output } = &process.pipes;
+        let room = (!process.unsent.is_empty()).then(|| PollFd::new(output.as_fd(), PollFlags::POLLOUT));
+        room.into_iter().chain([PollFd::new(input.as_fd(), PollFlags::POLLIN)])
     };
     // Callers try every process afterwards, so an interrupted wait is as good as any.
-    let _ = poll(&mut Vec::from_iter(processes.map(watch)), TICK_MILLISECONDS);
+    let _ = poll(&mut Vec::from_iter(processes.flat_map(watch)), TICK_MILLISECONDS);
 }

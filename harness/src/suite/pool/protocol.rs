@@ -1,10 +1,17 @@
 //! What a pool and its workers say to each other: lines of JSON, the first of which is the job.
 
+use std::io::{PipeReader, PipeWriter};
 use std::ops::Range;
 use std::time::Duration;
 
 use jitrig_model::error::{Context, Result};
 use serde::{Deserialize, Serialize};
+
+/// One side's ends of the two pipes between them.
+pub(super) struct Pipes {
+    pub input: PipeReader,
+    pub output: PipeWriter,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request<Input> {
@@ -26,7 +33,8 @@ pub(super) enum Reply<Label, Output> {
 }
 
 pub(super) fn line(message: &impl Serialize) -> Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(message).at("cannot write to a worker")?;
+    let mut line = Vec::with_capacity(512);
+    serde_json::to_writer(&mut line, message).at("cannot write to a worker")?;
     line.push(b'\n');
     Ok(line)
 }

@@ -1,8 +1,7 @@
 //! The inside of a worker process.
 
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::io::{self, BufRead, BufReader, BufWriter, PipeWriter, Write};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::process::parent_id;
 use std::time::{Duration, Instant};
 
@@ -10,21 +9,26 @@ use jitrig_model::error::{Context, Error, Result};
 use serde::de::DeserializeOwned;
 
 use super::Job;
-use super::protocol::{self, Reply, Request};
+use super::protocol::{self, Pipes, Reply, Request};
 
-/// Answers the pool in the process `parent`, whose socket is standard output, until either ends.
-pub(crate) fn serve<J: Job>(parent: u32) -> Result<()> {
-    serve_on::<J>(io::stdout().as_fd().try_clone_to_owned().at("cannot reach the parent")?.into(), parent)
+/// Answers the pool in the process `parent` on standard output, until either ends.
+#[expect(unsafe_code, reason = "the standard library cannot name an inherited descriptor")]
+pub(crate) fn serve<J: Job>(parent: u32, requests: u32) -> Result<()> {
+    // SAFETY: the parent has left it open for this, and it is only duplicated.
+    let requests =
+        unsafe { BorrowedFd::borrow_raw(RawFd::try_from(requests).at("cannot reach the parent")?) };
+    let own = |end: BorrowedFd| end.try_clone_to_owned().at("cannot reach the parent");
+    serve_on::<J>(Pipes { input: own(requests)?.into(), output: own(io::stdout().as_fd())?.into() }, parent)
 }
 
-pub(super) fn serve_on<J: Job>(socket: UnixStream, parent: u32) -> Result<()> {
-    // A C library's printing would garble the socket, or the report.
+pub(super) fn serve_on<J: Job>(pipes: Pipes, parent: u32) -> Result<()> {
+    // A C library's printing would garble the replies, or the report.
     nix::unistd::dup2_stdout(io::stderr()).at("cannot redirect standard output")?;
-    report_panics_to(socket.try_clone().at("cannot reach the parent")?);
+    report_panics_to(pipes.output.try_clone().at("cannot reach the parent")?);
     end_with(parent).at("cannot watch the parent")?;
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     crate::suite::heap::start_on_huge_page();
-    match answer::<J>(&socket) {
+    match answer::<J>(&pipes) {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(Error::new(error)),
         // Any other failure means that the parent has gone, and nobody is left to tell.
         _ => Ok(()),
@@ -32,14 +36,14 @@ pub(super) fn serve_on<J: Job>(socket: UnixStream, parent: u32) -> Result<()> {
 }
 
 /// A panic may leave an engine in any state, so the process ends with it.
-fn report_panics_to(socket: UnixStream) {
+fn report_panics_to(replies: PipeWriter) {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if std::env::var_os("RUST_BACKTRACE").is_some() {
             print(panic);
         }
         let reply = Reply::<(), ()>::Panic(panic.to_string().replace('\n', " "));
-        let _ = (&socket).write_all(&protocol::line(&reply).unwrap_or_default());
+        let _ = (&replies).write_all(&protocol::line(&reply).unwrap_or_default());
         std::process::exit(101);
     }));
 }
@@ -66,8 +70,8 @@ fn read<T: DeserializeOwned>(requests: &mut impl BufRead) -> io::Result<T> {
     Ok(serde_json::from_slice(&line)?)
 }
 
-fn answer<J: Job>(socket: &UnixStream) -> io::Result<()> {
-    let (mut requests, mut replies) = (BufReader::new(socket), BufWriter::new(socket));
+fn answer<J: Job>(pipes: &Pipes) -> io::Result<()> {
+    let (mut requests, mut replies) = (BufReader::new(&pipes.input), BufWriter::new(&pipes.output));
     let send = |replies: &mut BufWriter<_>, reply: Reply<J::Label, J::Output>| {
         replies.write_all(&protocol::line(&reply).map_err(io::Error::other)?)
     };
