@@ -51,6 +51,8 @@ pub fn best_of(times: usize, measure: impl Fn() -> Usage) -> Usage {
 }
 
 const ROUNDS: usize = 5;
+/// Other guests of the machine slow the large side most, since it outgrows the caches.
+const ROUNDS_OF_SCALING: usize = 10;
 /// A shared machine is seldom quiet on two cores at once.
 const ROUNDS_ON_TWO_CORES: usize = 20;
 
@@ -82,7 +84,7 @@ pub fn small_and_large(small: &dyn Fn() -> Usage, large: &dyn Fn() -> Usage) -> 
         let runs: [Usage; 10] = std::array::from_fn(|_| small());
         Usage { seconds: runs.iter().map(|run| run.seconds).sum::<f64>() / 10.0, ..runs[0] }
     };
-    in_turn(ROUNDS, [&mean_of_ten, large], |usage| usage.seconds)
+    in_turn(ROUNDS_OF_SCALING, [&mean_of_ten, large], |usage| usage.seconds)
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {
