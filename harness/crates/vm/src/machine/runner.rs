@@ -1,6 +1,6 @@
 //! Runs Unicorn on a stack of its own, so that it can wait in a hook while the host serves an import.
 //!
-//! To stop and start it instead would be a third of a visit's cost, and so would be to set its pc. So
+//! To stop and start it instead would make a visit a third dearer, and so would setting its pc. So
 //! an import's stub jumps through [`Cpu::carrier`], which gets its own value back as the next block begins.
 //!
 //! [`Cpu::carrier`]: super::cpu::Cpu::carrier

@@ -47,7 +47,7 @@ struct Walk<'a> {
     code: &'a [u8],
     start: u64,
     /// The state before each instruction when it runs.
-    visited: Visited<State>,
+    visited: Visited,
     /// sp on the paths that pass over an instruction, by its address and what they assume.
     passed: FxHashMap<(u64, Option<Relation>), Option<i64>>,
     literals: BTreeSet<u64>,
@@ -82,8 +82,7 @@ pub fn frames(isa: Isa, code: &[u8], entry: CodeAddress) -> Vec<(Range<u64>, Fra
         assumed: None,
     };
     walk.explore(walk.start, at_entry);
-    let has_frame_pointer = walk.visited.in_order().any(|(_, state)| state.fp.is_some());
-    if walk.sp_varies && !has_frame_pointer {
+    if walk.sp_varies && !walk.visited.has_frame_pointer() {
         return Vec::new();
     }
     let prefers_fp = walk.sp_varies;

@@ -7,7 +7,9 @@ use std::ops::Range;
 
 use jitrig_targets::Instruction;
 
-pub(super) struct Visited<State> {
+use super::State;
+
+pub(super) struct Visited {
     start: u64,
     /// By offset: the instruction's size, or zero, and the index of its state.
     sizes: Vec<u8>,
@@ -15,7 +17,7 @@ pub(super) struct Visited<State> {
     states: Vec<State>,
 }
 
-impl<State: PartialEq> Visited<State> {
+impl Visited {
     pub fn new(start: u64, bytes: usize) -> Self {
         Visited { start, sizes: vec![0; bytes], indices: vec![0; bytes], states: Vec::new() }
     }
@@ -37,6 +39,10 @@ impl<State: PartialEq> Visited<State> {
             self.states.push(state);
         }
         (self.sizes[offset], self.indices[offset]) = (instruction.len as u8, self.states.len() as u32 - 1);
+    }
+
+    pub fn has_frame_pointer(&self) -> bool {
+        self.states.iter().any(|state| state.fp.is_some())
     }
 
     pub fn in_order(&self) -> impl Iterator<Item = (Range<u64>, &State)> {
