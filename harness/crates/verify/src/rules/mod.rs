@@ -21,7 +21,7 @@ use describe::Fault;
 /// The most errors, and the most suspects, of each kind for one function. A waiver may take out a whole kind.
 const MAX_FINDINGS: usize = 64;
 /// The steps that tracing values back to safepoints may take: so many for each node, and some more.
-const MAX_STEPS: (usize, usize) = (64, 1 << 16);
+const MAX_STEPS: (usize, usize) = (256, 1 << 16);
 
 #[derive(Default)]
 pub struct Judgement {

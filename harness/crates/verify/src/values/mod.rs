@@ -4,6 +4,7 @@ mod dominance;
 pub mod graph;
 mod guards;
 mod lift;
+mod prune;
 mod rename;
 
 use std::borrow::Cow;
@@ -61,7 +62,7 @@ pub fn analyse<'a>(program: &Program<'a>, function: FunctionId) -> (Survey, Opti
         let (inputs, block) = (dominance.predecessors[block as usize].len(), &mut blocks[block as usize]);
         block.phis.push((variable, renamer.add_phi(inputs, block.address)));
     }
-    (survey, Some(renamer.finish(&blocks, &dominance)))
+    (survey, Some(prune::pruned(renamer.finish(&blocks, &dominance))))
 }
 
 fn lift_blocks<'a>(

@@ -510,7 +510,6 @@ impl<'p, 'a> Renamer<'p, 'a> {
                 dominance.children[block as usize].iter().rev().map(|&child| (child, self.log.len())),
             );
         }
-        // Every graph is kept to the end, and only a copy frees the room that its vectors have left over.
-        self.lifted.graph.clone()
+        self.lifted.graph
     }
 }
