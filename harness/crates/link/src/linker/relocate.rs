@@ -1,6 +1,7 @@
 //! Applies static and dynamic relocations.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use goblin::elf::Reloc;
 use goblin::elf::reloc::r_to_str;
@@ -214,6 +215,7 @@ impl<'a, 'i> Linker<'a, 'i> {
         let loaded = tables.filter(|(holder, _)| holder.has(SHF_ALLOC));
         let loaded: Vec<_> =
             loaded.map(|(holder, table)| table.iter().at(&holder.name)).collect::<Result<_>>()?;
+        let mut place = Vec::new();
         for entry in loaded.into_iter().flatten() {
             let address = bias.wrapping_add(entry.r_offset);
             let mut apply = || {
@@ -221,7 +223,7 @@ impl<'a, 'i> Linker<'a, 'i> {
                     Some(known) if known.target == Target::Descriptor => 2 * word,
                     known => known.map_or(0, Relocation::size),
                 };
-                let mut place = self.memory(address, size)?.to_vec();
+                self.memory(address, size)?[..].clone_into(&mut place);
                 self.apply(file, &entry, &object.dynamic_symbols, &mut place, address, false)??;
                 self.memory(address, size).map(|old| old.copy_from_slice(&place))
             };
@@ -287,8 +289,9 @@ impl<'a, 'i> Linker<'a, 'i> {
         if let Some(kind) = entry.r_type.checked_sub(UNTRANSLATED) {
             return Ok(Err(Error::new(format_args!("unsupported relocation (type {kind})"))));
         }
-        let type_name = r_to_str(entry.r_type, elf_machine(object.isa)).trim_start_matches("R_");
-        let type_name = format_args!("R_{type_name}");
+        let type_name = fmt::from_fn(|out| {
+            write!(out, "R_{}", r_to_str(entry.r_type, elf_machine(object.isa)).trim_start_matches("R_"))
+        });
         let Some(relocation) = Relocation::of(object.isa, entry.r_type) else {
             return Ok(Err(Error::new(format_args!(
                 "unsupported relocation {type_name} (type {})",
