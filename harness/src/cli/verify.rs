@@ -85,6 +85,13 @@ impl Verify {
         let (places, mut inputs): (Vec<_>, Vec<_>) = (0..).zip(inputs).filter(is_here).unzip();
         verifying::share(&mut inputs, self.workers.jobs());
 
+        // Nothing in it emulates or assembles, so it needs no worker, and can show its functions.
+        let lone_file = inputs.first().filter(|input| inputs.len() == 1 && !input.is_case);
+        if lone_file.is_some() {
+            super::use_huge_pages(true);
+            // Before the progress bar starts its thread.
+            crate::suite::heap::keep_freed_pages();
+        }
         let mut reporter = Reporter::new(&self.output)?;
         reporter.shows_suspects = self.suspects;
         reporter.show_progress(|| inputs.len());
@@ -96,16 +103,13 @@ impl Verify {
             reporter.add(&run, took).map(|()| reporter.flush())
         };
         let mut partial = None;
-        match &inputs[..] {
-            // Nothing here emulates or assembles, so it needs no worker, and can show its functions.
-            [input] if !input.is_case => {
+        match lone_file {
+            Some(input) => {
                 let start = Instant::now();
-                super::use_huge_pages(true);
-                crate::suite::heap::keep_freed_pages();
                 let run = job.verify(input, None, &reporter.progress_in("functions"));
                 report(&mut reporter, 0, run, start.elapsed())?;
             }
-            _ => {
+            None => {
                 let mut pool = Pool::new(&job, inputs.iter().cloned(), self.workers.jobs())?;
                 for finished in pool.by_ref() {
                     report(&mut reporter, finished.number, finished.output, finished.took)?;
