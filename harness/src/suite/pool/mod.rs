@@ -29,9 +29,9 @@ const MAX_HELD: usize = 8192;
 /// A worker is sent about this much work ahead, so that it never waits for us.
 const LOOKAHEAD: Duration = Duration::from_millis(48);
 const MAX_QUEUED: usize = 320;
-/// While every worker has plenty to do, replies are left to gather for this long. Each waking takes
-/// a core from a worker, and finds its caches cold.
-const NAP: Duration = Duration::from_millis(16);
+/// While every worker has plenty to do, replies are left to gather for up to this long. Each waking
+/// takes a core from a worker, and finds its caches cold.
+const MAX_NAP: Duration = Duration::from_millis(16);
 /// How long past its timeout a step may take to stop by itself.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -114,6 +114,8 @@ pub(crate) struct Pool<'a, J: Job> {
     jobs: usize,
     /// A running mean of the time that a task takes.
     typical: Duration,
+    /// The least time that a task has taken since we last waited.
+    quickest: Option<Duration>,
     interrupted: Arc<AtomicBool>,
     stopped: Option<String>,
 }
@@ -138,6 +140,7 @@ impl<'a, J: Job> Pool<'a, J> {
             workers,
             jobs: jobs.max(1),
             typical: LOOKAHEAD,
+            quickest: None,
             interrupted,
             stopped: None,
         })
@@ -232,10 +235,10 @@ impl<'a, J: Job> Pool<'a, J> {
         for worker in &mut self.workers {
             worker.process.flush();
         }
-        let has_plenty =
-            |worker: &Worker<J>| worker.queue.len() > 2 && self.typical * worker.queue.len() as u32 > 2 * NAP;
-        if self.workers.iter().all(has_plenty) {
-            std::thread::sleep(NAP);
+        // One slow task raises the mean, and a nap that went by it would leave the workers idle.
+        let waiting = self.workers.iter().map(|worker| worker.queue.len().saturating_sub(1) as u32).min();
+        if let (Some(quickest), Some(waiting)) = (self.quickest.take(), waiting) {
+            std::thread::sleep(MAX_NAP.min(quickest * waiting / 2));
         }
         process::wait_for_any(self.workers.iter().map(|worker| &worker.process));
         for mut worker in std::mem::take(&mut self.workers) {
@@ -305,6 +308,7 @@ impl<'a, J: Job> Pool<'a, J> {
             worker.queue.pop_front();
             // Capped, so that one slow task does not stall the pipeline for long after it.
             self.typical = (self.typical * 3 + task.took.min(4 * LOOKAHEAD)) / 4;
+            self.quickest = Some(self.quickest.map_or(task.took, |least| least.min(task.took)));
         }
         self.unassigned.extend(others.iter().map(|(id, _)| id));
         self.tasks.extend(others);
