@@ -56,6 +56,11 @@ impl Source {
         }
     }
 
+    /// Whether it is anything but a plain file, and so may not give its text twice.
+    pub fn is_pipe(&self) -> bool {
+        self.path().is_some_and(|path| path.metadata().is_ok_and(|file| !file.is_file()))
+    }
+
     pub fn document(&self) -> Result<Value> {
         match &self.origin {
             Origin::File(path) => document::parse(&path.to_string_lossy(), &input::read_text(path)?),
@@ -81,7 +86,7 @@ impl Source {
     fn named(&self, keys: &[&str]) -> BTreeSet<PathBuf> {
         let mut files = BTreeSet::new();
         // Reading a pipe would leave nothing for the run.
-        if self.path().is_some_and(|path| !path.is_file()) {
+        if self.is_pipe() {
             return files;
         }
         let sweep = self.document().and_then(Sweep::of);

@@ -52,6 +52,10 @@ impl Job for Bless {
     /// The file's new text if it needs one, or why there can be none.
     type Output = Result<Option<Rewrite>, String>;
 
+    fn source(source: &Source) -> &Source {
+        source
+    }
+
     fn plan(&self, source: &Source) -> Vec<()> {
         Vec::from_iter((!self.filter.runs(source, &self.settings).is_empty()).then_some(()))
     }

@@ -173,6 +173,10 @@ impl Job for Cases {
     type Label = Option<(usize, String, Option<Isa>)>;
     type Output = Ran;
 
+    fn source(entry: &Entry) -> &Source {
+        &entry.source
+    }
+
     fn plan(&self, entry: &Entry) -> Vec<Step> {
         let runs = self.filter.runs(&entry.source, &self.settings);
         let any = !runs.is_empty();

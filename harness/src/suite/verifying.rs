@@ -76,7 +76,8 @@ impl Verifying {
     /// Whether `--isa` leaves it a run. Headers mostly tell, so other shards' files are not linked.
     pub fn selects(&self, input: &Input) -> bool {
         // Reading a pipe would leave nothing for the run.
-        let Some(path) = input.source.path().filter(|path| !self.settings.isas.is_empty() && path.is_file())
+        let Some(path) =
+            input.source.path().filter(|_| !self.settings.isas.is_empty() && !input.source.is_pipe())
         else {
             return true;
         };
@@ -126,6 +127,10 @@ impl Job for Verifying {
     type Step = Option<Planned>;
     type Label = Option<(String, Option<Isa>)>;
     type Output = Option<Run>;
+
+    fn source(input: &Input) -> &Source {
+        &input.source
+    }
 
     fn plan(&self, input: &Input) -> Vec<Option<Planned>> {
         match input.is_case {

@@ -126,10 +126,20 @@ fn a_worker_that_cannot_start_is_no_pass() {
     shell(folder.path(), script).exits(2).says("cannot start \"./absent\"");
 }
 
+#[rstest]
+fn a_case_can_come_from_standard_input(#[values(1, 4)] jobs: u32) {
+    let folder = folder_with(&[("a.toml", &sweep(19))]);
+    let script = format!("cat a.toml | jitrig run /dev/stdin --jobs {jobs}");
+    shell(folder.path(), &script).exits(1).says("19 failed, 1 passed");
+}
+
 #[test]
-fn a_case_can_come_from_standard_input() {
-    let folder = folder_with(&[("a.toml", &returning(1, 1))]);
-    shell(folder.path(), "cat a.toml | jitrig run /dev/stdin").exits(0);
+fn a_sweep_that_is_gone_when_the_next_worker_reads_it_is_no_pass() {
+    let wrapper = "if [ -e started ]; then rm a.toml; fi; touch started; exec \"$@\"";
+    let passing = sweep(19).replace("#${i}", "#2 + 0 * ${i}");
+    let folder = folder_with(&[("a.toml", &passing), ("wrapper", wrapper)]);
+    let script = "JITRIG_WORKER_WRAPPER='sh wrapper' jitrig run a.toml --jobs 2";
+    shell(folder.path(), script).exits(2).says("a.toml: it has changed");
 }
 
 #[cfg(target_os = "linux")]

@@ -9,7 +9,6 @@ mod worker;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::iter::Peekable;
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,8 +19,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use crate::case::Source;
 use process::{Launcher, Process};
-use protocol::{Reply, Request};
+use protocol::{Reply, Request, Share};
 pub(crate) use worker::serve;
 
 /// Outputs and unfinished inputs kept while an earlier step still runs.
@@ -44,7 +44,8 @@ pub(crate) trait Job: Serialize + DeserializeOwned {
     type Label: Serialize + DeserializeOwned;
     type Output: Serialize + DeserializeOwned;
 
-    /// The same input must give the same steps, since several workers may share them.
+    fn source(input: &Self::Input) -> &Source;
+    /// Several workers may share the steps, and each makes the plan for itself.
     fn plan(&self, input: &Self::Input) -> Vec<Self::Step>;
     fn label(&self, step: &Self::Step) -> Self::Label;
     fn perform(&self, input: &Self::Input, step: &Self::Step) -> Self::Output;
@@ -70,18 +71,26 @@ type TaskId = (u64, usize);
 struct Task<J: Job> {
     input: Rc<J::Input>,
     /// The steps still to do; `None` until a worker has made the plan.
-    steps: Option<Range<usize>>,
+    share: Option<Share>,
     outputs: VecDeque<(J::Output, Duration)>,
     took: Duration,
 }
 
 impl<J: Job> Task<J> {
-    fn new(input: Rc<J::Input>, steps: Option<Range<usize>>) -> Self {
-        Task { input, steps, outputs: VecDeque::new(), took: Duration::ZERO }
+    fn new(input: Rc<J::Input>, share: Option<Share>) -> Self {
+        Task { input, share, outputs: VecDeque::new(), took: Duration::ZERO }
     }
 
     fn is_done(&self) -> bool {
-        self.steps.as_ref().is_some_and(Range::is_empty)
+        self.share.as_ref().is_some_and(|share| share.steps.is_empty())
+    }
+
+    fn end_step(&mut self) {
+        self.share.iter_mut().for_each(|share| share.steps.start += 1);
+    }
+
+    fn give_up(&mut self) {
+        self.share = Some(Share::first(0));
     }
 }
 
@@ -204,7 +213,7 @@ impl<'a, J: Job> Pool<'a, J> {
             worker.queue.push_back(id);
             worker.process.send(&protocol::line(&Request {
                 number: id.0,
-                steps: task.steps.clone(),
+                share: task.share.clone(),
                 input: &*task.input,
             })?);
         }
@@ -283,21 +292,22 @@ impl<'a, J: Job> Pool<'a, J> {
         let task = self.tasks.get_mut(&id).expect("a queued task is not done");
         let mut others = Vec::new();
         match reply {
-            Reply::Planned(count) => match &mut task.steps {
-                Some(steps) => steps.end = steps.end.min(count),
-                None => {
-                    let mut shares = protocol::shares(count);
-                    task.steps = Some(shares.next().unwrap_or_default());
-                    others.extend(shares.map(|share| {
-                        let id = (id.0, share.start);
-                        (id, Task::new(task.input.clone(), Some(share)))
-                    }));
-                }
-            },
+            Reply::Planned(own) => {
+                let other =
+                    |share: Share| ((id.0, share.steps.start), Task::new(task.input.clone(), Some(share)));
+                others.extend(own.following().map(other));
+                task.share = Some(own);
+            }
+            Reply::Changed => {
+                let cause = "it has changed, or can no longer be read, so some of its runs were not done";
+                task.give_up();
+                task.outputs.push_back((self.job.lost(&task.input, None, Error::new(cause)), Duration::ZERO));
+                self.held_outputs += 1;
+            }
             Reply::Begin(label) => worker.step = Some(label),
             Reply::Output(output, took) => {
                 worker.step = None;
-                task.steps.as_mut().and_then(Range::next);
+                task.end_step();
                 task.outputs.push_back((output, took));
                 task.took += took;
                 self.held_outputs += 1;
@@ -320,9 +330,9 @@ impl<'a, J: Job> Pool<'a, J> {
             return;
         };
         let task = self.tasks.get_mut(&id).expect("a queued task is not done");
-        match (&mut task.steps, &worker.step) {
-            (Some(steps), Some(_)) => steps.start += 1,
-            (steps, _) => *steps = Some(0..0),
+        match worker.step {
+            Some(_) => task.end_step(),
+            None => task.give_up(),
         }
         let output = self.job.lost(&task.input, worker.step, cause);
         task.outputs.push_back((output, worker.process.silence()));

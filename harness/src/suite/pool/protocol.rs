@@ -16,16 +16,39 @@ pub(super) struct Pipes {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request<Input> {
     pub number: u64,
-    /// `None` asks for the first of the [`shares`].
-    pub steps: Option<Range<usize>>,
+    /// `None` leaves it to the worker to cut the plan up.
+    pub share: Option<Share>,
     pub input: Input,
 }
 
-/// A request gets `Planned`, then `Begin` and `Output` for each step.
+/// Consecutive steps of a plan.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Share {
+    pub steps: Range<usize>,
+    /// How many steps the whole plan has.
+    pub of: usize,
+}
+
+impl Share {
+    /// Short enough that a long sweep is spread over the workers.
+    pub fn first(of: usize) -> Share {
+        Share { steps: 0..of.min(of.div_ceil(64).max(4)), of }
+    }
+
+    /// The rest of the plan, in shares of this one's length.
+    pub fn following(&self) -> impl Iterator<Item = Share> + use<> {
+        let (size, of) = (self.steps.len().max(1), self.of);
+        (self.steps.end..of).step_by(size).map(move |start| Share { steps: start..of.min(start + size), of })
+    }
+}
+
+/// A request gets `Planned` if it names no share, then `Begin` and `Output` for each step.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply<Label, Output> {
-    /// How many steps the input has.
-    Planned(usize),
+    /// The steps that the worker takes for itself.
+    Planned(Share),
+    /// The share is of another plan than the input now gives, so none of it is done.
+    Changed,
     Begin(Label),
     Output(Output, Duration),
     /// The worker's last words.
@@ -37,10 +60,4 @@ pub(super) fn line(message: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_writer(&mut line, message).at("cannot write to a worker")?;
     line.push(b'\n');
     Ok(line)
-}
-
-/// Cuts an input's steps into tasks, so that a long sweep is spread over the workers.
-pub(super) fn shares(steps: usize) -> impl Iterator<Item = Range<usize>> {
-    let size = steps.div_ceil(64).max(4);
-    (0..steps).step_by(size).map(move |start| start..steps.min(start + size))
 }

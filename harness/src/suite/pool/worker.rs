@@ -9,7 +9,7 @@ use jitrig_model::error::{Context, Error, Result};
 use serde::de::DeserializeOwned;
 
 use super::Job;
-use super::protocol::{self, Pipes, Reply, Request};
+use super::protocol::{self, Pipes, Reply, Request, Share};
 
 /// Answers the pool in the process `parent` on standard output, until either ends.
 #[expect(unsafe_code, reason = "the standard library cannot name an inherited descriptor")]
@@ -84,9 +84,19 @@ fn answer<J: Job>(pipes: &Pipes) -> io::Result<()> {
             plan.clear();
             plan = job.plan(&request.input);
         }
-        send(&mut replies, Reply::Planned(plan.len()))?;
-        let steps = (request.steps).or_else(|| protocol::shares(plan.len()).next());
-        for step in steps.into_iter().flatten().map_while(|at| plan.get(at)) {
+        let steps = match request.share {
+            Some(share) if share.of == plan.len() => share.steps,
+            Some(_) => send(&mut replies, Reply::Changed).map(|()| 0..0)?,
+            None => {
+                let mut share = Share::first(plan.len());
+                if share.steps.end < share.of && J::source(&request.input).is_pipe() {
+                    share.steps.end = share.of;
+                }
+                send(&mut replies, Reply::Planned(share.clone()))?;
+                share.steps
+            }
+        };
+        for step in &plan[steps] {
             send(&mut replies, Reply::Begin(job.label(step)))?;
             replies.flush()?;
             let output = job.perform(&request.input, step);

@@ -66,6 +66,10 @@ impl Job for Mutation {
     type Label = (usize, String, Option<Isa>);
     type Output = (usize, Measure);
 
+    fn source(source: &case::Source) -> &case::Source {
+        source
+    }
+
     fn plan(&self, source: &case::Source) -> Vec<Self::Step> {
         let runs = self.filter.runs(source, &self.settings).into_iter().enumerate();
         runs.filter(|(_, planned)| is_in_shard(self.shard, key(source), planned)).collect()
