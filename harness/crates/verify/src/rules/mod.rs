@@ -20,8 +20,8 @@ use describe::Fault;
 
 /// The most errors, and the most suspects, of each kind for one function. A waiver may take out a whole kind.
 const MAX_FINDINGS: usize = 64;
-/// The steps that tracing values back to safepoints may take: so many for each node, and some more.
-const MAX_STEPS: (usize, usize) = (256, 1 << 16);
+/// The steps that tracing values back to safepoints may take: so many for each node made, and some more.
+const MAX_STEPS: (usize, usize) = (64, 1 << 16);
 
 #[derive(Default)]
 pub struct Judgement {
@@ -64,7 +64,7 @@ pub fn judge(evidence: Evidence) -> Judgement {
         listed_slots_at: listings.collect(),
         ceiling: if hides_references { Level::Suspect } else { Level::Error },
         unreached: records.filter(|address| !reached.contains(address)).collect(),
-        steps: MAX_STEPS.0 * graph.nodes.len() + MAX_STEPS.1,
+        steps: MAX_STEPS.0 * graph.nodes_made + MAX_STEPS.1,
         evidence,
         findings: Vec::new(),
         suspects: Vec::new(),

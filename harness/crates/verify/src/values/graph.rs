@@ -271,6 +271,8 @@ pub struct Graph<'a> {
     pub nodes: Vec<Node>,
     /// The instruction that makes each node.
     pub addresses: Vec<u64>,
+    /// How many there were before it was pruned.
+    pub nodes_made: usize,
     pub inputs: Vec<NodeId>,
     pub uses: Vec<Use>,
     pub calls: Vec<Call<'a>>,

@@ -6,7 +6,8 @@
 use super::graph::{Graph, Node, NodeId, Usage};
 
 pub(super) fn pruned<'a>(mut graph: Graph<'a>) -> Graph<'a> {
-    let mut is_kept = vec![false; graph.nodes.len()];
+    graph.nodes_made = graph.nodes.len();
+    let mut is_kept = vec![false; graph.nodes_made];
     is_kept[..=Graph::UNDEFINED as usize].fill(true);
     for_each_mention(&mut graph, |&mut id| is_kept[id as usize] = true);
     // Only a phi can name a later node, and its inputs are among the mentions.
@@ -47,6 +48,7 @@ fn for_each_mention(graph: &mut Graph, mut visit: impl FnMut(&mut NodeId)) {
         negations,
         nodes: _,
         addresses: _,
+        nodes_made: _,
         calls: _,
         frame_arguments: _,
         wrong_sizes: _,
