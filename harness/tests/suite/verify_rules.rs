@@ -140,10 +140,6 @@ fn an_omitted_reference_is_found_however_it_is_used(#[case] isa: &str, #[case] b
     "arm64",
     "bl same; mov x0, #5; bl same; str x0, [sp]; bl gc_poll; at: ldr x0, [sp]|same: ret"
 )]
-#[case::after_a_dead_end_that_only_an_untaken_branch_shows(
-    "arm64",
-    "cmp x19, #0; b.eq fail; b.eq use; b out; fail: bl panic; at:; use: ldr x1, [sp]; ldr x0, [x1]"
-)]
 #[case::after_a_dead_end("arm64", "cbz x19, use; bl panic; at:; use: ldr x1, [sp]; ldr x0, [x1]")]
 fn an_omitted_copy_that_nothing_needs_is_no_fault(#[case] isa: &str, #[case] body: &str) {
     let run = judge(isa, body, &["at:"], "");
@@ -151,6 +147,18 @@ fn an_omitted_copy_that_nothing_needs_is_no_fault(#[case] isa: &str, #[case] bod
         kinds(&run, "findings").is_empty() && kinds(&run, "suspects").is_empty() && is_whole(&run),
         "{run}"
     );
+}
+
+#[rstest]
+#[case::its_target("b.eq use; b out", &[])]
+#[case::its_other_way("b.ne out; b use", &[])]
+#[case::further_on("b.eq hop; b out; hop: mov x2, #1; b use", &[])]
+#[case::no_label("b.eq hop; b out; hop: b out", &["missing-root sp+0"])]
+fn a_branch_that_is_never_taken_still_shows_a_dead_end(#[case] branch: &str, #[case] found: &[&str]) {
+    let body = format!(
+        "cmp x19, #0; b.eq fail; {branch}; fail: bl panic; at:; use: ldr x1, [sp]; ldr x0, [x1]; str x0, [x20]"
+    );
+    assert_eq!(kinds(&judge("arm64", &body, &["at:"], ""), "findings"), found);
 }
 
 #[rstest]

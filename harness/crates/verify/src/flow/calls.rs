@@ -2,7 +2,7 @@
 
 use jitrig_model::facts::{Ending, Holds};
 use jitrig_model::stack_map::StackMap;
-use jitrig_targets::{CodeAddress, Effect, Flow, Reg, RegSet};
+use jitrig_targets::{CodeAddress, Effect, Flow, ItState, Reg, RegSet};
 
 use super::state::{Base, Slot, State, Value};
 use super::step::{CallSite, Observer, Path};
@@ -131,7 +131,28 @@ impl<'a> ControlFlow<'_, 'a> {
         let (address, block) =
             (point.at.address(), self.leaders.get(point).map(|id| &self.blocks[id as usize]));
         block.is_some_and(|block| block.is_jumped_to || block.after_call != Some(address))
-            || self.untaken.contains(&address)
+            || self.untaken.get(&address) == Some(&true)
+    }
+
+    /// Finds the labels on a path that no run takes. A compiler has still put a block of its own at each.
+    pub(super) fn note_untaken(&mut self, start: Point, is_jumped_to: bool) {
+        let mut pending = vec![(start.at, start.it, is_jumped_to)];
+        while let Some((at, it, is_jumped_to)) = pending.pop() {
+            let is_new = !self.untaken.contains_key(&at.address()) && self.code.contains(&at.address());
+            *self.untaken.entry(at.address()).or_default() |= is_jumped_to;
+            let Some(index) = is_new.then(|| self.fetch(at, it)).flatten() else { continue };
+            let (instruction, next_it) = &self.instructions[index];
+            if let Flow::Jump(Some(target)) | Flow::ConditionalJump(Some(target)) = instruction.flow {
+                pending.push((target, ItState::default(), true));
+            }
+            // Data may follow a call, and is no code to follow unless a record says so.
+            let is_call = matches!(instruction.flow, Flow::Call(_));
+            if instruction.flow.falls_through()
+                && (!is_call || self.program.record(instruction.end()).is_some())
+            {
+                pending.push((at.offset(instruction.len as i64), *next_it, false));
+            }
+        }
     }
 
     /// After a call that never returns, a compiler may leave reloads and a pop, but nothing that matters.

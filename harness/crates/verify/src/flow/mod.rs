@@ -127,8 +127,8 @@ pub struct ControlFlow<'p, 'a> {
     pending: BTreeSet<(Point, BlockId)>,
     /// The return addresses of calls that are taken not to return.
     dead_ends: FxHashSet<u64>,
-    /// Where branches lead that the flags rule out. A compiler has still put a block of its own there.
-    untaken: FxHashSet<u64>,
+    /// The code on paths that the flags rule out, and whether a jump leads there.
+    untaken: FxHashMap<u64, bool>,
     /// The side entries that stand in for a return, by its address.
     resumptions: FxHashMap<u64, u64>,
     /// A call whose return would give sp a second value.
@@ -168,7 +168,7 @@ impl<'p, 'a> ControlFlow<'p, 'a> {
             owners: PointMap::new(entry, bytes),
             pending: BTreeSet::new(),
             dead_ends: FxHashSet::default(),
-            untaken: FxHashSet::default(),
+            untaken: FxHashMap::default(),
             resumptions: entries::resumptions(program, &code),
             code,
             suspect_call: None,

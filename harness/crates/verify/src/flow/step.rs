@@ -136,8 +136,8 @@ impl<'a> ControlFlow<'_, 'a> {
                 if let Some(flags) = flags {
                     let guard = condition.map(|condition| (condition, holds));
                     self.jump(path, Point { flags, ..to }, guard, observer);
-                } else if holds {
-                    self.untaken.insert(target.address());
+                } else if program.facts.omits_dead_ends {
+                    self.note_untaken(to, holds);
                 }
             }
             return None;
