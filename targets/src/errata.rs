@@ -2,6 +2,8 @@
 //!
 //! Most go wrong only on some operands. So the machine asks just before it runs one, lets Unicorn run
 //! it, and then applies the answer.
+//!
+//! Clocks and random numbers are among them, since Unicorn gives the host's and a replay must not differ.
 
 use std::ops::Range;
 
@@ -19,6 +21,8 @@ pub trait Processor {
     fn x87_control(&self) -> u16;
     /// Up to 16 bytes, if they are mapped.
     fn load(&self, address: u64, bytes: usize) -> Option<u128>;
+    /// How often the guest has read a clock or a random number.
+    fn readings(&self) -> u64;
 }
 
 /// How Unicorn would run an instruction on the operands that it has.
@@ -42,6 +46,8 @@ pub enum Correction {
     Vector { number: u8, mask: u128, value: u128 },
     /// Bytes that the instruction stores.
     Memory { address: u64, bytes: usize, value: u64 },
+    /// One more of [`Processor::readings`].
+    Reading,
 }
 
 /// Gives `None` if an operand is unmapped, so that the instruction will fault.
@@ -74,4 +80,23 @@ pub(crate) fn always_wrong() -> Judge {
 /// For the hints that wait or yield, which a program sees as nops.
 pub(crate) fn stops_needlessly() -> Judge {
     Box::new(|_| Some(Verdict::Corrected(Vec::new())))
+}
+
+/// For an instruction that puts its `source`'s next value into registers: each with its bits, and the first of the value's.
+pub(crate) fn reads(source: fn(u64) -> u64, places: Vec<(Reg, u64, u32)>) -> Judge {
+    Box::new(move |processor| {
+        let value = source(processor.readings() + 1);
+        let part =
+            |&(reg, mask, shift): &(Reg, u64, u32)| Correction::Register { reg, mask, value: value >> shift };
+        Some(Verdict::Corrected(places.iter().map(part).chain([Correction::Reading]).collect()))
+    })
+}
+
+/// An odd step lets the low bits vary, and a long one ends a wait soon.
+pub(crate) fn clock(reading: u64) -> u64 {
+    1009 * reading
+}
+
+pub(crate) fn random(reading: u64) -> u64 {
+    fastrand::Rng::with_seed(reading).u64(..)
 }

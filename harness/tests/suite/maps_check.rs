@@ -309,21 +309,68 @@ fn a_callee_must_give_back_the_same_object_however_it_has_moved(#[values("auto",
     assert_eq!(returning("nop"), json!([]));
 }
 
+/// An object is live across a safepoint, and `body` follows.
+fn after_a_poll(isa: &str, body: &str, roots: &str) -> String {
+    let (start, end) = match isa {
+        "x86-64" => (
+            "entry: push rax; mov edi, 0; mov esi, 8; call gc_alloc; made: mov [rsp], rax; call gc_poll",
+            "pop rcx; ret",
+        ),
+        "arm64" => (
+            "entry: stp xzr, x30, [sp, #-16]!; mov x0, #0; mov x1, #8; bl gc_alloc; made: str x0, [sp]; bl gc_poll",
+            "ldp x2, x30, [sp], #16; ret",
+        ),
+        _ => (
+            "entry: push {r0-r2, lr}; mov r0, #0; mov r1, #8; bl gc_alloc; made: str r0, [sp]; bl gc_poll",
+            "pop {r1-r3, pc}",
+        ),
+    };
+    let (isa, mode) = if isa == "thumb" { ("arm", ".thumb; ") } else { (isa, "") };
+    let asm = format!("{mode}{start}; at: {body}; {end}").replace("; ", "\n");
+    format!(
+        "isa = '{isa}'\nasm = '''\n{asm}\n'''
+         [[safepoint]]\nat = 'made'\nframe = 16\n[[safepoint]]\nat = 'at'\nframe = 16\nroots = [{roots}]\n"
+    )
+}
+
 #[rstest]
-#[case::random("rdrand rax", "'sp+0'", 2, "differs from run to run")]
-#[case::clock("rdtsc", "'sp+0'", 2, "differs from run to run")]
-#[case::clock_that_is_not_returned("rdtsc\n mov eax, 1", "'sp+0'", 0, "result 1")]
-#[case::clock_and_a_fault("mov rcx, [rsp]\n mov rcx, [rcx]\n rdtsc", "", 1, "missing-root")]
+#[case("x86-64", "rdtsc; mov esi, eax; rdtscp; add eax, esi; add eax, edx")]
+#[case("arm64", "mrs x1, cntvct_el0; mrs x0, cntpct_el0; add x0, x0, x1")]
+#[case("arm", "mrrc p15, 1, r2, r3, c14; mrrc p15, 0, r0, r1, c14; add r0, r2; add r0, r1")]
+#[case("thumb", "mrrc p15, 1, r2, r3, c14; mrrc p15, 0, r0, r1, c14; add r0, r2; add r0, r1")]
+fn a_clock_gains_the_same_at_each_reading(#[case] isa: &str, #[case] body: &str) {
+    run_case(&after_a_poll(isa, body, "'sp+0'"), &[]).exits(0).says("result 3027");
+}
+
+#[rstest]
+#[case("x86-64", "rdrand rax; 1: rdrand rsi; cmp rax, rsi; je 1b")]
+#[case("x86-64", "xor eax, eax; rdseed ax; rdrand esi; add rax, rsi")]
+#[case("arm64", "mrs x0, s3_3_c2_c4_0; mrs xzr, s3_3_c2_c4_0; mrs x1, s3_3_c2_c4_1; eor x0, x0, x1")]
+fn random_numbers_are_the_same_in_every_run(#[case] isa: &str, #[case] body: &str) {
+    let case = after_a_poll(isa, body, "'sp+0'");
+    let result = || run_case(&case, &["--format=json"]).exits(0).json()["runs"][0]["result"].take();
+    assert_ne!(result(), "0");
+    assert_eq!(result(), result());
+}
+
+#[rstest]
+#[case::alone("", "'sp+0'", 2, "differs from run to run")]
+#[case::with_a_fault("ldr r1, [sp]; ldr r1, [r1]; ", "", 1, "missing-root")]
 fn a_result_that_does_not_repeat_is_no_fault(
-    #[case] body: &str,
+    #[case] before: &str,
     #[case] roots: &str,
     #[case] code: i32,
     #[case] text: &str,
 ) {
-    let case = format!(
-        "isa = 'x86-64'\nasm = '''\nentry: push rax\n mov edi, 0\n mov esi, 8\n call gc_alloc\n made: mov [rsp], rax
-         call gc_poll\n at: {body}\n pop rcx\n ret\n'''
-         [[safepoint]]\nat = 'made'\nframe = 16\n[[safepoint]]\nat = 'at'\nframe = 16\nroots = [{roots}]\n"
-    );
-    run_case(&case, &[]).exits(code).says(text);
+    let hosts_clock = format!("{before}cmp r4, r4; mrrceq p15, 1, r0, r1, c14");
+    run_case(&after_a_poll("arm", &hosts_clock, roots), &[]).exits(code).says(text);
+}
+
+#[test]
+fn a_result_that_only_a_move_brings_about_is_wrong() {
+    let case = "isa = 'x86-64'\nasm = '''\nentry: sub rsp, 24\n mov edi, 0\n mov esi, 8\n call gc_alloc
+        made: mov [rsp], rax\n not rax\n mov [rsp+8], rax\n call gc_poll
+        at: mov rax, [rsp+8]\n not rax\n cmp rax, [rsp]\n jne 1f\n ud2\n 1: mov eax, 1\n add rsp, 24\n ret\n'''
+        [[safepoint]]\nat = 'made'\nframe = 32\n[[safepoint]]\nat = 'at'\nframe = 32\nroots = ['sp+0']\n";
+    run_case(case, &[]).exits(1).says("the result is 1, but there is none if nothing moves");
 }

@@ -1,6 +1,6 @@
 //! The ARM64 instructions that Unicorn gets wrong.
 
-use crate::errata::{Correction, Erratum, Judge, Verdict, stops_needlessly};
+use crate::errata::{Correction, Erratum, Judge, Verdict, clock, random, reads, stops_needlessly};
 use crate::{CodeAddress, Reg, Width};
 
 pub(super) fn find(block: &[u8], start: CodeAddress) -> Vec<Erratum> {
@@ -13,9 +13,14 @@ pub(super) fn find(block: &[u8], start: CodeAddress) -> Vec<Erratum> {
 }
 
 fn judge(word: u32) -> Option<Judge> {
+    let into_register =
+        || Vec::from_iter(Some(word as u8 & 31).filter(|&n| n != 31).map(|n| (Reg(n), u64::MAX, 0)));
     match word {
         // `yield`, `wfe` and `wfi`.
         0xd503_203f | 0xd503_205f | 0xd503_207f => Some(stops_needlessly()),
+        // `mrs` of `cntpct_el0` and `cntvct_el0`, and of `rndr` and `rndrrs`.
+        0xd53b_e020..=0xd53b_e05f => Some(reads(clock, into_register())),
+        0xd53b_2400..=0xd53b_243f => Some(reads(random, into_register())),
         _ if word & 0x3f20_cc00 == 0x3820_4000 && word >> 30 != 3 => Some(atomic_extreme(word)),
         _ => None,
     }

@@ -4,7 +4,7 @@ use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::{Operands, by, corrected, general_register, ones};
 use crate::Reg;
-use crate::errata::{Correction, Judge, Verdict, always_wrong};
+use crate::errata::{Correction, Judge, Verdict, always_wrong, clock, random, reads};
 
 pub(super) const CARRY: u64 = 1;
 const PARITY: u64 = 4;
@@ -27,6 +27,17 @@ pub(super) fn judge(parsed: &Instruction) -> Option<Judge> {
         Blsi => by(parsed, |operands| corrected([flags(CARRY, flag_if(CARRY, operands.value(1)? != 0))])),
         Pdep | Pext if is_32_bit(0) && parsed.op2_kind() == OpKind::Register => by(parsed, scatter_or_gather),
         Cmpxchg if is_32_bit(1) => by(parsed, compare_and_exchange),
+        Rdtsc | Rdtscp => {
+            let half = |register, shift| Some((general_register(register)?, u32::MAX.into(), shift));
+            Some(reads(clock, vec![half(Register::EAX, 0)?, half(Register::EDX, 32)?]))
+        }
+        Rdrand | Rdseed => {
+            let register = parsed.op0_register();
+            Some(reads(
+                random,
+                vec![(general_register(register)?, ones(8 * register.size() as u32) as u64, 0)],
+            ))
+        }
         Neg if parsed.has_lock_prefix() => by(parsed, negate),
         _ => None,
     }

@@ -32,6 +32,8 @@ pub(super) struct Watches {
     due: Option<(u64, Vec<Correction>)>,
     /// Where the run goes on after a stop that the guest must not notice.
     resumed: Option<u64>,
+    /// See [`Processor::readings`].
+    readings: u64,
 }
 
 #[derive(Default)]
@@ -144,6 +146,10 @@ impl Processor for Before<'_, '_> {
             Some(value << 8 | u128::from(memory.bytes(address.wrapping_add(n), 1)?[0]))
         })
     }
+
+    fn readings(&self) -> u64 {
+        self.0.get_data().watches.readings
+    }
 }
 
 impl Machine {
@@ -164,6 +170,7 @@ impl Machine {
                     let _ =
                         self.uc().reg_write_long(cpu.first_vector + i32::from(number), &new.to_le_bytes());
                 }
+                Correction::Reading => self.state_mut().watches.readings += 1,
                 Correction::Memory { address, bytes, value } => {
                     for (n, byte) in (0..).zip(&value.to_le_bytes()[..bytes]) {
                         self.memory_mut().write(address.wrapping_add(n), &[*byte]);
