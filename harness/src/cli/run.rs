@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use jitrig_model::document::OneOrMany;
-use jitrig_model::error::{Result, bail};
+use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::input;
 
 use super::flags::{CallFlags, Format};
 use super::outputs::warn;
@@ -76,6 +77,7 @@ impl Run {
     }
 
     fn bless(&self) -> Result<()> {
+        self.paths.iter().try_for_each(|path| input::refuse_pipe(path).at(path.display()))?;
         let job = Bless { settings: self.suite.run.flags.settings(), filter: self.suite.selection.filter() };
         let sources = discover::cases(&self.paths).map(|entry| entry.source);
         let mut pool = Pool::new(&job, sources, self.suite.jobs())?;

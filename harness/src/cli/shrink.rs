@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use jitrig_model::document::FORMAT;
 use jitrig_model::error::{Context, Result, bail};
+use jitrig_model::input;
 use jitrig_model::text::count;
 use serde_json::{Value, json};
 
@@ -45,6 +46,7 @@ pub(super) struct Shrink {
 
 impl Shrink {
     pub fn execute(self) -> Result<u8> {
+        input::refuse_pipe(&self.case).at(self.case.display())?;
         let source = Source::file(&self.case);
         if let Some(path) = &self.output {
             if is_same_file(path, &self.case) {

@@ -118,7 +118,7 @@ fn files_under(root: &Path, is_wanted: fn(&Path) -> bool) -> impl Iterator<Item 
             Err(error) if error.loop_ancestor().is_some() => None,
             // Reading it fails in the same way, which makes that an error of the run.
             Err(error) => (error.path())
-                .filter(|path| error.depth() == 0 || is_wanted(path) || path.is_dir())
+                .filter(|path| error.depth() == 0 || is_wanted(path) || path.is_dir() || !path.is_symlink())
                 .filter(|path| error.depth() == 0 || !is_hidden(path))
                 .map(Path::to_owned),
         })

@@ -133,9 +133,25 @@ fn a_case_can_come_from_standard_input(#[values(1, 4)] jobs: u32) {
     shell(folder.path(), &script).exits(1).says("19 failed, 1 passed");
 }
 
+#[rstest]
+fn a_command_that_reads_a_case_twice_refuses_a_pipe(#[values("run --bless", "shrink")] command: &str) {
+    let folder = folder_with(&[("a.toml", MISSING_ROOT)]);
+    shell(folder.path(), &format!("cat a.toml | jitrig {command} /dev/stdin")).exits(2).says("it is a pipe");
+}
+
 #[test]
-fn a_sweep_that_is_gone_when_the_next_worker_reads_it_is_no_pass() {
-    let wrapper = "if [ -e started ]; then rm a.toml; fi; touch started; exec \"$@\"";
+fn a_folder_that_is_gone_when_its_turn_comes_is_no_pass() {
+    let good = returning(1, 1);
+    let folder = folder_with(&[("a.toml", &good), ("wrapper", "rm -r b; exec \"$@\"")]);
+    let script = "mkdir b; cp a.toml b; JITRIG_WORKER_WRAPPER='sh wrapper' jitrig run . --jobs 1";
+    shell(folder.path(), script).exits(2).says("./b: cannot open it");
+}
+
+#[rstest]
+#[case::gone("rm a.toml")]
+#[case::with_as_many_runs("sed -i 's/from = 0, to = 19/from = 1, to = 20/' a.toml")]
+fn a_sweep_that_has_changed_when_the_next_worker_reads_it_is_no_pass(#[case] change: &str) {
+    let wrapper = &format!("if [ -e started ]; then {change}; fi; touch started; exec \"$@\"");
     let passing = sweep(19).replace("#${i}", "#2 + 0 * ${i}");
     let folder = folder_with(&[("a.toml", &passing), ("wrapper", wrapper)]);
     let script = "JITRIG_WORKER_WRAPPER='sh wrapper' jitrig run a.toml --jobs 2";

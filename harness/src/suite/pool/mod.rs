@@ -8,6 +8,7 @@ mod protocol;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::Hash;
 use std::iter::Peekable;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -41,7 +42,7 @@ pub(crate) trait Job: Serialize + DeserializeOwned {
     type Input: Serialize + DeserializeOwned;
     type Step;
     /// What [`Job::lost`] needs to know of a step.
-    type Label: Serialize + DeserializeOwned;
+    type Label: Serialize + DeserializeOwned + Hash;
     type Output: Serialize + DeserializeOwned;
 
     fn source(input: &Self::Input) -> &Source;
@@ -90,7 +91,7 @@ impl<J: Job> Task<J> {
     }
 
     fn give_up(&mut self) {
-        self.share = Some(Share::first(0));
+        self.share = Some(Share::default());
     }
 }
 

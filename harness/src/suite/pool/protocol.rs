@@ -22,23 +22,31 @@ pub(super) struct Request<Input> {
 }
 
 /// Consecutive steps of a plan.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Share {
     pub steps: Range<usize>,
-    /// How many steps the whole plan has.
-    pub of: usize,
+    pub of: Outline,
+}
+
+/// What tells one plan of an input from another.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Outline {
+    pub steps: usize,
+    /// A hash of their labels.
+    pub labels: u64,
 }
 
 impl Share {
     /// Short enough that a long sweep is spread over the workers.
-    pub fn first(of: usize) -> Share {
-        Share { steps: 0..of.min(of.div_ceil(64).max(4)), of }
+    pub fn first(of: Outline) -> Share {
+        Share { steps: 0..of.steps.min(of.steps.div_ceil(64).max(4)), of }
     }
 
     /// The rest of the plan, in shares of this one's length.
     pub fn following(&self) -> impl Iterator<Item = Share> + use<> {
         let (size, of) = (self.steps.len().max(1), self.of);
-        (self.steps.end..of).step_by(size).map(move |start| Share { steps: start..of.min(start + size), of })
+        let share = move |start: usize| Share { steps: start..of.steps.min(start + size), of };
+        (self.steps.end..of.steps).step_by(size).map(share)
     }
 }
 

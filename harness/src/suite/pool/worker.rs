@@ -1,15 +1,17 @@
 //! The inside of a worker process.
 
+use std::hash::BuildHasher;
 use std::io::{self, BufRead, BufReader, BufWriter, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::process::parent_id;
 use std::time::{Duration, Instant};
 
 use jitrig_model::error::{Context, Error, Result};
+use rustc_hash::FxBuildHasher;
 use serde::de::DeserializeOwned;
 
 use super::Job;
-use super::protocol::{self, Pipes, Reply, Request, Share};
+use super::protocol::{self, Outline, Pipes, Reply, Request, Share};
 
 /// Answers the pool in the process `parent` on standard output, until either ends.
 #[expect(unsafe_code, reason = "the standard library cannot name an inherited descriptor")]
@@ -76,21 +78,23 @@ fn answer<J: Job>(pipes: &Pipes) -> io::Result<()> {
         replies.write_all(&protocol::line(&reply).map_err(io::Error::other)?)
     };
     let job: J = read(&mut requests)?;
-    let (mut planned, mut plan) = (None, Vec::new());
+    let (mut planned, mut plan, mut outline) = (None, Vec::new(), Outline::default());
     loop {
         let request: Request<J::Input> = read(&mut requests)?;
         let mut started = Instant::now();
         if planned.replace(request.number) != Some(request.number) {
             plan.clear();
             plan = job.plan(&request.input);
+            let labels = FxBuildHasher.hash_one(Vec::from_iter(plan.iter().map(|step| job.label(step))));
+            outline = Outline { steps: plan.len(), labels };
         }
         let steps = match request.share {
-            Some(share) if share.of == plan.len() => share.steps,
+            Some(share) if share.of == outline => share.steps,
             Some(_) => send(&mut replies, Reply::Changed).map(|()| 0..0)?,
             None => {
-                let mut share = Share::first(plan.len());
-                if share.steps.end < share.of && J::source(&request.input).is_pipe() {
-                    share.steps.end = share.of;
+                let mut share = Share::first(outline);
+                if share.steps.end < plan.len() && J::source(&request.input).is_pipe() {
+                    share.steps.end = plan.len();
                 }
                 send(&mut replies, Reply::Planned(share.clone()))?;
                 share.steps
