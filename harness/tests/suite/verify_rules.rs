@@ -152,7 +152,7 @@ fn an_omitted_copy_that_nothing_needs_is_no_fault(#[case] isa: &str, #[case] bod
 #[rstest]
 #[case::its_target("b.eq use; b out", &[])]
 #[case::its_other_way("b.ne out; b use", &[])]
-#[case::further_on("b.eq hop; b out; hop: mov x2, #1; b use", &[])]
+#[case::further_on("b.eq hop; b out; hop: bl memset; b use", &[])]
 #[case::no_label("b.eq hop; b out; hop: b out", &["missing-root sp+0"])]
 fn a_branch_that_is_never_taken_still_shows_a_dead_end(#[case] branch: &str, #[case] found: &[&str]) {
     let body = format!(

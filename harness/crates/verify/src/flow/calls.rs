@@ -145,11 +145,7 @@ impl<'a> ControlFlow<'_, 'a> {
             if let Flow::Jump(Some(target)) | Flow::ConditionalJump(Some(target)) = instruction.flow {
                 pending.push((target, ItState::default(), true));
             }
-            // Data may follow a call, and is no code to follow unless a record says so.
-            let is_call = matches!(instruction.flow, Flow::Call(_));
-            if instruction.flow.falls_through()
-                && (!is_call || self.program.record(instruction.end()).is_some())
-            {
+            if instruction.flow.falls_through() {
                 pending.push((at.offset(instruction.len as i64), *next_it, false));
             }
         }
