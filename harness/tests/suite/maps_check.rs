@@ -355,15 +355,23 @@ fn random_numbers_are_the_same_in_every_run(#[case] isa: &str, #[case] body: &st
 
 #[rstest]
 #[case::alone("", "'sp+0'", 2, "differs from run to run")]
-#[case::with_a_fault("ldr r1, [sp]; ldr r1, [r1]; ", "", 1, "missing-root")]
+#[case::with_a_fault("ldr x1, [sp]; ldr x1, [x1]; ", "", 1, "missing-root")]
 fn a_result_that_does_not_repeat_is_no_fault(
     #[case] before: &str,
     #[case] roots: &str,
     #[case] code: i32,
     #[case] text: &str,
 ) {
-    let hosts_clock = format!("{before}cmp r4, r4; mrrceq p15, 1, r0, r1, c14");
-    run_case(&after_a_poll("arm", &hosts_clock, roots), &[]).exits(code).says(text);
+    let hosts_timer = format!("{before}mrs x0, cntv_tval_el0");
+    run_case(&after_a_poll("arm64", &hosts_timer, roots), &[]).exits(code).says(text);
+}
+
+#[rstest]
+#[case("arm", "executes `mrrceq")]
+#[case("thumb", "executes `itt eq")]
+fn a_clock_that_is_read_on_a_condition_is_not_checkable(#[case] isa: &str, #[case] text: &str) {
+    let body = "cmp r4, r4; itt eq; mrrceq p15, 1, r0, r1, c14; addeq r0, #1";
+    run_case(&after_a_poll(isa, body, "'sp+0'"), &[]).exits(2).says(text);
 }
 
 #[test]

@@ -290,3 +290,15 @@ fn a_sweep_fills_in_a_pool_data_and_registers() {
         expect = { result = 42 }";
     run_case(text, &[]).exits(0).says("[index=263166]").says("3 passed");
 }
+
+#[rstest]
+#[case::harmless("mrs x0, cntvct_el0", "")]
+#[case::torn("eor x0, x5, x5, lsr 1; mrs x1, cntvct_el0; eor x0, x0, x1; and x0, x0, #1", "torn-patch")]
+fn every_schedule_reads_the_same_clock(#[case] result: &str, #[case] found: &str) {
+    let asm = format!(
+        "entry: mov x5, #0; a: nop; b: nop; c: {result}; ret; one: orr x5, x5, #1; b b; two: orr x5, x5, #2; b c"
+    );
+    let patch = "extents = [{ at = 'a', size = 4 }, { at = 'b', size = 4 }]
+        steps = [{ write = 'a', asm = 'b one' }, { write = 'b', asm = 'b two' }, { flush = 'a', size = 8 }]";
+    assert_eq!(kinds(&run("arm64", &asm, patch)), found);
+}

@@ -1,27 +1,34 @@
 //! The A32 and Thumb instructions that Unicorn gets wrong.
 
-use crate::errata::{Erratum, clock, reads, stops_needlessly};
+use crate::errata::{Erratum, always_wrong, clock, reads, stops_needlessly};
 use crate::{CodeAddress, Instruction, Isa, Reg, disassemble};
 
 pub(super) fn find(block: &[u8], start: CodeAddress) -> Vec<Erratum> {
     clock_readings(block, start).into_iter().chain(waiting_hint(block, start)).collect()
 }
 
-/// `mrrc` of the physical or the virtual count. The engine cannot stop after one that has a condition.
+/// `mrrc` of the physical or the virtual count. The engine cannot stop inside an IT block, so one with a
+/// condition is refused, at its `it` if it has one.
 fn clock_readings(block: &[u8], start: CodeAddress) -> Vec<Erratum> {
     let reading = |bytes: &[u8]| {
         let word =
             u32::from_le_bytes(*bytes.first_chunk()?).rotate_left(if start.is_thumb() { 16 } else { 0 });
-        (word & 0xfff0_0fef == 0xec50_0f0e).then_some(word)
+        (word & 0x0ff0_0fef == 0x0c50_0f0e).then_some(word)
     };
     if !block.windows(4).step_by(2).any(|bytes| reading(bytes).is_some()) {
         return Vec::new();
     }
+    let mut hookable = start.address();
     let erratum = |instruction: Instruction| {
-        let word = reading(instruction.bytes()).filter(|_| instruction.condition.is_none())?;
-        let halves = [(12, 0), (16, 32)]
-            .map(|(field, shift)| (Reg((word >> field & 15) as u8), u32::MAX.into(), shift));
-        Some(Erratum { extent: instruction.address..instruction.end(), judge: reads(clock, halves.into()) })
+        let is_conditional = instruction.condition.is_some();
+        if !(is_conditional && start.is_thumb()) {
+            hookable = instruction.address;
+        }
+        let word = reading(instruction.bytes())?;
+        let half = |field: u32, shift| (Reg((word >> field & 15) as u8), u32::MAX.into(), shift);
+        let judge =
+            if is_conditional { always_wrong() } else { reads(clock, vec![half(12, 0), half(16, 32)]) };
+        Some(Erratum { extent: hookable..instruction.end(), judge })
     };
     disassemble(Isa::Arm, block, start).filter_map(erratum).collect()
 }

@@ -33,7 +33,7 @@ pub(super) struct Watches {
     /// Where the run goes on after a stop that the guest must not notice.
     resumed: Option<u64>,
     /// See [`Processor::readings`].
-    readings: u64,
+    pub readings: u64,
 }
 
 #[derive(Default)]

@@ -21,6 +21,7 @@ pub struct Snapshot {
     pages: Vec<(u64, Vec<u8>)>,
     stack: Vec<u8>,
     heap: (Range<u64>, Vec<u8>),
+    readings: u64,
 }
 
 impl Snapshot {
@@ -63,6 +64,7 @@ impl Machine {
             pages: pages.map(|(page, bytes)| (page, bytes.to_vec())).collect(),
             stack: memory.bytes_up_to(memory.stack_floor, memory.stack().end - memory.stack_floor).to_vec(),
             heap,
+            readings: self.state().watches.readings,
         })
     }
 
@@ -91,6 +93,7 @@ impl Machine {
             memory.place_heap(snapshot.heap.0.clone(), Vec::new());
         }
         memory.heap_bytes().copy_from_slice(&snapshot.heap.1);
+        self.state_mut().watches.readings = snapshot.readings;
         self.restore_core(snapshot)
     }
 
