@@ -36,6 +36,8 @@ pub(super) type Uc<'a> = Unicorn<'a, State>;
 const TRANSLATION_BUFFER_BYTES: u32 = 32 << 20;
 /// A pool that dirtied more than this gives its memory back.
 const KEEP_BYTES: u64 = 32 << 20;
+/// A flush clears a table of 512 KiB, and the processor's cache with it. But only a flush frees translations' room.
+const RUNS_BETWEEN_FLUSHES: u64 = 32;
 const RECENT_BLOCKS: usize = 1024;
 /// A translated block lies on at most two pages.
 pub(super) const MAX_BLOCK_BYTES: u64 = 2 * PAGE;
@@ -169,6 +171,7 @@ pub(super) struct Engine {
     pub uc: Uc<'static>,
     pub runner: Runner,
     power_on: CpuState,
+    runs: u64,
     /// Hooks that slow a run down, and so last only for the run that added them.
     pub temporary_hooks: Vec<UcHookId>,
 }
@@ -234,6 +237,7 @@ impl Engine {
         Ok(Engine {
             runner: Runner::new(uc.clone())?,
             power_on: uc.context_init()?,
+            runs: 0,
             uc,
             temporary_hooks: Vec::new(),
         })
@@ -243,9 +247,16 @@ impl Engine {
         for hook in self.temporary_hooks.drain(..) {
             self.uc.remove_hook(hook)?;
         }
-        *self.uc.get_data_mut() = State::new(self.uc.get_data().isa, arena);
+        let code_bytes = self.uc.get_data().memory.regions_end;
         self.uc.context_restore(&self.power_on)?;
-        self.uc.ctl_flush_tb()?;
+        self.runs += 1;
+        if self.runs.is_multiple_of(RUNS_BETWEEN_FLUSHES) {
+            self.uc.ctl_flush_tb()?;
+        } else {
+            // Unicorn translates only the range's start. That is the arena's, and all code follows it there.
+            self.uc.ctl_remove_cache(IMPORT_START, IMPORT_START + code_bytes)?;
+        }
+        *self.uc.get_data_mut() = State::new(self.uc.get_data().isa, arena);
         Ok(self)
     }
 }
