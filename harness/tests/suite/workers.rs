@@ -186,3 +186,13 @@ fn code_that_aborts_unicorn_costs_one_variant_of_a_sweep() {
     let passed = Vec::from_iter(runs.map(|run| run["status"] == "pass"));
     assert_eq!(passed, [true, false, true]);
 }
+
+#[test]
+fn earlier_runs_leave_a_run_room_for_its_translations() {
+    // Each is `cmp; itt eq; addeq; ldreq; b next`, and nine such runs fill the buffer.
+    let case = "isa = 'arm'\ngc = 'off'\nexpect.result = 4037\nasm = '''
+        .thumb\n.thumb_func\nentry: mov r0, #0\n.rept 4037\n.short 0x4280, 0xbf04, 0x3001, 0x9900, 0xe7ff\n.endr\nbx lr\n'''";
+    let folder = folder_with(&[("a.toml", case)]);
+    let script = "for n in $(seq 11); do cp a.toml $n.toml; done; jitrig run . --jobs 1";
+    shell(folder.path(), script).exits(0).says("12 passed");
+}

@@ -36,8 +36,9 @@ pub(super) type Uc<'a> = Unicorn<'a, State>;
 const TRANSLATION_BUFFER_BYTES: u32 = 32 << 20;
 /// A pool that dirtied more than this gives its memory back.
 const KEEP_BYTES: u64 = 32 << 20;
-/// A flush clears a table of 512 KiB, and the processor's cache with it. But only a flush frees translations' room.
-const RUNS_BETWEEN_FLUSHES: u64 = 32;
+/// A flush clears a table of 512 KiB, and the processor's cache with it, so small runs share one. But
+/// only a flush frees the translation buffer, of which this much work leaves the next run nearly all.
+const WORK_BETWEEN_FLUSHES: u64 = 16_384;
 const RECENT_BLOCKS: usize = 1024;
 /// A translated block lies on at most two pages.
 pub(super) const MAX_BLOCK_BYTES: u64 = 2 * PAGE;
@@ -171,7 +172,7 @@ pub(super) struct Engine {
     pub uc: Uc<'static>,
     pub runner: Runner,
     power_on: CpuState,
-    runs: u64,
+    work_since_flush: u64,
     /// Hooks that slow a run down, and so last only for the run that added them.
     pub temporary_hooks: Vec<UcHookId>,
 }
@@ -237,7 +238,7 @@ impl Engine {
         Ok(Engine {
             runner: Runner::new(uc.clone())?,
             power_on: uc.context_init()?,
-            runs: 0,
+            work_since_flush: 0,
             uc,
             temporary_hooks: Vec::new(),
         })
@@ -249,8 +250,9 @@ impl Engine {
         }
         let code_bytes = self.uc.get_data().memory.regions_end;
         self.uc.context_restore(&self.power_on)?;
-        self.runs += 1;
-        if self.runs.is_multiple_of(RUNS_BETWEEN_FLUSHES) {
+        self.work_since_flush = self.work_since_flush.saturating_add(self.uc.get_data().work);
+        if self.work_since_flush > WORK_BETWEEN_FLUSHES {
+            self.work_since_flush = 0;
             self.uc.ctl_flush_tb()?;
         } else {
             // Unicorn translates only the range's start. That is the arena's, and all code follows it there.
