@@ -366,12 +366,34 @@ fn a_result_that_does_not_repeat_is_no_fault(
     run_case(&after_a_poll("arm64", &hosts_timer, roots), &[]).exits(code).says(text);
 }
 
-#[rstest]
-#[case("arm", "executes `mrrceq")]
-#[case("thumb", "executes `itt eq")]
-fn a_clock_that_is_read_on_a_condition_is_not_checkable(#[case] isa: &str, #[case] text: &str) {
+#[test]
+fn a_clock_that_is_read_in_an_it_block_is_not_checkable() {
     let body = "cmp r4, r4; itt eq; mrrceq p15, 1, r0, r1, c14; addeq r0, #1";
-    run_case(&after_a_poll(isa, body, "'sp+0'"), &[]).exits(2).says(text);
+    run_case(&after_a_poll("thumb", body, "'sp+0'"), &[]).exits(2).says("executes `itt eq");
+}
+
+#[test]
+fn a_clock_is_read_just_when_its_condition_holds() {
+    // Under each value of the flags, r12 counts the readings that are due.
+    let read = |condition| format!("mrrc{condition} p15, 1, r0, r1, c14; add{condition} r12, r12, #1; ");
+    let reads = String::from_iter("eq ne cs cc mi pl vs vc hi ls ge lt gt le".split(' ').map(read));
+    let body = format!(
+        "mov r12, #0; mov r3, #0; movw r2, #1009; mov lr, #0; 1: msr APSR_nzcvq, r3; {}\
+         adds r3, r3, #0x10000000; bne 1b; add r0, lr, r12",
+        reads.replace("#1; ", "#1; mls r1, r12, r2, r0; orr lr, lr, r1; ")
+    );
+    run_case(&after_a_poll("arm", &format!("mov r0, #0; {body}"), "'sp+0'"), &[])
+        .exits(0)
+        .says("result 112;");
+}
+
+#[rstest]
+#[case("x86-64", "mov rsi, [rsp]; rdtsc; add rax, [rsi]")]
+#[case("arm64", "ldr x1, [sp]; mrs x0, cntvct_el0; ldr x1, [x1]; add x0, x0, x1")]
+#[case("arm", "ldr r2, [sp]; mrrc p15, 1, r0, r1, c14; ldr r2, [r2]; add r0, r2")]
+fn a_clock_hides_no_fault_of_the_map(#[case] isa: &str, #[case] body: &str) {
+    run_case(&after_a_poll(isa, body, "'sp+0'"), &[]).exits(0);
+    run_case(&after_a_poll(isa, body, ""), &[]).exits(1).says("missing-root");
 }
 
 #[test]

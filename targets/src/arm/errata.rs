@@ -1,14 +1,14 @@
 //! The A32 and Thumb instructions that Unicorn gets wrong.
 
-use crate::errata::{Erratum, always_wrong, clock, reads, stops_needlessly};
+use crate::errata::{Erratum, Judge, Verdict, always_wrong, clock, reads, stops_needlessly};
 use crate::{CodeAddress, Instruction, Isa, Reg, disassemble};
 
 pub(super) fn find(block: &[u8], start: CodeAddress) -> Vec<Erratum> {
     clock_readings(block, start).into_iter().chain(waiting_hint(block, start)).collect()
 }
 
-/// `mrrc` of the physical or the virtual count. The engine cannot stop inside an IT block, so one with a
-/// condition is refused, at its `it` if it has one.
+/// `mrrc` of the physical or the virtual count. The engine cannot stop inside an IT block, so one
+/// there is refused at its `it`.
 fn clock_readings(block: &[u8], start: CodeAddress) -> Vec<Erratum> {
     let reading = |bytes: &[u8]| {
         let word =
@@ -20,17 +20,28 @@ fn clock_readings(block: &[u8], start: CodeAddress) -> Vec<Erratum> {
     }
     let mut hookable = start.address();
     let erratum = |instruction: Instruction| {
-        let is_conditional = instruction.condition.is_some();
-        if !(is_conditional && start.is_thumb()) {
+        let is_in_it_block = instruction.condition.is_some() && start.is_thumb();
+        if !is_in_it_block {
             hookable = instruction.address;
         }
         let word = reading(instruction.bytes())?;
         let half = |field: u32, shift| (Reg((word >> field & 15) as u8), u32::MAX.into(), shift);
-        let judge =
-            if is_conditional { always_wrong() } else { reads(clock, vec![half(12, 0), half(16, 32)]) };
+        let judge = match is_in_it_block {
+            true => always_wrong(),
+            false => only_if(word >> 28, reads(clock, vec![half(12, 0), half(16, 32)])),
+        };
         Some(Erratum { extent: hookable..instruction.end(), judge })
     };
     disassemble(Isa::Arm, block, start).filter_map(erratum).collect()
+}
+
+/// `judge`, while the flags meet the condition that has this code.
+fn only_if(code: u32, judge: Judge) -> Judge {
+    Box::new(move |processor| {
+        let [n, z, c, v] = [31, 30, 29, 28].map(|bit| processor.register(Reg::FLAGS) >> bit & 1 != 0);
+        let of_even_code = [z, c, n, v, c && !z, n == v, !z && n == v, true][code as usize / 2];
+        if of_even_code == code.is_multiple_of(2) { judge(processor) } else { Some(Verdict::Right) }
+    })
 }
 
 fn waiting_hint(block: &[u8], start: CodeAddress) -> Option<Erratum> {
