@@ -196,3 +196,11 @@ fn earlier_runs_leave_a_run_room_for_its_translations() {
     let script = "for n in $(seq 11); do cp a.toml $n.toml; done; jitrig run . --jobs 1";
     shell(folder.path(), script).exits(0).says("12 passed");
 }
+
+#[test]
+fn a_run_may_have_more_it_blocks_than_the_translation_buffer_holds() {
+    let case = "isa = 'arm'\ngc = 'off'\nexpect.result = 60006\nasm = '''
+        .thumb\n.thumb_func\nentry: mov r0, #0\n.rept 6\n.short 0x3001, 0xe7ff\n.endr
+        .rept 60000\n.short 0x4280, 0xbf04, 0x3001, 0x9900, 0xe7ff\n.endr\nbx lr\n'''";
+    shell(folder_with(&[("a.toml", case)]).path(), "jitrig run a.toml").exits(0);
+}

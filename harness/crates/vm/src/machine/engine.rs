@@ -76,6 +76,7 @@ pub(super) struct State {
     pub written_lanes: RegSet,
     pub stepping: Stepping,
     pub it_blocks: it_blocks::Translated,
+    pub stops_restored: u64,
     pub interrupts: Interrupts,
     pub watches: Watches,
     /// The start and size of blocks that have been searched for errata, and a direct-mapped cache of them.
@@ -133,6 +134,7 @@ impl State {
             written_lanes: RegSet::EMPTY,
             stepping: Stepping::default(),
             it_blocks: it_blocks::Translated::default(),
+            stops_restored: 0,
             watches: Watches::default(),
             interrupts: Interrupts::default(),
             trusted: BTreeSet::new(),

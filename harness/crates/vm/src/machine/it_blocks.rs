@@ -9,6 +9,8 @@ use super::engine::Uc;
 pub(super) const IT_BITS: u64 = 3 << 25 | 0x3f << 10;
 /// An `it` and its four instructions.
 const LONGEST_BLOCK: u64 = 18;
+/// So many small blocks fill half of the translation buffer. Unicorn survives a full one only while it runs.
+const RESTORES_BETWEEN_FLUSHES: u64 = 16_384;
 
 /// The blocks that may end inside an `it` block and have been translated, with their `it` state.
 pub(super) type Translated = FxHashSet<(u64, u64)>;
@@ -44,7 +46,13 @@ pub(super) fn disables_stops(uc: &mut Uc, address: u64, size: u64) -> bool {
 
 /// Has Unicorn translate Thumb code that is in no `it` block.
 pub(super) fn restore_stops(uc: &mut Uc) {
-    let cpu = uc.get_data().cpu;
+    let state = uc.get_data_mut();
+    state.stops_restored += 1;
+    let cpu = state.cpu;
+    if state.stops_restored.is_multiple_of(RESTORES_BETWEEN_FLUSHES) {
+        state.notice_blocks();
+        uc.ctl_flush_tb().expect("Unicorn can drop its translations");
+    }
     let restored = uc.reg_read(cpu.flags).and_then(|flags| {
         uc.reg_write(cpu.flags, flags & !IT_BITS | cpu.thumb_flag)?;
         uc.ctl_remove_cache(IMPORT_START, IMPORT_START + 2)?;
