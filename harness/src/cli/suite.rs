@@ -15,7 +15,7 @@ use super::outputs::{OutputFlags, Reporter, Stdout, warn};
 use super::typed::Typed;
 use crate::report::Run;
 use crate::report::shard::{Shard, ShardOfSuite};
-use crate::suite::cases::{Cases, Entry, Filter, Ran, fingerprint};
+use crate::suite::cases::{Cases, Entry, Filter, fingerprint};
 use crate::suite::pool::Pool;
 use crate::suite::save;
 
@@ -143,12 +143,13 @@ impl SuiteFlags {
                 break;
             };
             cases += u64::from(last_case.replace(finished.number) != Some(finished.number));
-            let Ran::Here { index, mut run, document } = finished.output else {
+            let Some((run, index, document)) = finished.output else {
                 continue;
             };
+            let mut run = run.unpack();
             run.order = job.shard.map(|_| (finished.number, index));
             if run.status.is_trouble()
-                && let Err(error) = on_failure(&finished.input, document, &mut run)
+                && let Err(error) = on_failure(&finished.input, document.map(|boxed| *boxed), &mut run)
             {
                 run.outcome.notes.push(format!("not saved: {error}"));
             }
@@ -169,7 +170,7 @@ impl SuiteFlags {
         let (mut is_empty, mut has_errors, mut separator) = (true, false, "");
         for finished in pool.by_ref() {
             is_empty = false;
-            let Ran::Here { run, .. } = finished.output else {
+            let Some(run) = finished.output.map(|(run, ..)| run.unpack()) else {
                 continue;
             };
             let isa = run.isa.map_or("", Isa::name);

@@ -1,5 +1,6 @@
 //! Reports for people.
 
+use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
@@ -67,6 +68,28 @@ pub(crate) fn unreached(places: &[CodePlace]) -> String {
     printable(&Vec::from_iter(named.chain(more)).join(", "))
 }
 
+fn name_and_facts(run: &Run) -> String {
+    let (outcome, coverage) = (&run.outcome, &run.outcome.safepoints);
+    let mut line = String::with_capacity(run.case.len() + 80) + &run.case;
+    let mut add = |fact: fmt::Arguments| {
+        line += if line.len() == run.case.len() { "  (" } else { "; " };
+        line.write_fmt(fact).expect("a string takes any text");
+    };
+    outcome.result.iter().for_each(|result| add(format_args!("result {result}")));
+    if let Some(reason) = &run.known_failure {
+        add(format_args!("known failure: {reason}"));
+    } else if run.status == Status::Pass {
+        outcome.findings.iter().for_each(|finding| add(format_args!("{} as expected", finding.kind)));
+    }
+    if run.verification.is_some() {
+        verified(run).iter().for_each(|fact| add(format_args!("{fact}")));
+    } else if coverage.total > 0 {
+        let (reached, total, visits) = (coverage.reached, coverage.total, count(coverage.visits, "visit"));
+        add(format_args!("{reached} of {total} safepoints, {visits}, {} moved", coverage.moved));
+    }
+    if line.len() == run.case.len() { line } else { line + ")" }
+}
+
 /// One line for a run, and under it all that needs attention.
 pub(crate) fn write_run(out: &mut dyn Write, run: &Run) -> io::Result<()> {
     write_run_with(out, run, false)
@@ -76,20 +99,7 @@ pub(crate) fn write_run_with(out: &mut dyn Write, run: &Run, shows_suspects: boo
     let outcome = &run.outcome;
     let coverage = &outcome.safepoints;
     let isa = run.isa.map_or("", |isa| isa.name());
-    let mut facts: Vec<String> = outcome.result.iter().map(|result| format!("result {result}")).collect();
-    if let Some(reason) = &run.known_failure {
-        facts.push(format!("known failure: {reason}"));
-    } else if run.status == Status::Pass {
-        facts.extend(outcome.findings.iter().map(|finding| format!("{} as expected", finding.kind)));
-    }
-    if run.verification.is_some() {
-        facts.extend(verified(run));
-    } else if coverage.total > 0 {
-        let (reached, total, visits) = (coverage.reached, coverage.total, count(coverage.visits, "visit"));
-        facts.push(format!("{reached} of {total} safepoints, {visits}, {} moved", coverage.moved));
-    }
-    let facts = if facts.is_empty() { String::new() } else { format!("  ({})", facts.join("; ")) };
-    write_heading(out, run.status, run.isa, &one_line(&format!("{}{facts}", run.case)))?;
+    write_heading(out, run.status, run.isa, &one_line(&name_and_facts(run)))?;
 
     if run.status == Status::Fail {
         outcome.findings.iter().try_for_each(|finding| write_finding(out, finding, isa))?;

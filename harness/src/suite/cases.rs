@@ -9,6 +9,7 @@ use jitrig_targets::Isa;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::packed::Packed;
 use super::pool::Job;
 use super::{discover, shell};
 use crate::case::{self, Planned, Settings, Source};
@@ -127,17 +128,9 @@ pub(crate) enum Step {
     Elsewhere,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Ran {
-    Here {
-        index: usize,
-        run: Box<Run>,
-        /// The case of a failing run, with its sweep's values filled in.
-        document: Option<Value>,
-    },
-    /// The case has runs, but all are in other shards.
-    Elsewhere,
-}
+/// The run, its index, and the case of a failing one with its sweep's values filled in.
+/// `None` if the case has runs, but all are in other shards.
+pub(crate) type Ran = Option<(Packed, usize, Option<Box<Value>>)>;
 
 impl Cases {
     fn replay(&self, entry: &Entry, run: &Run) -> String {
@@ -162,7 +155,7 @@ impl Cases {
         {
             run.message = Some(format!("{}: {advice}", entry.source.name));
         }
-        Ran::Here { index, run: Box::new(run), document }
+        Some((Packed::new(run), index, document.map(Box::new)))
     }
 }
 
@@ -198,7 +191,7 @@ impl Job for Cases {
 
     fn perform(&self, entry: &Entry, step: &Step) -> Ran {
         let Step::Here(index, planned) = step else {
-            return Ran::Elsewhere;
+            return None;
         };
         let run = match self.list && planned.isa.is_some() {
             true => Run::new(&planned.name, planned.isa, Status::Skip, Default::default()),

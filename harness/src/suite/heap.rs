@@ -79,6 +79,11 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
+/// For a process that works in short bursts. The C library reuses the block freed last, which is still in the cache.
+pub(super) fn count_anew() {
+    ALLOCATIONS.store(0, Ordering::Relaxed);
+}
+
 /// For a process that frees and takes much memory, and then ends. mimalloc gives free pages back after
 /// a second, and the kernel is slow to supply them again. No other thread may be running.
 pub(crate) fn keep_freed_pages() {

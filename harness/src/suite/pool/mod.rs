@@ -30,9 +30,13 @@ const MAX_HELD: usize = 8192;
 /// A worker is sent about this much work ahead, so that it never waits for us.
 const LOOKAHEAD: Duration = Duration::from_millis(48);
 const MAX_QUEUED: usize = 320;
+/// At most this many tasks are queued for each that is still to be handed out.
+const TAPER: usize = 4;
 /// While every worker has plenty to do, replies are left to gather for up to this long. Each waking
 /// takes a core from a worker, and finds its caches cold.
 const MAX_NAP: Duration = Duration::from_millis(16);
+/// A worker's first tasks are slow, and would give too long a nap. They also keep its queue short.
+const LEAST_QUEUED_FOR_A_NAP: u32 = 32;
 /// How long past its timeout a step may take to stop by itself.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -88,6 +92,14 @@ impl<J: Job> Task<J> {
 
     fn end_step(&mut self) {
         self.share.iter_mut().for_each(|share| share.steps.start += 1);
+    }
+
+    fn hold(&mut self, output: J::Output, took: Duration, held: &mut usize) {
+        // Most tasks have one step, and a queue would make room for four.
+        self.outputs.reserve_exact(usize::from(self.outputs.capacity() == 0));
+        self.outputs.push_back((output, took));
+        self.took += took;
+        *held += 1;
     }
 
     fn give_up(&mut self) {
@@ -190,6 +202,14 @@ impl<'a, J: Job> Pool<'a, J> {
     fn assign(&mut self) -> Result<()> {
         let depth = self.depth();
         loop {
+            // Queues shorten as the tasks run out, so that a slow worker is not left with many.
+            let fair_depth = |pool: &Self| 1 + TAPER * pool.unassigned.len() / pool.workers.len().max(1);
+            while fair_depth(self) < depth
+                && let Some(id) = self.take_input()
+            {
+                self.unassigned.insert(id);
+            }
+            let depth = depth.min(fair_depth(self));
             let least_busy =
                 (self.workers.iter().enumerate()).map(|(index, worker)| (worker.queue.len(), index)).min();
             let may_grow = self.workers.len() < self.jobs;
@@ -212,11 +232,8 @@ impl<'a, J: Job> Pool<'a, J> {
                 worker.process.restart_clock();
             }
             worker.queue.push_back(id);
-            worker.process.send(&protocol::line(&Request {
-                number: id.0,
-                share: task.share.clone(),
-                input: &*task.input,
-            })?);
+            let request: Request<_> = (id.0, task.share.clone(), &*task.input);
+            worker.process.send(&request)?;
         }
     }
 
@@ -247,9 +264,12 @@ impl<'a, J: Job> Pool<'a, J> {
         }
         // One slow task raises the mean, and a nap that went by it would leave the workers idle.
         let waiting = self.workers.iter().map(|worker| worker.queue.len().saturating_sub(1) as u32).min();
-        if let (Some(quickest), Some(waiting)) = (self.quickest.take(), waiting) {
+        if let (Some(quickest), Some(waiting)) = (self.quickest.take(), waiting)
+            && waiting >= LEAST_QUEUED_FOR_A_NAP
+        {
             std::thread::sleep(MAX_NAP.min(quickest * waiting / 2));
         }
+        super::heap::count_anew();
         process::wait_for_any(self.workers.iter().map(|worker| &worker.process));
         for mut worker in std::mem::take(&mut self.workers) {
             match self.hear(&mut worker) {
@@ -266,8 +286,9 @@ impl<'a, J: Job> Pool<'a, J> {
     /// An error says why the worker is of no more use.
     fn hear(&mut self, worker: &mut Worker<J>) -> Result<()> {
         let (lines, is_open) = worker.process.receive();
-        for reply in serde_json::Deserializer::from_slice(&lines).into_iter() {
-            self.accept(worker, reply.at("the worker's reply is unreadable")?);
+        let unreadable = "the worker's reply is unreadable";
+        for reply in serde_json::Deserializer::from_str(str::from_utf8(&lines).at(unreadable)?).into_iter() {
+            self.accept(worker, reply.at(unreadable)?);
         }
         let overdue = |timeout: &Duration| {
             !worker.queue.is_empty() && worker.process.silence() > timeout.saturating_add(GRACE)
@@ -302,16 +323,18 @@ impl<'a, J: Job> Pool<'a, J> {
             Reply::Changed => {
                 let cause = "it has changed, or can no longer be read, so some of its runs were not done";
                 task.give_up();
-                task.outputs.push_back((self.job.lost(&task.input, None, Error::new(cause)), Duration::ZERO));
-                self.held_outputs += 1;
+                let output = self.job.lost(&task.input, None, Error::new(cause));
+                task.hold(output, Duration::ZERO, &mut self.held_outputs);
             }
             Reply::Begin(label) => worker.step = Some(label),
-            Reply::Output(output, took) => {
+            Reply::Only(label) => {
+                task.share = Some(Share { steps: 0..1, ..Share::default() });
+                worker.step = Some(label);
+            }
+            Reply::Output(output, nanoseconds) => {
                 worker.step = None;
                 task.end_step();
-                task.outputs.push_back((output, took));
-                task.took += took;
-                self.held_outputs += 1;
+                task.hold(output, Duration::from_nanos(nanoseconds), &mut self.held_outputs);
             }
             Reply::Panic(message) => worker.panic = Some(message),
         }
@@ -336,8 +359,7 @@ impl<'a, J: Job> Pool<'a, J> {
             None => task.give_up(),
         }
         let output = self.job.lost(&task.input, worker.step, cause);
-        task.outputs.push_back((output, worker.process.silence()));
-        self.held_outputs += 1;
+        task.hold(output, worker.process.silence(), &mut self.held_outputs);
         if !task.is_done() {
             self.unassigned.insert(id);
         }

@@ -15,8 +15,9 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, setpgid};
+use serde::Serialize;
 
-use super::protocol::Pipes;
+use super::protocol::{self, Pipes};
 use super::{Job, worker};
 
 /// Names a command that starts this binary where the host cannot, such as `qemu-aarch64`.
@@ -116,8 +117,8 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn send(&mut self, line: &[u8]) {
-        self.unsent.extend_from_slice(line);
+    pub fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        protocol::write_line(&mut self.unsent, message)
     }
 
     /// Writes what fits. If the worker has died, [`Process::receive`] says so.

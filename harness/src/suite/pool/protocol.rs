@@ -2,7 +2,6 @@
 
 use std::io::{PipeReader, PipeWriter};
 use std::ops::Range;
-use std::time::Duration;
 
 use jitrig_model::error::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -13,13 +12,8 @@ pub(super) struct Pipes {
     pub output: PipeWriter,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Request<Input> {
-    pub number: u64,
-    /// `None` leaves it to the worker to cut the plan up.
-    pub share: Option<Share>,
-    pub input: Input,
-}
+/// An input's number, the steps to do, and the input. With no share, the worker cuts the plan up.
+pub(super) type Request<Input> = (u64, Option<Share>, Input);
 
 /// Consecutive steps of a plan.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -51,6 +45,7 @@ impl Share {
 }
 
 /// A request gets `Planned` if it names no share, then `Begin` and `Output` for each step.
+/// One parent reads the replies of all workers, so the usual ones are short.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply<Label, Output> {
     /// The steps that the worker takes for itself.
@@ -58,14 +53,21 @@ pub(super) enum Reply<Label, Output> {
     /// The share is of another plan than the input now gives, so none of it is done.
     Changed,
     Begin(Label),
-    Output(Output, Duration),
+    /// `Planned` and `Begin` at once, for a plan of one step.
+    Only(Label),
+    /// With the nanoseconds that it took.
+    Output(Output, u64),
     /// The worker's last words.
     Panic(String),
 }
 
 pub(super) fn line(message: &impl Serialize) -> Result<Vec<u8>> {
     let mut line = Vec::with_capacity(512);
-    serde_json::to_writer(&mut line, message).at("cannot write to a worker")?;
-    line.push(b'\n');
-    Ok(line)
+    write_line(&mut line, message).map(|()| line)
+}
+
+pub(super) fn write_line(lines: &mut Vec<u8>, message: &impl Serialize) -> Result<()> {
+    serde_json::to_writer(&mut *lines, message).at("cannot write to a worker")?;
+    lines.push(b'\n');
+    Ok(())
 }

@@ -72,28 +72,34 @@ fn read<T: DeserializeOwned>(requests: &mut impl BufRead) -> io::Result<T> {
     Ok(serde_json::from_slice(&line)?)
 }
 
+fn outline_of<J: Job>(job: &J, plan: &[J::Step]) -> Outline {
+    let labels = FxBuildHasher.hash_one(Vec::from_iter(plan.iter().map(|step| job.label(step))));
+    Outline { steps: plan.len(), labels }
+}
+
 fn answer<J: Job>(pipes: &Pipes) -> io::Result<()> {
     let (mut requests, mut replies) = (BufReader::new(&pipes.input), BufWriter::new(&pipes.output));
     let send = |replies: &mut BufWriter<_>, reply: Reply<J::Label, J::Output>| {
         replies.write_all(&protocol::line(&reply).map_err(io::Error::other)?)
     };
     let job: J = read(&mut requests)?;
-    let (mut planned, mut plan, mut outline) = (None, Vec::new(), Outline::default());
+    let (mut planned, mut plan, mut outline) = (None, Vec::new(), None);
     loop {
-        let request: Request<J::Input> = read(&mut requests)?;
+        let (number, share, input): Request<J::Input> = read(&mut requests)?;
         let mut started = Instant::now();
-        if planned.replace(request.number) != Some(request.number) {
+        if planned.replace(number) != Some(number) {
             plan.clear();
-            plan = job.plan(&request.input);
-            let labels = FxBuildHasher.hash_one(Vec::from_iter(plan.iter().map(|step| job.label(step))));
-            outline = Outline { steps: plan.len(), labels };
+            (plan, outline) = (job.plan(&input), None);
         }
-        let steps = match request.share {
-            Some(share) if share.of == outline => share.steps,
+        let mut outline = || *outline.get_or_insert_with(|| outline_of(&job, &plan));
+        let is_only = share.is_none() && plan.len() == 1;
+        let steps = match share {
+            Some(share) if share.of == outline() => share.steps,
             Some(_) => send(&mut replies, Reply::Changed).map(|()| 0..0)?,
+            None if is_only => 0..1,
             None => {
-                let mut share = Share::first(outline);
-                if share.steps.end < plan.len() && J::source(&request.input).is_pipe() {
+                let mut share = Share::first(outline());
+                if share.steps.end < plan.len() && J::source(&input).is_pipe() {
                     share.steps.end = plan.len();
                 }
                 send(&mut replies, Reply::Planned(share.clone()))?;
@@ -101,10 +107,11 @@ fn answer<J: Job>(pipes: &Pipes) -> io::Result<()> {
             }
         };
         for step in &plan[steps] {
-            send(&mut replies, Reply::Begin(job.label(step)))?;
+            let begin = if is_only { Reply::Only } else { Reply::Begin };
+            send(&mut replies, begin(job.label(step)))?;
             replies.flush()?;
-            let output = job.perform(&request.input, step);
-            send(&mut replies, Reply::Output(output, started.elapsed()))?;
+            let output = job.perform(&input, step);
+            send(&mut replies, Reply::Output(output, started.elapsed().as_nanos() as u64))?;
             started = Instant::now();
         }
         replies.flush()?;
