@@ -1,6 +1,7 @@
 //! Times commands and takes their peak memory.
 
 use std::ffi::OsStr;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -50,22 +51,29 @@ pub fn best_of(times: usize, measure: impl Fn() -> Usage) -> Usage {
     (0..times).map(|_| measure()).min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap()
 }
 
-const ROUNDS: usize = 5;
-/// Other guests of the machine slow the large side most, since it outgrows the caches.
-const ROUNDS_OF_SCALING: usize = 10;
+const ROUNDS: RangeInclusive<usize> = 5..=20;
 /// A shared machine is seldom quiet on two cores at once.
-const ROUNDS_ON_TWO_CORES: usize = 20;
+const ROUNDS_ON_TWO_CORES: RangeInclusive<usize> = 20..=60;
+/// Noise only adds time, so the least is believed once the third least is within this factor of it.
+const AGREEMENT: f64 = 1.03;
 
 /// The least of each, taken in turn, so that a slow spell of the machine falls on all alike.
 fn in_turn<T: Copy, const N: usize>(
-    rounds: usize,
+    rounds: RangeInclusive<usize>,
     measures: [&dyn Fn() -> T; N],
     size: fn(&T) -> f64,
 ) -> [T; N] {
-    let rounds = Vec::from_iter((0..rounds).map(|_| measures.map(|measure| measure())));
-    std::array::from_fn(|n| {
-        rounds.iter().map(|round| round[n]).min_by(|a, b| size(a).total_cmp(&size(b))).unwrap()
-    })
+    let mut sides = measures.map(|_| Vec::new());
+    for round in 1..=*rounds.end() {
+        for (side, measure) in sides.iter_mut().zip(measures) {
+            side.push(measure());
+            side.sort_by(|a, b| size(a).total_cmp(&size(b)));
+        }
+        if rounds.contains(&round) && sides.iter().all(|side| size(&side[2]) <= AGREEMENT * size(&side[0])) {
+            break;
+        }
+    }
+    sides.map(|side| side[0])
 }
 
 pub fn least_in_turn<const N: usize>(measures: [&dyn Fn() -> f64; N]) -> [f64; N] {
@@ -84,7 +92,7 @@ pub fn small_and_large(small: &dyn Fn() -> Usage, large: &dyn Fn() -> Usage) -> 
         let runs: [Usage; 10] = std::array::from_fn(|_| small());
         Usage { seconds: runs.iter().map(|run| run.seconds).sum::<f64>() / 10.0, ..runs[0] }
     };
-    in_turn(ROUNDS_OF_SCALING, [&mean_of_ten, large], |usage| usage.seconds)
+    in_turn(ROUNDS, [&mean_of_ten, large], |usage| usage.seconds)
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {
