@@ -302,3 +302,18 @@ fn every_schedule_reads_the_same_clock(#[case] result: &str, #[case] found: &str
         steps = [{ write = 'a', asm = 'b one' }, { write = 'b', asm = 'b two' }, { flush = 'a', size = 8 }]";
     assert_eq!(kinds(&run("arm64", &asm, patch)), found);
 }
+
+#[rstest]
+#[case::long("mrs x1, cntvct_el0; lsr x1, x1, #24", 2, "waits on a clock")]
+#[case::short("mrs x1, cntvct_el0; lsr x1, x1, #12", 0, "1 passed")]
+#[case::without_a_clock("mov x1, #0", 1, "timeout")]
+fn a_wait_on_a_clock_is_no_endless_spin(#[case] test: &str, #[case] code: i32, #[case] text: &str) {
+    let asm = format!("entry: a: nop; b done; wait: {test}; b 1f; 1: cbz x1, wait; done: mov x0, #0; ret");
+    let case = format!(
+        "isa = 'arm64'\nasm = '''\n{}\n'''
+        patch.extents = [{{ at = 'a', size = 4 }}]
+        patch.steps = [{{ write = 'a', asm = 'b wait' }}, {{ flush = 'a', size = 4 }}]",
+        asm.replace("; ", "\n")
+    );
+    run_case(&case, &[]).exits(code).says(text);
+}

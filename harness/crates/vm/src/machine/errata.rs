@@ -153,6 +153,11 @@ impl Processor for Before<'_, '_> {
 }
 
 impl Machine {
+    /// How often the guest has read a clock or a random number.
+    pub fn readings(&self) -> u64 {
+        self.state().watches.readings
+    }
+
     /// Finishes the watched instruction that ends at `pc`, if one has just run. Gives whether one had.
     pub(super) fn correct(&mut self, pc: u64) -> bool {
         let Some((_, corrections)) = self.state_mut().watches.due.take().filter(|(at, _)| *at == pc) else {
