@@ -154,6 +154,7 @@ fn an_omitted_copy_that_nothing_needs_is_no_fault(#[case] isa: &str, #[case] bod
 #[case::its_other_way("b.ne out; b use", &[])]
 #[case::further_on("b.eq hop; b out; hop: bl memset; b use", &[])]
 #[case::no_label("b.eq hop; b out; hop: b out", &["missing-root sp+0"])]
+#[case::data_is_no_branch("b.eq hop; b out; hop: bl abort; b use", &["missing-root sp+0"])]
 fn a_branch_that_is_never_taken_still_shows_a_dead_end(#[case] branch: &str, #[case] found: &[&str]) {
     let body = format!(
         "cmp x19, #0; b.eq fail; {branch}; fail: bl panic; at:; use: ldr x1, [sp]; ldr x0, [x1]; str x0, [x20]"

@@ -6,7 +6,7 @@ use jitrig_targets::{CodeAddress, Effect, Flow, ItState, Reg, RegSet};
 
 use super::state::{Base, Slot, State, Value};
 use super::step::{CallSite, Observer, Path};
-use super::{ControlFlow, Flags, Point};
+use super::{ControlFlow, Flags, Point, tables};
 use crate::program::Target;
 
 /// How far past a call to look for a sign that it returns.
@@ -145,7 +145,10 @@ impl<'a> ControlFlow<'_, 'a> {
             if let Flow::Jump(Some(target)) | Flow::ConditionalJump(Some(target)) = instruction.flow {
                 pending.push((target, ItState::default(), true));
             }
-            if instruction.flow.falls_through() {
+            // Data may follow such a call.
+            let never_returns = matches!(instruction.flow, Flow::Call(Some(to))
+                if matches!(self.program.ending(tables::callee(self.program, to)), Ending::Never | Ending::Throws));
+            if instruction.flow.falls_through() && !never_returns {
                 pending.push((at.offset(instruction.len as i64), *next_it, false));
             }
         }
