@@ -308,7 +308,9 @@ fn every_schedule_reads_the_same_clock(#[case] result: &str, #[case] found: &str
 #[case::short("mrs x1, cntvct_el0; lsr x1, x1, #12", 0, "1 passed")]
 #[case::without_a_clock("mov x1, #0", 1, "timeout")]
 fn a_wait_on_a_clock_is_no_endless_spin(#[case] test: &str, #[case] code: i32, #[case] text: &str) {
-    let asm = format!("entry: a: nop; b done; wait: {test}; b 1f; 1: cbz x1, wait; done: mov x0, #0; ret");
+    let asm = format!(
+        "entry: a: nop; b done; wait: {test}; mov x2, #20; 1: subs x2, x2, #1; b.ne 1b; cbz x1, wait; done: mov x0, #0; ret"
+    );
     let case = format!(
         "isa = 'arm64'\nasm = '''\n{}\n'''
         patch.extents = [{{ at = 'a', size = 4 }}]
