@@ -366,10 +366,14 @@ fn a_result_that_does_not_repeat_is_no_fault(
     run_case(&after_a_poll("arm64", &hosts_timer, roots), &[]).exits(code).says(text);
 }
 
-#[test]
-fn a_clock_that_is_read_in_an_it_block_is_not_checkable() {
-    let body = "cmp r4, r4; itt eq; mrrceq p15, 1, r0, r1, c14; addeq r0, #1";
-    run_case(&after_a_poll("thumb", body, "'sp+0'"), &[]).exits(2).says("executes `itt eq");
+#[rstest]
+#[case::first("itt eq; mrrceq p15, 1, r0, r1, c14; addeq r0, #1")]
+#[case::always("itt al; mov r0, r1; mrrc p15, 1, r0, r1, c14")]
+#[case::on_the_next_page("b 1f; .org 4094; 1: itt eq; mrrceq p15, 1, r0, r1, c14; addeq r0, #1")]
+#[case::after_the_engines_block("itt eq; vmsreq fpscr, r2; mrrceq p15, 1, r0, r1, c14")]
+fn a_clock_that_is_read_in_an_it_block_is_not_checkable(#[case] block: &str) {
+    let body = format!("mov r2, #0; cmp r4, r4; {block}");
+    run_case(&after_a_poll("thumb", &body, "'sp+0'"), &[]).exits(2).says("executes `itt");
 }
 
 #[test]

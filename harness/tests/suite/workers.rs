@@ -197,10 +197,18 @@ fn earlier_runs_leave_a_run_room_for_its_translations() {
     shell(folder.path(), script).exits(0).says("12 passed");
 }
 
-#[test]
-fn a_run_may_have_more_it_blocks_than_the_translation_buffer_holds() {
-    let case = "isa = 'arm'\ngc = 'off'\nexpect.result = 60006\nasm = '''
-        .thumb\n.thumb_func\nentry: mov r0, #0\n.rept 6\n.short 0x3001, 0xe7ff\n.endr
-        .rept 60000\n.short 0x4280, 0xbf04, 0x3001, 0x9900, 0xe7ff\n.endr\nbx lr\n'''";
-    shell(folder_with(&[("a.toml", case)]).path(), "jitrig run a.toml").exits(0);
+#[rstest]
+#[case::alone(6, "0x3001", 60_000)]
+#[case::after_other_code(18_000, &["0x9900"; 30].join(", "), 16_000)]
+fn it_blocks_may_overflow_the_translation_buffer(
+    #[case] others: u32,
+    #[case] other: &str,
+    #[case] blocks: u32,
+) {
+    let case = format!(
+        "isa = 'arm'\ngc = 'off'\nexpect.result = {blocks}\nasm = '''
+        .thumb\n.thumb_func\nentry:\n.rept {others}\n.short {other}, 0xe7ff\n.endr\nmov r0, #0
+        .rept {blocks}\n.short 0x4280, 0xbf04, 0x3001, 0x9900, 0xe7ff\n.endr\nbx lr\n'''"
+    );
+    shell(folder_with(&[("a.toml", &case)]).path(), "jitrig run a.toml").exits(0);
 }

@@ -20,7 +20,7 @@ fn clock_readings(block: &[u8], start: CodeAddress) -> Vec<Erratum> {
     }
     let mut hookable = start.address();
     let erratum = |instruction: Instruction| {
-        let is_in_it_block = instruction.condition.is_some() && start.is_thumb();
+        let is_in_it_block = instruction.it.is_inside();
         if !is_in_it_block {
             hookable = instruction.address;
         }

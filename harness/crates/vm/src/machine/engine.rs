@@ -37,7 +37,7 @@ const TRANSLATION_BUFFER_BYTES: u32 = 32 << 20;
 /// A pool that dirtied more than this gives its memory back.
 const KEEP_BYTES: u64 = 32 << 20;
 /// A flush clears a table of 512 KiB, and the processor's cache with it, so small runs share one. But
-/// only a flush frees the translation buffer, of which this much work leaves the next run nearly all.
+/// only a flush frees the translation buffer, which would otherwise come to take up its whole size in memory.
 const WORK_BETWEEN_FLUSHES: u64 = 16_384;
 const RECENT_BLOCKS: usize = 1024;
 /// A translated block lies on at most two pages.
@@ -76,7 +76,8 @@ pub(super) struct State {
     pub written_lanes: RegSet,
     pub stepping: Stepping,
     pub it_blocks: it_blocks::Translated,
-    pub stops_restored: u64,
+    /// Whether the run is to end as soon as its first block is translated.
+    pub only_translates: bool,
     pub interrupts: Interrupts,
     pub watches: Watches,
     /// The start and size of blocks that have been searched for errata, and a direct-mapped cache of them.
@@ -101,7 +102,7 @@ pub(super) enum Stop {
     Here(Event),
     /// The machine has something to do before the block at this address runs.
     SliceEnded(u64),
-    /// Before a block, for [`it_blocks::restore_stops`].
+    /// Before a block, for [`super::Machine::restore_stops`].
     StopsDisabled(u64),
     /// An erratum needs a hook or a correction before this instruction.
     Watch(u64),
@@ -134,7 +135,7 @@ impl State {
             written_lanes: RegSet::EMPTY,
             stepping: Stepping::default(),
             it_blocks: it_blocks::Translated::default(),
-            stops_restored: 0,
+            only_translates: false,
             watches: Watches::default(),
             interrupts: Interrupts::default(),
             trusted: BTreeSet::new(),
@@ -418,6 +419,10 @@ fn enter_block_from_stub(uc: &mut Uc, address: u64, size: u32) {
 
 #[inline(never)]
 fn enter_block_slowly(uc: &mut Uc, address: u64, size: u32) {
+    if uc.get_data().only_translates {
+        let _ = uc.emu_stop();
+        return;
+    }
     let ((slot, key), cpu) = (block_key(address, size), uc.get_data().cpu);
     let is_recent = (uc.get_data().recent[slot].key ^ key) << (64 - EXIT_SHIFT) == 0;
     // Taken for Thumb code, a stub is no jump.

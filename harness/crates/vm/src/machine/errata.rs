@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use unicorn_engine::{RegisterX86, UcHookId};
 
 use super::engine::{self, Stop, Uc};
-use super::{Event, Machine, registers};
+use super::{Event, Machine, it_blocks, registers};
 
 /// Unicorn goes through all its hooks each time that one fires. Beyond this many, idle ones are dropped.
 const FEW_HOOKS: usize = 16;
@@ -80,7 +80,14 @@ fn stop_for_hooks(uc: &mut Uc, address: u64) -> bool {
 pub(super) fn search_block(uc: &mut Uc, address: u64, size: u32) {
     let start = CodeAddress::with_mode(address, engine::mode(uc) != 0);
     let state = uc.get_data_mut();
-    for erratum in errata(state.isa, state.memory.bytes_up_to(address, size.into()), start) {
+    let within = |size| errata(state.isa, state.memory.bytes_up_to(address, size), start);
+    let (mut found, end) = (within(size.into()), address + u64::from(size));
+    if start.is_thumb() {
+        // The engine may end a block inside an `it` block, and cannot stop there later.
+        let spans_end = |erratum: &Erratum| erratum.extent.start < end && erratum.extent.end > end;
+        found.extend(within(u64::from(size) + it_blocks::LONGEST_BLOCK).into_iter().filter(spans_end));
+    }
+    for erratum in found {
         let Range { start, end } = erratum.extent;
         let bytes = state.memory.bytes_up_to(start, end - start).to_vec();
         state.watches.extents.insert(start, end);

@@ -460,7 +460,7 @@ impl Machine {
                 (None, address)
             }
             Some(Stop::StopsDisabled(address)) => {
-                it_blocks::restore_stops(self.uc_mut());
+                self.restore_stops();
                 (None, address)
             }
             Some(Stop::Watch(address)) => {
