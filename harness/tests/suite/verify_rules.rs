@@ -162,6 +162,13 @@ fn a_branch_that_is_never_taken_still_shows_a_dead_end(#[case] branch: &str, #[c
     assert_eq!(kinds(&judge("arm64", &body, &["at:"], ""), "findings"), found);
 }
 
+#[test]
+fn a_path_that_is_never_taken_goes_on_past_a_conditional_abort() {
+    let body = "cmp r4, #0; beq fail; beq hop; b out; hop: cmp r6, #0; bleq abort; b use
+        fail: bl panic; at:; use: ldr r1, [sp]; ldr r0, [r1]; str r0, [r5]";
+    assert_eq!(kinds(&judge("arm", body, &["at:"], ""), "findings"), [""; 0]);
+}
+
 #[rstest]
 #[case::unwritten("cbz x19, poll; str xzr, [sp, #8]", "str xzr, [sp, #8]")]
 #[case::clobbered("bl memset; str x9, [sp, #8]", "mov x0, x19; bl memset; str x0, [sp, #8]")]

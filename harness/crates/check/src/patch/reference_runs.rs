@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use jitrig_targets::{CodeAddress, Flow, Instruction};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::behaviour::Ending;
 use super::byte_set::{ByteSet, overlap};
@@ -22,8 +22,6 @@ const SPIN_CHECK: u64 = 1000;
 pub(super) struct Trace {
     pub ending: Ending,
     pub work: u64,
-    /// Whether it read a clock in the circle that it seems to wait in, and so may yet leave it.
-    pub waits_on_clock: bool,
     /// The instructions that it ran in and around the written bytes, by address.
     pub instructions: BTreeMap<u64, Ran>,
     pub fetched: ByteSet,
@@ -147,7 +145,7 @@ impl ReferenceRuns {
 
 fn trace(image: &Image, patch: &Patch, watched: &ByteSet, thread: &mut Thread) -> Result<Trace> {
     let mut trace = Trace::default();
-    let (mut states, mut next_check, mut page) = (FxHashMap::default(), SPIN_CHECK, u64::MAX);
+    let (mut states, mut next_check, mut page) = (FxHashSet::default(), SPIN_CHECK, u64::MAX);
     thread.log_instructions(true);
     thread.pause_from_rank(usize::MAX);
     trace.ending = 'run: loop {
@@ -172,8 +170,7 @@ fn trace(image: &Image, patch: &Patch, watched: &ByteSet, thread: &mut Thread) -
         }
         if thread.work >= next_check {
             next_check = thread.work + SPIN_CHECK.max(thread.work / 16);
-            if let Some(readings) = states.insert(thread.state_fingerprint(), thread.readings()) {
-                trace.waits_on_clock = readings != thread.readings();
+            if !states.insert(thread.state_fingerprint()) {
                 break Ending::Waits { pc: thread.address() };
             }
         }

@@ -51,14 +51,6 @@ pub(super) fn check(
         Err(error) => return subject.blame_old_code(expected, error),
     };
     let is_used = patch.written().runs().any(|run| runs.fetch(&run) || runs.data.bytes.overlaps(&run));
-    for run in [&runs.new].into_iter().chain(expected.before.map(|_| &runs.old)) {
-        if let (Ending::Waits { pc }, true) = (&run.ending, run.waits_on_clock) {
-            bail!(
-                "incomplete: the thread waits on a clock or a random number at {}, and may do so for ever; shorten the wait",
-                places::code(subject.image, *pc)
-            );
-        }
-    }
     let before = match runs.old.ending {
         Ending::Waits { .. } if is_used && expected.before.is_none() => None,
         Ending::Timeout if is_used && expected.before.is_none() && runs.new.ending.is_return() => bail!(

@@ -148,7 +148,7 @@ impl<'a> ControlFlow<'_, 'a> {
             // Data may follow such a call.
             let never_returns = matches!(instruction.flow, Flow::Call(Some(to))
                 if matches!(self.program.ending(tables::callee(self.program, to)), Ending::Never | Ending::Throws));
-            if instruction.flow.falls_through() && !never_returns {
+            if instruction.flow.falls_through() && (!never_returns || instruction.condition.is_some()) {
                 pending.push((at.offset(instruction.len as i64), *next_it, false));
             }
         }

@@ -426,10 +426,6 @@ impl<'a> Thread<'a> {
         [machine.core_fingerprint(RegSet::EMPTY, &[]), machine.memory_fingerprint(&self.decided)]
     }
 
-    pub fn readings(&self) -> u64 {
-        self.watched.guest.machine.readings()
-    }
-
     pub fn calls_digest(&self) -> u64 {
         self.calls.digest()
     }
