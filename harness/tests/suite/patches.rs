@@ -303,19 +303,36 @@ fn every_schedule_reads_the_same_clock(#[case] result: &str, #[case] found: &str
     assert_eq!(kinds(&run("arm64", &asm, patch)), found);
 }
 
+/// About 8,000 passes, of which all but the last leave the same registers.
+const CLOCK_WAIT: &str =
+    "mrs x1, cntvct_el0; lsr x1, x1, #23; mov x2, #20; 1: subs x2, x2, #1; b.ne 1b; cbz x1, wait";
+
 #[rstest]
-#[case::long("mrs x1, cntvct_el0; lsr x1, x1, #24", 2, "waits on a clock")]
-#[case::short("mrs x1, cntvct_el0; lsr x1, x1, #12", 0, "1 passed")]
-#[case::without_a_clock("mov x1, #0", 1, "timeout")]
-fn a_wait_on_a_clock_is_no_endless_spin(#[case] test: &str, #[case] code: i32, #[case] text: &str) {
+#[case::after_the_patch("nop", "b wait", "mov x0, #0", "")]
+#[case::before_the_patch("b wait", "nop", "mov x0, #0", "")]
+#[case::before_a_crash("b wait", "nop", "mov x0, #0; ldr x0, [x0]", "crash")]
+fn a_wait_on_a_clock_is_no_endless_spin(
+    #[case] old: &str,
+    #[case] new: &str,
+    #[case] then: &str,
+    #[case] found: &str,
+) {
+    let asm = format!("entry: a: {old}; b done; wait: {CLOCK_WAIT}; {then}; done: mov x0, #0; ret");
+    let patch = format!(
+        "extents = [{{ at = 'a', size = 4 }}]\nsteps = [{{ write = 'a', asm = '{new}' }}, {{ flush = 'a', size = 4 }}]"
+    );
+    assert_eq!(kinds(&run("arm64", &asm, &patch)), found);
+}
+
+#[rstest]
+#[case::on_a_clock(CLOCK_WAIT, "")]
+#[case::counted("mov x1, #0x40000; 1: subs x1, x1, #1; b.ne 1b", "")]
+#[case::endless("add x1, x1, #1; b wait", "torn-patch")]
+fn a_schedule_may_take_far_longer_than_the_old_and_the_new_code(#[case] wait: &str, #[case] found: &str) {
     let asm = format!(
-        "entry: a: nop; b done; wait: {test}; mov x2, #20; 1: subs x2, x2, #1; b.ne 1b; cbz x1, wait; done: mov x0, #0; ret"
+        "entry: mov x3, #0; a: b b; one: mov x3, #1; b: b done; two: cbnz x3, done; wait: {wait}; done: mov x0, #0; ret"
     );
-    let case = format!(
-        "isa = 'arm64'\nasm = '''\n{}\n'''
-        patch.extents = [{{ at = 'a', size = 4 }}]
-        patch.steps = [{{ write = 'a', asm = 'b wait' }}, {{ flush = 'a', size = 4 }}]",
-        asm.replace("; ", "\n")
-    );
-    run_case(&case, &[]).exits(code).says(text);
+    let patch = "extents = [{ at = 'a', size = 4 }, { at = 'b', size = 4 }]
+        steps = [{ write = 'a', asm = 'b one' }, { flush = 'a', size = 4 }, { write = 'b', asm = 'b two' }, { flush = 'b', size = 4 }]";
+    assert_eq!(kinds(&run("arm64", &asm, patch)), found);
 }

@@ -10,6 +10,7 @@ use super::behaviour::{Behaviour, Calls, Ending};
 use super::byte_set::ByteSet;
 use super::plan::Patch;
 use super::reference_runs::DataUse;
+use super::steps::MAX_RUN;
 use jitrig_model::error::{Error, Result};
 use jitrig_model::image::Image;
 use jitrig_model::stack_map::Location;
@@ -83,6 +84,8 @@ pub(super) struct Thread<'a> {
     /// The work of this run, and how much it may take.
     pub work: u64,
     pub budget: u64,
+    /// Whether a run has been given the most time, and has not returned even so.
+    has_run_for_ever: bool,
     /// What all runs together have cost.
     pub cost: u64,
 }
@@ -122,6 +125,18 @@ pub fn initialise(guest: &mut Guest, runtime: &mut dyn Runtime) -> Result<()> {
 }
 
 impl<'a> Runner<'a> {
+    /// Until the run ends, or the machine's work comes to `end`.
+    fn run_until(&mut self, end: u64, mut calls: Calls, benign: &[usize]) -> Result<Behaviour> {
+        self.guest.machine.limits.budget = end;
+        while self.guest.machine.work() < end {
+            let event = self.guest.machine.run();
+            if let Some(ending) = self.serve(event, &mut calls, benign)? {
+                return Ok(Behaviour { ending, calls });
+            }
+        }
+        Ok(Behaviour { ending: Ending::Timeout, calls })
+    }
+
     fn new(image: &'a Image, new_runtime: NewRuntime<'a>, limits: Limits) -> Result<Self> {
         let mut runtime = new_runtime();
         let mut guest = Guest::new(image, &*runtime, limits)?;
@@ -198,6 +213,7 @@ impl<'a> Thread<'a> {
             data_use: DataUse::default(),
             work: 0,
             budget: limits.budget,
+            has_run_for_ever: false,
             cost: 0,
         })
     }
@@ -360,8 +376,10 @@ impl<'a> Thread<'a> {
     pub fn finish(&mut self) -> Result<Behaviour> {
         self.pause_from_rank(usize::MAX);
         while self.fast.is_none() && self.cost < ENGINE_COST {
-            if let Some(ending) = self.run_slice(ENGINE_COST / WATCHED_COST)? {
-                return Ok(self.behaviour(ending));
+            match self.run_slice(ENGINE_COST / WATCHED_COST)? {
+                Some(Ending::Timeout) if !self.has_run_for_ever => break,
+                Some(ending) => return Ok(self.behaviour(ending)),
+                None => {}
             }
         }
         let here = self.snapshot()?;
@@ -370,18 +388,22 @@ impl<'a> Thread<'a> {
             none => none.insert(Runner::new(self.image, self.new_runtime, self.limits)?),
         };
         fast.restore(&here)?;
-        let (mut calls, start) = (here.calls, fast.guest.machine.work());
-        let end = start + self.budget.saturating_sub(self.work);
-        fast.guest.machine.limits.budget = end;
-        let ending = loop {
-            let event = fast.guest.machine.run();
-            let ending = fast.serve(event, &mut calls, &self.benign)?;
-            if let Some(ending) = ending.or((fast.guest.machine.work() >= end).then_some(Ending::Timeout)) {
-                break ending;
+        let start = fast.guest.machine.work();
+        let end = |budget: u64| start + budget.saturating_sub(self.work);
+        let mut behaviour = fast.run_until(end(self.budget), here.calls, &self.benign)?;
+        let mut work = fast.guest.machine.work();
+        // A path that only a mixture takes may be far longer than the old run and the new.
+        if behaviour.ending == Ending::Timeout && !self.has_run_for_ever {
+            match fast.run_until(end(self.limits.budget.min(MAX_RUN)), behaviour.calls.clone(), &self.benign)
+            {
+                Ok(later) if later.ending.is_return() => {
+                    (behaviour, work) = (later, fast.guest.machine.work())
+                }
+                _ => self.has_run_for_ever = true,
             }
-        };
-        self.cost += fast.guest.machine.work() - start;
-        Ok(Behaviour { ending, calls })
+        }
+        self.cost += work - start;
+        Ok(behaviour)
     }
 
     pub fn behaviour(&self, ending: Ending) -> Behaviour {
@@ -414,16 +436,19 @@ impl<'a> Thread<'a> {
         let bytes: Vec<_> =
             ByteSet::from_iter(dead.bytes.runs().chain(self.decided.iter().cloned())).runs().collect();
         [
-            machine.core_fingerprint(dead.registers, &bytes),
+            machine.core_fingerprint(dead.registers, &bytes) ^ machine.readings(),
             machine.memory_fingerprint(&bytes),
             self.calls.digest(),
         ]
     }
 
-    /// Of all its state, but for the calls that it has made.
+    /// Of all its state, the clock's too, but for the calls that it has made.
     pub fn state_fingerprint(&mut self) -> [u64; 2] {
         let machine = &mut self.watched.guest.machine;
-        [machine.core_fingerprint(RegSet::EMPTY, &[]), machine.memory_fingerprint(&self.decided)]
+        [
+            machine.core_fingerprint(RegSet::EMPTY, &[]) ^ machine.readings(),
+            machine.memory_fingerprint(&self.decided),
+        ]
     }
 
     pub fn calls_digest(&self) -> u64 {
