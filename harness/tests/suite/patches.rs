@@ -327,12 +327,23 @@ fn a_wait_on_a_clock_is_no_endless_spin(
 #[rstest]
 #[case::on_a_clock(CLOCK_WAIT, "")]
 #[case::counted("mov x1, #0x40000; 1: subs x1, x1, #1; b.ne 1b", "")]
-#[case::endless("add x1, x1, #1; b wait", "torn-patch")]
+#[case::then_a_crash("mov x1, #0x40000; 1: subs x1, x1, #1; b.ne 1b; ldr x1, [x1]", "goes astray")]
+#[case::endless("add x1, x1, #1; b wait", "never returns")]
 fn a_schedule_may_take_far_longer_than_the_old_and_the_new_code(#[case] wait: &str, #[case] found: &str) {
     let asm = format!(
         "entry: mov x3, #0; a: b b; one: mov x3, #1; b: b done; two: cbnz x3, done; wait: {wait}; done: mov x0, #0; ret"
     );
     let patch = "extents = [{ at = 'a', size = 4 }, { at = 'b', size = 4 }]
         steps = [{ write = 'a', asm = 'b one' }, { flush = 'a', size = 4 }, { write = 'b', asm = 'b two' }, { flush = 'b', size = 4 }]";
-    assert_eq!(kinds(&run("arm64", &asm, patch)), found);
+    let run = run("arm64", &asm, patch);
+    assert_eq!(kinds(&run), if found.is_empty() { "" } else { "torn-patch" });
+    run.says(found);
+}
+
+#[test]
+fn a_stub_may_read_a_clock_while_it_waits_for_a_later_step() {
+    let asm = "entry: site: b old; spin: mrs x1, cntvct_el0; mov x1, #0; b site; old: mov x0, #1; ret; new: mov x0, #2; ret";
+    let patch = "extents = [{ at = 'site', size = 4 }]
+        steps = [{ write = 'site', asm = 'b spin' }, { flush = 'site', size = 4 }, { write = 'site', asm = 'b new' }, { flush = 'site', size = 4 }]";
+    assert_eq!(kinds(&run("arm64", asm, patch)), "");
 }

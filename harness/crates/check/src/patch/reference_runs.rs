@@ -170,7 +170,7 @@ fn trace(image: &Image, patch: &Patch, watched: &ByteSet, thread: &mut Thread) -
         }
         if thread.work >= next_check {
             next_check = thread.work + SPIN_CHECK.max(thread.work / 16);
-            if !states.insert(thread.state_fingerprint()) {
+            if !states.insert((thread.state_fingerprint(), thread.readings())) {
                 break Ending::Waits { pc: thread.address() };
             }
         }

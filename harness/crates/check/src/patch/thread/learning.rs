@@ -82,8 +82,10 @@ impl Thread<'_> {
             if let Some(learning) = &mut self.learning {
                 learning.work_left = left.saturating_sub(self.work - before);
             }
-            if let Some(ending) = ending {
-                return Ok(self.behaviour(ending));
+            match ending {
+                Some(Ending::Timeout) if !self.has_run_for_ever => break,
+                Some(ending) => return Ok(self.behaviour(ending)),
+                None => {}
             }
         }
         let pc = self.pc();

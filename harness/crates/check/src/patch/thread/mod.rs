@@ -84,7 +84,7 @@ pub(super) struct Thread<'a> {
     /// The work of this run, and how much it may take.
     pub work: u64,
     pub budget: u64,
-    /// Whether a run has been given the most time, and has not returned even so.
+    /// Whether a run has been given the most time, and has not ended even so.
     has_run_for_ever: bool,
     /// What all runs together have cost.
     pub cost: u64,
@@ -396,7 +396,7 @@ impl<'a> Thread<'a> {
         if behaviour.ending == Ending::Timeout && !self.has_run_for_ever {
             match fast.run_until(end(self.limits.budget.min(MAX_RUN)), behaviour.calls.clone(), &self.benign)
             {
-                Ok(later) if later.ending.is_return() => {
+                Ok(later) if !matches!(later.ending, Ending::Timeout | Ending::Unjudged(_)) => {
                     (behaviour, work) = (later, fast.guest.machine.work())
                 }
                 _ => self.has_run_for_ever = true,
@@ -436,19 +436,21 @@ impl<'a> Thread<'a> {
         let bytes: Vec<_> =
             ByteSet::from_iter(dead.bytes.runs().chain(self.decided.iter().cloned())).runs().collect();
         [
-            machine.core_fingerprint(dead.registers, &bytes) ^ machine.readings(),
+            machine.core_fingerprint(dead.registers, &bytes),
             machine.memory_fingerprint(&bytes),
             self.calls.digest(),
         ]
     }
 
-    /// Of all its state, the clock's too, but for the calls that it has made.
+    /// Of all its state, but for the calls that it has made and its [`Thread::readings`].
     pub fn state_fingerprint(&mut self) -> [u64; 2] {
         let machine = &mut self.watched.guest.machine;
-        [
-            machine.core_fingerprint(RegSet::EMPTY, &[]) ^ machine.readings(),
-            machine.memory_fingerprint(&self.decided),
-        ]
+        [machine.core_fingerprint(RegSet::EMPTY, &[]), machine.memory_fingerprint(&self.decided)]
+    }
+
+    /// Most readings of a clock decide nothing, and to tell schedules apart by them would swamp a search.
+    pub fn readings(&self) -> u64 {
+        self.watched.guest.machine.readings()
     }
 
     pub fn calls_digest(&self) -> u64 {
