@@ -52,8 +52,6 @@ pub fn best_of(times: usize, measure: impl Fn() -> Usage) -> Usage {
 }
 
 const ROUNDS: RangeInclusive<usize> = 5..=20;
-/// A shared machine is seldom quiet on two cores at once.
-const ROUNDS_ON_TWO_CORES: RangeInclusive<usize> = 20..=60;
 /// Noise only adds time, so the least is believed once the third least is within this factor of it.
 const AGREEMENT: f64 = 1.03;
 
@@ -80,9 +78,12 @@ pub fn least_in_turn<const N: usize>(measures: [&dyn Fn() -> f64; N]) -> [f64; N
     in_turn(ROUNDS, measures, |&seconds| seconds)
 }
 
-/// For commands of which one takes two cores.
-pub fn quickest_in_turn<const N: usize>(measures: [&dyn Fn() -> Usage; N]) -> [Usage; N] {
-    in_turn(ROUNDS_ON_TWO_CORES, measures, |usage| usage.seconds)
+/// For commands of which one takes two cores. They need more rounds, since a shared machine is seldom quiet on both at once.
+pub fn quickest_in_turn<const N: usize>(
+    rounds: RangeInclusive<usize>,
+    measures: [&dyn Fn() -> Usage; N],
+) -> [Usage; N] {
+    in_turn(rounds, measures, |usage| usage.seconds)
 }
 
 /// The work of one size and of ten times that. The small one is the mean of ten runs in a row, since

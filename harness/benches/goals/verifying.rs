@@ -19,7 +19,7 @@ pub fn whole_compiler(_: &Path) -> Vec<Row> {
     let compiler = PathBuf::from(String::from_utf8(found.stdout).unwrap().trim_end());
     let objdump = || usage("x86_64-linux-gnu-objdump", &["-d"], &compiler);
     let [one, two, objdump] =
-        quickest_in_turn([&|| verify(&compiler, "1"), &|| verify(&compiler, "2"), &objdump]);
+        quickest_in_turn(20..=60, [&|| verify(&compiler, "1"), &|| verify(&compiler, "2"), &objdump]);
     let work = |rest: &str| format!("Verifying `ocamlopt.opt`, {rest}");
     vec![
         Row::new(
