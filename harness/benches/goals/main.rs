@@ -157,7 +157,7 @@ fn small(folder: &Path) -> Vec<Row> {
 fn jobs(folder: &Path) -> Vec<Row> {
     let suite = small_cases(folder, 10_000);
     let with = |jobs| jitrig(&suite, &["--jobs", jobs]);
-    // The goal is nearer to the most that two cores can give than the error of fewer rounds.
+    // The goal is within 5% of the most that two cores can give, and fewer rounds err by as much.
     let [two, one] = quickest_in_turn(100..=100, [&|| with("2"), &|| with("1")]).map(|usage| usage.seconds);
     vec![Row::new("10,000 small cases, two jobs; one", two, one, Goal::FasterBy(1.8), time)]
 }

@@ -16,7 +16,7 @@ use super::flags::{Format, RunFlags, output_error};
 use super::outputs::warn;
 use crate::case::{self, Source};
 use crate::report::{Run, Status, file};
-use crate::suite::cases::{Entry, Filter, Replay};
+use crate::suite::cases::{Entry, Filter, Replay, run_of};
 use crate::suite::pool::Pool;
 use crate::suite::save;
 use crate::tools::shrink::{self, Shrinker, Symptom, lines};
@@ -100,7 +100,7 @@ impl Shrink {
         let job = shrink::every_run(self.run.settings(), filter);
         let entry = Entry::new(source.clone(), "", Replay::Run);
         let mut pool = Pool::new(&job, [entry].into_iter(), self.jobs.get())?;
-        let runs = pool.by_ref().filter_map(|finished| Some(finished.output?.0.unpack()));
+        let runs = pool.by_ref().filter_map(|finished| run_of(finished.output));
         let best = runs.min_by_key(|run| {
             let rank = [Status::Fail, Status::Error].iter().position(|&s| s == run.status);
             (run.outcome.findings.is_empty(), rank.unwrap_or(2))

@@ -15,7 +15,7 @@ use super::outputs::{OutputFlags, Reporter, Stdout, warn};
 use super::typed::Typed;
 use crate::report::Run;
 use crate::report::shard::{Shard, ShardOfSuite};
-use crate::suite::cases::{Cases, Entry, Filter, fingerprint};
+use crate::suite::cases::{Cases, Entry, Filter, fingerprint, run_of};
 use crate::suite::pool::Pool;
 use crate::suite::save;
 
@@ -170,7 +170,7 @@ impl SuiteFlags {
         let (mut is_empty, mut has_errors, mut separator) = (true, false, "");
         for finished in pool.by_ref() {
             is_empty = false;
-            let Some(run) = finished.output.map(|(run, ..)| run.unpack()) else {
+            let Some(run) = run_of(finished.output) else {
                 continue;
             };
             let isa = run.isa.map_or("", Isa::name);

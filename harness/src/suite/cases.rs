@@ -132,6 +132,10 @@ pub(crate) enum Step {
 /// `None` if the case has runs, but all are in other shards.
 pub(crate) type Ran = Option<(Packed, usize, Option<Box<Value>>)>;
 
+pub(crate) fn run_of(ran: Ran) -> Option<Run> {
+    ran.map(|(run, ..)| run.unpack())
+}
+
 impl Cases {
     fn replay(&self, entry: &Entry, run: &Run) -> String {
         let (mut words, files) = match (&entry.replay, entry.source.path()) {

@@ -378,17 +378,18 @@ fn a_clock_that_is_read_in_an_it_block_is_not_checkable(#[case] block: &str) {
 
 #[test]
 fn a_clock_is_read_just_when_its_condition_holds() {
-    // Under each value of the flags, r12 counts the readings that are due.
-    let read = |condition| format!("mrrc{condition} p15, 1, r0, r1, c14; add{condition} r12, r12, #1; ");
+    // Under each value of the flags, r12 counts the readings that are due, and lr gathers how far the clock is off.
+    let read = |condition| {
+        format!(
+            "mrrc{condition} p15, 1, r0, r1, c14; add{condition} r12, r12, #1; mls r1, r12, r2, r0; orr lr, lr, r1; "
+        )
+    };
     let reads = String::from_iter("eq ne cs cc mi pl vs vc hi ls ge lt gt le".split(' ').map(read));
     let body = format!(
-        "mov r12, #0; mov r3, #0; movw r2, #1009; mov lr, #0; 1: msr APSR_nzcvq, r3; {}\
-         adds r3, r3, #0x10000000; bne 1b; add r0, lr, r12",
-        reads.replace("#1; ", "#1; mls r1, r12, r2, r0; orr lr, lr, r1; ")
+        "mov r0, #0; mov r12, #0; mov r3, #0; movw r2, #1009; mov lr, #0; 1: msr APSR_nzcvq, r3; {reads}\
+         adds r3, r3, #0x10000000; bne 1b; add r0, lr, r12"
     );
-    run_case(&after_a_poll("arm", &format!("mov r0, #0; {body}"), "'sp+0'"), &[])
-        .exits(0)
-        .says("result 112;");
+    run_case(&after_a_poll("arm", &body, "'sp+0'"), &[]).exits(0).says("result 112;");
 }
 
 #[rstest]

@@ -187,12 +187,19 @@ fn code_that_aborts_unicorn_costs_one_variant_of_a_sweep() {
     assert_eq!(passed, [true, false, true]);
 }
 
+/// Thumb code that runs `before`, and then `cmp; itt eq; addeq; ldreq; b next` so many times.
+fn it_blocks(before: &str, blocks: u32) -> String {
+    format!(
+        "isa = 'arm'\ngc = 'off'\nexpect.result = {blocks}\nasm = '''
+        .thumb\n.thumb_func\nentry:\n{before}\nmov r0, #0
+        .rept {blocks}\n.short 0x4280, 0xbf04, 0x3001, 0x9900, 0xe7ff\n.endr\nbx lr\n'''"
+    )
+}
+
 #[test]
 fn earlier_runs_leave_a_run_room_for_its_translations() {
-    // Each is `cmp; itt eq; addeq; ldreq; b next`, and nine such runs fill the buffer.
-    let case = "isa = 'arm'\ngc = 'off'\nexpect.result = 4037\nasm = '''
-        .thumb\n.thumb_func\nentry: mov r0, #0\n.rept 4037\n.short 0x4280, 0xbf04, 0x3001, 0x9900, 0xe7ff\n.endr\nbx lr\n'''";
-    let folder = folder_with(&[("a.toml", case)]);
+    // Nine such runs fill the buffer.
+    let folder = folder_with(&[("a.toml", &it_blocks("", 4037))]);
     let script = "for n in $(seq 11); do cp a.toml $n.toml; done; jitrig run . --jobs 1";
     shell(folder.path(), script).exits(0).says("12 passed");
 }
@@ -205,10 +212,6 @@ fn it_blocks_may_overflow_the_translation_buffer(
     #[case] other: &str,
     #[case] blocks: u32,
 ) {
-    let case = format!(
-        "isa = 'arm'\ngc = 'off'\nexpect.result = {blocks}\nasm = '''
-        .thumb\n.thumb_func\nentry:\n.rept {others}\n.short {other}, 0xe7ff\n.endr\nmov r0, #0
-        .rept {blocks}\n.short 0x4280, 0xbf04, 0x3001, 0x9900, 0xe7ff\n.endr\nbx lr\n'''"
-    );
+    let case = it_blocks(&format!(".rept {others}\n.short {other}, 0xe7ff\n.endr"), blocks);
     shell(folder_with(&[("a.toml", &case)]).path(), "jitrig run a.toml").exits(0);
 }

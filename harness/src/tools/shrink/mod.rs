@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use crate::case::{Origin, Settings, Source};
 use crate::report::Run;
-use crate::suite::cases::{Cases, Entry, Filter, Replay};
+use crate::suite::cases::{Cases, Entry, Filter, Replay, run_of};
 use crate::suite::pool::Pool;
 use crate::suite::save;
 pub(crate) use symptom::Symptom;
@@ -202,7 +202,7 @@ impl Search<'_> {
         let mut pool = Pool::new(&job, entries, self.shrinker.jobs)?;
         for finished in pool.by_ref() {
             let document = finished.input.source.document()?;
-            if let Some(run) = finished.output.map(|(run, ..)| run.unpack())
+            if let Some(run) = run_of(finished.output)
                 && self.symptom.shows(&document, &run)
             {
                 (self.best.document, self.best.run) = (document, run);
