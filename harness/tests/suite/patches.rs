@@ -329,21 +329,47 @@ fn a_wait_on_a_clock_is_no_endless_spin(
 #[case::counted("mov x1, #0x40000; 1: subs x1, x1, #1; b.ne 1b", "")]
 #[case::then_a_crash("mov x1, #0x40000; 1: subs x1, x1, #1; b.ne 1b; ldr x1, [x1]", "goes astray")]
 #[case::endless("add x1, x1, #1; b wait", "never returns")]
-fn a_schedule_may_take_far_longer_than_the_old_and_the_new_code(#[case] wait: &str, #[case] found: &str) {
+fn a_schedule_may_take_far_longer_than_the_old_and_the_new_code(
+    #[case] wait: &str,
+    #[case] found: &str,
+    #[values("", "{ write = 'c', asm = 'b c+4' }, { flush = 'c', size = 4 }")] step_out_of_sight: &str,
+) {
     let asm = format!(
-        "entry: mov x3, #0; a: b b; one: mov x3, #1; b: b done; two: cbnz x3, done; wait: {wait}; done: mov x0, #0; ret"
+        "entry: mov x3, #0; a: b b; one: mov x3, #1; b: b done; two: cbnz x3, done; wait: {wait}; done: mov x0, #0; c: nop; ret"
     );
-    let patch = "extents = [{ at = 'a', size = 4 }, { at = 'b', size = 4 }]
-        steps = [{ write = 'a', asm = 'b one' }, { flush = 'a', size = 4 }, { write = 'b', asm = 'b two' }, { flush = 'b', size = 4 }]";
-    let run = run("arm64", &asm, patch);
+    let patch = format!(
+        "extents = [{{ at = 'a', size = 4 }}, {{ at = 'b', size = 4 }}, {{ at = 'c', size = 4 }}]
+        steps = [{{ write = 'a', asm = 'b one' }}, {{ flush = 'a', size = 4 }},
+                 {{ write = 'b', asm = 'b two' }}, {{ flush = 'b', size = 4 }}, {step_out_of_sight}]"
+    );
+    let run = run("arm64", &asm, &patch);
     assert_eq!(kinds(&run), if found.is_empty() { "" } else { "torn-patch" });
     run.says(found);
 }
 
-#[test]
-fn a_stub_may_read_a_clock_while_it_waits_for_a_later_step() {
-    let asm = "entry: site: b old; spin: mrs x1, cntvct_el0; mov x1, #0; b site; old: mov x0, #1; ret; new: mov x0, #2; ret";
+#[rstest]
+#[case(1, "")]
+#[case(9, "torn-patch")]
+fn a_delay_on_a_clock_is_not_the_wait_for_the_patch(#[case] interim: u32, #[case] found: &str) {
+    let asm = format!(
+        "entry: s: nop; mrs x1, cntvct_el0; lsr x1, x1, #14; cbz x1, entry; a: b a
+        interim: mov x0, #{interim}; ret; new: mov x0, #1; ret"
+    );
+    let patch = "extents = [{ at = 's', size = 4 }, { at = 'a', size = 4 }]
+        steps = [{ write = 'a', asm = 'b interim' }, { flush = 'a', size = 4 }, { write = 'a', asm = 'b new' },
+                 { flush = 'a', size = 4 }, { write = 's', asm = 'b s+4' }, { flush = 's', size = 4 }]";
+    assert_eq!(kinds(&run("arm64", &asm, patch)), found);
+}
+
+#[rstest]
+#[case("mrs x1, cntvct_el0", true)]
+#[case("nop", false)]
+fn a_stub_may_read_a_clock_while_it_waits_for_a_later_step(#[case] reading: &str, #[case] is_noted: bool) {
+    let asm = format!(
+        "entry: site: b old; spin: {reading}; mov x1, #0; b site; old: mov x0, #1; ret; new: mov x0, #2; ret"
+    );
     let patch = "extents = [{ at = 'site', size = 4 }]
         steps = [{ write = 'site', asm = 'b spin' }, { flush = 'site', size = 4 }, { write = 'site', asm = 'b new' }, { flush = 'site', size = 4 }]";
-    assert_eq!(kinds(&run("arm64", asm, patch)), "");
+    let run = run("arm64", &asm, patch);
+    assert_eq!((kinds(&run).as_str(), run.stdout.contains("what follows a deadline")), ("", is_noted));
 }

@@ -23,7 +23,7 @@ use super::{
 /// The longest run whose schedules are explored, in guest work.
 pub(super) const MAX_RUN: u64 = 20_000_000;
 /// A schedule counts as endless once it has taken this many times the work of the old and the new
-/// run together, and this much more. Until one has outlasted [`MAX_RUN`] too, each that is being finished gets that long.
+/// run together, and this much more, unless the first to do so ends within [`MAX_RUN`].
 const PATIENCE: (u64, u64) = (16, 1_000_000);
 /// Cures are tried only for a patch whose search has cost less than this.
 const CHEAP: u64 = 5_000_000;
@@ -54,7 +54,7 @@ pub(super) fn check(
     let before = match runs.old.ending {
         Ending::Waits { .. } if is_used && expected.before.is_none() => None,
         Ending::Timeout if is_used && expected.before.is_none() && runs.new.ending.is_return() => bail!(
-            "incomplete: the run before the patch neither ends nor repeats a state within {MAX_RUN} instructions; \
+            "incomplete: the run before the patch neither ends nor repeats a state within {MAX_RUN} units of work; \
              shorten its loops, or keep counters out of its wait"
         ),
         Ending::Waits { pc } if is_used => return Ok(still_waits(subject.image, pc).into()),
@@ -198,7 +198,7 @@ fn conclude(
         match (&runs.old.ending, exploration.and_then(|found| found.bound)) {
             (Ending::Unjudged(cause), _) => bail!("{cause}"),
             (_, None) => bail!(
-                "incomplete: a run is longer than the bound of {MAX_RUN} instructions; shorten its loops"
+                "incomplete: a run is longer than the bound of {MAX_RUN} units of work; shorten its loops"
             ),
             (_, Some(bound)) => {
                 bail!("incomplete: after {tried}, none of which failed, {}", explain(image, bound))
@@ -214,6 +214,9 @@ fn conclude(
     if exploration.is_some_and(|found| found.is_abridged) {
         outcome.notes.push("the loop is long and its state tells when the patch landed, so most schedules were followed for a few passes only".into());
     }
+    if exploration.is_some_and(|found| found.has_ignored_time) {
+        outcome.notes.push("states that differ only in the time were taken for one, so what follows a deadline may be untried".into());
+    }
     Ok(())
 }
 
@@ -226,7 +229,7 @@ fn explain(image: &Image, bound: Bound) -> String {
         Bound::Schedules | Bound::ExactStates => {
             format!("the bound of {MAX_SCHEDULES} schedules or states was reached; {FEWER}")
         }
-        Bound::Work => format!("the bound of {MAX_WORK} instructions was reached; shorten the loops"),
+        Bound::Work => format!("the bound of {MAX_WORK} units of work was reached; shorten the loops"),
         Bound::Memory => {
             format!(
                 "those still to be tried held the bound of {} MiB; give the entry less data, or {FEWER}",

@@ -72,6 +72,8 @@ pub(super) struct Exploration {
     pub bound: Option<Bound>,
     /// Whether schedules in a long loop were left once they had rejoined an allowed one.
     pub is_abridged: bool,
+    /// Whether a schedule was left at a state that another had reached at another time.
+    pub has_ignored_time: bool,
 }
 
 /// The old run at an instruction that has to do with the patch.
@@ -85,8 +87,8 @@ struct Touch {
 struct Walk {
     passes: Passes,
     has_started: bool,
-    /// The states in which passes have begun, if the run never ends, each with a digest of its calls.
-    states: FxHashMap<[u64; 2], u64>,
+    /// The states and times at which passes have begun, if the run never ends, each with a digest of its calls.
+    states: FxHashMap<([u64; 2], u64), u64>,
     ending: Option<Ending>,
 }
 
@@ -184,6 +186,7 @@ impl Explorer<'_, '_, '_> {
         while self.may_go_on() {
             self.visited.begin();
             self.land_within_passes(&sight)?;
+            self.found.has_ignored_time |= self.visited.has_ignored_time;
             if self.visited.has_merged_rightly() {
                 break;
             }
@@ -252,7 +255,8 @@ impl Explorer<'_, '_, '_> {
         if waits
             && begins_pass
             && let calls = self.thread.calls_digest()
-            && let Some(earlier) = walk.states.insert(self.thread.state_fingerprint(), calls)
+            && let state = (self.thread.state_fingerprint(), self.thread.readings())
+            && let Some(earlier) = walk.states.insert(state, calls)
         {
             self.calls_while_waiting |= earlier != calls;
             walk.ending = Some(code.runs.old.ending.clone());

@@ -172,8 +172,7 @@ impl Explorer<'_, '_, '_> {
                     .filter(|range| code.changes(range))
                     .for_each(|range| self.visited.note_use(&sight, range));
             }
-            if choices.len() != 1 && !self.visited.insert(code, self.thread.fingerprint(), &sight, safepoints)
-            {
+            if choices.len() != 1 && !self.visited.insert(code, self.thread, &sight, safepoints) {
                 break None;
             }
             let stays =

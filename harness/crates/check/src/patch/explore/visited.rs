@@ -13,7 +13,7 @@ use super::choices::Sight;
 use crate::patch::byte_set::ByteSet;
 use crate::patch::lag::Lag;
 use crate::patch::patched_code::PatchedCode;
-use crate::patch::thread::Fingerprint;
+use crate::patch::thread::{Fingerprint, Thread};
 use crate::patch::view::View;
 
 /// How many views of one state are tried as covers for a new one.
@@ -22,14 +22,24 @@ const COVERS: usize = 8;
 /// A thread's state, the handshake that it has yet to answer, how many it may answer, and its lag.
 type State = (Fingerprint, usize, u64, Option<Lag>);
 
+/// What is known of one state.
+#[derive(Default)]
+struct Visits {
+    covers: Vec<View>,
+    views: FxHashSet<View>,
+    /// The thread's [`Thread::readings`] at the first.
+    readings: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Visited {
-    states: FxHashMap<State, (Vec<View>, FxHashSet<View>)>,
+    states: FxHashMap<State, Visits>,
     len: u64,
     reused: ByteSet,
     has_left_out: bool,
     has_merged: bool,
     has_learnt: bool,
+    pub has_ignored_time: bool,
 }
 
 impl Visited {
@@ -72,7 +82,7 @@ impl Visited {
     pub fn insert(
         &mut self,
         code: &PatchedCode,
-        thread: Fingerprint,
+        thread: &mut Thread,
         sight: &Sight,
         safepoints: u64,
     ) -> bool {
@@ -88,10 +98,13 @@ impl Visited {
         });
         let view = trimmed(&sight.view);
         let answers = if code.has_handshake() { safepoints } else { 0 };
-        let (covers, views) =
-            self.states.entry((thread, code.open_handshake(&view), answers, lag)).or_default();
+        let (state, now) =
+            ((thread.fingerprint(), code.open_handshake(&view), answers, lag), thread.readings());
+        let Visits { covers, views, readings } =
+            self.states.entry(state).or_insert_with(|| Visits { readings: now, ..Visits::default() });
         if covers.iter().any(|cover| code.order.is_within(cover, &view)) || !views.insert(view.clone()) {
             self.has_merged = true;
+            self.has_ignored_time |= *readings != now;
             return false;
         }
         if code.is_only_read() && covers.len() < COVERS {

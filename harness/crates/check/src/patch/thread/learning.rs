@@ -82,10 +82,8 @@ impl Thread<'_> {
             if let Some(learning) = &mut self.learning {
                 learning.work_left = left.saturating_sub(self.work - before);
             }
-            match ending {
-                Some(Ending::Timeout) if !self.has_run_for_ever => break,
-                Some(ending) => return Ok(self.behaviour(ending)),
-                None => {}
+            if let Some(ending) = ending {
+                return Ok(self.behaviour(ending));
             }
         }
         let pc = self.pc();

@@ -84,8 +84,7 @@ pub(super) struct Thread<'a> {
     /// The work of this run, and how much it may take.
     pub work: u64,
     pub budget: u64,
-    /// Whether a run has been given the most time, and has not ended even so.
-    has_run_for_ever: bool,
+    has_tried_longer: bool,
     /// What all runs together have cost.
     pub cost: u64,
 }
@@ -213,7 +212,7 @@ impl<'a> Thread<'a> {
             data_use: DataUse::default(),
             work: 0,
             budget: limits.budget,
-            has_run_for_ever: false,
+            has_tried_longer: false,
             cost: 0,
         })
     }
@@ -322,6 +321,7 @@ impl<'a> Thread<'a> {
         loop {
             let (event, ending) = self.run(Some(work.saturating_sub(self.work).clamp(1, SLICE)))?;
             read(&self.log)?;
+            let ending = self.or_timeout(ending);
             if event == Event::Paused || ending.is_some() || self.work >= work {
                 return Ok(ending);
             }
@@ -330,7 +330,8 @@ impl<'a> Thread<'a> {
 
     /// Runs to the next event, or for about this much work.
     pub fn run_slice(&mut self, work: u64) -> Result<Option<Ending>> {
-        Ok(self.run(Some(work.min(SLICE)))?.1)
+        let ending = self.run(Some(work.min(SLICE)))?.1;
+        Ok(self.or_timeout(ending))
     }
 
     /// Runs one instruction, which finds `stale` in place of what memory holds.
@@ -340,7 +341,7 @@ impl<'a> Thread<'a> {
         self.write(stale)?;
         let ending = self.run(None)?.1;
         self.write(&held)?;
-        Ok(ending)
+        Ok(self.or_timeout(ending))
     }
 
     /// Runs for this much work, or else one instruction.
@@ -369,19 +370,26 @@ impl<'a> Thread<'a> {
         let work = self.watched.guest.machine.work() - before;
         self.safepoints += self.watched.guest.visits() - visits + self.interrupts();
         (self.work, self.cost) = (self.work + work, self.cost + work * WATCHED_COST + PAUSE_COST);
-        Ok((event, ending.or((self.work >= self.budget).then_some(Ending::Timeout))))
+        Ok((event, ending))
     }
 
     /// Runs to the end with no more stops. The thread is good only for a restore afterwards.
     pub fn finish(&mut self) -> Result<Behaviour> {
         self.pause_from_rank(usize::MAX);
         while self.fast.is_none() && self.cost < ENGINE_COST {
-            match self.run_slice(ENGINE_COST / WATCHED_COST)? {
-                Some(Ending::Timeout) if !self.has_run_for_ever => break,
-                Some(ending) => return Ok(self.behaviour(ending)),
-                None => {}
+            if let Some(ending) = self.run_slice(ENGINE_COST / WATCHED_COST)? {
+                return Ok(self.behaviour(ending));
             }
         }
+        let behaviour = self.run_ahead(self.budget)?;
+        match behaviour.ending == Ending::Timeout && self.extends_budget() {
+            true => self.run_ahead(self.budget),
+            false => Ok(behaviour),
+        }
+    }
+
+    /// How the run would end within `budget` if memory stayed as it is. The thread does not move.
+    fn run_ahead(&mut self, budget: u64) -> Result<Behaviour> {
         let here = self.snapshot()?;
         let fast = match &mut self.fast {
             Some(fast) => fast,
@@ -389,21 +397,28 @@ impl<'a> Thread<'a> {
         };
         fast.restore(&here)?;
         let start = fast.guest.machine.work();
-        let end = |budget: u64| start + budget.saturating_sub(self.work);
-        let mut behaviour = fast.run_until(end(self.budget), here.calls, &self.benign)?;
-        let mut work = fast.guest.machine.work();
-        // A path that only a mixture takes may be far longer than the old run and the new.
-        if behaviour.ending == Ending::Timeout && !self.has_run_for_ever {
-            match fast.run_until(end(self.limits.budget.min(MAX_RUN)), behaviour.calls.clone(), &self.benign)
-            {
-                Ok(later) if !matches!(later.ending, Ending::Timeout | Ending::Unjudged(_)) => {
-                    (behaviour, work) = (later, fast.guest.machine.work())
-                }
-                _ => self.has_run_for_ever = true,
-            }
-        }
-        self.cost += work - start;
+        let behaviour = fast.run_until(start + budget.saturating_sub(self.work), here.calls, &self.benign)?;
+        self.cost += fast.guest.machine.work() - start;
         Ok(behaviour)
+    }
+
+    /// A path that only a mixture takes may be far longer than the old run and the new. So the first run to
+    /// spend its budget is tried for as long as any may take, and if it then ends, all get that long.
+    fn extends_budget(&mut self) -> bool {
+        let (longest, cost) = (self.limits.budget.min(MAX_RUN), self.cost);
+        if self.budget >= longest || std::mem::replace(&mut self.has_tried_longer, true) {
+            return false;
+        }
+        let ending = self.run_ahead(longest).map(|behaviour| behaviour.ending);
+        self.cost = cost;
+        if !matches!(ending, Err(_) | Ok(Ending::Timeout | Ending::Unjudged(_))) {
+            self.budget = longest;
+        }
+        self.budget == longest
+    }
+
+    fn or_timeout(&mut self, ending: Option<Ending>) -> Option<Ending> {
+        ending.or_else(|| (self.work >= self.budget && !self.extends_budget()).then_some(Ending::Timeout))
     }
 
     pub fn behaviour(&self, ending: Ending) -> Behaviour {
