@@ -162,11 +162,16 @@ fn a_branch_that_is_never_taken_still_shows_a_dead_end(#[case] branch: &str, #[c
     assert_eq!(kinds(&judge("arm64", &body, &["at:"], ""), "findings"), found);
 }
 
-#[test]
-fn a_path_that_is_never_taken_goes_on_past_a_conditional_abort() {
-    let body = "cmp r4, #0; beq fail; beq hop; b out; hop: cmp r6, #0; bleq abort; b use
-        fail: bl panic; at:; use: ldr r1, [sp]; ldr r0, [r1]; str r0, [r5]";
-    assert_eq!(kinds(&judge("arm", body, &["at:"], ""), "findings"), [""; 0]);
+#[rstest]
+#[case::on_a_path_that_is_never_taken("beq hop; b out; hop: cmp r6, #0; bleq abort; b use", &[])]
+#[case::that_is_always_made("blne abort; b use", &[])]
+#[case::or_return("ldrne lr, [sp, #28]; addne sp, sp, #32; bxne lr; b use", &[])]
+#[case::no_label("blne abort; b out", &["missing-root sp+0"])]
+fn labels_are_found_past_a_conditional_abort(#[case] branch: &str, #[case] found: &[&str]) {
+    let body = format!(
+        "cmp r4, #0; beq fail; {branch}; fail: bl panic; at:; use: ldr r1, [sp]; ldr r0, [r1]; str r0, [r5]"
+    );
+    assert_eq!(kinds(&judge("arm", &body, &["at:"], ""), "findings"), found);
 }
 
 #[rstest]

@@ -152,6 +152,9 @@ impl<'a> ControlFlow<'_, 'a> {
                     }
                     return None;
                 }
+                [Some(_), None] if flow != Flow::Next && program.facts.omits_dead_ends => {
+                    self.note_untaken(next, false)
+                }
                 _ => {}
             }
         }
