@@ -80,10 +80,11 @@ impl Source {
 
     /// The case's own file and those that any of its variants names, as far as it can be read.
     pub fn files(&self) -> BTreeSet<PathBuf> {
-        self.named(&PATH_KEYS).into_iter().chain(self.path().map(Path::to_owned)).collect()
+        self.named().into_iter().map(|(_, path)| path).chain(self.path().map(Path::to_owned)).collect()
     }
 
-    fn named(&self, keys: &[&str]) -> BTreeSet<PathBuf> {
+    /// Each with the one of [`PATH_KEYS`] that names it.
+    fn named(&self) -> BTreeSet<(&'static str, PathBuf)> {
         let mut files = BTreeSet::new();
         // Reading a pipe would leave nothing for the run.
         if self.is_pipe() {
@@ -91,16 +92,16 @@ impl Source {
         }
         let sweep = self.document().and_then(Sweep::of);
         for document in sweep.iter().flat_map(Sweep::documents).filter_map(|(_, document)| document.ok()) {
-            let values = keys.iter().filter_map(|key| document.pointer(key));
-            let paths =
-                values.flat_map(|value| value.as_array().map_or(slice::from_ref(value), Vec::as_slice));
-            files.extend(paths.filter_map(|path| self.locate(path.as_str()?)));
+            for (key, value) in PATH_KEYS.into_iter().filter_map(|key| Some((key, document.pointer(key)?))) {
+                let paths = value.as_array().map_or(slice::from_ref(value), Vec::as_slice);
+                files.extend(paths.iter().filter_map(|path| Some((key, self.locate(path.as_str()?)?))));
+            }
         }
         files
     }
 
-    /// A hash of what it and its runtime file hold, wherever they are. Objects are left out, since each shard may build its own.
-    pub fn digest(&self) -> u64 {
+    /// Hashes of what it and its runtime file hold, wherever they are, and of its objects.
+    pub fn digests(&self) -> [u64; 2] {
         let mut document = self.path().is_none().then(|| self.document().ok()).flatten().unwrap_or_default();
         for key in PATH_KEYS {
             if let Some(paths) = document.pointer_mut(key).filter(|value| !value.is_object()) {
@@ -118,8 +119,12 @@ impl Source {
         };
         let own =
             self.path().and_then(of_file).unwrap_or_else(|| FxBuildHasher.hash_one(document.to_string()));
-        let runtimes = self.named(&["/runtime"]);
-        runtimes.iter().filter_map(|path| of_file(path)).fold(own, u64::wrapping_add)
+        let mut digests = [own, 0];
+        for (key, path) in self.named() {
+            let digest = &mut digests[usize::from(key != "/runtime")];
+            *digest = digest.wrapping_add(of_file(&path).unwrap_or(0));
+        }
+        digests
     }
 
     /// A file that the case names. Errors name it too.

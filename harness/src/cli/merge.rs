@@ -7,7 +7,7 @@ use clap::Args;
 use jitrig_model::error::{Result, bail};
 
 use super::measures::MeasureReporter;
-use super::outputs::{OutputFlags, Reporter};
+use super::outputs::{OutputFlags, Reporter, warn};
 use crate::report::Run;
 use crate::report::json::Document;
 use crate::report::merge::merge;
@@ -73,6 +73,7 @@ impl Merge {
             MeasureReporter::new(self.output.format, self.output.only_junit("mutate")?, seed, shows_skips)?;
         reporter.lists_all = self.all;
         merged.runs.iter().try_for_each(|measure| reporter.add(measure, Duration::ZERO))?;
+        merged.notes.iter().for_each(|note| warn(note));
         reporter.finish(merged.partial, None)
     }
 }

@@ -1,13 +1,14 @@
 //! Joins the reports of a suite's shards, and of lanes that ran different cases or ISAs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use jitrig_model::error::{Result, bail};
 use jitrig_targets::Isa;
 use serde::de::DeserializeOwned;
 
-use super::json::{Document, MISCOUNTED, Report};
+use super::json::{Document, MISCOUNTED};
+use super::shard::{Fingerprint, ShardOfSuite};
 use super::{Run, Status};
 
 /// Missing shards that are named.
@@ -45,14 +46,15 @@ pub(crate) struct Merged<R> {
     pub runs: Vec<R>,
     /// Why some runs are missing.
     pub partial: Option<String>,
-    /// Those that every report has.
+    /// Those that every report has, and remarks on the shards.
     pub notes: Vec<String>,
 }
 
 /// The reports that came from one command line, but for `--shard`.
 struct Suite<'a, R> {
-    /// The suite's hash and its number of shards, if it has shards.
-    identity: Option<(String, u64)>,
+    /// The suite's fingerprint and its number of shards, if it has shards.
+    identity: Option<(Fingerprint, u64)>,
+    builds: BTreeMap<String, &'a Path>,
     shards: BTreeMap<u64, &'a Path>,
     first: &'a Path,
     runs: Vec<R>,
@@ -60,9 +62,10 @@ struct Suite<'a, R> {
 
 pub(crate) fn merge<R: Listed>(documents: Vec<Document>) -> Result<Merged<R>> {
     let (mut suites, mut gaps, mut notes) = (Vec::<Suite<R>>::new(), Vec::new(), None::<Vec<String>>);
-    for document in documents {
-        let path = document.path;
-        let report: Report<R> = document.parse()?;
+    let reports = documents.into_iter().map(|document| Ok((document.path, document.parse::<R>()?)));
+    let reports = reports.collect::<Result<Vec<_>>>()?;
+    let rebuilt = repeated_suites(reports.iter().filter_map(|(_, report)| report.shard.as_ref()));
+    for (path, report) in reports {
         if !R::add_up_to(&report.runs, &report.summary) {
             bail!("{}: {MISCOUNTED}", path.display());
         }
@@ -71,17 +74,21 @@ pub(crate) fn merge<R: Listed>(documents: Vec<Document>) -> Result<Merged<R>> {
         if let Some(reason) = report.partial {
             gaps.push(format!("{} is partial ({reason})", path.display()));
         }
-        let identity = (report.shard.as_ref()).map(|part| (part.suite.clone(), part.shard.count));
+        let identity = report.shard.as_ref().map(|part| {
+            let build = part.suite.build.clone().filter(|_| rebuilt.contains(&part.suite.suite));
+            (Fingerprint { build, ..part.suite.clone() }, part.shard.count)
+        });
         let is_same = |suite: &Suite<R>| identity.is_some() && suite.identity == identity;
         let index = suites.iter().position(is_same).unwrap_or(suites.len());
         if index == suites.len() {
-            suites.push(Suite { identity, shards: BTreeMap::new(), first: path, runs: Vec::new() });
+            let (builds, shards) = Default::default();
+            suites.push(Suite { identity, builds, shards, first: path, runs: Vec::new() });
         }
-        if let Some(part) = report.shard
-            && let Some(other) = suites[index].shards.insert(part.shard.index, path)
-        {
-            let (path, other) = (path.display(), other.display());
-            bail!("{path}: shard {} is repeated: {other} has it too", part.shard);
+        if let Some(part) = report.shard {
+            if let Some(other) = suites[index].shards.insert(part.shard.index, path) {
+                bail!("{}: shard {} is repeated: {} has it too", path.display(), part.shard, other.display());
+            }
+            suites[index].builds.extend(part.suite.build.map(|build| (build, path)));
         }
         suites[index].runs.extend(report.runs);
     }
@@ -91,14 +98,22 @@ pub(crate) fn merge<R: Listed>(documents: Vec<Document>) -> Result<Merged<R>> {
     for suite in &suites {
         gaps.extend(suite.missing(has_rivals).or_else(|| suite.idle().filter(|_| has_rivals)));
     }
+    let mut notes = notes.filter(|_| gaps.is_empty()).unwrap_or_default();
+    notes.extend(suites.iter().filter_map(Suite::mixed_builds));
     let mut runs = Vec::new();
     for suite in suites {
         let mut ordered = Vec::from_iter(suite.runs.into_iter().map(|mut run| (run.take_order(), run)));
         ordered.sort_by_key(|&(order, _)| order);
         runs.extend(ordered.into_iter().map(|(_, run)| run));
     }
-    let notes = notes.filter(|_| gaps.is_empty()).unwrap_or_default();
     Ok(Merged { runs, partial: (!gaps.is_empty()).then(|| gaps.join("; ")), notes })
+}
+
+/// The hashes of the suites that have a shard twice. Each build of their objects is then a suite of its own.
+fn repeated_suites<'a>(parts: impl Iterator<Item = &'a ShardOfSuite>) -> HashSet<String> {
+    let mut seen = HashSet::new();
+    let repeated = parts.filter(|part| !seen.insert((&part.suite.suite, part.shard.index, part.shard.count)));
+    repeated.map(|part| part.suite.suite.clone()).collect()
 }
 
 fn refuse_repeated_runs<R: Listed>(suites: &[Suite<R>]) -> Result<()> {
@@ -108,7 +123,8 @@ fn refuse_repeated_runs<R: Listed>(suites: &[Suite<R>]) -> Result<()> {
             let earlier = *seen.entry((case, isa)).or_insert(index);
             if earlier != index {
                 bail!(
-                    "{}: the run of {case} on {} is repeated: it is also in the suite of {}",
+                    "{}: the run of {case} on {} is repeated: it is also in the suite of {}; \
+                     a report has each run once, so keep those of `verify` apart from those of `run` and `check`",
                     suite.first.display(),
                     isa.map_or("no ISA", Isa::name),
                     suites[earlier].first.display()
@@ -120,6 +136,14 @@ fn refuse_repeated_runs<R: Listed>(suites: &[Suite<R>]) -> Result<()> {
 }
 
 impl<R: Listed> Suite<'_, R> {
+    fn mixed_builds(&self) -> Option<String> {
+        let paths = Vec::from_iter(self.builds.values().take(2).map(|path| path.display()));
+        let [one, other] = &paths[..] else { return None };
+        Some(format!(
+            "{one} and {other} had different objects of the same names, so no one build was checked whole"
+        ))
+    }
+
     fn idle(&self) -> Option<String> {
         let is_idle = self.runs.iter().all(|run| run.status() == Status::Skip);
         is_idle.then(|| format!("the suite of {} checked nothing", self.first.display()))

@@ -43,13 +43,21 @@ impl fmt::Display for Shard {
 pub(crate) struct ShardOfSuite {
     #[serde(flatten)]
     pub shard: Shard,
-    /// A hash of the cases and flags, which all shards of one suite share.
-    pub suite: String,
+    #[serde(flatten)]
+    pub suite: Fingerprint,
     /// How many cases have a selected run in any shard.
     pub cases: u64,
     /// Remarks that hold only if every shard makes them, such as that a waiver is unused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Fingerprint {
+    /// A hash of the cases and flags, which all shards of one suite share on any host.
+    pub suite: String,
+    /// A hash of the objects that the cases name, of which each shard may build its own.
+    pub build: Option<String>,
 }
 
 /// FNV-1a with its high bits folded in. Unlike the standard hashers, it never changes.

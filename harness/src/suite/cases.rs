@@ -13,7 +13,7 @@ use super::packed::Packed;
 use super::pool::Job;
 use super::{discover, shell};
 use crate::case::{self, Planned, Settings, Source};
-use crate::report::shard::{Shard, stable_hash};
+use crate::report::shard::{Fingerprint, Shard, stable_hash};
 use crate::report::{Run, Status};
 
 /// A case in a suite.
@@ -95,20 +95,23 @@ pub(crate) fn is_in_shard(shard: Option<Shard>, key: u64, planned: &Planned) -> 
     })
 }
 
-/// The same for all shards of a suite, on any host. Each case comes with its key, and is read, since two
-/// builds have the same names. `flags` has what matters besides the settings.
+/// Each case comes with its key, and is read, since two builds have the same names. `flags` has what
+/// matters besides the settings.
 pub(crate) fn fingerprint(
     cases: impl Iterator<Item = (u64, impl Borrow<Source>)>,
     settings: &Settings,
     flags: impl Serialize,
-) -> String {
+) -> Fingerprint {
     let mut settings = settings.clone();
     settings.timeout = None;
     settings.isas.sort();
-    let hashes =
-        cases.map(|(key, source)| stable_hash(format!("{key} {}", source.borrow().digest()).as_bytes()));
-    let suite = json!([hashes.fold(0, u64::wrapping_add), settings, flags]).to_string();
-    format!("{:016x}", stable_hash(suite.as_bytes()))
+    let [texts, objects] = cases.fold([0u64; 2], |sums, (key, source)| {
+        let hashes =
+            source.borrow().digests().map(|digest| stable_hash(format!("{key} {digest}").as_bytes()));
+        [0, 1].map(|part| sums[part].wrapping_add(hashes[part]))
+    });
+    let suite = stable_hash(json!([texts, settings, flags]).to_string().as_bytes());
+    Fingerprint { suite: format!("{suite:016x}"), build: Some(format!("{objects:016x}")) }
 }
 
 #[derive(Serialize, Deserialize)]

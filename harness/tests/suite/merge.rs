@@ -161,10 +161,40 @@ fn files_with_the_same_names_are_told_apart(#[values("verify DIR/vm.o", "run DIR
 #[test]
 fn each_shard_of_check_may_build_its_own_object() {
     let folder = shards_of_builds("check DIR/vm.o --arg 5");
-    let mut codes =
-        ["debug1 release2", "debug2 release1"].map(|mixed| jitrig(&folder, &format!("merge {mixed}")).code);
+    let merge = |mixed| jitrig(&folder, &format!("merge {mixed}")).says("had different objects").code;
+    let mut codes = ["debug1 release2", "debug2 release1"].map(merge);
     codes.sort_unstable();
     assert_eq!(codes, [0, 1]);
+    assert!(!jitrig(&folder, "merge release1 copy2").exits(0).stdout.contains("different objects"));
+}
+
+#[test]
+fn two_whole_builds_of_check_are_two_lanes() {
+    let folder = shards_of_builds("check DIR/vm.o --arg 5");
+    let both = jitrig(&folder, "merge debug1 release2 release1 debug2").exits(1).says("1 failed, 1 passed");
+    assert!(!both.stdout.contains("different objects"));
+    assert_ne!(jitrig(&folder, "merge debug1 release1 release2").says("shard 2/2 is missing").code, 0);
+}
+
+#[test]
+fn shards_of_mutate_say_that_their_objects_differ() {
+    let folder = folder_with(&[]);
+    for (index, object) in [(1, "tree"), (2, "avl")] {
+        std::fs::copy(corpus().join(format!("llvm/obj/{object}-arm64.o")), folder.path().join("vm.o"))
+            .unwrap();
+        keep(&folder, &index.to_string(), &format!("mutate vm.o --arg 2 --count 1 --shard {index}/2"));
+    }
+    jitrig(&folder, "merge 1 2").says("had different objects");
+}
+
+#[test]
+fn a_shard_need_not_name_its_build() {
+    let folder = cases();
+    keep(&folder, "1", "run b.toml --shard 1/2");
+    keep_edited(&folder, "run b.toml --shard 2/2", |report| {
+        report["shard"].as_object_mut().unwrap().remove("build").unwrap();
+    });
+    assert_eq!(jitrig(&folder, "merge 1 edited").stdout, jitrig(&folder, "run b.toml").stdout);
 }
 
 /// Keeps a command's report as `edited`, after a change.
