@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::{Arg, Args, ValueEnum};
 use jitrig_check::roots::Gc;
 use jitrig_model::error::{Error, Result, bail};
 use jitrig_model::number::Number;
@@ -106,4 +106,9 @@ pub(super) fn printed(written: std::io::Result<()>) -> Result<()> {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(output_error(error)),
         _ => Ok(()),
     }
+}
+
+/// Leaves shared flags out of the help of a command in which they do nothing.
+pub(super) fn hiding(names: &[&str]) -> impl Fn(Arg) -> Arg {
+    |arg| if names.contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg }
 }

@@ -40,7 +40,7 @@ Examples:
   jitrig check tree.o --arg 10     The same code, run under a moving collector
   jitrig run cases                 Hand-written code and patches, in case files
 
-Exit code: 0 if no fault was found, 1 for a fault, 2 if something could not be checked.";
+Exit code: 0 if no fault was found, 1 for a fault, 2 if a file or a case could not be checked.";
 
 /// Checks the stack maps and code patches of JITs and compilers on ARM, ARM64 and x86-64.
 #[derive(Parser)]

@@ -8,7 +8,7 @@ use jitrig_model::document::OneOrMany;
 use jitrig_model::error::{Context, Result, bail};
 use jitrig_model::input;
 
-use super::flags::{CallFlags, Format};
+use super::flags::{CallFlags, Format, hiding};
 use super::outputs::warn;
 use super::suite::SuiteFlags;
 use super::typed::Typed;
@@ -51,7 +51,7 @@ pub(super) struct Run {
 }
 
 #[derive(Args)]
-#[command(after_help = CHECK_EXAMPLES)]
+#[command(after_help = CHECK_EXAMPLES, mut_args = hiding(&["maps", "tier", "deopt", "profile"]))]
 pub(super) struct Check {
     /// Objects, archives, executables or shared objects
     #[arg(required = true, value_name = "FILE")]

@@ -7,7 +7,7 @@ use clap::Args;
 use jitrig_model::error::{Result, bail};
 use jitrig_targets::Isa;
 
-use super::flags::seconds;
+use super::flags::{hiding, seconds};
 use super::outputs::{OutputFlags, Reporter};
 use super::suite::WorkerFlags;
 use crate::case::Settings;
@@ -28,7 +28,7 @@ Examples:
 Exit code: 0 if no fault was found, 1 on a finding, 2 if a file has no safepoint that could be verified.";
 
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_args = hiding(&["deopt", "profile"]))]
 pub(super) struct Verify {
     /// Objects, archives, libraries, executables, logs of a JIT, case files, and folders of them
     #[arg(required = true, value_name = "FILE")]

@@ -69,16 +69,16 @@ pub struct Settings {
 // The flags that concern `program` cases.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
 pub struct Flags {
-    /// The format of a program's stack maps [default: dart]
+    /// The format of the stack maps in a `program` case [default: dart]
     #[arg(long, value_name = "FORMAT")]
     pub maps: Option<MapFormat>,
-    /// The highest tier that a program's functions reach [default: optimised]
+    /// The highest tier that a `program` case's functions reach [default: optimised]
     #[arg(long)]
     pub tier: Option<Tier>,
-    /// When optimised code is abandoned [default: natural]
+    /// When a `program` case's optimised code is abandoned [default: natural]
     #[arg(long, value_name = "WHEN")]
     pub deopt: Option<Deopt>,
-    /// Show a program's edge counts, inline caches and type profiles
+    /// Show a `program` case's edge counts, inline caches and type profiles
     #[arg(long)]
     pub profile: bool,
 }
