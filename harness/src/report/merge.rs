@@ -124,7 +124,7 @@ fn refuse_repeated_runs<R: Listed>(suites: &[Suite<R>]) -> Result<()> {
             if earlier != index {
                 bail!(
                     "{}: the run of {case} on {} is repeated: it is also in the suite of {}; \
-                     a report has each run once, so keep those of `verify` apart from those of `run` and `check`",
+                     one report cannot hold two verdicts on it, whether on two builds or from `verify` and `run`",
                     suite.first.display(),
                     isa.map_or("no ISA", Isa::name),
                     suites[earlier].first.display()

@@ -348,6 +348,21 @@ fn a_schedule_may_take_far_longer_than_the_old_and_the_new_code(
 }
 
 #[rstest]
+#[case("nop", "")]
+#[case("ldr x1, [x1]", "crash")]
+fn a_waived_endless_loop_leaves_a_long_one_its_time(#[case] then: &str, #[case] found: &str) {
+    // Landing before the second pass never returns, and before the third takes long.
+    let asm = format!(
+        "entry: mov x6, #3; mov x3, #0; a: b old; cbz x3, done; cmp x3, #1; 1: b.eq 1b
+        mov x1, #0x100000; 2: subs x1, x1, #1; b.ne 2b; {then}
+        old: add x3, x3, #1; done: subs x6, x6, #1; b.ne a; mov x0, #0; ret"
+    );
+    let patch = "extents = [{ at = 'a', size = 4 }]\nallow = ['timeout']
+        steps = [{ write = 'a', asm = 'nop' }, { flush = 'a', size = 4 }]";
+    assert_eq!(kinds(&run("arm64", &asm, patch)), found);
+}
+
+#[rstest]
 #[case(1, "")]
 #[case(9, "torn-patch")]
 fn a_delay_on_a_clock_is_not_the_wait_for_the_patch(#[case] interim: u32, #[case] found: &str) {

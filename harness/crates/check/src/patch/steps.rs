@@ -23,7 +23,7 @@ use super::{
 /// The longest run whose schedules are explored, in guest work.
 pub(super) const MAX_RUN: u64 = 20_000_000;
 /// A schedule counts as endless once it has taken this many times the work of the old and the new
-/// run together, and this much more, unless the first to do so ends within [`MAX_RUN`].
+/// run together, and this much more, unless one that has done so ends within [`MAX_RUN`].
 const PATIENCE: (u64, u64) = (16, 1_000_000);
 /// Cures are tried only for a patch whose search has cost less than this.
 const CHEAP: u64 = 5_000_000;

@@ -5,6 +5,7 @@ mod learning;
 use std::ops::Range;
 
 use jitrig_targets::{CodeAddress, Instruction, RegSet};
+use rustc_hash::FxHashSet;
 
 use super::behaviour::{Behaviour, Calls, Ending};
 use super::byte_set::ByteSet;
@@ -84,7 +85,8 @@ pub(super) struct Thread<'a> {
     /// The work of this run, and how much it may take.
     pub work: u64,
     pub budget: u64,
-    has_tried_longer: bool,
+    /// Where runs have spent their budget, and were then given longer in vain.
+    endless_loops: FxHashSet<u64>,
     /// What all runs together have cost.
     pub cost: u64,
 }
@@ -212,7 +214,7 @@ impl<'a> Thread<'a> {
             data_use: DataUse::default(),
             work: 0,
             budget: limits.budget,
-            has_tried_longer: false,
+            endless_loops: FxHashSet::default(),
             cost: 0,
         })
     }
@@ -382,9 +384,10 @@ impl<'a> Thread<'a> {
             }
         }
         let behaviour = self.run_ahead(self.budget)?;
-        match behaviour.ending == Ending::Timeout && self.extends_budget() {
-            true => self.run_ahead(self.budget),
-            false => Ok(behaviour),
+        let overdue = self.fast.as_ref().filter(|_| behaviour.ending == Ending::Timeout);
+        match overdue.map(|fast| fast.guest.machine.pc().bits()) {
+            Some(pc) if self.extends_budget(pc) => self.run_ahead(self.budget),
+            _ => Ok(behaviour),
         }
     }
 
@@ -403,10 +406,10 @@ impl<'a> Thread<'a> {
     }
 
     /// A path that only a mixture takes may be far longer than the old run and the new. So the first run to
-    /// spend its budget is tried for as long as any may take, and if it then ends, all get that long.
-    fn extends_budget(&mut self) -> bool {
+    /// spend its budget at `pc` is tried for as long as any may take, and if it then ends, all get that long.
+    fn extends_budget(&mut self, pc: u64) -> bool {
         let (longest, cost) = (self.limits.budget.min(MAX_RUN), self.cost);
-        if self.budget >= longest || std::mem::replace(&mut self.has_tried_longer, true) {
+        if self.budget >= longest || !self.endless_loops.insert(pc) {
             return false;
         }
         let ending = self.run_ahead(longest).map(|behaviour| behaviour.ending);
@@ -418,7 +421,9 @@ impl<'a> Thread<'a> {
     }
 
     fn or_timeout(&mut self, ending: Option<Ending>) -> Option<Ending> {
-        ending.or_else(|| (self.work >= self.budget && !self.extends_budget()).then_some(Ending::Timeout))
+        ending.or_else(|| {
+            (self.work >= self.budget && !self.extends_budget(self.pc())).then_some(Ending::Timeout)
+        })
     }
 
     pub fn behaviour(&self, ending: Ending) -> Behaviour {
